@@ -1,0 +1,167 @@
+/* The bittrue runtime: runs a .btm artifact, with the same output bytes on every CPU.
+ *
+ *     bt_model *model;
+ *     bt_runner *runner;
+ *     bt_status status = bt_model_load(bytes, size, NULL, &model);
+ *     if (status != BT_OK) puts(bt_last_error());
+ *     bt_runner_create(model, NULL, &runner);
+ *     bt_buffer in = {pixels, sizeof pixels}, out = {scores, sizeof scores};
+ *     bt_run(runner, &in, 1, &out, 1, NULL);
+ *     bt_runner_free(runner);
+ *     bt_model_free(model);
+ *
+ * A model is immutable, and any number of threads may share it. A runner serves one call at a time.
+ *
+ * Structs that may grow start with `size`. Zero them and set it: `bt_load_options o = {sizeof o};`.
+ * A zero field, or NULL in place of an options struct, means the default.
+ */
+#ifndef BITTRUE_H
+#define BITTRUE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#if defined(__GNUC__)
+#define BT_API __attribute__((visibility("default")))
+#else
+#define BT_API
+#endif
+
+#define BT_FORMAT_VERSION 1 /* the newest artifact format that this library reads */
+#define BT_MAX_RANK 8
+
+typedef enum {
+    BT_OK = 0,
+    BT_ERROR_ARGUMENT = 1,    /* a wrong pointer, size, index or name */
+    BT_ERROR_ARTIFACT = 2,    /* not an artifact, or a damaged one */
+    BT_ERROR_VERSION = 3,     /* an artifact of a newer format */
+    BT_ERROR_UNSUPPORTED = 4, /* this CPU or build lacks what was asked for */
+    BT_ERROR_MEMORY = 5,      /* an allocation failed, or a thread could not start */
+    BT_ERROR_TIMEOUT = 6
+} bt_status;
+
+/* Why this thread's latest failed call failed. Valid until its next failure. */
+BT_API const char *bt_last_error(void);
+
+/* The kernel sets that this CPU can run, fastest first; NULL past the last, which is "portable". */
+BT_API const char *bt_isa_name(size_t index);
+
+/* Element types, numbered as in ONNX. */
+typedef enum {
+    BT_FLOAT32 = 1,
+    BT_UINT8 = 2,
+    BT_INT8 = 3,
+    BT_UINT16 = 4,
+    BT_INT16 = 5,
+    BT_INT32 = 6,
+    BT_INT64 = 7,
+    BT_FLOAT16 = 10,
+    BT_BFLOAT16 = 16
+} bt_dtype;
+
+/* ---- Models ---- */
+
+typedef struct bt_model bt_model;
+
+typedef struct {
+    size_t size;
+    const char *model; /* which model of the artifact; needed only if it holds several */
+    const char *isa;   /* a name from bt_isa_name; default: the fastest */
+} bt_load_options;
+
+/* Checks an artifact and repacks its weights for this CPU. `bytes` can be freed afterwards. */
+BT_API bt_status bt_model_load(const void *bytes, size_t size, const bt_load_options *options,
+                               bt_model **model);
+
+/* Free a model's runners first. NULL is allowed. */
+BT_API void bt_model_free(bt_model *model);
+
+/* Strings in these structs live as long as the model. */
+typedef struct {
+    size_t size;
+    const char *name;
+    const char *version;
+    const char *recipe; /* the preprocessing recipe as TOML, or "" */
+    const char *isa;    /* the kernel set in use */
+    uint32_t id;
+    size_t inputs, outputs, tensors, layers; /* how many of each */
+    size_t arena_bytes;                      /* activations: each runner has its own */
+    size_t weight_bytes;                     /* repacked constants: runners share them */
+} bt_model_info;
+
+typedef struct {
+    size_t size;
+    const char *name;
+    size_t rank;
+    size_t shape[BT_MAX_RANK]; /* the ONNX shape; buffers are row-major in it */
+    bt_dtype dtype;
+    size_t bytes;
+    /* How the runtime holds it. The value is (stored - zero_point) * scale; `scale` is 0 for a tensor
+     * that is not quantized. */
+    bt_dtype stored_dtype;
+    size_t stored_bytes;
+    float scale;
+    int32_t zero_point;
+} bt_tensor_info;
+
+typedef struct {
+    size_t size;
+    const char *name;
+    const char *kernel;
+    uint64_t macs;
+} bt_layer_info;
+
+BT_API bt_status bt_model_describe(const bt_model *model, bt_model_info *info);
+BT_API bt_status bt_model_input(const bt_model *model, size_t index, bt_tensor_info *info);
+BT_API bt_status bt_model_output(const bt_model *model, size_t index, bt_tensor_info *info);
+/* Every tensor that a run reads or computes, inputs and outputs included, in graph order. */
+BT_API bt_status bt_model_tensor(const bt_model *model, size_t index, bt_tensor_info *info);
+BT_API bt_status bt_model_layer(const bt_model *model, size_t index, bt_layer_info *info);
+
+/* ---- Runners ---- */
+
+typedef struct bt_runner bt_runner;
+
+typedef struct {
+    size_t size;
+    size_t threads; /* threads in one inference, the caller's included; default 1, at most 256 */
+} bt_runner_options;
+
+/* A runner owns an arena and its worker threads, which sleep between runs. After fork, a runner that
+ * the child inherited still works, on the calling thread alone. */
+BT_API bt_status bt_runner_create(const bt_model *model, const bt_runner_options *options,
+                                  bt_runner **runner);
+
+/* NULL is allowed. */
+BT_API void bt_runner_free(bt_runner *runner);
+
+/* One tensor's memory, aligned to its element size. `bytes` says which form it holds: give the
+ * tensor's `bytes` for the ONNX type, or its `stored_bytes` to pass quantized values as they are. */
+typedef struct {
+    void *data;
+    size_t bytes;
+} bt_buffer;
+
+typedef struct {
+    size_t size;
+    /* Seconds. Checked between layers; the outputs are then undefined, and the runner stays usable. */
+    double timeout;
+    /* If set, one buffer for each bt_model_tensor, of its `stored_bytes`, to receive its stored values.
+     * Buffers whose `data` is NULL are left out. */
+    const bt_buffer *tensors;
+    /* If set, receives the seconds that each bt_model_layer took. */
+    double *layer_seconds;
+} bt_run_options;
+
+/* Runs the model once, and allocates nothing. Inputs are only read. No output may overlap another buffer. */
+BT_API bt_status bt_run(bt_runner *runner, const bt_buffer *inputs, size_t input_count,
+                        const bt_buffer *outputs, size_t output_count, const bt_run_options *options);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

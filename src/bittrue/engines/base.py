@@ -1,0 +1,62 @@
+"""What every engine offers to `Runner`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Tensors = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """A tensor as the ONNX model sees it.
+
+    A quantized one is held as `stored_dtype`, and its value is (stored - zero_point) * scale.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    scale: float | None = None
+    zero_point: int | None = None
+    stored_dtype: np.dtype[Any] | None = None
+
+
+@dataclass(frozen=True)
+class EngineOptions:
+    """`Runner`'s arguments of the same names."""
+
+    threads: int = 1
+    isa: str | None = None
+    all_tensors: bool = False
+    model: str | None = None
+    via: str | None = None
+    python: str | None = None
+    shapes: Mapping[str, Sequence[int]] | None = None
+    batch: int | None = None
+    outputs: Sequence[str] | None = None
+
+
+class Engine(ABC):
+    """One way to run a model. Built as `Engine(source, options)` from a path or an artifact's bytes."""
+
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
+    tensors: Sequence[TensorInfo] = ()  # with all_tensors: every tensor, in graph order
+    recipe: str | None = None  # the preprocessing recipe, as TOML
+    isa: str | None = None  # the kernel set in use
+
+    @abstractmethod
+    def run(self, feeds: Tensors, out: Tensors, *, raw: bool, timeout: float | None) -> Tensors:
+        """Run once, and return the outputs, or all tensors, by name.
+
+        `Runner` has checked names, shapes and types, and made the arrays contiguous. An engine may
+        write into the arrays of `out`; `Runner` copies what it returns elsewhere.
+        """
+
+    def close(self) -> None:  # noqa: B027 - most engines hold nothing to release
+        """Release threads and processes."""

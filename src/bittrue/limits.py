@@ -1,0 +1,7 @@
+"""The largest model that bittrue accepts. runtime/src/model.h holds the same figures."""
+
+MAX_NODES = 100_000
+MAX_RANK = 8
+MAX_TENSOR_BYTES = 1 << 30
+MAX_FOLDED_BYTES = 1 << 28
+MAX_ARENA_BYTES = (1 << 31) - 1

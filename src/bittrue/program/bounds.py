@@ -1,0 +1,42 @@
+"""Conditions on a layer that admit its fastest kernels. They change speed, never results.
+
+runtime/src/conv.c applies the same conditions when it picks a kernel.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Bound = Literal["quad", "pair", "none"]
+
+LANE_LIMIT = 128  # 255 * 128 is the most that an int16 lane holds
+
+
+def lanes(length: int, bound: Literal["quad", "pair"]) -> NDArray[np.intp]:
+    """For each weight of a (ky, kx, channel) row, the int16 lane in which its product is summed."""
+    k = np.arange(length)
+    return k // 2 if bound == "pair" else k // 8 * 2 + k // 2 % 2
+
+
+def tightest_bound(rows: NDArray[Any]) -> Bound:
+    """The best bound met by integer weights with one (ky, kx, channel) row for each output."""
+    padded = np.pad(rows.astype(np.int16), ((0, 0), (0, -rows.shape[1] % 8)))
+    pairs = np.stack([padded, -padded]).clip(min=0).reshape(2, -1, 2, 2, 2).sum(axis=-1, dtype=np.int16)
+    if padded.max() > 127 or pairs.max() > LANE_LIMIT:
+        return "none"
+    return "quad" if pairs.sum(axis=2).max() <= LANE_LIMIT else "pair"
+
+
+def takes_winograd(
+    kernel: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    groups: int,
+    in_channels: int,
+    out_hw: Sequence[int],
+) -> bool:
+    """Whether an 8-bit convolution of this shape runs as Winograd, which needs no bound."""
+    plain = tuple(kernel) == (3, 3) and tuple(strides) == tuple(dilations) == (1, 1) and groups == 1
+    return plain and in_channels >= 16 and min(out_hw) >= 10

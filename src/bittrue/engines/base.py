@@ -25,6 +25,12 @@ class TensorInfo:
     zero_point: int | None = None
     stored_dtype: np.dtype[Any] | None = None
 
+    def dequantize(self, stored: NDArray[Any]) -> NDArray[Any]:
+        """The values that `stored` stands for."""
+        if self.scale is None:
+            return stored
+        return np.asarray((stored.astype(np.float32) - (self.zero_point or 0)) * np.float32(self.scale))
+
 
 @dataclass(frozen=True)
 class EngineOptions:

@@ -1,0 +1,108 @@
+"""runtime/include/bittrue.h, for ctypes."""
+
+import ctypes
+import functools
+from ctypes import (
+    POINTER,
+    c_char_p,
+    c_double,
+    c_float,
+    c_int,
+    c_int32,
+    c_size_t,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+)
+from importlib import resources
+
+from bittrue.errors import BittrueError, RunTimeoutError
+from bittrue.limits import MAX_RANK
+
+ERROR_TIMEOUT = 6
+
+
+class Sized(ctypes.Structure):
+    """A struct that starts with its own size."""
+
+    _fields_ = (("size", c_size_t),)
+
+    def __init__(self, **fields: object) -> None:
+        super().__init__(ctypes.sizeof(self), **fields)
+
+
+class LoadOptions(Sized):
+    _fields_ = (("model", c_char_p), ("isa", c_char_p))
+
+
+class ModelInfo(Sized):
+    _fields_ = (
+        *((name, c_char_p) for name in ("name", "version", "recipe", "isa")),
+        ("id", c_uint32),
+        *((name, c_size_t) for name in ("inputs", "outputs", "tensors", "layers")),
+        ("arena_bytes", c_size_t),
+        ("weight_bytes", c_size_t),
+    )
+
+
+class TensorInfo(Sized):
+    _fields_ = (
+        ("name", c_char_p),
+        ("rank", c_size_t),
+        ("shape", c_size_t * MAX_RANK),
+        ("dtype", c_int),
+        ("bytes", c_size_t),
+        ("stored_dtype", c_int),
+        ("stored_bytes", c_size_t),
+        ("scale", c_float),
+        ("zero_point", c_int32),
+    )
+
+
+class LayerInfo(Sized):
+    _fields_ = (("name", c_char_p), ("kernel", c_char_p), ("macs", c_uint64))
+
+
+class RunnerOptions(Sized):
+    _fields_ = (("threads", c_size_t),)
+
+
+class Buffer(ctypes.Structure):
+    _fields_ = (("data", c_void_p), ("bytes", c_size_t))
+
+
+class RunOptions(Sized):
+    _fields_ = (("timeout", c_double), ("tensors", POINTER(Buffer)), ("layer_seconds", POINTER(c_double)))
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    lib = ctypes.CDLL(str(resources.files("bittrue.engines") / "libbittrue.so"))
+    lib.bt_last_error.restype = lib.bt_isa_name.restype = c_char_p
+    lib.bt_model_free.restype = lib.bt_runner_free.restype = None
+    lib.bt_isa_name.argtypes = [c_size_t]
+    lib.bt_model_load.argtypes = [c_char_p, c_size_t, POINTER(LoadOptions), POINTER(c_void_p)]
+    lib.bt_model_describe.argtypes = [c_void_p, POINTER(ModelInfo)]
+    for function in (lib.bt_model_input, lib.bt_model_output, lib.bt_model_tensor):
+        function.argtypes = [c_void_p, c_size_t, POINTER(TensorInfo)]
+    lib.bt_model_layer.argtypes = [c_void_p, c_size_t, POINTER(LayerInfo)]
+    lib.bt_runner_create.argtypes = [c_void_p, POINTER(RunnerOptions), POINTER(c_void_p)]
+    lib.bt_run.argtypes = [
+        c_void_p,
+        POINTER(Buffer),
+        c_size_t,
+        POINTER(Buffer),
+        c_size_t,
+        POINTER(RunOptions),
+    ]
+    return lib
+
+
+def check(status: int, origin: str) -> None:
+    if status:
+        error = RunTimeoutError if status == ERROR_TIMEOUT else BittrueError
+        raise error(f"{origin}: {text(library().bt_last_error())}")
+
+
+def text(value: bytes) -> str:
+    return value.decode(errors="replace")

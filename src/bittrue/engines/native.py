@@ -1,0 +1,132 @@
+"""The C runtime, through its public interface."""
+
+import copy
+import ctypes
+import itertools
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bittrue.engines import capi
+from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
+from bittrue.errors import BittrueError
+from bittrue.files import read_bytes
+from bittrue.program import DTYPES
+
+
+@dataclass(frozen=True)
+class LayerTime:
+    name: str
+    kernel: str
+    macs: int
+    seconds: float
+
+
+def isas() -> list[str]:
+    """The kernel sets that this CPU can run, fastest first."""
+    names = map(capi.library().bt_isa_name, itertools.count())
+    return [capi.text(name) for name in itertools.takewhile(bool, names)]
+
+
+class _Model:
+    """A bt_model, which lives as long as any engine holds it."""
+
+    def __init__(self, content: bytes, origin: str, options: EngineOptions) -> None:
+        lib = capi.library()
+        self.origin, self.handle, self.info = origin, ctypes.c_void_p(), capi.ModelInfo()
+        model, isa = (name.encode() if name else None for name in (options.model, options.isa))
+        load = capi.LoadOptions(model=model, isa=isa)
+        capi.check(lib.bt_model_load(content, len(content), load, self.handle), origin)
+        weakref.finalize(self, lib.bt_model_free, self.handle).atexit = False
+        capi.check(lib.bt_model_describe(self.handle, self.info), origin)
+
+    def tensors(self, describe: Callable[..., int], count: int) -> list[TensorInfo]:
+        found = []
+        for index in range(count):
+            info = capi.TensorInfo()
+            capi.check(describe(self.handle, index, info), self.origin)
+            stored = (info.scale, info.zero_point, DTYPES[info.stored_dtype]) if info.scale else ()
+            shape = tuple(info.shape[: info.rank])
+            found.append(TensorInfo(capi.text(info.name), shape, DTYPES[info.dtype], *stored))
+        return found
+
+
+class NativeEngine(Engine):
+    def __init__(self, source: Path | bytes, options: EngineOptions) -> None:
+        lib = capi.library()
+        content, origin = (source, "artifact") if isinstance(source, bytes) else (read_bytes(source), source)
+        self._model = model = _Model(content, str(origin), options)
+        self._threads = options.threads
+        self.inputs = model.tensors(lib.bt_model_input, model.info.inputs)
+        self.outputs = model.tensors(lib.bt_model_output, model.info.outputs)
+        if options.all_tensors:
+            self.tensors = model.tensors(lib.bt_model_tensor, model.info.tensors)
+        self.recipe = capi.text(model.info.recipe) or None
+        self.isa = capi.text(model.info.isa)
+        self.memory: tuple[int, int] = (model.info.arena_bytes, model.info.weight_bytes)
+        self._create_runner()
+
+    def run(self, feeds: Tensors, out: Tensors, *, raw: bool, timeout: float | None) -> Tensors:
+        options = capi.RunOptions(timeout=timeout or 0)
+        if not self.tensors:
+            outputs = {info.name: _destination(info, raw, out.get(info.name)) for info in self.outputs}
+            self._run(feeds, outputs.values(), options)
+            return outputs
+        stored = [_destination(info, raw=True) for info in self.tensors]
+        options.tensors = _buffers(stored)
+        self._run(feeds, [_destination(info, raw=False) for info in self.outputs], options)
+        return {t.name: x if raw else t.dequantize(x) for t, x in zip(self.tensors, stored, strict=True)}
+
+    def profile(self, feeds: Tensors) -> list[LayerTime]:
+        seconds = (ctypes.c_double * self._model.info.layers)()
+        outputs = [_destination(info, raw=False) for info in self.outputs]
+        self._run(feeds, outputs, capi.RunOptions(layer_seconds=seconds))
+        layers, info = [], capi.LayerInfo()
+        for index, time in enumerate(seconds):
+            capi.check(capi.library().bt_model_layer(self._model.handle, index, info), self._model.origin)
+            layers.append(LayerTime(capi.text(info.name), capi.text(info.kernel), info.macs, time))
+        return layers
+
+    def clone(self) -> Self:
+        other = copy.copy(self)
+        other._create_runner()
+        return other
+
+    def close(self) -> None:
+        with self._busy:
+            self._free()
+
+    def _create_runner(self) -> None:
+        self._handle, self._busy = ctypes.c_void_p(), threading.Lock()
+        options = capi.RunnerOptions(threads=self._threads)
+        status = capi.library().bt_runner_create(self._model.handle, options, self._handle)
+        capi.check(status, self._model.origin)
+        self._free = weakref.finalize(self, capi.library().bt_runner_free, self._handle)
+        self._free.atexit = False  # a daemon thread may still be running on it
+
+    def _run(self, feeds: Tensors, outputs: Iterable[NDArray[Any]], options: capi.RunOptions) -> None:
+        sources, targets = _buffers(feeds[info.name] for info in self.inputs), _buffers(outputs)
+        with self._busy:
+            if not self._free.alive:
+                raise BittrueError("this runner is closed. Create another.")
+            status = capi.library().bt_run(
+                self._handle, sources, len(sources), targets, len(targets), options
+            )
+        capi.check(status, self._model.origin)
+
+
+def _destination(info: TensorInfo, raw: bool, offered: NDArray[Any] | None = None) -> NDArray[Any]:
+    if offered is not None and offered.flags.carray:
+        return offered
+    return np.empty(info.shape, info.stored_dtype if raw and info.stored_dtype is not None else info.dtype)
+
+
+def _buffers(arrays: Iterable[NDArray[Any]]) -> "ctypes.Array[capi.Buffer]":
+    buffers = [(array.ctypes.data, array.nbytes) for array in arrays]
+    return (capi.Buffer * len(buffers))(*buffers)

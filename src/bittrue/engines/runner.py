@@ -1,0 +1,209 @@
+"""One way to run a model, whatever executes it."""
+
+import copy
+import importlib
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
+from bittrue.engines.native import LayerTime, NativeEngine
+from bittrue.errors import BittrueError
+from bittrue.files import StrPath, read_bytes
+from bittrue.program import Artifact
+
+# Each name is also its module's, which is imported on first use.
+ENGINES = {
+    "native": "NativeEngine",
+    "simulator": "SimulatorEngine",
+    "remote": "RemoteEngine",
+    "onnxruntime": "OnnxRuntimeEngine",
+    "openvino": "OpenVinoEngine",
+    "litert": "LiteRtEngine",
+    "paddlelite": "PaddleLiteEngine",
+    "mindspore": "MindSporeEngine",
+}
+SUFFIXES = {
+    ".btm": "native",
+    ".onnx": "onnxruntime",
+    ".xml": "openvino",
+    ".tflite": "litert",
+    ".nb": "paddlelite",
+    ".ms": "mindspore",
+}
+MAX_THREADS = 256
+
+
+class Runner:
+    """A loaded model, which serves one `run` at a time.
+
+    `engine` defaults to the one for the file's suffix. The native engine and the simulator compile
+    an ONNX file as it stands; `shapes`, `batch` and `outputs` apply to ONNX files.
+    """
+
+    def __init__(
+        self,
+        source: StrPath | Artifact,
+        engine: str | None = None,
+        *,
+        threads: int = 1,
+        isa: str | None = None,
+        all_tensors: bool = False,
+        model: str | None = None,
+        via: str | None = None,
+        python: str | None = None,
+        shapes: Mapping[str, Sequence[int]] | None = None,
+        batch: int | None = None,
+        outputs: Sequence[str] | None = None,
+    ) -> None:
+        if not 1 <= threads <= MAX_THREADS:
+            raise BittrueError(f"threads is {threads}. Choose from 1 to {MAX_THREADS}.")
+        options = EngineOptions(threads, isa, all_tensors, model, via, python, shapes, batch, outputs)
+        self.engine = _engine_name(source, engine, via)
+        self._engine: Engine = _open(self.engine, source, options)
+        self._closed = False
+        self.inputs, self.outputs = self._engine.inputs, self._engine.outputs
+        self.tensors = self._engine.tensors
+        self.recipe, self.isa = self._engine.recipe, self._engine.isa
+
+    def run(
+        self,
+        feeds: Mapping[str, ArrayLike],
+        out: Tensors | None = None,
+        *,
+        raw: bool = False,
+        timeout: float | None = None,
+    ) -> Tensors:
+        """Run once, and return the outputs by name, or every tensor if `all_tensors` was set.
+
+        An input that the model quantizes can also be given in its `stored_dtype`, and `raw` returns
+        stored values likewise. Results are written into the arrays of `out`, where it has them.
+        `timeout` is in seconds.
+        """
+        if self._closed:
+            raise BittrueError("this runner is closed. Create another.")
+        if timeout is not None and not timeout > 0:
+            raise BittrueError(f"timeout is {timeout}. Give a positive number of seconds, or None.")
+        checked, out = self._checked(feeds), out or {}
+        self._check_destinations(out, checked, raw)
+        results = self._engine.run(checked, out, raw=raw, timeout=timeout)
+        for name, array in out.items():
+            if results[name] is not array:
+                array[...] = results[name]
+        return results | out
+
+    def profile(self, feeds: Mapping[str, ArrayLike]) -> list[LayerTime]:
+        """Run once, and time each layer."""
+        return self._native("profiling").profile(self._checked(feeds))
+
+    @property
+    def memory(self) -> tuple[int, int]:
+        """The bytes of this runner's arena, and of the weights that it shares with its clones."""
+        return self._native("measuring memory").memory
+
+    def clone(self) -> Self:
+        """A runner for another thread, on the same copy of the weights."""
+        other = copy.copy(self)
+        other._engine = self._native("cloning").clone()
+        return other
+
+    def close(self) -> None:
+        self._closed = True
+        self._engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _native(self, purpose: str) -> NativeEngine:
+        if not isinstance(self._engine, NativeEngine):
+            raise BittrueError(f"{purpose} needs the native engine, not {self.engine}. Use --engine native.")
+        return self._engine
+
+    def _checked(self, feeds: Mapping[str, ArrayLike]) -> Tensors:
+        names = [info.name for info in self.inputs]
+        if not isinstance(feeds, Mapping):
+            raise BittrueError(f"the model's inputs are {names}. Pass a dict with an array for each.")
+        if feeds.keys() != set(names):
+            raise BittrueError(f"the model's inputs are {names}, not {list(feeds)}. Pass an array for each.")
+        checked = {}
+        for info in self.inputs:
+            array = np.asarray(feeds[info.name])
+            quantized = info.stored_dtype is not None and array.dtype == info.stored_dtype
+            _check(array, info, array.dtype if quantized else info.dtype)
+            direct = array.flags.c_contiguous and array.flags.aligned
+            checked[info.name] = array if direct else array.copy()
+        return checked
+
+    def _check_destinations(self, out: Tensors, feeds: Tensors, raw: bool) -> None:
+        if not out:
+            return
+        known = {info.name: info for info in (*self.tensors, *self.outputs)}
+        others = list(feeds.values())
+        for name, array in out.items():
+            if name not in known:
+                raise BittrueError(f"out has {name!r}, but the outputs are {[o.name for o in self.outputs]}.")
+            info = known[name]
+            _check(array, info, info.stored_dtype if raw and info.stored_dtype is not None else info.dtype)
+            if not array.flags.writeable or any(np.may_share_memory(array, other) for other in others):
+                raise BittrueError(f"out[{name!r}] is read-only or overlaps another array. Pass a fresh one.")
+            others.append(array)
+
+
+def _check(array: NDArray[Any], info: TensorInfo, dtype: np.dtype[Any]) -> None:
+    if array.shape != info.shape:
+        way_out = "Transpose or reshape it" if array.size == math.prod(info.shape) else "Pass that shape"
+        raise BittrueError(
+            f"{info.name!r} has shape {info.shape}, but the array has {array.shape}. {way_out}."
+        )
+    if array.dtype != dtype:
+        raise BittrueError(
+            f"{info.name!r} is {dtype}, but the array is {array.dtype}. Convert it with astype."
+        )
+
+
+def _engine_name(source: StrPath | Artifact, engine: str | None, via: str | None) -> str:
+    if via is not None:
+        if engine not in (None, "native", "remote"):
+            raise BittrueError(f"--via runs the model on a device, not on {engine}. Leave out one of them.")
+        return "remote"
+    if engine is None:
+        engine = "native" if isinstance(source, Artifact) else SUFFIXES.get(Path(source).suffix.lower())
+    if engine is None:
+        read_bytes(str(source))  # a wrong path is the likelier fault
+        raise BittrueError(f"{source}: a model's name ends in {', '.join(SUFFIXES)}. Or name its --engine.")
+    if engine not in ENGINES:
+        raise BittrueError(f"there is no engine {engine!r}. Choose from {', '.join(ENGINES)}.")
+    return engine
+
+
+def _open(name: str, source: StrPath | Artifact, options: EngineOptions) -> Engine:
+    create = getattr(importlib.import_module(f"bittrue.engines.{name}"), ENGINES[name])
+    suffix = ".btm" if isinstance(source, Artifact) else Path(source).suffix.lower()
+    if suffix == ".btm" and name not in ("native", "simulator", "remote"):
+        raise BittrueError(f"{name} cannot run an artifact. Use the engine native or simulator.")
+    if suffix == ".btm" and (options.shapes or options.batch or options.outputs):
+        raise BittrueError("an artifact's shapes and outputs are fixed. Choose them when compiling it.")
+    if suffix == ".onnx" and name in ("native", "simulator", "remote"):
+        source = _compiled(Path(str(source)), options)
+    engine: Engine = create(source.to_bytes() if isinstance(source, Artifact) else Path(source), options)
+    return engine
+
+
+def _compiled(path: Path, options: EngineOptions) -> Artifact:
+    from bittrue import compiler, graph
+
+    model = graph.load(
+        path,
+        shapes=options.shapes,
+        batch=options.batch,
+        outputs=options.outputs,
+        supported=compiler.OPERATORS,
+    )
+    return Artifact([compiler.build(model, name=path.stem)])

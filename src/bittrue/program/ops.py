@@ -1,0 +1,184 @@
+"""The Program's operators. docs/arithmetic.md says what each computes.
+
+The order of an operator's fields is the order of its views and parameters in an artifact.
+"""
+
+import math
+from dataclasses import dataclass, fields
+from enum import IntEnum
+
+from bittrue.program.tensors import View
+
+MAX_MAP_INPUTS = 16
+MAX_MAP_STEPS = 48
+
+
+class Function(IntEnum):
+    ADD = 0
+    SUB = 1
+    MUL = 2
+    DIV = 3
+    MIN = 4
+    MAX = 5
+    POW = 6
+    ABS = 7
+    FLOOR = 8
+    SQRT = 9
+    EXP = 10
+    LOG = 11
+    TANH = 12
+    ERF = 13
+
+
+class Reduction(IntEnum):
+    SUM = 0
+    MEAN = 1
+    MAX = 2
+    MIN = 3
+    ARGMAX = 4  # Reduce only
+    PADDED_MEAN = 5  # Pool only: padding counts as zeros
+
+
+@dataclass(eq=False)
+class Op:
+    name: str  # of the ONNX node
+    out: View
+
+    def views(self) -> list[View | None]:
+        """The output, and then each operand, with None for one that is absent."""
+        found: list[View | None] = []
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if field.type in (View, View | None):
+                found.append(value)
+            elif field.type == list[View]:
+                found += value
+        return found
+
+    def reads(self) -> list[View]:
+        return [view for view in self.views()[1:] if view]
+
+    @property
+    def macs(self) -> int:
+        return 0
+
+
+@dataclass(eq=False)
+class Conv(Op):
+    """A convolution over (n, h, w, c), with what follows it: scaling, a residual, a clamp and a table."""
+
+    x: View
+    weights: View  # (outputs, height, width, inputs in a group)
+    multiplier: View  # this and the next three have a value for each output channel
+    weight_zero: View | None = None
+    bias: View | None = None  # int32, part of the sum
+    offset: View | None = None  # float32, added after the multiplier
+    residual: View | None = None
+    table: View | None = None
+    strides: tuple[int, int] = (1, 1)
+    dilations: tuple[int, int] = (1, 1)
+    pads: tuple[int, int, int, int] = (0, 0, 0, 0)  # top, left, bottom, right
+    low: float = -math.inf
+    high: float = math.inf
+
+    @property
+    def groups(self) -> int:
+        return self.x.shape[3] // self.weights.shape[3]
+
+    @property
+    def macs(self) -> int:
+        return self.out.size * math.prod(self.weights.shape[1:])
+
+
+@dataclass(eq=False)
+class MatMul(Op):
+    """(batch, m, k) times (batch, k, n), in float32."""
+
+    a: View
+    b: View
+
+    @property
+    def macs(self) -> int:
+        return self.out.size * self.a.shape[2]
+
+
+@dataclass(eq=False)
+class Pool(Op):
+    """A reduction over each window of (n, h, w, c)."""
+
+    x: View
+    strides: tuple[int, int]
+    dilations: tuple[int, int]
+    pads: tuple[int, int, int, int]
+    kernel: tuple[int, int]
+    ceil: int  # 1 if a last window may overhang the padding
+    reduction: Reduction
+
+
+@dataclass(eq=False)
+class Reduce(Op):
+    """(outer, n, inner) to (outer, inner)."""
+
+    x: View
+    reduction: Reduction
+
+
+@dataclass(eq=False)
+class Map(Op):
+    """A formula, element by element, over inputs of the output's shape.
+
+    Values are numbered: the inputs, and then each step's result. The last one is stored.
+    """
+
+    steps: View | None  # int32 rows of (function, first argument, second argument)
+    inputs: list[View]
+
+    def formula(self) -> list[tuple[Function, int, int]]:
+        return [(Function(f), a, b) for f, a, b in self.steps.values().tolist()] if self.steps else []
+
+
+@dataclass(eq=False)
+class Table(Op):
+    """Replaces each byte by its entry in a table of 256."""
+
+    x: View
+    table: View
+
+
+@dataclass(eq=False)
+class Copy(Op):
+    """Moves stored values between two views of one shape."""
+
+    x: View
+
+
+@dataclass(eq=False)
+class Gather(Op):
+    """(outer, n, inner) to (outer, m, inner), by m indices."""
+
+    x: View
+    indices: View
+
+
+@dataclass(eq=False)
+class Lerp(Op):
+    """(outer, n, inner) to (outer, m, inner), each a fraction of the way between two of the n."""
+
+    x: View
+    indices: View  # (m, 2)
+    fractions: View
+
+
+@dataclass(eq=False)
+class Lrn(Op):
+    """Local response normalization along each row of (rows, channels)."""
+
+    x: View
+    size: int
+    alpha: float  # already divided by size
+    beta: float
+    bias: float
+
+
+# An operator's index here is its number in an artifact.
+OPS: tuple[type[Op], ...] = (Conv, MatMul, Pool, Reduce, Map, Table, Copy, Gather, Lerp, Lrn)

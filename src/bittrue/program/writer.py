@@ -1,0 +1,109 @@
+"""Programs to the bytes of a .btm file."""
+
+import struct
+import zlib
+from collections.abc import Sequence
+from dataclasses import fields
+
+from bittrue.errors import BittrueError
+from bittrue.limits import MAX_RANK
+from bittrue.program import records
+from bittrue.program.ops import OPS, Op
+from bittrue.program.program import Port, Program
+from bittrue.program.records import NONE, Space
+from bittrue.program.tensors import DTYPES, Tensor, View
+
+_TYPE_NUMBERS = {dtype: number for number, dtype in DTYPES.items()}
+
+
+def write(programs: Sequence[Program]) -> bytes:
+    file = _File()
+    models = file.table([_model(file, program) for program in programs])
+    content = file.content
+    header = (len(content), *models)
+    records.HEADER.pack_into(content, 0, records.MAGIC, records.FORMAT_VERSION, 0, *header)
+    checksum = zlib.crc32(memoryview(content)[records.CHECKED_FROM :])
+    records.HEADER.pack_into(content, 0, records.MAGIC, records.FORMAT_VERSION, checksum, *header)
+    return bytes(content)
+
+
+class _File:
+    def __init__(self) -> None:
+        self.content = bytearray(records.HEADER.size)
+        self._placed: dict[tuple[bytes, int], int] = {}
+
+    def add(self, block: bytes, alignment: int) -> int:
+        """Where `block` is. Equal blocks, such as weights that models share, are stored once."""
+        if (block, alignment) not in self._placed:
+            self.content += bytes(-len(self.content) % alignment)
+            self._placed[block, alignment] = len(self.content)
+            self.content += block
+            if len(self.content) >= NONE:
+                raise BittrueError("the artifact would pass 4 GiB. Put its models in separate files.")
+        return self._placed[block, alignment]
+
+    def text(self, value: str) -> int:
+        return self.add(value.encode() + b"\0", 1)
+
+    def table(self, rows: list[bytes]) -> tuple[int, int]:
+        return self.add(b"".join(rows), 4), len(rows)
+
+
+def _model(file: _File, program: Program) -> bytes:
+    tensors = {tensor: index for index, tensor in enumerate(program.activations() + program.constants())}
+    ports = {port.tensor for port in program.inputs + program.outputs}
+    views: list[bytes] = []
+    ops = []
+    for op in program.ops:
+        fixed = (OPS.index(type(op)), file.text(op.name), len(views), len(op.views()))
+        ops.append(records.OP.pack(*fixed, _parameters(op)))
+        views += [_view(view, tensors) for view in op.views()]
+
+    def port_record(port: Port) -> bytes:
+        conversion = program.ops.index(port.conversion) if port.conversion else NONE
+        return records.PORT.pack(tensors[port.tensor], conversion)
+
+    return records.MODEL.pack(
+        *map(file.text, (program.name, program.version, program.recipe)),
+        program.id,
+        program.arena_bytes,
+        *file.table([_tensor(file, tensor, tensor in ports) for tensor in tensors]),
+        *file.table(views),
+        *file.table(ops),
+        *file.table([port_record(port) for port in program.inputs]),
+        *file.table([port_record(port) for port in program.outputs]),
+    )
+
+
+def _tensor(file: _File, tensor: Tensor, is_port: bool) -> bytes:
+    if tensor.data is not None:
+        alignment = records.ALIGNMENT if tensor.nbytes >= records.ALIGNMENT else 8
+        place = Space.CONSTANT, file.add(tensor.data.tobytes(), alignment)
+    else:
+        place = (Space.PORT, 0) if is_port else (Space.ARENA, tensor.offset)
+    fixed = (file.text(tensor.name), _TYPE_NUMBERS[tensor.dtype], *place, tensor.scale, tensor.zero_point)
+    return records.TENSOR.pack(*fixed, len(tensor.shape), *_padded(tensor.shape), *_padded(tensor.perm))
+
+
+def _view(view: View | None, tensors: dict[Tensor, int]) -> bytes:
+    if view is None:
+        return struct.pack("<I", NONE).ljust(records.VIEW.size, b"\0")
+    fixed = (tensors[view.tensor], view.offset, view.scale, view.zero_point)
+    return records.VIEW.pack(*fixed, len(view.shape), *_padded(view.shape), *_padded(view.strides))
+
+
+def _parameters(op: Op) -> bytes:
+    packed = b""
+    for field in fields(op):
+        value = getattr(op, field.name)
+        if field.type is float:
+            packed += struct.pack("<f", value)
+        elif isinstance(value, int):
+            packed += struct.pack("<i", value)
+        elif isinstance(value, tuple):
+            packed += struct.pack(f"<{len(value)}i", *value)
+    return packed
+
+
+def _padded(values: Sequence[int]) -> list[int]:
+    return [*values, *[0] * (MAX_RANK - len(values))]

@@ -1,0 +1,87 @@
+"""The functions of a Map. Every operation is one float32 rounding, and none comes from libm."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from bittrue.program.ops import Function
+from bittrue.simulator.memory import Floats
+
+f32 = np.float32
+LN2_HIGH, LN2_LOW = f32(0.693359375), f32(-2.12194440e-4)
+
+
+def minimum(a: Floats, b: Floats | np.float32) -> Floats:
+    return np.where(b < a, b, a)
+
+
+def maximum(a: Floats, b: Floats | np.float32) -> Floats:
+    return np.where(a < b, b, a)
+
+
+def exp(x: Floats) -> Floats:
+    x = minimum(maximum(x, f32(-104)), f32(89))
+    n = np.rint(x * f32(1.44269504))
+    r = x - n * LN2_HIGH - n * LN2_LOW
+    series = _horner(r, [1, 1, 1 / 2, 1 / 6, 1 / 24, 1 / 120, 1 / 720, 1 / 5040])
+    result: Floats = np.ldexp(series, np.nan_to_num(n).astype(np.int32))
+    return result
+
+
+def log(x: Floats) -> Floats:
+    m, e = np.frexp(x)
+    low = m < f32(0.70710678)
+    m, n = np.where(low, m + m, m), (e - low).astype(f32)
+    s = (m - f32(1)) / (m + f32(1))
+    y = n * LN2_HIGH + (n * LN2_LOW + s * _horner(s * s, [2, 2 / 3, 2 / 5, 2 / 7, 2 / 9]))
+    return np.select([x == 0, x == np.inf, x > 0], [f32(-np.inf), x, y], f32(np.nan))
+
+
+def tanh(x: Floats) -> Floats:
+    a = np.abs(x)
+    near = a * _horner(a * a, [1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835])
+    far = f32(1) - f32(2) / (exp(a + a) + f32(1))
+    result: Floats = np.copysign(np.where(a < 0.25, near, far), x)
+    return result
+
+
+def erf(x: Floats) -> Floats:
+    a = np.abs(x)
+    near = a * f32(1.12837917) * _horner(a * a, [1, -1 / 3, 1 / 10, -1 / 42, 1 / 216, -1 / 1320])
+    t = f32(1) / (f32(1) + f32(0.3275911) * a)
+    tail = t * _horner(t, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429])
+    result: Floats = np.copysign(np.where(a < 0.5, near, f32(1) - tail * exp(-(a * a))), x)
+    return result
+
+
+def power(a: Floats, b: Floats) -> Floats:
+    size = exp(b * log(np.abs(a)))
+    half = b * f32(0.5)
+    signed = np.where(np.floor(half) == half, size, -size)
+    return np.select([b == 0, ~(a < 0), np.floor(b) == b], [f32(1), size, signed], f32(np.nan))
+
+
+def _horner(x: Floats, coefficients: Sequence[float]) -> Floats:
+    """The polynomial with these coefficients, lowest power first."""
+    total = np.full_like(x, coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + f32(coefficient)
+    return total
+
+
+FUNCTIONS: dict[Function, Callable[[Floats, Floats], Floats]] = {
+    Function.ADD: np.add,
+    Function.SUB: np.subtract,
+    Function.MUL: np.multiply,
+    Function.DIV: np.divide,
+    Function.MIN: minimum,
+    Function.MAX: maximum,
+    Function.POW: power,
+    Function.ABS: lambda a, _: np.abs(a),
+    Function.FLOOR: lambda a, _: np.floor(a),
+    Function.SQRT: lambda a, _: np.sqrt(a),
+    Function.EXP: lambda a, _: exp(a),
+    Function.LOG: lambda a, _: log(a),
+    Function.TANH: lambda a, _: tanh(a),
+    Function.ERF: lambda a, _: erf(a),
+}

@@ -1,0 +1,7 @@
+"""Datasets and preprocessing: from the files people have to the tensors a model takes."""
+
+from bittrue.data.dataset import Dataset, Sample, batches, join
+from bittrue.data.recipe import PRESETS, Recipe, RecipeLike
+from bittrue.data.sources import Data, open_dataset
+
+__all__ = ["PRESETS", "Data", "Dataset", "Recipe", "RecipeLike", "Sample", "batches", "join", "open_dataset"]

@@ -1,0 +1,119 @@
+"""A dataset: named, labelled samples that are read when asked for."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from bittrue.data import images
+from bittrue.data.arrays import Array, read_arrays
+from bittrue.data.feeder import Feeder, Stored
+from bittrue.engines.base import TensorInfo, Tensors
+from bittrue.errors import BittrueError
+
+ARRAY_SUFFIXES = (".npy", ".npz")
+MAX_FILE_BYTES = 1 << 30
+
+
+class SampleError(BittrueError):
+    """One sample cannot be read; the others may be fine."""
+
+
+class Sample(NamedTuple):
+    name: str
+    feeds: Tensors
+    label: int | None
+
+
+class Entry(NamedTuple):
+    """What is known of a sample before it is read."""
+
+    name: str
+    path: str | None  # None: a row of the dataset's arrays
+    label: int | str | None = None
+    place: str = ""  # the line that lists it or gives its label
+
+    @property
+    def where(self) -> str:
+        return f"{self.path} ({self.place})" if self.path and self.place else self.path or self.name
+
+
+@contextmanager
+def blaming(entry: Entry) -> Iterator[None]:
+    """Turn a fault of one sample into an error that names it."""
+    try:
+        yield
+    except OSError as error:
+        raise SampleError(f"{entry.where}: {error.strerror}. Restore the file.") from error
+    except ValueError as error:
+        raise SampleError(f"{entry.where}: {error}.") from error
+
+
+@dataclass(frozen=True)
+class Dataset:
+    source: str
+    entries: Sequence[Entry]
+    feeder: Feeder
+    arrays: Mapping[str, Array] | None = None
+    single: bool = False  # the arrays are one sample, with no axis of samples
+    classes: Sequence[str] = ()  # the name of each label, where known
+    guessed_classes: bool = False  # by sorting the names found, which is right only if all occur
+    files: Sequence[str] = ()  # what was read besides the samples
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def __getitem__(self, index: int) -> Sample:
+        entry, stored = self.entries[index], self.read(index)
+        with blaming(entry):
+            return Sample(
+                entry.name, self.feeder(stored), entry.label if isinstance(entry.label, int) else None
+            )
+
+    def __iter__(self) -> Iterator[Sample]:
+        return (self[index] for index in range(len(self)))
+
+    @property
+    def paths(self) -> list[str]:
+        """Every file that this dataset reads."""
+        return [self.source, *self.files, *(entry.path for entry in self.entries if entry.path)]
+
+    def read(self, index: int) -> Stored:
+        """The sample before decoding."""
+        entry = self.entries[index]
+        if entry.path is None:
+            assert self.arrays is not None
+            row = ... if self.single else range(len(self))[index]
+            return Stored(arrays={name: np.asarray(array[row]) for name, array in self.arrays.items()})
+        path = Path(entry.path)
+        if path.suffix.lower() in ARRAY_SUFFIXES:
+            try:
+                return Stored(arrays={name: array[...] for name, array in read_arrays(path).items()})
+            except BittrueError as error:
+                raise SampleError(str(error)) from error
+        with blaming(entry):
+            if path.stat().st_size > MAX_FILE_BYTES + 4:
+                raise ValueError(f"the file is over the limit of {MAX_FILE_BYTES:,} bytes. Remove it")
+            content = path.read_bytes()
+        return Stored(picture=content) if path.suffix.lower() in images.SUFFIXES else Stored(raw=content)
+
+
+def join(feeds: Sequence[Tensors], batch: int) -> Tensors:
+    """One inference's inputs from up to `batch` samples; the last is repeated to fill it."""
+    if batch == 1:
+        return feeds[0]
+    rows = [*feeds, *[feeds[-1]] * (batch - len(feeds))]
+    return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
+
+
+def batches(samples: Iterable[Sample], inputs: Sequence[TensorInfo]) -> Iterator[Tensors]:
+    """Full inputs for the model, in order. A short last batch repeats its last sample."""
+    stream = (sample.feeds for sample in samples)
+    for first in stream:
+        full = all(first[info.name].shape == info.shape for info in inputs)
+        batch = 1 if full else inputs[0].shape[0]
+        yield join([first, *islice(stream, batch - 1)], batch)

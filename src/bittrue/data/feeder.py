@@ -1,0 +1,183 @@
+"""From one stored sample (a picture, raw bytes or arrays) to the model's inputs."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from bittrue.data import images
+from bittrue.data.recipe import PRESETS, Recipe
+from bittrue.engines.base import TensorInfo, Tensors
+from bittrue.errors import BittrueError
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A sample as read from disk. Exactly one field is set."""
+
+    picture: bytes | None = None
+    raw: bytes | None = None
+    arrays: Tensors | None = None
+
+
+def squeezed(shape: Shape) -> Shape:
+    return tuple(n for n in shape if n != 1)
+
+
+@dataclass(frozen=True)
+class Feeder:
+    """Raises ValueError for a fault of the sample, and BittrueError for one of the set-up."""
+
+    inputs: tuple[TensorInfo, ...]
+    recipe: Recipe | None = None
+    channels_last: bool | None = None  # the order of arrays and raw tensors; None: the model's
+    quantized: bool = False  # arrays and raw tensors hold the input's stored values
+    whole: bool = False  # a sample fills the input, whose first axis is then no batch
+
+    @property
+    def batch(self) -> int:
+        """How many samples one inference takes."""
+        firsts = {info.shape[0] if info.shape else 1 for info in self.inputs}
+        return 1 if self.whole or len(firsts) != 1 else firsts.pop()
+
+    def shape(self, info: TensorInfo) -> Shape:
+        """That of one sample."""
+        return info.shape if self.batch == 1 else (1, *info.shape[1:])
+
+    def dtype(self, info: TensorInfo) -> np.dtype[Any]:
+        if not self.quantized:
+            return info.dtype
+        if info.scale is None or info.stored_dtype is None:
+            raise BittrueError(f"input {info.name!r} is not quantized in this model. Leave out --quantized.")
+        return info.stored_dtype
+
+    @property
+    def raw_bytes(self) -> int:
+        """The size of a raw file: the inputs one after another."""
+        return sum(math.prod(self.shape(info)) * self.dtype(info).itemsize for info in self.inputs)
+
+    def __call__(self, stored: Stored) -> Tensors:
+        if stored.picture is not None:
+            if len(self.inputs) != 1:
+                raise BittrueError(f"the model has {len(self.inputs)} inputs. Give an .npz keyed by name.")
+            return {self.inputs[0].name: self._picture(images.decode(stored.picture), self.inputs[0])}
+        if stored.raw is not None:
+            return self._raw(stored.raw)
+        assert stored.arrays is not None
+        arrays = self.by_input(stored.arrays)
+        return {info.name: self._array(arrays[info.name], info) for info in self.inputs}
+
+    def by_input(self, arrays: dict[str, Any]) -> dict[str, Any]:
+        """The array for each input. A lone one needs no matching name."""
+        names = [info.name for info in self.inputs]
+        if all(name in arrays for name in names):
+            return {name: arrays[name] for name in names}
+        if len(arrays) == len(names) == 1:
+            return {names[0]: next(iter(arrays.values()))}
+        raise ValueError(f"it holds {list(arrays)[:8]}, but the model's inputs are {names}. Use those names")
+
+    def _picture(self, picture: Image.Image, info: TensorInfo) -> NDArray[Any]:
+        if self.recipe is None:
+            raise BittrueError(
+                "pictures need a recipe, and the model carries none. "
+                f"Pass --preprocess with a .toml file or a preset: {', '.join(PRESETS)}."
+            )
+        if self.recipe.function is None:
+            return images.preprocess(picture, self.recipe, info)
+        if self.recipe.call is None:
+            raise BittrueError(
+                f"the recipe is the Python function {self.recipe.function!r}, which runs only if you "
+                "name it. Pass it as --preprocess file.py:function."
+            )
+        try:
+            result = np.asarray(self.recipe.call(picture))
+        except Exception as error:
+            raise ValueError(f"{self.recipe.function} raised {error!r}") from error
+        if squeezed(result.shape) != squeezed(self.shape(info)):
+            raise BittrueError(
+                f"{self.recipe.function} returned shape {result.shape}, but input {info.name!r} "
+                f"takes {self.shape(info)}. Return that shape."
+            )
+        return _cast(result, info.dtype, info).reshape(self.shape(info))
+
+    def _raw(self, content: bytes) -> Tensors:
+        if len(content) not in (self.raw_bytes, self.raw_bytes + 4):
+            raise ValueError(self.size_fault(len(content)))
+        feeds, offset = {}, 0
+        for info in self.inputs:
+            values = np.frombuffer(content, self.dtype(info), math.prod(self.shape(info)), offset)
+            offset += values.nbytes
+            feeds[info.name] = self._reordered(values, info)
+        return feeds
+
+    def size_fault(self, size: int) -> str:
+        tensors = " and ".join(f"{self.dtype(info)} {self.shape(info)}" for info in self.inputs)
+        return (
+            f"it has {size:,} bytes, but {tensors} takes {self.raw_bytes:,}, or {self.raw_bytes + 4:,} "
+            "with an int32 label. Write it again"
+        )
+
+    def _array(self, array: NDArray[Any], info: TensorInfo) -> NDArray[Any]:
+        shape, dtype = self.shape(info), self.dtype(info)
+        have, axes = squeezed(array.shape), self._axes(info)
+        other = squeezed(tuple(shape[axis] for axis in axes))
+        if (
+            array.dtype == np.uint8
+            and not self.quantized
+            and (dtype != np.uint8 or have not in (squeezed(shape), other))
+        ):
+            if self.recipe is not None and (picture := as_picture(array)):
+                return self._picture(picture, info)
+            if dtype.kind == "f":
+                raise BittrueError(
+                    f"the arrays hold uint8, but input {info.name!r} is {dtype}. If they are pixels, pass "
+                    "--preprocess; if they are quantized already, pass --quantized."
+                )
+        if have == other:
+            return self._reordered(_cast(array, dtype, info), info)
+        if have == squeezed(shape):
+            return _cast(array, dtype, info).reshape(shape)
+        advice = "Save one sample along each step of the first axis"
+        if len(shape) == 4 and have == squeezed((*shape[2:], shape[1])):
+            advice = "The layout differs: pass --channels-last"
+        elif len(shape) == 4 and have == squeezed((shape[3], *shape[1:3])):
+            advice = "The layout differs: pass --channels-first"
+        raise ValueError(f"a sample has shape {array.shape}, but input {info.name!r} takes {shape}. {advice}")
+
+    def _axes(self, info: TensorInfo) -> Shape:
+        """The model's axes in the order that the data has them."""
+        last = images.layout_of(info.shape) == "nhwc"
+        if len(info.shape) != 4 or self.channels_last in (None, last):
+            return tuple(range(len(info.shape)))
+        return (0, 2, 3, 1) if self.channels_last else (0, 3, 1, 2)
+
+    def _reordered(self, values: NDArray[Any], info: TensorInfo) -> NDArray[Any]:
+        shape, axes = self.shape(info), self._axes(info)
+        return values.reshape([shape[axis] for axis in axes]).transpose(np.argsort(axes).tolist()).copy()
+
+
+def as_picture(array: NDArray[Any]) -> Image.Image | None:
+    """A uint8 array of (H, W), (H, W, C) or (C, H, W) pixels in RGB order."""
+    pixels = np.squeeze(array)
+    if pixels.ndim == 3 and pixels.shape[2] not in (3, 4) and pixels.shape[0] == 3:
+        pixels = pixels.transpose(1, 2, 0)
+    if pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in (3, 4)):
+        return Image.fromarray(pixels).convert("RGB")
+    return None
+
+
+def _cast(array: NDArray[Any], dtype: np.dtype[Any], info: TensorInfo) -> NDArray[Any]:
+    """Floats of another width are converted, and integers that keep their values."""
+    if array.dtype == dtype or array.dtype.kind == dtype.kind == "f":
+        return np.asarray(array, dtype, order="C")
+    if array.dtype.kind in "biu" and dtype.kind in "biu" and np.array_equal(array.astype(dtype), array):
+        return array.astype(dtype, order="C")
+    advice = (
+        "If it is quantized already, pass --quantized" if array.dtype == info.stored_dtype else "Convert it"
+    )
+    raise ValueError(f"it holds {array.dtype} values, but input {info.name!r} takes {dtype}. {advice}")

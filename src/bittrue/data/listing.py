@@ -1,0 +1,170 @@
+"""Finding sample files: in a folder, by a numbered pattern, or from a list file."""
+
+import csv
+import os
+import re
+from pathlib import Path
+
+from bittrue.data import images
+from bittrue.data.dataset import ARRAY_SUFFIXES, Entry
+from bittrue.data.text import as_integer, read_lines, unquote
+from bittrue.errors import BittrueError
+from bittrue.files import StrPath
+
+RAW_SUFFIXES = (".bin", ".raw", ".dat", ".data", ".tensor")
+SUFFIXES = (*images.SUFFIXES, *ARRAY_SUFFIXES, *RAW_SUFFIXES)
+PATTERN = re.compile(r"%(0\d)?d")
+
+# What lies beside samples without being one.
+_COMPANIONS = (".txt", ".csv", ".tsv", ".json", ".xml", ".md", ".toml", ".yaml", ".yml", ".db", ".ini", ".py")
+_PATH_COLUMN = re.compile(r"(image|img|file|sample)?[ _-]?(path|file|name|filename)?s?", re.I)
+_LABEL_COLUMN = re.compile(
+    r"(true[ _-]?)?(label|class|target|category|synset)([ _-]?(id|index|name))?s?", re.I
+)
+# A path may hold separators, so it ends at its closing quote, at a known suffix, or at the last separator.
+_LINES = [
+    re.compile(rf"\s*{path}(?:[\s,;|]+(?P<label>{label}))?", re.I)
+    for path, label in [
+        (r"""(?P<path>"(?:[^"]|"")+"|'[^']+')""", ".*"),
+        (rf"(?P<path>.+?(?:{'|'.join(map(re.escape, SUFFIXES))}))", ".*"),
+        (r"(?P<path>.*?[^\s,;|])", r"[^\s,;|]+"),
+    ]
+]
+_MAX_LINE = 4096
+
+
+def by_number(name: str) -> list[tuple[str, int]]:
+    """A sort key that puts 2 before 10."""
+    return [(text, int(digits or -1)) for text, digits in re.findall(r"([^0-9]*)([0-9]*)", name)]
+
+
+def _children(folder: Path) -> list[Path]:
+    try:
+        children = [path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX"))]
+    except OSError as error:
+        raise BittrueError(f"{folder}: {error.strerror}. Check the path.") from error
+    return sorted(children, key=lambda path: (by_number(path.name), path.name))
+
+
+def _is_sample(path: Path) -> bool:
+    """Anything else counts as a sample, so that a file of an unknown kind is an error and not a gap."""
+    named = re.fullmatch(r"readme|licen[cs]e|notice|labels(\.npy)?", path.name, re.I)
+    return not (named or path.suffix.lower() in _COMPANIONS or path.is_dir())
+
+
+def from_folder(folder: Path) -> list[Entry]:
+    """The folder's files; or those of its subfolders, each labelled with the subfolder's name."""
+    children = _children(folder)
+    loose = [path for path in children if _is_sample(path)]
+    nested = [
+        Entry(path.relative_to(folder).as_posix(), str(path), child.name)
+        for child in children
+        if child.is_dir()
+        for path in _descendants(child)
+    ]
+    if loose and nested:
+        raise BittrueError(
+            f"{folder} holds both samples ({loose[0].name}) and folders of them ({nested[0].name}). "
+            "Keep one kind, or give a list file."
+        )
+    if not loose and not nested:
+        raise BittrueError(f"{folder} holds no samples. Give a folder of pictures, arrays or raw tensors.")
+    suffix = loose[0].suffix if loose else None
+    if suffix in ("", *RAW_SUFFIXES) and all(re.fullmatch(f"[0-9]+{suffix}", path.name) for path in loose):
+        width = min(len(path.stem) for path in loose)
+        numbers = {int(path.stem): path for path in loose}
+        if len(numbers) == len(loose):
+            return _numbered(numbers, folder, f"%0{width}d{suffix}")
+    return nested or [Entry(path.name, str(path)) for path in loose]
+
+
+def _descendants(folder: Path) -> list[Path]:
+    found = []
+    for path in _children(folder):
+        if path.is_dir() and not folder.resolve().is_relative_to(path.resolve()):
+            found += _descendants(path)
+        elif _is_sample(path):
+            found.append(path)
+    return found
+
+
+def from_pattern(pattern: Path) -> list[Entry]:
+    """The files that a name such as `%05d.bin` matches."""
+    field = PATTERN.search(pattern.name)
+    assert field
+    before, after = pattern.name[: field.start()], pattern.name[field.end() :]
+    template = before.replace("%", "%%") + field[0] + after.replace("%", "%%")
+    numbers = {
+        int(match[1]): path
+        for path in _children(pattern.parent)
+        if (match := re.fullmatch(f"{re.escape(before)}([0-9]+){re.escape(after)}", path.name))
+        and template % int(match[1]) == path.name
+    }
+    if not numbers:
+        raise BittrueError(f"{pattern}: no file matches, such as {template % 0}. Check the pattern.")
+    return _numbered(numbers, pattern.parent, template)
+
+
+def _numbered(found: dict[int, Path], folder: Path, template: str) -> list[Entry]:
+    """A gap in a run of numbers is a missing sample. Numbers that are mostly gaps are only names."""
+    run = range(min(found), max(found) + 1)
+    numbers = run if run.stop - run.start < 2 * len(found) else sorted(found)
+    paths = [found.get(number) or folder / (template % number) for number in numbers]
+    return [Entry(path.name, str(path)) for path in paths]
+
+
+def from_list(path: StrPath) -> list[Entry]:
+    """The `path label` lines of a list file, below any title or header."""
+    folder, lines = Path(path).parent, read_lines(path)
+    for place, line in lines:
+        if len(line) > _MAX_LINE or "\0" in line:
+            raise BittrueError(f"{place}: this is not a `path label` line. Give a list file in UTF-8.")
+    rows = _by_header(lines)
+    if rows is None:
+        rows = [(place, *split_line(line)) for place, line in lines]
+        while rows and _is_title(folder, *rows[0][1:]):
+            del rows[0]
+    if not rows:
+        raise BittrueError(f"{path}: no line names a sample file. Write `path label` on each line.")
+    entries = []
+    for place, name, label in rows:
+        name = name.replace("\\", "/")
+        entries.append(Entry(name, os.path.join(folder, name), label or None, place))  # noqa: PTH118 - 10x faster
+    return entries
+
+
+def split_line(line: str) -> tuple[str, str]:
+    for form in _LINES:
+        if match := form.fullmatch(line):
+            return unquote(match["path"]), unquote(match["label"] or "")
+    return line, ""
+
+
+def _is_title(folder: Path, name: str, label: str) -> bool:
+    if name.lower().endswith(SUFFIXES) or os.path.isfile(folder / name):  # noqa: PTH113 - never raises
+        return False
+    like_a_path = " " not in name or re.search(r"[/\\]\S+$", name)
+    return not (like_a_path and (as_integer(label) is not None or re.search(r"[./\\]\w|^\d+$", name)))
+
+
+def _by_header(lines: list[tuple[str, str]]) -> list[tuple[str, str, str]] | None:
+    """The rows of a table whose header says which columns hold the path and the label."""
+    for start, (_, header) in enumerate(lines[:10], 1):
+        for delimiter in ",;\t|":
+            titles = [title.strip() for title in _cells(header, delimiter)]
+            paths = [i for i, title in enumerate(titles) if title and _PATH_COLUMN.fullmatch(title)]
+            labels = [i for i, title in enumerate(titles) if _LABEL_COLUMN.fullmatch(title)]
+            if not (paths and labels) or (len(titles) == 2 and paths == [0]):
+                continue
+            rows = []
+            for place, line in lines[start:]:
+                cells = _cells(line, delimiter)
+                if not max(paths[0], labels[0]) < len(cells) <= len(titles):
+                    raise BittrueError(f"{place}: the columns do not match the header. Fix the line.")
+                rows.append((place, cells[paths[0]].strip(), cells[labels[0]].strip()))
+            return rows
+    return None
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))

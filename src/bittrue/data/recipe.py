@@ -1,0 +1,181 @@
+"""Preprocessing recipes: how a picture becomes a model's input."""
+
+import difflib
+import functools
+import json
+import math
+import re
+import sys
+import tomllib
+import types
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from bittrue.data.text import read_text
+from bittrue.errors import BittrueError
+from bittrue.files import StrPath
+
+Size = int | tuple[int, int]
+
+MAX_SIDE = 16384
+_CHOICES = {
+    "interpolation": ("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"),
+    "color": ("rgb", "bgr", "gray"),
+    "layout": ("nchw", "nhwc"),
+}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The keys of a recipe file; docs/data.md describes them."""
+
+    resize: Size | None = None
+    crop: Size | None = None
+    crop_fraction: float | None = None
+    letterbox: bool | Size = False
+    fill: int = 114
+    interpolation: str = "bilinear"
+    color: str | None = None
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+    layout: str | None = None
+    function: str | None = None
+    # Never read from TOML, so that opening someone's model cannot run their code.
+    call: Callable[[Any], Any] | None = field(default=None, compare=False, repr=False)
+
+    @staticmethod
+    def load(source: "RecipeLike") -> "Recipe":
+        """From a preset's name, a TOML file, `file.py:function`, or a function of a Pillow image."""
+        if isinstance(source, Recipe):
+            return source
+        if callable(source):
+            return Recipe(function=getattr(source, "__name__", "function"), call=source)
+        if str(source).lower() in PRESETS:
+            return PRESETS[str(source).lower()]
+        if match := re.fullmatch(r"(.+\.py)(?::(\w*))?", str(source)):
+            script = _Script(match[1], read_text(match[1]), match[2] or "")
+            script.load()
+            return Recipe(function=f"{Path(script.path).name}:{script.name}", call=script)
+        if not Path(source).exists():
+            raise BittrueError(
+                f"{source}: no such recipe. Give a .toml file, file.py:function, "
+                f"or a preset: {', '.join(PRESETS)}."
+            )
+        text = read_text(source)
+        recipe = Recipe.from_toml(text, str(source))
+        if not tomllib.loads(text):
+            raise BittrueError(f"{source}: the recipe has no keys. For plain pixels use the preset 'pixels'.")
+        return recipe
+
+    @staticmethod
+    def from_toml(text: str, where: str = "the model's recipe") -> "Recipe":
+        try:
+            table = tomllib.loads(text)
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            raise BittrueError(f"{where}: not valid TOML: {error}. Write `key = value` lines.") from error
+        if len(table) == 1 and isinstance(inner := next(iter(table.values())), dict):
+            table = inner  # everything under one [heading]
+        try:
+            values = {key.lower(): _checked(key.lower(), value) for key, value in table.items()}
+            if len(values) < len(table):
+                raise ValueError("a key is given twice. Keep one")
+            recipe = Recipe(**values)
+            recipe._check()
+        except ValueError as error:
+            raise BittrueError(f"{where}: {error}.") from error
+        return recipe
+
+    def to_toml(self) -> str:
+        changed = [f.name for f in fields(self) if f.compare and getattr(self, f.name) != f.default]
+        return "".join(f"{key} = {json.dumps(getattr(self, key))}\n" for key in changed or ["std"])
+
+    def _check(self) -> None:
+        if self.crop_fraction and (self.resize or self.crop or self.letterbox):
+            raise ValueError("crop_fraction replaces resize, crop and letterbox. Keep one or the other")
+        if not isinstance(self.letterbox, bool) and self.resize:
+            raise ValueError(
+                "letterbox and resize both give a size. Write `letterbox = true`; `fill` is the border's grey"
+            )
+        if self.color == "gray" and max(len(self.mean), len(self.std)) > 1:
+            raise ValueError("gray has one channel. Give one number for mean and one for std")
+        if len(self.std) == 3 and max(self.std) < 1 and 0 < max(self.mean) < 1:
+            mean, std = ([round(255 * v, 3) for v in values] for values in (self.mean, self.std))
+            raise ValueError(f"mean and std are on the 0..255 scale. Write mean = {mean} and std = {std}")
+
+
+RecipeLike = Recipe | StrPath | Callable[[Any], Any]
+
+
+def _checked(key: str, value: Any) -> Any:
+    """One key's value in the form that `Recipe` holds."""
+    items = value if isinstance(value, list) else [value]
+    numbers = all(type(item) in (int, float) and abs(item) < 1e30 and math.isfinite(item) for item in items)
+    if key in _CHOICES:
+        word = str(value).strip().lower().replace("grey", "gray")
+        if word in _CHOICES[key]:
+            return word
+        wanted = "one of " + ", ".join(_CHOICES[key])
+    elif key in ("resize", "crop", "letterbox"):
+        if key == "letterbox" and isinstance(value, bool):
+            return value
+        if numbers and len(items) in (1, 2) and all(n == int(n) and 0 < n <= MAX_SIDE for n in items):
+            return int(items[0]) if len(items) == 1 else (int(items[0]), int(items[1]))
+        wanted = f"a whole number from 1 to {MAX_SIDE}, or [height, width]"
+    elif key in ("mean", "std"):
+        if numbers and len(items) in (1, 3) and (key == "mean" or min(items) > 1e-30):
+            return tuple(float(item) for item in items)
+        wanted = "one number or three" + (", above 0" if key == "std" else "")
+    elif key == "crop_fraction":
+        if type(value) in (int, float) and 0.1 <= value <= 1:
+            return float(value)
+        wanted = "a number from 0.1 to 1"
+    elif key == "fill":
+        if type(value) is int and 0 <= value <= 255:
+            return value
+        wanted = "a whole number from 0 to 255"
+    elif key == "function":
+        return str(value)
+    else:
+        keys = [f.name for f in fields(Recipe) if f.compare]
+        close = difflib.get_close_matches(key, keys, 1)
+        raise ValueError(f"unknown key {key!r}. Use {close[0] if close else 'one of ' + ', '.join(keys)}")
+    raise ValueError(f"{key} = {value!r} is not valid. Give {wanted}")
+
+
+@dataclass(frozen=True)
+class _Script:
+    """A function in the user's file. It carries the source, so that it can travel to a cluster."""
+
+    path: str
+    source: str
+    name: str
+
+    @functools.cache  # noqa: B019 - a process sees a script or two, and each must run once
+    def load(self) -> Callable[[Any], Any]:
+        module = types.ModuleType(f"bittrue_recipe_{Path(self.path).stem}")
+        module.__file__ = self.path
+        sys.modules[module.__name__] = module
+        try:
+            exec(compile(self.source, self.path, "exec"), vars(module))
+        except Exception as error:
+            raise BittrueError(f"{self.path} failed to load: {error!r}. Fix the script.") from error
+        function: Callable[[Any], Any] | None = getattr(module, self.name, None)
+        if not callable(function):
+            raise BittrueError(f"{self.path} has no function {self.name!r}. Write {self.path}:FUNCTION.")
+        return function
+
+    def __call__(self, picture: Any) -> Any:
+        return self.load()(picture)
+
+
+_TORCHVISION = Recipe(crop_fraction=0.875, mean=(123.675, 116.28, 103.53), std=(58.395, 57.12, 57.375))
+PRESETS = {
+    "imagenet": _TORCHVISION,
+    "torchvision": _TORCHVISION,
+    "caffe": Recipe(crop_fraction=0.875, color="bgr", mean=(103.939, 116.779, 123.68)),
+    "tensorflow": Recipe(crop_fraction=0.875, mean=(127.5,), std=(127.5,)),
+    "unit": Recipe(std=(255.0,)),
+    "pixels": Recipe(),
+}

@@ -1,0 +1,146 @@
+"""`open_dataset`: every form of DATA behind one call."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bittrue.data import images, listing
+from bittrue.data import labels as labelling
+from bittrue.data.arrays import Array, read_arrays
+from bittrue.data.dataset import ARRAY_SUFFIXES, Dataset, Entry, blaming
+from bittrue.data.feeder import Feeder, squeezed
+from bittrue.data.recipe import Recipe, RecipeLike
+from bittrue.engines.base import TensorInfo
+from bittrue.errors import BittrueError
+from bittrue.files import StrPath
+
+Arrays = NDArray[Any] | Mapping[str, NDArray[Any]]
+Data = StrPath | Arrays | Iterable[Arrays]
+
+
+def open_dataset(
+    source: Data,
+    inputs: Sequence[TensorInfo],
+    *,
+    recipe: RecipeLike | None = None,
+    labels: labelling.Labels | None = None,
+    classes: StrPath | None = None,
+    limit: int | None = None,
+    channels_last: bool | None = None,
+    quantized: bool = False,
+    check: bool = True,
+) -> Dataset:
+    """Open a path in any form of docs/data.md, or arrays in memory, for a model with these inputs.
+
+    With `check`, a missing file or a raw file of the wrong size is an error now, and not when it is read.
+    """
+    if limit is not None and limit < 1:
+        raise BittrueError(f"--limit is {limit}. Give 1 or more.")
+    feeder = Feeder(tuple(inputs), None if recipe is None else Recipe.load(recipe), channels_last, quantized)
+    path = Path(source) if isinstance(source, str | os.PathLike) else None
+    if path is None:
+        dataset = _of_arrays("the data", _in_memory(source), feeder)
+    elif path.suffix.lower() in ARRAY_SUFFIXES and not listing.PATTERN.search(path.name):
+        dataset = _of_arrays(str(path), read_arrays(path), feeder)
+    else:
+        dataset = _of_files(path, feeder)
+    files = [str(file) for file in (recipe, labels, classes) if isinstance(file, str | Path)]
+
+    entries = list(dataset.entries)
+    if isinstance(labels, str | Path) and classes is None and labelling.is_class_list(entries, labels):
+        labels, classes = None, labels
+    if labels is not None:
+        entries = labelling.attach(entries, labels, limit)
+    folders = path is not None and path.is_dir() and labels is None
+    entries, names = labelling.resolve(entries, labelling.read_classes(classes) if classes else [], folders)
+    entries = [_examined(entry, dataset.feeder, check) for entry in entries[:limit]]
+    return replace(
+        dataset, entries=entries, classes=names, guessed_classes=bool(names and not classes), files=files
+    )
+
+
+def _in_memory(source: Any) -> dict[str, Array]:
+    if isinstance(source, np.ndarray):
+        return {"array": source}
+    if isinstance(source, Mapping):
+        return {name: np.asarray(array) for name, array in source.items()}
+    try:
+        samples = [_in_memory(s if isinstance(s, Mapping) else np.asarray(s)) for s in source]
+        return {name: np.stack([sample[name][...] for sample in samples]) for name in samples[0]}
+    except (TypeError, ValueError, LookupError) as error:
+        raise BittrueError("the data must be a path, arrays, or a list of samples of one shape.") from error
+
+
+def _of_arrays(source: str, found: dict[str, Array], feeder: Feeder) -> Dataset:
+    labels = None if any(info.name == "labels" for info in feeder.inputs) else found.pop("labels", None)
+    with blaming(Entry(source, None)):
+        arrays = feeder.by_input(found)
+    pairs = [(arrays[info.name].shape, info.shape) for info in feeder.inputs]
+    by_rows = all(have[:1] and squeezed(have[1:]) == squeezed(want[1:]) for have, want in pairs)
+    whole = not by_rows and all(squeezed(have[1:]) == squeezed(want) for have, want in pairs)
+    feeder = replace(feeder, whole=whole)
+    single = not (by_rows or whole) and all(
+        sorted(squeezed(arrays[info.name].shape)) == sorted(squeezed(feeder.shape(info)))
+        for info in feeder.inputs
+    )
+    single = single or any(not have for have, _ in pairs)
+    counts = {1} if single else {have[0] for have, _ in pairs}
+    if len(counts) != 1 or 0 in counts:
+        raise BittrueError(
+            f"{source}: the arrays have shapes {[have for have, _ in pairs]}. "
+            "Give each the same number of samples, one or more, along its first axis."
+        )
+    entries = [Entry(f"{Path(source).name}[{row}]", None) for row in range(counts.pop())]
+    if labels is not None:
+        entries = labelling.in_order(entries, labelling.of_array(labels[...], source), source, None)
+    dataset = Dataset(source, entries, feeder, arrays, single)
+    with blaming(Entry(source, None)):
+        feeder(dataset.read(0))  # every row would fail in the same way
+    return dataset
+
+
+def _of_files(path: Path, feeder: Feeder) -> Dataset:
+    if path.is_dir():
+        entries = listing.from_folder(path)
+    elif listing.PATTERN.search(path.name) and not path.exists():
+        entries = listing.from_pattern(path)
+    elif path.suffix.lower() in listing.SUFFIXES or (
+        not path.suffix and _size(path) - feeder.raw_bytes in (0, 4)
+    ):
+        entries = [Entry(path.name, str(path))]
+    else:
+        entries = listing.from_list(path)
+    whole = replace(feeder, whole=True)
+    if feeder.batch > 1 and _is_raw(entries[0]) and _size(entries[0].path or "") == whole.raw_bytes:
+        feeder = whole
+    return Dataset(str(path), entries, feeder)
+
+
+def _size(path: StrPath) -> int:
+    return Path(path).stat().st_size if os.path.isfile(path) else -1  # noqa: PTH113 - never raises
+
+
+def _is_raw(entry: Entry) -> bool:
+    return entry.path is not None and not entry.path.lower().endswith((*images.SUFFIXES, *ARRAY_SUFFIXES))
+
+
+def _examined(entry: Entry, feeder: Feeder, check: bool) -> Entry:
+    """The entry with the label that its raw file ends in, unless it has one."""
+    if entry.path is None or (not check and _size(entry.path) < 0):
+        return entry
+    with blaming(entry):
+        size = Path(entry.path).stat().st_size
+        if _is_raw(entry) and size == feeder.raw_bytes + 4 and entry.label is None:
+            return entry._replace(label=int(np.fromfile(entry.path, "<i4", 1, offset=size - 4)[0]))
+        if check and _is_raw(entry) and size - feeder.raw_bytes not in (0, 4):
+            known = entry.path.lower().endswith(listing.RAW_SUFFIXES) or not Path(entry.path).suffix
+            raise ValueError(
+                ("" if known else "not a kind of picture that is read; as a raw tensor, ")
+                + feeder.size_fault(size)
+            )
+    return entry

@@ -1,0 +1,48 @@
+"""The text files that people type: lists, labels, class names and recipes."""
+
+import re
+from pathlib import Path
+
+from bittrue.errors import BittrueError
+from bittrue.files import StrPath, read_bytes
+
+MAX_TEXT_BYTES = 1 << 28
+SEPARATORS = " \t\xa0,;|"
+
+
+def read_text(path: StrPath) -> str:
+    if Path(path).is_file() and Path(path).stat().st_size > MAX_TEXT_BYTES:
+        raise BittrueError(f"{path}: a text file may hold {MAX_TEXT_BYTES >> 20} MiB at most. Split it.")
+    try:
+        return read_bytes(path).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise BittrueError(f"{path}: not UTF-8 text (byte {error.start}). Save it as UTF-8.") from error
+
+
+def read_lines(path: StrPath) -> list[tuple[str, str]]:
+    """(place, text) for each line that is neither empty nor a `#` comment."""
+    lines = [
+        (f"{path} line {number}", line.rstrip(SEPARATORS).strip(" \xa0"))
+        for number, line in enumerate(read_text(path).splitlines(), 1)
+        if line.strip(SEPARATORS + '"') and not re.match(r"\s*#(\s|#|$)", line)
+    ]
+    if not lines:
+        raise BittrueError(f"{path}: the file has no entries. Write one a line.")
+    return lines
+
+
+def unquote(cell: str) -> str:
+    cell = cell.strip(SEPARATORS)
+    if len(cell) > 1 and cell[0] == cell[-1] and cell[0] in "\"'":
+        return cell[1:-1].replace('""', '"').strip()
+    return cell
+
+
+def as_integer(text: str) -> int | None:
+    """The value of `7`, `007` or `7.0`. `7.000` is none: it may mean seven thousand."""
+    match = re.fullmatch(r"([+-]?[0-9]{1,18})(?:[.,]00?)?", text)
+    if match:
+        return int(match[1])
+    if re.fullmatch(r"[0-9]\.[0-9]+e\+0[0-9]", text) and float(text).is_integer():  # numpy.savetxt
+        return int(float(text))
+    return None

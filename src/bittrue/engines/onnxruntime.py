@@ -1,0 +1,159 @@
+"""ONNX Runtime: the float reference, and an independent check of quantized files.
+
+It runs the file as it was written, without bittrue's graph passes, so that it can judge them.
+"""
+
+import os
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import onnxruntime as ort
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+from bittrue import graph
+from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
+from bittrue.errors import BittrueError, RunTimeoutError
+from bittrue.files import read_bytes
+from bittrue.limits import MAX_TENSOR_BYTES
+
+ort.disable_telemetry_events()
+
+
+class OnnxRuntimeEngine(Engine):
+    def __init__(self, source: Path | bytes, options: EngineOptions) -> None:
+        self._name = "the model" if isinstance(source, bytes) else str(source)
+        if options.isa or options.model:
+            raise BittrueError("--isa and --model are for artifacts, not for onnxruntime. Leave them out.")
+        model = self._read(source)
+        self.recipe = model.metadata_props.get(graph.RECIPE_KEY)
+        if options.outputs:
+            self._cut(model, options.outputs)
+        if not self._fix_shapes(model, options):
+            # A batch that the file has fixed is also written into its Reshapes.
+            model = graph.load(model, shapes=options.shapes, batch=options.batch)
+        self.inputs = [self._input(value) for value in model.graph.inputs if not value.is_initializer()]
+        outputs = [str(value.name) for value in model.graph.outputs]
+        self._names = outputs
+        proto = ir.to_proto(model)
+        if options.all_tensors:
+            self._names = list(dict.fromkeys([*_activations(model), *outputs]))
+            proto.graph.output.extend(onnx.ValueInfoProto(name=n) for n in self._names if n not in outputs)
+        self._session = self._open(proto, options.threads)
+        # One run gives every shape, also those that inference leaves open, and shows that the model runs.
+        zeros = {info.name: np.zeros(info.shape, info.dtype) for info in self.inputs}
+        results = self.run(zeros, {}, raw=False, timeout=None)
+        infos = {name: TensorInfo(name, array.shape, array.dtype) for name, array in results.items()}
+        self.outputs = [infos[name] for name in outputs]
+        self.tensors = list(infos.values()) if options.all_tensors else ()
+
+    def run(self, feeds: Tensors, out: Tensors, *, raw: bool, timeout: float | None) -> Tensors:
+        options = ort.RunOptions()
+        options.log_severity_level = 4
+        timer = threading.Timer(timeout, setattr, (options, "terminate", True)) if timeout else None
+        try:
+            if timer:
+                timer.start()
+            results = self._session.run(self._names, feeds, options)
+        except Exception as error:  # its exceptions share no other base
+            if options.terminate:
+                raise RunTimeoutError(f"the inference passed its limit of {timeout} s.") from error
+            raise BittrueError(f"{self._name}: onnxruntime could not run it: {error}") from error
+        finally:
+            if timer:
+                timer.cancel()
+        for name, result in zip(self._names, results, strict=True):
+            if not isinstance(result, np.ndarray):
+                raise BittrueError(f"{self._name}: {name!r} is not a tensor. Choose others with --outputs.")
+        return dict(zip(self._names, results, strict=True))
+
+    def _read(self, source: Path | bytes) -> ir.Model:
+        content = source if isinstance(source, bytes) else read_bytes(source)
+        try:
+            proto = onnx.load_model_from_string(content)
+            if isinstance(source, Path):
+                onnx.load_external_data_for_model(proto, str(source.parent))
+            if not proto.graph.output:
+                raise ValueError("it has no outputs")
+            return ir.from_proto(proto)
+        except Exception as error:
+            raise BittrueError(
+                f"{self._name}: not a readable ONNX model ({error}). Export it again."
+            ) from error
+
+    def _cut(self, model: ir.Model, names: Sequence[str]) -> None:
+        values = {value.name: value for node in model.graph for value in node.outputs}
+        if missing := [name for name in names if name not in values]:
+            raise BittrueError(f"{self._name} computes no tensor named {missing}. Check --outputs.")
+        model.graph.outputs[:] = [values[name] for name in dict.fromkeys(names)]
+        RemoveUnusedNodesPass()(model)
+        model.graph.inputs[:] = [value for value in model.graph.inputs if value.uses()]
+
+    def _fix_shapes(self, model: ir.Model, options: EngineOptions) -> bool:
+        """Give the inputs their shapes. False if that would change a size that the file has fixed."""
+        inputs = {str(value.name): value for value in model.graph.inputs if not value.is_initializer()}
+        shapes = options.shapes or {}
+        if unknown := [name for name in shapes if name not in inputs]:
+            raise BittrueError(f"{self._name} has inputs {list(inputs)}, not {unknown}. Check --shape.")
+        fixed: dict[str, list[Any]] = {}
+        for name, value in inputs.items():
+            declared = [n if isinstance(n, int) and n > 0 else None for n in value.shape or ()]
+            dims = fixed[name] = list(shapes.get(name, declared))
+            if dims and name not in shapes:
+                dims[0] = options.batch or dims[0] or 1
+            if None in dims or (value.shape is None and name not in shapes):
+                raise BittrueError(
+                    f"{self._name}: input {name!r} has the open shape {value.shape}. "
+                    f"Fix it with --shape {name}={','.join(str(n or 'N') for n in dims)}."
+                )
+            if value.shape is not None and (
+                len(dims) != len(declared)
+                or any(a not in (None, b) for a, b in zip(declared, dims, strict=True))
+            ):
+                return False
+        for name, dims in fixed.items():
+            inputs[name].shape = ir.Shape(dims)
+        return True
+
+    def _input(self, value: ir.Value) -> TensorInfo:
+        if not isinstance(value.type, ir.TensorType) or value.shape is None or not value.type.dtype:
+            raise BittrueError(f"{self._name}: input {value.name!r} is not a tensor. Export it with one.")
+        info = TensorInfo(str(value.name), value.shape.numpy(), value.type.dtype.numpy())
+        if (
+            min(info.shape, default=1) < 1
+            or np.prod(info.shape, dtype=float) * info.dtype.itemsize > MAX_TENSOR_BYTES
+        ):
+            raise BittrueError(
+                f"{self._name}: input {info.name!r} has shape {info.shape}; a tensor holds from 1 to "
+                f"{MAX_TENSOR_BYTES:,} bytes. Choose another --shape or --batch."
+            )
+        return info
+
+    def _open(self, proto: onnx.ModelProto, threads: int) -> Any:
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 4
+        options.add_session_config_entry("session.x64quantprecision", "1")  # its fast int8 saturates on AVX2
+        try:
+            return ort.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"])
+        except Exception as error:
+            raise BittrueError(f"{self._name}: onnxruntime could not load it: {error}") from error
+
+
+def _activations(model: ir.Model) -> list[str]:
+    """The tensors that depend on an input, in graph order, except bf16 ones, which it cannot return."""
+    live = {value for value in model.graph.inputs if not value.is_initializer()}
+    names = []
+    for node in model.graph:
+        if live.isdisjoint(node.inputs) or node.op_type in ("Shape", "Size"):
+            continue
+        live.update(node.outputs)
+        if node.op_type != "Cast" or node.attributes.get_int("to") != ir.DataType.BFLOAT16:
+            names += [value.name for value in node.outputs if value.name and value.uses()]
+    return names

@@ -1,0 +1,172 @@
+"""After the passes, the model must still give the original's outputs in ONNX Runtime."""
+
+import logging
+from collections.abc import Callable
+
+import numpy as np
+import onnx_ir as ir
+
+from bittrue.errors import BittrueError
+from bittrue.graph.batch import Rebatcher
+from bittrue.graph.edit import IR_VERSION, Array, attribute, describe, dims, nbytes
+from bittrue.graph.windows import POOLS
+
+Feeds = dict[str, Array]
+Run = Callable[[Feeds], list[Array]]
+
+_LARGEST_TENSOR = 1 << 27  # past this, the check would need more memory than the compiler does
+
+
+def check(original: ir.Model, model: ir.Model, batch: Rebatcher) -> None:
+    by_sample = batch.was_static or bool(batch.rewritten)
+    if not by_sample and _outline(original) == _outline(model):
+        return
+    feeds = _random_feeds(model.graph)
+    try:
+        _require_checkable(original.graph, model.graph)
+        actual = _runner(model)(feeds)
+        reference = _runner(original)
+        if by_sample:
+            reference = _sample_by_sample(reference, batch)
+        differing = _differing(actual, reference, feeds, coarse=_rounds(original.graph, model.graph))
+    except Exception as error:  # ONNX Runtime's exceptions share no base class
+        reason = " ".join(str(error).split())[:200]
+        if by_sample:
+            raise _batch_error(batch, f"the result cannot be checked ({reason})") from error
+        logging.getLogger("bittrue").warning("note: the import was not checked in ONNX Runtime: %s", reason)
+        return
+    if names := ", ".join(repr(model.graph.outputs[index].name) for index in differing):
+        if by_sample:
+            nodes = batch.rewritten or _first_to_lose_batch(model.graph, batch.new)
+            cause = "".join(f"; {describe(node)} fixes the batch" for node in nodes[:5])
+            raise _batch_error(batch, f"{names} would differ from separate runs{cause}")
+        raise BittrueError(
+            f"after import, {names} no longer matches the original in ONNX Runtime. This is a fault in "
+            "bittrue or in ONNX Runtime: please report it. Exporting with another opset may avoid it."
+        )
+
+
+def _batch_error(batch: Rebatcher, cause: str) -> BittrueError:
+    return BittrueError(
+        f"the batch cannot change from {batch.old} to {batch.new}: {cause}. "
+        f"Keep it at {batch.old}, or export the model with a batch of {batch.new}."
+    )
+
+
+def _first_to_lose_batch(graph: ir.Graph, size: int) -> list[ir.Node]:
+    return [node for node in graph if size in dims(node.inputs[0])[:1] and size not in dims(node.outputs[0])][
+        :1
+    ]
+
+
+def _outline(model: ir.Model) -> object:
+    """Equal outlines mean that no pass did anything, as when a canonical model is loaded again."""
+    return model.opset_imports.get(""), [
+        (
+            node.op_identifier(),
+            [v and v.name for v in node.inputs],
+            {k: str(a) for k, a in node.attributes.items()},
+        )
+        for node in model.graph
+    ]
+
+
+def _require_checkable(original: ir.Graph, graph: ir.Graph) -> None:
+    if _largest(graph) > _LARGEST_TENSOR:
+        raise ValueError("its tensors are too large")
+    for node in original:
+        if node.op_type.startswith(("Random", "Bernoulli", "Multinomial")):
+            raise ValueError(f"{describe(node)} is random")
+        if node.op_type in POOLS and attribute(node, "auto_pad", "").startswith("SAME"):
+            strides = zip(attribute(node, "strides", ()), attribute(node, "kernel_shape"), strict=False)
+            if max(attribute(node, "dilations", [1])) > 1 or any(step > size for step, size in strides):
+                raise ValueError(f"it pads {describe(node)} otherwise than the standard does")
+
+
+def _largest(graph: ir.Graph) -> int:
+    values = (*graph.inputs, *(value for node in graph for value in node.outputs if value.name))
+    return max(map(nbytes, values), default=0)
+
+
+def _rounds(*graphs: ir.Graph) -> bool:
+    """Whether the last bit of a float can turn into a whole step of something coarser."""
+    values = [v for g in graphs for node in g for v in (*node.inputs[:1], *node.outputs) if v is not None]
+    return any(value.dtype not in (None, ir.DataType.FLOAT, ir.DataType.INT64) for value in values)
+
+
+def _random_feeds(graph: ir.Graph) -> Feeds:
+    random = np.random.default_rng(0)
+    feeds = {}
+    for value in graph.inputs:
+        assert value.name and value.dtype
+        dtype = value.dtype.numpy()
+        if nbytes(value) > _LARGEST_TENSOR:
+            continue
+        if value.dtype.is_floating_point():
+            array: Array = random.standard_normal(dims(value), np.float32)
+        elif dtype in (np.uint8, np.int8, np.uint16, np.int16):
+            array = random.integers(1, np.iinfo(dtype).max, dims(value), dtype)
+        else:  # indices, sizes and divisors, for which few values are safe
+            array = np.ones(dims(value), dtype)
+        feeds[value.name] = np.asarray(array, dtype)
+    return feeds
+
+
+def _runner(model: ir.Model) -> Run:
+    from bittrue.graph.session import plain_session  # slow to import, and canonical models never need it
+
+    proto = ir.to_proto(model)
+    proto.ir_version = IR_VERSION  # the same content, in a version that ONNX Runtime is sure to know
+    for port in proto.graph.input:
+        port.type.tensor_type.ClearField("shape")  # so that it takes single samples too
+    content = proto.SerializeToString()
+    del proto
+    session = plain_session(content)
+    return lambda feeds: session.run(None, feeds)
+
+
+def _sample_by_sample(run: Run, batch: Rebatcher) -> Run:
+    def run_each(feeds: Feeds) -> list[Array]:
+        results = []
+        for start in range(0, batch.new, batch.old):
+            rows = np.arange(start, start + batch.old) % batch.new
+            results.append(run({name: x[rows] if name in batch.inputs else x for name, x in feeds.items()}))
+        joined = [
+            np.concatenate(np.atleast_1d(*parts) if len(parts) > 1 else parts)
+            for parts in zip(*results, strict=True)
+        ]
+        return [x[: len(x) * batch.new // (len(results) * batch.old)] for x in joined]
+
+    return run_each
+
+
+def _differing(actual: list[Array], reference: Run, feeds: Feeds, *, coarse: bool) -> list[int]:
+    """The outputs that moved by more than rounding explains.
+
+    Some models magnify rounding. Nudging the input shows by how much, and widens the tolerance to match.
+    """
+    tolerance = 1e-2 if coarse else 1e-4
+    expected = reference(feeds)
+    errors = [_distance(a, e) for a, e in zip(actual, expected, strict=True)]
+    if all(error <= tolerance for error in errors):
+        return []
+    random = np.random.default_rng(1)
+    noise = np.zeros(len(errors))
+    for _ in range(3):
+        nudged = {
+            name: np.asarray(x * (1 - tolerance * random.random(x.shape)), x.dtype)
+            if x.dtype.kind == "f" or x.itemsize < 4
+            else x
+            for name, x in feeds.items()
+        }
+        noise = np.maximum(noise, [_distance(n, e) for n, e in zip(reference(nudged), expected, strict=True)])
+    return [index for index, error in enumerate(errors) if not error <= tolerance + 3 * noise[index]]
+
+
+def _distance(actual: Array, expected: Array) -> float:
+    """The error relative to `expected`, where that is finite: random inputs may be out of a model's range."""
+    if actual.shape != expected.shape or actual.dtype != expected.dtype:
+        return np.nan
+    finite = np.isfinite(expected)
+    a, e = actual[finite].astype(np.float64), expected[finite].astype(np.float64)
+    return float(np.linalg.norm(a - e) / (np.linalg.norm(e) + 1e-20))

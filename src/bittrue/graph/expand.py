@@ -1,0 +1,81 @@
+"""Nodes that stand for other nodes: an If with a known condition, and operators that ONNX defines by parts."""
+
+from collections.abc import Collection
+
+import onnx
+import onnx_ir as ir
+
+from bittrue.graph.edit import OPSET, Editor, constant
+from bittrue.graph.shapes import schema, type_proto
+
+
+def has_subgraph(node: ir.Node) -> bool:
+    return any(a.type in (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS) for a in node.attributes.values())
+
+
+def inline_branch(editor: Editor, node: ir.Node) -> bool:
+    """Exporters branch on shapes, as in a squeeze that applies only if the size is 1."""
+    if node.op_type != "If" or (condition := constant(node.inputs[0])) is None:
+        return False
+    taken, dropped = (node.attributes[name].as_graph() for name in ("then_branch", "else_branch"))
+    if not condition.item():
+        taken, dropped = dropped, taken
+    copies: dict[ir.Value | None, ir.Value] = {}
+    for name, weight in taken.initializers.items():
+        assert weight.const_value is not None
+        copies[weight] = editor.constant(weight.const_value.numpy(), name)
+    for part in taken:
+        inputs = [copies.get(value, value) for value in part.inputs]
+        copy = ir.Node(part.domain, part.op_type, inputs, part.attributes, num_outputs=len(part.outputs))
+        copy.version = part.version
+        editor.add(copy, part.name or part.op_type)
+        for old, new in zip(part.outputs, copy.outputs, strict=True):
+            copies[old] = new
+    for old_value, new in copies.items():  # nested branches still read the originals
+        assert old_value is not None
+        for user, index in list(old_value.uses()):
+            user.replace_input_with(index, new)
+    results = [editor.op("Identity", copies.get(value, value)) for value in taken.outputs]
+    for part in (*taken, *dropped.all_nodes()):
+        part.resize_inputs(0)
+    editor.replace(node, *results)
+    return True
+
+
+def inline_definition(editor: Editor, node: ir.Node, allowed: Collection[str] | None = None) -> bool:
+    """Replace `node` by the function that defines it, if there is one that uses only `allowed` operators."""
+    definition = schema(node.op_type, node.version or OPSET)
+    if definition is None or (body := _body(node, definition)) is None:
+        return False
+    if allowed is not None and any(part.op_type not in allowed for part in body.node):
+        return False
+    given = {
+        name: ir.serde.deserialize_attribute(formal.default_value)
+        for name, formal in definition.attributes.items()
+        if formal.default_value.name
+    } | dict(node.attributes)
+    values = dict(zip(body.input, node.inputs, strict=False))
+    for part in body.node:
+        attributes = [ir.serde.deserialize_attribute(a) for a in part.attribute if not a.ref_attr_name]
+        for reference in part.attribute:
+            if (actual := given.get(reference.ref_attr_name)) is not None:
+                attributes.append(ir.Attr(reference.name, actual.type, actual.value))
+        inputs = [values.get(name) for name in part.input]
+        copy = ir.Node(part.domain, part.op_type, inputs, attributes, num_outputs=len(part.output))
+        copy.version = body.opset_import[0].version
+        values.update(zip(part.output, editor.add(copy, f"{node.name}>{part.op_type}").outputs, strict=True))
+    wanted = zip(body.output, node.outputs, strict=False)
+    editor.replace(node, *(editor.op("Identity", values.get(name) or node.inputs[0]) for name, _ in wanted))
+    return True
+
+
+def _body(node: ir.Node, definition: onnx.defs.OpSchema) -> onnx.FunctionProto | None:
+    if definition.has_function:  # type: ignore[attr-defined]
+        return definition.function_body
+    if not definition.has_context_dependent_function:  # type: ignore[attr-defined]
+        return None
+    body = definition.get_context_dependent_function(  # type: ignore[attr-defined]
+        ir.serde.serialize_node(node).SerializeToString(),
+        [type_proto(value).SerializeToString() for value in node.inputs],
+    )
+    return onnx.FunctionProto.FromString(body) if body else None

@@ -1,0 +1,88 @@
+"""The user's say over inputs and outputs: --shape, --batch and --outputs."""
+
+import difflib
+from collections.abc import Mapping, Sequence
+
+import onnx_ir as ir
+
+from bittrue.errors import BittrueError
+from bittrue.graph.edit import dims
+from bittrue.graph.shapes import check_limits
+
+
+def cut(graph: ir.Graph, outputs: Sequence[str]) -> None:
+    computed = {value.name: value for node in graph for value in node.outputs if value.name}
+    for name in outputs:
+        if name not in computed:
+            close = difflib.get_close_matches(name, computed)
+            advice = f"Did you mean {' or '.join(map(repr, close))}?" if close else "Name a node's output."
+            raise BittrueError(f"--outputs: no node computes a tensor named {name!r}. {advice}")
+    graph.outputs.clear()
+    graph.outputs.extend(computed[name] for name in dict.fromkeys(outputs))
+
+
+def drop_unused_inputs(graph: ir.Graph) -> None:
+    """Inputs that only fed what --outputs cut off need neither a shape nor data."""
+    for value in list(graph.inputs):
+        if not value.uses() and not value.is_graph_output():
+            graph.inputs.remove(value)
+
+
+def fix_inputs(
+    graph: ir.Graph, shapes: Mapping[str, Sequence[int]], batch: int | None
+) -> tuple[dict[ir.Value, int | None], int]:
+    """Give every input a static shape.
+
+    Returns the inputs whose batch changed, with what the file declared (None if dynamic), and the new batch.
+    """
+    names = [value.name for value in graph.inputs]
+    for name in shapes:
+        if name not in names:
+            raise BittrueError(f"--shape: the model has no input {name!r}. Use one of {names}.")
+    if batch is not None and batch < 1:
+        raise BittrueError(f"--batch {batch}: the batch must be 1 or more.")
+
+    declared = {value: _declared(value) for value in graph.inputs}
+    leading = {value: shape[0] for value, shape in declared.items() if shape}
+    # The batch is the dynamic first axis or, if there is none, the first input's first axis.
+    old = None if None in leading.values() else next(iter(leading.values()), None)
+    batched = [value for value, size in leading.items() if size == old]
+    for value, shape in declared.items():
+        if value.name in shapes:
+            shape = _given(value, shape, shapes[value.name], batch if value in batched else None)
+        elif shape and value in batched:
+            shape = [batch or old or 1, *shape[1:]]
+        if shape is None or None in shape:
+            example = "1,3,224,224" if shape is None else ",".join(str(size or "SIZE") for size in shape)
+            raise BittrueError(
+                f"the input {value.name!r} has the dynamic shape {value.shape or '(unknown)'}. "
+                f"Fix it with --shape {value.name}={example}."
+            )
+        value.shape = ir.Shape(shape)
+        check_limits(value)
+    changed = [value for value in batched if dims(value)[0] != (old or 1)]
+    return dict.fromkeys(changed, old), dims(changed[0])[0] if changed else 1
+
+
+def _declared(value: ir.Value) -> list[int | None] | None:
+    if not isinstance(value.type, ir.TensorType) or value.dtype in (
+        ir.DataType.STRING,
+        ir.DataType.UNDEFINED,
+    ):
+        raise BittrueError(f"the input {value.name!r} is not a tensor of numbers. Export it as one.")
+    if value.shape is None:
+        return None
+    return [size if isinstance(size, int) and size >= 0 else None for size in value.shape]
+
+
+def _given(
+    value: ir.Value, declared: list[int | None] | None, given: Sequence[int], batch: int | None
+) -> list[int | None]:
+    option = f"--shape {value.name}={','.join(map(str, given))}"
+    if any(size < 1 for size in given):
+        raise BittrueError(f"{option}: every size must be 1 or more.")
+    if declared is not None and len(declared) != len(given):
+        raise BittrueError(f"{option}: the input's shape is {value.shape}. Give {len(declared)} sizes.")
+    if batch is not None and given[0] != batch:
+        raise BittrueError(f"{option} contradicts --batch {batch}. Leave one of them out.")
+    return [int(size) for size in given]

@@ -1,0 +1,57 @@
+"""Nodes that do nothing at inference, or that have a plainer spelling."""
+
+import math
+
+import numpy as np
+import onnx_ir as ir
+
+from bittrue.errors import BittrueError
+from bittrue.graph.edit import Editor, attribute, constant, describe, dims, operand
+
+# Operators that this file or `fold` always removes.
+REMOVED = frozenset({"CastLike", "Constant", "Dropout", "Identity", "Shape", "Size"})
+
+
+def simplify(editor: Editor, node: ir.Node) -> bool:
+    """Return True if `node` is gone."""
+    source = operand(node, 0)
+    if node.op_type == "Constant":
+        tensor = ir.convenience.get_const_tensor(node.outputs[0])
+        assert tensor is not None
+        editor.replace(node, editor.constant(tensor.numpy(), "constant"))
+    elif source is None:
+        return False
+    elif node.op_type in ("Shape", "Size"):
+        shape = dims(source)[attribute(node, "start") : attribute(node, "end")]
+        answer = np.array(shape if node.op_type == "Shape" else math.prod(shape), np.int64)
+        editor.replace(node, editor.constant(answer, "constant"))
+    elif node.op_type == "CastLike":
+        like = node.inputs[1]
+        assert like is not None and like.dtype is not None
+        editor.replace(node, editor.op("Cast", source, to=int(like.dtype)))
+    elif node.op_type == "Identity" or (node.op_type == "Cast" and attribute(node, "to") == source.dtype):
+        editor.bypass(node, source)
+    elif node.op_type == "Dropout":
+        _remove_dropout(editor, node, source)
+    else:
+        _plain_operands(editor, node)
+        return False
+    return True
+
+
+def _remove_dropout(editor: Editor, node: ir.Node, source: ir.Value) -> None:
+    training = operand(node, 2)
+    has_mask = any(mask.uses() or mask.is_graph_output() for mask in node.outputs[1:])
+    if has_mask or (training is not None and ((flag := constant(training)) is None or flag.any())):
+        raise BittrueError(f"{describe(node)} is in training mode. Export the model in evaluation mode.")
+    editor.bypass(node, source)
+
+
+def _plain_operands(editor: Editor, node: ir.Node) -> None:
+    for index, value in enumerate(node.inputs):
+        if index == 0 or value is None or (array := constant(value)) is None:
+            continue
+        if node.op_type == "Resize" and array.size == 0:  # how opset 11 left an input out
+            node.replace_input_with(index, None)
+        elif node.op_type in ("QuantizeLinear", "DequantizeLinear") and array.shape == (1,):
+            node.replace_input_with(index, editor.constant(array[0], f"{value.name}.scalar"))

@@ -1,0 +1,43 @@
+"""The command line. Each command is a thin file, and imports what is heavy only when it runs."""
+
+import importlib
+from typing import Annotated
+
+import typer
+
+# Each name is also its module's, which defines `command`.
+COMMANDS: tuple[str, ...] = ("run",)
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # importing rich would double the time of --help
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"bittrue {version('bittrue')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_version, help="Print the version.")] = False,
+) -> None:
+    """Take an ONNX model to a small, fast, bit-exact artifact for edge CPUs.
+
+    Exit status: 0 success, 1 a check failed, 2 bad input or usage.
+    """
+
+
+for _name in COMMANDS:
+    app.command(_name)(importlib.import_module(f"bittrue.cli.{_name}").command)
+
+
+def main() -> None:
+    app(prog_name="bittrue")

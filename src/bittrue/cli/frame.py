@@ -1,0 +1,70 @@
+"""What every command shares: options by name, --json, error messages and the exit status."""
+
+import contextlib
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any, NamedTuple
+
+import typer
+
+from bittrue.cli.options import PARSERS, SHARED
+from bittrue.errors import BittrueError
+from bittrue.text import printable, to_json
+
+_JSON = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
+
+
+class Outcome(NamedTuple):
+    summary: dict[str, Any]  # for --json
+    view: Iterable[Any]  # otherwise: lines of text, and tables from bittrue.report.terminal
+    ok: bool = True
+
+
+def framed(*names: str) -> Callable[[Callable[..., Outcome]], Callable[..., None]]:
+    """Make a command of a function, with these options of `SHARED` after its own.
+
+    Those that the user gives arrive in `**options`, so that the Python API alone holds the defaults.
+    """
+
+    def decorate(function: Callable[..., Outcome]) -> Callable[..., None]:
+        @functools.wraps(function)
+        def command(json: bool, **arguments: Any) -> None:
+            try:
+                given = {name: value for name in names if (value := arguments.pop(name)) not in (None, [])}
+                parsed = {name: PARSERS[name](value) for name, value in given.items() if name in PARSERS}
+                with contextlib.redirect_stdout(sys.stderr):  # a user's script or a library may print
+                    outcome = function(**arguments, **given | parsed)
+            except (BittrueError, OSError, MemoryError) as error:
+                _fail(error, json)
+            else:
+                _finish(outcome, json)
+
+        own = [p for p in inspect.signature(function).parameters.values() if p.kind != p.VAR_KEYWORD]
+        added = [(name, SHARED[name], None) for name in names] + [("json", _JSON, False)]
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        parameters = own + [inspect.Parameter(n, keyword, annotation=a, default=d) for n, a, d in added]
+        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return command
+
+    return decorate
+
+
+def _fail(error: BaseException, json: bool) -> None:
+    lines = [*(str(error) or "out of memory.").split("\n"), *getattr(error, "__notes__", ())]
+    print("error:", "\n".join(map(printable, lines)), file=sys.stderr)
+    if json:
+        print(to_json({"error": "\n".join(lines)}))
+    raise typer.Exit(2)
+
+
+def _finish(outcome: Outcome, json: bool) -> None:
+    if json:
+        print(to_json(outcome.summary))
+    else:
+        from bittrue.report.terminal import show
+
+        show(outcome.view)
+    raise typer.Exit(0 if outcome.ok else 1)

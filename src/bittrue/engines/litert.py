@@ -1,0 +1,55 @@
+"""LiteRT (TensorFlow Lite) with XNNPACK, for a .tflite model."""
+
+from typing import Any
+
+import numpy as np
+
+from bittrue.engines import vendor
+from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
+from bittrue.files import StrPath, read_bytes
+
+
+class LiteRtEngine(Engine):
+    """A quantized input or output appears as float32 with a stored type, as an artifact's does."""
+
+    def __init__(self, source: StrPath, options: EngineOptions) -> None:
+        vendor.refuse_options("litert", options, "isa", "all_tensors", "model", "outputs")
+        litert = vendor.import_extra("ai_edge_litert.interpreter", "litert")
+        self._source = source
+        with vendor.blaming(source, "LiteRT"):
+            self._interpreter = litert.Interpreter(
+                model_content=read_bytes(source), num_threads=options.threads
+            )
+            ports = self._interpreter.get_input_details()
+            shapes = vendor.fix_shapes({p["name"]: p["shape_signature"].tolist() for p in ports}, options)
+            for port in ports:
+                self._interpreter.resize_tensor_input(port["index"], shapes[port["name"]])
+            self._interpreter.allocate_tensors()
+        inputs, outputs = self._interpreter.get_input_details(), self._interpreter.get_output_details()
+        self.inputs, self.outputs = [_describe(p) for p in inputs], [_describe(p) for p in outputs]
+        self._index = {port["name"]: port["index"] for port in inputs + outputs}
+
+    def run(self, feeds: Tensors, out: Tensors, *, raw: bool, timeout: float | None) -> Tensors:
+        vendor.refuse_timeout("litert", timeout)
+        with vendor.blaming(self._source, "LiteRT"):
+            for info in self.inputs:
+                self._interpreter.set_tensor(self._index[info.name], _stored(info, feeds[info.name]))
+            self._interpreter.invoke()
+        stored = {info: self._interpreter.get_tensor(self._index[info.name]) for info in self.outputs}
+        return {info.name: array if raw else info.dequantize(array) for info, array in stored.items()}
+
+
+def _describe(port: dict[str, Any]) -> TensorInfo:
+    name, shape, dtype = port["name"], tuple(port["shape"].tolist()), np.dtype(port["dtype"])
+    scale, zero_point = port["quantization"]
+    if not scale:
+        return TensorInfo(name, shape, dtype)
+    return TensorInfo(name, shape, np.dtype(np.float32), scale, zero_point, dtype)
+
+
+def _stored(info: TensorInfo, array: Any) -> Any:
+    if info.scale is None or info.stored_dtype is None or array.dtype == info.stored_dtype:
+        return array
+    limits = np.iinfo(info.stored_dtype)
+    steps = np.rint(np.nan_to_num(array / np.float32(info.scale))) + np.float32(info.zero_point or 0)
+    return steps.clip(limits.min, limits.max).astype(info.stored_dtype)

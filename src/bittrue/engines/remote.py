@@ -1,0 +1,129 @@
+"""Runs a model on whatever is behind a command: a board, an emulator or another Python."""
+
+import json
+import math
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
+from bittrue.engines.link import Link, printable
+from bittrue.errors import BittrueError, RunTimeoutError
+from bittrue.files import StrPath, read_bytes
+from bittrue.limits import MAX_RANK, MAX_TENSOR_BYTES
+from bittrue.program import DTYPES
+
+VERSION = b"1"
+TEXT_BYTES = 1 << 16
+DESCRIPTION_BYTES = 1 << 26
+GRACE_SECONDS = 5.0  # past a run's timeout, for the device to finish a layer and say so
+DTYPE_NAMES = {dtype.name: dtype for dtype in DTYPES.values()}
+
+
+class RemoteEngine(Engine):
+    """The host's side of docs/remote-protocol.md."""
+
+    def __init__(self, source: StrPath | bytes, options: EngineOptions) -> None:
+        model = source if isinstance(source, bytes) else read_bytes(source)
+        self._source = "the model" if isinstance(source, bytes) else str(source)
+        self._all_tensors = options.all_tensors
+        self._link = Link(self._command(options))
+        try:
+            self._load(model, options)
+        except BaseException:
+            self.close()
+            raise
+
+    def _command(self, options: EngineOptions) -> Sequence[str]:
+        try:
+            words = shlex.split(options.via or "")
+        except ValueError as error:
+            raise BittrueError(f"--via: {error}. Quote the command as you would in a shell.") from error
+        if not words:
+            raise BittrueError('the remote engine needs a command. Pass --via "ssh board ./bittrue-run".')
+        return words
+
+    def _load(self, model: bytes, options: EngineOptions) -> None:
+        self._link.send("hello", VERSION)
+        if (version := self._answer("ready", TEXT_BYTES)) != VERSION:
+            self._link.garbage(version)
+        for setting, value in ("threads", options.threads), ("isa", options.isa), ("name", options.model):
+            if value is not None:
+                self._link.send(setting, str(value).encode())
+        for name, shape in (options.shapes or {}).items():
+            self._link.send("shape", f"{name}={','.join(map(str, shape))}".encode())
+        self._link.send("load", model)
+        answer = self._answer("model", DESCRIPTION_BYTES)
+        try:
+            described = json.loads(answer)
+            self.inputs = [_tensor_info(t) for t in described["inputs"]]
+            self.outputs = [_tensor_info(t) for t in described["outputs"]]
+            tensors = [_tensor_info(t) for t in described.get("tensors", ())]
+            self.recipe, self.isa = (str(described.get(key) or "") or None for key in ("recipe", "isa"))
+        except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+            self._link.garbage(answer)
+        if not self.outputs:
+            self._link.garbage(answer)
+        if self._all_tensors:
+            if not tensors:
+                raise BittrueError(
+                    f"{self._source}: this engine shows only outputs. Leave out --all-tensors."
+                )
+            self.tensors = tensors
+
+    def run(self, feeds: Tensors, out: Tensors, *, raw: bool, timeout: float | None) -> Tensors:
+        want = "tensors" if self._all_tensors else "raw" if raw else "outputs"
+        patience = None if timeout is None else timeout + GRACE_SECONDS
+        try:
+            for info in self.inputs:
+                self._link.send("input", feeds[info.name].tobytes())
+            self._link.send("run", f"{want} {timeout or 0:.9g}".encode())
+            results = {
+                info.name: self._tensor(info, stored=want != "outputs", patience=patience)
+                for info in self.tensors or self.outputs
+            }
+            self.device_seconds = self._seconds()
+        except BittrueError:
+            raise
+        except BaseException:
+            self.close()  # interrupted part way: the next run would read this one's answer
+            raise
+        if self._all_tensors and not raw:
+            return {info.name: info.dequantize(results[info.name]) for info in self.tensors}
+        return results
+
+    def close(self) -> None:
+        self._link.close()
+
+    def _answer(self, kind: str, limit: int, patience: float | None = None) -> bytearray:
+        got, payload = self._link.receive({kind: limit, "error": TEXT_BYTES, "timeout": TEXT_BYTES}, patience)
+        if got != kind:
+            error = RunTimeoutError if got == "timeout" else BittrueError
+            raise error(f"{self._source} on `{self._link.name}`: {printable(payload)}")
+        return payload
+
+    def _tensor(self, info: TensorInfo, *, stored: bool, patience: float | None) -> NDArray[Any]:
+        dtype = info.stored_dtype if stored and info.stored_dtype is not None else info.dtype
+        size = math.prod(info.shape) * dtype.itemsize
+        if len(payload := self._answer("tensor", size, patience)) != size:
+            self._link.garbage(b"tensor %d\n" % len(payload))
+        return np.frombuffer(payload, dtype).reshape(info.shape)
+
+    def _seconds(self) -> float:
+        payload = self._answer("done", TEXT_BYTES)
+        if not payload.isdigit() or len(payload) > 20:
+            self._link.garbage(payload)
+        return int(payload) / 1e9
+
+
+def _tensor_info(fields: Any) -> TensorInfo:
+    shape, dtype = tuple(int(n) for n in fields["shape"]), DTYPE_NAMES[fields["dtype"]]
+    if len(shape) > MAX_RANK or min(shape, default=1) < 0 or math.prod(shape) > MAX_TENSOR_BYTES:
+        raise ValueError("impossible shape")
+    if not (scale := float(np.float32(fields.get("scale", 0)))):
+        return TensorInfo(str(fields["name"]), shape, dtype)
+    stored = DTYPE_NAMES[fields["stored_dtype"]]
+    return TensorInfo(str(fields["name"]), shape, dtype, scale, int(fields["zero_point"]), stored)

@@ -1,0 +1,123 @@
+"""Other vendors' real runtimes on the example model, against ONNX Runtime."""
+
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from bittrue.engines import Runner
+from bittrue.errors import BittrueError
+
+HERE = Path(__file__).parent
+EXAMPLE = HERE.parents[1] / "examples" / "fashion_mnist"
+VENDORS = HERE.parents[1] / "build" / "vendors"
+ENGINES = ["openvino", "litert", "paddlelite", "mindspore"]
+
+
+def arguments(engine):
+    """The example model for this engine, and what else `Runner` needs."""
+    if engine == "openvino":
+        if not find_spec("openvino"):  # importing it here would send its usage report
+            pytest.skip("needs the openvino extra")
+        return EXAMPLE / "model.onnx", {"engine": engine}
+    if engine == "litert":
+        pytest.importorskip("ai_edge_litert")
+        return HERE / "float32.tflite", {}
+    path = VENDORS / ("model.nb" if engine == "paddlelite" else "model.ms")
+    if not path.exists():
+        pytest.skip("needs an older Python: run `make test-vendors`")
+    shapes = {"x2paddle_image": [1, 1, 28, 28]} if engine == "paddlelite" else None
+    return path, {"python": str(VENDORS / engine / "bin" / "python"), "shapes": shapes}
+
+
+def scores(runner, images):
+    (port,) = runner.inputs  # one channel, so a reshape serves either layout
+    return np.concatenate([runner.run({port.name: x.reshape(port.shape)}).popitem()[1] for x in images])
+
+
+@pytest.fixture(scope="module")
+def images():
+    return np.load(EXAMPLE / "test.npz")["image"][:50]
+
+
+@pytest.fixture(scope="module")
+def expected(images):
+    return scores(Runner(EXAMPLE / "model.onnx"), images)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_scores_match_onnx_runtime(engine, images, expected):
+    path, options = arguments(engine)
+    with Runner(path, **options) as runner:
+        assert (runner.engine, runner.outputs[0].shape) == (engine, (1, 10))
+        np.testing.assert_allclose(scores(runner, images), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_damaged_model_is_an_error(engine, tmp_path):
+    path, options = arguments(engine)
+    (tmp_path / path.name).write_bytes(path.read_bytes()[:500])
+    with pytest.raises(BittrueError, match=r"model|float32"):
+        Runner(tmp_path / path.name, **options)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize(("option", "value"), [("isa", "avx2"), ("all_tensors", True), ("outputs", ["x"])])
+def test_an_option_that_the_engine_lacks_is_refused(engine, option, value):
+    path, options = arguments(engine)
+    with pytest.raises(BittrueError, match="--" + option.replace("_", "-")):
+        Runner(path, **options, **{option: value})
+
+
+def test_quantized_litert_ports_take_float_or_stored_values(images, expected):
+    arguments("litert")
+    runner = Runner(HERE / "int8.tflite")
+    (port,), (output,) = runner.inputs, runner.outputs
+    assert np.mean(scores(runner, images).argmax(1) == expected.argmax(1)) >= 0.9
+    x = images[0].reshape(port.shape)
+    stored = (np.rint(x / port.scale) + port.zero_point).clip(-128, 127).astype(np.int8)
+    raw = runner.run({port.name: stored}, raw=True)[output.name]
+    assert raw.dtype == np.int8
+    np.testing.assert_array_equal(output.dequantize(raw), runner.run({port.name: x})[output.name])
+
+
+def test_openvino_reads_its_own_format_and_fixes_dynamic_shapes(tmp_path):
+    arguments("openvino")
+    from bittrue.engines.openvino import import_openvino
+
+    model = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["": 21]> g (float[N, W] x) => (float[N, W] y) { y = Relu(x) }'
+    )
+    openvino = import_openvino()
+    openvino.save_model(openvino.Core().read_model(model.SerializeToString()), tmp_path / "relu.xml")
+    with pytest.raises(BittrueError, match="--shape x="):
+        Runner(tmp_path / "relu.xml")
+    runner = Runner(tmp_path / "relu.xml", shapes={"x": [1, 2]})
+    assert runner.run({"x": np.float32([[-1, 2]])}, timeout=30)["y"].tolist() == [[0, 2]]
+
+
+def test_openvino_never_loads_its_telemetry():
+    path, _ = arguments("openvino")
+    script = (
+        f"import sys, bittrue.engines as e; e.Runner({str(path)!r}, 'openvino'); print(list(sys.modules))"
+    )
+    modules = subprocess.run(
+        [sys.executable, "-c", script], check=True, capture_output=True, text=True
+    ).stdout
+    assert "'openvino'" in modules and "'openvino_telemetry" not in modules
+
+
+def test_paddle_lite_asks_for_the_shape():
+    path, options = arguments("paddlelite")
+    with pytest.raises(BittrueError, match="--shape x2paddle_image="):
+        Runner(path, python=options["python"])
+
+
+def test_a_python_without_the_package_names_the_option(tmp_path):
+    (tmp_path / "model.ms").write_bytes(b"any")
+    with pytest.raises(BittrueError, match=r"No module named 'mindspore_lite'\. Pass --python"):
+        Runner(tmp_path / "model.ms")

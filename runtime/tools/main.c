@@ -1,0 +1,56 @@
+/* Runs an artifact on a device that has no Python. */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "tool.h"
+
+static void list_tensors(const char *role, const tensors *list) {
+    for (size_t i = 0; i < list->count; i++) {
+        const bt_tensor_info *t = &list->info[i];
+        printf("%-7s", role);
+        put_printable(t->name, stdout);
+        printf(": %s [", dtype_name(t->dtype));
+        for (size_t axis = 0; axis < t->rank; axis++) printf(axis ? ",%zu" : "%zu", t->shape[axis]);
+        printf("], %zu bytes", t->bytes);
+        if (t->scale)
+            printf("; stored as %s, scale %.9g, zero point %d", dtype_name(t->stored_dtype), t->scale,
+                   (int)t->zero_point);
+        putchar('\n');
+    }
+}
+
+static void describe(const session *s) {
+    printf("model  ");
+    put_printable(s->info.name, stdout);
+    printf(", id %u, version '", (unsigned)s->info.id);
+    put_printable(s->info.version, stdout);
+    printf("'\nmemory %zu bytes of weights, %zu of arena\nisa   ", s->info.weight_bytes, s->info.arena_bytes);
+    for (size_t i = 0; bt_isa_name(i); i++) printf(" %s", bt_isa_name(i));
+    putchar('\n');
+    list_tensors("input", &s->inputs);
+    list_tensors("output", &s->outputs);
+}
+
+int main(int argc, char **argv) {
+    options o = parse_options(argc, argv);
+    if (o.cores) bind_cores(o.cores); /* first, so that the runner's threads inherit the choice */
+    if (!o.artifact) {
+        if (!isatty(STDIN_FILENO) && ungetc(getchar(), stdin) != EOF) return serve(o);
+        fputs(usage, stderr);
+        return 2;
+    }
+    session s;
+    bt_buffer artifact = read_file(o.artifact);
+    if (session_open(&s, artifact, &o)) fail("%s: %s", o.artifact, bt_last_error());
+    free(artifact.data);
+    if (o.eval)
+        evaluate(&s, &o);
+    else if (o.inputs.count || o.repeat || o.warmup)
+        run_files(&s, &o);
+    else
+        describe(&s);
+    session_close(&s);
+    free(o.inputs.items);
+    free(o.outputs.items);
+    return 0;
+}

@@ -1,0 +1,100 @@
+/* --input, --output, --dump and --repeat: one sample, from files to files. */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "tool.h"
+
+/* The tensor whose name and an '=' start `argument`, or -1. Names may hold '=', so the longest wins. */
+static long named(const tensors *t, const char *argument) {
+    long found = -1;
+    for (size_t i = 0; i < t->count; i++) {
+        size_t length = strlen(t->info[i].name);
+        if (strncmp(argument, t->info[i].name, length) || argument[length] != '=') continue;
+        if (found < 0 || length > strlen(t->info[found].name)) found = (long)i;
+    }
+    return found;
+}
+
+/* Each tensor's file, or NULL. Files without a name go in the model's order, and must cover all. */
+static const char **assign(const tensors *t, strings arguments, const char *role) {
+    const char **paths = memset(resize(NULL, t->count, sizeof *paths), 0, t->count * sizeof *paths);
+    for (size_t i = 0; i < arguments.count; i++) {
+        const char *path = arguments.items[i];
+        long index = named(t, path);
+        if (index >= 0)
+            path += strlen(t->info[index].name) + 1;
+        else if (path[strcspn(path, "=/")] == '=')
+            fail("--%s %s: no %s has that name. `bittrue-run MODEL.btm` lists them.", role, path, role);
+        else if (arguments.count != t->count)
+            fail("the model has %zu %ss, not %zu. Give one --%s for each, or write --%s NAME=FILE.", t->count,
+                 role, arguments.count, role, role);
+        else
+            index = (long)i;
+        if (paths[index]) fail("%s '%s' is given twice. Keep one.", role, t->info[index].name);
+        paths[index] = path;
+    }
+    return paths;
+}
+
+static void read_input(const bt_tensor_info *info, const char *path, bt_buffer *buffer) {
+    if (!path) fail("input '%s' has no file. Add --input %s=FILE.", info->name, info->name);
+    *buffer = read_file(path);
+    if (buffer->bytes != info->bytes && buffer->bytes != info->stored_bytes)
+        fail("%s has %zu bytes, but input '%s' takes %zu, as %zu values of %s. Check its shape and type.",
+             path, buffer->bytes, info->name, info->bytes, element_count(info), dtype_name(info->dtype));
+}
+
+static bool same_file(const char *a, const char *b) {
+    struct stat x, y;
+    return b && !stat(a, &x) && !stat(b, &y) && S_ISREG(x.st_mode) && x.st_dev == y.st_dev &&
+           x.st_ino == y.st_ino;
+}
+
+static FILE *begin_output(const char *path, const char *artifact, const char **inputs, size_t input_count) {
+    bool clash = same_file(path, artifact);
+    for (size_t i = 0; i < input_count; i++) clash |= same_file(path, inputs[i]);
+    if (clash) fail("%s is also an input. Choose another name for the output.", path);
+    return begin_file(path);
+}
+
+static int ascending(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static void time_runs(session *s, const options *o) {
+    size_t count = o->repeat ? (size_t)o->repeat : 1;
+    double *times = resize(NULL, count, sizeof *times);
+    for (long i = -o->warmup; i < (long)count; i++)
+        if (session_run(s, o->raw, false, o->timeout, &times[i < 0 ? 0 : i])) fail("%s", bt_last_error());
+    qsort(times, count, sizeof *times, ascending);
+    printf("median %.3f ms, min %.3f, p90 %.3f, max %.3f (runs %zu, threads %ld, isa %s)\n",
+           500 * (times[(count - 1) / 2] + times[count / 2]), 1000 * times[0],
+           1000 * times[count - 1 - count / 10], 1000 * times[count - 1], count, o->threads, s->info.isa);
+    free(times);
+}
+
+void run_files(session *s, const options *o) {
+    const char **inputs = assign(&s->inputs, o->inputs, "input");
+    const char **outputs = assign(&s->outputs, o->outputs, "output");
+    for (size_t i = 0; i < s->inputs.count; i++) {
+        size_t bytes = s->inputs.info[i].bytes;
+        if (o->inputs.count)
+            read_input(&s->inputs.info[i], inputs[i], &s->inputs.buffers[i]);
+        else
+            s->inputs.buffers[i] = (bt_buffer){memset(resize(NULL, bytes, 1), 0, bytes), bytes};
+    }
+    bool writes = o->outputs.count || o->dump;
+    if (o->repeat || o->warmup || !writes) time_runs(s, o);
+    double seconds; /* copying tensors out would spoil the timing, so files get a run of their own */
+    if (writes && session_run(s, o->raw, o->dump, o->timeout, &seconds)) fail("%s", bt_last_error());
+    for (size_t i = 0; i < s->outputs.count; i++) {
+        if (!outputs[i]) continue;
+        FILE *file = begin_output(outputs[i], o->artifact, inputs, s->inputs.count);
+        fwrite(s->outputs.buffers[i].data, 1, s->outputs.buffers[i].bytes, file);
+    }
+    if (o->dump) write_npz(begin_output(o->dump, o->artifact, inputs, s->inputs.count), &s->all, o->raw);
+    finish_files();
+    free(inputs);
+    free(outputs);
+}

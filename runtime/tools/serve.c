@@ -1,0 +1,132 @@
+/* The device's side of docs/remote-protocol.md. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "tool.h"
+
+typedef struct {
+    options options;
+    session session;
+    size_t inputs_given;
+    char *name, *isa; /* the latest settings, which `options` points to */
+} server;
+
+static void answer(const char *kind, const void *payload, size_t bytes) {
+    printf("%s %zu\n", kind, bytes);
+    fwrite(payload, 1, bytes, stdout);
+}
+
+static void answer_text(const char *kind, const char *payload) { answer(kind, payload, strlen(payload)); }
+
+static void put_json_field(FILE *json, const char *key, const char *value) {
+    fprintf(json, "\"%s\":\"", key);
+    for (const unsigned char *c = (const unsigned char *)value; *c; c++)
+        fprintf(json, *c < ' ' || *c == '"' || *c == '\\' ? "\\u%04x" : "%c", *c);
+    fputc('"', json);
+}
+
+static void put_json_tensors(FILE *json, const char *key, const tensors *list) {
+    fprintf(json, ",\"%s\":[", key);
+    for (size_t i = 0; i < list->count; i++) {
+        const bt_tensor_info *t = &list->info[i];
+        fputs(i ? ",{" : "{", json);
+        put_json_field(json, "name", t->name);
+        fprintf(json, ",\"dtype\":\"%s\",\"shape\":[", dtype_name(t->dtype));
+        for (size_t axis = 0; axis < t->rank; axis++) fprintf(json, axis ? ",%zu" : "%zu", t->shape[axis]);
+        fprintf(json, "],\"stored_dtype\":\"%s\",\"scale\":%.9g,\"zero_point\":%d}",
+                dtype_name(t->stored_dtype), t->scale, (int)t->zero_point);
+    }
+    fputc(']', json);
+}
+
+static void load(server *v, bt_buffer artifact) {
+    session *s = &v->session;
+    session_close(s);
+    v->inputs_given = 0;
+    if (session_open(s, artifact, &v->options)) {
+        answer_text("error", bt_last_error());
+        return;
+    }
+    char *description;
+    size_t bytes;
+    FILE *json = open_memstream(&description, &bytes);
+    if (!json) fail("out of memory.");
+    fputc('{', json);
+    put_json_field(json, "isa", s->info.isa);
+    fputc(',', json);
+    put_json_field(json, "recipe", s->info.recipe);
+    put_json_tensors(json, "inputs", &s->inputs);
+    put_json_tensors(json, "outputs", &s->outputs);
+    put_json_tensors(json, "tensors", &s->all);
+    fputc('}', json);
+    if (ferror(json) | fclose(json)) fail("out of memory.");
+    answer("model", description, bytes);
+    free(description);
+}
+
+static void run(server *v, const char *request) {
+    session *s = &v->session;
+    char want[16];
+    double timeout, seconds;
+    if (sscanf(request, "%15s %lf", want, &timeout) != 2) fail("'%.40s' is not a request to run.", request);
+    if (!s->model || v->inputs_given != s->inputs.count) fail("a run needs a model and all its inputs.");
+    v->inputs_given = 0;
+    bool all = !strcmp(want, "tensors");
+    bt_status status = session_run(s, !strcmp(want, "raw"), all, timeout, &seconds);
+    if (status) {
+        answer_text(status == BT_ERROR_TIMEOUT ? "timeout" : "error", bt_last_error());
+        return;
+    }
+    const tensors *results = all ? &s->all : &s->outputs;
+    for (size_t i = 0; i < results->count; i++)
+        answer("tensor", results->buffers[i].data, results->buffers[i].bytes);
+    char *nanoseconds = text("%.0f", 1e9 * seconds);
+    answer_text("done", nanoseconds);
+    free(nanoseconds);
+}
+
+/* Acts on one message, and returns the memory that is no longer needed. */
+static void *handle(server *v, const char *kind, bt_buffer payload) {
+    void *spare = payload.data;
+    if (!strcmp(kind, "hello")) {
+        answer_text("ready", "1");
+    } else if (!strcmp(kind, "threads")) {
+        v->options.threads = strtol(payload.data, NULL, 10);
+    } else if (!strcmp(kind, "isa")) {
+        spare = v->isa;
+        v->options.isa = v->isa = payload.data;
+    } else if (!strcmp(kind, "name")) {
+        spare = v->name;
+        v->options.model = v->name = payload.data;
+    } else if (!strcmp(kind, "load")) {
+        load(v, payload);
+    } else if (!strcmp(kind, "input")) {
+        if (v->inputs_given == v->session.inputs.count) fail("the host sent more inputs than the model has.");
+        spare = v->session.inputs.buffers[v->inputs_given].data;
+        v->session.inputs.buffers[v->inputs_given++] = payload;
+    } else if (!strcmp(kind, "run")) {
+        run(v, payload.data);
+    } else {
+        fail("there is no message '%s' in protocol 1. Update bittrue-run.", kind);
+    }
+    return spare;
+}
+
+int serve(options o) {
+    server v = {.options = o};
+    char header[32], kind[17], end;
+    while (fgets(header, sizeof header, stdin)) {
+        unsigned long long bytes;
+        if (sscanf(header, "%16[a-z] %10llu%c", kind, &bytes, &end) != 3 || end != '\n' || bytes > INT32_MAX)
+            fail("standard input is not the remote protocol. To run a model, name its .btm file.");
+        bt_buffer payload = {resize(NULL, (size_t)bytes + 1, 1), (size_t)bytes};
+        if (fread(payload.data, 1, payload.bytes, stdin) != bytes) fail("the host's message was cut short.");
+        ((char *)payload.data)[bytes] = 0;
+        free(handle(&v, kind, payload));
+        if (fflush(stdout)) fail("the host has gone.");
+    }
+    session_close(&v.session);
+    free(v.name);
+    free(v.isa);
+    return 0;
+}

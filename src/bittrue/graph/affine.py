@@ -61,10 +61,11 @@ def _as_affine(node: ir.Node, x: ir.Value) -> tuple[Array, Array] | None:
         ]
     else:
         return None
-    return step if np.isfinite(np.float32(step)).all() else None
+    return step if np.isfinite(np.array(step, np.float32)).all() else None
 
 
 def _scaled(node: ir.Node, weights: Array, scale: Array) -> Array:
+    grouped: Array
     if node.op_type != "ConvTranspose":
         grouped, factors = weights.reshape(len(scale), -1), scale[:, None]
     else:  # its weights are (inputs, outputs of one group, ...)

@@ -119,9 +119,7 @@ def _runner(model: ir.Model) -> Run:
     proto.ir_version = IR_VERSION  # the same content, in a version that ONNX Runtime is sure to know
     for port in proto.graph.input:
         port.type.tensor_type.ClearField("shape")  # so that it takes single samples too
-    content = proto.SerializeToString()
-    del proto
-    session = plain_session(content)
+    session = plain_session(proto)
     return lambda feeds: session.run(None, feeds)
 
 

@@ -111,16 +111,18 @@ class Editor:
         self.graph.register_initializer(value)
         return value
 
-    def after(self, node: ir.Node) -> None:
-        """Put the next new nodes after `node`, where a loop over the graph will visit them."""
+    def after(self, node: ir.Node | None) -> None:
+        """Put the next new nodes after `node`, where a loop over the graph will visit them, or first."""
         self._last = node
 
     def add(self, node: ir.Node, stem: str) -> ir.Node:
         node.name = self.fresh(stem)
         for output in node.outputs:
             output.name = self.fresh(f"{stem}.out")
-        assert self._last is not None
-        self.graph.insert_after(self._last, node)
+        if self._last is None:
+            self.graph.insert_before(self.graph[0], node)
+        else:
+            self.graph.insert_after(self._last, node)
         self._last = node
         return node
 

@@ -1,4 +1,4 @@
-"""Nodes that stand for other nodes: an If with a known condition, and operators that ONNX defines by parts."""
+"""Nodes that stand for other nodes: an If with a known condition, and operators defined by parts."""
 
 from collections.abc import Collection
 

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from bittrue.graph.edit import OPSET, Editor, attribute, set_attributes
+from bittrue.graph.edit import Editor, attribute, set_attributes
 
 _HALF, _FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
 
@@ -17,15 +17,16 @@ def widen_float16(editor: Editor) -> None:
     for value in graph.inputs:
         uses = [use for use in value.uses() if use.node.op_type != "Cast"]
         if value.dtype == _HALF and uses:
-            cast = ir.node("Cast", [value], {"to": int(_FLOAT)}, version=OPSET)
-            cast.name = cast.outputs[0].name = editor.fresh(f"{value.name}.float")
-            graph.insert_before(graph[0], cast)
+            editor.after(None)
+            widened = editor.op("Cast", value, to=int(_FLOAT))
             for user, index in uses:
-                user.replace_input_with(index, cast.outputs[0])
+                user.replace_input_with(index, widened)
 
     for node in list(graph):
         for value in node.outputs:
             is_port_cast = node.op_type == "Cast" and value.is_graph_output() and not value.uses()
+            if node.op_type == "Cast" and value.dtype == _FLOAT:
+                value.shape = None  # the next sweep removes it if it now does nothing
             if value.dtype != _HALF or is_port_cast:
                 continue
             if attribute(node, "to") == _HALF:

@@ -32,7 +32,8 @@ def load(
         if outputs:
             ports.cut(model.graph, outputs)
         common.RemoveUnusedNodesPass()(model)
-        ports.drop_unused_inputs(model.graph)
+        if outputs:
+            ports.drop_unused_inputs(model.graph)
         rebatcher = Rebatcher(*ports.fix_inputs(model.graph, shapes or {}, batch))
         original = model.clone()
         _canonicalize(model, rebatcher, supported)

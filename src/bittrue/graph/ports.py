@@ -47,11 +47,12 @@ def fix_inputs(
     # The batch is the dynamic first axis or, if there is none, the first input's first axis.
     old = None if None in leading.values() else next(iter(leading.values()), None)
     batched = [value for value, size in leading.items() if size == old]
+    new = batch or next((shapes[v.name][0] for v in batched if v.name and shapes.get(v.name)), old or 1)
     for value, shape in declared.items():
-        if value.name in shapes:
+        if value.name and value.name in shapes:
             shape = _given(value, shape, shapes[value.name], batch if value in batched else None)
         elif shape and value in batched:
-            shape = [batch or old or 1, *shape[1:]]
+            shape = [new, *shape[1:]]
         if shape is None or None in shape:
             example = "1,3,224,224" if shape is None else ",".join(str(size or "SIZE") for size in shape)
             raise BittrueError(

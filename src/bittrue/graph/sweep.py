@@ -26,9 +26,9 @@ def sweep(editor: Editor, supported: Collection[str] | None, rebatcher: Rebatche
         except BittrueError:
             raise
         except Exception as error:  # any attribute or operand of a node from a file can be wrong
-            given = ", ".join(f"{value.dtype} {value.shape}" for value in inputs)
+            given = ", ".join(f"{value.dtype} {value.shape}" for value in inputs) or "nothing"
             raise BittrueError(
-                f"{describe(node)} is not valid for inputs of {given or 'nothing'}: {str(error).strip()[:300]}"
+                f"{describe(node)} is not valid for inputs of {given}: {str(error).strip()[:300]}"
                 "\nIf you gave --shape or --batch, try the model's own sizes; if not, export it again."
             ) from error
 

@@ -48,7 +48,7 @@ def _halve(totals: list[int], mode: str) -> list[int]:
 
 def _transposed_pads(node: ir.Node, axes: list[tuple[int, int, int]], mode: str) -> list[int] | None:
     if "output_shape" in node.attributes:
-        wanted = node.attributes.pop("output_shape").as_ints()[-len(axes) :]
+        wanted = list(node.attributes.pop("output_shape").as_ints())[-len(axes) :]
     elif mode.startswith("SAME"):
         wanted = [size * step for size, _, step in axes]
     else:

@@ -1,0 +1,71 @@
+"""--shape, --batch and --outputs."""
+
+import numpy as np
+import pytest
+from graphs import parse, random_feeds, reference
+
+from bittrue import BittrueError, graph
+
+DYNAMIC = parse("(float[N,3,H,W] x, float[N,3,1,1] k) => (float[] y) { r = Relu(x) y = Add(r, k) }")
+
+
+def test_shapes_fix_the_input_and_a_dynamic_batch_becomes_one():
+    loaded = graph.load(DYNAMIC, shapes={"x": (1, 3, 5, 6)})
+    assert [value.shape for value in loaded.graph.inputs] == [(1, 3, 5, 6), (1, 3, 1, 1)]
+    assert loaded.graph.outputs[0].shape == (1, 3, 5, 6)
+
+
+def test_a_batch_given_in_one_shape_reaches_the_other_inputs():
+    loaded = graph.load(DYNAMIC, shapes={"x": (2, 3, 5, 6)})
+    assert loaded.graph.inputs[1].shape == (2, 3, 1, 1)
+
+
+def test_outputs_cut_the_graph_and_the_inputs_that_fed_the_rest():
+    loaded = graph.load(DYNAMIC, shapes={"x": (1, 3, 5, 6)}, outputs=["r"])
+    assert [value.name for value in (*loaded.graph.inputs, *loaded.graph.outputs)] == ["x", "r"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "--shape x=1,3,SIZE,SIZE"),
+        ({"shapes": {"X": (1,)}}, "no input 'X'"),
+        ({"shapes": {"x": (1, 3, 5)}}, "Give 4 sizes"),
+        ({"shapes": {"x": (1, 3, 0, 5)}}, "1 or more"),
+        ({"shapes": {"x": (1, 3, 5, 5)}, "batch": 2}, "contradicts"),
+        ({"shapes": {"x": (1, 2, 5, 5)}}, "'make_y' .Add. is not valid"),
+        ({"batch": 0}, "1 or more"),
+        ({"outputs": ["rr"]}, "Did you mean 'r'"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(BittrueError, match=message):
+        graph.load(DYNAMIC, **options)
+
+
+@pytest.mark.parametrize("declared", ["1", "N"])
+@pytest.mark.parametrize(
+    ("body", "target"),
+    [
+        ("y = Reshape(x, t)", [1, -1]),
+        ("y = Reshape(x, t)", [1, 24]),
+        ("y = Reshape(x, t)", [-1, 24]),
+        ("y = Reshape(x, t)", [2, 12]),
+        ("y = Resize(x, , , t)", [1, 2, 6, 8]),
+    ],
+)
+def test_a_batch_equals_separate_runs(declared, body, target):
+    model = parse(f"(float[{declared},2,3,4] x) => (float[] y) {{ {body} }}", t=np.int64(target))
+    loaded = graph.load(model, batch=3)
+    x = random_feeds(loaded)["x"]
+    singles = [reference(model, {"x": sample[None]})["y"] for sample in x]
+    np.testing.assert_array_equal(reference(loaded, {"x": x})["y"], np.concatenate(singles))
+
+
+@pytest.mark.parametrize(
+    "body", ["y = Reshape(x, t)", "y = ReduceSum(x)", "r = Reshape(x, u) y = Softmax<axis=0>(r)"]
+)
+def test_a_batch_that_would_mix_samples_is_refused_with_the_node(body):
+    model = parse(f"(float[1,2,3,4] x) => (float[] y) {{ {body} }}", t=np.int64([2, -1]), u=np.int64([1, 24]))
+    with pytest.raises(BittrueError, match=r"from 1 to 3.*node 'make_"):
+        graph.load(model, batch=3)

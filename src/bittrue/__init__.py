@@ -1,0 +1,43 @@
+"""Take an ONNX model to a small, fast, verified artifact for edge CPUs.
+
+Names load on first use, so that running an artifact needs NumPy and the runtime and nothing else.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from bittrue.data import Recipe as Recipe
+    from bittrue.engines import Runner as Runner
+    from bittrue.engines import TensorInfo as TensorInfo
+    from bittrue.errors import BittrueError as BittrueError
+    from bittrue.errors import RunTimeoutError as RunTimeoutError
+    from bittrue.flow.compile import compile as compile
+    from bittrue.flow.inspect import inspect as inspect
+    from bittrue.flow.quantize import quantize as quantize
+    from bittrue.program import Artifact as Artifact
+
+_HOMES = {
+    "Artifact": "program",
+    "BittrueError": "errors",
+    "Recipe": "data",
+    "RunTimeoutError": "errors",
+    "Runner": "engines",
+    "TensorInfo": "engines",
+    "compile": "flow.compile",
+    "inspect": "flow.inspect",
+    "quantize": "flow.quantize",
+}
+
+if not TYPE_CHECKING:  # hidden from type checkers, which would accept any misspelt name
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version(__name__)
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,166 @@
+"""What a model or an artifact holds, and how each layer will run."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from bittrue.errors import BittrueError
+from bittrue.files import StrPath
+from bittrue.program import Artifact, Port, Program, View, ops
+
+_NAMES = {"uint8": "int8", "uint16": "int16", "float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
+_WORK = {
+    ops.Map: "elementwise arithmetic",
+    ops.MatMul: "a product of two activations",
+    ops.Pool: "averaging",
+    ops.Reduce: "a reduction",
+    ops.Lerp: "interpolation",
+    ops.Lrn: "LRN",
+}
+
+
+@dataclass(frozen=True)
+class PortSummary:
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    stored_dtype: str | None = None  # this and the next two: if the model quantizes the port
+    scale: float | None = None
+    zero_point: int | None = None
+
+
+@dataclass(frozen=True)
+class LayerSummary:
+    name: str  # of the ONNX node
+    op: str  # of the Program
+    precision: str  # of its arithmetic
+    output: str
+    shape: tuple[int, ...]
+    stores: str  # the precision of its output
+    macs: int
+    weight_bytes: int
+    why_float: str | None
+
+
+@dataclass(frozen=True)
+class ModelSummary:
+    name: str
+    id: int
+    version: str
+    recipe: str
+    inputs: list[PortSummary]
+    outputs: list[PortSummary]
+    macs: int
+    macs_by_precision: dict[str, int]
+    weight_bytes: int
+    arena_bytes: int
+    layers: list[LayerSummary]
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """`operators` counts an ONNX model's nodes after import."""
+
+    format: str  # "onnx" or "btm"
+    file_bytes: int
+    models: list[ModelSummary]
+    operators: dict[str, int] = field(default_factory=dict)
+
+    def summary(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def inspect(
+    source: StrPath | Artifact,
+    *,
+    model: str | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    batch: int | None = None,
+    outputs: Sequence[str] | None = None,
+) -> Inspection:
+    """Describe an artifact, or an ONNX file as it would compile. `model` picks one of several."""
+    operators: Counter[str] = Counter()
+    if isinstance(source, Artifact):
+        artifact = source
+    elif Path(source).suffix.lower() == ".btm":
+        artifact = Artifact.load(source)
+    else:
+        from bittrue import compiler, graph  # an artifact needs none of their libraries
+
+        loaded = graph.load(source, shapes=shapes, batch=batch, outputs=outputs, supported=compiler.OPERATORS)
+        operators.update(node.op_type for node in loaded.graph)
+        artifact = Artifact([compiler.build(loaded, name=Path(source).stem)])
+    is_artifact = isinstance(source, Artifact) or Path(source).suffix.lower() == ".btm"
+    if is_artifact and (shapes or batch or outputs):
+        raise BittrueError("an artifact's shapes and outputs are fixed. Choose them when compiling it.")
+    size = len(source.to_bytes()) if isinstance(source, Artifact) else Path(source).stat().st_size
+    programs = artifact.programs if model is None else [artifact.select(model)]
+    summaries = [_summarize(program) for program in programs]
+    return Inspection("btm" if is_artifact else "onnx", size, summaries, dict(operators.most_common()))
+
+
+def _summarize(program: Program) -> ModelSummary:
+    is_quantized = any(tensor.scale for tensor in program.activations())
+    conversions = {port.conversion for port in (*program.inputs, *program.outputs)}
+    layers, macs = [], Counter[str]()
+    for op in program.ops:
+        precision = _precision(op)
+        why = None if "int" in precision else _why_float(op, precision, is_quantized, op in conversions)
+        weights = {view.tensor for view in op.reads() if view.tensor.data is not None}
+        size, result = sum(tensor.nbytes for tensor in weights), op.out.tensor
+        kind = type(op).__name__
+        layers.append(
+            LayerSummary(
+                op.name, kind, precision, result.name, result.shape, _type(op.out), op.macs, size, why
+            )
+        )
+        macs += Counter({precision: op.macs})
+    return ModelSummary(
+        name=program.name,
+        id=program.id,
+        version=program.version,
+        recipe=program.recipe,
+        inputs=[_port(port) for port in program.inputs],
+        outputs=[_port(port) for port in program.outputs],
+        macs=macs.total(),
+        macs_by_precision=dict(macs),
+        weight_bytes=sum(tensor.nbytes for tensor in program.constants()),
+        arena_bytes=program.arena_bytes,
+        layers=layers,
+    )
+
+
+def _port(port: Port) -> PortSummary:
+    tensor, stored = port.tensor, port.stored
+    quantization = () if stored is None else (stored.dtype.name, stored.scale, stored.zero_point)
+    return PortSummary(tensor.name, tensor.shape, tensor.dtype.name, *quantization)
+
+
+def _type(view: View) -> str:
+    return _NAMES.get(view.dtype.name, view.dtype.name)
+
+
+def _precision(op: ops.Op) -> str:
+    if isinstance(op, ops.Conv):
+        return _type(op.x if "int" in _type(op.weights) else op.weights)
+    selects = isinstance(op, ops.Pool | ops.Reduce) and op.reduction in (ops.Reduction.MAX, ops.Reduction.MIN)
+    if selects or isinstance(op, ops.Copy | ops.Gather | ops.Table):
+        return _type(op.reads()[0])
+    return "fp32"
+
+
+def _why_float(op: ops.Op, precision: str, is_quantized: bool, is_conversion: bool) -> str:
+    if not is_quantized:
+        return "the model is not quantized; compile it with --calib for int8"
+    if is_conversion:
+        return "it converts between a port's floats and integers"
+    if isinstance(op, ops.Conv):
+        if "int" in _type(op.x):
+            return "its weights are not quantized"
+        return f"its input is left in {_type(op.x)}, by the file, --layer-precision or --max-drop"
+    sources = sorted({_type(view) for view in op.reads() if view.tensor.data is None})
+    if not any("int" in source for source in sources):
+        return f"its input is left in {precision}"
+    return f"{_WORK[type(op)]} has no integer form; it reads {' and '.join(sources)} and computes in fp32"

@@ -1,0 +1,39 @@
+# `make demo` and `make test` need only Python 3.11 or later and a C compiler: the rest goes into .venv.
+
+PYTHON ?= python3
+EXAMPLE := examples/fashion_mnist
+C_FILES := $(shell find runtime examples benchmarks tests -name '*.[ch]')
+INSTALLED := .venv/installed
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+.PHONY: demo test lint format install clean
+
+demo: install
+	.venv/bin/bittrue deploy $(EXAMPLE)/model.onnx --calib $(EXAMPLE)/calib --eval $(EXAMPLE)/test.npz \
+		--preprocess $(EXAMPLE)/recipe.toml -o out/demo
+
+test: install
+	.venv/bin/pytest -n auto --maxprocesses 4
+
+lint: install
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/clang-format --dry-run --Werror $(C_FILES)
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+format: install
+	.venv/bin/ruff check --fix .
+	.venv/bin/ruff format .
+	.venv/bin/clang-format -i $(C_FILES)
+
+install: $(INSTALLED)
+
+# Python edits show at once. A change under runtime/ installs again, which rebuilds the library.
+$(INSTALLED): pyproject.toml $(shell find runtime -type f)
+	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --editable '.[dev]'
+	touch $@
+
+clean:
+	rm -rf .venv build dist out

@@ -1,0 +1,83 @@
+"""Bias correction: removing the offset that rounding leaves in each channel's mean."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+
+from bittrue.engines.base import Tensors
+from bittrue.progress import track
+from bittrue.quantizer.layers import Floats, Layer, name_of, shape_of
+from bittrue.quantizer.samples import Samples
+from bittrue.quantizer.session import open_model, open_nodes
+from bittrue.quantizer.writer import Plan, write
+
+MAX_SAMPLES = 24
+TENSOR_BYTES = 1 << 27  # for the largest tensor of all samples together
+
+
+def correct_biases(
+    model: ir.Model, plan: Plan, gains: Mapping[str, Floats], samples: Samples, threads: int
+) -> Plan:
+    """Correct one layer after another, so that each sees the inputs that it will really get."""
+    largest = max(math.prod(shape_of(layer.node.outputs[0])) for layer in plan.layers)
+    states = [
+        dict(feeds) for feeds in samples.spread(min(MAX_SAMPLES, max(2, TENSOR_BYTES // (4 * largest))))
+    ]
+    wanted = _float_means(model, plan, states, threads)
+    quantized = write(model, plan)
+    layers = {layer.name: layer for layer in plan.layers}
+    corrected = dict(plan.layers)
+    unread = Counter(value for node in quantized.graph for value in node.inputs)
+    for nodes in track(_stretches(quantized.graph, layers), "Correcting biases"):
+        unread.subtract(value for node in nodes for value in node.inputs)
+        kept = [value for node in nodes for value in node.outputs if unread[value] or node is nodes[-1]]
+        run = open_nodes(quantized, nodes, kept, threads)
+        spent = [name_of(v) for node in nodes for v in node.inputs if v is not None and not unread[v]]
+        for state in states:
+            state |= run(state)
+            for name in spent:
+                state.pop(name, None)
+        layer, name = layers[str(nodes[-1].name)], name_of(nodes[-1].outputs[0])
+        errors = wanted[layer] * gains.get(layer.output, 1) - np.stack(
+            [_means(state[name]) for state in states]
+        )
+        offset = _trusted_mean(errors)
+        for state in states:
+            state[name] += offset.reshape(-1, *[1] * (state[name].ndim - 2))
+        form, weights = plan.layers[layer]
+        corrected[layer] = form, replace(weights, bias=weights.bias + offset)
+    return replace(plan, layers=corrected)
+
+
+def _float_means(
+    model: ir.Model, plan: Plan, samples: Sequence[Tensors], threads: int
+) -> dict[Layer, Floats]:
+    run = open_model(model, [layer.output for layer in plan.layers], threads)
+    means = [{name: _means(x) for name, x in run(feeds).items()} for feeds in samples]
+    return {layer: np.stack([each[layer.output] for each in means]) for layer in plan.layers}
+
+
+def _stretches(graph: ir.Graph, layers: Mapping[str, Layer]) -> list[list[ir.Node]]:
+    """The nodes in runs that each end with a layer."""
+    stretches: list[list[ir.Node]] = [[]]
+    for node in graph:
+        stretches[-1].append(node)
+        if node.name in layers:
+            stretches.append([])
+    return stretches[:-1]
+
+
+def _means(x: Floats) -> Floats:
+    means: Floats = x.reshape(*x.shape[:2], -1).mean(axis=(0, 2))
+    return means
+
+
+def _trusted_mean(errors: Floats) -> Floats:
+    """Each channel's mean over the samples, shrunk by as much as it may be chance."""
+    mean, chance = errors.mean(axis=0), errors.var(axis=0) / max(len(errors) - 1, 1)
+    trusted: Floats = np.nan_to_num(mean * np.maximum(1 - chance / (mean**2 + 1e-30), 0), posinf=0, neginf=0)
+    return trusted

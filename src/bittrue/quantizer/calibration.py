@@ -1,0 +1,128 @@
+"""One pass over the samples that keeps a fixed amount of memory, however many there are."""
+
+import math
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx_ir as ir
+
+from bittrue.progress import track
+from bittrue.quantizer.layers import Floats, Layer, name_of, shape_of
+from bittrue.quantizer.samples import Samples
+from bittrue.quantizer.session import open_model
+
+BUCKETS = 96  # samples whose peaks are kept apart; later ones are merged into these
+MAX_CHANNELS = 8192  # a wider tensor counts as one channel
+MAX_COLUMNS = 5000  # a wider layer gets no covariance
+COVARIANCE_BYTES = 1 << 30  # for all layers together; the narrowest come first
+
+
+def channels_of(value: ir.Value) -> int:
+    shape = shape_of(value)
+    return shape[1] if len(shape) > 1 and shape[1] <= MAX_CHANNELS else 1
+
+
+class Peaks:
+    """Each sample's least and greatest value in each channel of one tensor, with zero always included."""
+
+    def __init__(self, value: ir.Value, samples: int) -> None:
+        self.low, self.high = np.zeros((2, min(samples, BUCKETS), channels_of(value)), np.float32)
+        self.plane = math.prod(shape_of(value)) // channels_of(value)
+        self.finite = True
+
+    def add(self, index: int, x: Floats) -> None:
+        channels = self.low.shape[1]
+        planes = x.reshape(len(x) if channels > 1 else 1, channels, -1)
+        low, high = planes.min(axis=(0, 2), initial=0), planes.max(axis=(0, 2), initial=0)
+        if not np.isfinite(high - low).all():
+            self.finite = False
+            return self.add(index, np.nan_to_num(x, posinf=0, neginf=0).clip(-1e30, 1e30))
+        bucket = index % len(self.low)
+        self.low[bucket], self.high[bucket] = (
+            np.minimum(self.low[bucket], low),
+            np.maximum(self.high[bucket], high),
+        )
+        return None
+
+    @property
+    def span(self) -> float:
+        return float(self.high.max() - self.low.min())
+
+
+class Moments:
+    """The mean, variance and, if `full`, covariance of the columns that a layer multiplies."""
+
+    def __init__(self, layer: Layer, samples: int, *, full: bool) -> None:
+        groups, _, width = layer.rows().shape
+        self.layer, self.count = layer, 0
+        self._each = -(-int(np.clip(8 * width, 2048 if groups > 1 else 4096, 10_000)) // samples)
+        self._random = np.random.default_rng(0)
+        self._waiting: list[Floats] = []
+        self._shift, self._sum, self._squares = np.zeros((3, groups, width), np.float32)
+        self._products = np.zeros((groups, width, width), np.float32) if full else None
+
+    def add(self, x: Floats) -> None:
+        self._waiting.append(self.layer.columns(x, self._each, self._random))
+        if sum(part.shape[2] for part in self._waiting) >= 512:  # BLAS is slow on fewer
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._waiting:
+            return
+        columns = np.nan_to_num(np.concatenate(self._waiting, axis=2), copy=False, posinf=0, neginf=0)
+        self._waiting = []
+        if not self.count:  # without a shift, float32 loses the variance of a nearly constant channel
+            self._shift = columns.mean(axis=2)
+        columns -= self._shift[..., None]
+        self.count += columns.shape[2]
+        self._sum += columns.sum(axis=2)
+        self._squares += np.einsum("gkn,gkn->gk", columns, columns)
+        if self._products is not None:
+            self._products += columns @ columns.swapaxes(1, 2)
+
+    @property
+    def mean(self) -> Floats:
+        return self._shift + self._sum / self.count
+
+    @property
+    def variance(self) -> Floats:
+        variance: Floats = np.maximum(self._squares / self.count - (self._sum / self.count) ** 2, 0)
+        return variance
+
+    def covariance(self) -> Floats | None:
+        if self._products is None:
+            return None
+        covariance: Floats = self._sum[:, :, None] * (self._sum[:, None, :] / -self.count)
+        covariance += self._products
+        covariance /= self.count
+        return covariance
+
+
+@dataclass
+class Statistics:
+    peaks: dict[str, Peaks] = field(default_factory=dict)  # by tensor name
+    moments: dict[Layer, Moments] = field(default_factory=dict)
+
+
+def calibrate(
+    model: ir.Model, samples: Samples, tensors: Iterable[ir.Value], layers: Collection[Layer], threads: int
+) -> Statistics:
+    """Measure the peaks of `tensors` and the moments of `layers` in the float model."""
+    statistics = Statistics({name_of(value): Peaks(value, len(samples)) for value in tensors})
+    room = COVARIANCE_BYTES
+    for layer in sorted(layers, key=lambda layer: layer.weights[0].size):
+        if not layer.transposed:
+            width = layer.weights[0].size
+            room -= 4 * layer.groups * width**2
+            statistics.moments[layer] = Moments(layer, len(samples), full=room > 0 and width <= MAX_COLUMNS)
+    run = open_model(model, statistics.peaks, threads)
+    for index, feeds in enumerate(track(samples, "Calibrating")):
+        results = run(feeds)
+        for name, peaks in statistics.peaks.items():
+            peaks.add(index, results[name])
+        for layer, moments in statistics.moments.items():
+            moments.add(results[layer.input])
+    for moments in statistics.moments.values():
+        moments.flush()
+    return statistics

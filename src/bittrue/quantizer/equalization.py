@@ -1,0 +1,206 @@
+"""Giving every channel the whole of its tensor's grid.
+
+A channel is multiplied by a gain in the layers that write it and divided by it in those that read it,
+which leaves the float model's outputs as they were. In between may lie any operator that commutes with a
+positive gain. So may ReLU6: no gain takes a channel past 6, and the grid ends there too.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from bittrue.quantizer.calibration import Peaks, channels_of
+from bittrue.quantizer.grids import Range
+from bittrue.quantizer.layers import Floats, Layer, activations, constant, name_of, shape_of
+from bittrue.quantizer.placement import Site, ceiling
+from bittrue.quantizer.ranges import Evidence, least_error
+
+Channels = dict[
+    str, NDArray[np.intp]
+]  # for each tensor, the gain that each channel takes; gain 0 is fixed at 1
+
+FOLDS = 4
+MAX_GAIN = 1e6
+# Each is (power, caution): gain = (range widened by caution times its spread) ** -power.
+STRENGTHS = [(0.0, 0.0), (0.5, 0.0), (0.75, 0.5), (1.0, 1.0), (1.0, 0.3)]
+
+
+def tie_channels(graph: ir.Graph, layers: Mapping[ir.Node, Layer], rounded: set[ir.Value]) -> Channels:
+    """Find the channels that must take the same gain."""
+    ids: dict[ir.Value, NDArray[np.intp]] = {}
+    count = 1
+    for value in (*graph.inputs, *(value for node in graph for value in node.outputs)):
+        if value.dtype == ir.DataType.FLOAT:
+            ids[value] = np.arange(count, count + channels_of(value))
+            count += channels_of(value)
+    ties = [np.zeros((2, 1), np.intp)]
+    fixed = [*graph.inputs, *graph.outputs, *(v for v in ids if shape_of(v)[1:2] != (channels_of(v),))]
+    for node in graph:
+        if node in layers and not layers[node].tangled:
+            continue
+        carried = _carried(node, rounded)
+        own = ids.get(node.outputs[0], np.zeros(0, np.intp))
+        parts = [ids[value] for value in carried]
+        parts = [np.concatenate(parts)] if parts and node.op_type == "Concat" else parts
+        if parts and all(len(part) == len(own) for part in parts):
+            ties += [np.stack([part, own]) for part in parts]
+            fixed += [value for value in activations(node) if value not in carried]
+        else:
+            fixed += [*activations(node), *node.outputs]
+    ties += [np.stack([ids[value], 0 * ids[value]]) for value in fixed if value in ids]
+    edges = np.concatenate(ties, axis=1)
+    _, labels = connected_components(
+        coo_array((np.ones(edges.shape[1]), tuple(edges)), (count, count)), directed=False
+    )
+    return {name_of(value): labels[own].astype(np.intp) for value, own in ids.items() if labels[own].any()}
+
+
+def _carried(node: ir.Node, rounded: set[ir.Value]) -> list[ir.Value]:
+    """The inputs whose gains pass to the output."""
+    inputs, output = activations(node), node.outputs[0]
+    if not inputs or len(node.outputs) > 1:
+        return []
+    same_channels = all(shape_of(v)[:2] == shape_of(output)[:2] for v in inputs)
+    same_rank = all(len(shape_of(v)) == len(shape_of(output)) for v in inputs)
+    first = inputs if same_channels and inputs == [node.inputs[0]] else []
+    match node.op_type:
+        case (
+            "Relu" | "LeakyRelu" | "PRelu" | "MaxPool" | "AveragePool" | "GlobalAveragePool" | "GlobalMaxPool"
+        ):
+            return first
+        case "Resize" | "Flatten" | "Reshape" | "Squeeze" | "Unsqueeze":
+            return first
+        case "ReduceMean" | "ReduceMax" | "ReduceSum":
+            axes = constant(node, 1)
+            return (
+                first
+                if axes is not None and axes.size and (axes % len(shape_of(inputs[0]))).min() > 1
+                else []
+            )
+        case "Clip":
+            floor = constant(node, 1)
+            return first if floor is not None and floor == 0 < ceiling(node) and output in rounded else []
+        case "Add" | "Sub":
+            return inputs if len(inputs) == 2 and same_channels and same_rank else []
+        case "Mul":  # the larger factor: the other is a gate or a constant
+            largest = max(inputs, key=lambda value: math.prod(shape_of(value)))
+            return [largest] if shape_of(largest) == shape_of(output) and inputs.count(largest) == 1 else []
+        case "Concat":
+            along_channels = node.attributes.get_int("axis", 0) % len(shape_of(output)) == 1
+            return inputs if along_channels and len(inputs) == len(node.inputs) else []
+    return []
+
+
+def importance(
+    layers: Mapping[ir.Node, Layer], sites: Sequence[Site], channels: Channels
+) -> dict[str, Floats]:
+    """How much an error in each channel of each rounded tensor matters, judged by the weights that read it."""
+    by_gain = np.zeros(1 + max((int(ids.max()) for ids in channels.values()), default=0), np.float32)
+    for layer in layers.values():
+        if layer.input in channels:
+            energy = np.square(layer.rows()).sum(axis=1).reshape(-1, layer.taps).sum(axis=1)
+            np.add.at(by_gain, channels[layer.input], energy / (energy.mean() + 1e-30))
+    by_gain[0] = 1
+    return {
+        name_of(v): by_gain[channels[name_of(v)]] + 0.01
+        if name_of(v) in channels
+        else np.ones(channels_of(v), np.float32)
+        for site in sites
+        for v in site.sources
+    }
+
+
+def equalize(
+    sites: Sequence[Site], channels: Channels, peaks: Mapping[str, Peaks], weights: Mapping[str, Floats]
+) -> tuple[dict[str, Floats], dict[Site, Range]]:
+    """Each tensor's gains, and the ranges that go with them.
+
+    A channel may go further on a new sample than it did in calibration. So a strength is judged, and
+    the range is set, on peaks whose gains were fitted without them.
+    """
+    table = np.ones(1 + max((int(ids.max()) for ids in channels.values()), default=0), np.float32)
+    ranges: dict[Site, Range] = {}
+    for family in _families(sites, channels):
+        trials = [_cross_validate(family, channels, peaks, weights, strength) for strength in STRENGTHS]
+        best = int(np.argmin([sum(error for _, error in trial) for trial in trials]))
+        ranges |= {site: limits for site, (limits, _) in zip(family, trials[best], strict=True)}
+        ids, gains = _fit(family, channels, peaks, STRENGTHS[best], slice(None))
+        table[ids] = gains
+    return {name: table[ids] for name, ids in channels.items() if (table[ids] != 1).any()}, ranges
+
+
+def _families(sites: Sequence[Site], channels: Channels) -> list[list[Site]]:
+    """Sites grouped by the gains that they share, as along a residual stream."""
+    members = [site for site in sites if any(name_of(value) in channels for value in site.sources)]
+    edges = [
+        (index, len(members) + gain)
+        for index, site in enumerate(members)
+        for value in site.sources
+        for gain in channels.get(name_of(value), ())
+        if gain
+    ]
+    if not edges:
+        return []
+    size = 1 + max(gain for _, gain in edges)
+    _, labels = connected_components(
+        coo_array((np.ones(len(edges)), tuple(np.transpose(edges))), (size, size)), directed=False
+    )
+    families = defaultdict(list)
+    for site, label in zip(members, labels, strict=False):
+        families[label].append(site)
+    return list(families.values())
+
+
+def _fit(
+    family: Sequence[Site],
+    channels: Channels,
+    peaks: Mapping[str, Peaks],
+    strength: tuple[float, float],
+    samples: slice | NDArray[np.bool_],
+) -> tuple[NDArray[np.intp], Floats]:
+    """The gains that `family` takes, in order, and their values as fitted on `samples`."""
+    power, caution = strength
+    ids, shares = [np.zeros(1, np.intp)], [np.ones(1)]
+    for site in family:
+        extents = {}
+        for value in site.sources:
+            own = peaks[name_of(value)]
+            each = np.maximum(own.high, -own.low)[samples]
+            top = each.max(axis=0)
+            extents[value] = np.minimum(top + caution * (top - each.mean(axis=0)), ceiling(value.producer()))
+        widest = max(float(extent.max()) for extent in extents.values())
+        for value, extent in extents.items():
+            if name_of(value) in channels:
+                ids.append(channels[name_of(value)])
+                shares.append(extent / max(min(widest, ceiling(value.producer())), 1e-30))
+    unique, inverse = np.unique(np.concatenate(ids), return_inverse=True)
+    share = np.zeros(len(unique))
+    np.maximum.at(share, inverse, np.concatenate(shares))
+    share[share == 0] = np.median(share[share > 0])  # a channel that never fired may yet
+    return unique, (np.maximum(share, 1 / MAX_GAIN) ** -power).astype(np.float32)
+
+
+def _cross_validate(
+    family: Sequence[Site],
+    channels: Channels,
+    peaks: Mapping[str, Peaks],
+    weights: Mapping[str, Floats],
+    strength: tuple[float, float],
+) -> list[tuple[Range, float]]:
+    fold = np.arange(len(peaks[name_of(family[0].sources[0])].low)) % FOLDS
+    ids, gains = _fit(family, channels, peaks, strength, slice(None))
+    unseen = np.stack([_fit(family, channels, peaks, strength, fold != k)[1] for k in range(FOLDS)])
+
+    def evidence(name: str) -> Evidence:
+        own = peaks[name]
+        index = np.searchsorted(ids, channels.get(name, np.zeros(own.low.shape[1], np.intp)))
+        applied = unseen[:, index][fold]
+        return Evidence(own.low * applied, own.high * applied, weights[name] / gains[index] ** 2, own.plane)
+
+    return [least_error(site, [evidence(name_of(value)) for value in site.sources]) for site in family]

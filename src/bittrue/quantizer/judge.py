@@ -1,0 +1,110 @@
+"""Measuring a quantized model against the float one, on samples that it was not fitted to."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from bittrue.engines.base import Tensors
+from bittrue.quantizer.layers import Floats, activations, name_of, shape_of
+from bittrue.quantizer.placement import is_move
+from bittrue.quantizer.samples import Samples
+from bittrue.quantizer.session import open_model
+
+MAX_SQNR = 200.0  # dB: what equal tensors score, since JSON has no infinity
+REFERENCE_BYTES = 1 << 28
+
+
+def sqnr(signal: float, noise: float) -> float:
+    if not noise:
+        return MAX_SQNR
+    ratio = signal / noise
+    return float(np.clip(10 * math.log10(ratio), -MAX_SQNR, MAX_SQNR)) if ratio > 0 else -MAX_SQNR
+
+
+def energies(expected: NDArray[np.generic], actual: NDArray[np.generic]) -> tuple[float, float]:
+    """The sums of squares of `expected` and of the error, where `expected` is finite."""
+    wanted, got = expected.astype(np.float64).ravel(), actual.astype(np.float64).ravel()
+    if not (finite := np.isfinite(wanted)).all():
+        wanted, got = wanted[finite], got[finite]
+    return float(wanted @ wanted), float((got - wanted) @ (got - wanted))
+
+
+@dataclass(frozen=True)
+class Verdict:
+    error: float  # dB: the typical sample's noise over the signal, before any final Softmax or Sigmoid
+    sqnr: dict[str, float]  # dB, by output
+    constant: list[str]  # the outputs that no longer depend on the input
+    scores: Floats | None  # a classifier's output, as (sample, class)
+
+
+class Judge:
+    def __init__(self, model: ir.Model, samples: Samples, threads: int) -> None:
+        self.threads = threads
+        outputs = [value for value in model.graph.outputs if value.producer()]
+        probes = list(dict.fromkeys(probe for value in outputs for probe in _unsquashed(value)))
+        self.outputs, self.probes = [name_of(v) for v in outputs], [name_of(v) for v in probes]
+        each = sum(4 * math.prod(shape_of(value)) for value in {*outputs, *probes})
+        self.samples = samples.spread(max(REFERENCE_BYTES // max(each, 1), 2))
+        self.classifier = is_classifier(model)
+        self.expected = self._run(model)
+        self.scores = self._scores(self.expected)
+
+    def __call__(self, model: ir.Model) -> Verdict:
+        actual = self._run(model)
+        pairs = list(zip(self.expected, actual, strict=True))
+        energy = {name: np.array([energies(e[name], a[name]) for e, a in pairs]) for name in actual[0]}
+        typical = [
+            sqnr(energy[name][:, 0].mean(), np.sqrt(energy[name][:, 1]).mean() ** 2) for name in self.probes
+        ]
+        return Verdict(
+            -float(np.mean(typical)),
+            {name: sqnr(*energy[name].sum(axis=0)) for name in self.outputs},
+            [name for name in self.outputs if _varies(self.expected, name) and not _varies(actual, name)],
+            self._scores(actual),
+        )
+
+    def agreement(self, verdict: Verdict) -> float | None:
+        """The share of samples that keep the float model's top class."""
+        if self.scores is None or verdict.scores is None:
+            return None
+        return float(np.mean(self.scores.argmax(axis=1) == verdict.scores.argmax(axis=1)))
+
+    def _run(self, model: ir.Model) -> list[Tensors]:
+        run = open_model(model, self.outputs + self.probes, self.threads)
+        return [run(feeds) for feeds in self.samples]
+
+    def _scores(self, results: Sequence[Tensors]) -> Floats | None:
+        if not self.classifier:
+            return None
+        rows = np.concatenate([result[self.outputs[0]] for result in results])
+        return rows.reshape(len(rows), -1)[: len(self.samples.indices)]
+
+
+def is_classifier(model: ir.Model) -> bool:
+    """Whether the model's one output is a row of scores for each sample."""
+    output, *others = model.graph.outputs
+    shape = shape_of(output)
+    one_row = sum(size > 1 for size in shape[1:]) == 1 and shape[:1] == shape_of(model.graph.inputs[0])[:1]
+    return one_row and not others and output.dtype is not None and output.dtype.is_floating_point()
+
+
+def _varies(results: Sequence[Tensors], name: str) -> bool:
+    return any(not np.array_equal(results[0][name], result[name]) for result in results[1:])
+
+
+def _unsquashed(output: ir.Value) -> list[ir.Value]:
+    """What `output` is made of. Errors there are steadier, and boxes do not drown scores."""
+    found, waiting, seen = [], [output], {output}
+    while waiting:
+        value = waiting.pop()
+        node = value.producer()
+        squashes = node is not None and node.op_type in ("Softmax", "LogSoftmax", "Sigmoid", "ArgMax", "Cast")
+        parts = [v for v in activations(node) if v.producer()] if node and (squashes or is_move(node)) else []
+        found += [] if parts else [value]
+        waiting += [part for part in parts if part not in seen]
+        seen.update(parts)
+    return found

@@ -1,0 +1,61 @@
+"""What quantizing returns."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import onnx_ir as ir
+
+from bittrue.files import StrPath, refuse_overwrite, replacing
+from bittrue.program.bounds import Bound
+from bittrue.quantizer.sensitivity import Sensitivity
+from bittrue.quantizer.tuning import Step
+from bittrue.targets.profile import Precision, Profile
+
+
+@dataclass(frozen=True)
+class LayerChoice:
+    name: str
+    precision: Precision
+    macs: int
+    bound: Bound | None  # None where no kernel would use one
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """The result beside the float model, on calibration samples that were held out from fitting."""
+
+    samples: int
+    sqnr_db: dict[str, float]  # by output
+    agreement: float | None  # of a classifier's top class
+
+
+@dataclass(frozen=True)
+class Quantized:
+    model: ir.Model
+    reference: ir.Model | None  # the float model with the same equalized tensors, to compare layers with
+    target: Profile
+    layers: Sequence[LayerChoice] = ()
+    steps: Sequence[Step] = ()
+    measured: Measurement | None = None
+    sensitivity: Sequence[Sensitivity] = ()
+    warnings: Sequence[str] = ()
+    ok: bool = True  # False if an output collapsed or the budget was missed
+    inputs: Sequence[object] = ()  # the files that `save` must not replace
+
+    def save(self, path: StrPath) -> None:
+        refuse_overwrite(path, *self.inputs)
+        with replacing(path) as scratch:
+            scratch.write_bytes(ir.to_proto(self.model).SerializeToString())
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "ok": self.ok,
+            "warnings": list(self.warnings),
+            "target": self.target.name,
+            "caveat": self.target.caveat,
+            "measured": self.measured and asdict(self.measured),
+            "steps": [asdict(step) for step in self.steps],
+            "layers": [asdict(layer) for layer in self.layers],
+            "sensitivity": [asdict(row) for row in self.sensitivity],
+        }

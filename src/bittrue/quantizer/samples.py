@@ -1,0 +1,95 @@
+"""The calibration data as the model's feeds: screened, and split between fitting and judging."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from bittrue.data import Dataset, join
+from bittrue.engines.base import Tensors
+from bittrue.errors import BittrueError
+from bittrue.progress import track
+
+ENOUGH = 16  # distinct samples
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Some of a dataset's samples, read whenever they are iterated over, a batch at a time."""
+
+    dataset: Dataset
+    indices: Sequence[int]
+
+    def __len__(self) -> int:
+        return -(-len(self.indices) // self.dataset.feeder.batch)
+
+    def __iter__(self) -> Iterator[Tensors]:
+        batch = self.dataset.feeder.batch
+        for start in range(0, len(self.indices), batch):
+            yield join([self.dataset[index].feeds for index in self.indices[start : start + batch]], batch)
+
+    @property
+    def labels(self) -> list[int] | None:
+        """The label of each sample, if all have one."""
+        labels = [self.dataset.entries[index].label for index in self.indices]
+        numbers = [label for label in labels if isinstance(label, int)]
+        return numbers if len(numbers) == len(labels) else None
+
+    def split(self, share: float, most: int) -> tuple[Self, Self]:
+        """Set `share` of the samples aside, at random but always the same. A lone sample serves as both."""
+        count = min(max(round(share * len(self.indices)), 1), most)
+        order = np.random.default_rng(0).permutation(self.indices).tolist()
+        return replace(self, indices=sorted(order[count:] or order)), replace(
+            self, indices=sorted(order[:count])
+        )
+
+    def spread(self, most: int) -> Self:
+        """Up to `most` batches, from all over the data."""
+        total = len(self.indices)
+        count = min(most * self.dataset.feeder.batch, total)
+        return replace(self, indices=[self.indices[step * total // count] for step in range(count)])
+
+
+def screen(dataset: Dataset) -> tuple[Samples, list[str]]:
+    """The samples that are finite and distinct, and warnings about the data."""
+    first: dict[bytes, int] = {}
+    broken, repeated, blank = [], [], []
+    for index, sample in enumerate(track(dataset, "Reading samples", len(dataset))):
+        arrays = [np.ascontiguousarray(array) for array in sample.feeds.values()]
+        if not all(np.isfinite(array).all() for array in arrays):
+            broken.append(sample.name)
+        elif (
+            first.setdefault(hashlib.sha256(b"".join(map(np.ndarray.tobytes, arrays))).digest(), index)
+            != index
+        ):
+            repeated.append(sample.name)
+        elif all(_is_blank(array) for array in arrays):
+            blank.append(sample.name)
+    if not first:
+        raise BittrueError(
+            f"{dataset.source}: every sample holds NaN or infinite values. Check the data and its preprocessing."
+        )
+    faults = {
+        "hold NaN or infinite values, and were left out. Check the data and its preprocessing": broken,
+        "are identical to earlier ones, and were left out. Use varied samples": repeated,
+        "are blank: all black, or all of one value. Use samples like those that the model will see": blank,
+    }
+    warnings = [
+        f"{len(names)} of {len(dataset)} calibration samples ({names[0]}{', ...' * (len(names) > 1)}) {fault}."
+        for fault, names in faults.items()
+        if names
+    ]
+    if len(first) < ENOUGH:
+        warnings.append(
+            f"too few calibration samples: {len(first)} distinct. New inputs may fall outside the ranges; "
+            "use about 100."
+        )
+    return Samples(dataset, list(first.values())), warnings
+
+
+def _is_blank(array: np.typing.NDArray[np.generic]) -> bool:
+    """Whether nothing varies but the colour channel, wherever that is."""
+    long_axes = tuple(axis for axis, size in enumerate(array.shape) if size > 4)
+    return bool(long_axes) and bool((array.max(axis=long_axes) == array.min(axis=long_axes)).all())

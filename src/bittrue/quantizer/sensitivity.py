@@ -1,0 +1,68 @@
+"""Where the error comes from: each layer's share alone, and the total as it builds up."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from bittrue.engines.base import Tensors
+from bittrue.progress import track
+from bittrue.quantizer.judge import Judge, energies, sqnr
+from bittrue.quantizer.layers import name_of
+from bittrue.quantizer.planner import Method, Planner, Precisions
+from bittrue.quantizer.session import open_model
+from bittrue.quantizer.writer import write
+from bittrue.targets.profile import Precision
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    layer: str
+    alone_db: float  # the SQNR of the model's outputs when only this layer is quantized
+    share: float  # of the noise of all layers alone
+    accumulated_db: float  # the SQNR of this layer's output when all are
+
+
+def noise_alone(planner: Planner, judge: Judge, method: Method, node: ir.Node, precision: Precision) -> float:
+    """The outputs' noise over their signal, with every other layer in fp32."""
+    if precision == "fp32":
+        return 0
+    precisions: dict[ir.Node, Precision] = {**dict.fromkeys(planner.layers, "fp32"), node: precision}
+    return float(10 ** (judge(write(planner.model, planner.plan(method, precisions))).error / 10))
+
+
+def rank_layers(
+    planner: Planner,
+    judge: Judge,
+    method: Method,
+    precisions: Precisions,
+    quantized: ir.Model,
+    reference: ir.Model,
+) -> list[Sensitivity]:
+    """The layers, from the most harmful to the least. `reference` is `quantized` without its roundings."""
+    nodes = list(planner.layers)
+    alone = [
+        noise_alone(planner, judge, method, n, precisions[n]) for n in track(nodes, "Measuring each layer")
+    ]
+    accumulated = _accumulated(
+        reference, quantized, [str(node.name) for node in nodes], judge.samples, judge.threads
+    )
+    rows = [
+        Sensitivity(str(node.name), sqnr(1, noise), noise / (sum(alone) or 1), total)
+        for node, noise, total in zip(nodes, alone, accumulated, strict=True)
+    ]
+    return sorted(rows, key=lambda row: row.alone_db)
+
+
+def _accumulated(
+    reference: ir.Model, quantized: ir.Model, layers: list[str], samples: Iterable[Tensors], threads: int
+) -> list[float]:
+    outputs = {node.name: name_of(node.outputs[0]) for node in reference.graph}
+    names = [outputs[layer] for layer in layers]
+    runs = [open_model(model, names, threads) for model in (reference, quantized)]
+    total = np.zeros((len(names), 2))
+    for feeds in samples:
+        expected, actual = (run(feeds) for run in runs)
+        total += [energies(expected[name], actual[name]) for name in names]
+    return [sqnr(*row) for row in total]

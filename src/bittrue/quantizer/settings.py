@@ -1,0 +1,90 @@
+"""What a user can ask of the quantizer."""
+
+import difflib
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import get_args
+
+import onnx_ir as ir
+
+from bittrue.errors import BittrueError
+from bittrue.quantizer.planner import RangeMethod
+from bittrue.quantizer.writer import EQUALIZED
+from bittrue.targets.profile import Precision, Profile, precision_named
+
+EFFORTS = ("default", "fast")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of `bittrue.quantize` that have the same names."""
+
+    target: Profile
+    precision: str = "int8"
+    layer_precision: Mapping[str, str] = field(default_factory=dict)
+    effort: str = "default"
+    ranges: RangeMethod | None = None
+    percentile: float = 99.999
+    max_drop: float | None = None
+    min_sqnr: float | None = None
+    label_offset: int = 0
+    sensitivity: bool = False
+    threads: int = 1
+
+    def __post_init__(self) -> None:
+        for text in (self.precision, *self.layer_precision.values()):
+            self._allowed(text)
+        if self.effort not in EFFORTS:
+            raise BittrueError(f"--effort is {self.effort!r}. Choose from {', '.join(EFFORTS)}.")
+        if self.ranges not in (None, *get_args(RangeMethod)):
+            raise BittrueError(
+                f"--ranges is {self.ranges!r}. Choose from {', '.join(get_args(RangeMethod))}."
+            )
+        if not 50 < self.percentile <= 100:
+            raise BittrueError(
+                f"--percentile is {self.percentile}. Give one above 50 and up to 100, such as 99.99."
+            )
+        if self.max_drop is not None and not 0 <= self.max_drop <= 100:
+            raise BittrueError(f"--max-drop is {self.max_drop}. Give points of top-1, from 0 to 100.")
+        if self.min_sqnr is not None and not math.isfinite(self.min_sqnr):
+            raise BittrueError(f"--min-sqnr is {self.min_sqnr}. Give a number of decibels, such as 30.")
+        if self.threads < 1:
+            raise BittrueError(f"--threads is {self.threads}. Give 1 or more.")
+
+    @property
+    def has_budget(self) -> bool:
+        return self.max_drop is not None or self.min_sqnr is not None
+
+    def precisions(self, graph: ir.Graph, layers: Collection[ir.Node]) -> dict[ir.Node, Precision]:
+        return dict.fromkeys(layers, self._allowed(self.precision)) | self.overrides(graph)
+
+    def overrides(self, graph: ir.Graph) -> dict[ir.Node, Precision]:
+        """The nodes that `layer_precision` names, by their own name or an output's. The last match wins."""
+        names = {node: [str(node.name), *(str(value.name) for value in node.outputs)] for node in graph}
+        chosen: dict[ir.Node, Precision] = {}
+        for glob, text in self.layer_precision.items():
+            plain = glob.removesuffix(EQUALIZED)
+            matches = [
+                n for n, own in names.items() if plain in own or any(fnmatchcase(x, glob) for x in own)
+            ]
+            if not matches:
+                close = difflib.get_close_matches(glob, [own[0] for own in names.values()], 3, 0)
+                raise BittrueError(
+                    f"--layer-precision {glob!r} matches no node or tensor. The nearest are {', '.join(close)}; "
+                    "`bittrue inspect` lists them all."
+                )
+            chosen |= dict.fromkeys(matches, self._allowed(text))
+        return chosen
+
+    def _allowed(self, text: str) -> Precision:
+        try:
+            precision = precision_named(text)
+        except ValueError as error:
+            raise BittrueError(f"{error}.") from error
+        if precision not in (*self.target.rules.precisions, "fp32"):  # fp32 leaves a layer to the CPU
+            raise BittrueError(
+                f"the target {self.target.name!r} has no {precision}. Choose from {', '.join(self.target.rules.precisions)}."
+            )
+        return precision

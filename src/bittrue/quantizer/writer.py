@@ -1,0 +1,143 @@
+"""Writing precision decisions into a copy of the float model, as standard ONNX."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+from bittrue.quantizer.grids import Format, Grid
+from bittrue.quantizer.layers import Layer, name_of
+from bittrue.quantizer.weights import BIAS_LIMIT, Weights
+
+EQUALIZED = (
+    ".eq"  # ends the name of a tensor whose channels were rescaled, so that nobody takes it for the original
+)
+
+
+@dataclass
+class Plan:
+    formats: dict[str, Format] = field(default_factory=dict)  # how each tensor is stored
+    layers: dict[Layer, tuple[Format, Weights]] = field(
+        default_factory=dict
+    )  # how each reads, and its constants
+    rescaled: set[str] = field(default_factory=set)
+
+
+def write(model: ir.Model, plan: Plan) -> ir.Model:
+    result = model.clone()
+    _Writer(result.graph).apply(plan)
+    return RemoveUnusedNodesPass()(result).model
+
+
+class _Writer:
+    def __init__(self, graph: ir.Graph) -> None:
+        self.graph = graph
+        self.values: Mapping[str, ir.Value] = ir.convenience.create_value_mapping(graph)
+        self.taken = {*self.values, *(str(node.name) for node in graph)}
+        self.nodes: list[ir.Node] = []
+        self.rounded: dict[tuple[str, Format], ir.Value] = {}
+
+    def apply(self, plan: Plan) -> None:
+        layers = {layer.name: layer for layer in plan.layers}
+        originals = list(self.graph)
+        self.graph.remove(originals)
+        for value in self.graph.inputs:
+            self.store(value, plan)
+        for node in originals:
+            if layer := layers.get(str(node.name)):
+                self.rewrite(node, layer, plan)
+            self.nodes.append(node)
+            for value in node.outputs:
+                self.store(value, plan)
+        self.graph.extend(self.nodes)
+
+    def store(self, value: ir.Value, plan: Plan) -> None:
+        name = name_of(value)
+        if name in plan.rescaled:
+            value.name = self.fresh(name + EQUALIZED)
+        readers = list(value.uses())
+        rounded = self.round(value, plan.formats.get(name, "fp32"))
+        for reader, index in readers:
+            reader.replace_input_with(index, rounded)
+        if rounded is not value and value.is_graph_output() and not value.is_graph_input():
+            value.name, rounded.name = self.fresh(f"{name}.float"), name
+            self.graph.outputs[self.graph.outputs.index(value)] = rounded
+
+    def round(self, value: ir.Value, form: Format) -> ir.Value:
+        name = name_of(value)
+        if form == "fp32":
+            return value
+        if (name, form) not in self.rounded:
+            if isinstance(form, Grid):
+                grid = [
+                    self.constant(f"{name}.scale", form.scale),
+                    self.constant(f"{name}.zero", form.zero_point),
+                ]
+                stored = self.add("QuantizeLinear", [value, *grid], f"{name}.q", grid[1].dtype)
+                self.rounded[name, form] = self.add("DequantizeLinear", [stored, *grid], f"{name}.dq")
+            else:
+                half = ir.DataType.BFLOAT16
+                stored = self.add("Cast", [value], f"{name}.q", half, to=int(half))
+                self.rounded[name, form] = self.add("Cast", [stored], f"{name}.dq", to=int(ir.DataType.FLOAT))
+        return self.rounded[name, form]
+
+    def rewrite(self, node: ir.Node, layer: Layer, plan: Plan) -> None:
+        form, weights = plan.layers[layer]
+        source, stem = node.inputs[0], name_of(node.inputs[1])
+        assert source is not None
+        if form != plan.formats.get(layer.input, "fp32"):  # another reader wanted it finer
+            source = self.round(source, form)
+        if isinstance(form, Grid):
+            assert weights.scales is not None
+            scales = weights.scales.ravel()
+            kernel = self.dequantized(stem, layer.from_rows(weights.rows), scales, int(layer.transposed))
+            scales = np.resize(scales, len(weights.bias)) * form.scale
+            steps = np.rint(weights.bias.astype(np.float64) / scales).clip(-BIAS_LIMIT, BIAS_LIMIT)
+            bias = self.dequantized(f"{layer.name}.bias", steps.astype(np.int32), scales, 0)
+        else:
+            bias = self.constant(f"{layer.name}.bias", weights.bias)
+            if form == "bf16":
+                stored = self.constant(f"{stem}.q", layer.from_rows(weights.rows).astype(ml_dtypes.bfloat16))
+                kernel = self.add("Cast", [stored], f"{stem}.dq", to=int(ir.DataType.FLOAT))
+            else:
+                kernel = self.constant(stem, layer.from_rows(weights.rows))
+        node.resize_inputs(3)
+        for index, value in enumerate((source, kernel, bias)):
+            node.replace_input_with(index, value)
+
+    def dequantized(self, stem: str, integers: NDArray[Any], scales: NDArray[Any], axis: int) -> ir.Value:
+        scale = scales[0] if (scales == scales[0]).all() else scales
+        parts = {"q": integers, "scale": scale, "zero": np.zeros_like(scale, integers.dtype)}
+        inputs = [self.constant(f"{stem}.{suffix}", part) for suffix, part in parts.items()]
+        return self.add("DequantizeLinear", inputs, f"{stem}.dq", axis=axis)
+
+    def add(
+        self,
+        kind: str,
+        inputs: list[ir.Value],
+        name: str,
+        dtype: ir.DataType | None = None,
+        **attributes: int,
+    ) -> ir.Value:
+        output = ir.val(self.fresh(name), dtype or ir.DataType.FLOAT, inputs[0].shape)
+        self.nodes.append(ir.node(kind, inputs, attributes, outputs=[output], name=output.name))
+        return output
+
+    def constant(self, name: str, content: NDArray[Any] | np.generic) -> ir.Value:
+        tensor = ir.Tensor(np.asarray(content, order="C"), name=self.fresh(name))
+        value = ir.val(tensor.name, tensor.dtype, tensor.shape, const_value=tensor)
+        self.graph.register_initializer(value)
+        return value
+
+    def fresh(self, name: str) -> str:
+        candidate, count = name, 1
+        while candidate in self.taken:
+            count += 1
+            candidate = f"{name}{count}"
+        self.taken.add(candidate)
+        return candidate

@@ -55,6 +55,7 @@ class Engine(ABC):
     tensors: Sequence[TensorInfo] = ()  # with all_tensors: every tensor, in graph order
     recipe: str | None = None  # the preprocessing recipe, as TOML
     isa: str | None = None  # the kernel set in use
+    device_seconds: float | None = None  # the latest run, as timed where it ran, if that was elsewhere
 
     @abstractmethod
     def run(self, feeds: Tensors, out: Tensors, *, raw: bool, timeout: float | None) -> Tensors:

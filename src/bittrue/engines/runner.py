@@ -105,6 +105,11 @@ class Runner:
         """The bytes of this runner's arena, and of the weights that it shares with its clones."""
         return self._native("measuring memory").memory
 
+    @property
+    def device_seconds(self) -> float | None:
+        """How long the latest run took on a remote device, without the time to reach it."""
+        return self._engine.device_seconds
+
     def clone(self) -> Self:
         """A runner for another thread, on the same copy of the weights."""
         other = copy.copy(self)

@@ -17,7 +17,8 @@ def conv(op: Conv, memory: Memory) -> None:
     if op.offset:
         values = values + memory[op.offset]
     if op.residual:
-        values = values + memory.load(op.residual)
+        steps = memory[op.residual].astype(np.float32) - np.float32(op.residual.zero_point)
+        values = values + steps * np.float32(op.residual.scale)
     values = minimum(maximum(values, np.float32(op.low)), np.float32(op.high))
     stored = encode(values, op.out.dtype, op.out.zero_point)
     memory[op.out] = memory[op.table][stored] if op.table else stored

@@ -1,0 +1,35 @@
+cmake_minimum_required(VERSION 3.16)
+project(bittrue VERSION 0.1.0 LANGUAGES C)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion)
+find_package(Threads REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS src/*.c src/ops/*.c kernels/*.c kernels/portable/*.c)
+add_library(bittrue_objects OBJECT ${sources})
+target_include_directories(bittrue_objects PUBLIC include PRIVATE src kernels)
+# Exact results forbid contraction. The other two only let loops with selects and roots vectorize.
+target_compile_options(bittrue_objects PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math)
+target_link_libraries(bittrue_objects PUBLIC m Threads::Threads)
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  target_sources(bittrue_objects PRIVATE kernels/avx2/avx2.c)
+  target_compile_definitions(bittrue_objects PRIVATE BT_AVX2)
+  set_source_files_properties(kernels/avx2/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
+endif()
+
+add_library(bittrue)
+target_link_libraries(bittrue PUBLIC bittrue_objects)
+
+if(SKBUILD)
+  add_library(bittrue_python MODULE)
+  target_link_libraries(bittrue_python PRIVATE bittrue_objects)
+  set_target_properties(bittrue_python PROPERTIES OUTPUT_NAME bittrue SUFFIX .so)
+  install(TARGETS bittrue_python DESTINATION bittrue/engines COMPONENT python)
+endif()

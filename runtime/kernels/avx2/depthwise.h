@@ -1,0 +1,95 @@
+/* Depthwise convolution. Pairing neighbouring pixels lets one vpmaddwd do two taps. */
+#include "vector.h"
+
+BT_INLINE void pair_channels(bt_pair_args p, size_t channels) {
+    const __m256i low = _mm256_setr_epi8(0, -1, 1, -1, 2, -1, 3, -1, 4, -1, 5, -1, 6, -1, 7, -1, 8, -1, 9, -1,
+                                         10, -1, 11, -1, 12, -1, 13, -1, 14, -1, 15, -1);
+    uint8_t padding[BT_STRIP];
+    memset(padding, p.padding, sizeof padding);
+    int16_t *out = p.pairs;
+    for (size_t r = 0; r < p.rows; r++) {
+        size_t y = (size_t)p.top + r, width = y < p.height ? p.width : 0, x = (size_t)p.left;
+        size_t at = (y * p.width + x) * p.pitch;
+        for (size_t j = 0; j < p.cells; j++, x += p.step, at += p.step * p.pitch, out += 2 * BT_STRIP) {
+            const uint8_t *image = p.image;
+            __m256i a = _mm256_broadcastsi128_si256(get_bytes(x < width ? image + at : padding, channels));
+            __m256i b = _mm256_broadcastsi128_si256(
+                get_bytes(x + p.gap < width ? image + (at + p.gap * p.pitch) : padding, channels));
+            put(out, _mm256_shuffle_epi8(_mm256_unpacklo_epi8(a, b), low));
+            put(out + BT_STRIP, _mm256_shuffle_epi8(_mm256_unpackhi_epi8(a, b), low));
+        }
+    }
+}
+
+static void pair_u8(const bt_pair_args *p) {
+    if (p->channels == 16)
+        pair_channels(*p, 16);
+    else if (p->channels == 8)
+        pair_channels(*p, 8);
+    else
+        pair_channels(*p, p->channels);
+}
+
+BT_INLINE __m256i add_tap(bool integer, __m256i sum, __m256i x, __m256i weights) {
+    sum = integer ? add_pairs(sum, x, weights) : add_product(sum, x, weights);
+    SETTLE(sum);
+    return sum;
+}
+
+/* For a kernel of a constant size, whose weights for eight channels stay in registers. */
+BT_INLINE void depthwise_small(bool integer, size_t kernel_rows, size_t kernel_cells, size_t j_step,
+                               bt_depthwise_args d) {
+    for (size_t half = 0; half < BT_CELL; half += 32) {
+        __m256i weights[15], start = get((const char *)d.start + half);
+        UNROLLED for (size_t t = 0; t < kernel_rows * kernel_cells; t++) weights[t] =
+            get((const char *)d.weights + t * BT_CELL + half);
+        char *out = (char *)d.sums + half;
+        for (size_t y = 0; y < d.rows; y++)
+            for (size_t x = 0; x < d.width; x++, out += BT_CELL) {
+                const char *cells = (const char *)d.cells + (y * d.y_step + x * d.x_step) * BT_CELL + half;
+                __m256i sum = start;
+                UNROLLED for (size_t i = 0; i < kernel_rows; i++)
+                    UNROLLED for (size_t j = 0; j < kernel_cells; j++) sum =
+                        add_tap(integer, sum, get(cells + (i * d.i_step + j * j_step) * BT_CELL),
+                                weights[i * kernel_cells + j]);
+                put(out, sum);
+            }
+    }
+}
+
+BT_INLINE void depthwise_any(bool integer, bt_depthwise_args d) {
+    char *out = d.sums;
+    for (size_t y = 0; y < d.rows; y++)
+        for (size_t x = 0; x < d.width; x++, out += BT_CELL) {
+            const char *weights = d.weights;
+            __m256i low = get(d.start), high = get((const char *)d.start + 32);
+            for (size_t i = 0; i < d.kernel_rows; i++) {
+                size_t at = y * d.y_step + x * d.x_step + i * d.i_step;
+                for (size_t j = 0; j < d.kernel_cells; j++, at += d.j_step, weights += BT_CELL) {
+                    const char *cell = (const char *)d.cells + at * BT_CELL;
+                    low = add_tap(integer, low, get(cell), get(weights));
+                    high = add_tap(integer, high, get(cell + 32), get(weights + 32));
+                }
+            }
+            put(out, low), put(out + 32, high);
+        }
+}
+
+static void depthwise_i16(const bt_depthwise_args *d) {
+    bool five = d->kernel_rows == 5 && d->kernel_cells == 3;
+    if (d->kernel_rows == 3 && d->kernel_cells == 2)
+        depthwise_small(true, 3, 2, d->j_step, *d);
+    else if (five && d->j_step == 1)
+        depthwise_small(true, 5, 3, 1, *d);
+    else if (five && d->j_step == 2)
+        depthwise_small(true, 5, 3, 2, *d);
+    else
+        depthwise_any(true, *d);
+}
+
+static void depthwise_f32(const bt_depthwise_args *d) {
+    if (d->kernel_rows == 3 && d->kernel_cells == 3 && d->j_step == 1)
+        depthwise_small(false, 3, 3, 1, *d);
+    else
+        depthwise_any(false, *d);
+}

@@ -1,0 +1,55 @@
+/* The table of instruction sets. This file is built for the baseline CPU. */
+#include "kernels.h"
+
+#include <string.h>
+
+extern const bt_kernels bt_portable, bt_avx2;
+
+static bool always(void) { return true; }
+
+#ifdef BT_AVX2
+static bool has_avx2(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
+#endif
+
+/* Fastest first. */
+static const struct {
+    const bt_kernels *kernels;
+    bool (*supported)(void);
+} sets[] = {
+#ifdef BT_AVX2
+    {&bt_avx2, has_avx2},
+#endif
+    {&bt_portable, always},
+};
+
+static const bt_kernels *supported_set(size_t index) {
+    for (size_t i = 0; i < sizeof sets / sizeof *sets; i++)
+        if (sets[i].supported() && index-- == 0) return sets[i].kernels;
+    return NULL;
+}
+
+const char *bt_isa_name(size_t index) {
+    const bt_kernels *set = supported_set(index);
+    return set ? set->name : NULL;
+}
+
+bool bt_find_kernels(const char *name, bt_kernels *found) {
+    const bt_kernels *set = supported_set(0);
+    for (size_t i = 1; set && name && strcmp(name, set->name) != 0; i++) set = supported_set(i);
+    if (!set) return false;
+
+    *found = *set;
+    for (const bt_kernels *base = set->base; base; base = base->base) {
+        if (!found->gemms[0].run) memcpy(found->gemms, base->gemms, sizeof found->gemms);
+#define INHERIT(name, parameters)                                                                            \
+    if (!found->name) found->name = base->name;
+        BT_KERNELS(INHERIT)
+    }
+    return true;
+}
+
+const bt_gemm *bt_find_gemm(const bt_kernels *kernels, bt_dtype input, bt_bound bound) {
+    for (const bt_gemm *gemm = kernels->gemms; gemm < kernels->gemms + BT_MAX_GEMMS; gemm++)
+        if (gemm->run && gemm->input == input && gemm->bound <= bound) return gemm;
+    return NULL;
+}

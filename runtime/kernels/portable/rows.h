@@ -1,0 +1,107 @@
+/* Kernels over rows, which compilers vectorize well. An instruction set includes this file to have them
+ * built with its own flags, and lists them with BT_ROW_KERNELS. */
+#include "convert.h"
+
+#define BT_ROW_KERNELS                                                                                       \
+    .rescale = rescale, .load = load, .store = store, .apply = apply, .fold = fold, .lerp = lerp,            \
+    .lrn = lrn, .widen = widen, .max_u8 = max_u8
+
+BT_INLINE void rescale_as(bool integer, bool residual, bt_rescale_args a, float *restrict values) {
+    for (size_t cell = 0; cell < a.cells * BT_STRIP; cell += BT_STRIP)
+        for (size_t c = 0; c < BT_STRIP; c++) {
+            float sum =
+                integer ? (float)((const int32_t *)a.sums)[cell + c] : ((const float *)a.sums)[cell + c];
+            float x = sum * a.multiplier[c] + a.offset[c];
+            values[cell + c] = clamp(residual ? x + values[cell + c] * a.residual_scale : x, a.low, a.high);
+        }
+}
+
+static void rescale(const bt_rescale_args *a) {
+    if (a->integer && a->residual) rescale_as(true, true, *a, a->values);
+    if (a->integer && !a->residual) rescale_as(true, false, *a, a->values);
+    if (!a->integer && a->residual) rescale_as(false, true, *a, a->values);
+    if (!a->integer && !a->residual) rescale_as(false, false, *a, a->values);
+}
+
+static void apply(bt_function function, const float *a, const float *b, float *restrict out, size_t n) {
+#define CASE(name)                                                                                           \
+    case name:                                                                                               \
+        for (size_t i = 0; i < n; i++) out[i] = evaluate(name, a[i], b[i]);                                  \
+        break
+    switch (function) {
+        CASE(BT_ADD);
+        CASE(BT_SUB);
+        CASE(BT_MUL);
+        CASE(BT_DIV);
+        CASE(BT_MIN);
+        CASE(BT_MAX);
+        CASE(BT_POW);
+        CASE(BT_ABS);
+        CASE(BT_FLOOR);
+        CASE(BT_SQRT);
+        CASE(BT_EXP);
+        CASE(BT_LOG);
+        CASE(BT_TANH);
+        CASE(BT_ERF);
+    case BT_FUNCTIONS: break;
+    }
+#undef CASE
+}
+
+BT_INLINE void fold_as(bt_function function, const float *x, size_t rows, ptrdiff_t pitch,
+                       float *restrict total, size_t n) {
+    if (n == 1) {
+        for (size_t r = 0; r < rows; r++) *total = evaluate(function, *total, x[(ptrdiff_t)r * pitch]);
+        return;
+    }
+    for (size_t r = 0; r < rows; r++) {
+        const float *row = x + (ptrdiff_t)r * pitch;
+        for (size_t i = 0; i < n; i++) total[i] = evaluate(function, total[i], row[i]);
+    }
+}
+
+static void fold(bt_function function, const float *x, size_t rows, ptrdiff_t pitch, float *total, size_t n) {
+    if (function == BT_ADD) fold_as(BT_ADD, x, rows, pitch, total, n);
+    if (function == BT_MIN) fold_as(BT_MIN, x, rows, pitch, total, n);
+    if (function == BT_MAX) fold_as(BT_MAX, x, rows, pitch, total, n);
+}
+
+static void lerp(const float *a, const float *b, float fraction, float *restrict out, size_t n) {
+    for (size_t i = 0; i < n; i++) out[i] = a[i] + (b[i] - a[i]) * fraction;
+}
+
+static void lrn(const bt_lrn_parameters *parameters, const float *x, float *restrict squares,
+                float *restrict out, size_t n) {
+    bt_lrn_parameters p = *parameters;
+    size_t before = (p.size - 1) / 2;
+    for (size_t i = 0; i < before; i++) squares[i] = 0;
+    for (size_t i = 0; i < n; i++) squares[before + i] = x[i] * x[i], out[i] = 0;
+    for (size_t i = before + n; i < n + p.size - 1; i++) squares[i] = 0;
+    fold_as(BT_ADD, squares, p.size, 1, out, n);
+    if (p.beta == 0.75f)
+        for (size_t i = 0; i < n; i++) {
+            float root = sqrtf(p.bias + p.alpha * out[i]);
+            out[i] = x[i] / (root * sqrtf(root));
+        }
+    else
+        for (size_t i = 0; i < n; i++) out[i] = x[i] / exact_pow(p.bias + p.alpha * out[i], p.beta);
+}
+
+static void widen(const uint8_t *x, int16_t *restrict out, size_t n) {
+    for (size_t i = 0; i < n; i++) out[i] = x[i];
+}
+
+static void max_u8(const uint8_t *x, size_t rows, size_t pitch, uint8_t *restrict out, size_t n) {
+    if (rows == 0) memset(out, 0, n);
+    /* Three rows a pass, repeating the last where there are fewer. */
+    for (size_t r = 0; r < rows; r += 3) {
+        const uint8_t *a = x + r * pitch, *b = r + 1 < rows ? a + pitch : a,
+                      *c = r + 2 < rows ? b + pitch : b;
+        uint8_t keep = r ? 0xFF : 0;
+        for (size_t i = 0; i < n; i++) {
+            uint8_t left = a[i] > b[i] ? a[i] : b[i], right = out[i] & keep;
+            right = right > c[i] ? right : c[i];
+            out[i] = left > right ? left : right;
+        }
+    }
+}

@@ -1,0 +1,125 @@
+/* The arithmetic of docs/arithmetic.md on one value, without branches so that loops vectorize. */
+#ifndef BT_SCALAR_H
+#define BT_SCALAR_H
+
+#include "kernels.h"
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+#if defined(__FAST_MATH__) || (FLT_EVAL_METHOD != 0 && FLT_EVAL_METHOD != 16)
+#error "exact results need float arithmetic in float: no -ffast-math, and -msse2 -mfpmath=sse on x86"
+#endif
+
+#define BT_ROUNDER 12582912.0f /* adding 1.5 * 2^23 leaves the nearest integer in the low bits */
+#define BT_LN2_HIGH 0.693359375f
+#define BT_LN2_LOW -2.12194440e-4f
+
+BT_INLINE uint32_t bits_of(float x) {
+    uint32_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return bits;
+}
+
+BT_INLINE float float_of(uint32_t bits) {
+    float x;
+    memcpy(&x, &bits, sizeof x);
+    return x;
+}
+
+BT_INLINE float minimum(float a, float b) { return b < a ? b : a; }
+BT_INLINE float maximum(float a, float b) { return a < b ? b : a; }
+BT_INLINE float clamp(float x, float low, float high) { return minimum(maximum(x, low), high); }
+BT_INLINE float canonical(float x) { return x == x ? x : float_of(0x7FC00000); }
+
+/* For |x| < 2^22. */
+BT_INLINE int32_t nearest(float x) { return (int32_t)(bits_of(x + BT_ROUNDER) - bits_of(BT_ROUNDER)); }
+
+BT_INLINE float two_to(int32_t n) { return float_of(((uint32_t)n + 127) << 23); }
+
+BT_INLINE uint16_t to_bfloat16(float x) {
+    uint32_t bits = bits_of(canonical(x));
+    return (uint16_t)((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
+}
+
+BT_INLINE float from_float16(uint16_t h) {
+    uint32_t size = (uint32_t)(h & 0x7FFF) << 13;
+    float x = (h & 0x7C00) == 0x7C00 ? float_of(size | 0x7F800000) : float_of(size) * 0x1p112f;
+    return h & 0x8000 ? -x : x;
+}
+
+BT_INLINE uint16_t to_float16(float x) {
+    if (x != x) return 0x7E00;
+    float size = minimum(fabsf(x), 65536.0f);
+    uint32_t bits = bits_of(size);
+    uint32_t normal = (bits - (112u << 23) + 0xFFF + (bits >> 13 & 1)) >> 13;
+    return (uint16_t)((bits_of(x) >> 16 & 0x8000) |
+                      (size < 0x1p-14f ? (uint32_t)nearest(size * 0x1p24f) : normal));
+}
+
+BT_INLINE float exact_exp(float x) {
+    x = clamp(x, -104.0f, 89.0f);
+    int32_t k = nearest(x * 1.44269504f);
+    float n = (float)k, r = x - n * BT_LN2_HIGH - n * BT_LN2_LOW;
+    float p = ((1.0f / 5040 * r + 1.0f / 720) * r + 1.0f / 120) * r + 1.0f / 24;
+    p = (((p * r + 1.0f / 6) * r + 0.5f) * r + 1.0f) * r + 1.0f;
+    return p * two_to(k >> 1) * two_to(k - (k >> 1)); /* 2^k alone may not be a float */
+}
+
+BT_INLINE float exact_log(float x) {
+    uint32_t bits = bits_of(x < FLT_MIN ? x * 0x1p23f : x);
+    float m = float_of((bits & 0x007FFFFF) | 0x3F000000);
+    float n = (float)((int32_t)(bits >> 23) - 126) - (x < FLT_MIN ? 23.0f : 0.0f);
+    n = m < 0.70710678f ? n - 1.0f : n;
+    m = m < 0.70710678f ? m + m : m;
+    float s = (m - 1.0f) / (m + 1.0f), z = s * s;
+    float p = (((2.0f / 9 * z + 2.0f / 7) * z + 2.0f / 5) * z + 2.0f / 3) * z + 2.0f;
+    float y = n * BT_LN2_HIGH + (n * BT_LN2_LOW + s * p);
+    y = x > 0.0f ? y : NAN;
+    y = x == INFINITY ? x : y;
+    return x == 0.0f ? -INFINITY : y;
+}
+
+BT_INLINE float exact_tanh(float x) {
+    float a = fabsf(x), z = a * a;
+    float near = a * ((((62.0f / 2835 * z - 17.0f / 315) * z + 2.0f / 15) * z - 1.0f / 3) * z + 1.0f);
+    float far = 1.0f - 2.0f / (exact_exp(a + a) + 1.0f);
+    return copysignf(a < 0.25f ? near : far, x);
+}
+
+BT_INLINE float exact_erf(float x) {
+    float a = fabsf(x), z = a * a, t = 1.0f / (1.0f + 0.3275911f * a);
+    float p = ((((-1.0f / 1320 * z + 1.0f / 216) * z - 1.0f / 42) * z + 1.0f / 10) * z - 1.0f / 3) * z + 1.0f;
+    float q = (((1.061405429f * t - 1.453152027f) * t + 1.421413741f) * t - 0.284496736f) * t + 0.254829592f;
+    return copysignf(a < 0.5f ? a * 1.12837917f * p : 1.0f - t * q * exact_exp(-z), x);
+}
+
+BT_INLINE float exact_pow(float a, float b) {
+    float size = exact_exp(b * exact_log(fabsf(a)));
+    float negative = floorf(b * 0.5f) == b * 0.5f ? size : -size;
+    negative = floorf(b) == b ? negative : NAN;
+    size = a < 0.0f ? negative : size;
+    return b == 0.0f ? 1.0f : size;
+}
+
+BT_INLINE float evaluate(bt_function function, float a, float b) {
+    switch (function) {
+    case BT_ADD: return a + b;
+    case BT_SUB: return a - b;
+    case BT_MUL: return a * b;
+    case BT_DIV: return a / b;
+    case BT_MIN: return minimum(a, b);
+    case BT_MAX: return maximum(a, b);
+    case BT_POW: return exact_pow(a, b);
+    case BT_ABS: return fabsf(a);
+    case BT_FLOOR: return floorf(a);
+    case BT_SQRT: return sqrtf(a);
+    case BT_EXP: return exact_exp(a);
+    case BT_LOG: return exact_log(a);
+    case BT_TANH: return exact_tanh(a);
+    default: return exact_erf(a);
+    }
+}
+
+#endif

@@ -1,0 +1,244 @@
+/* From a file's records to a model. Nothing in the file is trusted. */
+#include "file.h"
+#include "ops/ops.h"
+
+#include <fenv.h>
+#include <math.h>
+
+typedef struct {
+    bt_file file;
+    bt_model_record record;
+    bt_model *model;
+} loader;
+
+static bt_status copy_text(loader *l, uint32_t where, const char **text) {
+    const char *source = bt_file_text(l->file, where);
+    if (!source) return bt_damaged("model", "a name lies outside the file");
+    char *copy = bt_model_allocate(l->model, strlen(source) + 1, 1);
+    if (!copy) return bt_out_of_memory();
+    *text = strcpy(copy, source);
+    return BT_OK;
+}
+
+/* The number of elements, or 0 if the shape is empty or past the limits. */
+static size_t read_shape(uint32_t rank, const uint32_t *sizes, size_t element, size_t *shape) {
+    if (rank > BT_MAX_RANK || !element) return 0;
+    uint64_t count = 1;
+    for (size_t i = 0; i < rank; i++) {
+        count *= shape[i] = sizes[i];
+        if (count > BT_MAX_TENSOR_BYTES / element) return 0;
+    }
+    return (size_t)count;
+}
+
+static bool valid_zero_point(bt_dtype dtype, int32_t z) {
+    switch (dtype) {
+    case BT_UINT8: return z >= 0 && z <= UINT8_MAX;
+    case BT_INT8: return z >= INT8_MIN && z <= INT8_MAX;
+    case BT_UINT16: return z >= 0 && z <= UINT16_MAX;
+    case BT_INT16: return z >= INT16_MIN && z <= INT16_MAX;
+    default: return z == 0;
+    }
+}
+
+static bt_status read_tensor(loader *l, size_t index) {
+    bt_model *model = l->model;
+    bt_tensor *t = &model->tensors[index];
+    bt_tensor_record r;
+    BT_READ_RECORD(r, l->file, l->record.tensors, index);
+    t->name = "a constant";
+    if (r.space != BT_CONSTANT) BT_TRY(copy_text(l, r.name, &t->name));
+    size_t element = bt_element_bytes(r.dtype);
+    t->count = read_shape(r.rank, r.shape, element, t->shape);
+    BT_REQUIRE(t, t->count && r.space <= BT_PORT, "bad type or shape");
+    t->dtype = (bt_dtype)r.dtype, t->space = (bt_space)r.space, t->rank = r.rank,
+    t->bytes = t->count * element;
+    t->scale = r.scale, t->zero_point = r.zero_point;
+    BT_REQUIRE(t, isfinite(r.scale) && r.scale >= 0 && valid_zero_point(t->dtype, r.zero_point), "bad scale");
+
+    unsigned seen = 0;
+    for (size_t i = 0; i < t->rank; i++) {
+        BT_REQUIRE(t, r.perm[i] < t->rank && !(seen >> r.perm[i] & 1), "bad order of axes");
+        BT_REQUIRE(t, t->space != BT_PORT || r.perm[i] == i, "a port's axes are out of order");
+        seen |= 1u << (t->perm[i] = r.perm[i]);
+    }
+
+    uint64_t end = (uint64_t)r.where + t->bytes;
+    if (t->space == BT_CONSTANT) {
+        BT_REQUIRE(t, end <= l->file.size, "it lies outside the file");
+        t->data = l->file.bytes + r.where;
+        return BT_OK;
+    }
+    BT_REQUIRE(t, model->activation_count++ == index, "it follows a constant");
+    BT_REQUIRE(t, t->space == BT_PORT || (end <= model->arena_bytes && r.where % element == 0),
+               "it lies outside the arena");
+    t->offset = r.where;
+    return BT_OK;
+}
+
+static bt_status read_view(loader *l, size_t index, const bt_step *step, bt_view *v) {
+    bt_view_record r;
+    BT_READ_RECORD(r, l->file, l->record.views, index);
+    if (r.tensor == BT_NONE) return BT_OK;
+    BT_REQUIRE(step, r.tensor < l->model->tensor_count, "no such tensor");
+    v->tensor = &l->model->tensors[v->index = r.tensor];
+    v->tensor->uses++;
+    v->dtype = v->tensor->dtype, v->element = bt_element_bytes(v->dtype);
+    v->count = read_shape(r.rank, r.shape, 1, v->shape);
+    BT_REQUIRE(step, v->count, "bad shape");
+    v->rank = r.rank, v->offset = r.offset, v->scale = r.scale, v->zero_point = r.zero_point;
+    BT_REQUIRE(step, isfinite(r.scale) && r.scale > 0 && valid_zero_point(v->dtype, r.zero_point),
+               "bad scale");
+
+    int64_t first = r.offset, last = r.offset;
+    for (size_t i = 0; i < v->rank; i++) {
+        v->strides[i] = v->shape[i] > 1 ? r.strides[i] : 0;
+        *(r.strides[i] < 0 ? &first : &last) += (int64_t)r.strides[i] * (r.shape[i] - 1);
+    }
+    BT_REQUIRE(step, first >= 0 && last < (int64_t)v->tensor->count, "a view lies outside its tensor");
+    return BT_OK;
+}
+
+static bool overlap(const bt_tensor *a, const bt_tensor *b) {
+    if (a->space != BT_ARENA || b->space != BT_ARENA) return a == b;
+    return a->offset < b->offset + b->bytes && b->offset < a->offset + a->bytes;
+}
+
+static bt_status keep_constant(bt_model *model, bt_tensor *t) {
+    if (t->space != BT_CONSTANT || t->kept) return BT_OK;
+    void *copy = bt_model_allocate(model, t->bytes, 1);
+    if (!copy) return bt_out_of_memory();
+    t->data = memcpy(copy, t->data, t->bytes), t->kept = true;
+    return BT_OK;
+}
+
+static bt_status read_step(loader *l, size_t index) {
+    bt_model *model = l->model;
+    bt_step *step = &model->steps[index];
+    bt_op_record r;
+    BT_READ_RECORD(r, l->file, l->record.ops, index);
+    BT_TRY(copy_text(l, r.name, &step->name));
+    const bt_operator *op = bt_find_operator(r.kind);
+    BT_REQUIRE(step, op, "unknown operator");
+    BT_REQUIRE(step,
+               r.view_count >= op->min_views && r.view_count <= op->max_views &&
+                   (uint64_t)r.first_view + r.view_count <= l->record.views.count,
+               "wrong operands");
+    memcpy(step->parameters, r.parameters, sizeof r.parameters);
+    step->views = bt_model_allocate(model, step->view_count = r.view_count, sizeof(bt_view));
+    if (!step->views) return bt_out_of_memory();
+
+    for (size_t i = 0; i < step->view_count; i++) {
+        BT_TRY(read_view(l, r.first_view + i, step, &step->views[i]));
+        bt_tensor *t = step->views[i].tensor;
+        BT_REQUIRE(step, t || op->optional >> i & 1, "an operand is missing");
+        if (!t || i == 0) continue;
+        BT_REQUIRE(step, t->space == BT_CONSTANT || t->is_input || t->last_writer,
+                   "it reads what nothing wrote");
+        BT_REQUIRE(step, !overlap(t, step->views[0].tensor), "its output overlaps an operand");
+        if (!(op->repacked >> i & 1)) BT_TRY(keep_constant(model, t));
+    }
+    bt_tensor *out = step->views[0].tensor;
+    BT_REQUIRE(step, (out->space == BT_ARENA || out->is_output) && bt_is_writable(&step->views[0]),
+               "bad output");
+    out->last_writer = step;
+
+    bt_name_kernel(step, op->name, "");
+    BT_TRY(op->prepare(step, model));
+    model->scratch_bytes = bt_max(model->scratch_bytes, step->scratch_bytes);
+    return BT_OK;
+}
+
+static bt_port_record port_record(const loader *l, size_t index) {
+    bool input = index < l->model->input_count;
+    bt_port_record r;
+    BT_READ_RECORD(r, l->file, input ? l->record.inputs : l->record.outputs,
+                   input ? index : index - l->model->input_count);
+    return r;
+}
+
+static bt_status read_port(loader *l, size_t index) {
+    bt_model *model = l->model;
+    uint32_t tensor = port_record(l, index).tensor;
+    BT_REQUIRE(model, tensor < model->tensor_count, "a port has no tensor");
+    bt_tensor *t = model->ports[index].tensor = &model->tensors[tensor];
+    BT_REQUIRE(t, t->space == BT_PORT && !t->is_input && !t->is_output, "not a port, or listed twice");
+    *(index < model->input_count ? &t->is_input : &t->is_output) = true;
+    return BT_OK;
+}
+
+/* A conversion can be replaced by a copy only if it is all that touches the port. */
+static bt_status read_conversion(loader *l, size_t index) {
+    bt_port *port = &l->model->ports[index];
+    const bt_tensor *t = port->tensor;
+    BT_REQUIRE(t, t->is_input || t->last_writer, "nothing writes this output");
+    uint32_t conversion = port_record(l, index).conversion;
+    if (conversion == BT_NONE) return BT_OK;
+    BT_REQUIRE(t, conversion < l->model->step_count, "no such conversion");
+    bt_step *step = &l->model->steps[conversion];
+    BT_REQUIRE(t, bt_is_conversion(step) && t->dtype == BT_FLOAT32 && t->uses == 1, "bad conversion");
+    const bt_view *plain = &step->views[t->is_input ? 2 : 0], *stored = &step->views[t->is_input ? 0 : 2];
+    BT_REQUIRE(t,
+               plain->tensor == t && plain->count == t->count && bt_is_dense(plain) && bt_is_dense(stored) &&
+                   stored->tensor->space == BT_ARENA &&
+                   (stored->dtype == BT_UINT8 || stored->dtype == BT_INT16),
+               "bad conversion");
+    port->stored = stored, step->bypass = index + 1;
+    return BT_OK;
+}
+
+static bt_status read_model(loader *l) {
+    bt_model *model = l->model;
+    const bt_model_record *r = &l->record;
+    BT_TRY(copy_text(l, r->name, &model->name));
+    BT_TRY(copy_text(l, r->version, &model->version));
+    BT_TRY(copy_text(l, r->recipe, &model->recipe));
+    BT_REQUIRE(model, r->arena_bytes <= BT_MAX_ARENA_BYTES, "its arena is too large");
+    model->id = r->id, model->arena_bytes = r->arena_bytes;
+    model->input_count = r->inputs.count, model->output_count = r->outputs.count;
+    size_t ports = model->input_count + model->output_count;
+    model->tensors = bt_model_allocate(model, model->tensor_count = r->tensors.count, sizeof(bt_tensor));
+    model->steps = bt_model_allocate(model, model->step_count = r->ops.count, sizeof(bt_step));
+    model->ports = bt_model_allocate(model, ports, sizeof(bt_port));
+    if (!model->tensors || !model->steps || !model->ports) return bt_out_of_memory();
+
+    for (size_t i = 0; i < model->tensor_count; i++) BT_TRY(read_tensor(l, i));
+    for (size_t i = 0; i < ports; i++) BT_TRY(read_port(l, i));
+    for (size_t i = 0; i < model->step_count; i++) BT_TRY(read_step(l, i));
+    for (size_t i = 0; i < ports; i++) BT_TRY(read_conversion(l, i));
+    return BT_OK;
+}
+
+bt_status bt_model_load(const void *bytes, size_t size, const bt_load_options *given, bt_model **model) {
+    if (model) *model = NULL;
+    if (!bytes || !model)
+        return bt_fail(BT_ERROR_ARGUMENT, "bt_model_load needs bytes and a place for the model.");
+    bt_load_options options;
+    bt_kernels kernels;
+    loader l = {.file = {bytes, size}};
+    BT_TRY(bt_read_options(&options, sizeof options, given));
+    if (!bt_find_kernels(options.isa, &kernels))
+        return bt_fail(BT_ERROR_UNSUPPORTED,
+                       "there are no '%.50s' kernels for this CPU. Choose from %s to portable.", options.isa,
+                       bt_isa_name(0));
+    BT_TRY(bt_open_model(l.file, options.model, &l.record));
+
+    void *allocations = NULL;
+    if (!(l.model = bt_allocate(&allocations, 1, sizeof(bt_model)))) return bt_out_of_memory();
+    l.model->allocations = allocations, l.model->kernels = kernels;
+
+    fenv_t callers;
+    fegetenv(&callers);
+    fesetenv(FE_DFL_ENV);
+    bt_status status = read_model(&l);
+    fesetenv(&callers);
+    if (status == BT_OK)
+        *model = l.model;
+    else
+        bt_model_free(l.model);
+    return status;
+}
+
+void bt_model_free(bt_model *model) {
+    if (model) bt_free_all(model->allocations);
+}

@@ -1,0 +1,133 @@
+/* A loaded model: its tensors, the views of them, and the steps that run. */
+#ifndef BT_MODEL_H
+#define BT_MODEL_H
+
+#include "kernels.h"
+
+#include <string.h>
+
+/* The same limits as src/bittrue/limits.py and program/ops.py. */
+#define BT_MAX_TENSOR_BYTES ((size_t)1 << 30)
+#define BT_MAX_ARENA_BYTES (((size_t)1 << 31) - 1)
+enum { BT_MAX_MAP_INPUTS = 16, BT_MAX_MAP_STEPS = 48, BT_MAX_THREADS = 256 };
+
+typedef enum { BT_ARENA, BT_CONSTANT, BT_PORT } bt_space;
+
+typedef struct bt_step bt_step;
+
+typedef struct {
+    const char *name;
+    bt_dtype dtype;
+    bt_space space;
+    size_t rank, shape[BT_MAX_RANK], perm[BT_MAX_RANK];
+    size_t count, bytes;
+    float scale;
+    int32_t zero_point;
+    size_t offset;    /* in the arena */
+    const void *data; /* a constant; it points into the artifact until a step keeps it */
+    bool kept, is_input, is_output;
+    size_t uses;
+    const bt_step *last_writer;
+} bt_tensor;
+
+typedef struct {
+    bt_tensor *tensor; /* NULL for an absent operand */
+    size_t index;      /* of the tensor */
+    bt_dtype dtype;
+    size_t element; /* bytes */
+    size_t rank, shape[BT_MAX_RANK], count, offset;
+    ptrdiff_t strides[BT_MAX_RANK];
+    float scale;
+    int32_t zero_point;
+} bt_view;
+
+/* What one thread works with. */
+typedef struct {
+    _Alignas(64) const bt_kernels *kernels;
+    char *const *data; /* each tensor's memory */
+    char *scratch;
+    size_t prepared; /* which panel `scratch` holds, counting from 1; 0 at the start of each step */
+} bt_worker;
+
+/* An operator, ready to run as independent tasks, in any order and on any threads. */
+struct bt_step {
+    const char *name;
+    char kernel[32];
+    bt_view *views; /* the output, then the operands */
+    size_t view_count;
+    uint32_t parameters[12];
+    void *plan;
+    void (*run)(const bt_step *, bt_worker *, size_t task);
+    size_t tasks, scratch_bytes;
+    uint64_t macs;
+    size_t bypass; /* for a port's conversion: the port's index plus 1 */
+};
+
+typedef struct {
+    bt_tensor *tensor;
+    const bt_view *stored; /* the quantized side of its conversion, if it has one */
+} bt_port;
+
+struct bt_model {
+    bt_kernels kernels;
+    const char *name, *version, *recipe;
+    uint32_t id;
+    bt_tensor *tensors; /* constants come last */
+    size_t tensor_count, activation_count;
+    bt_step *steps;
+    size_t step_count;
+    bt_port *ports; /* inputs, then outputs */
+    size_t input_count, output_count;
+    size_t arena_bytes, scratch_bytes, allocated_bytes;
+    void *allocations;
+};
+
+/* ---- status.c ---- */
+
+#if defined(__GNUC__)
+__attribute__((format(printf, 2, 3)))
+#endif
+bt_status
+bt_fail(bt_status status, const char *format, ...);
+
+bt_status bt_damaged(const char *where, const char *what);
+bt_status bt_out_of_memory(void);
+
+#define BT_TRY(call)                                                                                         \
+    do {                                                                                                     \
+        bt_status tried = (call);                                                                            \
+        if (tried != BT_OK) return tried;                                                                    \
+    } while (0)
+
+/* Refuses the artifact, naming the step or tensor `owner`, unless `condition` holds. */
+#define BT_REQUIRE(owner, condition, what)                                                                   \
+    do {                                                                                                     \
+        if (!(condition)) return bt_damaged((owner)->name, what);                                            \
+    } while (0)
+
+/* Copies between a caller's struct, which starts with its own size, and ours. */
+bt_status bt_read_options(void *ours, size_t size, const void *theirs);
+bt_status bt_write_info(void *theirs, const void *ours, size_t size);
+
+/* ---- memory.c ---- */
+
+/* Zeroed and aligned to 64 bytes, or NULL. It joins the list `*owner`, which bt_free_all frees. */
+void *bt_allocate(void **owner, uint64_t count, size_t size);
+void bt_free_all(void *owner);
+void *bt_model_allocate(bt_model *model, uint64_t count, size_t size);
+
+/* ---- checksum.c ---- */
+
+uint32_t bt_crc32(const uint8_t *bytes, size_t size);
+
+static inline size_t bt_min(size_t a, size_t b) { return a < b ? a : b; }
+static inline size_t bt_max(size_t a, size_t b) { return a < b ? b : a; }
+static inline size_t bt_divide_up(size_t a, size_t b) { return (a + b - 1) / b; }
+static inline size_t bt_round_up(size_t a, size_t b) { return bt_divide_up(a, b) * b; }
+
+/* The size of the fewest equal parts of `total` that are at most `most` each. */
+static inline size_t bt_even_part(size_t total, size_t most) {
+    return bt_divide_up(total, bt_divide_up(total, bt_max(most, 1)));
+}
+
+#endif

@@ -1,0 +1,64 @@
+/* Copy and Table: stored values from one view to another of its shape, as they are or through a table. */
+#include "ops.h"
+
+enum { TILE_BYTES = 8192 };
+
+/* One element at a time, with the longer side innermost. */
+BT_INLINE void move_elements(bt_block to, bt_block from, ptrdiff_t element, const uint8_t *table) {
+    if (to.width < 8 && to.rows > to.width) {
+        to = (bt_block){
+            .data = to.data, .rows = to.width, .width = to.rows, .pitch = to.step, .step = to.pitch};
+        from = (bt_block){.data = from.data, .pitch = from.step, .step = from.pitch};
+    }
+    for (ptrdiff_t r = 0; r < (ptrdiff_t)to.rows; r++) {
+        uint8_t *target = (uint8_t *)to.data + r * to.pitch * element;
+        const uint8_t *source = (const uint8_t *)from.data + r * from.pitch * element;
+        for (ptrdiff_t i = 0; i < (ptrdiff_t)to.width; i++)
+            memcpy(target + i * to.step * element,
+                   table ? &table[source[i * from.step]] : source + i * from.step * element, (size_t)element);
+    }
+}
+
+static void run(const bt_step *step, bt_worker *worker, size_t task) {
+    bt_tile tile = bt_tile_of(&step->views[0], *(const bt_tiling *)step->plan, task);
+    bt_block to = bt_tile_block(worker, &step->views[0], &tile),
+             from = bt_tile_block(worker, &step->views[1], &tile);
+    const uint8_t *table = step->view_count > 2 ? (const uint8_t *)bt_at(worker, &step->views[2], 0) : NULL;
+    ptrdiff_t element = (ptrdiff_t)step->views[0].element;
+    if (to.step == 1 && from.step == 1 && to.width >= 8) {
+        for (ptrdiff_t r = 0; r < (ptrdiff_t)to.rows; r++) {
+            uint8_t *target = (uint8_t *)to.data + r * to.pitch * element;
+            const uint8_t *source = (const uint8_t *)from.data + r * from.pitch * element;
+            if (table)
+                worker->kernels->lookup(source, table, target, to.width);
+            else
+                memcpy(target, source, to.width * (size_t)element);
+        }
+    } else if (table) {
+        move_elements(to, from, 1, table);
+    } else {
+        switch (element) {
+        case 1: move_elements(to, from, 1, NULL); break;
+        case 2: move_elements(to, from, 2, NULL); break;
+        case 4: move_elements(to, from, 4, NULL); break;
+        default: move_elements(to, from, 8, NULL);
+        }
+    }
+}
+
+static bt_status prepare(bt_step *step, bt_model *model) {
+    bt_view *out = &step->views[0], *x = &step->views[1];
+    BT_REQUIRE(step, bt_same_shape(out, x), "wrong shapes");
+    if (step->view_count > 2)
+        BT_REQUIRE(step,
+                   x->element == 1 && out->element == 1 && bt_is_constant(&step->views[2], out->dtype, 256),
+                   "bad table");
+    else
+        BT_REQUIRE(step, x->dtype == out->dtype, "wrong types");
+    bt_tiling tiling = bt_tile_views(step, (bt_view *[]){out, x}, 2, TILE_BYTES / out->element);
+    step->run = run;
+    return bt_keep_plan(step, model, &tiling, sizeof tiling);
+}
+
+const bt_operator bt_copy = {"copy", prepare, 2, 2, 0, 0};
+const bt_operator bt_lookup = {"table", prepare, 3, 3, 0, 0};

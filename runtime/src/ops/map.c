@@ -1,0 +1,82 @@
+/* Map: a formula over views of one shape, a tile at a time and one function after another. */
+#include "ops.h"
+
+enum { OUT, STEPS, INPUTS };
+
+typedef struct {
+    uint32_t function, first, second;
+} instruction;
+
+typedef struct {
+    bt_tiling tiling;
+    const instruction *formula;
+    size_t length;
+    uint32_t repeating; /* a bit for each input that is the same in every tile */
+} plan;
+
+static void run(const bt_step *step, bt_worker *worker, size_t task) {
+    const plan *p = step->plan;
+    bt_tile tile = bt_tile_of(&step->views[OUT], p->tiling, task);
+    const float *values[BT_MAX_MAP_INPUTS + BT_MAX_MAP_STEPS];
+    float *room = (float *)worker->scratch;
+    size_t count = 0;
+    for (; count < step->view_count - INPUTS; count++, room += BT_BLOCK) {
+        bt_block block = bt_tile_block(worker, &step->views[INPUTS + count], &tile);
+        if (!(p->repeating >> count & 1)) {
+            values[count] = bt_floats(worker, &block, room);
+            continue;
+        }
+        block.rows = p->tiling.rows, block.width = p->tiling.width;
+        if (!worker->prepared) worker->kernels->load(&block, room, block.width);
+        values[count] = room;
+    }
+    worker->prepared = 1;
+    for (const instruction *i = p->formula; i != p->formula + p->length; i++, room += BT_BLOCK) {
+        worker->kernels->apply((bt_function)i->function, values[i->first], values[i->second], room,
+                               tile.rows * tile.width);
+        values[count++] = room;
+    }
+    bt_block out = bt_tile_block(worker, &step->views[OUT], &tile);
+    worker->kernels->store(&out, values[count - 1], tile.width);
+}
+
+/* True of a scalar, and of one row that each tile spans. */
+static bool repeats(const bt_view *v, bt_tiling tiling) {
+    for (size_t i = 0; i < v->rank; i++)
+        if (v->strides[i] && (i + 1 < v->rank || v->shape[i] != tiling.width)) return false;
+    return true;
+}
+
+static bt_status prepare(bt_step *step, bt_model *model) {
+    static const instruction none[1];
+    const bt_view *steps = &step->views[STEPS];
+    size_t inputs = step->view_count - INPUTS;
+    plan p = {.formula = none};
+    if (steps->tensor) {
+        p.formula = bt_constant(steps), p.length = steps->count / 3;
+        BT_REQUIRE(step, bt_is_constant(steps, BT_INT32, 3 * p.length) && p.length <= BT_MAX_MAP_STEPS,
+                   "bad formula");
+    }
+    for (size_t i = 0; i < p.length; i++)
+        BT_REQUIRE(step,
+                   p.formula[i].function < BT_FUNCTIONS && p.formula[i].first < inputs + i &&
+                       p.formula[i].second < inputs + i,
+                   "bad formula");
+
+    bt_view *views[1 + BT_MAX_MAP_INPUTS] = {&step->views[OUT]};
+    for (size_t i = 0; i < inputs; i++) {
+        views[1 + i] = &step->views[INPUTS + i];
+        BT_REQUIRE(step, bt_same_shape(views[1 + i], views[0]), "wrong shapes");
+    }
+    p.tiling = bt_tile_views(step, views, 1 + inputs, BT_BLOCK);
+    for (size_t i = 0; i < inputs; i++) p.repeating |= (uint32_t)repeats(views[1 + i], p.tiling) << i;
+    step->run = run;
+    step->scratch_bytes = (inputs + p.length) * BT_BLOCK * sizeof(float);
+    return bt_keep_plan(step, model, &p, sizeof p);
+}
+
+bool bt_is_conversion(const bt_step *step) {
+    return step->run == run && step->view_count == INPUTS + 1 && !step->views[STEPS].tensor;
+}
+
+const bt_operator bt_map = {"map", prepare, INPUTS + 1, INPUTS + BT_MAX_MAP_INPUTS, 1 << STEPS, 0};

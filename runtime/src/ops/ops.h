@@ -1,0 +1,57 @@
+/* The operators. Each checks its views and parameters, and plans how to run. */
+#ifndef BT_OPS_H
+#define BT_OPS_H
+
+#include "view.h"
+
+typedef struct {
+    const char *name;
+    bt_status (*prepare)(bt_step *, bt_model *);
+    uint32_t min_views, max_views;
+    uint32_t optional; /* a bit for each view that may be absent */
+    uint32_t repacked; /* a bit for each constant that only `prepare` reads */
+} bt_operator;
+
+/* NULL for a number that is not an operator. */
+const bt_operator *bt_find_operator(uint32_t kind);
+
+void bt_name_kernel(bt_step *step, const char *operator, const char * variant);
+
+/* Gives the step a lasting copy of `plan`. */
+bt_status bt_keep_plan(bt_step *step, bt_model *model, const void *plan, size_t size);
+
+/* Whether the step is a Map that only changes the type of its one input. */
+bool bt_is_conversion(const bt_step *step);
+
+/* Floats that an operator works on at a time: few enough that several such blocks stay in cache. */
+enum { BT_BLOCK = 1024 };
+
+/* ---- Reductions, for Reduce and Pool ---- */
+
+void bt_start_fold(bt_reduction reduction, float *total, size_t n);
+
+/* Folds each row of a block, at most BT_BLOCK wide, into `total`. `room` holds BT_BLOCK floats. */
+void bt_fold_block(const bt_worker *worker, bt_reduction reduction, bt_block block, float *total,
+                   float *room);
+
+/* ---- Windows, for Conv and Pool ---- */
+
+typedef struct {
+    uint32_t strides[2], dilations[2], pads[4];
+} bt_window_parameters;
+
+/* One spatial axis. Every coordinate, padding included, is under 2^30. */
+typedef struct {
+    size_t in, out, kernel, stride, dilation, before, after;
+} bt_axis;
+
+/* Reads both axes of an (n, h, w, c) step, and checks its output's size. */
+bt_status bt_read_window(const bt_step *step, size_t kernel_height, size_t kernel_width, bool ceil,
+                         bt_axis *y, bt_axis *x);
+
+/* The input coordinate of an output's first tap. */
+static inline ptrdiff_t bt_origin(const bt_axis *axis, size_t out) {
+    return (ptrdiff_t)(out * axis->stride) - (ptrdiff_t)axis->before;
+}
+
+#endif

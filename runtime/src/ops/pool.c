@@ -1,0 +1,101 @@
+/* Pool: (n, h, w, c) to (n, h', w', c). A task is one row of the output. */
+#include "ops.h"
+
+typedef struct {
+    bt_window_parameters window;
+    uint32_t kernel[2], ceil, reduction;
+} parameters;
+
+typedef struct {
+    bt_axis y, x;
+    bt_reduction reduction;
+    size_t channels, in_pitch, out_pitch;
+} plan;
+
+typedef struct {
+    size_t first, count; /* the taps inside the input; `first` is the coordinate of the first */
+    size_t padded;       /* how many lie inside the input or its padding */
+} taps;
+
+static size_t taps_before(const bt_axis *axis, ptrdiff_t origin, size_t limit) {
+    if (origin >= (ptrdiff_t)limit) return 0;
+    size_t room = (size_t)((ptrdiff_t)limit - origin);
+    return room > (axis->kernel - 1) * axis->dilation ? axis->kernel : bt_divide_up(room, axis->dilation);
+}
+
+static taps taps_of(const bt_axis *axis, size_t out) {
+    ptrdiff_t origin = bt_origin(axis, out);
+    size_t skipped = taps_before(axis, origin, 0), count = taps_before(axis, origin, axis->in) - skipped;
+    return (taps){count ? (size_t)origin + skipped * axis->dilation : 0, count,
+                  taps_before(axis, origin, axis->in + axis->after)};
+}
+
+/* Down the columns first, so that windows which overlap share the work. */
+static void run_bytes(const bt_step *step, bt_worker *worker, size_t task) {
+    const plan *p = step->plan;
+    taps rows = taps_of(&p->y, task % p->y.out);
+    size_t line = p->x.in * p->channels;
+    uint8_t *columns = (uint8_t *)worker->scratch;
+    uint8_t *in = (uint8_t *)bt_at(worker, &step->views[1],
+                                   (ptrdiff_t)((task / p->y.out * p->y.in + rows.first) * line));
+    uint8_t *out = (uint8_t *)bt_at(worker, &step->views[0], (ptrdiff_t)(task * p->x.out * p->out_pitch));
+    worker->kernels->max_u8(in, rows.count, p->y.dilation * line, columns, line);
+    for (size_t x = 0; x < p->x.out; x++) {
+        taps t = taps_of(&p->x, x);
+        worker->kernels->max_u8(columns + t.first * p->channels, t.count, p->x.dilation * p->channels,
+                                out + x * p->out_pitch, p->channels);
+    }
+}
+
+static void run_floats(const bt_step *step, bt_worker *worker, size_t task) {
+    const plan *p = step->plan;
+    taps rows = taps_of(&p->y, task % p->y.out);
+    float *total = (float *)worker->scratch, *room = total + BT_BLOCK;
+    for (size_t x = 0; x < p->x.out; x++)
+        for (size_t c = 0; c < p->channels; c += BT_BLOCK) {
+            taps t = taps_of(&p->x, x);
+            size_t n = bt_min(BT_BLOCK, p->channels - c);
+            bt_start_fold(p->reduction, total, n);
+            for (size_t i = 0; i < rows.count; i++) {
+                size_t pixel =
+                    (task / p->y.out * p->y.in + rows.first + i * p->y.dilation) * p->x.in + t.first;
+                ptrdiff_t pitch = t.count > 1 ? (ptrdiff_t)(p->x.dilation * p->in_pitch) : 0;
+                bt_block block = bt_block_at(worker, &step->views[1], (ptrdiff_t)(pixel * p->in_pitch + c),
+                                             t.count, pitch, n, 1);
+                bt_fold_block(worker, p->reduction, block, total, room);
+            }
+            if (p->reduction == BT_MEAN || p->reduction == BT_PADDED_MEAN) {
+                float count = (float)(p->reduction == BT_MEAN ? (uint64_t)rows.count * t.count
+                                                              : (uint64_t)rows.padded * t.padded);
+                for (size_t i = 0; i < n; i++) total[i] /= count;
+            }
+            bt_block out = bt_block_at(worker, &step->views[0],
+                                       (ptrdiff_t)((task * p->x.out + x) * p->out_pitch + c), 1, 0, n, 1);
+            worker->kernels->store(&out, total, n);
+        }
+}
+
+static bt_status prepare(bt_step *step, bt_model *model) {
+    const bt_view *out = &step->views[0], *in = &step->views[1];
+    parameters given;
+    memcpy(&given, step->parameters, sizeof given);
+    BT_REQUIRE(step, given.reduction <= BT_PADDED_MEAN && given.reduction != BT_ARGMAX, "unknown reduction");
+    plan p = {.reduction = (bt_reduction)given.reduction,
+              .channels = in->shape[3],
+              .in_pitch = bt_row_pitch(in),
+              .out_pitch = bt_row_pitch(out)};
+    BT_TRY(bt_read_window(step, given.kernel[0], given.kernel[1], given.ceil, &p.y, &p.x));
+    BT_REQUIRE(step, out->shape[3] == p.channels, "wrong channels");
+
+    /* Within this range of scales, loading and storing a byte gives the same byte. */
+    bool same = in->scale == out->scale && in->zero_point == out->zero_point && in->scale < 1e30f;
+    bool bytes = p.reduction == BT_MAXIMUM && in->dtype == BT_UINT8 && out->dtype == BT_UINT8 && same &&
+                 bt_is_dense(in);
+    step->run = bytes ? run_bytes : run_floats;
+    step->tasks = out->shape[0] * p.y.out;
+    step->scratch_bytes = bytes ? p.x.in * p.channels : 2 * BT_BLOCK * sizeof(float);
+    bt_name_kernel(step, "pool", bytes ? "u8" : "f32");
+    return bt_keep_plan(step, model, &p, sizeof p);
+}
+
+const bt_operator bt_pool2d = {"pool", prepare, 2, 2, 0, 0};

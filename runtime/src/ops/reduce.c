@@ -1,0 +1,80 @@
+/* Reduce: (outer, n, inner) to (outer, inner), in order along n. */
+#include "ops.h"
+
+#include <math.h>
+
+enum { WIDTH = 256 }; /* of `inner` in a task */
+
+void bt_start_fold(bt_reduction reduction, float *total, size_t n) {
+    float start = reduction == BT_MAXIMUM || reduction == BT_ARGMAX ? -INFINITY
+                  : reduction == BT_MINIMUM                         ? INFINITY
+                                                                    : 0;
+    for (size_t i = 0; i < n; i++) total[i] = start;
+}
+
+void bt_fold_block(const bt_worker *worker, bt_reduction reduction, bt_block block, float *total,
+                   float *room) {
+    bt_function function = reduction == BT_MAXIMUM ? BT_MAX : reduction == BT_MINIMUM ? BT_MIN : BT_ADD;
+    if (block.dtype == BT_FLOAT32 && block.step == 1) {
+        worker->kernels->fold(function, block.data, block.rows, block.pitch, total, block.width);
+        return;
+    }
+    bt_block part = block;
+    for (size_t row = 0; row < block.rows; row += part.rows) {
+        part.data =
+            (char *)block.data + (ptrdiff_t)row * block.pitch * (ptrdiff_t)bt_element_bytes(block.dtype);
+        part.rows = bt_min(BT_BLOCK / block.width, block.rows - row);
+        worker->kernels->load(&part, room, part.width);
+        worker->kernels->fold(function, room, part.rows, (ptrdiff_t)part.width, total, part.width);
+    }
+}
+
+static void argmax(const bt_worker *worker, const bt_view *x, ptrdiff_t offset, size_t n, float *index,
+                   float *room) {
+    float *best = room + WIDTH;
+    bt_start_fold(BT_ARGMAX, best, n);
+    bt_start_fold(BT_SUM, index, n);
+    for (size_t row = 0; row < x->shape[1]; row++) {
+        bt_block block = bt_block_at(worker, x, offset + bt_along(x, 1, row), 1, 0, n, x->strides[2]);
+        const float *values = bt_floats(worker, &block, room);
+        for (size_t i = 0; i < n; i++)
+            if (best[i] < values[i]) best[i] = values[i], index[i] = (float)row;
+    }
+}
+
+static void run(const bt_step *step, bt_worker *worker, size_t task) {
+    const bt_view *out = &step->views[0], *x = &step->views[1];
+    bt_reduction reduction = (bt_reduction)step->parameters[0];
+    size_t parts = bt_divide_up(x->shape[2], WIDTH), outer = task / parts, first = task % parts * WIDTH;
+    size_t n = bt_min(WIDTH, x->shape[2] - first);
+    ptrdiff_t offset = bt_along(x, 0, outer) + bt_along(x, 2, first);
+    float *total = (float *)worker->scratch, *room = total + WIDTH;
+    if (reduction == BT_ARGMAX) {
+        argmax(worker, x, offset, n, total, room);
+    } else {
+        bt_start_fold(reduction, total, n);
+        bt_fold_block(worker, reduction,
+                      bt_block_at(worker, x, offset, x->shape[1], x->strides[1], n, x->strides[2]), total,
+                      room);
+    }
+    if (reduction == BT_MEAN)
+        for (size_t i = 0; i < n; i++) total[i] /= (float)x->shape[1];
+    bt_block block =
+        bt_block_at(worker, out, bt_along(out, 0, outer) + bt_along(out, 1, first), 1, 0, n, out->strides[1]);
+    worker->kernels->store(&block, total, n);
+}
+
+static bt_status prepare(bt_step *step, bt_model *model) {
+    (void)model;
+    const bt_view *out = &step->views[0], *x = &step->views[1];
+    BT_REQUIRE(step,
+               x->rank == 3 && out->rank == 2 && out->shape[0] == x->shape[0] && out->shape[1] == x->shape[2],
+               "wrong shapes");
+    BT_REQUIRE(step, step->parameters[0] <= BT_ARGMAX, "unknown reduction");
+    step->run = run;
+    step->tasks = x->shape[0] * bt_divide_up(x->shape[2], WIDTH);
+    step->scratch_bytes = (WIDTH + BT_BLOCK) * sizeof(float);
+    return BT_OK;
+}
+
+const bt_operator bt_reduce = {"reduce", prepare, 2, 2, 0, 0};

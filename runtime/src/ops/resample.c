@@ -1,0 +1,83 @@
+/* Gather and Lerp: dense (outer, n, inner) to dense (outer, m, inner), by constant indices along n. */
+#include "ops.h"
+
+enum { OUT, X, INDICES, FRACTIONS };
+
+static bt_status check(const bt_step *step, size_t indices_each) {
+    const bt_view *out = &step->views[OUT], *x = &step->views[X], *indices = &step->views[INDICES];
+    BT_REQUIRE(step,
+               out->rank == 3 && x->rank == 3 && out->shape[0] == x->shape[0] && out->shape[2] == x->shape[2],
+               "wrong shapes");
+    BT_REQUIRE(step, bt_is_dense(out) && bt_is_dense(x), "its views are not dense");
+    BT_REQUIRE(step, bt_is_constant(indices, BT_INT32, out->shape[1] * indices_each), "bad indices");
+    for (size_t i = 0; i < indices->count; i++)
+        BT_REQUIRE(step, ((const uint32_t *)bt_constant(indices))[i] < x->shape[1],
+                   "an index is out of range");
+    return BT_OK;
+}
+
+static size_t gathered_together(const bt_view *out) { return bt_divide_up(4 * BT_BLOCK, out->shape[2]); }
+
+static void gather(const bt_step *step, bt_worker *worker, size_t task) {
+    const bt_view *out = &step->views[OUT], *x = &step->views[X];
+    const uint32_t *indices = (const uint32_t *)bt_at(worker, &step->views[INDICES], 0);
+    size_t m = out->shape[1], bytes = out->shape[2] * out->element, first = task * gathered_together(out);
+    size_t end = bt_min(first + gathered_together(out), out->shape[0] * m);
+    for (size_t row = first; row < end; row++)
+        memcpy(bt_at(worker, out, 0) + row * bytes,
+               bt_at(worker, x, 0) + (row / m * x->shape[1] + indices[row % m]) * bytes, bytes);
+}
+
+static bt_status prepare_gather(bt_step *step, bt_model *model) {
+    (void)model;
+    const bt_view *out = &step->views[OUT];
+    BT_TRY(check(step, 1));
+    BT_REQUIRE(step, out->dtype == step->views[X].dtype, "wrong types");
+    step->run = gather;
+    step->tasks = bt_divide_up(out->shape[0] * out->shape[1], gathered_together(out));
+    return BT_OK;
+}
+
+/* A task is a block of `outer` by `inner`, for a run of outputs. Neighbours mostly share their sources. */
+enum { RUN = 16 };
+
+static void lerp(const bt_step *step, bt_worker *worker, size_t task) {
+    const bt_view *out = &step->views[OUT], *x = &step->views[X];
+    const uint32_t *indices = (const uint32_t *)bt_at(worker, &step->views[INDICES], 0);
+    const float *fractions = (const float *)bt_at(worker, &step->views[FRACTIONS], 0);
+    bt_tiling tiling = *(const bt_tiling *)step->plan;
+    size_t across = bt_divide_up(x->shape[2], tiling.width), runs = bt_divide_up(out->shape[1], RUN);
+    size_t inner = task % across * tiling.width, first = task / across % runs * RUN,
+           outer = task / across / runs * tiling.rows;
+    size_t rows = bt_min(tiling.rows, x->shape[0] - outer), width = bt_min(tiling.width, x->shape[2] - inner);
+
+    float *room = (float *)worker->scratch, *result = room + 2 * BT_BLOCK;
+    const float *ends[2] = {NULL, NULL};
+    for (size_t j = first; j < bt_min(first + RUN, out->shape[1]); j++) {
+        for (size_t side = 0; side < 2; side++) {
+            if (j > first && indices[2 * j + side] == indices[2 * j + side - 2]) continue;
+            ptrdiff_t at = bt_along(x, 0, outer) + bt_along(x, 1, indices[2 * j + side]) + (ptrdiff_t)inner;
+            bt_block block = bt_block_at(worker, x, at, rows, x->strides[0], width, 1);
+            ends[side] = bt_floats(worker, &block, room + side * BT_BLOCK);
+        }
+        worker->kernels->lerp(ends[0], ends[1], fractions[j], result, rows * width);
+        ptrdiff_t at = bt_along(out, 0, outer) + bt_along(out, 1, j) + (ptrdiff_t)inner;
+        bt_block block = bt_block_at(worker, out, at, rows, out->strides[0], width, 1);
+        worker->kernels->store(&block, result, width);
+    }
+}
+
+static bt_status prepare_lerp(bt_step *step, bt_model *model) {
+    const size_t *shape = step->views[OUT].shape;
+    BT_TRY(check(step, 2));
+    BT_REQUIRE(step, bt_is_constant(&step->views[FRACTIONS], BT_FLOAT32, shape[1]), "bad fractions");
+    bt_tiling tiling = {bt_max(BT_BLOCK / shape[2], 1), bt_min(shape[2], BT_BLOCK)};
+    step->run = lerp;
+    step->tasks = bt_divide_up(shape[0], tiling.rows) * bt_divide_up(shape[1], RUN) *
+                  bt_divide_up(shape[2], tiling.width);
+    step->scratch_bytes = 3 * BT_BLOCK * sizeof(float);
+    return bt_keep_plan(step, model, &tiling, sizeof tiling);
+}
+
+const bt_operator bt_gather = {"gather", prepare_gather, 3, 3, 0, 0};
+const bt_operator bt_lerp = {"lerp", prepare_lerp, 4, 4, 0, 0};

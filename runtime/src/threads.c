@@ -1,0 +1,168 @@
+/* Each thread starts on its own share of a step, which keeps its data in its own cache, and then takes
+ * from the others. A step waits for tasks and never for threads, so one that is late costs nothing. */
+#define _POSIX_C_SOURCE 200809L
+#include "threads.h"
+
+#ifdef BT_NO_THREADS
+
+bt_status bt_pool_create(bt_worker *workers, size_t count, bt_pool **pool) {
+    (void)workers, (void)count, (void)pool;
+    return bt_fail(BT_ERROR_UNSUPPORTED, "this library was built without threads. Use one thread.");
+}
+void bt_pool_free(bt_pool *pool) { (void)pool; }
+bool bt_pool_wake(bt_pool *pool) { return (void)pool, false; }
+void bt_pool_rest(bt_pool *pool) { (void)pool; }
+void bt_pool_run(bt_pool *pool, const bt_step *step) { (void)pool, (void)step; }
+
+#else
+
+#include <fenv.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
+enum { SPINS_BEFORE_YIELD = 200, SPINS_BEFORE_SLEEP = 600 };
+
+typedef struct {
+    _Alignas(64) _Atomic uint64_t share; /* its unclaimed tasks: first << 32 | end */
+    _Alignas(64) bt_pool *pool;
+    pthread_t thread;
+    size_t seen; /* the serial number of its latest step */
+} member;
+
+struct bt_pool {
+    void *allocations;
+    bt_worker *workers;
+    member *members;
+    size_t count, started;
+    pid_t process;
+    pthread_mutex_t lock;
+    pthread_cond_t woken;
+    atomic_bool running, closing;
+    _Alignas(64) const bt_step *step; /* these two may be read only while holding a task */
+    size_t serial;
+    _Alignas(64) atomic_size_t unfinished;
+};
+
+static void wait_a_little(size_t spins) {
+    if (spins >= SPINS_BEFORE_YIELD) sched_yield();
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+/* Takes a part of a share: its owner from the front, and others from the back. */
+static size_t claim(member *from, bool own, size_t *task) {
+    uint64_t share = atomic_load_explicit(&from->share, memory_order_relaxed), rest;
+    uint32_t taken;
+    do {
+        uint32_t first = (uint32_t)(share >> 32), end = (uint32_t)share;
+        if (first == end) return 0;
+        taken = (end - first + 2) / 3;
+        *task = own ? first : end - taken;
+        rest = own ? share + ((uint64_t)taken << 32) : share - taken;
+    } while (!atomic_compare_exchange_weak(&from->share, &share, rest));
+    return taken;
+}
+
+static bool work(bt_pool *pool, size_t self) {
+    bt_worker *worker = &pool->workers[self];
+    size_t done = 0, task, taken;
+    for (size_t i = 0; i < pool->count; i++)
+        while ((taken = claim(&pool->members[(self + i) % pool->count], i == 0, &task))) {
+            if (pool->members[self].seen != pool->serial) worker->prepared = 0;
+            pool->members[self].seen = pool->serial;
+            for (size_t t = task; t < task + taken; t++) pool->step->run(pool->step, worker, t);
+            done += taken;
+        }
+    if (done) atomic_fetch_sub(&pool->unfinished, done);
+    return done;
+}
+
+static void *serve(void *argument) {
+    member *self = argument;
+    bt_pool *pool = self->pool;
+    fesetenv(FE_DFL_ENV);
+    for (size_t spins = 0; !pool->closing; spins++) {
+        if (atomic_load_explicit(&pool->running, memory_order_relaxed) &&
+            work(pool, (size_t)(self - pool->members)))
+            spins = 0;
+        wait_a_little(spins);
+        if (spins < SPINS_BEFORE_SLEEP || pool->running) continue;
+        pthread_mutex_lock(&pool->lock);
+        while (!pool->running && !pool->closing) pthread_cond_wait(&pool->woken, &pool->lock);
+        pthread_mutex_unlock(&pool->lock);
+        spins = 0;
+    }
+    return NULL;
+}
+
+void bt_pool_run(bt_pool *pool, const bt_step *step) {
+    pool->step = step, pool->serial++;
+    atomic_store_explicit(&pool->unfinished, step->tasks, memory_order_relaxed);
+    for (size_t i = pool->count; i--;) {
+        uint64_t first = (uint64_t)step->tasks * i / pool->count,
+                 end = (uint64_t)step->tasks * (i + 1) / pool->count;
+        atomic_store_explicit(&pool->members[i].share, first << 32 | end, memory_order_release);
+    }
+    work(pool, 0);
+    for (size_t spins = 0; pool->unfinished; spins++) wait_a_little(spins);
+}
+
+static void announce(bt_pool *pool, atomic_bool *flag) {
+    pthread_mutex_lock(&pool->lock);
+    *flag = true;
+    pthread_mutex_unlock(&pool->lock);
+    pthread_cond_broadcast(&pool->woken);
+}
+
+bool bt_pool_wake(bt_pool *pool) {
+    if (!pool || pool->process != getpid()) return false;
+    announce(pool, &pool->running);
+    return true;
+}
+
+void bt_pool_rest(bt_pool *pool) { pool->running = false; }
+
+bt_status bt_pool_create(bt_worker *workers, size_t count, bt_pool **created) {
+    void *allocations = NULL;
+    bt_pool *pool = bt_allocate(&allocations, 1, sizeof *pool);
+    member *members = bt_allocate(&allocations, count, sizeof *members);
+    if (!pool || !members) {
+        bt_free_all(allocations);
+        return bt_out_of_memory();
+    }
+    *pool = (bt_pool){.allocations = allocations,
+                      .workers = workers,
+                      .members = members,
+                      .count = count,
+                      .process = getpid(),
+                      .lock = PTHREAD_MUTEX_INITIALIZER,
+                      .woken = PTHREAD_COND_INITIALIZER};
+    for (pool->started = 1; pool->started < count; pool->started++) {
+        member *next = &members[pool->started];
+        next->pool = pool;
+        if (pthread_create(&next->thread, NULL, serve, next) != 0) {
+            bt_pool_free(pool);
+            return bt_fail(BT_ERROR_MEMORY, "cannot start %zu threads. Use fewer.", count);
+        }
+    }
+    *created = pool;
+    return BT_OK;
+}
+
+void bt_pool_free(bt_pool *pool) {
+    if (!pool) return;
+    if (pool->process == getpid()) {
+        announce(pool, &pool->closing);
+        for (size_t i = 1; i < pool->started; i++) pthread_join(pool->members[i].thread, NULL);
+        pthread_cond_destroy(&pool->woken);
+        pthread_mutex_destroy(&pool->lock);
+    }
+    bt_free_all(pool->allocations);
+}
+
+#endif

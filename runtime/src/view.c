@@ -1,0 +1,105 @@
+#include "view.h"
+
+size_t bt_element_bytes(uint32_t dtype) {
+    switch (dtype) {
+    case BT_UINT8:
+    case BT_INT8: return 1;
+    case BT_UINT16:
+    case BT_INT16:
+    case BT_FLOAT16:
+    case BT_BFLOAT16: return 2;
+    case BT_FLOAT32:
+    case BT_INT32: return 4;
+    case BT_INT64: return 8;
+    default: return 0;
+    }
+}
+
+bool bt_same_shape(const bt_view *a, const bt_view *b) {
+    return a->rank == b->rank && memcmp(a->shape, b->shape, a->rank * sizeof *a->shape) == 0;
+}
+
+size_t bt_row_pitch(const bt_view *v) {
+    if (v->rank == 0) return 1;
+    size_t width = v->shape[v->rank - 1];
+    if (width > 1 && v->strides[v->rank - 1] != 1) return 0;
+    int64_t pitch = 0, rows = 1;
+    for (size_t i = v->rank - 1; i--; rows *= (int64_t)v->shape[i]) {
+        if (v->shape[i] == 1) continue;
+        if (rows == 1) pitch = v->strides[i];
+        if (pitch < (int64_t)width || v->strides[i] != pitch * rows) return 0;
+    }
+    return rows == 1 ? width : (size_t)pitch;
+}
+
+bool bt_is_dense(const bt_view *v) { return v->rank == 0 || bt_row_pitch(v) == v->shape[v->rank - 1]; }
+
+bool bt_is_constant(const bt_view *v, bt_dtype dtype, size_t count) {
+    return v->tensor->space == BT_CONSTANT && v->dtype == dtype && v->count == count && bt_is_dense(v);
+}
+
+bool bt_is_writable(const bt_view *v) {
+    ptrdiff_t reach = 0;
+    for (size_t i = v->rank; i--; reach += bt_along(v, i, v->shape[i] - 1))
+        if (v->shape[i] > 1 && v->strides[i] <= reach) return false;
+    return true;
+}
+
+const float *bt_floats(const bt_worker *worker, const bt_block *b, float *room) {
+    if (b->dtype == BT_FLOAT32 && b->step == 1 && (b->rows == 1 || b->pitch == (ptrdiff_t)b->width))
+        return b->data;
+    worker->kernels->load(b, room, b->width);
+    return room;
+}
+
+static void remove_axis(bt_view *v, size_t axis) {
+    v->rank--;
+    for (size_t i = axis; i < v->rank; i++) v->shape[i] = v->shape[i + 1], v->strides[i] = v->strides[i + 1];
+}
+
+static void merge_axes(bt_view *const *views, size_t count) {
+    for (size_t axis = views[0]->rank; axis--;) {
+        bool single = views[0]->shape[axis] == 1, continues = axis + 1 < views[0]->rank;
+        for (size_t i = 0; i < count && continues; i++)
+            continues = views[i]->strides[axis] ==
+                        (int64_t)views[i]->strides[axis + 1] * (int64_t)views[i]->shape[axis + 1];
+        for (size_t i = 0; i < count && (single || continues); i++) {
+            if (!single) views[i]->shape[axis + 1] *= views[i]->shape[axis];
+            remove_axis(views[i], axis);
+        }
+    }
+    for (size_t i = 0; i < count; i++)
+        for (bt_view *v = views[i]; v->rank < 2; v->rank++) {
+            v->shape[1] = v->shape[0], v->strides[1] = v->strides[0];
+            v->shape[0] = 1, v->strides[0] = 0;
+        }
+}
+
+bt_tiling bt_tile_views(bt_step *step, bt_view *const *views, size_t count, size_t elements) {
+    merge_axes(views, count);
+    size_t rows = views[0]->shape[views[0]->rank - 2], width = views[0]->shape[views[0]->rank - 1];
+    bt_tiling tiling = {bt_min(rows, bt_max(elements / width, 1)), bt_min(width, elements)};
+    step->tasks = views[0]->count / (rows * width) * bt_divide_up(rows, tiling.rows) *
+                  bt_divide_up(width, tiling.width);
+    return tiling;
+}
+
+bt_tile bt_tile_of(const bt_view *v, bt_tiling tiling, size_t task) {
+    bt_tile tile;
+    for (size_t i = v->rank; i--;) {
+        size_t size = i == v->rank - 1 ? tiling.width : i == v->rank - 2 ? tiling.rows : 1;
+        size_t tiles = bt_divide_up(v->shape[i], size);
+        tile.position[i] = task % tiles * size;
+        task /= tiles;
+    }
+    tile.rows = bt_min(tiling.rows, v->shape[v->rank - 2] - tile.position[v->rank - 2]);
+    tile.width = bt_min(tiling.width, v->shape[v->rank - 1] - tile.position[v->rank - 1]);
+    return tile;
+}
+
+bt_block bt_tile_block(const bt_worker *worker, const bt_view *v, const bt_tile *tile) {
+    ptrdiff_t offset = 0;
+    for (size_t i = 0; i < v->rank; i++) offset += bt_along(v, i, tile->position[i]);
+    return bt_block_at(worker, v, offset, tile->rows, v->strides[v->rank - 2], tile->width,
+                       v->strides[v->rank - 1]);
+}

@@ -1,0 +1,59 @@
+/* Asking about views, and reaching their elements. */
+#ifndef BT_VIEW_H
+#define BT_VIEW_H
+
+#include "model.h"
+
+/* 0 for a number that is not a type. */
+size_t bt_element_bytes(uint32_t dtype);
+
+bool bt_same_shape(const bt_view *a, const bt_view *b);
+bool bt_is_dense(const bt_view *view);
+
+/* Whether the view is a dense constant of this type and element count. */
+bool bt_is_constant(const bt_view *view, bt_dtype dtype, size_t count);
+
+/* Whether no two positions share an element, as is plain when strides nest in row-major order. */
+bool bt_is_writable(const bt_view *view);
+
+/* For a view made of evenly spaced, contiguous rows along its last axis: that spacing. Otherwise 0. */
+size_t bt_row_pitch(const bt_view *view);
+
+static inline char *bt_at(const bt_worker *worker, const bt_view *view, ptrdiff_t offset) {
+    return worker->data[view->index] + ((ptrdiff_t)view->offset + offset) * (ptrdiff_t)view->element;
+}
+
+/* A constant's memory, while the model loads. */
+static inline const void *bt_constant(const bt_view *view) {
+    return (const char *)view->tensor->data + view->offset * view->element;
+}
+
+static inline ptrdiff_t bt_along(const bt_view *view, size_t axis, size_t index) {
+    return view->strides[axis] * (ptrdiff_t)index;
+}
+
+static inline bt_block bt_block_at(const bt_worker *worker, const bt_view *view, ptrdiff_t offset,
+                                   size_t rows, ptrdiff_t pitch, size_t width, ptrdiff_t step) {
+    return (bt_block){bt_at(worker, view, offset), rows,        width,       pitch,
+                      width > 1 ? step : 1,        view->dtype, view->scale, view->zero_point};
+}
+
+/* The block as dense floats: in place if that is what it holds, and otherwise in `room`. */
+const float *bt_floats(const bt_worker *worker, const bt_block *block, float *room);
+
+/* ---- Tiles: a task is a few rows of the last two axes, of views that have one shape ---- */
+
+typedef struct {
+    size_t rows, width;
+} bt_tiling;
+
+typedef struct {
+    size_t position[BT_MAX_RANK], rows, width;
+} bt_tile;
+
+/* Merges the axes that every view allows, leaving at least two, and sets the step's tasks. */
+bt_tiling bt_tile_views(bt_step *step, bt_view *const *views, size_t count, size_t elements);
+bt_tile bt_tile_of(const bt_view *view, bt_tiling tiling, size_t task);
+bt_block bt_tile_block(const bt_worker *worker, const bt_view *view, const bt_tile *tile);
+
+#endif

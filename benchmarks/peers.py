@@ -1,0 +1,173 @@
+"""The shared models, and their INT8 versions by other tools, built on first use and kept in build/peers.
+
+    python benchmarks/peers.py resnet18 squeezenet
+
+Every tool calibrates on the same 100 images. The peers get the model at opset 13 or later and after ONNX
+Runtime's `quant_pre_process`, without which they are handicapped. Needs `pip install openvino nncf`.
+"""
+
+import logging
+import os
+import random
+import string
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+sys.modules["openvino_telemetry"] = None  # OpenVINO and NNCF report usage through it
+os.environ["NNCF_CI"] = os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import onnx
+import onnxruntime
+from onnxruntime import quantization
+from onnxruntime.tools.onnx_model_utils import make_input_shape_fixed
+from PIL import Image, ImageDraw, ImageFont
+
+from bittrue import Runner
+from bittrue.data import Dataset, open_dataset
+from bittrue.files import replacing
+
+ROOT = Path(__file__).resolve().parent.parent
+SHARED = Path(os.environ.get("BITTRUE_SHARED", ROOT.parent / "shared"))
+CACHE = ROOT / "build" / "peers"
+PEERS = ("ort-fast", "ort-exact", "openvino")
+# The models that read text, which have no fixed input shape either.
+SHAPES = {"ppocr_v4_det": {"x": (1, 3, 320, 320)}, "ppocr_v4_rec": {"x": (1, 3, 48, 320)}}
+
+
+def model_path(name: str) -> Path:
+    if (path := SHARED / "models" / f"{name}.onnx").exists():
+        return path
+    built = ROOT / "build" / "models"
+    if not (built / path.name).exists():
+        subprocess.run([sys.executable, SHARED / "tools" / "build_models.py", built], check=True)
+    return built / path.name
+
+
+def recipe_path(name: str) -> Path:
+    return SHARED / "models" / f"{name}.toml"
+
+
+def calibration_path(name: str) -> Path:
+    return _rendered_text(name, seed=0) if name in SHAPES else SHARED / "data" / "imagenet" / "calib"
+
+
+def evaluation_path(name: str) -> Path:
+    return _rendered_text(name, seed=1) if name in SHAPES else SHARED / "data" / "imagenet" / "val.txt"
+
+
+def dataset(name: str, source: Path) -> Dataset:
+    with Runner(model_path(name), shapes=SHAPES.get(name)) as runner:
+        return open_dataset(source, runner.inputs, recipe=recipe_path(name))
+
+
+def build(name: str, peer: str) -> Path:
+    """The peer's quantized model: an .onnx file for ONNX Runtime, an .xml file for OpenVINO."""
+    path = CACHE / f"{name}.{peer}.{'xml' if peer == 'openvino' else 'onnx'}"
+    if not path.exists():
+        samples = [sample.feeds for sample in dataset(name, calibration_path(name))]
+        if peer == "openvino":
+            _quantize_with_nncf(_prepared(name), samples, path)
+        else:
+            weights = {"ort-fast": quantization.QuantType.QInt8, "ort-exact": quantization.QuantType.QUInt8}
+            _quantize_with_onnxruntime(_prepared(name), samples, weights[peer], path)
+    return path
+
+
+def load(name: str, peer: str, threads: int = 1) -> Callable[[dict], list]:
+    """A function from feeds to the list of outputs, on the peer's own runtime with its default kernels."""
+    path = build(name, peer)
+    if peer == "openvino":
+        import openvino
+
+        settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
+        request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+        return lambda feeds: list(request.infer(feeds, share_inputs=True, share_outputs=True).to_tuple())
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return lambda feeds: session.run(None, feeds)
+
+
+def _prepared(name: str) -> Path:
+    path = CACHE / f"{name}.float.onnx"
+    if path.exists():
+        return path
+    model = onnx.load(model_path(name))
+    constants = {tensor.name for tensor in model.graph.initializer}
+    inputs = [value for value in model.graph.input if value.name not in constants]
+    model.graph.ClearField("input")  # old exporters list the weights as inputs, which stops folding
+    model.graph.input.extend(inputs)
+    model.ir_version = max(model.ir_version, 7)
+    for info in dataset(name, calibration_path(name)).feeder.inputs:
+        make_input_shape_fixed(model.graph, info.name, list(info.shape))
+    if next(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")) < 13:
+        model = onnx.version_converter.convert_version(model, 13)
+    with replacing(path) as scratch, tempfile.TemporaryDirectory() as folder:
+        onnx.save(model, lifted := Path(folder) / "lifted.onnx")
+        quantization.quant_pre_process(lifted, scratch, skip_symbolic_shape=True)
+    return path
+
+
+def _quantize_with_onnxruntime(
+    model: Path, samples: list, weights: quantization.QuantType, path: Path
+) -> None:
+    class Reader(quantization.CalibrationDataReader):
+        stream = iter(samples)
+
+        def get_next(self) -> dict | None:
+            return next(self.stream, None)
+
+    logging.getLogger().setLevel(logging.ERROR)
+    with replacing(path) as scratch:
+        quantization.quantize_static(
+            model,
+            scratch,
+            Reader(),
+            per_channel=True,
+            activation_type=quantization.QuantType.QUInt8,
+            weight_type=weights,
+        )
+
+
+def _quantize_with_nncf(model: Path, samples: list, path: Path) -> None:
+    import nncf
+    import openvino
+
+    quantized = nncf.quantize(openvino.Core().read_model(model), nncf.Dataset(samples))
+    with replacing(path) as scratch:
+        openvino.serialize(quantized, scratch, path.with_suffix(".bin"))
+
+
+def _rendered_text(name: str, seed: int) -> Path:
+    """A folder of 100 pictures of printed words, in the model's input size."""
+    folder = CACHE / f"{name}.text{seed}"
+    if (folder / "99.png").exists():
+        return folder
+    folder.mkdir(parents=True, exist_ok=True)
+    *_, height, width = SHAPES[name]["x"]
+    chance = random.Random(seed)
+    for index in range(100):
+        paper, ink = ([chance.randint(*shades) for _ in range(3)] for shades in ((170, 255), (0, 90)))
+        picture = Image.new("RGB", (width, height), tuple(paper))
+        for top in range(0, height - 47, 48):
+            words = (
+                "".join(chance.choices(string.ascii_letters + string.digits, k=chance.randint(2, 7)))
+                for _ in range(3)
+            )
+            place, font = (
+                (chance.randint(2, 30), top + chance.randint(2, 8)),
+                ImageFont.load_default(chance.randint(20, 32)),
+            )
+            ImageDraw.Draw(picture).text(place, " ".join(words), tuple(ink), font)
+        picture.save(folder / f"{index}.png")
+    return folder
+
+
+if __name__ == "__main__":
+    for model_name in sys.argv[1:]:
+        for peer_name in PEERS:
+            print(build(model_name, peer_name), flush=True)

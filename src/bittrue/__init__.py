@@ -13,9 +13,19 @@ if TYPE_CHECKING:
     from bittrue.errors import BittrueError as BittrueError
     from bittrue.errors import RunTimeoutError as RunTimeoutError
     from bittrue.flow.compile import compile as compile
+    from bittrue.flow.deploy import deploy as deploy
     from bittrue.flow.inspect import inspect as inspect
     from bittrue.flow.quantize import quantize as quantize
     from bittrue.program import Artifact as Artifact
+    from bittrue.report.html import write_report as write_report
+    from bittrue.report.junit import write_junit as write_junit
+    from bittrue.validate.bench import bench as bench
+    from bittrue.validate.compare import compare as compare
+    from bittrue.validate.evaluate import evaluate as evaluate
+    from bittrue.validate.export import export as export
+    from bittrue.validate.metrics import Tolerance as Tolerance
+    from bittrue.validate.run import run as run
+    from bittrue.validate.verify import verify as verify
 
 _HOMES = {
     "Artifact": "program",
@@ -24,9 +34,19 @@ _HOMES = {
     "RunTimeoutError": "errors",
     "Runner": "engines",
     "TensorInfo": "engines",
+    "Tolerance": "validate.metrics",
+    "bench": "validate.bench",
+    "compare": "validate.compare",
     "compile": "flow.compile",
+    "deploy": "flow.deploy",
+    "evaluate": "validate.evaluate",
+    "export": "validate.export",
     "inspect": "flow.inspect",
     "quantize": "flow.quantize",
+    "run": "validate.run",
+    "verify": "validate.verify",
+    "write_junit": "report.junit",
+    "write_report": "report.html",
 }
 
 if not TYPE_CHECKING:  # hidden from type checkers, which would accept any misspelt name

@@ -6,7 +6,17 @@ from typing import Annotated
 import typer
 
 # Each name is also its module's, which defines `command`.
-COMMANDS: tuple[str, ...] = ("run",)
+COMMANDS = (
+    "deploy",
+    "inspect",
+    "compile",
+    "run",
+    "compare",
+    "verify",
+    "eval",
+    "bench",
+    "export",
+)
 
 app = typer.Typer(
     add_completion=False,

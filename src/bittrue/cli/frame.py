@@ -22,17 +22,19 @@ class Outcome(NamedTuple):
     ok: bool = True
 
 
-def framed(*names: str) -> Callable[[Callable[..., Outcome]], Callable[..., None]]:
-    """Make a command of a function, with these options of `SHARED` after its own.
+def framed(*shared: str, **own: Any) -> Callable[[Callable[..., Outcome]], Callable[..., None]]:
+    """Make a command of a function, with its `own` options and these of `SHARED`.
 
     Those that the user gives arrive in `**options`, so that the Python API alone holds the defaults.
     """
+
+    options = own | {name: SHARED[name] for name in shared}
 
     def decorate(function: Callable[..., Outcome]) -> Callable[..., None]:
         @functools.wraps(function)
         def command(json: bool, **arguments: Any) -> None:
             try:
-                given = {name: value for name in names if (value := arguments.pop(name)) not in (None, [])}
+                given = {name: value for name in options if (value := arguments.pop(name)) not in (None, [])}
                 parsed = {name: PARSERS[name](value) for name, value in given.items() if name in PARSERS}
                 with contextlib.redirect_stdout(sys.stderr):  # a user's script or a library may print
                     outcome = function(**arguments, **given | parsed)
@@ -41,10 +43,10 @@ def framed(*names: str) -> Callable[[Callable[..., Outcome]], Callable[..., None
             else:
                 _finish(outcome, json)
 
-        own = [p for p in inspect.signature(function).parameters.values() if p.kind != p.VAR_KEYWORD]
-        added = [(name, SHARED[name], None) for name in names] + [("json", _JSON, False)]
+        declared = [p for p in inspect.signature(function).parameters.values() if p.kind != p.VAR_KEYWORD]
+        added = [(name, option, None) for name, option in options.items()] + [("json", _JSON, False)]
         keyword = inspect.Parameter.KEYWORD_ONLY
-        parameters = own + [inspect.Parameter(n, keyword, annotation=a, default=d) for n, a, d in added]
+        parameters = declared + [inspect.Parameter(n, keyword, annotation=a, default=d) for n, a, d in added]
         command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return command

@@ -14,56 +14,57 @@ Input = Annotated[str, typer.Option("--input", metavar="DATA", help="Pictures, a
 Output = Annotated[str, typer.Option("--output", "-o", metavar="PATH", help="Where to write.")]
 
 
-def _option(kind: Any, flag: str, metavar: str | None, description: str, **limits: Any) -> Any:
+def option(kind: Any, flag: str, metavar: str | None, description: str, **limits: Any) -> Any:
     option = typer.Option(flag, metavar=metavar, help=description, show_default=False, **limits)
     return Annotated[kind | None, option]
 
 
 SHARED = {
     # The graph
-    "shapes": _option(list[str], "--shape", "NAME=1,3,320,320", "Fix a dynamic input. May be repeated."),
-    "batch": _option(int, "--batch", "N", "Fix the batch size. A dynamic batch alone becomes 1.", min=1),
-    "outputs": _option(list[str], "--outputs", "NAME,...", "Cut the graph at these tensors."),
+    "shapes": option(list[str], "--shape", "NAME=1,3,320,320", "Fix a dynamic input. May be repeated."),
+    "batch": option(int, "--batch", "N", "Fix the batch size. A dynamic batch alone becomes 1.", min=1),
+    "outputs": option(list[str], "--outputs", "NAME,...", "Cut the graph at these tensors."),
     # Quantization
-    "calibration": _option(str, "--calib", "DATA", "Samples to calibrate on."),
-    "precision": _option(str, "--precision", "TYPE", "int8 (the default with --calib), int16, bf16 or fp32."),
-    "layer_precision": _option(list[str], "--layer-precision", "GLOB=TYPE", "Override it for some layers."),
-    "effort": _option(str, "--effort", "LEVEL", "`fast` for plain min-max in seconds."),
-    "ranges": _option(str, "--ranges", "METHOD", "How activation ranges are chosen."),
-    "max_drop": _option(float, "--max-drop", "POINTS", "The top-1 loss allowed.", min=0),
-    "target": _option(str, "--target", "NAME|FILE", "A chip's rules and costs. `host` is this CPU."),
+    "calibration": option(str, "--calib", "DATA", "Samples to calibrate on."),
+    "precision": option(str, "--precision", "TYPE", "int8 (the default with --calib), int16, bf16 or fp32."),
+    "layer_precision": option(list[str], "--layer-precision", "GLOB=TYPE", "Override it for some layers."),
+    "effort": option(str, "--effort", "LEVEL", "`fast` for plain min-max in seconds."),
+    "ranges": option(str, "--ranges", "METHOD", "How activation ranges are chosen."),
+    "max_drop": option(float, "--max-drop", "POINTS", "The top-1 loss allowed.", min=0),
+    "target": option(str, "--target", "NAME|FILE", "A chip's rules and costs. `host` is this CPU."),
     # Running
-    "model": _option(str, "--model", "NAME", "One model of an artifact that holds several."),
-    "engine": _option(str, "--engine", "NAME", "native, simulator, onnxruntime... Default: by the suffix."),
-    "isa": _option(str, "--isa", "NAME", "The kernel set: portable, avx2... Default: the fastest."),
-    "threads": _option(int, "--threads", "N", "Threads in one inference. Default: 1.", min=1),
-    "workers": _option(int, "--workers", "N", "Inferences side by side.", min=1, max=256),
-    "via": _option(str, "--via", "COMMAND", 'Run on a device, such as "ssh board ./bittrue-run".'),
-    "python": _option(str, "--python", "PATH", "The Python that has Paddle Lite or MindSpore Lite."),
-    "timeout": _option(float, "--timeout", "SECONDS", "The time limit of one inference."),
+    "model": option(str, "--model", "NAME", "One model of an artifact that holds several."),
+    "engine": option(str, "--engine", "NAME", "native, simulator, onnxruntime... Default: by the suffix."),
+    "isa": option(str, "--isa", "NAME", "The kernel set: portable, avx2... Default: the fastest."),
+    "threads": option(int, "--threads", "N", "Threads in one inference. Default: 1.", min=1),
+    "workers": option(int, "--workers", "N", "Inferences side by side.", min=1, max=256),
+    "via": option(str, "--via", "COMMAND", 'Run on a device, such as "ssh board ./bittrue-run".'),
+    "python": option(str, "--python", "PATH", "The Python that has Paddle Lite or MindSpore Lite."),
+    "timeout": option(float, "--timeout", "SECONDS", "The time limit of one inference."),
     # Data
-    "preprocess": _option(str, "--preprocess", "RECIPE", "A preset, FILE.toml or file.py:function."),
-    "limit": _option(int, "--limit", "N", "Only the first N samples.", min=1),
-    "channels_last": _option(
+    "preprocess": option(str, "--preprocess", "RECIPE", "A preset, FILE.toml or file.py:function."),
+    "limit": option(int, "--limit", "N", "Only the first N samples.", min=1),
+    "channels_last": option(
         bool,
         "--channels-last/--channels-first",
         None,
         "The order of arrays and raw tensors. Default: the model's.",
     ),
-    "quantized": _option(bool, "--quantized", None, "Arrays and raw tensors are quantized already."),
-    "labels": _option(str, "--labels", "FILE", "One class a line, for each sample in order."),
-    "classes": _option(str, "--classes", "FILE", "The model's class names or synsets, one a line."),
-    "label_offset": _option(int, "--label-offset", "N", "The model's class is the label + N."),
+    "quantized": option(bool, "--quantized", None, "Arrays and raw tensors are quantized already."),
+    "labels": option(str, "--labels", "FILE", "One class a line, for each sample in order."),
+    "classes": option(str, "--classes", "FILE", "The model's class names or synsets, one a line."),
+    "label_offset": option(int, "--label-offset", "N", "The model's class is the label + N."),
     # Comparing
-    "min_cosine": _option(float, "--min-cosine", "X", "The least cosine similarity. Default: 0.99."),
-    "min_euclidean": _option(float, "--min-euclidean", "X", "The least Euclidean similarity. Default: 0.85."),
-    "min_sqnr": _option(float, "--min-sqnr", "DB", "The least SQNR. Default: 16."),
-    "max_error": _option(float, "--max-error", "X", "The largest error in one value. Default: any.", min=0),
-    "allow_absent": _option(
-        bool, "--allow-absent", None, "List expected tensors that are absent, and go on."
-    ),
-    "junit": _option(str, "--junit", "FILE.xml", "Write JUnit XML, with a test for each tensor."),
-    "report": _option(str, "--report", "FILE.html", "Write a report as one page."),
+    "min_cosine": option(float, "--min-cosine", "X", "The least cosine similarity. Default: 0.99."),
+    "min_euclidean": option(float, "--min-euclidean", "X", "The least Euclidean similarity. Default: 0.85."),
+    "min_sqnr": option(float, "--min-sqnr", "DB", "The least SQNR. Default: 16."),
+    "max_error": option(float, "--max-error", "X", "The largest error in one value. Default: any.", min=0),
+    "allow_absent": option(bool, "--allow-absent", None, "List expected tensors that are absent, and go on."),
+    "dtype": option(str, "--dtype", "TYPE", "Of raw files: float32, float16, bf16, int8, uint8, int16..."),
+    "scale": option(float, "--scale", "X", "The scale of integer tensors."),
+    "zero_point": option(int, "--zero-point", "N", "Their zero point. Default: 0."),
+    "junit": option(str, "--junit", "FILE.xml", "Write JUnit XML, with a test for each tensor."),
+    "report": option(str, "--report", "FILE.html", "Write a report as one page."),
 }
 GRAPH = ("shapes", "batch", "outputs")
 QUANTIZE = ("calibration", "precision", "layer_precision", "effort", "ranges", "max_drop", "target")

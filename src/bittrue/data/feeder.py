@@ -1,5 +1,6 @@
 """From one stored sample (a picture, raw bytes or arrays) to the model's inputs."""
 
+import hashlib
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -24,9 +25,22 @@ class Stored:
     raw: bytes | None = None
     arrays: Tensors | None = None
 
+    def digest(self) -> bytes:
+        content = hashlib.sha256(self.picture or self.raw or b"")
+        for array in (self.arrays or {}).values():
+            content.update(array.tobytes())
+        return content.digest()
+
 
 def squeezed(shape: Shape) -> Shape:
     return tuple(n for n in shape if n != 1)
+
+
+def data_axes(shape: Shape, channels_last: bool | None) -> Shape:
+    """The axes of an input of this shape, in the order that data of this layout has them."""
+    if len(shape) != 4 or channels_last in (None, images.layout_of(shape) == "nhwc"):
+        return tuple(range(len(shape)))
+    return (0, 2, 3, 1) if channels_last else (0, 3, 1, 2)
 
 
 @dataclass(frozen=True)
@@ -124,7 +138,7 @@ class Feeder:
 
     def _array(self, array: NDArray[Any], info: TensorInfo) -> NDArray[Any]:
         shape, dtype = self.shape(info), self.dtype(info)
-        have, axes = squeezed(array.shape), self._axes(info)
+        have, axes = squeezed(array.shape), data_axes(info.shape, self.channels_last)
         other = squeezed(tuple(shape[axis] for axis in axes))
         if (
             array.dtype == np.uint8
@@ -149,15 +163,8 @@ class Feeder:
             advice = "The layout differs: pass --channels-first"
         raise ValueError(f"a sample has shape {array.shape}, but input {info.name!r} takes {shape}. {advice}")
 
-    def _axes(self, info: TensorInfo) -> Shape:
-        """The model's axes in the order that the data has them."""
-        last = images.layout_of(info.shape) == "nhwc"
-        if len(info.shape) != 4 or self.channels_last in (None, last):
-            return tuple(range(len(info.shape)))
-        return (0, 2, 3, 1) if self.channels_last else (0, 3, 1, 2)
-
     def _reordered(self, values: NDArray[Any], info: TensorInfo) -> NDArray[Any]:
-        shape, axes = self.shape(info), self._axes(info)
+        shape, axes = self.shape(info), data_axes(info.shape, self.channels_last)
         return values.reshape([shape[axis] for axis in axes]).transpose(np.argsort(axes).tolist()).copy()
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from bittrue.data.recipe import Recipe, Size
 from bittrue.engines.base import TensorInfo
@@ -31,7 +31,7 @@ def decode(content: bytes) -> Image.Image:
         picture.load()
     except Image.DecompressionBombError as error:
         raise ValueError(too_large) from error
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise ValueError(f"not a picture ({', '.join(_FORMATS)}). Replace or remove it") from error
     except Exception as error:  # decoders raise many types
         raise ValueError(f"the picture is damaged ({error}). Replace or remove it") from error

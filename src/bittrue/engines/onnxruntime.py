@@ -3,27 +3,22 @@
 It runs the file as it was written, without bittrue's graph passes, so that it can judge them.
 """
 
-import os
 import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-
 import numpy as np
 import onnx
 import onnx_ir as ir
-import onnxruntime as ort
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from bittrue import graph
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
 from bittrue.errors import BittrueError, RunTimeoutError
 from bittrue.files import read_bytes
+from bittrue.graph.session import onnxruntime as ort
 from bittrue.limits import MAX_TENSOR_BYTES
-
-ort.disable_telemetry_events()
 
 
 class OnnxRuntimeEngine(Engine):

@@ -1,0 +1,1 @@
+"""Results for people and for CI: terminal tables, one HTML page, and JUnit XML."""

@@ -1,0 +1,37 @@
+from typing import Annotated, Any
+
+import typer
+
+from bittrue.cli.frame import Outcome, framed
+from bittrue.cli.options import DATA, ENGINE, LABELS, Model, option
+from bittrue.cli.reports import Reports
+
+OWN = {
+    "baseline": option(str, "--baseline", "MODEL", "Score this model too, and test the difference."),
+    "baseline_preprocess": option(str, "--baseline-preprocess", "RECIPE", "If the baseline needs another."),
+    "scores": option(str, "--scores", "NAME", "The output with the class scores, if there are several."),
+    "predictions": option(str, "--predictions", "FILE.csv", "Write each sample's top five as they come."),
+    "resume": option(bool, "--resume", None, "Keep the rows that the --predictions file has."),
+    "skip_unreadable": option(bool, "--skip-unreadable", None, "List unreadable samples, and go on."),
+    "diagnose": option(bool, "--diagnose/--no-diagnose", None, "Look for the cause of a top-1 under 90%."),
+    "scheduler": option(str, "--scheduler", "ADDRESS", "Spread the work over this Dask cluster."),
+    "results": option(str, "--results", "DATA", "Score these outputs of a chip instead of running MODEL."),
+}
+
+
+@framed(*LABELS, "max_drop", *DATA, *ENGINE, "workers", "dtype", "report", **OWN)
+def command(
+    source: Model,
+    data: Annotated[str, typer.Argument(metavar="DATA", help="Labelled samples.")],
+    **options: Any,
+) -> Outcome:
+    """Measure top-1 and top-5, alone or beside a baseline."""
+    from bittrue.report import views
+    from bittrue.validate.evaluate import evaluate
+
+    reports = Reports(options, source, data)
+    if recipe := options.pop("baseline_preprocess", None):
+        options["baseline_options"] = {"preprocess": recipe}
+    result = evaluate(source, data, **options)
+    reports.write(result)
+    return Outcome(result.summary(), views.evaluation(result), result.ok)

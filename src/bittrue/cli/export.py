@@ -1,0 +1,21 @@
+from typing import Any
+
+from bittrue.cli.frame import Outcome, framed
+from bittrue.cli.options import DATA, Input, Model, Output, option
+
+OWN = {
+    "rounding": option(
+        str, "--rounding", "RULE", "half-even (default), half-away, half-up, floor, truncate."
+    ),
+    "layout": option(str, "--layout", "nchw|nhwc", "The order to write. Default: the model's."),
+}
+
+
+@framed("dtype", "scale", "zero_point", *DATA, "labels", "classes", "shapes", "model", "python", **OWN)
+def command(source: Model, data: Input, output: Output, **options: Any) -> Outcome:
+    """Write preprocessed inputs as raw files, for any chip."""
+    from bittrue.report import views
+    from bittrue.validate.export import export
+
+    result = export(source, data, output, **options)
+    return Outcome(result.summary(), views.export(result))

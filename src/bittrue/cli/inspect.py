@@ -1,0 +1,87 @@
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from bittrue.cli.frame import Outcome, framed
+from bittrue.cli.options import GRAPH
+
+if TYPE_CHECKING:
+    from bittrue.flow.inspect import Inspection, ModelSummary
+
+
+@framed("model", *GRAPH)
+def command(
+    source: Annotated[str, typer.Argument(metavar="FILE", help="An .onnx file or an artifact.")],
+    **options: Any,
+) -> Outcome:
+    """Show a model's inputs, outputs, size and layers."""
+    from bittrue.flow.inspect import inspect
+
+    result = inspect(source, **options)
+    return Outcome(result.summary(), view(result, source, layers=True))
+
+
+def view(result: "Inspection", file: str, layers: bool) -> Iterator[Any]:
+    from bittrue.report.terminal import size
+
+    yield f"{file}: {size(result.file_bytes)}"
+    if result.operators:
+        yield "Operators: " + ", ".join(f"{count} {op}" for op, count in result.operators.items())
+    for model in result.models:
+        yield ""
+        yield from _model(model)
+        if layers:
+            yield ""
+            yield from _layers(model)
+
+
+def _model(model: "ModelSummary") -> Iterator[Any]:
+    from bittrue.report.terminal import size, table
+    from bittrue.report.views import dims
+
+    identity = (f", id {model.id}" if model.id else "") + (
+        f", version {model.version}" if model.version else ""
+    )
+    shares = ", ".join(
+        f"{macs / model.macs:.0%} {kind}" for kind, macs in model.macs_by_precision.items() if macs
+    )
+    yield (
+        f"{model.name}{identity}: {len(model.layers)} layers, {model.macs / 1e6:,.1f} M MACs"
+        f"{f' ({shares})' if shares else ''}, "
+        f"weights {size(model.weight_bytes)}, arena {size(model.arena_bytes)}"
+    )
+    if model.recipe:
+        yield "Recipe: " + "; ".join(model.recipe.splitlines())
+    rows = [
+        (
+            side,
+            p.name,
+            dims(p.shape),
+            p.dtype,
+            f"{p.stored_dtype}, scale {p.scale:g}, zero point {p.zero_point}" if p.scale else "",
+        )
+        for side, ports in (("input", model.inputs), ("output", model.outputs))
+        for p in ports
+    ]
+    yield table(("", "Name", "Shape", "Type", "Stored as"), rows)
+
+
+def _layers(model: "ModelSummary") -> Iterator[Any]:
+    from bittrue.report.terminal import size, table
+    from bittrue.report.views import dims
+
+    reasons = list(dict.fromkeys(layer.why_float for layer in model.layers if layer.why_float))
+    rows = [
+        (
+            x.name,
+            x.op,
+            x.precision + (f" [{reasons.index(x.why_float) + 1}]" if x.why_float else ""),
+            f"{dims(x.shape)} {x.stores}",
+            f"{x.macs:,}" if x.macs else "",
+            size(x.weight_bytes) if x.weight_bytes else "",
+        )
+        for x in model.layers
+    ]
+    yield table(("Layer", "Operator", "Precision", "Output", ">MACs", ">Weights"), rows)
+    yield from (f"[{number}] {reason}" for number, reason in enumerate(reasons, 1))

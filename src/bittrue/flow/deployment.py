@@ -1,0 +1,109 @@
+"""What `deploy` returns and writes."""
+
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from bittrue.files import replacing
+from bittrue.flow.compile import Compilation
+from bittrue.quantizer import Quantized
+from bittrue.report import html, views
+from bittrue.report.terminal import size
+from bittrue.text import to_json
+from bittrue.validate.bench import Benchmark
+from bittrue.validate.evaluation import Evaluation
+from bittrue.validate.metrics import TensorCheck
+from bittrue.validate.verify import Verification
+
+
+@dataclass(frozen=True)
+class Deployment:
+    name: str
+    quantized: Quantized
+    artifact: Compilation
+    verification: Verification
+    evaluation: Evaluation | None
+    errors: list[TensorCheck]  # each tensor of the artifact beside the float model's
+    outputs: list[str]
+    speed: Benchmark
+    float_speed: Benchmark
+    size_bytes: int
+    float_bytes: int
+    warnings: list[str]
+    files: dict[str, Path]
+
+    @property
+    def failures(self) -> list[str]:
+        found = [comparison.verdict for comparison in self.verification.comparisons if not comparison.ok]
+        if not self.quantized.ok:
+            found.append("FAIL: quantizing missed its budget or spoiled an output; see the warnings.")
+        if self.evaluation and not self.evaluation.ok:
+            found.append(views.budget(self.evaluation))
+        return found
+
+    @property
+    def ok(self) -> bool:
+        return not self.failures
+
+    @property
+    def verdict(self) -> str:
+        check = self.verification.comparisons[0]
+        return " ".join(self.failures) or (
+            f"PASS: {check.actual} and the simulator agree byte for byte on all {len(check.tensors)} "
+            f"tensors of {self.verification.samples} samples."
+        )
+
+    def figures(self) -> list[tuple[str, str, str]]:
+        """(what, the artifact's, the float model's)."""
+        threads = f"Latency, {self.speed.threads} thread{'s' * (self.speed.threads > 1)}"
+        rows = [
+            ("Size", size(self.size_bytes), size(self.float_bytes)),
+            (threads, views.ms(self.speed.median_ms), views.ms(self.float_speed.median_ms)),
+        ]
+        if self.evaluation and self.evaluation.top1 is not None:
+            ours, theirs = self.evaluation.scores
+            rows.append(("Top-1", f"{ours.top1:.2%}", f"{theirs.top1:.2%}"))
+            return [*rows, ("Top-5", f"{ours.top5:.2%}", f"{theirs.top5:.2%}")]
+        worst = sorted(
+            (check for check in self.errors if check.name in self.outputs), key=lambda c: c.sqnr_db
+        )
+        return rows + [(f"SQNR of {check.name}", f"{check.sqnr_db:.1f} dB", "") for check in worst[:4]]
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "ok": self.ok,
+            "verdict": self.verdict,
+            "verified": self.verification.ok,
+            "warnings": self.warnings,
+            "files": self.files,
+            "size_bytes": self.size_bytes,
+            "float_bytes": self.float_bytes,
+            "isa": self.speed.isa,
+            "median_ms": self.speed.median_ms,
+            "float_median_ms": self.float_speed.median_ms,
+            "eval": self.evaluation and self.evaluation.summary(),
+            "bench": self.speed.summary(),
+            "verify": self.verification.summary(),
+            "quantize": self.quantized.to_json(),
+            "errors": [
+                {key: asdict(c)[key] for key in ("name", "cosine", "sqnr_db", "max_error")}
+                for c in self.errors
+            ],
+        }
+
+    def save(self, command: str) -> None:
+        """Write all of `files`, or none."""
+        page = html.Page(self.name, self.verdict, self.warnings, self.figures(), self.evaluation, self.errors)
+        page.benchmark, page.comparisons, page.command = self.speed, self.verification.comparisons, command
+        contents = {
+            "qdq": ir.to_proto(self.quantized.model).SerializeToString(),
+            "artifact": self.artifact.to_bytes(),
+            "summary": to_json(self.summary()).encode(),
+            "report": page.render().encode(),
+        }
+        with ExitStack() as stack:
+            for key, content in contents.items():
+                stack.enter_context(replacing(self.files[key])).write_bytes(content)

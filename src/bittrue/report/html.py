@@ -1,0 +1,152 @@
+"""The report: one page with no script, which needs no other file."""
+
+import base64
+import io
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import metadata
+from typing import NamedTuple
+
+import jinja2
+import numpy as np
+from PIL import Image, ImageOps
+
+from bittrue.data import Dataset, images
+from bittrue.files import StrPath, replacing
+from bittrue.report import views
+from bittrue.text import printable
+from bittrue.validate.bench import Benchmark
+from bittrue.validate.compare import Comparison
+from bittrue.validate.evaluation import Evaluation
+from bittrue.validate.metrics import TensorCheck
+from bittrue.validate.verify import Verification
+
+_PICTURES, _THUMBNAIL = 24, (128, 128)
+_TOP_DB = 80  # where the bar of an exact tensor ends
+
+
+class Bar(NamedTuple):
+    name: str
+    value: float
+    text: str
+    marked: bool = False
+
+
+@dataclass
+class Page:
+    title: str
+    verdict: str  # starts with PASS or FAIL if anything was checked
+    warnings: Sequence[str] = ()
+    figures: Sequence[tuple[str, str, str]] = ()  # what, its value, and the baseline's
+    evaluation: Evaluation | None = None
+    errors: Sequence[TensorCheck] = ()
+    benchmark: Benchmark | None = None
+    comparisons: Sequence[Comparison] = ()
+    command: str | None = None
+
+    def render(self) -> str:
+        environment = jinja2.Environment(
+            loader=jinja2.PackageLoader("bittrue.report", "templates"),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            finalize=lambda value: printable(value) if type(value) is str else value,
+        )
+        helpers = {"views": views, "ticks": _ticks, "thumbnail": _thumbnail, "pictures": _PICTURES}
+        bars = {"error_bars": self._error_bars(), "time_bars": self._time_bars()}
+        return environment.get_template("page.html").render(
+            **vars(self), **helpers, **bars, version=metadata.version("bittrue")
+        )
+
+    def _error_bars(self) -> list[Bar]:
+        checks = [check for check in self.errors if check.status != "ABSENT"]
+        if all(check.sqnr_db == math.inf for check in checks):
+            return []
+        heights = np.nan_to_num([check.sqnr_db for check in checks]).clip(0, _TOP_DB).tolist()
+        judged = any(self.errors is comparison.tensors for comparison in self.comparisons)
+        return [
+            Bar(
+                c.name,
+                height,
+                f"{c.sqnr_db:.1f} dB",
+                c.status == "FAIL" if judged else height == min(heights),
+            )
+            for c, height in zip(checks, heights, strict=True)
+        ]
+
+    def _time_bars(self) -> list[Bar]:
+        bars = []
+        for layer in self.benchmark.layers if self.benchmark else ():
+            rate = f", {layer.gmacs:.0f} GMAC/s" if layer.macs else ""
+            bars.append(Bar(layer.name, layer.median_ms, f"{views.ms(layer.median_ms)}{rate}"))
+        return bars
+
+
+def write_report(
+    result: Evaluation | Comparison | Verification, path: StrPath, command: str | None = None
+) -> None:
+    """Write the page for a result. `command` is shown as the way to reproduce it."""
+    if isinstance(result, Evaluation):
+        page = _of_evaluation(result)
+    else:
+        parts = result.comparisons if isinstance(result, Verification) else [result]
+        main = next((part for part in parts if not part.ok), parts[-1])
+        counts = [
+            (word, str(main.count(status)), "")
+            for word, status in (("Passed", "PASS"), ("Failed", "FAIL"), ("Absent", "ABSENT"))
+        ]
+        page = Page(
+            f"{main.actual} against {main.expected}",
+            main.verdict,
+            figures=counts,
+            errors=main.tensors,
+            comparisons=parts,
+        )
+    page.command = command
+    with replacing(path) as scratch:
+        scratch.write_text(page.render(), "utf-8")
+
+
+def _of_evaluation(result: Evaluation) -> Page:
+    ours, theirs = result.scores[0], result.baseline
+    figures = []
+    if ours.top1 is not None:
+        figures.append(("Top-1", f"{ours.top1:.2%}", f"{theirs.top1:.2%}" if theirs else ""))
+        figures.append(("Top-5", f"{ours.top5:.2%}", f"{theirs.top5:.2%}" if theirs else ""))
+    figures.append(("Latency", views.ms(ours.median_ms), views.ms(theirs.median_ms) if theirs else ""))
+    figures.append(("Samples", f"{result.samples:,}", ""))
+    if result.max_drop is not None:
+        verdict = views.budget(result)
+    elif theirs:
+        verdict = list(views.against_baseline(result))[-1]
+    else:
+        verdict = f"Top-1 is {views.accuracy(ours.top1, ours.top1_interval)} on {result.samples:,} samples."
+    return Page(ours.model, verdict, result.warnings, figures, result)
+
+
+def _ticks(low: float, high: float) -> list[float]:
+    """Round numbers that span the range in four to eight steps."""
+    span = max(high - low, 1e-9)
+    unit = 10 ** math.floor(math.log10(span / 4))
+    step = next(unit * n for n in (1, 2, 5, 10) if span / (unit * n) <= 6)
+    first = math.floor(low / step)
+    return [round(n * step, 12) for n in range(first, max(math.ceil(high / step), first + 1) + 1)]
+
+
+def _thumbnail(dataset: Dataset, row: int) -> str | None:
+    """A data URL of the sample, if it is a picture or an array shaped like one."""
+    if content := dataset.read(row).picture:
+        picture = images.decode(content)
+    else:
+        array = next(iter(dataset[row].feeds.values()))
+        if not (layout := images.layout_of(array.shape)):
+            return None
+        values = np.nan_to_num(array[0].astype(np.float64))
+        values = values.transpose(1, 2, 0) if layout == "nchw" else values
+        pixels = ((values - values.min()) * 255 / (np.ptp(values) or 1)).astype(np.uint8)
+        picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    file = io.BytesIO()
+    ImageOps.fit(picture, _THUMBNAIL).save(file, "JPEG", quality=80)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -1,0 +1,170 @@
+"""Each result as lines and tables for the terminal."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from bittrue.report.terminal import size, table
+from bittrue.validate.bench import Benchmark
+from bittrue.validate.compare import Comparison
+from bittrue.validate.evaluation import Evaluation
+from bittrue.validate.export import Export
+from bittrue.validate.metrics import TensorCheck
+from bittrue.validate.run import Run
+from bittrue.validate.verify import Verification
+
+View = Iterator[Any]
+
+TENSOR_HEADERS = ("", "Tensor", "Shape", ">Cosine", ">Euclidean", ">SQNR dB", ">Max error", "")
+_ROWS = 20
+
+
+def ms(value: float) -> str:
+    return "-" if math.isnan(value) else f"{value:.{2 if value >= 1 else 3}f} ms"
+
+
+def dims(shape: tuple[int, ...]) -> str:
+    return "x".join(map(str, shape))
+
+
+def accuracy(value: float | None, interval: tuple[float, float] | None) -> str:
+    return "-" if interval is None else f"{value:.2%} ({100 * interval[0]:.1f} to {100 * interval[1]:.1f})"
+
+
+def warnings(messages: list[str]) -> View:
+    return (f"warning: {message}" for message in messages)
+
+
+def run(result: Run) -> View:
+    if result.top:
+        rows = zip(result.names[:_ROWS], result.milliseconds, result.top, strict=False)
+        cells = [(name, ms(time), " ".join(map(str, top)) or "NaN") for name, time, top in rows]
+        yield table(("Sample", ">Time", "Best classes"), cells)
+        if len(result.names) > _ROWS:
+            yield f"... and {len(result.names) - _ROWS} more"
+        yield ""
+    yield table(("Tensor", "Shape", "Type"), [(n, dims(x.shape), x.dtype) for n, x in result.tensors.items()])
+    median = ms(result.summary()["median_ms"])
+    yield f"Wrote {result.output}: {len(result.names)} samples, {median} an inference."
+
+
+def tensor_cells(check: TensorCheck) -> tuple[str, ...]:
+    figures = (
+        (check.cosine, ".6f"),
+        (check.euclidean, ".6f"),
+        (check.sqnr_db, ".1f"),
+        (check.max_error, ".3g"),
+    )
+    numbers = ("-" if math.isnan(value) else format(value, form) for value, form in figures)
+    return (check.status, check.name, dims(check.shape), *numbers, check.note)
+
+
+def rule(result: Comparison) -> str:
+    if (limits := result.tolerance) is None:
+        return "values must be identical"
+    error = f", error <= {limits.max_error:g}" if math.isfinite(limits.max_error) else ""
+    return (
+        f"cosine >= {limits.min_cosine:g}, Euclidean >= {limits.min_euclidean:g}, "
+        f"SQNR >= {limits.min_sqnr:g} dB{error}"
+    )
+
+
+def comparison(result: Comparison) -> View:
+    yield f"{result.actual} against {result.expected}: {rule(result)}"
+    yield table(TENSOR_HEADERS, map(tensor_cells, result.tensors))
+    if extra := result.unchecked:
+        more = f" and {len(extra) - 5} more" if len(extra) > 5 else ""
+        yield f"Not checked, since {result.expected} lacks them: {', '.join(extra[:5])}{more}"
+    yield result.verdict
+
+
+def verification(result: Verification) -> View:
+    for part in result.comparisons:
+        yield from comparison(part)
+        yield ""
+    yield f"{'PASS' if result.ok else 'FAIL'}: {result.samples} samples, threads: {result.threads}."
+
+
+def budget(result: Evaluation) -> str:
+    lost = f"top-1 drops {result.drop:.2f} points" if result.paired else f"{result.drop:.2f}% of answers flip"
+    return f"{'PASS' if result.ok else 'FAIL'}: {lost}; --max-drop allows {result.max_drop:g}."
+
+
+def against_baseline(result: Evaluation) -> View:
+    flips = f"{len(result.flips)} of {result.samples} answers differ from the baseline's"
+    if paired := result.paired:
+        yield f"{flips}: {paired.lost} became wrong and {paired.gained} became right."
+        yield paired.sentence
+    else:
+        yield f"{flips}. There are no labels."
+
+
+def evaluation(result: Evaluation) -> View:
+    yield table(
+        ("Model", "Top-1 (95% interval)", "Top-5 (95% interval)", ">Median", ">p90"),
+        [
+            (
+                s.model,
+                accuracy(s.top1, s.top1_interval),
+                accuracy(s.top5, s.top5_interval),
+                ms(s.median_ms),
+                ms(s.p90_ms),
+            )
+            for s in result.scores
+        ],
+    )
+    resumed = f" ({result.resumed} resumed)" if result.resumed else ""
+    decoding = (
+        ""
+        if math.isnan(result.decode_ms)
+        else f" Times leave out decoding, which took {ms(result.decode_ms)} a sample."
+    )
+    yield f"{result.samples} samples{resumed} in {result.seconds:.1f} s.{decoding}"
+    if result.baseline:
+        yield from against_baseline(result)
+    if worst := result.worst_classes():
+        yield ""
+        rows = [(c.name, c.samples, f"{c.top1:.0%}", result.class_name(c.mistaken_for)) for c in worst]
+        yield table(("Worst classes", ">Samples", ">Top-1", "Most often taken for"), rows)
+    yield from (f"unreadable: {prediction.error}" for prediction in result.unreadable)
+    yield from warnings(result.warnings)
+    if result.max_drop is not None:
+        yield budget(result)
+
+
+def benchmark(result: Benchmark) -> View:
+    if result.layers:
+        yield table(
+            ("Layer", "Kernel", ">ms", ">Time", ">GMAC/s", ">Of peak"),
+            [
+                (
+                    x.name,
+                    x.kernel,
+                    f"{x.median_ms:.3f}",
+                    f"{x.share_of_time:.1%}",
+                    *([f"{x.gmacs:.1f}", f"{x.share_of_peak:.0%}"] if x.macs else []),
+                )
+                for x in result.layers
+            ],
+        )
+        yield f"This CPU's measured peak is {result.peak_gmacs:.0f} GMAC/s a thread."
+        yield ""
+    engine = f"{result.engine} ({result.isa})" if result.isa else result.engine
+    yield f"{result.model} on {engine}; threads: {result.threads}, workers: {result.workers}"
+    yield f"Latency     median {ms(result.median_ms)}, p90 {ms(result.p90_ms)}, p99 {ms(result.p99_ms)}"
+    yield f"Throughput  {result.inferences_per_second:.1f} inferences a second"
+    yield f"Load        {ms(result.load_ms)}"
+    own = ""
+    if result.arena_bytes is not None and result.weight_bytes is not None:
+        own = f"weights {size(result.weight_bytes)}, arena {size(result.arena_bytes)} a worker, "
+    yield f"Memory      {own}this whole process {size(result.process_peak_bytes)}"
+
+
+def export(result: Export) -> View:
+    tensors = " and ".join(f"{name} {dims(shape)}" for name, shape in result.shapes.items())
+    yield f"Wrote {result.samples} files to {result.folder}, each {tensors} as {result.dtype}."
+    if result.scale is not None:
+        yield (
+            f"Scale {result.scale:g}, zero point {result.zero_point}, rounding {result.rounding}: "
+            f"{result.clipped:.3%} of values were clipped."
+        )

@@ -1,0 +1,125 @@
+"""`export`: preprocessed inputs as raw files, for a chip that bittrue cannot drive."""
+
+import shutil
+import tempfile
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bittrue.data import Data
+from bittrue.data.feeder import data_axes
+from bittrue.data.labels import Labels
+from bittrue.engines import Runner
+from bittrue.errors import BittrueError
+from bittrue.files import StrPath
+from bittrue.progress import track
+from bittrue.text import printable, to_json
+from bittrue.validate.dumps import checked_scale, raw_type
+from bittrue.validate.options import Options, Source, open_data, runner_options
+
+# On float64, where adding a half to a float32 is exact.
+ROUNDINGS: dict[str, Callable[[NDArray[Any]], NDArray[Any]]] = {
+    "half-even": np.rint,
+    "half-away": lambda x: np.trunc(x + np.copysign(0.5, x)),
+    "half-up": lambda x: np.floor(x + 0.5),
+    "floor": np.floor,
+    "truncate": np.trunc,
+}
+
+
+@dataclass(frozen=True)
+class Export:
+    folder: str
+    samples: int
+    labelled: bool
+    shapes: dict[str, tuple[int, ...]]  # the inputs, in the order that each file has them
+    dtype: str
+    scale: float | None
+    zero_point: int
+    rounding: str
+    clipped: float  # the share of values outside the integer type's range
+
+    def summary(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def export(
+    source: Source,
+    data: Data,
+    output: StrPath,
+    *,
+    dtype: str | None = None,
+    scale: float | None = None,
+    zero_point: int = 0,
+    rounding: str = "half-even",
+    layout: str | None = None,
+    labels: Labels | None = None,
+    classes: StrPath | None = None,
+    **options: Unpack[Options],
+) -> Export:
+    """Write each sample to `output`/00000.bin..., with labels.txt, samples.txt and export.json.
+
+    With a `scale`, a value is round(x / scale) + zero_point, clamped to `dtype` (default int8).
+    `layout` is that of the files, "nchw" or "nhwc"; by default, the model's.
+    """
+    if rounding not in ROUNDINGS:
+        raise BittrueError(f"there is no rounding {rounding!r}. Choose from {', '.join(ROUNDINGS)}.")
+    if layout not in (None, "nchw", "nhwc"):
+        raise BittrueError(f"there is no layout {layout!r}. Choose nchw or nhwc.")
+    kind = raw_type(dtype or "int8") if dtype or scale is not None else None
+    if (kind is not None and kind.kind in "iu") != (scale is not None) or (zero_point and scale is None):
+        raise BittrueError(
+            "an integer --dtype, --scale and --zero-point go together. Give a scale, or floats."
+        )
+    if scale is not None:
+        checked_scale(scale, zero_point)
+    folder, last = Path(output), None if layout is None else layout == "nhwc"
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise BittrueError(f"{folder} is not an empty folder. Choose another, so that no old sample stays.")
+    with Runner(source, **runner_options(options)) as runner:
+        dataset = open_data(data, runner, options, labels=labels, classes=classes)
+
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=folder.parent))
+    try:
+        (staged := scratch / "files").mkdir()
+        clipped = total = 0
+        for index, sample in enumerate(track(dataset, "Exporting", len(dataset))):
+            arrays = {}
+            for info in runner.inputs:
+                array = sample.feeds[info.name].transpose(data_axes(info.shape, last))
+                if kind is not None and scale is not None:
+                    array, outside = _quantized(array, kind, scale, zero_point, rounding)
+                    clipped += outside
+                arrays[info.name] = array if kind is None else array.astype(kind)
+                total += array.size
+            (staged / f"{index:05d}.bin").write_bytes(b"".join(array.tobytes() for array in arrays.values()))
+        labelled = all(entry.label is not None for entry in dataset.entries)
+        shapes = {name: array.shape for name, array in arrays.items()}
+        types = ", ".join(dict.fromkeys(array.dtype.name for array in arrays.values()))
+        result = Export(
+            str(folder), len(dataset), labelled, shapes, types, scale, zero_point, rounding, clipped / total
+        )
+        texts = {"samples.txt": [entry.name for entry in dataset.entries]}
+        if labelled:
+            texts["labels.txt"] = [str(entry.label) for entry in dataset.entries]
+        for name, lines in texts.items():
+            (staged / name).write_text("".join(f"{printable(line)}\n" for line in lines), "utf-8")
+        (staged / "export.json").write_text(to_json(result.summary()), "utf-8")
+        staged.replace(folder)
+    finally:
+        shutil.rmtree(scratch)
+    return result
+
+
+def _quantized(
+    array: NDArray[Any], kind: np.dtype[Any], scale: float, zero_point: int, rounding: str
+) -> tuple[NDArray[Any], int]:
+    ratio = np.nan_to_num(array.astype(np.float32) / np.float32(scale)).astype(np.float64)
+    steps = ROUNDINGS[rounding](ratio) + zero_point
+    clamped = steps.clip(np.iinfo(kind).min, np.iinfo(kind).max)
+    return clamped, int((clamped != steps).sum())

@@ -1,0 +1,74 @@
+"""The keyword arguments that this package's functions share, and what they open."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypedDict
+
+from bittrue.data import Data, Dataset, Recipe, RecipeLike, open_dataset
+from bittrue.engines import Runner
+from bittrue.files import StrPath, read_bytes
+from bittrue.program import Artifact
+
+Source = StrPath | Artifact
+
+
+class RunnerOptions(TypedDict, total=False):
+    """As `Runner` takes them."""
+
+    engine: str | None
+    threads: int
+    isa: str | None
+    model: str | None
+    via: str | None
+    python: str | None
+    shapes: Mapping[str, Sequence[int]] | None
+    batch: int | None
+    outputs: Sequence[str] | None
+
+
+class Options(RunnerOptions, total=False):
+    timeout: float | None
+    preprocess: RecipeLike | None  # default: the recipe that the model carries
+    limit: int | None
+    channels_last: bool | None
+    quantized: bool
+
+
+def runner_options(options: Options) -> dict[str, Any]:
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    return {key: value for key, value in options.items() if key in RunnerOptions.__optional_keys__}
+
+
+def recipe_for(runner: Runner, preprocess: RecipeLike | None) -> Recipe | None:
+    if preprocess is not None:
+        return Recipe.load(preprocess)
+    return Recipe.from_toml(runner.recipe) if runner.recipe else None
+
+
+def open_data(data: Data, runner: Runner, options: Options, **more: Any) -> Dataset:
+    preprocess = options.get("preprocess")
+    return open_dataset(
+        data,
+        runner.inputs,
+        recipe=recipe_for(runner, None) if preprocess is None else preprocess,
+        limit=options.get("limit"),
+        channels_last=options.get("channels_last"),
+        quantized=options.get("quantized", False),
+        **more,
+    )
+
+
+def name_of(source: object) -> str:
+    if isinstance(source, Artifact):
+        return ", ".join(source.names)
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else "arrays"
+
+
+def content_of(model: Source) -> bytes:
+    return model.to_bytes() if isinstance(model, Artifact) else read_bytes(model)
+
+
+def suffix_of(model: Source) -> str:
+    return ".btm" if isinstance(model, Artifact) else Path(model).suffix.lower()

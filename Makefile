@@ -6,7 +6,7 @@ C_FILES := $(shell find runtime examples benchmarks tests -name '*.[ch]')
 INSTALLED := .venv/installed
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test lint format install clean
+.PHONY: demo test test-vendors lint format install clean
 
 demo: install
 	.venv/bin/bittrue deploy $(EXAMPLE)/model.onnx --calib $(EXAMPLE)/calib --eval $(EXAMPLE)/test.npz \
@@ -14,6 +14,11 @@ demo: install
 
 test: install
 	.venv/bin/pytest -n auto --maxprocesses 4
+
+# Installs the other vendors' runtimes, which are large, and tests their engines.
+test-vendors: install
+	tests/device/vendors.sh
+	.venv/bin/pytest tests/device/test_vendors.py
 
 lint: install
 	.venv/bin/ruff check .

@@ -38,7 +38,9 @@ CASES = {
         "c = Conv(x, w) d = Mul(k, c) e = Sub(k, d) f = Div(e, s) h = Sub(f, s) y = Add(h, k)",
         "Conv", w=(6, 4, 1, 1), k=(6, 1, 1), s=f32(3),
     ),
-    "a constant along the width stays": case("c = Conv(x, w) y = Add(c, k)", "Conv Add", w=(9, 4, 1, 1), k=(9,)),
+    "a constant along the width stays": case(
+        "c = Conv(x, w) y = Add(c, k)", "Conv Add", w=(9, 4, 1, 1), k=(9,)
+    ),
     "a constant over x stays": case("c = Conv(x, w) y = Div(s, c)", "Conv Div", w=(9, 4, 1, 1), s=f32(3)),
     "a result used twice stays": case(
         "c = Conv(x, w) d = Add(c, s) y = Mul(c, d)", "Conv Add Mul", w=(6, 4, 1, 1), s=f32(3)
@@ -46,13 +48,21 @@ CASES = {
     "shared weights": case(
         "c = Conv(x, w) d = Mul(c, s) y = Conv(d, w)", "Conv Conv", w=(4, 4, 1, 1), s=f32(3)
     ),
-    "zero pad": case("p = Pad<pads=[0,0,1,0,0,0,2,3]>(x) y = Conv<pads=[1,1,0,0]>(p, w)", "Conv", 9, w=(2, 4, 3, 3)),
-    "pad with axes": case("p = Pad(x, n, , a) y = Conv(p, w)", "Conv", w=(2, 4, 3, 3), n=i64([1, 2]), a=i64([-1])),
+    "zero pad": case(
+        "p = Pad<pads=[0,0,1,0,0,0,2,3]>(x) y = Conv<pads=[1,1,0,0]>(p, w)", "Conv", 9, w=(2, 4, 3, 3)
+    ),
+    "pad with axes": case(
+        "p = Pad(x, n, , a) y = Conv(p, w)", "Conv", w=(2, 4, 3, 3), n=i64([1, 2]), a=i64([-1])
+    ),
     "pad of ones stays": case(
         "p = Pad<pads=[0,0,1,1,0,0,1,1], value=1.0>(x) y = Conv(p, w)", "Pad Conv", 9, w=(2, 4, 3, 3)
     ),
-    "matmul": case("p = MatMul(x, w) q = Add(b, p) y = Mul(q, q)", "Reshape Gemm Reshape Mul", w=(9, 5), b=(5,)),
-    "matmul of a vector": case("y = MatMul(x, w)", "Reshape Gemm Reshape", ports="(float[9] x) => (float y)", w=(9, 5)),
+    "matmul": case(
+        "p = MatMul(x, w) q = Add(b, p) y = Mul(q, q)", "Reshape Gemm Reshape Mul", w=(9, 5), b=(5,)
+    ),
+    "matmul of a vector": case(
+        "y = MatMul(x, w)", "Reshape Gemm Reshape", ports="(float[9] x) => (float y)", w=(9, 5)
+    ),
     "gemm": case(
         "p = Gemm<transA=1, alpha=0.5, beta=2.0>(x, w, b) y = Mul(p, b)",
         "Transpose Gemm", ports="(float[9,3] x) => (float y)", w=(9, 5), b=(1, 5),
@@ -73,7 +83,9 @@ CASES = {
     "dropout and identity": case("d = Dropout<ratio=0.5>(x) r = Relu(d) y = Identity(r)", "Relu", 7),
     "input as output": case("y = Identity(x)", "Reshape"),
     "old softmax": case("y = Softmax<axis=2>(x)", "Reshape Softmax Reshape", 11),
-    "old softmax of one axis": case("p = GlobalAveragePool(x) y = Softmax(p)", "GlobalAveragePool Softmax", 7),
+    "old softmax of one axis": case(
+        "p = GlobalAveragePool(x) y = Softmax(p)", "GlobalAveragePool Softmax", 7
+    ),
     "old clip": case("y = Clip<max=0.5>(x)", "Clip", 7),
     "old reduce": case("r = ReduceMean<axes=[2]>(x) y = Squeeze<axes=[2]>(r)", "ReduceMean Squeeze", 11),
     "old split": case("a, b = Split<axis=1>(x) y = Sub(a, b)", "Split Sub", 11),
@@ -91,6 +103,17 @@ CASES = {
             then_branch = a () => (float[] p) { k = Constant<value_float=2.0>() p = Mul(x, k) },
             else_branch = b () => (float[] q) { q = Sin(x) }>""",
         "Mul", n=i64(5),
+    ),
+    "nested branches": case(
+        """r = Size(x) c = Greater(r, n) y = If(c) <
+            then_branch = a () => (float[] p) { s = Neg(x) p = If(c) <
+                then_branch = d () => (float[] u) { u = Mul(s, x) },
+                else_branch = e () => (float[] v) { v = Cos(s) }> },
+            else_branch = b () => (float[] q) { q = Sin(x) }>""",
+        "Neg Mul", n=i64(5),
+    ),
+    "resized constant": case(
+        'n = Shape(x) r = Resize<mode="cubic">(k, , , n) y = Add(x, r)', "Add", k=(1, 4, 3, 3)
     ),
     "float16": case(
         "c = Conv(x, w) y = Relu(c)", "Cast Conv Relu Cast",

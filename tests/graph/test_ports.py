@@ -69,3 +69,11 @@ def test_a_batch_that_would_mix_samples_is_refused_with_the_node(body):
     model = parse(f"(float[1,2,3,4] x) => (float[] y) {{ {body} }}", t=np.int64([2, -1]), u=np.int64([1, 24]))
     with pytest.raises(BittrueError, match=r"from 1 to 3.*node 'make_"):
         graph.load(model, batch=3)
+
+
+def test_a_batch_too_large_to_run_is_checked_at_a_smaller_one():
+    text = "(float[1,512,512] x) => (float[] y) {{ r = Reshape(x, t) y = Softmax<axis={}>(r) }}"
+    apart, mixed = (parse(text.format(axis), t=np.int64([1, -1])) for axis in (1, 0))
+    assert graph.load(apart, batch=1000).graph.outputs[0].shape == (1000, 512 * 512)
+    with pytest.raises(BittrueError, match="separate runs"):
+        graph.load(mixed, batch=1000)

@@ -90,8 +90,9 @@ def test_missing_empty_and_foreign_files_are_named(tmp_path):
 
 def test_a_file_with_changed_bytes_loads_or_is_refused(tmp_path):
     model = parse(
-        """(float[1,2,5,5] x) => (float[] y) { p = Pad<pads=[0,0,1,1,0,0,1,1]>(x) c = Conv<strides=[2,2]>(p, w)
-        s = Slice<starts=[1], ends=[3], axes=[3]>(c) r = Reshape(s, t) m = MatMul(r, k) y = Softmax(m) }""",
+        """(float[1,2,5,5] x) => (float[] y) { p = Pad<pads=[0,0,1,1,0,0,1,1]>(x)
+        c = Conv<strides=[2,2]>(p, w) s = Slice<starts=[1], ends=[3], axes=[3]>(c)
+        r = Reshape(s, t) m = MatMul(r, k) y = Softmax(m) }""",
         9, w=(1, 2, 1, 1), t=np.int64([4, -1]), k=(2, 1),
     )  # fmt: skip
     random, path, refused = np.random.default_rng(0), tmp_path / "model.onnx", 0

@@ -14,8 +14,9 @@ from bittrue.files import StrPath, refuse_overwrite
 from bittrue.flow.camera import check_camera, with_camera
 from bittrue.flow.inspect import inspect
 from bittrue.flow.manifest import read_manifest
-from bittrue.flow.quantize import Quantized, quantize
+from bittrue.flow.quantize import quantize
 from bittrue.program import Artifact, Program
+from bittrue.quantizer import Quantized
 
 Model = graph.Source | Quantized
 Job = dict[str, Any]  # `compile`'s arguments for one model, with the model under "path"
@@ -106,7 +107,9 @@ def compile(
         if result is not None:
             quantized[job["name"]] = result
         programs.append(_program(job, result.model if result is not None and options else imported))
-    return Compilation(programs, quantized, [*sources, *(value for job in jobs for value in job.values())])
+    sources += [value for job in jobs for value in job.values()]
+    sources += [path for result in quantized.values() for path in result.inputs]
+    return Compilation(programs, quantized, sources)
 
 
 def _entries(source: Model) -> list[Job]:

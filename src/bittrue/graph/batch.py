@@ -19,6 +19,17 @@ class Rebatcher:
         self.new = new
         self.rewritten: list[ir.Node] = []
 
+    @property
+    def needs_proof(self) -> bool:
+        return self.was_static or bool(self.rewritten)
+
+    def doubled(self, graph: ir.Graph) -> dict[str, tuple[int, ...]]:
+        """The input shapes for twice the old batch."""
+        return {
+            str(port.name): (2 * self.old, *dims(port)[1:]) if port.name in self.inputs else dims(port)
+            for port in graph.inputs
+        }
+
     def rewrite(self, editor: Editor, node: ir.Node) -> None:
         if not self.inputs or node.op_type not in _SHAPE_OPERAND or constant(node.inputs[0]) is not None:
             return

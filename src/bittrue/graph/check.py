@@ -14,29 +14,26 @@ from bittrue.graph.windows import POOLS
 Feeds = dict[str, Array]
 Run = Callable[[Feeds], list[Array]]
 
-_LARGEST_TENSOR = 1 << 27  # past this, the check would need more memory than the compiler does
+_MOST_BYTES = 1 << 30  # of all activations: past this, the check costs more than compiling does
 
 
 def check(original: ir.Model, model: ir.Model, batch: Rebatcher) -> None:
-    by_sample = batch.was_static or bool(batch.rewritten)
-    if not by_sample and _outline(original) == _outline(model):
+    if not batch.needs_proof and _outline(original) == _outline(model):
         return
-    feeds = _random_feeds(model.graph)
     try:
         _require_checkable(original.graph, model.graph)
+        feeds = _random_feeds(model.graph)
         actual = _runner(model)(feeds)
-        reference = _runner(original)
-        if by_sample:
-            reference = _sample_by_sample(reference, batch)
+        reference = _sample_by_sample(original, batch) if batch.needs_proof else _runner(original)
         differing = _differing(actual, reference, feeds, coarse=_rounds(original.graph, model.graph))
     except Exception as error:  # ONNX Runtime's exceptions share no base class
         reason = " ".join(str(error).split())[:200]
-        if by_sample:
+        if batch.needs_proof:
             raise _batch_error(batch, f"the result cannot be checked ({reason})") from error
         logging.getLogger("bittrue").warning("note: the import was not checked in ONNX Runtime: %s", reason)
         return
     if names := ", ".join(repr(model.graph.outputs[index].name) for index in differing):
-        if by_sample:
+        if batch.needs_proof:
             nodes = batch.rewritten or _first_to_lose_batch(model.graph, batch.new)
             cause = "".join(f"; {describe(node)} fixes the batch" for node in nodes[:5])
             raise _batch_error(batch, f"{names} would differ from separate runs{cause}")
@@ -44,6 +41,11 @@ def check(original: ir.Model, model: ir.Model, batch: Rebatcher) -> None:
             f"after import, {names} no longer matches the original in ONNX Runtime. This is a fault in "
             "bittrue or in ONNX Runtime: please report it. Exporting with another opset may avoid it."
         )
+
+
+def is_too_large(graph: ir.Graph) -> bool:
+    values = (*graph.inputs, *(value for node in graph for value in node.outputs if value.name))
+    return sum(map(nbytes, values)) > _MOST_BYTES
 
 
 def _batch_error(batch: Rebatcher, cause: str) -> BittrueError:
@@ -72,7 +74,7 @@ def _outline(model: ir.Model) -> object:
 
 
 def _require_checkable(original: ir.Graph, graph: ir.Graph) -> None:
-    if _largest(graph) > _LARGEST_TENSOR:
+    if is_too_large(graph):
         raise ValueError("its tensors are too large")
     for node in original:
         if node.op_type.startswith(("Random", "Bernoulli", "Multinomial")):
@@ -81,11 +83,6 @@ def _require_checkable(original: ir.Graph, graph: ir.Graph) -> None:
             strides = zip(attribute(node, "strides", ()), attribute(node, "kernel_shape"), strict=False)
             if max(attribute(node, "dilations", [1])) > 1 or any(step > size for step, size in strides):
                 raise ValueError(f"it pads {describe(node)} otherwise than the standard does")
-
-
-def _largest(graph: ir.Graph) -> int:
-    values = (*graph.inputs, *(value for node in graph for value in node.outputs if value.name))
-    return max(map(nbytes, values), default=0)
 
 
 def _rounds(*graphs: ir.Graph) -> bool:
@@ -100,8 +97,6 @@ def _random_feeds(graph: ir.Graph) -> Feeds:
     for value in graph.inputs:
         assert value.name and value.dtype
         dtype = value.dtype.numpy()
-        if nbytes(value) > _LARGEST_TENSOR:
-            continue
         if value.dtype.is_floating_point():
             array: Array = random.standard_normal(dims(value), np.float32)
         elif dtype in (np.uint8, np.int8, np.uint16, np.int16):
@@ -117,22 +112,22 @@ def _runner(model: ir.Model) -> Run:
 
     proto = ir.to_proto(model)
     proto.ir_version = IR_VERSION  # the same content, in a version that ONNX Runtime is sure to know
-    for port in proto.graph.input:
-        port.type.tensor_type.ClearField("shape")  # so that it takes single samples too
     session = plain_session(proto)
     return lambda feeds: session.run(None, feeds)
 
 
-def _sample_by_sample(run: Run, batch: Rebatcher) -> Run:
+def _sample_by_sample(original: ir.Model, batch: Rebatcher) -> Run:
+    for port in original.graph.inputs:
+        if port.name in batch.inputs:
+            port.shape = ir.Shape((batch.old, *dims(port)[1:]))
+    run = _runner(original)
+
     def run_each(feeds: Feeds) -> list[Array]:
         results = []
         for start in range(0, batch.new, batch.old):
             rows = np.arange(start, start + batch.old) % batch.new
             results.append(run({name: x[rows] if name in batch.inputs else x for name, x in feeds.items()}))
-        joined = [
-            np.concatenate(np.atleast_1d(*parts) if len(parts) > 1 else parts)
-            for parts in zip(*results, strict=True)
-        ]
+        joined = [np.concatenate([np.atleast_1d(x) for x in parts]) for parts in zip(*results, strict=True)]
         return [x[: len(x) * batch.new // (len(results) * batch.old)] for x in joined]
 
     return run_each
@@ -151,12 +146,10 @@ def _differing(actual: list[Array], reference: Run, feeds: Feeds, *, coarse: boo
     random = np.random.default_rng(1)
     noise = np.zeros(len(errors))
     for _ in range(3):
-        nudged = {
-            name: np.asarray(x * (1 - tolerance * random.random(x.shape)), x.dtype)
-            if x.dtype.kind == "f" or x.itemsize < 4
-            else x
-            for name, x in feeds.items()
-        }
+        nudged = dict(feeds)
+        for name, x in feeds.items():
+            if x.dtype.kind == "f" or x.itemsize < 4:  # not indices
+                nudged[name] = np.asarray(x * (1 - tolerance * random.random(x.shape)), x.dtype)
         noise = np.maximum(noise, [_distance(n, e) for n, e in zip(reference(nudged), expected, strict=True)])
     return [index for index, error in enumerate(errors) if not error <= tolerance + 3 * noise[index]]
 

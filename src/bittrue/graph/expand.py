@@ -1,6 +1,7 @@
 """Nodes that stand for other nodes: an If with a known condition, and operators defined by parts."""
 
 from collections.abc import Collection
+from typing import Any
 
 import onnx
 import onnx_ir as ir
@@ -42,6 +43,11 @@ def inline_branch(editor: Editor, node: ir.Node) -> bool:
     return True
 
 
+def has_definition(node: ir.Node) -> bool:
+    found: Any = None if node.domain else schema(node.op_type, node.version or OPSET)
+    return found is not None and (found.has_function or found.has_context_dependent_function)
+
+
 def inline_definition(editor: Editor, node: ir.Node, allowed: Collection[str] | None = None) -> bool:
     """Replace `node` by the function that defines it, if there is one that uses only `allowed` operators."""
     definition = schema(node.op_type, node.version or OPSET)
@@ -69,13 +75,12 @@ def inline_definition(editor: Editor, node: ir.Node, allowed: Collection[str] | 
     return True
 
 
-def _body(node: ir.Node, definition: onnx.defs.OpSchema) -> onnx.FunctionProto | None:
-    if definition.has_function:  # type: ignore[attr-defined]
-        return definition.function_body
-    if not definition.has_context_dependent_function:  # type: ignore[attr-defined]
-        return None
-    body = definition.get_context_dependent_function(  # type: ignore[attr-defined]
-        ir.serde.serialize_node(node).SerializeToString(),
-        [type_proto(value).SerializeToString() for value in node.inputs],
-    )
-    return onnx.FunctionProto.FromString(body) if body else None
+def _body(node: ir.Node, definition: Any) -> onnx.FunctionProto | None:
+    body: onnx.FunctionProto | None = definition.function_body if definition.has_function else None
+    if definition.has_context_dependent_function:
+        types = [type_proto(value).SerializeToString() for value in node.inputs]
+        content = definition.get_context_dependent_function(
+            ir.serde.serialize_node(node).SerializeToString(), types
+        )
+        body = onnx.FunctionProto.FromString(content) if content else None
+    return body

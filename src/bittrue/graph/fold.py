@@ -1,11 +1,14 @@
 """Computes a node whose inputs are constants. Quantized weights stay integers behind a DequantizeLinear."""
 
 import math
+from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from bittrue.graph.edit import (
+    IR_VERSION,
     OPSET,
     Array,
     Editor,
@@ -20,13 +23,15 @@ from bittrue.graph.edit import (
 
 _RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 _NEVER = ("Bernoulli", "DequantizeLinear", "Multinomial", "Random")
+# ONNX's reference code runs these in Python loops, or unrolls their windows in memory.
+_SLOW = ("Conv", "ConvTranspose", "GridSample", "LRN", "Pool", "Resize")
 
 
 def fold(editor: Editor, node: ir.Node) -> bool:
     """Return True if `node` is gone."""
     if node.op_type.startswith(_NEVER):
         return False
-    feeds = {value.name: constant(value) for value in node.inputs if value is not None}
+    feeds = {str(value.name): constant(value) for value in node.inputs if value is not None}
     if any(array is None for array in feeds.values()):
         return _move_quantized_weights(editor, node)
     outputs = [output for output in node.outputs if output.name]
@@ -38,18 +43,33 @@ def fold(editor: Editor, node: ir.Node) -> bool:
     else:
         return False
 
-    from onnx.reference import ReferenceEvaluator  # slow to import, and most models never need it
-
-    evaluator = ReferenceEvaluator(ir.serde.serialize_node(node), opsets={"": OPSET})
-    with np.errstate(all="ignore"):
-        results = evaluator.run(None, feeds)  # type: ignore[arg-type]
     values = []
-    for output, result in zip(node.outputs, results, strict=False):
+    for output, result in zip(node.outputs, _evaluate(node, feeds), strict=False):
         dtype = None if output.dtype is None else output.dtype.numpy()
         array = np.reshape(result, dims(output)) if is_static(output) else result
         values.append(editor.constant(array, "constant", dtype))
     editor.replace(node, *values)
     return True
+
+
+def _evaluate(node: ir.Node, feeds: dict[str, Any]) -> Any:
+    """Both libraries are slow to import, and most models need neither."""
+    proto = ir.serde.serialize_node(node)
+    if node.op_type.endswith(_SLOW):
+        from bittrue.graph.session import plain_session
+
+        weights = [onnx.numpy_helper.from_array(array, name) for name, array in feeds.items()]
+        ports = [onnx.ValueInfoProto(name=name) for name in proto.output]
+        graph = onnx.helper.make_graph([proto], "fold", [], ports, weights)
+        opsets = [onnx.helper.make_opsetid("", OPSET)]
+        return plain_session(onnx.helper.make_model(graph, ir_version=IR_VERSION, opset_imports=opsets)).run(
+            None, {}
+        )
+
+    from onnx.reference import ReferenceEvaluator
+
+    with np.errstate(all="ignore"):
+        return ReferenceEvaluator(proto, opsets={"": OPSET}).run(None, feeds)
 
 
 def _move_quantized_weights(editor: Editor, node: ir.Node) -> bool:

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from bittrue.errors import BittrueError
 from bittrue.graph import qlinear, simplify
 from bittrue.graph.edit import is_static
-from bittrue.graph.expand import has_subgraph
+from bittrue.graph.expand import has_definition, has_subgraph
 from bittrue.graph.shapes import schema
 
 _NAMES_SHOWN = 10
@@ -74,7 +74,7 @@ def _fault(node: ir.Node, supported: Collection[str] | None, *, blocked: bool) -
     rewritten = (
         node.op_type in (*simplify.REMOVED, "Upsample") or (node.domain, node.op_type) in qlinear.CONVERTED
     )
-    if blocked and rewritten:
+    if blocked and (rewritten or has_definition(node)):
         return None
     if node.domain:
         return f"{node.domain}.{node.op_type}"

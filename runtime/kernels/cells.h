@@ -48,13 +48,14 @@ BT_INLINE void gemm(bt_dtype input, size_t tile, bt_gemm_args g) {
 /* Neighbouring outputs share each load of the weights. */
 BT_INLINE void depthwise_tile(bt_dtype input, size_t count, const bt_depthwise_args *d, size_t y, size_t x) {
     const char *weights = d->weights;
-    cell sums[4];
+    cell sums[MAX_TILE];
     UNROLLED for (size_t n = 0; n < count; n++) sums[n] = load_cell(d->start);
     for (size_t i = 0; i < d->kernel_rows; i++)
         for (size_t j = 0; j < d->kernel_cells; j++, weights += BT_CELL) {
             size_t at = y * d->y_step + x * d->x_step + i * d->i_step + j * d->j_step;
             UNROLLED for (size_t n = 0; n < count; n++) {
-                sums[n] = add_tap(input, sums[n], (const char *)d->cells + (at + n * d->x_step) * BT_CELL, weights);
+                sums[n] =
+                    add_tap(input, sums[n], (const char *)d->cells + (at + n * d->x_step) * BT_CELL, weights);
             }
         }
     UNROLLED for (size_t n = 0; n < count; n++) {
@@ -62,10 +63,10 @@ BT_INLINE void depthwise_tile(bt_dtype input, size_t count, const bt_depthwise_a
     }
 }
 
-BT_INLINE void depthwise(bt_dtype input, bt_depthwise_args d) {
+BT_INLINE void depthwise(bt_dtype input, size_t tile, bt_depthwise_args d) {
     for (size_t y = 0; y < d.rows; y++) {
         size_t x = 0;
-        for (; x + 4 <= d.width; x += 4) depthwise_tile(input, 4, &d, y, x);
+        for (; x + tile <= d.width; x += tile) depthwise_tile(input, tile, &d, y, x);
         for (; x < d.width; x++) depthwise_tile(input, 1, &d, y, x);
     }
 }

@@ -2,8 +2,13 @@
 #include "kernels.h"
 
 #include <string.h>
+#ifdef BT_AVXVNNI
+#include <cpuid.h>
+#elif defined(BT_NEONDOT) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
 
-extern const bt_kernels bt_portable, bt_avx2;
+extern const bt_kernels bt_portable, bt_avx2, bt_avxvnni, bt_avx512vnni, bt_neon, bt_neondot;
 
 static bool always(void) { return true; }
 
@@ -11,11 +16,53 @@ static bool always(void) { return true; }
 static bool has_avx2(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
 #endif
 
+#ifdef BT_SIMDE
+#define has_avxvnni has_avx2
+#define has_avx512vnni has_avx2
+#else
+#ifdef BT_AVXVNNI
+static bool has_avxvnni(void) { /* not every compiler's __builtin_cpu_supports knows it */
+    unsigned subleaves, a, b, c, d;
+    return has_avx2() && __get_cpuid_count(7, 0, &subleaves, &b, &c, &d) && subleaves >= 1 &&
+           __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1;
+}
+#endif
+#ifdef BT_AVX512VNNI
+static bool has_avx512vnni(void) {
+    return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vnni");
+}
+#endif
+#endif
+
+#ifdef BT_NEONDOT
+static bool has_neondot(void) {
+#if defined(__ARM_FEATURE_DOTPROD)
+    return true;
+#elif defined(__linux__)
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+#else
+    return false;
+#endif
+}
+#endif
+
 /* Fastest first. */
 static const struct {
     const bt_kernels *kernels;
     bool (*supported)(void);
 } sets[] = {
+#ifdef BT_NEONDOT
+    {&bt_neondot, has_neondot},
+#endif
+#ifdef BT_NEON
+    {&bt_neon, always},
+#endif
+#ifdef BT_AVX512VNNI
+    {&bt_avx512vnni, has_avx512vnni},
+#endif
+#ifdef BT_AVXVNNI
+    {&bt_avxvnni, has_avxvnni},
+#endif
 #ifdef BT_AVX2
     {&bt_avx2, has_avx2},
 #endif

@@ -16,7 +16,8 @@ BT_INLINE cell multiply_add(bt_dtype input, cell sums, cell x, cell weights) {
 
 BT_INLINE void gemm_step(bt_dtype input, size_t rows, cell *sums, const char *a, size_t pitch,
                          const char *weights) {
-    UNROLLED for (size_t word = 0; word < (input == BT_UINT8 ? 2 : 1); word++) {
+    size_t words = input == BT_UINT8 ? 2 : 1;
+    UNROLLED for (size_t word = 0; word < words; word++) {
         cell w = load_cell(weights + word * BT_CELL);
         UNROLLED for (size_t r = 0; r < rows; r++) {
             sums[r] = multiply_add(input, sums[r], _mm512_set1_epi32(word_at(a + r * pitch + 4 * word)), w);
@@ -32,8 +33,8 @@ BT_INLINE cell add_tap(bt_dtype input, cell sums, const void *x, const void *wei
 static void gemm_u8(const bt_gemm_args *g) { gemm(BT_UINT8, 12, *g); }
 static void gemm_i16(const bt_gemm_args *g) { gemm(BT_INT16, 12, *g); }
 static void gemm_f32(const bt_gemm_args *g) { gemm(BT_FLOAT32, 12, *g); }
-static void depthwise_i16(const bt_depthwise_args *d) { depthwise(BT_INT16, *d); }
-static void depthwise_f32(const bt_depthwise_args *d) { depthwise(BT_FLOAT32, *d); }
+static void depthwise_i16(const bt_depthwise_args *d) { depthwise(BT_INT16, 4, *d); }
+static void depthwise_f32(const bt_depthwise_args *d) { depthwise(BT_FLOAT32, 4, *d); }
 
 extern const bt_kernels bt_avx2;
 

@@ -34,7 +34,8 @@ BT_INLINE cell add_cells(bt_dtype input, cell sums, cell x, cell weights) {
 
 BT_INLINE void gemm_step(bt_dtype input, size_t rows, cell *sums, const char *a, size_t pitch,
                          const char *weights) {
-    UNROLLED for (size_t word = 0; word < (input == BT_UINT8 ? 2 : 1); word++) {
+    size_t words = input == BT_UINT8 ? 2 : 1;
+    UNROLLED for (size_t word = 0; word < words; word++) {
         cell w = load_cell(weights + word * BT_CELL);
         UNROLLED for (size_t r = 0; r < rows; r++) {
             __m256i x = _mm256_set1_epi32(word_at(a + r * pitch + 4 * word));
@@ -50,7 +51,7 @@ BT_INLINE cell add_tap(bt_dtype input, cell sums, const void *x, const void *wei
 static void gemm_u8(const bt_gemm_args *g) { gemm(BT_UINT8, 6, *g); }
 static void gemm_i16(const bt_gemm_args *g) { gemm(BT_INT16, 6, *g); }
 static void gemm_f32(const bt_gemm_args *g) { gemm(BT_FLOAT32, 6, *g); }
-static void depthwise_i16(const bt_depthwise_args *d) { depthwise(BT_INT16, *d); }
+static void depthwise_i16(const bt_depthwise_args *d) { depthwise(BT_INT16, 4, *d); }
 
 extern const bt_kernels bt_avx2;
 

@@ -29,9 +29,10 @@ static void pair_u8(const bt_pair_args *args) {
             uint8x16_t sides[2];
             for (size_t side = 0; side < 2; side++) {
                 size_t y = (size_t)p.top + r, x = (size_t)p.left + j * p.step + side * p.gap;
-                sides[side] = y < p.height && x < p.width
-                                  ? get_bytes((const uint8_t *)p.image + (y * p.width + x) * p.pitch, p.channels)
-                                  : vdupq_n_u8((uint8_t)p.padding);
+                sides[side] =
+                    y < p.height && x < p.width
+                        ? get_bytes((const uint8_t *)p.image + (y * p.width + x) * p.pitch, p.channels)
+                        : vdupq_n_u8((uint8_t)p.padding);
             }
             uint8x16_t low = vzip1q_u8(sides[0], sides[1]), high = vzip2q_u8(sides[0], sides[1]);
             vst1q_u16(out, vmovl_u8(vget_low_u8(low)));
@@ -61,7 +62,8 @@ BT_INLINE int16x8_t round_half(const bt_requantize_args *q, const int32_t *sums,
     float32x4_t low = vmulq_f32(vcvtq_f32_s32(vld1q_s32(sums)), vld1q_f32(multiplier));
     float32x4_t high = vmulq_f32(vcvtq_f32_s32(vld1q_s32(sums + 4)), vld1q_f32(multiplier + 4));
     if (q->residual.data) {
-        int16x8_t steps = vreinterpretq_s16_u16(vsubl_u8(residual, vdup_n_u8((uint8_t)q->residual_zero_point)));
+        int16x8_t steps =
+            vreinterpretq_s16_u16(vsubl_u8(residual, vdup_n_u8((uint8_t)q->residual_zero_point)));
         low = vaddq_f32(low, vmulq_n_f32(vcvtq_f32_s32(vmovl_s16(vget_low_s16(steps))), q->residual_scale));
         high = vaddq_f32(high, vmulq_n_f32(vcvtq_f32_s32(vmovl_high_s16(steps)), q->residual_scale));
     }

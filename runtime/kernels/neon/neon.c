@@ -23,8 +23,8 @@ BT_INLINE void byte_step(size_t rows, cell *sums, const uint8_t *a, size_t pitch
     ADD_TERM(7);
 }
 
-static void depthwise_i16(const bt_depthwise_args *d) { depthwise(BT_INT16, *d); }
-static void depthwise_f32(const bt_depthwise_args *d) { depthwise(BT_FLOAT32, *d); }
+static void depthwise_i16(const bt_depthwise_args *d) { depthwise(BT_INT16, 2, *d); }
+static void depthwise_f32(const bt_depthwise_args *d) { depthwise(BT_FLOAT32, 2, *d); }
 
 extern const bt_kernels bt_portable;
 

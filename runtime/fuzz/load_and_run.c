@@ -1,0 +1,55 @@
+/* The libFuzzer target. It repairs the checksum, so that changes reach the checks behind it. */
+#include "../tests/test.h"
+
+enum { MAX_BYTES = 1 << 20, MAX_MACS = 1 << 22 };
+
+/* A valid file may ask for gigabytes or hours, which would tell us nothing. */
+static bool is_cheap(const bt_model *model) {
+    bt_model_info info = {.size = sizeof info};
+    CHECK(!bt_model_describe(model, &info));
+    uint64_t bytes = info.arena_bytes;
+    for (size_t i = 0; i < info.tensors; i++) {
+        bt_tensor_info tensor = {.size = sizeof tensor};
+        CHECK(!bt_model_tensor(model, i, &tensor));
+        bytes += tensor.bytes;
+    }
+    for (size_t i = 0; i < info.layers; i++) {
+        bt_layer_info layer = {.size = sizeof layer};
+        CHECK(!bt_model_layer(model, i, &layer));
+        if (layer.macs > MAX_MACS) return false;
+    }
+    return bytes <= MAX_BYTES;
+}
+
+static bool run(const bt_model *model, bool stored) {
+    bt_runner *runner;
+    if (!is_cheap(model) || bt_runner_create(model, NULL, &runner)) return false;
+    sample s = sample_create(model, stored);
+    CHECK(!sample_run(&s, runner, &(bt_run_options){.size = sizeof(bt_run_options), .tensors = s.tensors}));
+    sample_free(&s);
+    bt_runner_free(runner);
+    return true;
+}
+
+bool load_and_run(const uint8_t *data, size_t size) {
+    if (size < 16) return false;
+    size_t sets = 0;
+    while (bt_isa_name(sets)) sets++;
+    /* The checksum's own bytes are free to make the other choices. */
+    bt_load_options options = {.size = sizeof options, .isa = bt_isa_name(data[12] % sets)};
+    uint8_t *artifact = memcpy(malloc(size), data, size);
+    repair_checksum(artifact, size);
+    bt_model *model;
+    bt_status status = bt_model_load(artifact, size, &options, &model);
+    free(artifact); /* a model that still points into it is a fault too */
+    CHECK(status ? !model && *bt_last_error() : model != NULL);
+    bool ran = model && run(model, data[13] % 2);
+    bt_model_free(model);
+    return ran;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    random_seed(0);
+    load_and_run(data, size);
+    return 0;
+}

@@ -1,0 +1,90 @@
+"""Writes the small artifacts that the runtime's tests and the fuzzer start from.
+
+python runtime/tests/artifacts.py FOLDER
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+import bittrue
+
+PRECISIONS = ["int8", "int16", "bf16", "fp32"]
+
+# Every operator of the Program, and every kind of convolution.
+ZOO = """
+zoo (float[1,3,11,10] image) => (float[1,5] scores, float[1,4,4] attention, int64[1,1] best)
+<float[4] twice = {1, 1, 2, 2}, int64[3] rows = {1, 4, -1}, int64[4] picks = {4, 0, 2, 2}> {
+    stem = Conv<pads=[1,1,1,1]>(image, w_16x3x3x3, b_16)
+    a = Relu(stem)
+    square = Conv<pads=[1,1,1,1]>(a, w_3x16x3x3)
+    residual = Add(square, image)
+    narrow = Conv<strides=[2,2]>(residual, w_9x3x1x1)
+    depthwise = Conv<group=9, pads=[1,1,1,1]>(narrow, w_9x1x3x3, b_9)
+    gate = Sigmoid(depthwise)
+    silu = Mul(depthwise, gate)
+    grouped = Conv<group=3, dilations=[2,1], pads=[2,0,2,1]>(silu, w_6x3x3x2)
+    most = MaxPool<kernel_shape=[2,2], strides=[2,2]>(grouped)
+    table = Tanh(most)
+    mean = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(table)
+    normal = LRN<size=3>(mean)
+    joined = Concat<axis=1>(most, normal)
+    larger = Resize<mode="linear">(joined, , twice)
+    left = Reshape(larger, rows)
+    right = Transpose<perm=[0,2,1]>(left)
+    product = MatMul(left, right)
+    attention = Softmax(product)
+    pooled = GlobalAveragePool(larger)
+    flat = Flatten(pooled)
+    scores = Gemm<transB=1>(flat, w_5x12, b_5)
+    picked = Gather<axis=1>(scores, picks)
+    best = ArgMax<axis=1>(picked)
+}"""
+
+TINY = """
+tiny (float[1,2,3,3] image) => (float[1,7] scores) {
+    features = Conv(image, w_4x2x2x2, b_4)
+    active = Relu(features)
+    flat = Flatten(active)
+    scores = Gemm<transB=1>(flat, w_7x16)
+}"""
+
+# Layers that are large enough for a runner to share them among its threads.
+WIDE = """
+wide (float[1,16,40,40] image) => (float[1,8,20,20] features) {
+    square = Conv<pads=[1,1,1,1]>(image, w_16x16x3x3)
+    depthwise = Conv<group=16, pads=[1,1,1,1]>(square, w_16x1x3x3)
+    most = MaxPool<kernel_shape=[2,2], strides=[2,2]>(depthwise)
+    features = Conv(most, w_8x16x1x1)
+}"""
+
+HEAVY = "heavy (float[1,1024] x) => (float[1,1024] y) { y = Gemm(x, w_1024x1024) }"
+
+
+def with_weights(text: str) -> onnx.ModelProto:
+    """The model, with random values for each name that gives its shape, such as `w_4x2`."""
+    model = onnx.parser.parse_model('<ir_version: 10, opset_import: ["": 21]>' + text)
+    random = np.random.default_rng(0)
+    for name in sorted(
+        {name for node in model.graph.node for name in node.input if name[:2] in ("w_", "b_")}
+    ):
+        shape = [int(size) for size in name[2:].split("x")]
+        values = random.normal(0, np.prod(shape[1:]) ** -0.5, shape).astype(np.float32)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
+    return model
+
+
+def write(folder: Path) -> None:
+    plan = [("tiny", TINY, "int8"), ("wide", WIDE, "int8"), ("heavy", HEAVY, "int8")]
+    for name, text, precision in plan + [(each, ZOO, each) for each in PRECISIONS]:
+        model = with_weights(text)
+        shape = [size.dim_value for size in model.graph.input[0].type.tensor_type.shape.dim[1:]]
+        samples = np.random.default_rng(1).normal(size=[16, *shape]).astype(np.float32)
+        calibration = samples if precision.startswith("int") else None
+        bittrue.compile(model, calibration, precision=precision, effort="fast").save(folder / f"{name}.btm")
+
+
+if __name__ == "__main__":
+    write(Path(sys.argv[1]))

@@ -1,0 +1,50 @@
+/* kernels [SET...]: tests every kernel of every set that this CPU runs, which must be those named, if any. */
+#include "harness.h"
+
+#include <signal.h>
+#include <unistd.h>
+
+enum { CASES = 400 };
+
+#define FOR_EACH_CASE(set, kernel, test)                                                                     \
+    for (size_t number = 0; number < CASES; number++) {                                                      \
+        CASE("%s %s, seed %zu", set, kernel, number);                                                        \
+        next_case(number);                                                                                   \
+        test;                                                                                                \
+    }
+
+static void touched_guard(int number) {
+    static const char message[] = " touched a guard page\n";
+    if (write(STDERR_FILENO, test_case, strlen(test_case)) > 0 &&
+        write(STDERR_FILENO, message, sizeof message - 1))
+        _exit(128 + number);
+    _exit(1);
+}
+
+static void test_set(const char *isa) {
+    bt_kernels set, base = {0};
+    CHECK(bt_find_kernels(isa, &set) && (!set.base || bt_find_kernels(set.base->name, &base)));
+    CHECK(bt_find_gemm(&set, BT_INT16, BT_BOUND_NONE) && bt_find_gemm(&set, BT_FLOAT32, BT_BOUND_NONE));
+    printf("%s:", isa);
+    for (const bt_gemm *gemm = set.gemms; gemm < set.gemms + BT_MAX_GEMMS && gemm->run; gemm++) {
+        FOR_EACH_CASE(isa, gemm->name, test_gemm(gemm))
+        printf(" gemm_%s", gemm->name);
+    }
+#define RUN_TEST(name, parameters)                                                                           \
+    if (set.name != base.name) { /* an inherited kernel is tested with its own set */                        \
+        FOR_EACH_CASE(isa, #name, test_##name(&set))                                                         \
+        printf(" " #name);                                                                                   \
+    }
+    BT_KERNELS(RUN_TEST)
+    printf("\n");
+}
+
+int main(int argc, char **argv) {
+    signal(SIGSEGV, touched_guard);
+    for (int i = 1; i < argc; i++) {
+        CASE("set %d should be %s", i, argv[i]);
+        CHECK(bt_isa_name((size_t)i - 1) && !strcmp(bt_isa_name((size_t)i - 1), argv[i]));
+    }
+    for (size_t i = 0; bt_isa_name(i); i++) test_set(bt_isa_name(i));
+    return 0;
+}

@@ -1,0 +1,71 @@
+/* The kernels over rows of floats. The bits of exp and its like are defined by scalar.h, so those are also
+ * held to libm. */
+#include "harness.h"
+#include "portable/scalar.h"
+
+static float plain(bt_function function, float a, float b) {
+    const float results[] = {[BT_ADD] = a + b,    [BT_SUB] = a - b,         [BT_MUL] = a * b,
+                             [BT_DIV] = a / b,    [BT_MIN] = b < a ? b : a, [BT_MAX] = a < b ? b : a,
+                             [BT_ABS] = fabsf(a), [BT_FLOOR] = floorf(a),   [BT_SQRT] = sqrtf(a)};
+    return function != BT_POW && function < COUNT(results) ? results[function] : evaluate(function, a, b);
+}
+
+static bool near_libm(bt_function function, float a, float b, float actual) {
+    double truth = function == BT_EXP                                        ? exp(a)
+                   : function == BT_LOG                                      ? log(a)
+                   : function == BT_TANH                                     ? tanh(a)
+                   : function == BT_ERF                                      ? erf(a)
+                   : function == BT_POW && a > 0 && a < 100 && fabsf(b) < 10 ? pow(a, b)
+                                                                             : actual;
+    if (!isfinite((float)truth)) return same_floats(&actual, &(float){(float)truth}, 1);
+    return fabs(actual - truth) <= (function == BT_POW ? 3e-5 : 2e-6) * fabs(truth) + 0x1p-148;
+}
+
+void test_apply(const bt_kernels *set) {
+    bt_function function = (bt_function)random_in(0, BT_FUNCTIONS - 1);
+    size_t n = size_in(1, 67);
+    float *a = random_floats(n), *b = random_floats(n), *out = guarded(4 * n), *expected = guarded(4 * n);
+    for (size_t i = 0; i < n; i++) expected[i] = plain(function, a[i], b[i]);
+    set->apply(function, a, b, out, n);
+    CHECK(same_floats(out, expected, n));
+    for (size_t i = 0; i < n; i++) CHECK(near_libm(function, a[i], b[i], out[i]));
+}
+
+void test_fold(const bt_kernels *set) {
+    bt_function function = (bt_function[]){BT_ADD, BT_MIN, BT_MAX}[random_in(0, 2)];
+    size_t n = random_in(0, 3) ? size_in(1, 67) : 1, rows = size_in(1, 19);
+    ptrdiff_t pitch = (ptrdiff_t)(n + size_in(0, 3));
+    float *x = random_floats(span(rows, (size_t)pitch, n)), *total = random_floats(n);
+    float *expected = copy_of(total, 4 * n);
+    if (!random_in(0, 3)) x += (ptrdiff_t)(rows - 1) * pitch, pitch = -pitch;
+    for (size_t i = 0; i < n; i++)
+        for (size_t r = 0; r < rows; r++)
+            expected[i] = plain(function, expected[i], (x + (ptrdiff_t)r * pitch)[i]);
+    set->fold(function, x, rows, pitch, total, n);
+    CHECK(same_floats(total, expected, n));
+}
+
+void test_lerp(const bt_kernels *set) {
+    size_t n = size_in(1, 67);
+    float *a = random_floats(n), *b = random_floats(n), *out = guarded(4 * n), *expected = guarded(4 * n);
+    float fraction = (float)extreme_in(0, 999) / 999;
+    for (size_t i = 0; i < n; i++) expected[i] = a[i] + (b[i] - a[i]) * fraction;
+    set->lerp(a, b, fraction, out, n);
+    CHECK(same_floats(out, expected, n));
+}
+
+void test_lrn(const bt_kernels *set) {
+    bt_lrn_parameters p = {(uint32_t)random_in(1, 8), (float)random_in(1, 999) / 7777,
+                           random_in(0, 1) ? 0.75f : 0.6f, 2};
+    size_t n = size_in(1, 67);
+    float *x = random_floats(n), *out = guarded(4 * n), *expected = guarded(4 * n);
+    for (size_t i = 0; i < n; i++) {
+        float sum = 0;
+        for (size_t k = 0, at = i - (p.size - 1) / 2; k < p.size; k++, at++)
+            sum += at < n ? x[at] * x[at] : 0;
+        float base = p.bias + p.alpha * sum, root = sqrtf(base);
+        expected[i] = x[i] / (p.beta == 0.75f ? root * sqrtf(root) : exact_pow(base, p.beta));
+    }
+    set->lrn(&p, x, guarded(4 * (n + p.size - 1)), out, n);
+    CHECK(same_floats(out, expected, n));
+}

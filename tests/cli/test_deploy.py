@@ -1,0 +1,78 @@
+import json
+
+import numpy as np
+import pytest
+import tiny
+from onnx import helper
+from tiny import cli, cli_json
+
+import bittrue
+from bittrue.engines.native import NativeEngine
+
+
+@pytest.fixture
+def t(tmp_path):
+    return tiny.make(tmp_path)
+
+
+def command(t, *more):
+    return (
+        "deploy",
+        t.model,
+        "--calib",
+        t.folder / "pictures",
+        "--preprocess",
+        t.recipe,
+        "-o",
+        t.folder / "out",
+        *more,
+    )
+
+
+def test_deploy_leaves_files_that_give_the_figures_it_printed(t):
+    printed = cli(*command(t, "--eval", t.list)).stdout
+    out = t.folder / "out"
+    assert {path.name for path in out.iterdir()} == {
+        "model.qdq.onnx",
+        "model.btm",
+        "summary.json",
+        "report.html",
+    }
+    summary = json.loads((out / "summary.json").read_text())
+    assert summary["eval"]["baseline"]["top1"] == t.top1
+    assert summary["eval"]["top1"] == bittrue.evaluate(out / "model.btm", t.list).top1
+    assert summary["size_bytes"] == (out / "model.btm").stat().st_size
+    assert abs(bittrue.evaluate(out / "model.qdq.onnx", t.list).top1 - t.top1) < 0.1
+    for text in (
+        f"{t.top1:.2%}",
+        "agree byte for byte",
+        "30 of the 30 evaluation samples were also calibration",
+    ):
+        assert text in printed
+    assert len(printed.splitlines()) < 24
+
+
+def test_deploy_fails_if_the_runtime_and_the_simulator_disagree(t, monkeypatch):
+    honest = NativeEngine.run
+
+    def faulty(*args, **kwargs):
+        results = honest(*args, **kwargs)
+        return results | {"scores": np.nextafter(results["scores"], np.float32(99))}
+
+    monkeypatch.setattr(NativeEngine, "run", faulty)
+    summary = cli_json(*command(t), status=1)
+    assert not summary["verified"]
+    assert "'scores'" in summary["verdict"]
+
+
+def test_a_model_that_is_no_classifier_is_judged_by_its_outputs(t):
+    nodes = [helper.make_node("Conv", ["x", "w"], ["y"])]
+    weights = np.random.default_rng(0).normal(size=(4, 3, 1, 1))
+    model = tiny.save_model(
+        t.folder / "conv.onnx", nodes, {"x": [1, 3, 8, 8]}, {"y": [1, 4, 8, 8]}, w=weights
+    )
+    result = bittrue.deploy(model, t.x[:20], t.folder / "out", evaluation=t.x[20:])
+    assert result.ok
+    assert result.evaluation is None
+    assert result.figures()[-1][0] == "SQNR of y"
+    assert 25 < result.errors[-1].sqnr_db < 60

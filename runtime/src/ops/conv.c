@@ -42,8 +42,8 @@ static uint32_t weight_sum(const bt_step *step, size_t channel) {
     int8_t zero = 0;
     read_channel(&step->views[CONV_WEIGHT_ZERO], channel, &zero);
     uint32_t sum = 0;
-    for (size_t k = 0; k < terms; k++) sum += (uint32_t)(int32_t)weights[k];
-    return sum - (uint32_t)zero * (uint32_t)terms;
+    for (size_t k = 0; k < terms; k++) sum += (uint8_t)(weights[k] + 128);
+    return sum - (uint32_t)(zero + 128) * (uint32_t)terms;
 }
 
 bt_status bt_conv_allocate(bt_step *step, bt_model *model, size_t run, uint64_t strip_bytes, int32_t shift) {

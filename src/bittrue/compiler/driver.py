@@ -1,0 +1,39 @@
+"""The compiler's stages, in order."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from bittrue import graph
+from bittrue.compiler import fusion, layout, lowering, memory
+from bittrue.program import Port, Program, Tensor
+from bittrue.program.ops import Map, Op
+from bittrue.program.tensors import FLOAT32, INT16, UINT8
+
+
+def build(model: ir.Model, *, name: str = "model") -> Program:
+    """Compile a model that `graph.load` returned."""
+    lowered = lowering.lower(model.graph)
+    ports = {*lowered.inputs, *lowered.outputs}
+    ops = fusion.fuse(lowered.ops, ports)
+    inputs, outputs = ([_port(t, ops, ports) for t in side] for side in (lowered.inputs, lowered.outputs))
+    recipe = model.metadata_props.get(graph.RECIPE_KEY, "")
+    program = Program(name, inputs, outputs, ops, memory.plan(ops, ports), recipe)
+
+    # Where a float was fused away, its quantized form takes its name, so that the two can be compared.
+    names = {tensor.name for tensor in program.activations()}
+    for tensor, ancestor in lowered.ancestors.items():
+        if ancestor not in names:
+            names.add(ancestor)
+            tensor.name = ancestor
+    return program
+
+
+def _port(tensor: Tensor, ops: Sequence[Op], ports: set[Tensor]) -> Port:
+    users = [op for op in ops for view in op.views() if view and view.tensor is tensor]
+    if tensor.dtype != FLOAT32 or len(users) != 1 or not isinstance(op := users[0], Map) or op.steps:
+        return Port(tensor)
+    plain, stored = (op.out, op.inputs[0]) if op.out.tensor is tensor else (op.inputs[0], op.out)
+    in_arena = stored.tensor.data is None and stored.tensor not in ports
+    converts = layout.is_whole(plain) and stored.is_dense and stored.dtype in (UINT8, INT16) and in_arena
+    return Port(tensor, op if converts else None)

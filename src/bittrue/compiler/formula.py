@@ -1,0 +1,139 @@
+"""Elementwise formulas as expressions, and as the steps of a Map."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bittrue.compiler.layout import broadcast
+from bittrue.program.ops import Function, Map
+from bittrue.program.tensors import FLOAT32, INT32, View, constant
+
+
+class Expression:
+    def __add__(self, other: "Term") -> "Call":
+        return call(Function.ADD, self, other)
+
+    def __sub__(self, other: "Term") -> "Call":
+        return call(Function.SUB, self, other)
+
+    def __mul__(self, other: "Term") -> "Call":
+        return call(Function.MUL, self, other)
+
+    def __truediv__(self, other: "Term") -> "Call":
+        return call(Function.DIV, self, other)
+
+    def __rtruediv__(self, other: float) -> "Call":
+        return call(Function.DIV, other, self)
+
+    def __neg__(self) -> "Call":
+        return self * -1
+
+
+Term = Expression | float
+
+
+@dataclass(frozen=True)
+class Number(Expression):
+    value: float
+
+
+@dataclass(frozen=True)
+class Read(Expression):
+    view: View
+
+
+@dataclass(frozen=True, eq=False)
+class Call(Expression):
+    function: Function
+    first: Expression
+    second: Expression
+
+
+def call(function: Function, first: Term, second: Term | None = None) -> Call:
+    a, b = (
+        x if isinstance(x, Expression) else Number(x) for x in (first, first if second is None else second)
+    )
+    return Call(function, a, b)
+
+
+def read(view: View) -> Expression:
+    """A view's values; a Number if it is a single constant."""
+    varies = any(size > 1 and stride for size, stride in zip(view.shape, view.strides, strict=True))
+    if varies or view.tensor.data is None or view.dtype != FLOAT32:
+        return Read(view)
+    return Number(float(view.values().flat[0]))
+
+
+def to_map(name: str, out: View, expression: Expression) -> Map:
+    """A Map of `expression`, whose views have the shape of `out`."""
+    parts = parts_of(expression)
+    leaves = [part for part in parts if not isinstance(part, Call)]
+    calls = [part for part in parts if isinstance(part, Call)]
+    number = {part: index for index, part in enumerate([*leaves, *calls])}
+    steps = [(part.function, number[part.first], number[part.second]) for part in calls]
+    inputs = [
+        leaf.view if isinstance(leaf, Read) else broadcast(constant(_value(leaf), FLOAT32), out.shape)
+        for leaf in leaves
+    ]
+    return Map(name, out, constant(steps, INT32) if steps else None, inputs)
+
+
+def from_map(op: Map, known: Mapping[View, Expression] | None = None) -> Expression:
+    """The Map's expression, with `known` expressions in place of those inputs."""
+    values = [known[view] if known and view in known else read(view) for view in op.inputs]
+    for function, first, second in op.formula():
+        values.append(Call(function, values[first], values[second]))
+    return values[-1]
+
+
+def parts_of(expression: Expression) -> list[Expression]:
+    """Each distinct part once, after the parts that it needs."""
+    found: dict[Expression, None] = {}
+
+    def visit(part: Expression) -> None:
+        if isinstance(part, Call) and part not in found:
+            visit(part.first)
+            visit(part.second)
+        found[part] = None
+
+    visit(expression)
+    return list(found)
+
+
+_NUMPY: dict[Function, Callable[[Any, Any], Any]] = {
+    Function.ADD: np.add,
+    Function.SUB: np.subtract,
+    Function.MUL: np.multiply,
+    Function.DIV: np.divide,
+    Function.MIN: lambda a, b: np.where(b < a, b, a),
+    Function.MAX: lambda a, b: np.where(a < b, b, a),
+    Function.POW: np.power,
+    Function.ABS: lambda a, _: np.abs(a),
+    Function.FLOOR: lambda a, _: np.floor(a),
+    Function.SQRT: lambda a, _: np.sqrt(a),
+    Function.EXP: lambda a, _: np.exp(a),
+    Function.LOG: lambda a, _: np.log(a),
+    Function.TANH: lambda a, _: np.tanh(a),
+    Function.ERF: lambda a, _: np.vectorize(math.erf, otypes=[np.float32])(a),
+}
+
+
+def evaluate(expression: Expression, x: NDArray[np.float32]) -> NDArray[np.float32]:
+    """The value of an expression that reads one view, where that view holds `x`."""
+    values: dict[Expression, NDArray[np.float32]] = {}
+    with np.errstate(all="ignore"):
+        for part in parts_of(expression):
+            if isinstance(part, Call):
+                values[part] = _NUMPY[part.function](values[part.first], values[part.second])
+            else:
+                values[part] = x if isinstance(part, Read) else np.full_like(x, _value(part))
+    return values[expression]
+
+
+def _value(part: Expression) -> float:
+    assert isinstance(part, Number)
+    return part.value

@@ -1,0 +1,257 @@
+"""Merges operators so that fewer tensors reach memory. No rounding to a narrower type comes or goes."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from bittrue.compiler import formula, layout
+from bittrue.compiler.formula import Call, Expression, Number, Read
+from bittrue.program.ops import (
+    MAX_MAP_INPUTS,
+    MAX_MAP_STEPS,
+    Conv,
+    Copy,
+    Function,
+    Gather,
+    Lerp,
+    Map,
+    Op,
+    Pool,
+    Table,
+)
+from bittrue.program.tensors import FLOAT32, UINT8, Tensor, View, constant
+
+
+class Flow:
+    """Operators in order, with who writes and reads each tensor."""
+
+    def __init__(self, ops: Iterable[Op], ports: Collection[Tensor]) -> None:
+        self._ports = ports
+        self._slots: list[list[Op]] = [[op] for op in ops]
+        self._slot_of: dict[Op, list[Op]] = {}
+        self._writers: defaultdict[Tensor, dict[Op, None]] = defaultdict(dict)
+        self._readers: defaultdict[Tensor, set[Op]] = defaultdict(set)
+        for slot in self._slots:
+            self._add(slot[0], slot)
+
+    @property
+    def ops(self) -> list[Op]:
+        return [op for slot in self._slots for op in slot]
+
+    def private_writers(self, view: View, reader: Op) -> list[Op]:
+        """The writers of a tensor that only `reader` needs, and only through this view of all of it."""
+        tensor = view.tensor
+        if tensor in self._ports or len(self._readers[tensor]) > 1 or not layout.is_whole(view):
+            return []
+        if any(other.tensor is tensor and other != view for other in reader.reads()):
+            return []
+        return list(self._writers[tensor])
+
+    def private_writer(self, view: View, reader: Op) -> Op | None:
+        writers = self.private_writers(view, reader)
+        return writers[0] if len(writers) == 1 else None
+
+    def replace(self, old: Op, *new: Op) -> None:
+        slot = self._slot_of.pop(old)
+        at = slot.index(old)
+        slot[at : at + 1] = new
+        del self._writers[old.out.tensor][old]
+        for view in old.reads():
+            self._readers[view.tensor].discard(old)
+        for op in new:
+            self._add(op, slot)
+
+    def rewrite(self, rule: Callable[["Flow", Op], bool]) -> None:
+        """Apply `rule` until it declines, from the last operator back, so that a chain folds in one sweep."""
+        for slot in reversed(self._slots):
+            while any(rule(self, op) for op in reversed(slot)):
+                pass
+
+    def _add(self, op: Op, slot: list[Op]) -> None:
+        self._slot_of[op] = slot
+        self._writers[op.out.tensor][op] = None
+        for view in op.reads():
+            self._readers[view.tensor].add(op)
+
+
+def fuse(ops: Iterable[Op], ports: Collection[Tensor]) -> list[Op]:
+    flow = Flow(ops, ports)
+    for rule in (merge_maps, narrow_before_copy, finish_conv, write_in_place, tabulate, attach_table):
+        flow.rewrite(rule)
+    return flow.ops
+
+
+def merge_maps(flow: Flow, op: Op) -> bool:
+    """A float that passes from one Map to the next need not leave the cache."""
+    if not isinstance(op, Map):
+        return False
+    for view in op.inputs:
+        source = flow.private_writer(view, op) if view.dtype == FLOAT32 else None
+        if not isinstance(source, Map):
+            continue
+        inputs = [layout.reshaped(x, view.shape) for x in source.inputs]
+        known = {old: formula.read(new) for old, new in zip(source.inputs, inputs, strict=True) if new}
+        if not all(inputs):
+            continue
+        expression = formula.from_map(op, {view: formula.from_map(source, known)})
+        merged = formula.to_map(op.name if op.steps else source.name, op.out, expression)
+        if len(merged.inputs) <= MAX_MAP_INPUTS and len(merged.formula()) <= MAX_MAP_STEPS:
+            flow.replace(source)
+            flow.replace(op, merged)
+            return True
+    return False
+
+
+def narrow_before_copy(flow: Flow, op: Op) -> bool:
+    """Quantizing before a shuffle moves fewer bytes, and brings the rounding next to its Conv."""
+    if not isinstance(op, Map) or op.out.dtype.itemsize >= 4 or (view := _only_input(op)) is None:
+        return False
+    copy = flow.private_writer(view, op) if view.dtype == FLOAT32 else None
+    if not isinstance(copy, Copy) or copy.x.size < copy.x.tensor.size:
+        return False
+    if (out := layout.reshaped(op.out, copy.x.shape)) is None:
+        return False
+    wide = copy.x.tensor
+    narrow = Tensor(
+        f"{op.out.tensor.name}/unshuffled", out.dtype, wide.shape, wide.perm, out.scale, out.zero_point
+    )
+    source, target = (tensor.whole().transpose(tensor.perm) for tensor in (wide, narrow))
+    flow.replace(copy, formula.to_map(op.name, target, formula.from_map(op, {view: Read(source)})))
+    flow.replace(
+        op, Copy(copy.name, out, replace(copy.x, tensor=narrow, scale=out.scale, zero_point=out.zero_point))
+    )
+    return True
+
+
+def finish_conv(flow: Flow, op: Op) -> bool:
+    """A Conv can add a residual, clamp and round while its sums are still in cache."""
+    if not isinstance(op, Map):
+        return False
+    expression, high = _strip_bound(formula.from_map(op), Function.MIN, np.inf)
+    expression, low = _strip_bound(expression, Function.MAX, -np.inf)
+    terms = [expression]
+    if isinstance(expression, Call) and expression.function == Function.ADD:
+        terms = [expression.first, expression.second]
+    views = [term.view for term in terms if isinstance(term, Read)]
+    if len(set(views)) != len(terms) or not low <= high:
+        return False
+    for view in views:
+        conv = flow.private_writer(view, op) if view.dtype == FLOAT32 else None
+        if not isinstance(conv, Conv) or conv.residual or (conv.low, conv.high) != (-np.inf, np.inf):
+            continue
+        out, *others = (_as_pixels(x, conv) for x in (op.out, *(x for x in views if x != view)))
+        if out and all(others):
+            finished = replace(conv, residual=others[0] if others else None, low=low, high=high)
+            flow.replace(conv)
+            flow.replace(op, _storing_as(finished, out))
+            return True
+    return False
+
+
+def write_in_place(flow: Flow, op: Op) -> bool:
+    """An operator whose result is only copied or converted can write the final form itself."""
+    if isinstance(op, Map) and not op.steps and op.inputs[0].dtype == FLOAT32:
+        source, converts = op.inputs[0], True
+    elif isinstance(op, Copy):
+        source, converts = op.x, False
+    else:
+        return False
+    writers = flow.private_writers(source, op)
+    moved = [_redirected(writer, op.out, converts) for writer in writers]
+    if not writers or not all(moved):
+        return False
+    for writer, new in zip(writers, filter(None, moved), strict=True):
+        flow.replace(writer, new)
+    flow.replace(op)
+    return True
+
+
+def tabulate(flow: Flow, op: Op) -> bool:
+    """Any function from one byte to one byte is a table."""
+    if (
+        not isinstance(op, Map)
+        or (x := _only_input(op)) is None
+        or x.dtype.itemsize + op.out.dtype.itemsize != 2
+    ):
+        return False
+    stored = np.arange(256, dtype=np.uint8).view(x.dtype)
+    values = formula.evaluate(
+        formula.from_map(op), (stored.astype(np.float32) - x.zero_point) * np.float32(x.scale)
+    )
+    with np.errstate(over="ignore"):
+        steps = np.rint(np.nan_to_num(values / np.float32(op.out.scale))) + op.out.zero_point
+    limits = np.iinfo(op.out.dtype)
+    flow.replace(op, Table(op.name, op.out, x, constant(steps.clip(limits.min, limits.max), op.out.dtype)))
+    return True
+
+
+def attach_table(flow: Flow, op: Op) -> bool:
+    """A Conv can look its bytes up before it stores them."""
+    if not isinstance(op, Table) or op.x.dtype != UINT8 or op.out.dtype != UINT8:
+        return False
+    conv = flow.private_writer(op.x, op)
+    if not isinstance(conv, Conv) or conv.table or (out := _as_pixels(op.out, conv)) is None:
+        return False
+    out = replace(out, scale=conv.out.scale, zero_point=conv.out.zero_point)
+    flow.replace(conv, replace(conv, out=out, table=op.table))
+    flow.replace(op)
+    return True
+
+
+def _only_input(op: Map) -> View | None:
+    views = {view for view in op.inputs if isinstance(formula.read(view), Read)}
+    return views.pop() if len(views) == 1 else None
+
+
+def _strip_bound(expression: Expression, function: Function, default: float) -> tuple[Expression, float]:
+    if (
+        isinstance(expression, Call)
+        and expression.function == function
+        and isinstance(expression.second, Number)
+    ):
+        return expression.first, expression.second.value
+    return expression, default
+
+
+def _as_pixels(view: View, op: Op) -> View | None:
+    pixels = layout.reshaped(view, op.out.shape)
+    return pixels if pixels and layout.has_even_rows(pixels) else None
+
+
+def _storing_as(conv: Conv, out: View) -> Conv:
+    """A float32 Conv that stores to `out`, whose scale it divides by ahead of time."""
+    scale = np.float32(out.scale)
+
+    def divided(value: float) -> float:
+        return float(np.float32(value) / scale)
+
+    with np.errstate(over="ignore"):
+        return replace(
+            conv,
+            out=out,
+            multiplier=constant(conv.multiplier.values() / scale),
+            offset=conv.offset and constant(conv.offset.values() / scale),
+            residual=conv.residual and replace(conv.residual, scale=divided(conv.residual.scale)),
+            low=divided(conv.low),
+            high=divided(conv.high),
+        )
+
+
+def _redirected(writer: Op, target: View, converts: bool) -> Op | None:
+    """`writer`, storing to its part of `target`, which holds the same elements as its tensor."""
+    if target.is_dense:
+        out: View | None = replace(writer.out, tensor=target.tensor, offset=target.offset + writer.out.offset)
+    else:
+        out = layout.reshaped(target, writer.out.shape) if layout.is_whole(writer.out) else None
+    if out is None or (isinstance(writer, Conv | Pool) and not layout.has_even_rows(out)):
+        return None
+    if (isinstance(writer, Gather | Lerp) and not out.is_dense) or (isinstance(writer, Gather) and converts):
+        return None
+    if not converts:
+        return replace(writer, out=replace(out, scale=writer.out.scale, zero_point=writer.out.zero_point))
+    out = replace(out, scale=target.scale, zero_point=target.zero_point)
+    if isinstance(writer, Copy):
+        return Map(writer.name, out, None, [writer.x])
+    return _storing_as(writer, out) if isinstance(writer, Conv) else replace(writer, out=out)

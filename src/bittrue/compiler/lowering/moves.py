@@ -1,0 +1,186 @@
+"""Operators that rearrange values without changing them."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+
+from bittrue.compiler import layout
+from bittrue.compiler.lowering.builder import Builder, UnsupportedError, lowers, required
+from bittrue.graph import edit, slices
+from bittrue.program import View, constant
+from bittrue.program.ops import Gather
+from bittrue.program.tensors import INT32
+
+
+@lowers("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+def reshape(b: Builder, node: ir.Node) -> View:
+    return b.reshape(b.view(node.inputs[0]), edit.dims(node.outputs[0]), node.outputs[0].name)
+
+
+@lowers("Transpose")
+def transpose(b: Builder, node: ir.Node) -> View:
+    x = b.view(node.inputs[0])
+    return x.transpose(edit.attribute(node, "perm", range(len(x.shape))[::-1]))
+
+
+@lowers("Expand")
+def expand(b: Builder, node: ir.Node) -> View:
+    return layout.broadcast(b.view(node.inputs[0]), edit.dims(node.outputs[0]))
+
+
+@lowers("Slice")
+def slice_(b: Builder, node: ir.Node) -> View:
+    x, selection = b.view(node.inputs[0]), slices.selection(node)
+    if selection is None:
+        raise UnsupportedError("its starts, ends, axes and steps must be constant")
+    for axis, indices in enumerate(selection):
+        x = layout.sliced(x, axis, indices)
+    return x
+
+
+@lowers("Split")
+def split(b: Builder, node: ir.Node) -> list[View]:
+    x, axis = b.view(node.inputs[0]), edit.attribute(node, "axis", 0)
+    edges = itertools.accumulate((edit.dims(value)[axis] for value in node.outputs), initial=0)
+    return [layout.sliced(x, axis, range(*part)) for part in itertools.pairwise(edges)]
+
+
+@lowers("Tile")
+def tile(b: Builder, node: ir.Node) -> View:
+    x = b.view(node.inputs[0])
+    for axis, size in enumerate(edit.dims(node.outputs[0])):
+        x = b.reshape(layout.repeated(x, axis, size // x.shape[axis]), resized(x.shape, axis, size))
+    return x
+
+
+@lowers("DepthToSpace")
+def depth_to_space(b: Builder, node: ir.Node) -> View:
+    x, k = b.view(node.inputs[0]), edit.attribute(node, "blocksize")
+    n, c, h, w = x.shape
+    if edit.attribute(node, "mode", "DCR") == "DCR":
+        x = b.reshape(x, (n, k, k, c // k**2, h, w)).transpose((0, 3, 4, 1, 5, 2))
+    else:
+        x = b.reshape(x, (n, c // k**2, k, k, h, w)).transpose((0, 1, 4, 2, 5, 3))
+    return b.reshape(x, edit.dims(node.outputs[0]), node.outputs[0].name)
+
+
+@lowers("SpaceToDepth")
+def space_to_depth(b: Builder, node: ir.Node) -> View:
+    x, k = b.view(node.inputs[0]), edit.attribute(node, "blocksize")
+    n, c, h, w = x.shape
+    x = b.reshape(x, (n, c, h // k, k, w // k, k)).transpose((0, 3, 5, 1, 2, 4))
+    return b.reshape(x, edit.dims(node.outputs[0]), node.outputs[0].name)
+
+
+@lowers("Gather")
+def gather(b: Builder, node: ir.Node) -> View:
+    x, indices = b.view(node.inputs[0]), required(node, 1, "indices").ravel()
+    axis = edit.attribute(node, "axis", 0) % len(x.shape)
+    if indices.min() < -x.shape[axis] or indices.max() >= x.shape[axis]:
+        raise UnsupportedError(f"an index is outside its axis of size {x.shape[axis]}")
+    return b.reshape(
+        take(b, x, axis, indices % x.shape[axis]), edit.dims(node.outputs[0]), node.outputs[0].name
+    )
+
+
+@lowers("Concat")
+def concat(b: Builder, node: ir.Node) -> View:
+    parts = [b.view(value) for value in node.inputs if 0 not in edit.dims(value)]
+    axis = edit.attribute(node, "axis") % len(parts[0].shape)
+    return join(b, parts, axis, node.outputs[0].name, channels_last=_feeds_window(node.outputs[0]))
+
+
+@lowers("Pad")
+def pad(b: Builder, node: ir.Node) -> View:
+    x, mode = b.view(node.inputs[0]), edit.attribute(node, "mode", "constant")
+    axes = required(node, 3, "axes").tolist() if edit.operand(node, 3) else range(len(x.shape))
+    widths = zip(axes, *required(node, 1, "pads").reshape(2, -1).tolist(), strict=True)
+    todo = [(axis % len(x.shape), before, after) for axis, before, after in widths if before or after]
+    for axis, before, after in todo:
+        if max(-before, 0) + max(-after, 0) >= x.shape[axis]:
+            raise UnsupportedError("it crops a whole axis away")
+        x = layout.sliced(x, axis, range(max(-before, 0), x.shape[axis] + min(after, 0)))
+        before, after = max(before, 0), max(after, 0)
+        name = node.outputs[0].name if axis == todo[-1][0] else None
+        if mode == "constant":
+            fill = _fill(b, node, x)
+            first, last = (layout.broadcast(fill, resized(x.shape, axis, size)) for size in (before, after))
+            x = join(b, [part for part in (first, x, last) if part.size], axis, name)
+        else:
+            x = take(b, x, axis, np.pad(np.arange(x.shape[axis]), (before, after), mode), name)
+    return x
+
+
+def join(b: Builder, parts: Sequence[View], axis: int, name: str | None, channels_last: bool = False) -> View:
+    """Concatenate. Parts that differ in type or scale meet in float32, where none is rounded."""
+    lead = max(parts, key=lambda part: (part.tensor.data is None, sum(n > 1 for n in part.shape), part.size))
+    shape = resized(lead.shape, axis, sum(part.shape[axis] for part in parts))
+    perm = (0, *range(2, len(shape)), 1) if channels_last else layout.order(lead)
+    alike = len({(part.dtype, part.scale, part.zero_point) for part in parts}) == 1
+    out, start = b.tensor(shape, perm, name, like=lead if alike else None), 0
+    for part in parts:
+        b.copy(part, layout.sliced(out, axis, range(start, start + part.shape[axis])))
+        start += part.shape[axis]
+    return out
+
+
+def take(b: Builder, x: View, axis: int, indices: edit.Array, name: str | None = None) -> View:
+    """Select along an axis, by strides alone where the indices are regular."""
+    step = int(indices[1] - indices[0]) if len(indices) > 1 else 1
+    shape, times = resized(x.shape, axis, len(indices)), len(indices) // x.shape[axis]
+    if (np.diff(indices) == step).all():
+        first = layout.sliced(x, axis, range(indices[0], indices[0] + 1))
+        return replace(
+            first,
+            shape=shape,
+            strides=resized(x.strides, axis, x.strides[axis] * step),
+            offset=int(first.offset),
+        )
+    if np.array_equal(indices, np.arange(x.shape[axis]).repeat(times)):
+        return b.reshape(layout.repeated(x, axis + 1, times), shape, name)
+    out = b.tensor(shape, layout.order(x), name, like=x)
+    b.ops.append(Gather(b.layer, *around(b, axis, out, x), constant(indices, INT32)))
+    return out
+
+
+def around(b: Builder, axis: int, out: View, x: View) -> tuple[View, View]:
+    """`out` and `x` as dense (outer, axis, inner), in the order that `out` is stored."""
+    perm = out.tensor.perm
+    groups = (perm[: perm.index(axis)], [axis], perm[perm.index(axis) + 1 :])
+    return b.grouped(out, *groups), b.grouped(b.arranged(x, perm), *groups)
+
+
+def resized(shape: Sequence[int], axis: int, size: int) -> tuple[int, ...]:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def _fill(b: Builder, node: ir.Node, x: View) -> View:
+    """Pad's value, in the type of `x` if that holds it exactly."""
+    value = edit.operand(node, 2)
+    fill = b.reshape(b.view(value), ()) if value and math.prod(edit.dims(value)) else constant(0, np.float32)
+    if fill.tensor.data is None or (fill.dtype == x.dtype != np.uint8 and x.scale == 1 and not x.zero_point):
+        return fill
+    real = float(fill.values())
+    if x.dtype.kind not in "iu":
+        return constant(real, x.dtype) if float(np.asarray(real, x.dtype)) == real else fill
+    stored, limits = real / x.scale + x.zero_point, np.iinfo(x.dtype)
+    if not (stored.is_integer() and limits.min <= stored <= limits.max):
+        return fill
+    return replace(constant(int(stored), x.dtype), scale=x.scale, zero_point=x.zero_point)
+
+
+def _feeds_window(value: ir.Value) -> bool:
+    """Whether a convolution or pool reads `value`, perhaps after a change of type."""
+    passing = ("QuantizeLinear", "DequantizeLinear", "Cast")
+    return any(
+        index == 0
+        and (
+            node.op_type in ("Conv", "MaxPool", "AveragePool")
+            or (node.op_type in passing and _feeds_window(node.outputs[0]))
+        )
+        for node, index in value.uses()
+    )

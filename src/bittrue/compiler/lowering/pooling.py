@@ -1,0 +1,45 @@
+"""Pools over a window. The global ones are reductions."""
+
+import onnx_ir as ir
+
+from bittrue.compiler.formula import Number, Read
+from bittrue.compiler.lowering.builder import Builder, lowers
+from bittrue.compiler.lowering.elementwise import absolute, power
+from bittrue.compiler.lowering.reductions import reduce
+from bittrue.compiler.lowering.window import Window, channels_last, pixels
+from bittrue.graph import edit
+from bittrue.program import View
+from bittrue.program.ops import Pool, Reduction
+
+
+@lowers("MaxPool")
+def max_pool(b: Builder, node: ir.Node) -> View:
+    return _pool(b, node, b.view(node.inputs[0]), Reduction.MAX, node.outputs[0].name)
+
+
+@lowers("AveragePool")
+def average_pool(b: Builder, node: ir.Node) -> View:
+    how = Reduction.PADDED_MEAN if edit.attribute(node, "count_include_pad") else Reduction.MEAN
+    return _pool(b, node, b.view(node.inputs[0]), how, node.outputs[0].name)
+
+
+@lowers("LpPool", "GlobalLpPool")
+def lp_pool(b: Builder, node: ir.Node) -> View:
+    x, p = b.view(node.inputs[0]), edit.attribute(node, "p", 2)
+    x = b.compute(power(absolute(Read(x)), Number(p)), x.shape)
+    if node.op_type == "LpPool":
+        sums = _pool(b, node, x, Reduction.SUM, None)
+    else:
+        sums = reduce(b, x, range(2, len(x.shape)), Reduction.SUM)
+    return b.compute(power(Read(sums), Number(1 / p)), sums.shape, node.outputs[0].name)
+
+
+def _pool(b: Builder, node: ir.Node, x: View, how: Reduction, name: str | None) -> View:
+    w, shape = Window.of(node), edit.dims(node.outputs[0])
+    # A maximum is one of its inputs, so it keeps their type.
+    out = b.tensor(shape, channels_last(len(shape)), name, like=x if how == Reduction.MAX else None)
+    ceil = edit.attribute(node, "ceil_mode", 0)
+    b.ops.append(
+        Pool(b.layer, pixels(b, out), pixels(b, x), w.strides, w.dilations, w.pads, w.kernel, ceil, how)
+    )
+    return out

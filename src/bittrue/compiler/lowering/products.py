@@ -1,0 +1,76 @@
+"""Gemm and MatMul. A product with a constant matrix is a 1x1 Conv."""
+
+import math
+
+import numpy as np
+import onnx_ir as ir
+
+from bittrue.compiler import layout
+from bittrue.compiler.formula import Expression, Read, read
+from bittrue.compiler.lowering.builder import Builder, UnsupportedError, dtype_of, lowers
+from bittrue.compiler.lowering.convolution import convolve, readable
+from bittrue.compiler.lowering.weights import Weights
+from bittrue.compiler.lowering.window import Window
+from bittrue.graph import edit
+from bittrue.program import View
+from bittrue.program.ops import MatMul
+
+
+@lowers("Gemm")
+def gemm(b: Builder, node: ir.Node) -> View:
+    alpha, beta = edit.attribute(node, "alpha", 1.0), edit.attribute(node, "beta", 1.0)
+    shape, name, addend = edit.dims(node.outputs[0]), node.outputs[0].name, edit.operand(node, 2)
+    flip_a, flip_b = ((1, 0) if edit.attribute(node, key) else (0, 1) for key in ("transA", "transB"))
+    x, weights = _floats(b, node).transpose(flip_a), Weights.of(node.inputs[1])
+    result: Expression
+    if weights is None:
+        result = Read(_product(b, x, b.view(node.inputs[1]).transpose(flip_b), shape, None)) * alpha
+    else:
+        weights, bias = weights.rearranged(lambda w: w.transpose(flip_b).T), Weights.of(addend)
+        if addend is None or (bias and beta == 1 and math.prod(bias.values.shape[:-1]) == 1):
+            bias = bias and bias.rearranged(lambda v: np.broadcast_to(v.ravel(), shape[1]))
+            return _dense(b, x, weights, bias, alpha, name)
+        result = Read(_dense(b, x, weights, None, alpha, None))
+    return b.compute(result + read(b.view(addend)) * beta if addend else result, shape, name)
+
+
+@lowers("MatMul")
+def matmul(b: Builder, node: ir.Node) -> View:
+    x, weights, out = _floats(b, node), Weights.of(node.inputs[1]), node.outputs[0]
+    if weights and weights.values.ndim == 2:
+        return _dense(b, x, weights.rearranged(np.transpose), None, 1, out.name)
+    return _product(b, x, b.view(node.inputs[1]), edit.dims(out), out.name)
+
+
+def _floats(b: Builder, node: ir.Node) -> View:
+    if (dtype := dtype_of(node.inputs[0])).kind in "iu":
+        raise UnsupportedError(f"it computes on {dtype}, and activations are float or quantized")
+    return b.view(node.inputs[0])
+
+
+def _dense(
+    b: Builder, x: View, weights: Weights, bias: Weights | None, gain: float, name: str | None
+) -> View:
+    """x times (outputs, inputs) weights, along its last axis."""
+    outputs, inputs = weights.values.shape
+    weights = weights.rearranged(lambda w: w[:, None, None])
+    x = readable(b, x, weights)
+    if not layout.has_even_rows(x):
+        x = b.arranged(x, range(len(x.shape)))
+    out, rows = b.tensor((*x.shape[:-1], outputs), name=name), x.size // inputs
+    views = b.reshape(out, (1, 1, rows, outputs)), b.reshape(x, (1, 1, rows, inputs))
+    convolve(b, *views, weights, bias, Window(), gain)
+    return out
+
+
+def _product(b: Builder, left: View, right: View, shape: tuple[int, ...], name: str | None) -> View:
+    left = left if len(left.shape) > 1 else layout.repeated(left, 0, 1)
+    right = right if len(right.shape) > 1 else layout.repeated(right, 1, 1)
+    batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    left, right = (
+        b.reshape(layout.broadcast(side, (*batch, *side.shape[-2:])), (math.prod(batch), *side.shape[-2:]))
+        for side in (left, right)
+    )
+    out = b.tensor(shape, name=name)
+    b.ops.append(MatMul(b.layer, b.reshape(out, (*left.shape[:2], right.shape[2])), left, right))
+    return out

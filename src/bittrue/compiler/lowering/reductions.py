@@ -1,0 +1,159 @@
+"""Reductions, and the normalizations that are made of them."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from bittrue.compiler import layout
+from bittrue.compiler.formula import Expression, Read, read
+from bittrue.compiler.lowering.builder import Builder, UnsupportedError, dtype_of, lowers, required
+from bittrue.compiler.lowering.elementwise import exp, log, sqrt
+from bittrue.graph import edit
+from bittrue.program import View
+from bittrue.program.ops import Lrn, Reduce, Reduction
+from bittrue.program.tensors import FLOAT32, INT64
+
+_REDUCTIONS = {
+    "ReduceSum": Reduction.SUM,
+    "ReduceMean": Reduction.MEAN,
+    "ReduceMax": Reduction.MAX,
+    "ReduceMin": Reduction.MIN,
+    "GlobalAveragePool": Reduction.MEAN,
+    "GlobalMaxPool": Reduction.MAX,
+}
+
+
+@lowers(*_REDUCTIONS)
+def reduction(b: Builder, node: ir.Node) -> View:
+    x, out, how = b.view(node.inputs[0]), node.outputs[0], _REDUCTIONS[node.op_type]
+    dtype = dtype_of(out)
+    if dtype.kind in "iu" and (how not in (Reduction.MAX, Reduction.MIN) or dtype.itemsize > 2):
+        raise UnsupportedError(f"it computes on {dtype}, and activations are float or quantized")
+    axes = required(node, 1, "axes").ravel().tolist() if edit.operand(node, 1) else []
+    if not axes and edit.attribute(node, "noop_with_empty_axes"):
+        return x
+    axes = axes or range(2 if node.op_type.startswith("Global") else 0, len(x.shape))
+    return reduce(b, x, axes, how, out.name, edit.dims(out), dtype)
+
+
+@lowers("ArgMax", "ArgMin")
+def arg_extreme(b: Builder, node: ir.Node) -> View:
+    x, out, axis = b.view(node.inputs[0]), node.outputs[0], edit.attribute(node, "axis", 0)
+    size = x.shape[axis]
+    if size > 1 << 24 or (x.dtype.kind in "iu" and x.dtype.itemsize > 2):
+        raise UnsupportedError("float32 cannot tell its values or its indices apart")
+    if node.op_type == "ArgMin":
+        x = b.compute(-Read(x), x.shape)
+    if not edit.attribute(node, "select_last_index"):
+        return reduce(b, x, [axis], Reduction.ARGMAX, out.name, edit.dims(out), INT64)
+    from_end = reduce(
+        b, layout.sliced(x, axis, range(size)[::-1]), [axis], Reduction.ARGMAX, None, edit.dims(out)
+    )
+    return b.compute(-Read(from_end) + (size - 1), from_end.shape, out.name, dtype=INT64)
+
+
+@lowers("Softmax", "LogSoftmax")
+def softmax(b: Builder, node: ir.Node) -> View:
+    x, axes = b.view(node.inputs[0]), [edit.attribute(node, "axis", -1)]
+    shifted = Read(x) - Read(reduce(b, x, axes, Reduction.MAX))
+    powers = b.compute(exp(shifted), x.shape)
+    total = Read(reduce(b, powers, axes, Reduction.SUM))
+    return _result(b, node, Read(powers) / total if node.op_type == "Softmax" else shifted - log(total))
+
+
+@lowers("LayerNormalization")
+def layer_norm(b: Builder, node: ir.Node) -> list[View]:
+    x = b.view(node.inputs[0])
+    mean, inverse = _moments(b, node, x, range(len(x.shape))[edit.attribute(node, "axis", -1) :])
+    y = (Read(x) - Read(mean)) * Read(inverse) * read(b.view(node.inputs[1]))
+    if bias := edit.operand(node, 2):
+        y = y + read(b.view(bias))
+    return [_result(b, node, y), mean, inverse]
+
+
+@lowers("InstanceNormalization", "GroupNormalization")
+def group_norm(b: Builder, node: ir.Node) -> View:
+    x = b.view(node.inputs[0])
+    n, channels, *_ = x.shape
+    groups = edit.attribute(node, "num_groups", channels)
+    split = b.reshape(x, (n, groups, channels // groups, -(-x.size // (n * channels))))
+    mean, inverse = (
+        Read(
+            b.reshape(
+                layout.broadcast(moment, (*split.shape[:3], 1)), (n, channels, *[1] * (len(x.shape) - 2))
+            )
+        )
+        for moment in _moments(b, node, split, (2, 3))
+    )
+    scale, bias = (_by_channel(b, node, index) for index in (1, 2))
+    return _result(b, node, (Read(x) - mean) * inverse * scale + bias)
+
+
+@lowers("BatchNormalization")
+def batch_norm(b: Builder, node: ir.Node) -> View:
+    if edit.attribute(node, "training_mode"):
+        raise UnsupportedError("it is in training mode")
+    scale, bias, mean, variance = (_by_channel(b, node, index) for index in (1, 2, 3, 4))
+    shape = (*edit.dims(node.inputs[1]), *[1] * (len(edit.dims(node.inputs[0])) - 2))
+    factor = b.compute(scale / sqrt(variance + edit.attribute(node, "epsilon", 1e-5)), shape)
+    return _result(b, node, (Read(b.view(node.inputs[0])) - mean) * Read(factor) + bias)
+
+
+@lowers("LRN")
+def lrn(b: Builder, node: ir.Node) -> View:
+    x, size = b.view(node.inputs[0]), edit.attribute(node, "size")
+    if not 1 <= size <= 1 << 20 or x.shape[1] > 1 << 20:
+        raise UnsupportedError("its size or its channels are not within 1 to 2^20")
+    pixels = (0, *range(2, len(x.shape)))
+    out = b.tensor(x.shape, (*pixels, 1), node.outputs[0].name)
+    alpha, beta, bias = (
+        edit.attribute(node, *pair) for pair in (("alpha", 1e-4), ("beta", 0.75), ("bias", 1.0))
+    )
+    views = (b.grouped(view, pixels, [1]) for view in (out, b.arranged(x, out.tensor.perm)))
+    b.ops.append(Lrn(b.layer, next(views), next(views), size, float(np.float32(alpha / size)), beta, bias))
+    return out
+
+
+def reduce(
+    b: Builder,
+    x: View,
+    axes: Iterable[int],
+    how: Reduction,
+    name: str | None = None,
+    shape: Sequence[int] | None = None,
+    dtype: np.dtype[Any] = FLOAT32,
+) -> View:
+    """Reduce over `axes`, which stay with size 1 unless `shape` leaves them out."""
+    stored, gone = layout.order(x), {axis % len(x.shape) for axis in axes}
+    first = next((at for at, axis in enumerate(stored) if axis in gone and x.shape[axis] > 1), 0)
+    outer, inner = ([axis for axis in part if axis not in gone] for part in (stored[:first], stored[first:]))
+    kept = [1 if axis in gone else size for axis, size in enumerate(x.shape)]
+    if shape is None or len(shape) == len(kept):
+        out = b.tensor(kept, stored, name, dtype=dtype)
+    else:
+        out = b.tensor(
+            shape, [sorted(outer + inner).index(axis) for axis in outer + inner], name, dtype=dtype
+        )
+    source = b.grouped(x, outer, [axis for axis in stored if axis in gone], inner)
+    b.ops.append(Reduce(b.layer, b.grouped(b.reshape(out, kept), outer, inner), source, how))
+    return out
+
+
+def _moments(b: Builder, node: ir.Node, x: View, axes: Sequence[int]) -> tuple[View, View]:
+    """The mean, and one over the standard deviation."""
+    mean = reduce(b, x, axes, Reduction.MEAN)
+    centred = Read(x) - Read(mean)
+    variance = reduce(b, b.compute(centred * centred, x.shape), axes, Reduction.MEAN)
+    return mean, b.compute(1 / sqrt(Read(variance) + edit.attribute(node, "epsilon", 1e-5)), mean.shape)
+
+
+def _by_channel(b: Builder, node: ir.Node, index: int) -> Expression:
+    values = b.view(node.inputs[index])
+    return read(b.reshape(values, (values.size, *[1] * (len(edit.dims(node.inputs[0])) - 2))))
+
+
+def _result(b: Builder, node: ir.Node, expression: Expression) -> View:
+    out = node.outputs[0]
+    return b.compute(expression, edit.dims(out), out.name, dtype=dtype_of(out))

@@ -1,0 +1,54 @@
+"""What convolutions and pools share: channels-last pixels, and a window over one or two axes."""
+
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from bittrue.compiler import layout
+from bittrue.compiler.lowering.builder import Builder, UnsupportedError
+from bittrue.graph import edit
+from bittrue.program import View
+
+Pair = tuple[int, int]
+LONGEST = 1 << 28  # the runtime's limit on a padded axis, a stride and a dilation
+
+
+@dataclass(frozen=True)
+class Window:
+    """Always over two axes: a 1-D window has height 1."""
+
+    kernel: Pair = (1, 1)
+    strides: Pair = (1, 1)
+    dilations: Pair = (1, 1)
+    pads: tuple[int, int, int, int] = (0, 0, 0, 0)
+
+    @staticmethod
+    def of(node: ir.Node) -> "Window":
+        rank = len(edit.dims(node.inputs[0])) - 2
+        if rank not in (1, 2):
+            raise UnsupportedError(f"its window has {rank} axes, not one or two")
+        kernel, strides, dilations = (
+            (1, *edit.attribute(node, name, (1, 1)))[-2:] for name in ("kernel_shape", "strides", "dilations")
+        )
+        pads = edit.attribute(node, "pads", (0,) * 2 * rank)
+        if min(pads) < 0 and node.op_type != "ConvTranspose":
+            raise UnsupportedError("its padding is negative")
+        if max(*strides, *dilations, max(edit.dims(node.inputs[0])[2:]) + 2 * max(pads)) > LONGEST:
+            raise UnsupportedError(f"its window reaches past {LONGEST:,} pixels")
+        return Window(kernel, strides, dilations, tuple(pads) if rank == 2 else (0, pads[0], 0, pads[1]))
+
+    def extent(self, axis: int) -> int:
+        return (self.kernel[axis] - 1) * self.dilations[axis] + 1
+
+
+def channels_last(rank: int) -> tuple[int, ...]:
+    return (0, *range(2, rank), 1)
+
+
+def pixels(b: Builder, x: View) -> View:
+    """An (n, c, [h,] w) view as (n, h, w, c), moved only if its pixels are not evenly spaced."""
+    perm = channels_last(len(x.shape))
+    if not layout.has_even_rows(x.transpose(perm)):
+        x = b.arranged(x, perm)
+    x = x.transpose(perm)
+    return x if len(x.shape) == 4 else layout.repeated(x, 1, 1)

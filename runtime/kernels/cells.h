@@ -4,8 +4,6 @@
 
 #include <string.h>
 
-#define UNROLLED _Pragma("GCC unroll 16")
-
 enum { MAX_TILE = 12 };
 
 BT_INLINE cell load_cell(const void *p);

@@ -17,6 +17,13 @@
 #define BT_INLINE static inline
 #endif
 
+/* For a loop whose count is a constant after inlining. Given a number, Clang would unroll before that. */
+#if defined(__clang__)
+#define UNROLLED
+#else
+#define UNROLLED _Pragma("GCC unroll 16")
+#endif
+
 enum { BT_STRIP = 16, BT_CELL = 64 };
 
 /* ---- Matrix products ---- */

@@ -9,6 +9,7 @@ import typer
 COMMANDS = (
     "deploy",
     "inspect",
+    "quantize",
     "compile",
     "run",
     "compare",

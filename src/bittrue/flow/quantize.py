@@ -12,8 +12,9 @@ from bittrue.errors import BittrueError
 from bittrue.files import StrPath
 from bittrue.graph.edit import dims
 from bittrue.quantizer import Quantized, RangeMethod, Settings
-from bittrue.quantizer.pipeline import is_quantized
 from bittrue.targets.profile import Profile
+
+__all__ = ["Quantized", "quantize"]
 
 
 def quantize(
@@ -67,7 +68,7 @@ def quantize(
         loaded.metadata_props[graph.RECIPE_KEY] = recipe.to_toml()
     files: list[object] = [model, preprocess, target]
 
-    if is_quantized(loaded):
+    if quantizer.is_quantized(loaded):
         changes = layer_precision or settings.has_budget or sensitivity or not settings.target.is_host
         if changes or precision not in (None, "int8"):
             raise BittrueError(

@@ -15,6 +15,7 @@ from bittrue.quantizer.samples import Samples
 from bittrue.quantizer.session import open_model, open_nodes
 from bittrue.quantizer.writer import Plan, write
 
+DOUBT = 5  # an offset within the root of this many standard errors is left alone
 MAX_SAMPLES = 24
 TENSOR_BYTES = 1 << 27  # for the largest tensor of all samples together
 
@@ -79,5 +80,7 @@ def _means(x: Floats) -> Floats:
 def _trusted_mean(errors: Floats) -> Floats:
     """Each channel's mean over the samples, shrunk by as much as it may be chance."""
     mean, chance = errors.mean(axis=0), errors.var(axis=0) / max(len(errors) - 1, 1)
-    trusted: Floats = np.nan_to_num(mean * np.maximum(1 - chance / (mean**2 + 1e-30), 0), posinf=0, neginf=0)
+    trusted: Floats = np.nan_to_num(
+        mean * np.maximum(1 - DOUBT * chance / (mean**2 + 1e-30), 0), posinf=0, neginf=0
+    )
     return trusted

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import onnx_ir as ir
+from scipy.linalg import blas
 
 from bittrue.progress import track
 from bittrue.quantizer.layers import Floats, Layer, name_of, shape_of
@@ -13,6 +14,7 @@ from bittrue.quantizer.samples import Samples
 from bittrue.quantizer.session import open_model
 
 BUCKETS = 96  # samples whose peaks are kept apart; later ones are merged into these
+HUGE = 1e15  # counts as infinite: sums of its square would overflow
 MAX_CHANNELS = 8192  # a wider tensor counts as one channel
 MAX_COLUMNS = 5000  # a wider layer gets no covariance
 COVARIANCE_BYTES = 1 << 30  # for all layers together; the narrowest come first
@@ -31,19 +33,18 @@ class Peaks:
         self.plane = math.prod(shape_of(value)) // channels_of(value)
         self.finite = True
 
-    def add(self, index: int, x: Floats) -> None:
+    def add(self, index: int, x: Floats) -> Floats:
+        """Returns `x`, with zero for whatever is not finite."""
         channels = self.low.shape[1]
         planes = x.reshape(len(x) if channels > 1 else 1, channels, -1)
         low, high = planes.min(axis=(0, 2), initial=0), planes.max(axis=(0, 2), initial=0)
-        if not np.isfinite(high - low).all():
+        if not (high.max() < HUGE and low.min() > -HUGE):
             self.finite = False
-            return self.add(index, np.nan_to_num(x, posinf=0, neginf=0).clip(-1e30, 1e30))
+            return self.add(index, np.where(np.abs(x) < HUGE, x, 0))
         bucket = index % len(self.low)
-        self.low[bucket], self.high[bucket] = (
-            np.minimum(self.low[bucket], low),
-            np.maximum(self.high[bucket], high),
-        )
-        return None
+        np.minimum(self.low[bucket], low, out=self.low[bucket])
+        np.maximum(self.high[bucket], high, out=self.high[bucket])
+        return x
 
     @property
     def span(self) -> float:
@@ -56,7 +57,8 @@ class Moments:
     def __init__(self, layer: Layer, samples: int, *, full: bool) -> None:
         groups, _, width = layer.rows().shape
         self.layer, self.count = layer, 0
-        self._each = -(-int(np.clip(8 * width, 2048 if groups > 1 else 4096, 10_000)) // samples)
+        wanted = min(max(6 * width, 256, (1 << 22) // (groups * width)), 6144)  # positions, from all samples
+        self._each = -(-wanted // samples)
         self._random = np.random.default_rng(0)
         self._waiting: list[Floats] = []
         self._shift, self._sum, self._squares = np.zeros((3, groups, width), np.float32)
@@ -64,13 +66,18 @@ class Moments:
 
     def add(self, x: Floats) -> None:
         self._waiting.append(self.layer.columns(x, self._each, self._random))
-        if sum(part.shape[2] for part in self._waiting) >= 512:  # BLAS is slow on fewer
-            self.flush()
+        if sum(part.shape[2] for part in self._waiting) >= 192:  # BLAS is slow on fewer
+            self._flush()
 
-    def flush(self) -> None:
+    def finish(self) -> None:
+        self._flush()
+        if self._products is not None and len(self._products) == 1:
+            self._products[0] += np.tril(self._products[0], -1).T
+
+    def _flush(self) -> None:
         if not self._waiting:
             return
-        columns = np.nan_to_num(np.concatenate(self._waiting, axis=2), copy=False, posinf=0, neginf=0)
+        columns = np.concatenate(self._waiting, axis=2)
         self._waiting = []
         if not self.count:  # without a shift, float32 loses the variance of a nearly constant channel
             self._shift = columns.mean(axis=2)
@@ -78,7 +85,9 @@ class Moments:
         self.count += columns.shape[2]
         self._sum += columns.sum(axis=2)
         self._squares += np.einsum("gkn,gkn->gk", columns, columns)
-        if self._products is not None:
+        if self._products is not None and len(columns) == 1:  # in place, and the lower triangle only
+            blas.ssyrk(1, columns[0].T, 1, self._products[0].T, trans=1, overwrite_c=1)
+        elif self._products is not None:
             self._products += columns @ columns.swapaxes(1, 2)
 
     @property
@@ -120,9 +129,9 @@ def calibrate(
     for index, feeds in enumerate(track(samples, "Calibrating")):
         results = run(feeds)
         for name, peaks in statistics.peaks.items():
-            peaks.add(index, results[name])
+            results[name] = peaks.add(index, results[name])
         for layer, moments in statistics.moments.items():
             moments.add(results[layer.input])
     for moments in statistics.moments.values():
-        moments.flush()
+        moments.finish()
     return statistics

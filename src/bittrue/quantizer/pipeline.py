@@ -8,19 +8,24 @@ import onnx_ir as ir
 from bittrue.data import Dataset
 from bittrue.errors import BittrueError
 from bittrue.program.bounds import tightest_bound
-from bittrue.quantizer.judge import Judge, Verdict
+from bittrue.quantizer.budget import Goal, meet_budget
+from bittrue.quantizer.costs import takes_bound
+from bittrue.quantizer.judge import Judge, is_classifier
+from bittrue.quantizer.layers import find_layers
 from bittrue.quantizer.planner import Method, Planner, Precisions
 from bittrue.quantizer.result import LayerChoice, Measurement, Quantized
-from bittrue.quantizer.samples import screen
+from bittrue.quantizer.samples import Samples, screen
 from bittrue.quantizer.sensitivity import rank_layers
 from bittrue.quantizer.settings import Settings
 from bittrue.quantizer.tuning import Step, tune
-from bittrue.quantizer.weights import takes_bound
+from bittrue.quantizer.warnings import doubts, failures
 from bittrue.quantizer.writer import Plan, write
 
-HELD_OUT = 0.2, 24  # the share of the samples that judges, and the most
-PROBES = 8  # samples for each layer's sensitivity
-WRECKED_DB, POOR_DB = 3, 12
+# The share of the samples that is set aside, and the most.
+HELD_OUT = 0.2, 24
+CONFIRMING = 0.3, 1000
+SEARCHING = 300  # the most samples on which a budget's search runs
+PROBING = 8  # and on which one layer's error is measured
 
 
 def is_quantized(model: ir.Model) -> bool:
@@ -29,46 +34,74 @@ def is_quantized(model: ir.Model) -> bool:
 
 def quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Quantized:
     """Quantize a canonical float model, which is left as it is."""
-    rules = settings.target.rules
+    precisions: Precisions = settings.precisions(model.graph, find_layers(model.graph))
+    integer = bool({"int8", "int16"} & {*precisions.values()})
+    rules, threads = settings.target.rules, settings.threads
     if dataset is None:
-        planner = Planner(model, None, rules, moments=False, threads=settings.threads)
-        precisions = settings.precisions(model.graph, planner.layers)
-        if settings.has_budget or settings.sensitivity or {"int8", "int16"} & {*precisions.values()}:
+        if integer or settings.has_budget or settings.sensitivity:
             raise BittrueError(
                 "integers, budgets and sensitivity need sample inputs. Give some with --calib."
             )
-        plan = planner.plan(Method(), precisions)
+        plan = Planner(model, None, rules, moments=False, threads=threads).plan(Method(), precisions)
         return Quantized(write(model, plan), model, settings.target, _choices(plan, precisions))
 
-    settings.overrides(model.graph)  # a mistyped name should not wait for calibration
     samples, warnings = screen(dataset)
+    samples, goals = _goals(model, samples, settings) if settings.has_budget else (samples, None)
     fitting, held_out = samples.split(*HELD_OUT)
-    thorough = settings.effort != "fast"
-    planner = Planner(model, fitting, rules, moments=thorough, threads=settings.threads)
-    precisions = settings.precisions(model.graph, planner.layers)
-    judge = Judge(model, held_out, settings.threads)
-    method = Method(settings.ranges or "minmax", settings.percentile, bound=thorough and rules.weight_bounds)
+    thorough = integer and settings.effort != "fast"
+    planner = Planner(model, fitting, rules, moments=thorough, threads=threads)
+    judge = Judge(model, held_out, threads)
+    method = Method(settings.ranges or ("mse" if thorough else "minmax"), settings.percentile)
     steps: list[Step] = []
-    if thorough and {"int8", "int16"} & {*precisions.values()}:
-        method, plan, steps = tune(planner, judge, method, precisions, choose_ranges=settings.ranges is None)
+    if thorough and planner.layers:
+        method = replace(method, equalize=method.ranges == "mse", compensate=True, bound=rules.weight_bounds)
+        method, plan, steps = tune(planner, judge, method, precisions)
     else:
         plan = planner.plan(method, precisions)
-    method = replace(method, correct=False)
 
+    budget, sensitivity = None, []
+    probe = Judge(model, held_out.spread(PROBING), threads) if goals or settings.sensitivity else judge
+    if goals:
+        precisions, plan, budget = meet_budget(planner, method, precisions, probe, *goals)
     quantized = write(model, plan)
     reference = write(model, planner.plan(method, dict.fromkeys(planner.layers, "fp32")))
-    sensitivity = []
     if settings.sensitivity:
-        probe = Judge(model, held_out.spread(PROBES), settings.threads)
         sensitivity = rank_layers(planner, probe, method, precisions, quantized, reference)
+
     verdict = judge(quantized)
-    measured = Measurement(len(judge.samples.indices), verdict.sqnr, judge.agreement(verdict))
-    failures = _failures(verdict, measured)
-    warnings += _doubts(planner, measured) + failures
-    choices = _choices(plan, precisions)
-    return Quantized(
-        quantized, reference, settings.target, choices, steps, measured, sensitivity, warnings, not failures
+    measured = Measurement(
+        len(judge.samples.indices), fitting != held_out, verdict.sqnr, judge.agreement(verdict)
     )
+    failed = failures(verdict, measured, budget)
+    warnings += doubts(planner, measured) + failed
+    layers = _choices(plan, precisions)
+    return Quantized(
+        quantized,
+        reference,
+        settings.target,
+        layers,
+        steps,
+        measured,
+        sensitivity,
+        budget,
+        warnings,
+        not failed,
+    )
+
+
+def _goals(model: ir.Model, samples: Samples, settings: Settings) -> tuple[Samples, tuple[Goal, Goal]]:
+    """Set aside the samples that confirm the budget. Returns the others, and a goal for each set."""
+    if settings.max_drop is not None and not is_classifier(model):
+        raise BittrueError(
+            "--max-drop is for classifiers, whose one output is a row of scores. For this model, set a floor "
+            "on its outputs with --min-sqnr, such as 30."
+        )
+    if len(samples.indices) < 3:
+        raise BittrueError(
+            "a budget needs samples to fit, search and confirm on. Give at least 3; hundreds are best."
+        )
+    samples, confirming = samples.split(*CONFIRMING)
+    return samples, (Goal(model, samples.spread(SEARCHING), settings), Goal(model, confirming, settings))
 
 
 def _choices(plan: Plan, precisions: Precisions) -> list[LayerChoice]:
@@ -80,33 +113,3 @@ def _choices(plan: Plan, precisions: Precisions) -> list[LayerChoice]:
             bound = tightest_bound(kernel.reshape(len(kernel), -1))
         choices.append(LayerChoice(layer.name, precisions[layer.node], layer.macs, bound))
     return choices
-
-
-def _doubts(planner: Planner, measured: Measurement) -> list[str]:
-    doubts = (
-        [] if planner.layers else ["the model has no Conv, Gemm or MatMul with constant weights to quantize."]
-    )
-    if broken := [name for name, peaks in planner.statistics.peaks.items() if not peaks.finite]:
-        doubts.append(
-            f"the float model computes NaN or infinite values, first in {broken[0]!r}; they were left out of "
-            "the ranges. Check its weights and the preprocessing."
-        )
-    return doubts + [
-        f"output {name!r} is noisy: its SQNR is {db:.1f} dB. Find the cause with --sensitivity."
-        for name, db in measured.sqnr_db.items()
-        if WRECKED_DB <= db < POOR_DB
-    ]
-
-
-def _failures(verdict: Verdict, measured: Measurement) -> list[str]:
-    causes = {name: f"its SQNR is {db:.1f} dB" for name, db in verdict.sqnr.items() if db < WRECKED_DB}
-    if measured.agreement is not None and measured.agreement < 0.5 and measured.samples >= PROBES:
-        causes |= dict.fromkeys(
-            verdict.sqnr, f"only {measured.agreement:.0%} of the samples keep their top class"
-        )
-    causes |= dict.fromkeys(verdict.constant, "it is the same for every sample")
-    return [
-        f"output {name!r} has collapsed: {cause}. Check the preprocessing, find the layers with --sensitivity, "
-        "and raise them with --layer-precision, --max-drop or --min-sqnr."
-        for name, cause in causes.items()
-    ]

@@ -11,19 +11,20 @@ import onnx_ir as ir
 
 from bittrue.quantizer import equalization, ranges
 from bittrue.quantizer.calibration import Statistics, calibrate
+from bittrue.quantizer.costs import seconds, takes_bound
 from bittrue.quantizer.grids import Grid, Range, format_for
 from bittrue.quantizer.histograms import counted_ranges
 from bittrue.quantizer.layers import Floats, Layer, activations, find_layers, name_of
 from bittrue.quantizer.placement import Site, find_sites
 from bittrue.quantizer.samples import Samples
-from bittrue.quantizer.weights import Inputs, Weights, quantize_weights, seconds, takes_bound
+from bittrue.quantizer.weights import Inputs, Weights, quantize_weights
 from bittrue.quantizer.writer import Plan
 from bittrue.targets.profile import PRECISIONS, Precision, Rules
 
 RangeMethod = Literal["mse", "minmax", "percentile", "kl"]
 Precisions = Mapping[ir.Node, Precision]  # of every layer, and of any other node that was given one
 
-TRADE = 2  # one percent of the model's time is worth this many percent of its noise
+TRADE = 1  # one percent of the model's time is worth this many percent of its noise
 
 
 @dataclass(frozen=True)
@@ -137,6 +138,7 @@ class Planner:
         return result
 
     def _rounded(self, layer: Layer, grid: Grid, method: Method) -> Weights:
+        method = Method(equalize=method.equalize, compensate=method.compensate, bound=method.bound)
         if (layer, grid, method) not in self._weights:
             gains = self.gains(method)
             own = gains.get(layer.input)
@@ -156,7 +158,7 @@ class Planner:
     @cached_property
     def _price(self) -> float:
         """The noise that a second is worth, where each layer's input adds a noise of 1."""
-        return TRADE * len(self.layers) / math.fsum(seconds(layer, "quad") for layer in self.layers.values())
+        return TRADE * len(self.layers) / math.fsum(seconds(layer, "int8") for layer in self.layers.values())
 
 
 def _union(first: Range | None, second: Range) -> Range:

@@ -15,9 +15,10 @@ from bittrue.quantizer.session import open_nodes
 
 # A clipped peak is taken to drag this share of its channel along. Clipping hits the strongest features,
 # all in one direction, so it does far more harm than its squared error says.
-BLOB = 1 / 16
+BLOB = 1 / 32
+LEAST_BLOB = 30  # values
 FLAT = 0.002  # a function that moves less than this is taken to be constant
-STRETCHES = 1.25 * 0.95 ** np.arange(32)  # the ends tried, over the furthest peak
+STRETCHES = 0.95 ** np.arange(-16, 24)  # the ends tried, over the furthest peak
 
 
 @dataclass(frozen=True)
@@ -58,9 +59,9 @@ def least_error(site: Site, evidence: Sequence[Evidence]) -> tuple[Range, float]
     stretches = np.ones(1) if given else STRETCHES
     lows, highs = low * stretches, np.minimum(high * stretches, max(limit, 0))
     error = np.subtract.outer(lows, highs) ** 2 / (12 * 255**2)
-    error *= sum(float(e.weight.sum()) * e.plane * len(e.low) for e in evidence)
+    error *= sum(float((e.high > e.low).sum(axis=0) @ e.weight) * e.plane for e in evidence)
     for e in evidence:
-        blob = 1 + BLOB * e.plane
+        blob = LEAST_BLOB + BLOB * e.plane
         error += blob * np.add.outer(_clipped(-e.low, e.weight, -lows), _clipped(e.high, e.weight, highs))
     i, j = np.unravel_index(error.argmin(), error.shape)
     return (float(lows[i]), float(highs[j])), float(error[i, j])
@@ -74,7 +75,11 @@ def _clipped(
     passed = np.searchsorted(ends[::-1], peaks[sample, channel])  # how many ends lie under each peak
     x, w = peaks[sample, channel].astype(np.float64), weight[channel]
     m0, m1, m2 = (np.bincount(passed, w * x**power, len(ends) + 1)[:0:-1].cumsum() for power in range(3))
-    return np.asarray(m2 - 2 * m1 * ends + m0 * ends**2)
+    # Past the furthest peak lies about one more, at a distance like the gaps between the top samples.
+    top = np.sort(peaks.max(axis=1))[::-1][: len(peaks) // 4 + 2]
+    gap = float(top.mean() - top[-1]) + 1e-30
+    unseen = 2 * gap**2 * np.exp(-np.maximum(ends - top[0], 0) / gap) * (w.mean() if len(w) else 0)
+    return np.asarray(m2 - 2 * m1 * ends + m0 * ends**2 + unseen)
 
 
 def _useful_range(model: ir.Model, site: Site, limits: Range) -> Range:

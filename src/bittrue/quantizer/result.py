@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from bittrue.files import StrPath, refuse_overwrite, replacing
 from bittrue.program.bounds import Bound
+from bittrue.quantizer.budget import Budget
 from bittrue.quantizer.sensitivity import Sensitivity
 from bittrue.quantizer.tuning import Step
 from bittrue.targets.profile import Precision, Profile
@@ -26,6 +27,7 @@ class Measurement:
     """The result beside the float model, on calibration samples that were held out from fitting."""
 
     samples: int
+    held_out: bool  # false only if there was one sample
     sqnr_db: dict[str, float]  # by output
     agreement: float | None  # of a classifier's top class
 
@@ -39,6 +41,7 @@ class Quantized:
     steps: Sequence[Step] = ()
     measured: Measurement | None = None
     sensitivity: Sequence[Sensitivity] = ()
+    budget: Budget | None = None
     warnings: Sequence[str] = ()
     ok: bool = True  # False if an output collapsed or the budget was missed
     inputs: Sequence[object] = ()  # the files that `save` must not replace
@@ -49,12 +52,16 @@ class Quantized:
             scratch.write_bytes(ir.to_proto(self.model).SerializeToString())
 
     def to_json(self) -> dict[str, Any]:
+        return self.summary()
+
+    def summary(self) -> dict[str, Any]:
         return {
             "ok": self.ok,
             "warnings": list(self.warnings),
             "target": self.target.name,
             "caveat": self.target.caveat,
             "measured": self.measured and asdict(self.measured),
+            "budget": self.budget and asdict(self.budget),
             "steps": [asdict(step) for step in self.steps],
             "layers": [asdict(layer) for layer in self.layers],
             "sensitivity": [asdict(row) for row in self.sensitivity],

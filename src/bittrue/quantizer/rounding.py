@@ -23,7 +23,7 @@ class Feedback:
 
     order: NDArray[np.intp]  # columns, as they are rounded
     gains: Floats  # [g, j, k]: how much of the j-th error is added to the k-th column, for j < k
-    cost: Floats  # [g, column]: the output variance left by a unit error
+    cost: Floats  # [g, k]: the output variance left by a unit error in the k-th
 
     @classmethod
     def of(cls, covariance: Floats) -> "Feedback":
@@ -37,9 +37,7 @@ class Feedback:
             lower = np.linalg.cholesky(permuted).astype(np.float32)
         pivots = np.einsum("gkk->gk", lower).copy()
         lower /= pivots[:, None, :]
-        cost = np.empty_like(pivots)
-        cost[:, backwards] = pivots**2
-        return cls(backwards[::-1], lower[:, ::-1, ::-1], cost)
+        return cls(backwards[::-1], lower[:, ::-1, ::-1], pivots[:, ::-1] ** 2)
 
 
 def reach(rows: Floats, lanes: Lanes | None) -> Floats:
@@ -56,27 +54,34 @@ def reach(rows: Floats, lanes: Lanes | None) -> Floats:
     return np.maximum(largest, one_sign.max(axis=2) / np.float32(LANE_LIMIT - (size - 1) / 2))
 
 
-def round_rows(steps: Floats, lanes: Lanes | None, feedback: Feedback | None) -> NDArray[np.int8]:
-    """Round `steps`, the weights over their scales. A weight that would overfill its lane is clipped."""
+def round_rows(
+    steps: Floats, lanes: Lanes | None, feedback: Feedback | None
+) -> tuple[NDArray[np.int8], Floats]:
+    """Round `steps`, the weights over their scales. A weight that would overfill its lane is clipped.
+
+    With `feedback`, also returns the variance that this adds to each row's output.
+    """
     if feedback is None:
-        return np.rint(steps).clip(-127, 127).astype(np.int8)
+        return np.rint(steps).clip(-127, 127).astype(np.int8), np.zeros(steps.shape[:2], np.float32)
     wanted = np.ascontiguousarray(steps.swapaxes(1, 2)[:, feedback.order])  # (group, column, row)
     groups, width, count = wanted.shape
     errors, rounded = np.zeros_like(wanted), np.empty(wanted.shape, np.int8)
     lane_of = (np.arange(width) if lanes is None else lanes)[feedback.order]
     above = np.full((lane_of.max() + 1, groups, count), LANE_LIMIT, np.float32)  # the room left in each lane
-    below = -above
+    below, variance = -above, np.zeros((groups, count), np.float32)
     for start in range(0, width, BLOCK):
         gains = np.ascontiguousarray(feedback.gains[:, : start + BLOCK, start : start + BLOCK].swapaxes(1, 2))
         block = wanted[:, start : start + BLOCK] + gains[:, :, :start] @ errors[:, :start]
         for offset in range(block.shape[1]):
             k, lane = start + offset, lane_of[start + offset]
-            value = block[:, offset] + (gains[:, offset, None, start:k] @ errors[:, start:k])[:, 0]
-            value = np.minimum(
-                np.maximum(np.rint(value), np.maximum(below[lane], -127)), np.minimum(above[lane], 127)
+            value = np.rint(
+                aim := block[:, offset] + (gains[:, offset, None, start:k] @ errors[:, start:k])[:, 0]
             )
+            np.maximum(value, np.maximum(below[lane], -127), out=value)
+            np.minimum(value, np.minimum(above[lane], 127), out=value)
             above[lane] -= np.maximum(value, 0)
             below[lane] -= np.minimum(value, 0)
             errors[:, k] = wanted[:, k] - value
+            variance += feedback.cost[:, k, None] * (aim - value) ** 2
             rounded[:, feedback.order[k]] = value
-    return rounded.swapaxes(1, 2)
+    return rounded.swapaxes(1, 2), variance

@@ -1,4 +1,4 @@
-"""Trying each refinement, and keeping those that held-out samples do not speak against."""
+"""Keeping each refinement only if held-out samples say that it helps."""
 
 from dataclasses import dataclass, replace
 
@@ -16,27 +16,31 @@ class Step:
 
 
 def tune(
-    planner: Planner, judge: Judge, method: Method, precisions: Precisions, *, choose_ranges: bool
+    planner: Planner, judge: Judge, method: Method, precisions: Precisions
 ) -> tuple[Method, Plan, list[Step]]:
-    plan = planner.plan(method, precisions)
-    error = judge(write(planner.model, plan)).error
+    """Start with all of `method`, since its parts help each other, and try leaving out one at a time."""
+    plans: dict[Method, Plan] = {}
+    errors: dict[Method, float] = {}
     steps = []
-    for name in ("error-minimizing ranges", "equalization")[: 2 * choose_ranges] + (
-        "compensated rounding",
-        "bias correction",
-    ):
-        trial = {
-            "error-minimizing ranges": replace(method, ranges="mse"),
-            "equalization": replace(method, equalize=True),
-            "compensated rounding": replace(method, compensate=True),
-            "bias correction": replace(method, correct=True),
-        }[name]
-        candidate = finished_plan(planner, trial, precisions)
-        gain = error - judge(write(planner.model, candidate)).error
+
+    def better(name: str, with_it: Method, without: Method) -> Method:
+        for trial in (with_it, without):
+            if trial not in plans:
+                plans[trial] = finished_plan(planner, trial, precisions)
+                errors[trial] = judge(write(planner.model, plans[trial])).error
+        gain = errors[without] - errors[with_it]
         steps.append(Step(name, gain, gain > 0))
-        if gain > 0:
-            method, plan, error = trial, candidate, error - gain
-    return method, plan, steps
+        return with_it if gain > 0 else without
+
+    if method.equalize and planner.gains(method):
+        method = better("equalization", method, replace(method, equalize=False))
+    else:
+        method = replace(method, equalize=False)
+    if method.ranges == "mse" and not method.equalize:  # equalization needs their headroom
+        method = better("error-minimizing ranges", method, replace(method, ranges="minmax"))
+    method = better("compensated rounding", method, replace(method, compensate=False))
+    method = better("bias correction", replace(method, correct=True), method)
+    return method, plans[method], steps
 
 
 def finished_plan(planner: Planner, method: Method, precisions: Precisions) -> Plan:

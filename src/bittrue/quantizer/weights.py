@@ -1,4 +1,4 @@
-"""One layer's integer weights and bias: their scales, their lane bound and their rounding."""
+"""One layer's integer weights and bias: their lane bound, their scales and their rounding."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,19 +9,18 @@ from numpy.typing import NDArray
 from bittrue.program import bounds
 from bittrue.program.bounds import Bound
 from bittrue.quantizer.calibration import Moments
+from bittrue.quantizer.costs import BOUNDED, seconds
 from bittrue.quantizer.grids import legal_scale
-from bittrue.quantizer.layers import Floats, Layer, shape_of
+from bittrue.quantizer.layers import Floats, Layer
 from bittrue.quantizer.rounding import Feedback, Lanes, reach, round_rows
 from bittrue.targets.profile import Rules
 
-# Seconds for 10^9 multiply-adds on one AVX2 core. Only the ratios matter.
-PACE: dict[Bound, float] = {"none": 1 / 65, "pair": 1 / 90, "quad": 1 / 110}
-DEPTHWISE_PACE = 1 / 15
-WINOGRAD_PACE = 1 / 150
 BIAS_LIMIT = 1 << 30  # half of int32 is left for the products
-
-DAMP = 0.1
-SHRINK = 1
+SEARCH_WORK = 1 << 29  # multiply-adds that one layer may spend on trying scales
+# The scales tried, over the least that clips nothing. Those under 1 clip the fullest lanes.
+STRETCHES = np.array(
+    [1.01, 0.98, 1.03, 0.96, 1, 0.93, 1.05, 0.88, *np.linspace(0.975, 1.12, 22), 0.8, 0.6], np.float32
+)
 
 
 @dataclass(frozen=True)
@@ -35,80 +34,71 @@ class Weights:
 
 @dataclass(frozen=True)
 class Inputs:
-    """What is known of the columns that a layer multiplies, after equalization."""
+    """What is known of the columns that a layer multiplies."""
 
     step: float  # the scale of the input
-    moments: Moments | None
+    moments: Moments | None  # before equalization
     gains: Floats  # (group, column)
 
 
-def takes_bound(layer: Layer) -> bool:
-    return not layer.transposed and not _is_depthwise(layer) and not _is_winograd(layer)
+def quantize_weights(
+    layer: Layer, floats: Weights, inputs: Inputs, rules: Rules, *, compensate: bool, price: float | None
+) -> Weights:
+    """Round `floats`. `price` is what a second is worth, in the input's rounding noise; None for no bound."""
+    rows = floats.rows
+    feedback = _feedback(inputs) if compensate else None
+    lanes = None if price is None else _lanes(layer, _cheapest_bound(layer, rows, inputs, feedback, price))
+
+    least = reach(rows, lanes)[..., None]  # (group, row, try)
+    if feedback and rules.per_channel and not rules.power_of_two:
+        least = least * STRETCHES[: max(SEARCH_WORK // (rows.size * (rows.shape[2] + 128)), 1)]
+    largest_bias = np.abs(floats.bias).reshape(-1, *rows.shape[:2], 1).max(axis=0)
+    least = np.maximum(least, largest_bias / np.float32(inputs.step * BIAS_LIMIT))
+    scales = legal_scale(least if rules.per_channel else np.full_like(least, least.max()), rules)
+
+    steps = rows[:, :, None] / scales[..., None]
+    integers, variances = round_rows(steps.reshape(len(rows), -1, rows.shape[2]), lanes, feedback)
+    tries = (variances.reshape(scales.shape) * scales.astype(np.float64) ** 2).argmin(axis=2)
+    best = (*np.indices(tries.shape), tries)
+    integers, scales = integers.reshape(steps.shape)[best], scales[best]
+
+    bias = floats.bias
+    if inputs.moments is not None:
+        error = integers * scales[..., None] - rows
+        bias = bias - (error @ (inputs.moments.mean * inputs.gains)[..., None]).ravel()
+    return Weights(integers, bias, scales)
 
 
-def seconds(layer: Layer, bound: Bound) -> float:
-    """A rough time for the layer in int8."""
-    pace = DEPTHWISE_PACE if _is_depthwise(layer) else WINOGRAD_PACE if _is_winograd(layer) else PACE[bound]
-    return layer.macs * 1e-9 * pace
-
-
-def _is_depthwise(layer: Layer) -> bool:
-    return layer.groups > 1 and layer.weights.shape[1] == 1
-
-
-def _is_winograd(layer: Layer) -> bool:
-    geometry = layer.weights.shape[2:], layer.ints("strides", 1), layer.ints("dilations", 1), layer.groups
-    return bounds.takes_winograd(*geometry, layer.weights.shape[1], shape_of(layer.node.outputs[0])[2:])
-
-
-def lanes_of(layer: Layer, bound: Bound) -> Lanes | None:
+def _lanes(layer: Layer, bound: Bound) -> Lanes | None:
     """The kernels read a row tap by tap; ours run channel by channel."""
     if bound == "none":
         return None
     return bounds.lanes(layer.weights[0].size, bound).reshape(layer.taps, -1).T.ravel()
 
 
-def feedback_for(inputs: Inputs) -> Feedback | None:
+def _feedback(inputs: Inputs) -> Feedback | None:
     if inputs.moments is None or (covariance := inputs.moments.covariance()) is None:
         return None
     covariance *= inputs.gains[:, :, None]
     covariance *= inputs.gains[:, None, :]
     diagonal = np.einsum("gkk->gk", covariance)
     # Few positions for many columns show correlations that new samples won't have.
-    doubt = 0.003 + DAMP * diagonal.shape[1] / inputs.moments.count
+    doubt = 0.003 + 0.2 * diagonal.shape[1] / inputs.moments.count
     diagonal += doubt * (diagonal + diagonal.mean(axis=1, keepdims=True)) + inputs.step**2 / 12
     return Feedback.of(covariance)
 
 
-def noise(layer: Layer, rows: Floats, inputs: Inputs, feedback: Feedback | None, bound: Bound) -> float:
-    """The variance that rounding under `bound` adds to the output, over what rounding the input adds."""
+def _cheapest_bound(
+    layer: Layer, rows: Floats, inputs: Inputs, feedback: Feedback | None, price: float
+) -> Bound:
+    """Weigh the time that each bound saves against the noise that its coarser scales add to the output."""
     assert inputs.moments is not None
-    cost = inputs.moments.variance * inputs.gains**2 + inputs.step**2 / 12
-    if feedback is not None:
-        cost = feedback.cost
-    added = (reach(rows, lanes_of(layer, bound)) ** 2 * cost.sum(axis=1, keepdims=True)).sum(dtype=np.float64)
-    return float(added / (np.square(rows).sum(dtype=np.float64) * inputs.step**2 + 1e-300))
+    cost = feedback.cost if feedback else inputs.moments.variance * inputs.gains**2 + inputs.step**2 / 12
+    per_row = cost.sum(axis=1, keepdims=True, dtype=np.float64)
+    input_noise = np.square(rows).sum(dtype=np.float64) * inputs.step**2
 
+    def total(bound: Bound) -> float:
+        noise = (reach(rows, _lanes(layer, bound)) ** 2 * per_row).sum()
+        return float(noise + input_noise * price * seconds(layer, "int8", bound))
 
-def quantize_weights(
-    layer: Layer, floats: Weights, inputs: Inputs, rules: Rules, *, compensate: bool, price: float | None
-) -> Weights:
-    """Round `floats`. `price` is the noise that a second saved is worth; None asks for no lane bound."""
-    rows = floats.rows
-    feedback = feedback_for(inputs) if compensate else None
-    bound: Bound = "none"
-    if price is not None and inputs.moments is not None and takes_bound(layer):
-        bound = min(PACE, key=lambda b: noise(layer, rows, inputs, feedback, b) + price * seconds(layer, b))
-    lanes = lanes_of(layer, bound)
-    largest_bias = np.abs(floats.bias).reshape(-1, *rows.shape[:2]).max(axis=0)
-    least = np.maximum(
-        reach(rows, lanes) * (SHRINK if feedback and lanes is not None else 1),
-        largest_bias / (inputs.step * BIAS_LIMIT),
-    )
-    scales = legal_scale(least if rules.per_channel else np.full_like(least, least.max()), rules)
-    integers = round_rows(rows / scales[..., None], lanes, feedback)
-    bias = floats.bias
-    if inputs.moments is not None:
-        error = integers * scales[..., None] - rows
-        bias = bias - (error @ (inputs.moments.mean * inputs.gains)[..., None]).ravel()
-    return Weights(integers, bias, scales)
+    return min(BOUNDED, key=total)

@@ -51,6 +51,8 @@ class _Writer:
         for node in originals:
             if layer := layers.get(str(node.name)):
                 self.rewrite(node, layer, plan)
+            if node.op_type == "AveragePool" and set(node.attributes.get_ints("dilations", ())) == {1}:
+                del node.attributes["dilations"]  # ONNX Runtime's integer pooling refuses even the default
             self.nodes.append(node)
             for value in node.outputs:
                 self.store(value, plan)

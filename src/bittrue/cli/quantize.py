@@ -1,0 +1,33 @@
+from typing import Any
+
+from bittrue.cli.frame import Outcome, framed
+from bittrue.cli.options import GRAPH, LABELS, QUANTIZE, Onnx, Output, option
+from bittrue.files import refuse_overwrite
+
+
+@framed(
+    *QUANTIZE,
+    *GRAPH,
+    *LABELS,
+    "preprocess",
+    "limit",
+    "channels_last",
+    min_sqnr=option(float, "--min-sqnr", "DB", "Raise layers until every output has this SQNR."),
+    percentile=option(float, "--percentile", "P", "For --ranges percentile. Default: 99.999."),
+    sensitivity=option(bool, "--sensitivity", None, "Rank the layers by the error that each causes."),
+    threads=option(
+        int, "--threads", "N", "Threads for running the model. Default: all cores, up to 8.", min=1
+    ),
+)
+def command(source: Onnx, output: Output, **options: Any) -> Outcome:
+    """Quantize a float model, and save it as standard QDQ ONNX."""
+    from bittrue.errors import BittrueError
+    from bittrue.flow.quantize import quantize
+    from bittrue.report.quantization import view
+
+    refuse_overwrite(output, source, *options.values())
+    if not options.keys() & {"calibration", "precision", "layer_precision"}:
+        raise BittrueError("int8 needs sample inputs. Give some with --calib, or choose --precision bf16.")
+    result = quantize(source, **options)
+    result.save(output)
+    return Outcome(result.summary() | {"output": output}, view(result, output), result.ok)

@@ -1,0 +1,127 @@
+"""Raising the cheapest layers to finer precisions until an accuracy budget holds."""
+
+import bisect
+from dataclasses import dataclass
+from functools import cache
+
+import onnx_ir as ir
+
+from bittrue.progress import track
+from bittrue.quantizer.costs import seconds
+from bittrue.quantizer.drop import Drop, checked_labels
+from bittrue.quantizer.judge import Judge
+from bittrue.quantizer.planner import Method, Planner, Precisions
+from bittrue.quantizer.samples import Samples
+from bittrue.quantizer.sensitivity import noise_alone
+from bittrue.quantizer.settings import Settings
+from bittrue.quantizer.tuning import finished_plan
+from bittrue.quantizer.writer import Plan, write
+from bittrue.targets.profile import PRECISIONS, Precision
+
+MARGIN_DB = 1  # the search aims this far above --min-sqnr, so that the confirmation rarely fails
+
+Raise = tuple[ir.Node, Precision]
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What was asked, and what was found on the samples that were kept for confirming."""
+
+    max_drop: float | None
+    min_sqnr: float | None
+    met: bool
+    raised: int  # layers
+    samples: int
+    labelled: bool
+    drop: float | None  # points of top-1
+    drop_interval: tuple[float, float] | None
+    sqnr_db: float  # of the worst output
+
+
+class Goal:
+    """The budget, applied to one set of samples."""
+
+    def __init__(self, model: ir.Model, samples: Samples, settings: Settings) -> None:
+        self.settings, self.judge = settings, Judge(model, samples, settings.threads)
+        self.drop = None
+        if settings.max_drop is not None and (scores := self.judge.scores) is not None:
+            if (labels := self.judge.samples.labels) is not None:
+                labels = checked_labels(labels, settings.label_offset, scores, samples.dataset.source)
+            self.drop = Drop(scores, labels)
+
+    def promising(self, model: ir.Model, margin_db: float) -> bool:
+        verdict, settings = self.judge(model), self.settings
+        if self.drop and verdict.scores is not None and settings.max_drop is not None:
+            drop, doubt = self.drop.measured(verdict.scores)
+            if max(self.drop.expected(verdict.scores), drop - doubt) > settings.max_drop:
+                return False
+        return settings.min_sqnr is None or min(verdict.sqnr.values()) >= settings.min_sqnr + margin_db
+
+    def confirm(self, model: ir.Model, raised: int, promising: bool) -> Budget:
+        verdict, settings = self.judge(model), self.settings
+        worst = min(verdict.sqnr.values())
+        met = promising and (settings.min_sqnr is None or worst >= settings.min_sqnr)
+        drop = interval = None
+        if self.drop and verdict.scores is not None and settings.max_drop is not None:
+            drop, doubt = self.drop.measured(verdict.scores)
+            interval = drop - doubt, drop + doubt
+            met = met and interval[0] <= settings.max_drop
+        count, labelled = len(self.judge.samples.indices), bool(self.drop and self.drop.labelled)
+        return Budget(
+            settings.max_drop, settings.min_sqnr, met, raised, count, labelled, drop, interval, worst
+        )
+
+
+def meet_budget(
+    planner: Planner, method: Method, start: Precisions, probe: Judge, search: Goal, confirmation: Goal
+) -> tuple[Precisions, Plan, Budget]:
+    """The cheapest precisions found that meet the budget, or else the finest."""
+    ladder: list[Raise] = []
+
+    @cache
+    def plan(rung: int) -> Plan:
+        return finished_plan(planner, method, {**start, **dict(ladder[:rung])})
+
+    @cache
+    def promising(rung: int, margin_db: float = MARGIN_DB) -> bool:
+        return search.promising(write(planner.model, plan(rung)), margin_db)
+
+    def confirm(rung: int) -> Budget:
+        believed = promising(rung) or promising(rung, 0)
+        return confirmation.confirm(write(planner.model, plan(rung)), len(dict(ladder[:rung])), believed)
+
+    rung = 0
+    if not promising(0) or not (budget := confirm(0)).met:
+        ladder += _ladder(planner, method, start, probe, search.settings)
+        top = len(ladder)
+        found = bisect.bisect_left(range(top), True, min(1, top), key=promising)
+        for rung in sorted({found, (found + top) // 2, top}):
+            if (budget := confirm(rung)).met:
+                break
+    return {**start, **dict(ladder[:rung])}, plan(rung), budget
+
+
+def _ladder(
+    planner: Planner, method: Method, start: Precisions, probe: Judge, settings: Settings
+) -> list[Raise]:
+    """Raises, those that remove the most noise for their time first. They stop short of all fp32."""
+    pinned = settings.overrides(planner.model.graph)
+    queue: list[tuple[float, int, int, Raise]] = []
+    for index, (node, layer) in enumerate(
+        track(planner.layers.items(), "Measuring each layer", len(planner.layers))
+    ):
+        finer = [p for p in planner.rules.precisions if PRECISIONS.index(p) > PRECISIONS.index(start[node])]
+        time = {p: seconds(layer, p) for p in (start[node], *finer)}
+        options = [p for i, p in enumerate(finer) if all(time[p] < time[q] for q in finer[i + 1 :])]
+        if node in pinned or not options:
+            continue
+        noise = {p: noise_alone(planner, probe, method, node, p) for p in (start[node], *options)}
+        now = start[node]
+        while options:
+            worth = {p: (noise[now] - noise[p]) / max(time[p] - time[now], 1e-12) for p in options}
+            now = max(worth, key=worth.__getitem__)
+            queue.append((-worth[now], index, PRECISIONS.index(now), (node, now)))
+            options = options[options.index(now) + 1 :]
+    ladder = [step for *_, step in sorted(queue)]
+    final = {**start, **dict(ladder)}
+    return ladder[:-1] if all(final[node] == "fp32" for node in planner.layers) else ladder

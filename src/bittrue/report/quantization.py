@@ -1,0 +1,57 @@
+"""A quantizer's result, for the terminal."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from bittrue.quantizer import Budget, Quantized
+from bittrue.report.terminal import table
+
+
+def view(result: Quantized, output: str) -> Iterator[Any]:
+    if result.sensitivity:
+        yield table(
+            ["layer", ">alone, dB", ">share", ">accumulated, dB"],
+            [
+                (r.layer, f"{r.alone_db:.1f}", f"{r.share:.1%}", f"{r.accumulated_db:.1f}")
+                for r in result.sensitivity
+            ],
+        )
+        yield ""
+    if result.layers:
+        counts = Counter(layer.precision for layer in result.layers)
+        yield "Layers: " + ", ".join(f"{count} in {precision}" for precision, count in counts.items())
+    if result.steps:
+        steps = (f"{s.name} {s.gain_db:+.1f} dB{'' if s.kept else ' (left out)'}" for s in result.steps)
+        yield "Steps: " + ", ".join(steps)
+    if measured := result.measured:
+        worst = min(measured.sqnr_db, key=measured.sqnr_db.__getitem__)
+        which = f" (the worst output, {worst})" if len(measured.sqnr_db) > 1 else ""
+        same = "" if measured.agreement is None else f", {measured.agreement:.0%} keep their top class"
+        samples = f"{measured.samples} {'held-out' if measured.held_out else 'calibration'} sample(s)"
+        yield f"Against float, on {samples}: SQNR {measured.sqnr_db[worst]:.1f} dB{which}{same}"
+    if result.budget:
+        yield _budget(result.budget)
+    if result.target.caveat:
+        yield result.target.caveat
+    yield from (f"warning: {warning}" for warning in result.warnings)
+    if not result.ok:
+        yield f"FAIL: wrote {output}, but it is not fit for use as it stands."
+    else:
+        yield f"Wrote {output}" + (f", with {len(result.warnings)} warning(s)." if result.warnings else ".")
+
+
+def _budget(budget: Budget) -> str:
+    findings = []
+    if budget.drop_interval:
+        low, high = budget.drop_interval
+        findings.append(
+            f"top-1 falls {budget.drop:.2f} points by {'the labels' if budget.labelled else 'agreement'} "
+            f"(95% interval {low:.1f} to {high:.1f}; {budget.max_drop:g} allowed)"
+        )
+    if budget.min_sqnr is not None:
+        findings.append(f"SQNR is {budget.sqnr_db:.1f} dB ({budget.min_sqnr:g} needed)")
+    return (
+        f"{'PASS' if budget.met else 'FAIL'} budget, with {budget.raised} layer(s) raised. "
+        f"On {budget.samples} samples that the search did not use, {' and '.join(findings)}."
+    )

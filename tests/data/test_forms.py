@@ -63,6 +63,10 @@ FORMS = {
         "pictures",
         {"labels": write(t, "by.txt", reversed(t.list.read_text().splitlines()))},
     ),
+    "folder, labels by id": lambda t: (
+        "pictures",
+        {"labels": write(t, "ids.csv", ["id;Label", *(f"{i};{t.labels[i]}" for i in range(29, -1, -1))])},
+    ),
     "numbered folders": lambda t: (class_folders(t, range(10)), {}),
     "synset folders": lambda t: (class_folders(t, SYNSETS), {}),
     "named folders": lambda t: (class_folders(t, NAMES), {"classes": write(t, "names.txt", NAMES)}),
@@ -124,7 +128,16 @@ def test_list_files_as_people_save_them(tmp_path, text):
     assert [(e.path, e.label) for e in entries] == [(f"{tmp_path}/a b/1, 2.png", 3), (f"{tmp_path}/c.png", 4)]
 
 
-@pytest.mark.parametrize("text", ["3\n4", "\ufefflabel\r\n3\r\n\r\n4\r\n", 'My labels\n"3",\n4.0\n'])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "3\n4",
+        "\ufefflabel\r\n3\r\n\r\n4\r\n",
+        'My labels\n"3",\n4.0\n',
+        "3.0e+00\n4E+00",
+        "note,label\na,3\nb,4",
+    ],
+)
 def test_label_files_as_people_save_them(tmp_path, text):
     (tmp_path / "labels.txt").write_bytes(text.encode())
     dataset = open_dataset(np.zeros((2, 3, 8, 8)), INPUTS, labels=tmp_path / "labels.txt")
@@ -152,6 +165,8 @@ FAULTS = {
         {"labels": write(t, "one.txt", t.labels + 1)},
     ),
     "29 labels for 30 samples": lambda t: ("pictures", {"labels": write(t, "few.txt", t.labels[1:])}),
+    "31 labels for 30 samples": lambda t: ("pictures", {"labels": write(t, "l", [0, *t.labels]), "limit": 9}),
+    "l line 1: label 'n/a'": lambda t: ("pictures", {"labels": write(t, "l", ["n/a", *t.labels[1:]])}),
     "pictures has no labels": lambda t: ("pictures", {}),
     "give --classes": lambda t: (named_list(t, NAMES), {}),
     "has 5 classes, but the model has 10": lambda t: (class_folders(t, NAMES[:5] * 2), {}),

@@ -11,16 +11,13 @@ from numpy.typing import NDArray
 from bittrue.data import listing
 from bittrue.data.arrays import read_arrays
 from bittrue.data.dataset import ARRAY_SUFFIXES, Entry
-from bittrue.data.text import as_integer, read_lines, unquote
+from bittrue.data.text import LABEL_TITLE, Table, as_integer, read_lines, read_table, unquote
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath
 
 Labels = StrPath | Sequence[int | str] | NDArray[Any]
 
 _SYNSET = r"n[0-9]{8}"
-_HEADER = re.compile(
-    r"(labels?|class(es)?|targets?|category|synsets?|names?)([ _-]?(id|index|names?))?", re.I
-)
 
 
 def of_array(array: NDArray[Any], where: str) -> list[tuple[str, str]]:
@@ -42,19 +39,34 @@ def attach(entries: list[Entry], labels: Labels, limit: int | None) -> list[Entr
             raise BittrueError(f"{labels} holds {list(arrays)[:8]}. Name one array 'labels'.")
         array = arrays.get("labels", next(iter(arrays.values())))
         return in_order(entries, of_array(array[...], str(labels)), str(labels), limit)
-    lines = [(place, unquote(line)) for place, line in read_lines(labels)]
+    lines = read_lines(labels)
     if re.search(rf"({'|'.join(map(re.escape, listing.SUFFIXES))})\b", lines[-1][1], re.I):
         return _by_name(entries[:limit], labels)
-    numbers = [as_integer(text) is not None for _, text in lines]
-    if sum(numbers) * 2 >= len(lines) and len(lines) != len(entries):
-        lines = lines[numbers.index(True) :]  # the count shows that these are titles
-    return in_order(entries, _below_header(lines), str(labels), limit)
+    if table := read_table(lines):
+        return in_order(entries, _by_stem(entries, table), str(labels), limit)
+    lines = _below_header([(place, unquote(line)) for place, line in lines])
+    while (
+        len(lines) > len(entries) and as_integer(lines[0][1]) is None and as_integer(lines[-1][1]) is not None
+    ):
+        del lines[0]  # the count shows that it is a title
+    return in_order(entries, lines, str(labels), limit)
+
+
+def _by_stem(entries: list[Entry], table: Table) -> list[tuple[str, str]]:
+    """The labels in the samples' order, if a column such as `id` holds the files' names without suffix."""
+    rows = list(zip(table.places, table.columns[table.label], strict=True))
+    stems = [PurePosixPath(entry.name).stem for entry in entries]
+    for title, column in table.columns.items():
+        if title != table.label and sorted(column) == sorted(set(stems)):
+            by_stem = dict(zip(column, rows, strict=True))
+            return [by_stem[stem] for stem in stems]
+    return rows
 
 
 def in_order(
     entries: list[Entry], lines: list[tuple[str, str]], where: str, limit: int | None
 ) -> list[Entry]:
-    if len(lines) != len(entries) and not (limit and limit <= min(len(lines), len(entries))):
+    if len(lines) != len(entries) and limit != min(len(lines), len(entries)):
         raise BittrueError(
             f"{where} has {len(lines)} labels for {len(entries)} samples. Give one for each, in order; "
             "a list of the model's class names goes in --classes."
@@ -81,7 +93,7 @@ def _by_name(entries: list[Entry], path: StrPath) -> list[Entry]:
 
 
 def _below_header(lines: list[tuple[str, str]]) -> list[tuple[str, str]]:
-    return lines[1:] if len(lines) > 1 and _HEADER.fullmatch(lines[0][1]) else lines
+    return lines[1:] if LABEL_TITLE.fullmatch(lines[0][1]) else lines
 
 
 def read_classes(path: StrPath) -> list[str]:

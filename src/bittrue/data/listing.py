@@ -1,13 +1,12 @@
 """Finding sample files: in a folder, by a numbered pattern, or from a list file."""
 
-import csv
 import os
 import re
 from pathlib import Path
 
 from bittrue.data import images
 from bittrue.data.dataset import ARRAY_SUFFIXES, Entry
-from bittrue.data.text import as_integer, read_lines, unquote
+from bittrue.data.text import as_integer, read_lines, read_table, unquote
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath
 
@@ -18,9 +17,6 @@ PATTERN = re.compile(r"%(0\d)?d")
 # What lies beside samples without being one.
 _COMPANIONS = (".txt", ".csv", ".tsv", ".json", ".xml", ".md", ".toml", ".yaml", ".yml", ".db", ".ini", ".py")
 _PATH_COLUMN = re.compile(r"(image|img|file|sample)?[ _-]?(path|file|name|filename)?s?", re.I)
-_LABEL_COLUMN = re.compile(
-    r"(true[ _-]?)?(label|class|target|category|synset)([ _-]?(id|index|name))?s?", re.I
-)
 # A path may hold separators, so it ends at its closing quote, at a known suffix, or at the last separator.
 _LINES = [
     re.compile(rf"\s*{path}(?:[\s,;|]+(?P<label>{label}))?", re.I)
@@ -30,7 +26,6 @@ _LINES = [
         (r"(?P<path>.*?[^\s,;|])", r"[^\s,;|]+"),
     ]
 ]
-_MAX_LINE = 4096
 
 
 def by_number(name: str) -> list[tuple[str, int]]:
@@ -116,11 +111,11 @@ def _numbered(found: dict[int, Path], folder: Path, template: str) -> list[Entry
 def from_list(path: StrPath) -> list[Entry]:
     """The `path label` lines of a list file, below any title or header."""
     folder, lines = Path(path).parent, read_lines(path)
-    for place, line in lines:
-        if len(line) > _MAX_LINE or "\0" in line:
-            raise BittrueError(f"{place}: this is not a `path label` line. Give a list file in UTF-8.")
-    rows = _by_header(lines)
-    if rows is None:
+    table = read_table(lines)
+    columns = [title for title in table.columns if title and _PATH_COLUMN.fullmatch(title)] if table else []
+    if table and columns and list(table.columns) != [columns[0], table.label]:
+        rows = list(zip(table.places, table.columns[columns[0]], table.columns[table.label], strict=True))
+    else:  # two columns need no quotes around a path with a separator
         rows = [(place, *split_line(line)) for place, line in lines]
         while rows and _is_title(folder, *rows[0][1:]):
             del rows[0]
@@ -145,26 +140,3 @@ def _is_title(folder: Path, name: str, label: str) -> bool:
         return False
     like_a_path = " " not in name or re.search(r"[/\\]\S+$", name)
     return not (like_a_path and (as_integer(label) is not None or re.search(r"[./\\]\w|^\d+$", name)))
-
-
-def _by_header(lines: list[tuple[str, str]]) -> list[tuple[str, str, str]] | None:
-    """The rows of a table whose header says which columns hold the path and the label."""
-    for start, (_, header) in enumerate(lines[:10], 1):
-        for delimiter in ",;\t|":
-            titles = [title.strip() for title in _cells(header, delimiter)]
-            paths = [i for i, title in enumerate(titles) if title and _PATH_COLUMN.fullmatch(title)]
-            labels = [i for i, title in enumerate(titles) if _LABEL_COLUMN.fullmatch(title)]
-            if not (paths and labels) or (len(titles) == 2 and paths == [0]):
-                continue
-            rows = []
-            for place, line in lines[start:]:
-                cells = _cells(line, delimiter)
-                if not max(paths[0], labels[0]) < len(cells) <= len(titles):
-                    raise BittrueError(f"{place}: the columns do not match the header. Fix the line.")
-                rows.append((place, cells[paths[0]].strip(), cells[labels[0]].strip()))
-            return rows
-    return None
-
-
-def _cells(line: str, delimiter: str) -> list[str]:
-    return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))

@@ -1,13 +1,19 @@
 """The text files that people type: lists, labels, class names and recipes."""
 
+import csv
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath, read_bytes
 
 MAX_TEXT_BYTES = 1 << 28
+MAX_LINE = 4096
 SEPARATORS = " \t\xa0,;|"
+LABEL_TITLE = re.compile(
+    r"(true[ _-]?)?(label|class|target|category|synset)(e?s)?([ _-]?(id|index|name)s?)?", re.I
+)
 
 
 def read_text(path: StrPath) -> str:
@@ -28,7 +34,34 @@ def read_lines(path: StrPath) -> list[tuple[str, str]]:
     ]
     if not lines:
         raise BittrueError(f"{path}: the file has no entries. Write one a line.")
+    for place, line in lines:
+        if len(line) > MAX_LINE or "\0" in line:
+            raise BittrueError(f"{place}: not a line of text of up to {MAX_LINE} characters. Check the file.")
     return lines
+
+
+class Table(NamedTuple):
+    places: list[str]
+    columns: dict[str, list[str]]
+    label: str  # the title of the labels' column
+
+
+def read_table(lines: list[tuple[str, str]]) -> Table | None:
+    """The columns below a header that has a title such as `label` and at least one other."""
+    for start, (_, header) in enumerate(lines[:10], 1):
+        for delimiter in ",;\t|":
+            titles = _cells(header, delimiter)
+            label = next(filter(LABEL_TITLE.fullmatch, titles), None)
+            if label is None or len(titles) < 2 or any(as_integer(t) is not None or "." in t for t in titles):
+                continue
+            rows = [_cells(line, delimiter) + [""] * len(titles) for _, line in lines[start:]]
+            columns = {title: [row[index] for row in rows] for index, title in enumerate(titles)}
+            return Table([place for place, _ in lines[start:]], columns, label)
+    return None
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
 
 
 def unquote(cell: str) -> str:
@@ -43,6 +76,6 @@ def as_integer(text: str) -> int | None:
     match = re.fullmatch(r"([+-]?[0-9]{1,18})(?:[.,]00?)?", text)
     if match:
         return int(match[1])
-    if re.fullmatch(r"[0-9]\.[0-9]+e\+0[0-9]", text) and float(text).is_integer():  # numpy.savetxt
+    if re.fullmatch(r"[0-9](\.[0-9]+)?[eE]\+0[0-9]", text) and float(text).is_integer():  # numpy.savetxt
         return int(float(text))
     return None

@@ -42,8 +42,8 @@ class OnnxRuntimeEngine(Engine):
             proto.graph.output.extend(onnx.ValueInfoProto(name=n) for n in self._names if n not in outputs)
         self._session = self._open(proto, options.threads)
         # One run gives every shape, also those that inference leaves open, and shows that the model runs.
-        zeros = {info.name: np.zeros(info.shape, info.dtype) for info in self.inputs}
-        results = self.run(zeros, {}, raw=False, timeout=None)
+        ones = {info.name: np.ones(info.shape, info.dtype) for info in self.inputs}
+        results = self.run(ones, {}, raw=False, timeout=None)
         infos = {name: TensorInfo(name, array.shape, array.dtype) for name, array in results.items()}
         self.outputs = [infos[name] for name in outputs]
         self.tensors = list(infos.values()) if options.all_tensors else ()

@@ -119,7 +119,12 @@ def deploy(
         ),
         size_bytes=len(artifact.to_bytes()),
         float_bytes=Path(model).stat().st_size,
-        warnings=[*quantized.warnings, *warnings, *(result.warnings if result else ())],
+        warnings=[
+            *filter(None, [quantized.target.caveat]),
+            *quantized.warnings,
+            *warnings,
+            *(result.warnings if result else ()),
+        ],
         files=paths,
     )
     deployment.save(command)

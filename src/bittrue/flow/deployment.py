@@ -87,7 +87,7 @@ class Deployment:
             "eval": self.evaluation and self.evaluation.summary(),
             "bench": self.speed.summary(),
             "verify": self.verification.summary(),
-            "quantize": self.quantized.to_json(),
+            "quantize": self.quantized.summary(),
             "errors": [
                 {key: asdict(c)[key] for key in ("name", "cosine", "sqnr_db", "max_error")}
                 for c in self.errors

@@ -172,6 +172,8 @@ typedef struct {
     X(lrn, (const bt_lrn_parameters *, const float *x, float *squares, float *out, size_t n))                \
     X(widen, (const uint8_t *x, int16_t *out, size_t n))                                                     \
     X(lookup, (const uint8_t *x, const uint8_t table[256], uint8_t *out, size_t n))                          \
+    /* Three planes of n bytes, `plane` apart, to n pixels. */                                               \
+    X(interleave, (const uint8_t *x, size_t plane, uint8_t *out, size_t n))                                  \
     /* The largest of `rows` rows, or 0 if there are none. */                                                \
     X(max_u8, (const uint8_t *x, size_t rows, size_t pitch, uint8_t *out, size_t n))
 
@@ -182,6 +184,7 @@ typedef struct bt_kernels {
     const char *name;
     const struct bt_kernels *base;
     bt_gemm gemms[BT_MAX_GEMMS]; /* fastest first; a set that lists any hides those of its base */
+    bool direct;                 /* whether its uint8 product outruns Winograd, which works in int16 */
 #define BT_FIELD(name, parameters) void(*name) parameters;
     BT_KERNELS(BT_FIELD)
 #undef BT_FIELD

@@ -69,31 +69,37 @@ static void merge_axes(bt_view *const *views, size_t count) {
         }
     }
     for (size_t i = 0; i < count; i++)
-        for (bt_view *v = views[i]; v->rank < 2; v->rank++) {
-            v->shape[1] = v->shape[0], v->strides[1] = v->strides[0];
+        for (bt_view *v = views[i]; v->rank < 3; v->rank++) {
+            for (size_t axis = 2; axis; axis--)
+                v->shape[axis] = v->shape[axis - 1], v->strides[axis] = v->strides[axis - 1];
             v->shape[0] = 1, v->strides[0] = 0;
         }
 }
 
 bt_tiling bt_tile_views(bt_step *step, bt_view *const *views, size_t count, size_t elements) {
     merge_axes(views, count);
-    size_t rows = views[0]->shape[views[0]->rank - 2], width = views[0]->shape[views[0]->rank - 1];
-    bt_tiling tiling = {bt_min(rows, bt_max(elements / width, 1)), bt_min(width, elements)};
-    step->tasks = views[0]->count / (rows * width) * bt_divide_up(rows, tiling.rows) *
-                  bt_divide_up(width, tiling.width);
-    return tiling;
+    size_t sizes[3], rank = views[0]->rank;
+    step->tasks = views[0]->count;
+    for (size_t i = 0; i < 3; i++) {
+        size_t whole = views[0]->shape[rank - 1 - i];
+        sizes[i] = bt_min(whole, elements);
+        elements /= sizes[i];
+        step->tasks = step->tasks / whole * bt_divide_up(whole, sizes[i]);
+    }
+    return (bt_tiling){sizes[2], sizes[1], sizes[0]};
 }
 
 bt_tile bt_tile_of(const bt_view *v, bt_tiling tiling, size_t task) {
-    bt_tile tile;
-    for (size_t i = v->rank; i--;) {
-        size_t size = i == v->rank - 1 ? tiling.width : i == v->rank - 2 ? tiling.rows : 1;
-        size_t tiles = bt_divide_up(v->shape[i], size);
-        tile.position[i] = task % tiles * size;
+    bt_tile tile = {.layers = tiling.layers, .rows = tiling.rows, .width = tiling.width};
+    size_t *sizes[3] = {&tile.width, &tile.rows, &tile.layers}, one = 1;
+    for (size_t i = 0; i < v->rank; i++) {
+        size_t axis = v->rank - 1 - i, *size = i < 3 ? sizes[i] : &one;
+        if (*size == v->shape[axis]) continue;
+        size_t tiles = bt_divide_up(v->shape[axis], *size);
+        tile.position[axis] = task % tiles * *size;
+        *size = bt_min(*size, v->shape[axis] - tile.position[axis]);
         task /= tiles;
     }
-    tile.rows = bt_min(tiling.rows, v->shape[v->rank - 2] - tile.position[v->rank - 2]);
-    tile.width = bt_min(tiling.width, v->shape[v->rank - 1] - tile.position[v->rank - 1]);
     return tile;
 }
 

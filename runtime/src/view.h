@@ -41,19 +41,26 @@ static inline bt_block bt_block_at(const bt_worker *worker, const bt_view *view,
 /* The block as dense floats: in place if that is what it holds, and otherwise in `room`. */
 const float *bt_floats(const bt_worker *worker, const bt_block *block, float *room);
 
-/* ---- Tiles: a task is a few rows of the last two axes, of views that have one shape ---- */
+/* ---- Tiles: a task is a box in the last three axes, of views that have one shape ---- */
 
 typedef struct {
-    size_t rows, width;
+    size_t layers, rows, width;
 } bt_tiling;
 
 typedef struct {
-    size_t position[BT_MAX_RANK], rows, width;
+    size_t position[BT_MAX_RANK], layers, rows, width;
 } bt_tile;
 
-/* Merges the axes that every view allows, leaving at least two, and sets the step's tasks. */
+/* Merges the axes that every view allows, leaving at least three, and sets the step's tasks. */
 bt_tiling bt_tile_views(bt_step *step, bt_view *const *views, size_t count, size_t elements);
 bt_tile bt_tile_of(const bt_view *view, bt_tiling tiling, size_t task);
+
+/* The tile's first layer, from which bt_layer gives the others. */
 bt_block bt_tile_block(const bt_worker *worker, const bt_view *view, const bt_tile *tile);
+
+static inline bt_block bt_layer(const bt_view *view, bt_block first, size_t layer) {
+    first.data = (char *)first.data + bt_along(view, view->rank - 3, layer) * (ptrdiff_t)view->element;
+    return first;
+}
 
 #endif

@@ -1,9 +1,10 @@
 /* The kernels for AVX2 with FMA. */
 #include "../portable/rows.h"
-#include "../portable/winograd.h"
 #include "depthwise.h"
 #include "gemm.h"
+#include "quantize.h"
 #include "requantize.h"
+#include "winograd.h"
 
 extern const bt_kernels bt_portable;
 
@@ -21,5 +22,6 @@ const bt_kernels bt_avx2 = {
     .winograd_output = winograd_output,
     .requantize = requantize,
     .lookup = lookup,
+    .store = store_bytes_first,
     BT_ROW_KERNELS,
 };

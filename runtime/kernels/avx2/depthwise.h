@@ -1,23 +1,39 @@
 /* Depthwise convolution. Pairing neighbouring pixels lets one vpmaddwd do two taps. */
 #include "vector.h"
 
+BT_INLINE void pair_pixels(const uint8_t *first, const uint8_t *second, size_t channels, int16_t *out) {
+    const __m256i widen = _mm256_setr_epi8(0, -1, 1, -1, 2, -1, 3, -1, 4, -1, 5, -1, 6, -1, 7, -1, 8, -1, 9,
+                                           -1, 10, -1, 11, -1, 12, -1, 13, -1, 14, -1, 15, -1);
+    __m256i a = _mm256_broadcastsi128_si256(get_bytes(first, channels));
+    __m256i b = _mm256_broadcastsi128_si256(get_bytes(second, channels));
+    put(out, _mm256_shuffle_epi8(_mm256_unpacklo_epi8(a, b), widen));
+    put(out + BT_STRIP, _mm256_shuffle_epi8(_mm256_unpackhi_epi8(a, b), widen));
+}
+
+/* Down each column, where only the first and last few cells can be padding. */
 BT_INLINE void pair_channels(bt_pair_args p, size_t channels) {
-    const __m256i low = _mm256_setr_epi8(0, -1, 1, -1, 2, -1, 3, -1, 4, -1, 5, -1, 6, -1, 7, -1, 8, -1, 9, -1,
-                                         10, -1, 11, -1, 12, -1, 13, -1, 14, -1, 15, -1);
     uint8_t padding[BT_STRIP];
     memset(padding, p.padding, sizeof padding);
-    int16_t *out = p.pairs;
+    size_t above = p.top >= 0                ? 0
+                   : (size_t)-p.top < p.rows ? (size_t)-p.top
+                                             : p.rows,
+           top = (size_t)p.top + above;
+    size_t inside = top >= p.height ? 0 : p.height - top < p.rows - above ? p.height - top : p.rows - above;
+    size_t line = p.width * p.pitch, cells = 2 * BT_STRIP * p.cells;
     for (size_t r = 0; r < p.rows; r++) {
-        size_t y = (size_t)p.top + r, width = y < p.height ? p.width : 0, x = (size_t)p.left;
-        size_t at = (y * p.width + x) * p.pitch;
-        for (size_t j = 0; j < p.cells; j++, x += p.step, at += p.step * p.pitch, out += 2 * BT_STRIP) {
-            const uint8_t *image = p.image;
-            __m256i a = _mm256_broadcastsi128_si256(get_bytes(x < width ? image + at : padding, channels));
-            __m256i b = _mm256_broadcastsi128_si256(
-                get_bytes(x + p.gap < width ? image + (at + p.gap * p.pitch) : padding, channels));
-            put(out, _mm256_shuffle_epi8(_mm256_unpacklo_epi8(a, b), low));
-            put(out + BT_STRIP, _mm256_shuffle_epi8(_mm256_unpackhi_epi8(a, b), low));
-        }
+        if (r == above) r += inside;
+        for (size_t j = 0; r < p.rows && j < 2 * p.cells; j++)
+            put(p.pairs + r * cells + j * BT_STRIP, _mm256_set1_epi16((int16_t)p.padding));
+    }
+    for (size_t j = 0, x = (size_t)p.left; inside && j < p.cells; j++, x += p.step) {
+        const uint8_t *row = (const uint8_t *)p.image + top * line;
+        int16_t *out = p.pairs + above * cells + 2 * BT_STRIP * j;
+        bool has_first = x < p.width, has_second = x + p.gap < p.width;
+        const uint8_t *first = has_first ? row + x * p.pitch : padding,
+                      *second = has_second ? row + (x + p.gap) * p.pitch : padding;
+        for (size_t r = 0; r < inside; r++)
+            pair_pixels(first + r * line * has_first, second + r * line * has_second, channels,
+                        out + r * cells);
     }
 }
 

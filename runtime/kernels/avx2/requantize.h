@@ -58,28 +58,34 @@ BT_INLINE __m256i round_cell(const bt_requantize_args *q, const __m256 multiplie
                              _mm256_set1_epi16((int16_t)q->zero_point));
 }
 
-/* Two pixels at a time; an odd last one is done twice. */
+/* One pixel, and the one `next` (1 or 0) after it. */
+BT_INLINE void requantize_two(const bt_requantize_args *q, const __m256 multiplier[2], bool has_residual,
+                              const split_table *table, size_t channels, const int32_t *sums,
+                              const uint8_t *residual, uint8_t *out, size_t next) {
+    __m256i a = round_cell(q, multiplier, sums, has_residual, residual, channels);
+    __m256i b = round_cell(q, multiplier, sums + next * BT_STRIP, has_residual,
+                           has_residual ? residual + next * q->residual.pitch : NULL, channels);
+    __m256i bytes = _mm256_max_epu8(_mm256_packus_epi16(a, b), _mm256_set1_epi8((char)q->low));
+    bytes = _mm256_min_epu8(bytes, _mm256_set1_epi8((char)q->high));
+    if (table) bytes = look_up(table, bytes);
+    bytes = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+    put_bytes(out, _mm256_castsi256_si128(bytes), channels);
+    if (next) put_bytes(out + q->out.pitch, _mm256_extracti128_si256(bytes, 1), channels);
+}
+
 BT_INLINE void requantize_as(bt_requantize_args q, bool has_residual, const split_table *table,
                              size_t channels) {
     const __m256 multiplier[2] = {_mm256_loadu_ps(q.multiplier), _mm256_loadu_ps(q.multiplier + 8)};
-    const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
-    const __m256i low = _mm256_set1_epi8((char)q.low), high = _mm256_set1_epi8((char)q.high);
     for (size_t y = 0; y < q.rows; y++) {
         const int32_t *sums = q.sums + y * q.sums_line * BT_STRIP;
-        const uint8_t *residual = has_residual ? q.residual.data + y * q.residual.line : NULL;
-        uint8_t *out = q.out.data + y * q.out.line;
-        for (size_t x = 0; x < q.width; x += 2) {
-            size_t next = x + (x + 1 < q.width);
-            __m256i a = round_cell(&q, multiplier, sums + x * BT_STRIP, has_residual,
-                                   has_residual ? residual + x * q.residual.pitch : NULL, channels);
-            __m256i b = round_cell(&q, multiplier, sums + next * BT_STRIP, has_residual,
-                                   has_residual ? residual + next * q.residual.pitch : NULL, channels);
-            __m256i bytes = _mm256_min_epu8(_mm256_max_epu8(_mm256_packus_epi16(a, b), low), high);
-            if (table) bytes = look_up(table, bytes);
-            bytes = _mm256_permutevar8x32_epi32(bytes, order);
-            put_bytes(out + x * q.out.pitch, _mm256_castsi256_si128(bytes), channels);
-            put_bytes(out + next * q.out.pitch, _mm256_extracti128_si256(bytes, 1), channels);
-        }
+        size_t out = y * q.out.line, residual = y * q.residual.line;
+        for (size_t left = q.width / 2; left;
+             left--, sums += 2 * BT_STRIP, out += 2 * q.out.pitch, residual += 2 * q.residual.pitch)
+            requantize_two(&q, multiplier, has_residual, table, channels, sums,
+                           has_residual ? q.residual.data + residual : NULL, q.out.data + out, 1);
+        if (q.width % 2)
+            requantize_two(&q, multiplier, has_residual, table, channels, sums,
+                           has_residual ? q.residual.data + residual : NULL, q.out.data + out, 0);
     }
 }
 

@@ -7,7 +7,7 @@
 #include <immintrin.h>
 #include <string.h>
 
-#define UNROLLED _Pragma("GCC unroll 16")
+#define ROLLED _Pragma("GCC unroll 1")
 
 /* Makes the compiler finish `x` in a register here. Otherwise it regroups long sums and spills them. */
 #define SETTLE(x) __asm__("" : "+x"(x))
@@ -21,8 +21,10 @@ BT_INLINE __m256i broadcast32(const void *p) {
     return _mm256_castps_si256(_mm256_set1_ps(bits));
 }
 
+/* In assembly, because the compiler copies each sum to a new register when given the intrinsic. */
 BT_INLINE __m256i add_pairs(__m256i sum, __m256i x, __m256i weights) {
-    return _mm256_add_epi32(sum, _mm256_madd_epi16(x, weights));
+    __asm__ volatile("vpaddd %1, %0, %0" : "+x"(sum) : "x"(_mm256_madd_epi16(x, weights)));
+    return sum;
 }
 
 BT_INLINE __m256i add_product(__m256i sum, __m256i x, __m256i weights) {

@@ -112,5 +112,6 @@ const bt_kernels bt_portable = {
     .winograd_output = winograd_output,
     .requantize = requantize,
     .lookup = lookup,
+    .store = store,
     BT_ROW_KERNELS,
 };

@@ -3,8 +3,8 @@
 #include "convert.h"
 
 #define BT_ROW_KERNELS                                                                                       \
-    .rescale = rescale, .load = load, .store = store, .apply = apply, .fold = fold, .lerp = lerp,            \
-    .lrn = lrn, .widen = widen, .max_u8 = max_u8
+    .rescale = rescale, .load = load, .apply = apply, .fold = fold, .lerp = lerp, .lrn = lrn,                \
+    .widen = widen, .max_u8 = max_u8, .interleave = interleave
 
 BT_INLINE void rescale_as(bool integer, bool residual, bt_rescale_args a, float *restrict values) {
     for (size_t cell = 0; cell < a.cells * BT_STRIP; cell += BT_STRIP)
@@ -89,6 +89,11 @@ static void lrn(const bt_lrn_parameters *parameters, const float *x, float *rest
 
 static void widen(const uint8_t *x, int16_t *restrict out, size_t n) {
     for (size_t i = 0; i < n; i++) out[i] = x[i];
+}
+
+static void interleave(const uint8_t *x, size_t plane, uint8_t *restrict out, size_t n) {
+    for (size_t i = 0; i < n; i++)
+        out[3 * i] = x[i], out[3 * i + 1] = x[plane + i], out[3 * i + 2] = x[2 * plane + i];
 }
 
 static void max_u8(const uint8_t *x, size_t rows, size_t pitch, uint8_t *restrict out, size_t n) {

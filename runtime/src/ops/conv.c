@@ -187,7 +187,8 @@ static bt_status prepare(bt_step *step, bt_model *model) {
     step->macs = (uint64_t)out->count * p.terms;
     BT_TRY(bt_keep_plan(step, model, &p, sizeof p));
     if (bt_suits_depthwise(&p)) return bt_plan_depthwise(step, model);
-    return bt_suits_winograd(step) ? bt_plan_winograd(step, model) : bt_plan_gemm(step, model);
+    bool winograd = !model->kernels.direct && bt_suits_winograd(step);
+    return winograd ? bt_plan_winograd(step, model) : bt_plan_gemm(step, model);
 }
 
 const bt_operator bt_conv = {

@@ -16,15 +16,19 @@ static void fill_padding(char *out, const bt_view *x, size_t count) {
     for (size_t i = 0; x->dtype == BT_INT16 && i < count; i++) ((int16_t *)out)[i] = (int16_t)x->zero_point;
 }
 
+/* Any one window, a run of neighbouring taps at a time. */
 static void gather_taps(const conv_plan *p, const bt_view *x, const char *image, ptrdiff_t top,
-                        ptrdiff_t left, char *out) {
-    size_t bytes = p->inputs * x->element;
+                        ptrdiff_t left, bool contiguous, char *out) {
+    size_t bytes = p->inputs * x->element, count;
+    fill_padding(out, x, p->terms);
     for (size_t i = 0, row = (size_t)top; i < p->y.kernel; i++, row += p->y.dilation)
-        for (size_t j = 0, column = (size_t)left; j < p->x.kernel; j++, column += p->x.dilation, out += bytes)
-            if (row < p->y.in && column < p->x.in)
-                memcpy(out, image + (row * p->x.in + column) * p->in_pitch * x->element, bytes);
-            else
-                fill_padding(out, x, p->inputs);
+        for (size_t j = 0; row < p->y.in && j < p->x.kernel; j += count) {
+            size_t column = (size_t)left + j * p->x.dilation;
+            count = contiguous && column < p->x.in ? bt_min(p->x.kernel - j, p->x.in - column) : 1;
+            if (column < p->x.in)
+                memcpy(out + (i * p->x.kernel + j) * bytes,
+                       image + (row * p->x.in + column) * p->in_pitch * x->element, count * bytes);
+        }
 }
 
 /* `count` windows whose rows are each contiguous, and have SLACK readable bytes after them. */
@@ -57,14 +61,17 @@ static void gather_windows(const conv_plan *p, const bt_view *x, const char *dat
             const char *in = image + (size_t)top * line + (size_t)left * tap;
             size_t step = done > 1 ? p->x.stride * tap : 0, down = p->y.dilation * line,
                    chunks = bt_divide_up(bytes, SLACK);
-            if (chunks == 1)
-                gather_rows(in, step, down, p->y.kernel, bytes, 1, out, pitch, done);
-            else if (chunks == 2)
-                gather_rows(in, step, down, p->y.kernel, bytes, 2, out, pitch, done);
+            /* Most first layers have one of these shapes, and too few multiplies to hide a slow copy. */
+            if (p->y.kernel == 3 && chunks == 1)
+                gather_rows(in, step, down, 3, bytes, 1, out, pitch, done);
+            else if (p->y.kernel == 3 && chunks == 3)
+                gather_rows(in, step, down, 3, bytes, 3, out, pitch, done);
+            else if (p->y.kernel == 7 && chunks == 2)
+                gather_rows(in, step, down, 7, bytes, 2, out, pitch, done);
             else
                 gather_rows(in, step, down, p->y.kernel, bytes, chunks, out, pitch, done);
         } else {
-            gather_taps(p, x, image, top, left, out);
+            gather_taps(p, x, image, top, left, contiguous, out);
         }
         count -= done, out += done * pitch, column += done;
         if (column == p->x.out && (column = 0, ++row == p->y.out)) row = 0, n++;

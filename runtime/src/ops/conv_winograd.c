@@ -36,17 +36,20 @@ static void transform_inputs(const bt_step *step, bt_worker *worker, const conv_
     const uint8_t *padding = memset(worker->scratch + l->padding, x->zero_point, p->inputs),
                   *pixels[POSITIONS];
     int16_t *out = (int16_t *)(worker->scratch + l->inputs);
+    size_t offsets[POSITIONS];
+    for (size_t i = 0; i < POSITIONS; i++) offsets[i] = (i / 6 * p->x.in + i % 6) * p->in_pitch;
     for (size_t down = 0; down < tile->patch.rows; down += 4)
         for (size_t across = 0; across < tile->patch.width; across += 4, out += p->depth) {
-            size_t top = (size_t)bt_origin(&p->y, tile->y + down),
-                   left = (size_t)bt_origin(&p->x, tile->x + across);
-            for (size_t i = 0; i < 6; i++)
-                for (size_t j = 0; j < 6; j++) {
-                    size_t row = top + i, column = left + j;
-                    pixels[6 * i + j] = row < p->y.in && column < p->x.in
-                                            ? image + (row * p->x.in + column) * p->in_pitch
-                                            : padding;
-                }
+            ptrdiff_t top = bt_origin(&p->y, tile->y + down), left = bt_origin(&p->x, tile->x + across);
+            size_t corner = ((size_t)top * p->x.in + (size_t)left) * p->in_pitch;
+            if (top >= 0 && left >= 0 && (size_t)top + 6 <= p->y.in && (size_t)left + 6 <= p->x.in)
+                for (size_t i = 0; i < POSITIONS; i++) pixels[i] = image + (corner + offsets[i]);
+            else
+                for (size_t i = 0; i < 6; i++)
+                    for (size_t j = 0; j < 6; j++) {
+                        bool inside = (size_t)top + i < p->y.in && (size_t)left + j < p->x.in;
+                        pixels[6 * i + j] = inside ? image + (corner + offsets[6 * i + j]) : padding;
+                    }
             worker->kernels->winograd_input(pixels, p->inputs, out, l->input_stride);
         }
 }

@@ -13,29 +13,38 @@ BT_INLINE void move_elements(bt_block to, bt_block from, ptrdiff_t element, cons
     for (ptrdiff_t r = 0; r < (ptrdiff_t)to.rows; r++) {
         uint8_t *target = (uint8_t *)to.data + r * to.pitch * element;
         const uint8_t *source = (const uint8_t *)from.data + r * from.pitch * element;
-        for (ptrdiff_t i = 0; i < (ptrdiff_t)to.width; i++)
+        UNROLLED for (ptrdiff_t i = 0; i < (ptrdiff_t)to.width; i++)
             memcpy(target + i * to.step * element,
                    table ? &table[source[i * from.step]] : source + i * from.step * element, (size_t)element);
     }
 }
 
-static void run(const bt_step *step, bt_worker *worker, size_t task) {
-    bt_tile tile = bt_tile_of(&step->views[0], *(const bt_tiling *)step->plan, task);
-    bt_block to = bt_tile_block(worker, &step->views[0], &tile),
-             from = bt_tile_block(worker, &step->views[1], &tile);
-    const uint8_t *table = step->view_count > 2 ? (const uint8_t *)bt_at(worker, &step->views[2], 0) : NULL;
-    ptrdiff_t element = (ptrdiff_t)step->views[0].element;
+/* Short rows are common, and a call for each would take longer than the copy. */
+static void move_row(uint8_t *to, const uint8_t *from, size_t bytes) {
+    if (bytes < 16 || bytes > 128) {
+        memcpy(to, from, bytes);
+        return;
+    }
+    for (size_t i = 0; i + 16 < bytes; i += 16) memcpy(to + i, from + i, 16);
+    memcpy(to + bytes - 16, from + bytes - 16, 16);
+}
+
+static void move_block(const bt_kernels *kernels, bt_block to, bt_block from, ptrdiff_t element,
+                       const uint8_t *table) {
     if (to.step == 1 && from.step == 1 && to.width >= 8) {
         for (ptrdiff_t r = 0; r < (ptrdiff_t)to.rows; r++) {
             uint8_t *target = (uint8_t *)to.data + r * to.pitch * element;
             const uint8_t *source = (const uint8_t *)from.data + r * from.pitch * element;
             if (table)
-                worker->kernels->lookup(source, table, target, to.width);
+                kernels->lookup(source, table, target, to.width);
             else
-                memcpy(target, source, to.width * (size_t)element);
+                move_row(target, source, to.width * (size_t)element);
         }
     } else if (table) {
         move_elements(to, from, 1, table);
+    } else if (element == 1 && to.width == 3 && to.step == 1 && to.pitch == 3 && from.pitch == 1 &&
+               from.step > 0) {
+        kernels->interleave(from.data, (size_t)from.step, to.data, to.rows);
     } else {
         switch (element) {
         case 1: move_elements(to, from, 1, NULL); break;
@@ -44,6 +53,16 @@ static void run(const bt_step *step, bt_worker *worker, size_t task) {
         default: move_elements(to, from, 8, NULL);
         }
     }
+}
+
+static void run(const bt_step *step, bt_worker *worker, size_t task) {
+    const bt_view *out = &step->views[0], *x = &step->views[1];
+    const uint8_t *table = step->view_count > 2 ? (const uint8_t *)bt_at(worker, &step->views[2], 0) : NULL;
+    bt_tile tile = bt_tile_of(out, *(const bt_tiling *)step->plan, task);
+    bt_block to = bt_tile_block(worker, out, &tile), from = bt_tile_block(worker, x, &tile);
+    for (size_t layer = 0; layer < tile.layers; layer++)
+        move_block(worker->kernels, bt_layer(out, to, layer), bt_layer(x, from, layer),
+                   (ptrdiff_t)out->element, table);
 }
 
 static bt_status prepare(bt_step *step, bt_model *model) {

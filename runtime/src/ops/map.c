@@ -14,30 +14,45 @@ typedef struct {
     uint32_t repeating; /* a bit for each input that is the same in every tile */
 } plan;
 
+static const float *load_tile(const bt_worker *worker, const bt_view *view, const bt_tile *tile,
+                              float *room) {
+    bt_block first = bt_tile_block(worker, view, tile);
+    if (tile->layers == 1) return bt_floats(worker, &first, room);
+    for (size_t layer = 0; layer < tile->layers; layer++) {
+        bt_block block = bt_layer(view, first, layer);
+        worker->kernels->load(&block, room + layer * tile->rows * tile->width, tile->width);
+    }
+    return room;
+}
+
 static void run(const bt_step *step, bt_worker *worker, size_t task) {
     const plan *p = step->plan;
-    bt_tile tile = bt_tile_of(&step->views[OUT], p->tiling, task);
+    const bt_view *out = &step->views[OUT];
+    bt_tile tile = bt_tile_of(out, p->tiling, task);
     const float *values[BT_MAX_MAP_INPUTS + BT_MAX_MAP_STEPS];
     float *room = (float *)worker->scratch;
-    size_t count = 0;
+    size_t count = 0, area = tile.rows * tile.width;
     for (; count < step->view_count - INPUTS; count++, room += BT_BLOCK) {
-        bt_block block = bt_tile_block(worker, &step->views[INPUTS + count], &tile);
-        if (!(p->repeating >> count & 1)) {
-            values[count] = bt_floats(worker, &block, room);
-            continue;
+        const bt_view *view = &step->views[INPUTS + count];
+        bool repeating = p->repeating >> count & 1;
+        if (repeating && !worker->prepared) {
+            bt_block block = bt_block_at(worker, view, 0, p->tiling.layers * p->tiling.rows, 0,
+                                         p->tiling.width, view->strides[view->rank - 1]);
+            worker->kernels->load(&block, room, block.width);
         }
-        block.rows = p->tiling.rows, block.width = p->tiling.width;
-        if (!worker->prepared) worker->kernels->load(&block, room, block.width);
-        values[count] = room;
+        values[count] = repeating ? room : load_tile(worker, view, &tile, room);
     }
     worker->prepared = 1;
     for (const instruction *i = p->formula; i != p->formula + p->length; i++, room += BT_BLOCK) {
         worker->kernels->apply((bt_function)i->function, values[i->first], values[i->second], room,
-                               tile.rows * tile.width);
+                               tile.layers * area);
         values[count++] = room;
     }
-    bt_block out = bt_tile_block(worker, &step->views[OUT], &tile);
-    worker->kernels->store(&out, values[count - 1], tile.width);
+    bt_block first = bt_tile_block(worker, out, &tile);
+    for (size_t layer = 0; layer < tile.layers; layer++) {
+        bt_block block = bt_layer(out, first, layer);
+        worker->kernels->store(&block, values[count - 1] + layer * area, tile.width);
+    }
 }
 
 /* True of a scalar, and of one row that each tile spans. */
@@ -53,9 +68,10 @@ static bt_status prepare(bt_step *step, bt_model *model) {
     size_t inputs = step->view_count - INPUTS;
     plan p = {.formula = none};
     if (steps->tensor) {
-        p.formula = bt_constant(steps), p.length = steps->count / 3;
+        p.length = steps->count / 3;
         BT_REQUIRE(step, bt_is_constant(steps, BT_INT32, 3 * p.length) && p.length <= BT_MAX_MAP_STEPS,
                    "bad formula");
+        p.formula = bt_constant(steps);
     }
     for (size_t i = 0; i < p.length; i++)
         BT_REQUIRE(step,

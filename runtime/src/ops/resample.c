@@ -71,7 +71,7 @@ static bt_status prepare_lerp(bt_step *step, bt_model *model) {
     const size_t *shape = step->views[OUT].shape;
     BT_TRY(check(step, 2));
     BT_REQUIRE(step, bt_is_constant(&step->views[FRACTIONS], BT_FLOAT32, shape[1]), "bad fractions");
-    bt_tiling tiling = {bt_max(BT_BLOCK / shape[2], 1), bt_min(shape[2], BT_BLOCK)};
+    bt_tiling tiling = {1, bt_max(BT_BLOCK / shape[2], 1), bt_min(shape[2], BT_BLOCK)};
     step->run = lerp;
     step->tasks = bt_divide_up(shape[0], tiling.rows) * bt_divide_up(shape[1], RUN) *
                   bt_divide_up(shape[2], tiling.width);

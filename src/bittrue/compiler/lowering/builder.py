@@ -133,7 +133,8 @@ class Builder:
             return result
         # Move as little as possible: keep each run of axes where it was, so that channels stay last.
         rank = layout.order(view).index
-        runs = sorted(layout.matching_axes(view.shape, shape), key=lambda run: max(map(rank, run[0])))
+        runs = layout.matching_axes(view.shape, shape)
+        runs.sort(key=lambda run: max(map(rank, [axis for axis in run[0] if view.strides[axis]] or run[0])))
         single = [axis for axis, size in enumerate(shape) if size == 1]
         result = self.tensor(shape, single + [axis for _, new in runs for axis in new], name, like=view)
         source = view.transpose([axis for old, _ in runs for axis in old])

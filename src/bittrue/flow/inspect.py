@@ -107,7 +107,7 @@ def _summarize(program: Program) -> ModelSummary:
     layers, macs = [], Counter[str]()
     for op in program.ops:
         precision = _precision(op)
-        why = None if "int" in precision else _why_float(op, precision, is_quantized, op in conversions)
+        why = None if "int" in precision else _why_float(op, is_quantized, op in conversions)
         weights = {view.tensor for view in op.reads() if view.tensor.data is not None}
         size, result = sum(tensor.nbytes for tensor in weights), op.out.tensor
         kind = type(op).__name__
@@ -145,13 +145,17 @@ def _type(view: View) -> str:
 def _precision(op: ops.Op) -> str:
     if isinstance(op, ops.Conv):
         return _type(op.x if "int" in _type(op.weights) else op.weights)
-    selects = isinstance(op, ops.Pool | ops.Reduce) and op.reduction in (ops.Reduction.MAX, ops.Reduction.MIN)
-    if selects or isinstance(op, ops.Copy | ops.Gather | ops.Table):
-        return _type(op.reads()[0])
-    return "fp32"
+    return _type(op.reads()[0]) if _selects(op) else "fp32"
 
 
-def _why_float(op: ops.Op, precision: str, is_quantized: bool, is_conversion: bool) -> str:
+def _selects(op: ops.Op) -> bool:
+    """Whether each result is a stored value, so that nothing is computed."""
+    if isinstance(op, ops.Pool | ops.Reduce):
+        return op.reduction in (ops.Reduction.MAX, ops.Reduction.MIN)
+    return isinstance(op, ops.Copy | ops.Gather | ops.Table)
+
+
+def _why_float(op: ops.Op, is_quantized: bool, is_conversion: bool) -> str:
     if not is_quantized:
         return "the model is not quantized; compile it with --calib for int8"
     if is_conversion:
@@ -161,6 +165,6 @@ def _why_float(op: ops.Op, precision: str, is_quantized: bool, is_conversion: bo
             return "its weights are not quantized"
         return f"its input is left in {_type(op.x)}, by the file, --layer-precision or --max-drop"
     sources = sorted({_type(view) for view in op.reads() if view.tensor.data is None})
-    if not any("int" in source for source in sources):
-        return f"its input is left in {precision}"
+    if _selects(op):
+        return f"its input is left in {' and '.join(sources)}"
     return f"{_WORK[type(op)]} has no integer form; it reads {' and '.join(sources)} and computes in fp32"

@@ -53,6 +53,8 @@ def inline_definition(editor: Editor, node: ir.Node, allowed: Collection[str] | 
     definition = schema(node.op_type, node.version or OPSET)
     if definition is None or (body := _body(node, definition)) is None:
         return False
+    if any(attribute.HasField("g") for part in body.node for attribute in part.attribute):
+        return False
     if allowed is not None and any(part.op_type not in allowed for part in body.node):
         return False
     given = {

@@ -73,7 +73,7 @@ def _declared(value: ir.Value) -> list[int | None] | None:
         raise BittrueError(f"the input {value.name!r} is not a tensor of numbers. Export it as one.")
     if value.shape is None:
         return None
-    return [size if isinstance(size, int) and size >= 0 else None for size in value.shape]
+    return [size if isinstance(size, int) and size > 0 else None for size in value.shape]
 
 
 def _given(

@@ -1,6 +1,7 @@
 """From a file, a proto or an ir.Model to a private, sorted ir.Model with its weights in memory."""
 
 import functools
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,9 @@ from bittrue.graph.edit import describe
 from bittrue.limits import MAX_NODES, MAX_TENSOR_BYTES
 
 RECIPE_KEY = "bittrue.recipe"  # in metadata_props: the preprocessing recipe, as TOML
+
+# What onnx-ir warns of in a damaged file becomes our own error.
+logging.getLogger("onnx_ir").addHandler(logging.NullHandler())
 
 Source = StrPath | onnx.ModelProto | ir.Model
 

@@ -42,6 +42,10 @@ def leaky_relu(x: Expression, slope: Term) -> Expression:
     return maximum(x, 0) + minimum(x, 0) * slope
 
 
+def elu(x: Expression, *, alpha: float = 1.0) -> Expression:
+    return maximum(x, 0) + (exp(minimum(x, 0)) - 1) * alpha
+
+
 def gelu(x: Expression, *, approximate: str = "none") -> Expression:
     if approximate == "tanh":
         return x * 0.5 * (tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1)
@@ -63,7 +67,7 @@ FORMULAS: dict[str, Callable[..., Expression]] = {
     "Ceil": lambda x: -floor(-x),
     "Clip": clip,
     "Div": lambda a, b: a / b,
-    "Elu": lambda x, *, alpha=1.0: maximum(x, 0) + (exp(minimum(x, 0)) - 1) * alpha,
+    "Elu": elu,
     "Erf": lambda x: erf(x),
     "Exp": lambda x: exp(x),
     "Floor": lambda x: floor(x),
@@ -82,6 +86,7 @@ FORMULAS: dict[str, Callable[..., Expression]] = {
     "PRelu": leaky_relu,
     "Reciprocal": lambda x: 1 / x,
     "Relu": lambda x: maximum(x, 0),
+    "Selu": lambda x, *, alpha=1.6732632, gamma=1.050701: elu(x, alpha=alpha) * gamma,
     "Sigmoid": sigmoid,
     "Softplus": softplus,
     "Softsign": lambda x: x / (absolute(x) + 1),

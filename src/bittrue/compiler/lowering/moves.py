@@ -34,10 +34,8 @@ def expand(b: Builder, node: ir.Node) -> View:
 
 @lowers("Slice")
 def slice_(b: Builder, node: ir.Node) -> View:
-    x, selection = b.view(node.inputs[0]), slices.selection(node)
-    if selection is None:
-        raise UnsupportedError("its starts, ends, axes and steps must be constant")
-    for axis, indices in enumerate(selection):
+    x = b.view(node.inputs[0])
+    for axis, indices in enumerate(slices.selection(node)):
         x = layout.sliced(x, axis, indices)
     return x
 

@@ -35,7 +35,21 @@ def lp_pool(b: Builder, node: ir.Node) -> View:
 
 
 def _pool(b: Builder, node: ir.Node, x: View, how: Reduction, name: str | None) -> View:
-    w, shape = Window.of(node), edit.dims(node.outputs[0])
+    shape = edit.dims(node.outputs[0])
+    if len(shape) != 5:
+        return _emit(b, node, x, Window.of(node), shape, how, name)
+    # A window over three axes is one over the last two, and then one over the first.
+    n, c, depth, height, width = x.shape
+    planes = b.reshape(x.transpose((0, 2, 1, 3, 4)), (n * depth, c, height, width))
+    planes = _emit(b, node, planes, Window.of(node, (1, 2)), (n * depth, c, *shape[3:]), how, None)
+    columns = b.reshape(planes, (n, depth, c, shape[3] * shape[4])).transpose((0, 2, 1, 3))
+    columns = _emit(b, node, columns, Window.of(node, (0, None)), (*shape[:3], columns.shape[3]), how, None)
+    return b.reshape(columns, shape, name)
+
+
+def _emit(
+    b: Builder, node: ir.Node, x: View, w: Window, shape: tuple[int, ...], how: Reduction, name: str | None
+) -> View:
     # A maximum is one of its inputs, so it keeps their type.
     out = b.tensor(shape, channels_last(len(shape)), name, like=x if how == Reduction.MAX else None)
     ceil = edit.attribute(node, "ceil_mode", 0)

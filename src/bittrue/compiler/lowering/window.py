@@ -23,19 +23,25 @@ class Window:
     pads: tuple[int, int, int, int] = (0, 0, 0, 0)
 
     @staticmethod
-    def of(node: ir.Node) -> "Window":
+    def of(node: ir.Node, axes: tuple[int | None, int | None] | None = None) -> "Window":
+        """`axes` are the node's spatial axes that serve as height and width, or None for a window of 1."""
         rank = len(edit.dims(node.inputs[0])) - 2
-        if rank not in (1, 2):
+        if axes is None and rank not in (1, 2):
             raise UnsupportedError(f"its window has {rank} axes, not one or two")
-        kernel, strides, dilations = (
-            (1, *edit.attribute(node, name, (1, 1)))[-2:] for name in ("kernel_shape", "strides", "dilations")
-        )
-        pads = edit.attribute(node, "pads", (0,) * 2 * rank)
+        chosen = axes or ((0, 1) if rank == 2 else (None, 0))
+
+        def pair(name: str, neutral: int, start: int = 0) -> Pair:
+            values = edit.attribute(node, name)
+            height, width = (neutral if axis is None else values[start + axis] for axis in chosen)
+            return height, width
+
+        kernel, strides, dilations = (pair(name, 1) for name in ("kernel_shape", "strides", "dilations"))
+        pads = (*pair("pads", 0), *pair("pads", 0, rank))
         if min(pads) < 0 and node.op_type != "ConvTranspose":
             raise UnsupportedError("its padding is negative")
         if max(*strides, *dilations, max(edit.dims(node.inputs[0])[2:]) + 2 * max(pads)) > LONGEST:
             raise UnsupportedError(f"its window reaches past {LONGEST:,} pixels")
-        return Window(kernel, strides, dilations, tuple(pads) if rank == 2 else (0, pads[0], 0, pads[1]))
+        return Window(kernel, strides, dilations, pads)
 
     def extent(self, axis: int) -> int:
         return (self.kernel[axis] - 1) * self.dilations[axis] + 1

@@ -1,0 +1,207 @@
+"""Seeded random graphs of the supported operators, with odd sizes, branches and layout changes."""
+
+import math
+
+import numpy as np
+import onnx
+
+MAX_ELEMENTS = 20_000
+SMOOTH = "Relu LeakyRelu Sigmoid Tanh HardSigmoid HardSwish Gelu Elu Mish Softplus Erf Abs Neg Selu Softsign"
+
+
+class Builder:
+    """Each step adds a node or two after `x`. One that does not fit x's shape raises, and is undone."""
+
+    def __init__(self, seed):
+        self.random = np.random.default_rng(seed)
+        shape = [self.pick(1, 1, 2), self.pick(1, 3, 4, 8, 17), self.size(3, 12), self.size(3, 12)]
+        self.shapes, self.nodes, self.weights = {"x": shape}, [], []
+
+    def pick(self, *choices):
+        return choices[self.random.integers(len(choices))]
+
+    def size(self, low, high):
+        return int(self.random.integers(low, high + 1))
+
+    def axis(self, x):
+        return self.size(0, len(self.shapes[x]) - 1)
+
+    def constant(self, values, dtype=np.int64):
+        self.weights.append(onnx.numpy_helper.from_array(np.asarray(values, dtype), f"k{len(self.weights)}"))
+        return self.weights[-1].name
+
+    def floats(self, *shape, scale=1.0):
+        return self.constant(self.random.normal(0, scale, shape), np.float32)
+
+    def op(self, op_type, *inputs, outputs=1, **attributes):
+        names = [f"t{len(self.nodes)}_{index}" for index in range(outputs)]
+        self.nodes.append(onnx.helper.make_node(op_type, inputs, names, f"n{len(self.nodes)}", **attributes))
+        inferred = onnx.shape_inference.infer_shapes(self.model([]), strict_mode=True)
+        for value in inferred.graph.value_info:
+            self.shapes[value.name] = [axis.dim_value for axis in value.type.tensor_type.shape.dim]
+        shapes = [self.shapes[name] for name in names]
+        if not all(
+            0 < len(shape) <= 6 and min(shape) > 0 and math.prod(shape) <= MAX_ELEMENTS for shape in shapes
+        ):
+            raise ValueError
+        return self.pick(*names)
+
+    def model(self, outputs):
+        def port(name):
+            return onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, self.shapes[name])
+
+        graph = onnx.helper.make_graph(self.nodes, "random", [port("x")], map(port, outputs), self.weights)
+        return onnx.helper.make_model(graph, ir_version=10, opset_imports=[onnx.helper.make_opsetid("", 22)])
+
+    def window(self, x):
+        sizes = self.shapes[x][2:]
+        if len(sizes) not in (1, 2):
+            raise ValueError
+        kernel = [self.size(1, min(size, 4)) for size in sizes]
+        dilations = [
+            self.pick(1, 1, 2) if 2 * k <= size else 1 for k, size in zip(kernel, sizes, strict=True)
+        ]
+        strides, pads = [self.pick(1, 1, 2, 3) for _ in sizes], [self.size(0, k - 1) for k in kernel * 2]
+        return {"kernel_shape": kernel, "dilations": dilations, "strides": strides, "pads": pads}
+
+    def conv(self, x):
+        window, channels = self.window(x), self.shapes[x][1]
+        groups = self.pick(1, 1, channels, math.gcd(channels, 2))
+        outputs = groups * (self.pick(1, 1, 2) if groups == channels > 1 else self.pick(1, 4, 9, 16))
+        transposed = self.pick(False, False, False, True)
+        sides = (channels, outputs // groups) if transposed else (outputs, channels // groups)
+        scale = (channels // groups * math.prod(window["kernel_shape"])) ** -0.5
+        operands = [self.floats(*sides, *window["kernel_shape"], scale=scale), self.floats(outputs)]
+        op_type = "ConvTranspose" if transposed else "Conv"
+        return self.op(op_type, x, *operands[: self.size(1, 2)], group=groups, **window)
+
+    def residual(self, x):
+        channels = self.shapes[x][1]
+        weights = self.floats(channels, channels, 3, 3, scale=(9 * channels) ** -0.5)
+        if len(self.shapes[x]) != 4 or channels > 64:
+            raise ValueError
+        return self.op("Relu", self.op("Add", self.op("Conv", x, weights, pads=[1] * 4), x))
+
+    def pool(self, x):
+        window = self.window(x) | {"ceil_mode": self.size(0, 1)}
+        if self.size(0, 1):
+            return self.op("MaxPool", x, **window)
+        return self.op("AveragePool", x, count_include_pad=self.size(0, 1), **window)
+
+    def activation(self, x):
+        match self.size(0, 5):
+            case 0:
+                return self.op("Mul", x, self.op("Sigmoid", x))
+            case 1:
+                return self.op("Clip", x, self.constant(-0.5, np.float32), self.constant(2, np.float32))
+            case 2:
+                return self.op("PRelu", x, self.floats(self.shapes[x][-1]))
+        return self.op(self.pick(*SMOOTH.split()), x)
+
+    def binary(self, x):
+        shape = self.shapes[x]
+        partners = [name for name, other in self.shapes.items() if other == shape and name != x]
+        narrow = [self.pick(1, size) for size in shape][self.axis(x) :]
+        other = self.pick(*partners) if partners and self.size(0, 2) else self.floats(*narrow)
+        return self.op(self.pick("Add", "Sub", "Mul", "Min", "Max"), *self.random.permutation([x, other]))
+
+    def reduce(self, x):
+        axes = self.constant(sorted({self.axis(x), self.axis(x)}))
+        op_type = self.pick("ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin")
+        if self.size(0, 1):
+            return self.op("Add", x, self.op(op_type, x, axes))
+        return self.op(op_type, x, axes, keepdims=self.size(0, 1))
+
+    def normalize(self, x):
+        shape = self.shapes[x]
+        match self.size(0, 4):
+            case 0 if shape[-1] > 2:
+                return self.op(
+                    "LayerNormalization", x, self.floats(shape[-1]), self.floats(shape[-1]), epsilon=0.01
+                )
+            case 1 if math.prod(shape[2:]) > 2:
+                return self.op(
+                    "InstanceNormalization", x, self.floats(shape[1]), self.floats(shape[1]), epsilon=0.01
+                )
+            case 2 if len(shape) == 4:
+                return self.op("LRN", x, size=self.pick(3, 5), alpha=0.1)
+            case 3:
+                variance = self.constant(self.random.uniform(0.5, 2, shape[1]), np.float32)
+                return self.op("BatchNormalization", x, *(self.floats(shape[1]) for _ in range(3)), variance)
+        return self.op(self.pick("Softmax", "LogSoftmax"), x, axis=self.axis(x))
+
+    def product(self, x):
+        rank, inner = len(self.shapes[x]), self.shapes[x][-1]
+        if rank > 1 and self.size(0, 1):
+            transposed = self.op("Transpose", x, perm=[*range(rank - 2), rank - 1, rank - 2])
+            return self.op("MatMul", self.op("Tanh", x), transposed)
+        return self.op("MatMul", x, self.floats(inner, self.pick(1, 5, 16), scale=inner**-0.5))
+
+    def resize(self, x):
+        batch, channels, _, _ = self.shapes[x]
+        sizes = self.constant([batch, channels, self.size(2, 16), self.size(2, 16)])
+        coordinates = self.pick("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
+        if self.size(0, 1):
+            return self.op(
+                "Resize", x, "", "", sizes, mode="linear", coordinate_transformation_mode=coordinates
+            )
+        return self.op("Resize", x, "", self.constant([1, 1, self.pick(0.5, 2, 3), 2], np.float32))
+
+    def rearrange(self, x):
+        shape, axis = self.shapes[x], self.axis(x)
+        match self.size(0, 5):
+            case 0:
+                return self.op("Flatten", x, axis=axis)
+            case 1:
+                return self.op("Reshape", x, self.constant(self.random.permutation(shape)))
+            case 2:
+                return self.op("Unsqueeze", x, self.constant([axis]))
+            case 3 if len(shape) == 4 and shape[1] % 4 == 0:
+                return self.op("DepthToSpace", x, blocksize=2, mode=self.pick("DCR", "CRD"))
+            case 4 if len(shape) == 4 and shape[2] % 2 == shape[3] % 2 == 0:
+                return self.op("SpaceToDepth", x, blocksize=2)
+        return self.op("Transpose", x, perm=self.random.permutation(len(shape)).tolist())
+
+    def select(self, x):
+        axis = self.axis(x)
+        size = self.shapes[x][axis]
+        match self.size(0, 2):
+            case 0:
+                return self.op(
+                    "Gather", x, self.constant(self.random.integers(-size, size, self.pick((), 3))), axis=axis
+                )
+            case 1:
+                first = self.size(0, size)
+                return self.op("Split", x, self.constant([first, size - first]), outputs=2, axis=axis)
+        step = self.pick(1, 2, -1, -2)
+        operands = (self.size(0, size - 1), 99 * step, axis, step)
+        return self.op("Slice", x, *(self.constant([value]) for value in operands))
+
+    def grow(self, x):
+        shape = self.shapes[x]
+        match self.size(0, 4):
+            case 0:
+                return self.op("Tile", x, self.constant([self.pick(1, 1, 2) for _ in shape]))
+            case 1:
+                return self.op("Expand", x, self.constant([self.pick(1, 2) if n == 1 else n for n in shape]))
+            case 2:
+                widths = self.constant([self.pick(0, min(size - 1, 2)) for size in shape * 2])
+                return self.op("Pad", x, widths, self.floats(), mode=self.pick("constant", "reflect", "edge"))
+        partners = [name for name, other in self.shapes.items() if other == shape]
+        return self.op(
+            "Concat", x, *(self.pick(*partners) for _ in range(self.size(1, 2))), axis=self.axis(x)
+        )
+
+    STEPS = (conv, conv, conv, residual, pool, activation, activation, binary, binary, reduce, normalize,
+             product, resize, rearrange, select, grow)  # fmt: skip
+
+
+def random_graph(seed, steps=7):
+    builder, path = Builder(seed), ["x"]
+    while len(path) <= steps:
+        saved = dict(builder.shapes), list(builder.nodes), list(builder.weights)
+        try:
+            path.append(builder.pick(*Builder.STEPS)(builder, path[-1]))
+        except (ValueError, IndexError, onnx.shape_inference.InferenceError):
+            builder.shapes, builder.nodes, builder.weights = saved
+    return builder.model(dict.fromkeys([path[-1], builder.pick(*path[1:])]))

@@ -8,6 +8,7 @@ from bittrue.compiler.lowering import (  # noqa: F401 - imported for their rules
     casts,
     convolution,
     elementwise,
+    logic,
     moves,
     pooling,
     products,

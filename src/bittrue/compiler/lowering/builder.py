@@ -42,6 +42,8 @@ def lowers(*op_types: str) -> Callable[[Rule], Rule]:
 
 def dtype_of(value: ir.Value | None) -> np.dtype[Any]:
     assert value is not None and value.dtype is not None
+    if value.dtype == ir.DataType.BOOL and not (value.is_graph_input() or value.is_graph_output()):
+        return FLOAT32  # see logic.py
     if value.dtype.value not in DTYPES:
         raise UnsupportedError(f"{value.name!r} has the type {value.dtype.name.lower()}")
     return DTYPES[value.dtype.value]
@@ -75,10 +77,10 @@ class Builder:
     def view(self, value: ir.Value | None) -> View:
         assert value is not None
         if value not in self._views:
-            dtype_of(value)
+            dtype = dtype_of(value)
             weights = Weights.of(value)
             assert weights is not None
-            self._views[value] = constant(weights.real())
+            self._views[value] = constant(weights.real(), dtype)
         return self._views[value]
 
     def tensor(

@@ -11,8 +11,9 @@ import numpy as np
 import onnx_ir as ir
 
 from bittrue.compiler import layout
-from bittrue.compiler.formula import Read, call
+from bittrue.compiler.formula import Number, Read, call
 from bittrue.compiler.lowering.builder import Builder, UnsupportedError, dtype_of, lowers, required
+from bittrue.compiler.lowering.logic import equal, negate
 from bittrue.compiler.lowering.weights import Weights
 from bittrue.graph import edit
 from bittrue.program import View
@@ -48,6 +49,8 @@ def dequantize(b: Builder, node: ir.Node) -> View | None:
 def cast(b: Builder, node: ir.Node) -> View:
     x, name = b.view(node.inputs[0]), node.outputs[0].name
     source, target = dtype_of(node.inputs[0]), dtype_of(node.outputs[0])
+    if node.outputs[0].dtype == ir.DataType.BOOL:
+        return b.compute(negate(equal(Read(x), Number(0))), x.shape, name)
     if source == target or (target == FLOAT32 and source.itemsize <= 2):
         return x  # operators load every type as float32
     value = Read(x)

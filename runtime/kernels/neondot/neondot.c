@@ -20,4 +20,5 @@ const bt_kernels bt_neondot = {
     .gemms = {{"dot", gemm_u8, BT_UINT8, BT_BOUND_NONE, 128},
               {"i16", gemm_i16, BT_INT16, BT_BOUND_NONE, 0},
               {"f32", gemm_f32, BT_FLOAT32, BT_BOUND_NONE, 0}},
+    .direct = true, /* an instruction makes 16 products of bytes, but only 4 of int16 */
 };

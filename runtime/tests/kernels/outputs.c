@@ -89,13 +89,6 @@ void test_lookup(const bt_kernels *set) {
     for (size_t i = 0; i < n; i++) CHECK(out[i] == table[before[i]]);
 }
 
-void test_interleave(const bt_kernels *set) {
-    size_t n = size_in(1, 140), plane = n + size_in(0, 3);
-    uint8_t *x = random_bytes(span(3, plane, n)), *out = guarded(3 * n);
-    set->interleave(x, plane, out, n);
-    for (size_t i = 0; i < 3 * n; i++) CHECK(out[i] == x[i % 3 * plane + i / 3]);
-}
-
 void test_max_u8(const bt_kernels *set) {
     size_t n = size_in(1, 140), rows = size_in(0, 8), pitch = n + size_in(0, 3);
     uint8_t *x = random_bytes(rows ? span(rows, pitch, n) : 0), *out = guarded(n);

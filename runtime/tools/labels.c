@@ -21,7 +21,7 @@ static bool whole_number(const char *cell, int32_t *value) {
     if (end == cell) return false;
     if ((*end == '.' || *end == ',') && (!strcmp(end + 1, "0") || !strcmp(end + 1, "00")))
         end += strlen(end);
-    else if (*end == '.' && strstr(end, "e+0"))
+    else if (strstr(end, "e+0") || strstr(end, "E+0"))
         number = strtod(cell, &end);
     if (*end || !(number > INT32_MIN && number < INT32_MAX)) return false;
     *value = (int32_t)number;
@@ -34,7 +34,8 @@ label *read_labels(const char *path, size_t samples, size_t needed) {
     if (strlen(next) != file.bytes) fail("%s: not UTF-8 text. Save it as UTF-8.", path);
     if (!strncmp(next, "\xef\xbb\xbf", 3)) next += 3;
     label *labels = resize(NULL, samples, sizeof *labels);
-    size_t count = 0, titles = 0;
+    size_t count = 0, titles = 0, title_line = 0;
+    const char *title = NULL;
     for (size_t line = 1; *next; line++) {
         char *cell = next, *end = next + strcspn(next, "\r\n");
         next = end + (end[0] == '\r' && end[1] == '\n' ? 2 : end[0] != 0);
@@ -48,13 +49,13 @@ label *read_labels(const char *path, size_t samples, size_t needed) {
         } else if (count) {
             fail("%s line %zu: '%.40s' is not a class number. Write one a line.", path, line, cell);
         } else {
-            titles++;
+            titles++, title = cell, title_line = line;
         }
     }
     /* Lines above the numbers are titles, unless the count shows that they stand for samples. */
     if (count != samples && !(needed < samples && needed <= count && count + titles != samples))
-        fail("%s has %zu class numbers for %zu samples. Give one a line for each, in order.", path, count,
-             samples);
+        fail("%s has %zu class numbers for %zu samples%s. Give one number a line for each, in order.", path,
+             count, samples, title ? text(", and line %zu, '%.40s', is not one", title_line, title) : "");
     free(file.data);
     return labels;
 }

@@ -78,7 +78,7 @@ def test_an_offset_is_named_and_then_works(tool, tmp_path):
     [
         (LABELS[1:], "10 class numbers for 11 samples"),
         ([*LABELS, "0"], "12 class numbers for 11 samples"),
-        (["6x", *LABELS[1:]], "10 class numbers for 11 samples"),
+        (["6x", *LABELS[1:]], "line 1, '6x', is not one"),
         ([*LABELS[:-1], "1.5"], "line 11: '1.5' is not a class"),
         ([*LABELS[:-1], "1.000"], "line 11: '1.000' is not a class"),
         (["6\0"], "UTF-8"),

@@ -72,7 +72,7 @@ def test_endless_logs_are_no_sign_of_life(device, monkeypatch):
 @pytest.mark.parametrize(
     ("script", "message"),
     [
-        ("printf 'no \033[2Jroute' >&2; exit 255", r"(?s)status 255.*messages:\nno \[2Jroute"),
+        ("printf 'no \033[2Jroute' >&2; exit 255", r"(?s)status 255.*messages:\nno \\x1b\[2Jroute"),
         (LOADED + "kill -SEGV $$", "signal 11"),
         (LOADED + "printf 'tensor 2\nA'", "status 0"),
         (LOADED + "exec sleep 60 >&-", "closed its output"),

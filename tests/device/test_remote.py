@@ -62,3 +62,17 @@ def test_a_command_that_hands_its_words_to_a_shell_works_as_typed(artifacts, bui
     (tmp_path / "relay").write_text(f'shift; cd {shlex.quote(str(build))}; echo banner >&2; exec sh -c "$*"')
     via = f"sh {tmp_path / 'relay'} board ./bittrue-run"
     assert bittrue.verify(artifacts / "int8.btm", FEEDS, via=via).ok
+
+
+def test_eval_keeps_its_predictions_when_the_device_dies(artifacts, via, tmp_path):
+    random = np.random.default_rng(5)
+    np.savez(
+        tmp_path / "data.npz", image=random.normal(size=(99, 2, 3, 3)).astype("f"), labels=np.arange(99) % 7
+    )
+    arguments = artifacts / "tiny.btm", tmp_path / "data.npz"
+    cable = f"dd bs=1 count={arguments[0].stat().st_size + 6000} 2>/dev/null | {via}"
+    with pytest.raises(BittrueError, match="before it had answered"):
+        bittrue.evaluate(*arguments, via=shlex.join(["sh", "-c", cable]), predictions=tmp_path / "kept.csv")
+    assert 10 < len((tmp_path / "kept.csv").read_text().splitlines()) < 99
+    resumed = bittrue.evaluate(*arguments, via=via, predictions=tmp_path / "kept.csv", resume=True)
+    assert (resumed.samples, resumed.top1) == (99, bittrue.evaluate(*arguments).top1)

@@ -13,6 +13,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from bittrue.errors import BittrueError, RunTimeoutError
+from bittrue.text import printable
 
 HEADER = re.compile(rb"([a-z]{1,16}) ([0-9]{1,10})\n")
 HEADER_BYTES = 28
@@ -124,13 +125,13 @@ class Link:
 
     def _fail(self, what: str, error: type[BittrueError] = BittrueError) -> NoReturn:
         self.close()
-        log = printable(self._log).strip()
+        log = as_text(self._log).strip()
         raise error(f"`{self.name}` {what}" + (f"\nIts last messages:\n{log}" if log else ""))
 
 
-def printable(text: bytes | bytearray) -> str:
-    """A device's words, without anything that a terminal would obey."""
-    return "".join(c for c in text.decode(errors="replace") if c.isprintable() or c == "\n")
+def as_text(text: bytes | bytearray) -> str:
+    """A device's words, line by line, without anything that a terminal would obey."""
+    return "\n".join(map(printable, text.decode(errors="replace").splitlines()))
 
 
 def _patience() -> float:

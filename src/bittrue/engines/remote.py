@@ -3,6 +3,7 @@
 import json
 import math
 import shlex
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
-from bittrue.engines.link import Link, printable
+from bittrue.engines.link import Link, as_text
 from bittrue.errors import BittrueError, RunTimeoutError
 from bittrue.files import StrPath, read_bytes
 from bittrue.limits import MAX_RANK, MAX_TENSOR_BYTES
@@ -30,6 +31,7 @@ class RemoteEngine(Engine):
         model = source if isinstance(source, bytes) else read_bytes(source)
         self._source = "the model" if isinstance(source, bytes) else str(source)
         self._all_tensors = options.all_tensors
+        self._busy = threading.Lock()
         self._link = Link(self._command(options))
         try:
             self._load(model, options)
@@ -75,6 +77,16 @@ class RemoteEngine(Engine):
             self.tensors = tensors
 
     def run(self, feeds: Tensors, out: Tensors, *, raw: bool, timeout: float | None) -> Tensors:
+        with self._busy:
+            results = self._exchange(feeds, raw, timeout)
+        if self._all_tensors and not raw:
+            return {info.name: info.dequantize(results[info.name]) for info in self.tensors}
+        return results
+
+    def close(self) -> None:
+        self._link.close()
+
+    def _exchange(self, feeds: Tensors, raw: bool, timeout: float | None) -> Tensors:
         want = "tensors" if self._all_tensors else "raw" if raw else "outputs"
         patience = None if timeout is None else timeout + GRACE_SECONDS
         try:
@@ -91,18 +103,13 @@ class RemoteEngine(Engine):
         except BaseException:
             self.close()  # interrupted part way: the next run would read this one's answer
             raise
-        if self._all_tensors and not raw:
-            return {info.name: info.dequantize(results[info.name]) for info in self.tensors}
         return results
-
-    def close(self) -> None:
-        self._link.close()
 
     def _answer(self, kind: str, limit: int, patience: float | None = None) -> bytearray:
         got, payload = self._link.receive({kind: limit, "error": TEXT_BYTES, "timeout": TEXT_BYTES}, patience)
         if got != kind:
             error = RunTimeoutError if got == "timeout" else BittrueError
-            raise error(f"{self._source} on `{self._link.name}`: {printable(payload)}")
+            raise error(f"{self._source} on `{self._link.name}`: {as_text(payload)}")
         return payload
 
     def _tensor(self, info: TensorInfo, *, stored: bool, patience: float | None) -> NDArray[Any]:

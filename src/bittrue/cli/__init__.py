@@ -9,6 +9,7 @@ import typer
 COMMANDS = (
     "deploy",
     "inspect",
+    "estimate",
     "quantize",
     "compile",
     "run",

@@ -149,6 +149,12 @@ def _number(entry: Entry, index: dict[str, set[int]]) -> int | None:
     raise BittrueError(f"{entry.place or entry.where}: label {entry.label!r} {fault}.")
 
 
+def short_name(line: str) -> str:
+    """`tench` for `n01440764 tench, Tinca tinca`."""
+    match = re.fullmatch(rf"{_SYNSET}[\s,;:]+([^,]+).*", line)
+    return match[1] if match else line
+
+
 def _key(name: str) -> str:
     return " ".join(name.casefold().replace("_", " ").split())
 

@@ -98,6 +98,7 @@ class Deployment:
         """Write all of `files`, or none."""
         page = html.Page(self.name, self.verdict, self.warnings, self.figures(), self.evaluation, self.errors)
         page.benchmark, page.comparisons, page.command = self.speed, self.verification.comparisons, command
+        page.baseline = "float"
         contents = {
             "qdq": ir.to_proto(self.quantized.model).SerializeToString(),
             "artifact": self.artifact.to_bytes(),

@@ -44,6 +44,7 @@ class Page:
     benchmark: Benchmark | None = None
     comparisons: Sequence[Comparison] = ()
     command: str | None = None
+    baseline: str = "baseline"  # what to call it
 
     def render(self) -> str:
         environment = jinja2.Environment(
@@ -71,7 +72,7 @@ class Page:
                 c.name,
                 height,
                 f"{c.sqnr_db:.1f} dB",
-                c.status == "FAIL" if judged else height == min(heights),
+                judged and c.status == "FAIL",
             )
             for c, height in zip(checks, heights, strict=True)
         ]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from bittrue.data import Dataset
+from bittrue.data.labels import short_name
 from bittrue.validate.scoring import Prediction
 from bittrue.validate.statistics import Paired, wilson
 
@@ -118,7 +119,7 @@ class Evaluation:
         if number is None:
             return "none"
         label, names = number - self.label_offset, self.dataset.classes
-        return names[label] if 0 <= label < len(names) else str(number)
+        return short_name(names[label]) if 0 <= label < len(names) else str(number)
 
     def worst_classes(self, count: int = 5) -> list[ClassScore]:
         """Those that are most surely bad: by the upper end of the interval, so that one miss is not first."""

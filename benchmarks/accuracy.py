@@ -1,6 +1,6 @@
 """How far each tool's INT8 model is from the float one, all calibrated on the same 100 images.
 
-    python benchmarks/accuracy.py [MODEL...] [--keep DIR]
+    python benchmarks/accuracy.py [MODEL...]
 
 For a classifier it counts flips: the evaluation images whose top class differs from the float model's.
 For other models it gives each output's SQNR on 100 evaluation images. Exits 1 if a goal is missed.
@@ -8,9 +8,7 @@ For other models it gives each output's SQNR on 100 evaluation images. Exits 1 i
 
 import argparse
 import statistics
-import tempfile
-from collections import defaultdict
-from pathlib import Path
+from collections import Counter, defaultdict
 
 import numpy as np
 import peers
@@ -24,26 +22,23 @@ TOOLS = (*peers.PEERS, "bittrue")
 GOAL = 0.6  # the geometric mean of our flips over the best peer's
 
 
-def load(name, tool, folder):
+def load(name, tool):
     """A function from feeds to the list of outputs."""
     if tool in peers.PEERS:
         return peers.load(name, tool)
     if tool == "float":
         runner = bittrue.Runner(peers.model_path(name), shapes=peers.SHAPES.get(name))
     else:
-        if not (path := folder / f"{name}.onnx").exists():
-            options = {"preprocess": peers.recipe_path(name), "shapes": peers.SHAPES.get(name)}
-            bittrue.quantize(peers.model_path(name), peers.calibration_path(name), **options).save(path)
-        runner = bittrue.Runner(path, engine="native")
+        runner = bittrue.Runner(peers.ours(name))
     return lambda feeds: list(runner.run(feeds).values())
 
 
-def answers(name, tool, dataset, folder):
+def answers(name, tool, dataset):
     """The top class for each image. Those of the float model and the peers are kept between runs."""
     kept = peers.CACHE / f"{name}.{tool}.answers.npy"
     if tool != "bittrue" and kept.exists():
         return np.load(kept)
-    run = load(name, tool, folder)
+    run = load(name, tool)
     found = np.array([run(sample.feeds)[0].argmax() for sample in dataset])
     if tool != "bittrue":
         kept.parent.mkdir(parents=True, exist_ok=True)
@@ -51,14 +46,14 @@ def answers(name, tool, dataset, folder):
     return found
 
 
-def classifiers(names, folder):
+def classifiers(names):
     row("Flips (top-1 %)", "float", *TOOLS, "bittrue / best peer", header=True)
     ratios = []
     for name in names:
         dataset = peers.dataset(name, peers.evaluation_path(name))
         offset = max(bittrue.Runner(peers.model_path(name)).outputs[0].shape) - 1000  # a background class
         labels = np.array([entry.label for entry in dataset.entries]) + offset
-        found = {tool: answers(name, tool, dataset, folder) for tool in ("float", *TOOLS)}
+        found = {tool: answers(name, tool, dataset) for tool in ("float", *TOOLS)}
         flips = {tool: int((classes != found["float"]).sum()) for tool, classes in found.items()}
         ratios.append(flips["bittrue"] / min(flips[peer] for peer in peers.PEERS))
         row(
@@ -71,7 +66,7 @@ def classifiers(names, folder):
     return mean <= GOAL and max(ratios) <= 1
 
 
-def others(names, folder):
+def others(names):
     row("SQNR, dB", "output", *TOOLS, header=True)
     met = True
     for name in names:
@@ -80,8 +75,8 @@ def others(names, folder):
             info.name
             for info in bittrue.Runner(peers.model_path(name), shapes=peers.SHAPES.get(name)).outputs
         ]
-        runs = {tool: load(name, tool, folder) for tool in ("float", *TOOLS)}
-        energy = defaultdict(lambda: dict.fromkeys(runs, 0.0))  # of the signal, and of each tool's error
+        runs = {tool: load(name, tool) for tool in ("float", *TOOLS)}
+        energy = defaultdict(Counter)  # of the signal, and of each tool's error
         for index in range(0, len(dataset), len(dataset) // 100):
             feeds = dataset[index].feeds
             results = {tool: run(feeds) for tool, run in runs.items()}
@@ -104,16 +99,14 @@ def row(*cells, header=False):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("models", nargs="*", default=CLASSIFIERS + OTHERS)
-    parser.add_argument("--keep", type=Path, metavar="DIR", help="keep our QDQ files here, and reuse them")
     arguments = parser.parse_args()
     if unknown := set(arguments.models) - {*CLASSIFIERS, *OTHERS}:
         parser.error(f"unknown models {sorted(unknown)}: choose from {', '.join(CLASSIFIERS + OTHERS)}")
-    with tempfile.TemporaryDirectory() as scratch:
-        met = [
-            table(names, arguments.keep or Path(scratch))
-            for table, known in ((classifiers, CLASSIFIERS), (others, OTHERS))
-            if (names := [name for name in arguments.models if name in known])
-        ]
+    met = [
+        table(names)
+        for table, known in ((classifiers, CLASSIFIERS), (others, OTHERS))
+        if (names := [name for name in arguments.models if name in known])
+    ]
     raise SystemExit(0 if all(met) else 1)
 
 

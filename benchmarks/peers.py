@@ -1,9 +1,10 @@
-"""The shared models, and their INT8 versions by other tools, built on first use and kept in build/peers.
+"""The real models, and their INT8 versions by each tool, built on first use and kept in build/peers.
 
     python benchmarks/peers.py resnet18 squeezenet
 
 Every tool calibrates on the same 100 images. The peers get the model at opset 13 or later and after ONNX
-Runtime's `quant_pre_process`, without which they are handicapped. Needs `pip install openvino nncf`.
+Runtime's `quant_pre_process`, without which they are handicapped. Needs the `benchmarks` extra.
+Delete build/peers/*.btm after a change to the quantizer or the compiler.
 """
 
 import logging
@@ -16,6 +17,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+# ruff: noqa: E402 - these two lines must come before the imports
 sys.modules["openvino_telemetry"] = None  # OpenVINO and NNCF report usage through it
 os.environ["NNCF_CI"] = os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -25,6 +27,7 @@ from onnxruntime import quantization
 from onnxruntime.tools.onnx_model_utils import make_input_shape_fixed
 from PIL import Image, ImageDraw, ImageFont
 
+import bittrue
 from bittrue import Runner
 from bittrue.data import Dataset, open_dataset
 from bittrue.files import replacing
@@ -63,6 +66,16 @@ def dataset(name: str, source: Path) -> Dataset:
         return open_dataset(source, runner.inputs, recipe=recipe_path(name))
 
 
+def ours(name: str) -> Path:
+    """The artifact that default settings give. Every benchmark measures this one file."""
+    path = CACHE / f"{name}.btm"
+    if not path.exists():
+        options = {"preprocess": recipe_path(name), "shapes": SHAPES.get(name)}
+        bittrue.quantize(model_path(name), calibration_path(name), **options).save(path.with_suffix(".onnx"))
+        bittrue.compile(path.with_suffix(".onnx")).save(path)
+    return path
+
+
 def build(name: str, peer: str) -> Path:
     """The peer's quantized model: an .onnx file for ONNX Runtime, an .xml file for OpenVINO."""
     path = CACHE / f"{name}.{peer}.{'xml' if peer == 'openvino' else 'onnx'}"
@@ -78,7 +91,7 @@ def build(name: str, peer: str) -> Path:
 
 def load(name: str, peer: str, threads: int = 1) -> Callable[[dict], list]:
     """A function from feeds to the list of outputs, on the peer's own runtime with its default kernels."""
-    path = build(name, peer)
+    path = _prepared(name) if peer == "ort-fp32" else build(name, peer)
     if peer == "openvino":
         import openvino
 
@@ -169,5 +182,4 @@ def _rendered_text(name: str, seed: int) -> Path:
 
 if __name__ == "__main__":
     for model_name in sys.argv[1:]:
-        for peer_name in PEERS:
-            print(build(model_name, peer_name), flush=True)
+        print(ours(model_name), *(build(model_name, peer) for peer in PEERS), sep="\n", flush=True)

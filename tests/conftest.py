@@ -1,3 +1,4 @@
+import fcntl
 import os
 import subprocess
 import sys
@@ -30,3 +31,29 @@ def real_model(shared):
         return built / f"{name}.onnx"
 
     return find
+
+
+@pytest.fixture(scope="session")
+def build():
+    """The runtime and its programs, built as a user builds them."""
+    folder = ROOT / "build" / "host"
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "lock").open("w") as lock:  # pytest-xdist's workers share the folder
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        subprocess.run(["cmake", "-S", ROOT / "runtime", "-B", folder], check=True)
+        subprocess.run(["cmake", "--build", folder, "--parallel", "2"], check=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def shell_environment(build):
+    """With this Python's programs and the runtime's on the PATH."""
+    return os.environ | {
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), str(build), os.environ["PATH"]])
+    }
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _cache_folder():
+    """Keeps timings that were taken beside other tests out of the user's cache."""
+    os.environ["XDG_CACHE_HOME"] = str(ROOT / "build" / "cache")

@@ -9,8 +9,9 @@ import numpy as np
 import onnx_ir as ir
 
 from bittrue.engines.base import Tensors
+from bittrue.graph.edit import dims
 from bittrue.progress import track
-from bittrue.quantizer.layers import Floats, Layer, name_of, shape_of
+from bittrue.quantizer.layers import Floats, Layer, name_of
 from bittrue.quantizer.samples import Samples
 from bittrue.quantizer.session import open_model, open_nodes
 from bittrue.quantizer.writer import Plan, write
@@ -24,7 +25,7 @@ def correct_biases(
     model: ir.Model, plan: Plan, gains: Mapping[str, Floats], samples: Samples, threads: int
 ) -> Plan:
     """Correct one layer after another, so that each sees the inputs that it will really get."""
-    largest = max(math.prod(shape_of(layer.node.outputs[0])) for layer in plan.layers)
+    largest = max(math.prod(dims(layer.node.outputs[0])) for layer in plan.layers)
     states = [
         dict(feeds) for feeds in samples.spread(min(MAX_SAMPLES, max(2, TENSOR_BYTES // (4 * largest))))
     ]

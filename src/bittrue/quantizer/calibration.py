@@ -8,8 +8,9 @@ import numpy as np
 import onnx_ir as ir
 from scipy.linalg import blas
 
+from bittrue.graph.edit import dims
 from bittrue.progress import track
-from bittrue.quantizer.layers import Floats, Layer, name_of, shape_of
+from bittrue.quantizer.layers import Floats, Layer, name_of
 from bittrue.quantizer.samples import Samples
 from bittrue.quantizer.session import open_model
 
@@ -21,7 +22,7 @@ COVARIANCE_BYTES = 1 << 30  # for all layers together; the narrowest come first
 
 
 def channels_of(value: ir.Value) -> int:
-    shape = shape_of(value)
+    shape = dims(value)
     return shape[1] if len(shape) > 1 and shape[1] <= MAX_CHANNELS else 1
 
 
@@ -30,7 +31,7 @@ class Peaks:
 
     def __init__(self, value: ir.Value, samples: int) -> None:
         self.low, self.high = np.zeros((2, min(samples, BUCKETS), channels_of(value)), np.float32)
-        self.plane = math.prod(shape_of(value)) // channels_of(value)
+        self.plane = math.prod(dims(value)) // channels_of(value)
         self.finite = True
 
     def add(self, index: int, x: Floats) -> Floats:
@@ -61,7 +62,7 @@ class Moments:
         self._each = -(-wanted // samples)
         self._random = np.random.default_rng(0)
         self._waiting: list[Floats] = []
-        self._shift, self._sum, self._squares = np.zeros((3, groups, width), np.float32)
+        self._shift, self._sum, self._squares = (np.zeros((groups, width), np.float32) for _ in range(3))
         self._products = np.zeros((groups, width, width), np.float32) if full else None
 
     def add(self, x: Floats) -> None:
@@ -92,7 +93,7 @@ class Moments:
 
     @property
     def mean(self) -> Floats:
-        return self._shift + self._sum / self.count
+        return self._shift + self._sum / np.float32(self.count)
 
     @property
     def variance(self) -> Floats:
@@ -102,7 +103,7 @@ class Moments:
     def covariance(self) -> Floats | None:
         if self._products is None:
             return None
-        covariance: Floats = self._sum[:, :, None] * (self._sum[:, None, :] / -self.count)
+        covariance: Floats = self._sum[:, :, None] * (self._sum[:, None, :] / np.float32(-self.count))
         covariance += self._products
         covariance /= self.count
         return covariance

@@ -1,8 +1,9 @@
 """Rough times of layers on one AVX2 core, for weighing speed against error. Only their ratios matter."""
 
+from bittrue.graph.edit import dims
 from bittrue.program import bounds
 from bittrue.program.bounds import Bound
-from bittrue.quantizer.layers import Layer, shape_of
+from bittrue.quantizer.layers import Layer
 from bittrue.targets.profile import Precision
 
 # Multiply-adds a second.
@@ -30,4 +31,4 @@ def _is_depthwise(layer: Layer) -> bool:
 
 def _is_winograd(layer: Layer) -> bool:
     geometry = layer.weights.shape[2:], layer.ints("strides", 1), layer.ints("dilations", 1), layer.groups
-    return bounds.takes_winograd(*geometry, layer.weights.shape[1], shape_of(layer.node.outputs[0])[2:])
+    return bounds.takes_winograd(*geometry, layer.weights.shape[1], dims(layer.node.outputs[0])[2:])

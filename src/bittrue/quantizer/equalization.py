@@ -15,15 +15,15 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from bittrue.graph.edit import constant, dims, operand
 from bittrue.quantizer.calibration import Peaks, channels_of
 from bittrue.quantizer.grids import Range
-from bittrue.quantizer.layers import Floats, Layer, activations, constant, name_of, shape_of
+from bittrue.quantizer.layers import Floats, Layer, activations, name_of
 from bittrue.quantizer.placement import Site, ceiling
 from bittrue.quantizer.ranges import Evidence, least_error
 
-Channels = dict[
-    str, NDArray[np.intp]
-]  # for each tensor, the gain that each channel takes; gain 0 is fixed at 1
+# For each tensor, the gain that each channel takes. Gain 0 is fixed at 1.
+Channels = dict[str, NDArray[np.intp]]
 
 FOLDS = 4
 MAX_GAIN = 1e6
@@ -40,7 +40,7 @@ def tie_channels(graph: ir.Graph, layers: Mapping[ir.Node, Layer], rounded: set[
             ids[value] = np.arange(count, count + channels_of(value))
             count += channels_of(value)
     ties = [np.zeros((2, 1), np.intp)]
-    fixed = [*graph.inputs, *graph.outputs, *(v for v in ids if shape_of(v)[1:2] != (channels_of(v),))]
+    fixed = [*graph.inputs, *graph.outputs, *(v for v in ids if dims(v)[1:2] != (channels_of(v),))]
     for node in graph:
         if node in layers and not layers[node].tangled:
             continue
@@ -66,8 +66,8 @@ def _carried(node: ir.Node, rounded: set[ir.Value]) -> list[ir.Value]:
     inputs, output = activations(node), node.outputs[0]
     if not inputs or len(node.outputs) > 1:
         return []
-    same_channels = all(shape_of(v)[:2] == shape_of(output)[:2] for v in inputs)
-    same_rank = all(len(shape_of(v)) == len(shape_of(output)) for v in inputs)
+    same_channels = all(dims(v)[:2] == dims(output)[:2] for v in inputs)
+    same_rank = all(len(dims(v)) == len(dims(output)) for v in inputs)
     first = inputs if same_channels and inputs == [node.inputs[0]] else []
     match node.op_type:
         case (
@@ -77,43 +77,40 @@ def _carried(node: ir.Node, rounded: set[ir.Value]) -> list[ir.Value]:
         case "Resize" | "Flatten" | "Reshape" | "Squeeze" | "Unsqueeze":
             return first
         case "ReduceMean" | "ReduceMax" | "ReduceSum":
-            axes = constant(node, 1)
-            return (
-                first
-                if axes is not None and axes.size and (axes % len(shape_of(inputs[0]))).min() > 1
-                else []
-            )
+            axes = constant(operand(node, 1))
+            return first if axes is not None and axes.size and (axes % len(dims(inputs[0]))).min() > 1 else []
         case "Clip":
-            floor = constant(node, 1)
+            floor = constant(operand(node, 1))
             return first if floor is not None and floor == 0 < ceiling(node) and output in rounded else []
         case "Add" | "Sub":
             return inputs if len(inputs) == 2 and same_channels and same_rank else []
         case "Mul":  # the larger factor: the other is a gate or a constant
-            largest = max(inputs, key=lambda value: math.prod(shape_of(value)))
-            return [largest] if shape_of(largest) == shape_of(output) and inputs.count(largest) == 1 else []
+            largest = max(inputs, key=lambda value: math.prod(dims(value)))
+            return [largest] if dims(largest) == dims(output) and inputs.count(largest) == 1 else []
         case "Concat":
-            along_channels = node.attributes.get_int("axis", 0) % len(shape_of(output)) == 1
+            along_channels = node.attributes.get_int("axis", 0) % len(dims(output)) == 1
             return inputs if along_channels and len(inputs) == len(node.inputs) else []
     return []
 
 
 def importance(
-    layers: Mapping[ir.Node, Layer], sites: Sequence[Site], channels: Channels
+    layers: Mapping[ir.Node, Layer], channels: Channels, peaks: Mapping[str, Peaks]
 ) -> dict[str, Floats]:
-    """How much an error in each channel of each rounded tensor matters, judged by the weights that read it."""
+    """How much an error in each measured channel matters, judged by the weights that read it."""
     by_gain = np.zeros(1 + max((int(ids.max()) for ids in channels.values()), default=0), np.float32)
     for layer in layers.values():
         if layer.input in channels:
             energy = np.square(layer.rows()).sum(axis=1).reshape(-1, layer.taps).sum(axis=1)
             np.add.at(by_gain, channels[layer.input], energy / (energy.mean() + 1e-30))
     by_gain[0] = 1
-    return {
-        name_of(v): by_gain[channels[name_of(v)]] + 0.01
-        if name_of(v) in channels
-        else np.ones(channels_of(v), np.float32)
-        for site in sites
-        for v in site.sources
-    }
+    weights = {}
+    for name, own in peaks.items():
+        extents = np.maximum(own.high, -own.low).max(axis=0)
+        weight = by_gain[channels[name]] if name in channels else np.ones_like(extents)
+        # No channel is quite ignored, since other operators may read it too.
+        typical = np.mean(weight * (extents / (extents.max() + 1e-30)) ** 2)
+        weights[name] = weight + np.float32(0.05 * typical + 1e-30)
+    return weights
 
 
 def equalize(
@@ -195,7 +192,8 @@ def _cross_validate(
 ) -> list[tuple[Range, float]]:
     fold = np.arange(len(peaks[name_of(family[0].sources[0])].low)) % FOLDS
     ids, gains = _fit(family, channels, peaks, strength, slice(None))
-    unseen = np.stack([_fit(family, channels, peaks, strength, fold != k)[1] for k in range(FOLDS)])
+    others = [(fold != k) | (len(fold) == 1) for k in range(FOLDS)]  # a lone sample has only itself
+    unseen = np.stack([_fit(family, channels, peaks, strength, samples)[1] for samples in others])
 
     def evidence(name: str) -> Evidence:
         own = peaks[name]

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from bittrue.targets.profile import Precision, Rules
+from bittrue.targets.profile import Rules
 
 Range = tuple[float, float]
 LEAST_SCALE = 1e-15  # the product of two scales is still a normal float32
@@ -23,10 +23,10 @@ class Grid:
         """The finest grid that the rules allow and that covers `limits`."""
         low, high = limits if limits[1] > limits[0] else (0.0, 1.0)
         if precision == "int16":
-            return cls(legal_scale(INT16_HEADROOM * max(-low, high) / 32767, rules)[()], np.int16(0))
+            return cls(np.float32(legal_scale(INT16_HEADROOM * max(-low, high) / 32767, rules)), np.int16(0))
         if rules.symmetric:
-            return cls(legal_scale(max(-low / 128, high / 127), rules)[()], np.int8(0))
-        scale = legal_scale((high - low) / 255, rules)[()]
+            return cls(np.float32(legal_scale(max(-low / 128, high / 127), rules)), np.int8(0))
+        scale = np.float32(legal_scale((high - low) / 255, rules))
         return cls(scale, np.uint8(np.clip(np.rint(-low / scale), 0, 255)))
 
 
@@ -38,10 +38,3 @@ def legal_scale(least: float | NDArray[Any], rules: Rules) -> NDArray[np.float32
 
 
 Format = Grid | Literal["bf16", "fp32"]
-
-
-def format_for(limits: Range | None, precision: Precision, rules: Rules) -> Format:
-    if precision == "bf16" or precision == "fp32":
-        return precision
-    assert limits is not None
-    return Grid.over(limits, precision, rules)

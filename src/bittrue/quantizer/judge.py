@@ -9,7 +9,8 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from bittrue.engines.base import Tensors
-from bittrue.quantizer.layers import Floats, activations, name_of, shape_of
+from bittrue.graph.edit import dims
+from bittrue.quantizer.layers import Floats, activations, name_of
 from bittrue.quantizer.placement import is_move
 from bittrue.quantizer.samples import Samples
 from bittrue.quantizer.session import open_model
@@ -47,7 +48,7 @@ class Judge:
         outputs = [value for value in model.graph.outputs if value.producer()]
         probes = list(dict.fromkeys(probe for value in outputs for probe in _unsquashed(value)))
         self.outputs, self.probes = [name_of(v) for v in outputs], [name_of(v) for v in probes]
-        each = sum(4 * math.prod(shape_of(value)) for value in {*outputs, *probes})
+        each = sum(4 * math.prod(dims(value)) for value in {*outputs, *probes})
         self.samples = samples.spread(max(REFERENCE_BYTES // max(each, 1), 2))
         self.classifier = is_classifier(model)
         self.expected = self._run(model)
@@ -87,8 +88,8 @@ class Judge:
 def is_classifier(model: ir.Model) -> bool:
     """Whether the model's one output is a row of scores for each sample."""
     output, *others = model.graph.outputs
-    shape = shape_of(output)
-    one_row = sum(size > 1 for size in shape[1:]) == 1 and shape[:1] == shape_of(model.graph.inputs[0])[:1]
+    shape = dims(output)
+    one_row = sum(size > 1 for size in shape[1:]) == 1 and shape[:1] == dims(model.graph.inputs[0])[:1]
     return one_row and not others and output.dtype is not None and output.dtype.is_floating_point()
 
 

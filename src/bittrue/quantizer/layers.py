@@ -8,22 +8,14 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from bittrue.graph.edit import constant, dims, operand
+
 Floats = NDArray[np.float32]
 
 
 def name_of(value: ir.Value | None) -> str:
     assert value is not None and value.name is not None
     return value.name
-
-
-def shape_of(value: ir.Value | None) -> tuple[int, ...]:
-    assert value is not None and value.shape is not None
-    return value.shape.numpy()
-
-
-def constant(node: ir.Node, index: int) -> NDArray[Any] | None:
-    value = node.inputs[index] if index < len(node.inputs) else None
-    return None if value is None or value.const_value is None else value.const_value.numpy()
 
 
 def activations(node: ir.Node) -> list[ir.Value]:
@@ -45,9 +37,9 @@ class Layer:
     def of(cls, node: ir.Node) -> "Layer | None":
         if node.op_type not in ("Conv", "ConvTranspose", "Gemm") or activations(node) != [node.inputs[0]]:
             return None
-        weights, bias = constant(node, 1), constant(node, 2)
-        channels = shape_of(node.outputs[0])[1]
-        if weights is None or node.attributes.get_int("transA", 0):
+        weights, bias = constant(operand(node, 1)), constant(operand(node, 2))
+        channels = dims(node.outputs[0])[1]
+        if weights is None:
             return None
         if bias is not None and bias.shape not in ((), (1,), (1, 1), (channels,), (1, channels)):
             return None
@@ -79,7 +71,7 @@ class Layer:
 
     @property
     def macs(self) -> int:
-        shape = shape_of(self.node.inputs[0] if self.transposed else self.node.outputs[0])
+        shape = dims(self.node.inputs[0] if self.transposed else self.node.outputs[0])
         return self.weights.size * math.prod(shape) // shape[1]
 
     @property
@@ -87,11 +79,9 @@ class Layer:
         """Whether several output channels share each scale, as in a grouped ConvTranspose."""
         return self.transposed and self.groups > 1
 
-    def ints(self, attribute: str, default: int) -> list[int]:
+    def ints(self, name: str, default: int) -> list[int]:
         spatial = self.weights.ndim - 2
-        return list(
-            self.node.attributes.get_ints(attribute, [default] * spatial * (1 + (attribute == "pads")))
-        )
+        return list(self.node.attributes.get_ints(name, [default] * spatial * (1 + (name == "pads"))))
 
     def rows(self) -> Floats:
         """The weights as (group, output channel, input channel and tap)."""
@@ -109,8 +99,8 @@ class Layer:
         return np.repeat(per_channel, self.taps).reshape(1 if self.transposed else self.groups, -1)
 
     def columns(self, x: Floats, count: int, random: np.random.Generator) -> Floats:
-        """The inputs of up to `count` output positions, as (group, column, position). Not for ConvTranspose."""
-        batch, _, *extent = shape_of(self.node.outputs[0])
+        """What up to `count` output positions read, as (group, column, position). Not for ConvTranspose."""
+        batch, _, *extent = dims(self.node.outputs[0])
         total = batch * math.prod(extent)
         chosen = np.sort(random.choice(total, min(count, total), replace=False))
         sample, *positions = np.unravel_index(chosen, (batch, *extent))

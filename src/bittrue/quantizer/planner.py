@@ -12,7 +12,7 @@ import onnx_ir as ir
 from bittrue.quantizer import equalization, ranges
 from bittrue.quantizer.calibration import Statistics, calibrate
 from bittrue.quantizer.costs import seconds, takes_bound
-from bittrue.quantizer.grids import Grid, Range, format_for
+from bittrue.quantizer.grids import Format, Grid, Range
 from bittrue.quantizer.histograms import counted_ranges
 from bittrue.quantizer.layers import Floats, Layer, activations, find_layers, name_of
 from bittrue.quantizer.placement import Site, find_sites
@@ -49,61 +49,57 @@ class Planner:
         self.statistics = Statistics()
         if samples and self.sites:
             tensors = [value for site in self.sites for value in site.tensors]
-            self.statistics = calibrate(model, samples, tensors, [*self.layers.values()] * moments, threads)
+            self.statistics = calibrate(
+                model, samples, tensors, self.layers.values() if moments else (), threads
+            )
             spans = {name: peaks.span for name, peaks in self.statistics.peaks.items()}
             self.sites = find_sites(model.graph, self.layers, spans, everywhere=rules.round_everything)
-        self._ranges: dict[tuple[RangeMethod, bool], dict[Site, Range]] = {}
+        self._ranges: dict[RangeMethod, dict[Site, Range]] = {}
         self._weights: dict[tuple[Layer, Grid, Method], Weights] = {}
 
     def plan(self, method: Method, precisions: Precisions) -> Plan:
         gains = self.gains(method)
         plan = Plan(rescaled=set(gains))
-        limits: dict[str, Range | None] = {}
+        sites: dict[str, Site] = {}
         for site, precision in self._site_precisions(precisions).items():
             names = [name_of(value) for value in site.tensors]
-            limits |= dict.fromkeys(names, self.ranges(method).get(site))
-            # Whatever was clipped to spare 8 bits fits in 16.
-            wide = self._equalized[1].get(site) if method.equalize else None
-            own = limits[names[0]] if precision != "int16" else _union(wide, self.ranges(Method())[site])
-            plan.formats |= dict.fromkeys(names, format_for(own, precision, self.rules))
-        stored = {
-            name_of(v): p for site, p in self._site_precisions(precisions).items() for v in site.tensors
-        }
+            sites |= dict.fromkeys(names, site)
+            plan.formats |= dict.fromkeys(names, self._format(site, precision, method))
         for node, layer in self.layers.items():
-            form = plan.formats[layer.input]
-            if precisions[node] != stored[layer.input]:
-                form = format_for(limits[layer.input], precisions[node], self.rules)
-            plan.layers[layer] = (
-                form,
-                self._rounded(layer, form, method) if isinstance(form, Grid) else _rescaled(layer, gains),
+            form = self._format(sites[layer.input], precisions[node], method)
+            weights = (
+                self._rounded(layer, form, method) if isinstance(form, Grid) else _rescaled(layer, gains)
             )
+            plan.layers[layer] = form, weights
         return plan
 
     def gains(self, method: Method) -> dict[str, Floats]:
         return self._equalized[0] if method.equalize else {}
 
-    def ranges(self, method: Method) -> dict[Site, Range]:
-        if not self.statistics.peaks:
-            return {}
-        key = method.ranges, method.equalize
-        if key not in self._ranges:
-            self._ranges[key] = self._find_ranges(method)
-        return self._ranges[key]
+    def _format(self, site: Site, precision: Precision, method: Method) -> Format:
+        if precision == "bf16" or precision == "fp32":
+            return precision
+        if method.equalize and site in self._equalized[1]:
+            limits = self._equalized[1][site]
+        else:  # 16 bits need not clip
+            limits = self._plain_ranges(
+                "minmax" if precision == "int16" else method.ranges, method.percentile
+            )[site]
+        return Grid.over(limits, precision, self.rules)
 
-    def _find_ranges(self, method: Method) -> dict[Site, Range]:
-        if method.equalize:
-            plain = self.ranges(Method(method.ranges, method.percentile))
-            return plain | self._equalized[1]
-        if method.ranges == "percentile" or method.ranges == "kl":
+    def _plain_ranges(self, kind: RangeMethod, percentile: float) -> dict[Site, Range]:
+        if kind not in self._ranges:
             assert self.samples is not None
-            extremes = self.ranges(Method())
-            return counted_ranges(
-                self.model, self.samples, extremes, method.ranges, method.percentile, self.threads
-            )
-        peaks = self.statistics.peaks
-        if method.ranges == "minmax":
-            return {site: ranges.extremes(site, peaks) for site in self.sites}
-        return {site: ranges.fitted(self.model, site, peaks, self._importance) for site in self.sites}
+            peaks = self.statistics.peaks
+            found = {site: ranges.extremes(site, peaks) for site in self.sites}
+            if kind == "mse":
+                found = {
+                    site: ranges.fitted(self.model, site, peaks, self._importance) for site in self.sites
+                }
+            elif kind != "minmax":
+                found = counted_ranges(self.model, self.samples, found, kind, percentile, self.threads)
+            self._ranges[kind] = found
+        return self._ranges[kind]
 
     @cached_property
     def _channels(self) -> equalization.Channels:
@@ -112,7 +108,7 @@ class Planner:
 
     @cached_property
     def _importance(self) -> dict[str, Floats]:
-        return equalization.importance(self.layers, self.sites, self._channels)
+        return equalization.importance(self.layers, self._channels, self.statistics.peaks)
 
     @cached_property
     def _equalized(self) -> tuple[dict[str, Floats], dict[Site, Range]]:
@@ -128,12 +124,8 @@ class Planner:
         coarsest = min(map(PRECISIONS.index, precisions.values()), default=0)
         result = {}
         for site in self.sites:
-            read = [
-                PRECISIONS.index(precisions[n])
-                for v in site.tensors
-                for n in v.consumers()
-                if n in precisions
-            ]
+            readers = (node for value in site.tensors for node in value.consumers())
+            read = [PRECISIONS.index(precisions[node]) for node in readers if node in precisions]
             result[site] = PRECISIONS[max(coarsest, *(read or [inherited.get(v, -1) for v in site.tensors]))]
         return result
 
@@ -159,10 +151,6 @@ class Planner:
     def _price(self) -> float:
         """The noise that a second is worth, where each layer's input adds a noise of 1."""
         return TRADE * len(self.layers) / math.fsum(seconds(layer, "int8") for layer in self.layers.values())
-
-
-def _union(first: Range | None, second: Range) -> Range:
-    return second if first is None else (min(first[0], second[0]), max(first[1], second[1]))
 
 
 def _rescaled(layer: Layer, gains: Mapping[str, Floats]) -> Weights:

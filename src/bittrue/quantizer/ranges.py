@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
+from numpy.typing import NDArray
 
 from bittrue.quantizer.calibration import Peaks
 from bittrue.quantizer.grids import Range
@@ -13,10 +14,9 @@ from bittrue.quantizer.layers import Floats, name_of
 from bittrue.quantizer.placement import Site, ceiling
 from bittrue.quantizer.session import open_nodes
 
-# A clipped peak is taken to drag this share of its channel along. Clipping hits the strongest features,
-# all in one direction, so it does far more harm than its squared error says.
-BLOB = 1 / 32
-LEAST_BLOB = 30  # values
+# A clipped peak counts as this share of its channel and this many values besides. Clipping hits the
+# strongest features, all in one direction, so it does far more harm than its squared error says.
+BLOB, LEAST_BLOB = 1 / 32, 30
 FLAT = 0.002  # a function that moves less than this is taken to be constant
 STRETCHES = 0.95 ** np.arange(-16, 24)  # the ends tried, over the furthest peak
 
@@ -67,9 +67,7 @@ def least_error(site: Site, evidence: Sequence[Evidence]) -> tuple[Range, float]
     return (float(lows[i]), float(highs[j])), float(error[i, j])
 
 
-def _clipped(
-    peaks: Floats, weight: Floats, ends: np.typing.NDArray[np.float64]
-) -> np.typing.NDArray[np.float64]:
+def _clipped(peaks: Floats, weight: Floats, ends: NDArray[np.float64]) -> NDArray[np.float64]:
     """The weighted squares of what each end cuts off the peaks."""
     sample, channel = np.nonzero(peaks > ends.min())
     passed = np.searchsorted(ends[::-1], peaks[sample, channel])  # how many ends lie under each peak
@@ -77,7 +75,7 @@ def _clipped(
     m0, m1, m2 = (np.bincount(passed, w * x**power, len(ends) + 1)[:0:-1].cumsum() for power in range(3))
     # Past the furthest peak lies about one more, at a distance like the gaps between the top samples.
     top = np.sort(peaks.max(axis=1))[::-1][: len(peaks) // 4 + 2]
-    gap = float(top.mean() - top[-1]) + 1e-30
+    gap = max(float(top.mean() - top[-1]), 1e-30)
     unseen = 2 * gap**2 * np.exp(-np.maximum(ends - top[0], 0) / gap) * (w.mean() if len(w) else 0)
     return np.asarray(m2 - 2 * m1 * ends + m0 * ends**2 + unseen)
 
@@ -92,6 +90,5 @@ def _useful_range(model: ir.Model, site: Site, limits: Range) -> Range:
         return -math.inf, math.inf
     flat = min(np.ptp(y) / 2048, FLAT)
     first, last = np.argmax(np.abs(y - y[0]) > flat), np.argmax(np.abs(y - y[-1])[::-1] > flat)
-    return min(float(x[first - 1]), 0) if first > 8 else -math.inf, max(
-        float(x[-last]), 0
-    ) if last > 8 else math.inf
+    low = min(float(x[first - 1]), 0) if first > 8 else -math.inf
+    return low, max(float(x[-last]), 0) if last > 8 else math.inf

@@ -51,7 +51,8 @@ def reach(rows: Floats, lanes: Lanes | None) -> Floats:
     members[lanes[order] * size + np.arange(len(lanes)) - np.searchsorted(lanes[order], lanes[order])] = order
     grouped = np.pad(rows, ((0, 0), (0, 0), (0, 1))).take(members.reshape(-1, size).T, axis=2)
     one_sign = (np.abs(grouped).sum(axis=2) + np.abs(grouped.sum(axis=2))) / 2
-    return np.maximum(largest, one_sign.max(axis=2) / np.float32(LANE_LIMIT - (size - 1) / 2))
+    fullest: Floats = one_sign.max(axis=2) / np.float32(LANE_LIMIT - (size - 1) / 2)
+    return np.maximum(largest, fullest)
 
 
 def round_rows(

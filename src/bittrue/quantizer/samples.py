@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bittrue.data import Dataset, join
 from bittrue.engines.base import Tensors
@@ -69,7 +70,7 @@ def screen(dataset: Dataset) -> tuple[Samples, list[str]]:
             blank.append(sample.name)
     if not first:
         raise BittrueError(
-            f"{dataset.source}: every sample holds NaN or infinite values. Check the data and its preprocessing."
+            f"{dataset.source}: every sample holds NaN or infinite values. Check the preprocessing."
         )
     faults = {
         "hold NaN or infinite values, and were left out. Check the data and its preprocessing": broken,
@@ -77,7 +78,7 @@ def screen(dataset: Dataset) -> tuple[Samples, list[str]]:
         "are blank: all black, or all of one value. Use samples like those that the model will see": blank,
     }
     warnings = [
-        f"{len(names)} of {len(dataset)} calibration samples ({names[0]}{', ...' * (len(names) > 1)}) {fault}."
+        f"{len(names)} of {len(dataset)} calibration samples, starting with {names[0]}, {fault}."
         for fault, names in faults.items()
         if names
     ]
@@ -89,7 +90,7 @@ def screen(dataset: Dataset) -> tuple[Samples, list[str]]:
     return Samples(dataset, list(first.values())), warnings
 
 
-def _is_blank(array: np.typing.NDArray[np.generic]) -> bool:
+def _is_blank(array: NDArray[np.generic]) -> bool:
     """Whether nothing varies but the colour channel, wherever that is."""
     long_axes = tuple(axis for axis, size in enumerate(array.shape) if size > 4)
     return bool(long_axes) and bool((array.max(axis=long_axes) == array.min(axis=long_axes)).all())

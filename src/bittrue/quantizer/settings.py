@@ -72,8 +72,8 @@ class Settings:
             if not matches:
                 close = difflib.get_close_matches(glob, [own[0] for own in names.values()], 3, 0)
                 raise BittrueError(
-                    f"--layer-precision {glob!r} matches no node or tensor. The nearest are {', '.join(close)}; "
-                    "`bittrue inspect` lists them all."
+                    f"--layer-precision {glob!r} matches no node or tensor. "
+                    f"The nearest are {', '.join(close)}; `bittrue inspect` lists them all."
                 )
             chosen |= dict.fromkeys(matches, self._allowed(text))
         return chosen
@@ -85,6 +85,7 @@ class Settings:
             raise BittrueError(f"{error}.") from error
         if precision not in (*self.target.rules.precisions, "fp32"):  # fp32 leaves a layer to the CPU
             raise BittrueError(
-                f"the target {self.target.name!r} has no {precision}. Choose from {', '.join(self.target.rules.precisions)}."
+                f"the target {self.target.name!r} has no {precision}. "
+                f"Choose from {', '.join(self.target.rules.precisions)}."
             )
         return precision

@@ -40,7 +40,7 @@ def failures(verdict: Verdict, measured: Measurement, budget: Budget | None) -> 
     ]
     if budget and not budget.met:
         found.append(
-            "the accuracy budget can't be met: the result is the finest mix of precisions that the search could "
-            "choose. Loosen the budget, or use --precision fp32."
+            "the accuracy budget can't be met: the result is the finest mix of precisions that the search "
+            "could choose. Loosen the budget, or use --precision fp32."
         )
     return found

@@ -14,17 +14,14 @@ from bittrue.quantizer.grids import Format, Grid
 from bittrue.quantizer.layers import Layer, name_of
 from bittrue.quantizer.weights import BIAS_LIMIT, Weights
 
-EQUALIZED = (
-    ".eq"  # ends the name of a tensor whose channels were rescaled, so that nobody takes it for the original
-)
+# Ends the name of a tensor whose channels were rescaled, so that nobody takes it for the original.
+EQUALIZED = ".eq"
 
 
 @dataclass
 class Plan:
     formats: dict[str, Format] = field(default_factory=dict)  # how each tensor is stored
-    layers: dict[Layer, tuple[Format, Weights]] = field(
-        default_factory=dict
-    )  # how each reads, and its constants
+    layers: dict[Layer, tuple[Format, Weights]] = field(default_factory=dict)  # how each reads, and by what
     rescaled: set[str] = field(default_factory=set)
 
 

@@ -46,6 +46,7 @@ typedef struct {
     const void *start;
     size_t start_step; /* 0 if `start` is one cell for all rows; 1 if a cell a row, which may be `sums` */
     void *sums;        /* a cell a row */
+    bool narrow; /* whether only the first 8 channels are wanted; the rest may then be left as they were */
 } bt_gemm_args;
 
 typedef struct {

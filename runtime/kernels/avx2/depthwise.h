@@ -47,29 +47,32 @@ static void pair_u8(const bt_pair_args *p) {
 }
 
 BT_INLINE __m256i add_tap(bool integer, __m256i sum, __m256i x, __m256i weights) {
-    sum = integer ? add_pairs(sum, x, weights) : add_product(sum, x, weights);
-    SETTLE(sum);
-    return sum;
+    return integer ? add_pairs(sum, x, weights) : add_product(sum, x, weights);
 }
 
-/* For a kernel of a constant size, whose weights for eight channels stay in registers. */
+/* For a kernel of a constant size, whose weights stay in registers: for a whole cell if they fit. */
 BT_INLINE void depthwise_small(bool integer, size_t kernel_rows, size_t kernel_cells, size_t j_step,
                                bt_depthwise_args d) {
-    for (size_t half = 0; half < BT_CELL; half += 32) {
-        __m256i weights[15], start = get((const char *)d.start + half);
-        UNROLLED for (size_t t = 0; t < kernel_rows * kernel_cells; t++) weights[t] =
-            get((const char *)d.weights + t * BT_CELL + half);
-        char *out = (char *)d.sums + half;
-        for (size_t y = 0; y < d.rows; y++)
-            for (size_t x = 0; x < d.width; x++, out += BT_CELL) {
-                const char *cells = (const char *)d.cells + (y * d.y_step + x * d.x_step) * BT_CELL + half;
-                __m256i sum = start;
-                UNROLLED for (size_t i = 0; i < kernel_rows; i++)
-                    UNROLLED for (size_t j = 0; j < kernel_cells; j++) sum =
-                        add_tap(integer, sum, get(cells + (i * d.i_step + j * j_step) * BT_CELL),
-                                weights[i * kernel_cells + j]);
-                put(out, sum);
-            }
+    size_t taps = kernel_rows * kernel_cells, halves = taps <= 6 ? 2 : 1;
+    for (size_t first = 0; first < BT_CELL; first += 32 * halves) {
+        __m256i weights[15];
+        UNROLLED for (size_t t = 0; t < taps * halves; t++) weights[t] =
+            get((const char *)d.weights + t / halves * BT_CELL + t % halves * 32 + first);
+        char *out = (char *)d.sums + first;
+        for (size_t y = 0; y < d.rows; y++) {
+            const char *cells = (const char *)d.cells + y * d.y_step * BT_CELL + first;
+            for (const char *end = out + d.width * BT_CELL; out != end;
+                 out += BT_CELL, cells += d.x_step * BT_CELL)
+                UNROLLED for (size_t h = 0; h < halves; h++) {
+                    __m256i sum = get((const char *)d.start + first + 32 * h);
+                    UNROLLED for (size_t t = 0; t < taps; t++) {
+                        size_t at = t / kernel_cells * d.i_step + t % kernel_cells * j_step;
+                        sum = add_tap(integer, sum, get(cells + at * BT_CELL + 32 * h),
+                                      weights[t * halves + h]);
+                    }
+                    put(out + 32 * h, sum);
+                }
+        }
     }
 }
 
@@ -93,7 +96,10 @@ BT_INLINE void depthwise_any(bool integer, bt_depthwise_args d) {
 
 static void depthwise_i16(const bt_depthwise_args *d) {
     bool five = d->kernel_rows == 5 && d->kernel_cells == 3;
-    if (d->kernel_rows == 3 && d->kernel_cells == 2)
+    bool three = d->kernel_rows == 3 && d->kernel_cells == 2;
+    if (three && d->j_step == 2)
+        depthwise_small(true, 3, 2, 2, *d);
+    else if (three)
         depthwise_small(true, 3, 2, d->j_step, *d);
     else if (five && d->j_step == 1)
         depthwise_small(true, 5, 3, 1, *d);

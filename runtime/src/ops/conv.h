@@ -72,6 +72,11 @@ static inline size_t conv_strip_of(const conv_plan *p, size_t channel) {
 
 static inline size_t conv_lane_of(const conv_plan *p, size_t channel) { return channel % p->run % BT_STRIP; }
 
+/* Whether the strip at this place in its run is at most half full. */
+static inline bool conv_is_narrow(const conv_plan *p, size_t strip) {
+    return p->run - strip * BT_STRIP <= BT_STRIP / 2;
+}
+
 /* For the methods that cut each image into tiles. */
 static inline size_t conv_tile_count(const conv_plan *p) {
     return p->batch * bt_divide_up(p->y.out, p->tile_rows) * bt_divide_up(p->x.out, p->tile_width);

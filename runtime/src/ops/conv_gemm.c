@@ -134,6 +134,7 @@ static void run(const bt_step *step, bt_worker *worker, size_t task) {
             part.a = (const char *)whole.a + k * element;
             part.weights = p->weights + strip * p->strip_bytes + k * element * BT_STRIP;
             part.start = k ? whole.sums : p->strips[strip].start, part.start_step = k != 0;
+            part.narrow = conv_is_narrow(p, s);
             p->gemm->run(&part);
         }
         bt_conv_finish(step, worker, (conv_patch){pixel, 1, whole.rows, strip, whole.sums, 0},
@@ -141,58 +142,64 @@ static void run(const bt_step *step, bt_worker *worker, size_t task) {
     }
 }
 
-/* Reads SCAN weights from `first` on, with zeros past the last. Returns how many, to a multiple of 8. */
-static size_t scan_weights(const bt_step *step, size_t channel, size_t first, int16_t weights[SCAN]) {
-    size_t count = bt_min(SCAN, ((const conv_plan *)step->plan)->terms - first);
-    bt_conv_integer_weights(step, channel, first, count, weights);
-    for (; count % 8; count++) weights[count] = 0;
-    return count;
+/* Up to SCAN weights from `first` on, as the kernel takes them and padded with zeros to `depth`. Returns
+ * their size in bytes, or 0 if they do not fit that type. */
+static size_t read_weights(const bt_step *step, bt_dtype input, size_t depth, size_t channel, size_t first,
+                           void *out) {
+    size_t count = bt_min(SCAN, ((const conv_plan *)step->plan)->terms - first),
+           element = bt_element_bytes(input);
+    size_t padded = bt_min(SCAN, depth - first);
+    memset((char *)out + count * element, 0, (padded - count) * element);
+    if (input == BT_FLOAT32)
+        for (size_t k = 0; k < count; k++) ((float *)out)[k] = bt_conv_float_weight(step, channel, first + k);
+    if (input == BT_INT16) bt_conv_integer_weights(step, channel, first, count, out);
+    if (input == BT_UINT8) {
+        int16_t wide[SCAN], beyond = 0;
+        bt_conv_integer_weights(step, channel, first, count, wide);
+        for (size_t k = 0; k < count; k++)
+            beyond |= (int16_t)((wide[k] + 128) & ~0xFF), ((int8_t *)out)[k] = (int8_t)wide[k];
+        if (beyond) return 0;
+    }
+    return padded * element;
 }
 
-static int16_t larger(int a, int b) { return (int16_t)(a > b ? a : b); }
+/* Adds up eight magnitudes by int16 lanes, and marks the top bit of each lane that passes 128. */
+static void mark_excess(uint64_t sizes, uint64_t *pairs, uint64_t *quads) {
+    const uint64_t lanes = 0x0001000100010001, headroom = (0x8000 - 129) * lanes;
+    uint64_t sums = (sizes & 0xFF * lanes) + (sizes >> 8 & 0xFF * lanes);
+    *pairs |= (sums + headroom) & 0x8000 * lanes;
+    *quads |= (sums + (sums >> 32) + headroom) & 0x8000 * lanes;
+}
 
 /* The kernel for bytes that the weights admit, if any. */
 static const bt_gemm *byte_gemm(const bt_step *step, const bt_kernels *kernels) {
     const conv_plan *p = step->plan;
-    int16_t single = 0, pair = 0, quad = 0, w[SCAN];
+    uint64_t pairs = 0, quads = 0, words[SCAN / 8];
     for (size_t channel = 0; channel < p->groups * p->outputs; channel++)
         for (size_t first = 0; first < p->terms; first += SCAN) {
-            size_t count = scan_weights(step, channel, first, w);
-            /* The larger of a lane's positive and negative parts is (sum of sizes + size of sum) / 2. */
-            int16_t sums[SCAN / 2], sizes[SCAN / 2];
-            for (size_t k = 0; k < count; k++) single = larger(single, larger(w[k], -1 - w[k]));
-            for (size_t k = 0; k < count / 2; k++) {
-                sums[k] = (int16_t)(w[2 * k] + w[2 * k + 1]);
-                sizes[k] = (int16_t)(larger(w[2 * k], -w[2 * k]) + larger(w[2 * k + 1], -w[2 * k + 1]));
-                pair = larger(pair, (int16_t)(sizes[k] + larger(sums[k], -sums[k])));
-            }
-            for (size_t k = 0; k + 2 < count / 2; k++) {
-                int16_t sum = (int16_t)(sums[k] + sums[k + 2]),
-                        lane = (int16_t)(sizes[k] + sizes[k + 2] + larger(sum, -sum));
-                quad = larger(quad, (uint16_t)k & 2 ? 0 : lane);
+            size_t bytes = read_weights(step, BT_UINT8, bt_round_up(p->terms, 8), channel, first, words);
+            if (!bytes) return NULL;
+            for (size_t i = 0; i < bytes / 8; i++) {
+                uint64_t signs = words[i] >> 7 & 0x0101010101010101, negative = (signs << 8) - signs;
+                mark_excess(words[i] & ~negative, &pairs, &quads);
+                mark_excess((~words[i] & negative) + signs, &pairs, &quads);
             }
         }
-    if (single > INT8_MAX) return NULL;
-    return bt_find_gemm(kernels, BT_UINT8,
-                        quad <= 256   ? BT_BOUND_QUAD
-                        : pair <= 256 ? BT_BOUND_PAIR
-                                      : BT_BOUND_NONE);
+    return bt_find_gemm(kernels, BT_UINT8, pairs ? BT_BOUND_NONE : quads ? BT_BOUND_PAIR : BT_BOUND_QUAD);
 }
 
 /* In every layout, each four bytes of a channel's weights go to its lane of the next cell. */
 static void pack_channel(const bt_step *step, size_t channel) {
     const conv_plan *p = step->plan;
     char *lane = p->weights + conv_strip_of(p, channel) * p->strip_bytes + conv_lane_of(p, channel) * 4;
-    size_t element = bt_element_bytes(p->gemm->input);
-    for (size_t k = 0; !p->integer && k < p->terms; k++)
-        *(float *)(lane + k * BT_CELL) = bt_conv_float_weight(step, channel, k);
-    for (size_t first = 0; p->integer && first < p->terms; first += SCAN) {
-        int16_t wide[SCAN];
-        int8_t narrow[SCAN];
-        size_t count = bt_min(scan_weights(step, channel, first, wide), p->depth - first);
-        for (size_t k = 0; k < count; k++) narrow[k] = (int8_t)wide[k];
-        const char *source = element == 1 ? (const char *)narrow : (const char *)wide;
-        for (size_t at = 0; at < count * element; at += 4, lane += BT_CELL) memcpy(lane, source + at, 4);
+    for (size_t first = 0; first < p->terms; first += SCAN) {
+        union {
+            float floats[SCAN];
+            int16_t words[SCAN];
+            char bytes[4 * SCAN];
+        } row;
+        size_t bytes = read_weights(step, p->gemm->input, p->depth, channel, first, &row);
+        UNROLLED for (size_t at = 0; at < bytes; at += 4, lane += BT_CELL) memcpy(lane, row.bytes + at, 4);
     }
 }
 

@@ -71,9 +71,9 @@ static void run(const bt_step *step, bt_worker *worker, size_t task) {
     for (size_t strip = first; strip < bt_min(first + TASK_STRIPS, p->run_strips); strip++) {
         const char *weights = p->weights + strip * p->strip_bytes;
         for (size_t i = 0; i < POSITIONS; i++, weights += p->depth / 2 * BT_CELL)
-            p->gemm->run(&(bt_gemm_args){across * down, p->depth, inputs + i * l.input_stride,
-                                         p->depth * sizeof(int16_t), weights, zeros, 0,
-                                         products + i * l.product_stride * BT_STRIP});
+            p->gemm->run(&(bt_gemm_args){
+                across * down, p->depth, inputs + i * l.input_stride, p->depth * sizeof(int16_t), weights,
+                zeros, 0, products + i * l.product_stride * BT_STRIP, conv_is_narrow(p, strip)});
         for (size_t y = 0; y < down; y++)
             for (size_t x = 0; x < across; x++)
                 worker->kernels->winograd_output(products + (y * across + x) * BT_STRIP, l.product_stride,
@@ -84,39 +84,37 @@ static void run(const bt_step *step, bt_worker *worker, size_t task) {
     }
 }
 
-/* One line of G g, for a cell of weights. */
-static void transform_line(const int16_t *restrict g, size_t step, int16_t *restrict out, size_t stride) {
-    for (size_t i = 0; i < 2 * BT_STRIP; i++) {
-        int a = g[i], b = g[step + i], c = g[2 * step + i];
-        out[i] = (int16_t)(6 * a);
-        out[stride + i] = (int16_t)(-4 * (a + b + c));
-        out[2 * stride + i] = (int16_t)(-4 * (a - b + c));
-        out[3 * stride + i] = (int16_t)(a + 2 * b + 4 * c);
-        out[4 * stride + i] = (int16_t)(a - 2 * b + 4 * c);
-        out[5 * stride + i] = (int16_t)(6 * c);
+/* One line of G g, in place: from its first three positions to all six, which are `stride` apart. */
+static void transform_line(int16_t *line, size_t stride, size_t count) {
+    for (int16_t *cell = line; cell < line + count; cell += 2 * BT_STRIP) {
+        int16_t g[6][2 * BT_STRIP];
+        for (size_t i = 0; i < 3; i++) memcpy(g[i], cell + i * stride, BT_CELL);
+        for (size_t i = 0; i < 2 * BT_STRIP; i++) {
+            int a = g[0][i], b = g[1][i], c = g[2][i];
+            g[0][i] = (int16_t)(6 * a), g[5][i] = (int16_t)(6 * c);
+            g[1][i] = (int16_t)(-4 * (a + b + c)), g[2][i] = (int16_t)(-4 * (a - b + c));
+            g[3][i] = (int16_t)(a + 2 * b + 4 * c), g[4][i] = (int16_t)(a - 2 * b + 4 * c);
+        }
+        for (size_t i = 0; i < 6; i++) memcpy(cell + i * stride, g[i], BT_CELL);
     }
 }
 
-static void transform_weights(const bt_step *step, size_t strip, size_t input) {
-    enum { CELL = 2 * BT_STRIP };
+static void transform_weights(const bt_step *step, size_t strip) {
     const conv_plan *p = step->plan;
-    int16_t g[9 * CELL] = {0}, half[18 * CELL];
-    for (size_t lane = 0; lane < bt_min(BT_STRIP, p->outputs - strip * BT_STRIP); lane++) {
-        size_t channel = strip * BT_STRIP + lane;
-        const int8_t *w =
-            (const int8_t *)bt_constant(&step->views[CONV_WEIGHTS]) + channel * p->terms + input;
-        const bt_view *zeros = &step->views[CONV_WEIGHT_ZERO];
-        int zero = zeros->tensor ? ((const int8_t *)bt_constant(zeros))[channel] : 0;
-        for (size_t tap = 0; tap < 9; tap++, w += tap < 9 ? p->inputs : 0) {
-            g[tap * CELL + 2 * lane] = (int16_t)(w[0] - zero);
-            g[tap * CELL + 2 * lane + 1] = (int16_t)(input + 1 < p->inputs ? w[1] - zero : 0);
-        }
-    }
-    size_t position = p->depth / 2 * CELL;
-    int16_t *out = (int16_t *)(p->weights + strip * p->strip_bytes) + input / 2 * CELL;
-    for (size_t x = 0; x < 3; x++) transform_line(g + x * CELL, 3 * CELL, half + x * CELL, 3 * CELL);
-    for (size_t y = 0; y < 6; y++)
-        transform_line(half + 3 * y * CELL, CELL, out + 6 * y * position, position);
+    int16_t *weights = (int16_t *)(p->weights + strip * p->strip_bytes), row[SCAN + 1];
+    size_t position = p->depth * BT_STRIP, lanes = bt_min(BT_STRIP, p->outputs - strip * BT_STRIP);
+    memset(weights, 0, p->strip_bytes); /* a page that is first read is mapped twice */
+    for (size_t tap = 0; tap < 9; tap++)
+        for (size_t lane = 0; lane < lanes; lane++)
+            for (size_t first = 0; first < p->inputs; first += SCAN) {
+                size_t count = bt_min(SCAN, p->inputs - first);
+                bt_conv_integer_weights(step, strip * BT_STRIP + lane, tap * p->inputs + first, count, row);
+                row[count] = 0;
+                int16_t *out = weights + (tap / 3 * 6 + tap % 3) * position + 2 * lane;
+                for (size_t k = 0; k < count; k += 2) memcpy(out + (first + k) * BT_STRIP, row + k, 4);
+            }
+    for (size_t y = 0; y < 3; y++) transform_line(weights + 6 * y * position, position, position);
+    transform_line(weights, 6 * position, 6 * position);
 }
 
 static bool fits(const bt_step *step, size_t channel) {
@@ -152,8 +150,7 @@ bt_status bt_plan_winograd(bt_step *step, bt_model *model) {
     p->gemm = bt_find_gemm(&model->kernels, BT_INT16, BT_BOUND_NONE);
     p->depth = bt_round_up(p->inputs, 2);
     BT_TRY(bt_conv_allocate(step, model, p->outputs, POSITIONS * p->depth / 2 * BT_CELL, 0));
-    for (size_t strip = 0; strip < p->run_strips; strip++)
-        for (size_t input = 0; input < p->inputs; input += 2) transform_weights(step, strip, input);
+    for (size_t strip = 0; strip < p->run_strips; strip++) transform_weights(step, strip);
 
     size_t across = bt_even_part(bt_divide_up(p->x.out, 4), SQUARES);
     p->tile_width = 4 * across, p->tile_rows = 4 * bt_even_part(bt_divide_up(p->y.out, 4), SQUARES / across);

@@ -17,8 +17,8 @@ static void run(const bt_step *step, bt_worker *worker, size_t task) {
         size_t depth = bt_min(DEPTH, a->shape[2] - k);
         ptrdiff_t at = bt_along(a, 0, batch) + bt_along(a, 1, row) + bt_along(a, 2, k);
         bt_block block = bt_block_at(worker, a, at, rows, a->strides[1], depth, a->strides[2]);
-        bt_gemm_args product = {rows,  depth, block.data, (size_t)block.pitch * sizeof(float),
-                                right, sums,  1,          sums};
+        bt_gemm_args product = {rows, depth, block.data,  (size_t)block.pitch * sizeof(float), right, sums,
+                                1,    sums,  columns <= 8};
         if (block.dtype != BT_FLOAT32 || block.step != 1 || block.pitch < 0) {
             if (worker->prepared != panel + 1) worker->kernels->load(&block, left, depth);
             worker->prepared = depth == a->shape[2] ? panel + 1 : 0;

@@ -74,6 +74,7 @@ void test_gemm(const bt_gemm *gemm) {
             }
             expected[r * BT_STRIP + c] = total;
         }
+    bool narrow = !random_in(0, 3);
     gemm->run(&(bt_gemm_args){.rows = rows,
                               .depth = depth,
                               .a = a,
@@ -81,7 +82,10 @@ void test_gemm(const bt_gemm *gemm) {
                               .weights = weights,
                               .start = start,
                               .start_step = start_step,
-                              .sums = sums});
+                              .sums = sums,
+                              .narrow = narrow});
+    for (size_t r = 0; narrow && r < rows; r++)
+        memcpy(&expected[r * BT_STRIP + 8], &sums[r * BT_STRIP + 8], BT_CELL / 2);
     check_sums(type, sums, expected, rows);
 }
 

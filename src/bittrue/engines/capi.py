@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+from collections.abc import Sequence
 from ctypes import (
     POINTER,
     c_char_p,
@@ -15,17 +16,23 @@ from ctypes import (
     c_void_p,
 )
 from importlib import resources
+from typing import Any, ClassVar
+
+import numpy as np
 
 from bittrue.errors import BittrueError, RunTimeoutError
 from bittrue.limits import MAX_RANK
 
 ERROR_TIMEOUT = 6
+BFLOAT16 = 16
+_CODES = {1: "f4", 2: "u1", 3: "i1", 4: "u2", 5: "i2", 6: "i4", 7: "i8", 10: "f2"}
+DTYPES: dict[int, np.dtype[Any]] = {number: np.dtype(code) for number, code in _CODES.items()}
 
 
 class Sized(ctypes.Structure):
     """A struct that starts with its own size."""
 
-    _fields_ = (("size", c_size_t),)
+    _fields_: ClassVar[Sequence[tuple[str, Any]]] = (("size", c_size_t),)
 
     def __init__(self, **fields: object) -> None:
         super().__init__(ctypes.sizeof(self), **fields)
@@ -102,6 +109,14 @@ def check(status: int, origin: str) -> None:
     if status:
         error = RunTimeoutError if status == ERROR_TIMEOUT else BittrueError
         raise error(f"{origin}: {text(library().bt_last_error())}")
+
+
+def dtype(number: int) -> np.dtype[Any]:
+    if number == BFLOAT16:
+        import ml_dtypes  # running an artifact otherwise needs only NumPy
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return DTYPES[number]
 
 
 def text(value: bytes) -> str:

@@ -17,7 +17,6 @@ from bittrue.engines import capi
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
 from bittrue.errors import BittrueError
 from bittrue.files import read_bytes
-from bittrue.program import DTYPES
 
 
 @dataclass(frozen=True)
@@ -51,9 +50,9 @@ class _Model:
         for index in range(count):
             info = capi.TensorInfo()
             capi.check(describe(self.handle, index, info), self.origin)
-            stored = (info.scale, info.zero_point, DTYPES[info.stored_dtype]) if info.scale else ()
+            stored = (info.scale, info.zero_point, capi.dtype(info.stored_dtype)) if info.scale else ()
             shape = tuple(info.shape[: info.rank])
-            found.append(TensorInfo(capi.text(info.name), shape, DTYPES[info.dtype], *stored))
+            found.append(TensorInfo(capi.text(info.name), shape, capi.dtype(info.dtype), *stored))
         return found
 
 
@@ -128,5 +127,5 @@ def _destination(info: TensorInfo, raw: bool, offered: NDArray[Any] | None = Non
 
 
 def _buffers(arrays: Iterable[NDArray[Any]]) -> "ctypes.Array[capi.Buffer]":
-    buffers = [(array.ctypes.data, array.nbytes) for array in arrays]
+    buffers = [capi.Buffer(array.ctypes.data, array.nbytes) for array in arrays]
     return (capi.Buffer * len(buffers))(*buffers)

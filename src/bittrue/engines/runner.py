@@ -1,11 +1,14 @@
 """One way to run a model, whatever executes it."""
 
+from __future__ import annotations
+
 import copy
 import importlib
 import math
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,7 +17,9 @@ from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
 from bittrue.engines.native import LayerTime, NativeEngine
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath, read_bytes
-from bittrue.program import Artifact
+
+if TYPE_CHECKING:
+    from bittrue.program import Artifact
 
 # Each name is also its module's, which is imported on first use.
 ENGINES = {
@@ -173,13 +178,17 @@ def _check(array: NDArray[Any], info: TensorInfo, dtype: np.dtype[Any]) -> None:
         )
 
 
+def _suffix(source: StrPath | Artifact) -> str:
+    return Path(source).suffix.lower() if isinstance(source, str | os.PathLike) else ".btm"
+
+
 def _engine_name(source: StrPath | Artifact, engine: str | None, via: str | None) -> str:
     if via is not None:
         if engine not in (None, "native", "remote"):
             raise BittrueError(f"--via runs the model on a device, not on {engine}. Leave out one of them.")
         return "remote"
     if engine is None:
-        engine = "native" if isinstance(source, Artifact) else SUFFIXES.get(Path(source).suffix.lower())
+        engine = SUFFIXES.get(_suffix(source))
     if engine is None:
         read_bytes(str(source))  # a wrong path is the likelier fault
         raise BittrueError(f"{source}: a model's name ends in {', '.join(SUFFIXES)}. Or name its --engine.")
@@ -190,19 +199,22 @@ def _engine_name(source: StrPath | Artifact, engine: str | None, via: str | None
 
 def _open(name: str, source: StrPath | Artifact, options: EngineOptions) -> Engine:
     create = getattr(importlib.import_module(f"bittrue.engines.{name}"), ENGINES[name])
-    suffix = ".btm" if isinstance(source, Artifact) else Path(source).suffix.lower()
+    suffix = _suffix(source)
     if suffix == ".btm" and name not in ("native", "simulator", "remote"):
         raise BittrueError(f"{name} cannot run an artifact. Use the engine native or simulator.")
     if suffix == ".btm" and (options.shapes or options.batch or options.outputs):
         raise BittrueError("an artifact's shapes and outputs are fixed. Choose them when compiling it.")
     if suffix == ".onnx" and name in ("native", "simulator", "remote"):
         source = _compiled(Path(str(source)), options)
-    engine: Engine = create(source.to_bytes() if isinstance(source, Artifact) else Path(source), options)
+    engine: Engine = create(
+        Path(source) if isinstance(source, str | os.PathLike) else source.to_bytes(), options
+    )
     return engine
 
 
 def _compiled(path: Path, options: EngineOptions) -> Artifact:
     from bittrue import compiler, graph
+    from bittrue.program import Artifact
 
     model = graph.load(
         path,

@@ -1,6 +1,6 @@
 """Conditions on a layer that admit its fastest kernels. They change speed, never results.
 
-runtime/src/conv.c applies the same conditions when it picks a kernel.
+runtime/src/ops/conv_gemm.c and conv_winograd.c apply the same conditions when they pick a kernel.
 """
 
 from collections.abc import Sequence

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from bittrue.errors import RunTimeoutError as RunTimeoutError
     from bittrue.flow.compile import compile as compile
     from bittrue.flow.deploy import deploy as deploy
+    from bittrue.flow.estimate import estimate as estimate
     from bittrue.flow.inspect import inspect as inspect
     from bittrue.flow.quantize import quantize as quantize
     from bittrue.program import Artifact as Artifact
@@ -39,6 +40,7 @@ _HOMES = {
     "compare": "validate.compare",
     "compile": "flow.compile",
     "deploy": "flow.deploy",
+    "estimate": "flow.estimate",
     "evaluate": "validate.evaluate",
     "export": "validate.export",
     "inspect": "flow.inspect",

@@ -1,0 +1,147 @@
+"""`bittrue.estimate`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bittrue.errors import BittrueError
+from bittrue.files import StrPath
+from bittrue.program import Artifact, Program, ops
+from bittrue.targets import costs, host
+from bittrue.targets.costs import LayerCost
+from bittrue.targets.profile import Profile
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """On an accelerator, the times leave out `cpu_layers`. docs/targets.md describes each field."""
+
+    model: str
+    target: str
+    priced_as: str
+    macs: int
+    weight_bytes: int
+    traffic_bytes: int
+    latency_ms: float
+    frames_per_second: float | None
+    cycles: int | None
+    bound: str
+    peak_memory_bytes: int
+    memory_bytes: int | None
+    fits: bool | None
+    cpu_layers: list[str]
+    layers: list[LayerCost]
+    figures: dict[str, dict[str, Any]]
+    caveat: str | None
+    warnings: list[str]
+
+    @property
+    def ok(self) -> bool:
+        return self.fits is not False
+
+    def summary(self) -> dict[str, Any]:
+        return asdict(self) | {"ok": self.ok}
+
+
+def estimate(
+    source: StrPath | Artifact,
+    *,
+    target: StrPath | Profile = "host",
+    precision: str | None = None,
+    layer_precision: Mapping[str, str] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    batch: int | None = None,
+    outputs: Sequence[str] | None = None,
+    model: str | None = None,
+    isa: str | None = None,
+    refit: bool = False,
+) -> Estimate:
+    """Predict the time and memory of one inference on one thread, with no data.
+
+    A float model is priced as the artifact that `precision`, by default int8, would make of it.
+    `refit` times this CPU again.
+    """
+    profile = Profile.load(target)
+    if not profile.is_host and (isa or refit):
+        raise BittrueError(
+            f"--isa and --refit are for the target host, not {profile.name!r}. Leave them out."
+        )
+    if isinstance(source, Artifact) or Path(source).suffix.lower() == ".btm":
+        if shapes or batch or outputs or precision or layer_precision:
+            raise BittrueError("an artifact's shapes, outputs and precision are fixed. Give its ONNX file.")
+        artifact = source if isinstance(source, Artifact) else Artifact.load(source)
+        program, priced_as = artifact.select(model), "it stands"
+    else:
+        ports = {"shapes": shapes, "batch": batch, "outputs": outputs}
+        program, priced_as = preview(source, ports, profile, precision, layer_precision)
+        Artifact([program]).select(model)
+
+    weights = resident = sum(tensor.nbytes for tensor in program.constants())
+    warnings: list[str] = []
+    if profile.is_host:
+        kernels, resident = host.kernels(program, isa)
+        prices, warnings = host.prices(isa, refit=refit)
+        layers = costs.on_host(program, kernels, prices)
+    else:
+        layers = costs.on_accelerator(program, profile)
+    latency = sum(layer.latency_ms or 0.0 for layer in layers)
+    peak = resident + program.arena_bytes + sum(p.tensor.nbytes for p in (*program.inputs, *program.outputs))
+    memory, chip = costs.capacity(profile), profile.accelerator
+    frames = next((port.tensor.shape[0] for port in program.inputs if len(port.tensor.shape) > 1), 1)
+    return Estimate(
+        model=program.name,
+        target=profile.name,
+        priced_as=priced_as,
+        macs=sum(layer.macs for layer in layers),
+        weight_bytes=weights,
+        traffic_bytes=sum(layer.traffic_bytes for layer in layers),
+        latency_ms=latency,
+        frames_per_second=frames * 1000 / latency if latency else None,
+        cycles=round(latency * chip.clock_mhz * 1000) if chip.clock_mhz else None,
+        bound=costs.main_bound(layers),
+        peak_memory_bytes=peak,
+        memory_bytes=memory,
+        fits=None if memory is None else peak <= memory,
+        cpu_layers=list(dict.fromkeys(layer.name for layer in layers if layer.bound == "cpu")),
+        layers=layers,
+        figures={
+            key: {"value": value, "basis": profile.basis[key].kind, "note": profile.basis[key].note}
+            for key, value in asdict(chip).items()
+            if key in profile.basis
+        },
+        caveat=profile.caveat,
+        warnings=warnings,
+    )
+
+
+def preview(
+    path: StrPath,
+    ports: dict[str, Any],
+    profile: Profile,
+    precision: str | None = None,
+    layer_precision: Mapping[str, str] | None = None,
+) -> tuple[Program, str]:
+    """A Program with the layers that the model would get. Calibrated on noise, it is of no other use."""
+    from bittrue import compiler, graph, quantizer  # an artifact needs none of their libraries
+    from bittrue.flow.quantize import quantize
+    from bittrue.graph.edit import dims
+
+    model = graph.load(path, supported=compiler.OPERATORS, **ports)
+    if quantizer.is_quantized(model) and not (precision or layer_precision):
+        return compiler.build(model, name=Path(path).stem), "it stands"
+    random = np.random.default_rng(0)
+    noise = {
+        str(v.name): random.random(dims(v)).astype(v.dtype.numpy()) for v in model.graph.inputs if v.dtype
+    }
+    precision = precision or profile.rules.precisions[0]
+    options: dict[str, Any] = {"precision": precision, "layer_precision": layer_precision, "target": profile}
+    model = quantize(model, [noise], effort="fast", **options).model
+    program = compiler.build(graph.load(model, supported=compiler.OPERATORS), name=Path(path).stem)
+    for op in program.ops:
+        # The default effort bounds most layers' weights, which admits the fastest kernel. So do zeros.
+        if profile.rules.weight_bounds and isinstance(op, ops.Conv) and op.weights.dtype.kind == "i":
+            op.weights.tensor.data = np.zeros_like(op.weights.tensor.data)
+    return program, precision

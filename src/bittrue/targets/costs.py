@@ -1,0 +1,136 @@
+"""What a Program costs on a target, layer by layer."""
+
+import difflib
+import math
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from bittrue.errors import BittrueError
+from bittrue.program import Program, View, ops
+from bittrue.program.ops import Function, Reduction
+from bittrue.targets import work
+from bittrue.targets.profile import Profile
+
+_REDUCTIONS = {Reduction.ARGMAX: "ArgMax"} | {r: f"Reduce{r.name.title()}" for r in list(Reduction)[:4]}
+_OTHERS = {ops.Lerp: "Resize", ops.Lrn: "LRN"}
+# What a profile's `operators` may list.
+OPERATORS = (
+    *("Conv", "MatMul", "MaxPool", "AveragePool", "Table", "Copy", "Gather"),
+    *_OTHERS.values(),
+    *_REDUCTIONS.values(),
+    *(function.name.title() for function in Function),
+)
+_PRECISIONS = {"uint8": "int8", "int16": "int16", "bfloat16": "bf16"}
+
+
+@dataclass(frozen=True)
+class LayerCost:
+    name: str  # of the ONNX node
+    operators: tuple[str, ...]
+    macs: int
+    weight_bytes: int
+    traffic_bytes: int  # each weight and operand read once, and the output written once
+    latency_ms: float | None  # None if the accelerator does not run it
+    bound: str  # compute, memory or overhead; without a time, cpu or port
+    reason: str | None = None  # why it is left to the CPU
+
+
+def on_host(program: Program, kernels: Sequence[str], prices: Mapping[str, float]) -> list[LayerCost]:
+    layers = []
+    for op, kernel in zip(program.ops, kernels, strict=True):
+        seconds: dict[str, float] = dict.fromkeys(("compute", "memory", "overhead"), 0.0)
+        for kind, amount in work.count(op, kernel).items():
+            seconds[work.category(kind)] += amount * prices[kind]
+        layers.append(_layer(op, sum(seconds.values()), max(seconds, key=seconds.__getitem__)))
+    return layers
+
+
+def on_accelerator(program: Program, profile: Profile) -> list[LayerCost]:
+    """A layer takes the longer of its multiplies at the full rate and its traffic at the full bandwidth."""
+    chip = profile.accelerator
+    if not (chip.macs_per_cycle and chip.clock_mhz and chip.bandwidth_gb_per_s):
+        raise BittrueError(
+            f"the target {profile.name!r} lacks cost figures. "
+            "Give macs_per_cycle, clock_mhz and bandwidth_gb_per_s under [accelerator]."
+        )
+    reasons = _refusals(program, profile)
+    ports = {port.conversion for port in (*program.inputs, *program.outputs)}
+    layers = []
+    for op in program.ops:
+        compute = op.macs / (chip.macs_per_cycle * chip.clock_mhz * 1e6)
+        memory = _traffic(op) / (chip.bandwidth_gb_per_s * 1e9)
+        if op in ports:
+            layers.append(_layer(op, None, "port"))
+        elif op.name in reasons:
+            layers.append(_layer(op, None, "cpu", reasons[op.name]))
+        else:
+            layers.append(_layer(op, max(compute, memory), "compute" if compute > memory else "memory"))
+    return layers
+
+
+def main_bound(layers: Sequence[LayerCost]) -> str:
+    """What bounds the layers that take the most time between them."""
+    microseconds = Counter[str]()
+    for layer in layers:
+        microseconds[layer.bound] += math.ceil(1000 * (layer.latency_ms or 0))
+    return microseconds.most_common(1)[0][0] if microseconds.total() else "cpu"
+
+
+def capacity(profile: Profile) -> int | None:
+    """The target's bytes of memory, if known."""
+    if profile.is_host:
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    megabytes = profile.accelerator.memory_mb
+    return None if megabytes is None else round(megabytes * 1e6)
+
+
+def _refusals(program: Program, profile: Profile) -> dict[str, str]:
+    """By node, why the accelerator cannot take it. It takes all of a node's layers or none."""
+    known = {name.lower(): name for name in OPERATORS}
+    taken = {name.strip().lower() for name in profile.accelerator.operators or OPERATORS}
+    for name in sorted(taken - known.keys()):
+        close = difflib.get_close_matches(name, known, 1, 0.8)
+        raise BittrueError(
+            f"the target {profile.name!r} lists the operator {name!r}, which no compiled layer has. "
+            f"Use {known[close[0]] if close else ', '.join(OPERATORS)}: see docs/targets.md."
+        )
+    missing: dict[str, dict[str, None]] = {}
+    for op in program.ops:
+        lacks = [name for name in _operators(op) if name.lower() not in taken]
+        if isinstance(op, ops.Conv | ops.MatMul):
+            precision = _PRECISIONS.get(op.reads()[0].dtype.name, "fp32")
+            lacks += [precision] * (precision not in profile.rules.precisions)
+        missing.setdefault(op.name, {}).update(dict.fromkeys(lacks))
+    return {name: f"the target has no {', '.join(lacks)}" for name, lacks in missing.items() if lacks}
+
+
+def _operators(op: ops.Op) -> tuple[str, ...]:
+    match op:
+        case ops.Conv():
+            return ("Conv", *["Add"] * bool(op.residual), *["Table"] * bool(op.table))
+        case ops.Pool():
+            return ("MaxPool" if op.reduction == Reduction.MAX else "AveragePool",)
+        case ops.Reduce():
+            return (_REDUCTIONS[op.reduction],)
+        case ops.Map():
+            return tuple(dict.fromkeys(function.name.title() for function, _, _ in op.formula())) or ("Copy",)
+    return (_OTHERS.get(type(op), type(op).__name__),)
+
+
+def _layer(op: ops.Op, seconds: float | None, bound: str, reason: str | None = None) -> LayerCost:
+    weights = sum(_bytes(view) for view in op.reads() if view.tensor.data is not None)
+    milliseconds = None if seconds is None else seconds * 1e3
+    return LayerCost(op.name, _operators(op), op.macs, weights, _traffic(op), milliseconds, bound, reason)
+
+
+def _traffic(op: ops.Op) -> int:
+    return sum(_bytes(view) for view in op.views() if view)
+
+
+def _bytes(view: View) -> int:
+    """A value that is broadcast counts once."""
+    return (
+        math.prod(n for n, step in zip(view.shape, view.strides, strict=True) if step) * view.dtype.itemsize
+    )

@@ -1,0 +1,97 @@
+"""The price of each kind of work on this CPU, fitted to timed synthetic layers and then kept."""
+
+import contextlib
+import ctypes
+import hashlib
+import json
+import platform
+import time
+from importlib import resources
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+
+from bittrue.engines import Runner, capi
+from bittrue.engines.native import isas
+from bittrue.errors import BittrueError
+from bittrue.files import replacing
+from bittrue.program import Artifact, Program
+from bittrue.targets import probes, work
+
+Prices = dict[str, float]  # seconds for one unit of each kind
+
+FIT_SECONDS = 2.5
+
+
+class Probes:
+    """The synthetic layers, loaded, with the times of each pass over them."""
+
+    def __init__(self, isa: str | None = None) -> None:
+        self._program = probes.program()
+        self._runner = Runner(Artifact([self._program]), isa=isa)
+        self._feeds = {info.name: np.ones(info.shape, info.dtype) for info in self._runner.inputs}
+        layers = zip(self._program.ops, self._runner.profile(self._feeds), strict=True)
+        self.work = [work.count(op, layer.kernel) for op, layer in layers]
+
+    def time(self) -> list[float]:
+        return [layer.seconds for layer in self._runner.profile(self._feeds)]
+
+    def fit(self, passes: list[list[float]]) -> Prices:
+        """The prices, none negative, with the least relative error in the layers' median times."""
+        from scipy.optimize import nnls  # slow to import, and needed once
+
+        kinds = sorted({kind for layer in self.work for kind in layer})
+        seconds = np.maximum(np.median(passes, axis=0), 1e-7)
+        counts = np.array([[layer.get(kind, 0) for kind in kinds] for layer in self.work]) / seconds[:, None]
+        units = counts.max(axis=0)
+        solution, _ = nnls(counts / units, np.ones(len(counts)), maxiter=100 * len(kinds))
+        return dict(zip(kinds, (solution / units).tolist(), strict=True))
+
+
+def prices(isa: str | None = None, *, refit: bool = False) -> tuple[Prices, list[str]]:
+    """This CPU's prices, and a warning if they could not be kept."""
+    path = platformdirs.user_cache_path("bittrue") / f"host-{_identity(isa)}.json"
+    if not refit:
+        with contextlib.suppress(OSError, ValueError):  # a missing or damaged file is made again
+            return json.loads(path.read_bytes()), []
+    timed = Probes(isa)
+    passes, end = [timed.time()], time.monotonic() + FIT_SECONDS
+    while time.monotonic() < end:
+        passes.append(timed.time())
+    fitted = timed.fit(passes)
+    try:
+        with replacing(path) as scratch:
+            scratch.write_text(json.dumps(fitted, indent=1))
+    except BittrueError:
+        return fitted, [f"cannot write {path}, so each estimate times this CPU again. Set XDG_CACHE_HOME."]
+    return fitted, []
+
+
+def kernels(program: Program, isa: str | None) -> tuple[list[str], int]:
+    """The kernel that the runtime picks for each layer, and the bytes of the repacked weights."""
+    lib, content = capi.library(), Artifact([program]).to_bytes()
+    handle, model, layer = ctypes.c_void_p(), capi.ModelInfo(), capi.LayerInfo()
+    options = capi.LoadOptions(isa=isa.encode() if isa else None)
+    capi.check(lib.bt_model_load(content, len(content), options, handle), program.name)
+    try:
+        capi.check(lib.bt_model_describe(handle, model), program.name)
+        names = []
+        for index in range(model.layers):
+            capi.check(lib.bt_model_layer(handle, index, layer), program.name)
+            names.append(capi.text(layer.kernel))
+        return names, model.weight_bytes
+    finally:
+        lib.bt_model_free(handle)
+
+
+def _identity(isa: str | None) -> str:
+    """Differs for another CPU, kernel set, build of the runtime, or way of counting."""
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else [platform.node()]
+    cpu = sorted({line for line in lines if not line.lower().startswith(("cpu mhz", "bogomips"))})
+    digest = hashlib.sha256(repr((cpu, platform.machine(), isa or isas()[0])).encode())
+    for name in ("engines/libbittrue.so", "targets/work.py", "targets/probes.py"):
+        package, file = name.split("/")
+        digest.update((resources.files(f"bittrue.{package}") / file).read_bytes())
+    return digest.hexdigest()[:16]

@@ -1,0 +1,163 @@
+"""The work that the runtime does for a layer, counted in kinds. `host` finds the price of each kind.
+
+Nothing here is a speed. The counts follow the loops of runtime/src/ops.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from bittrue.program import View, ops
+from bittrue.program.ops import Function
+
+Work = dict[str, float]
+Counts = Iterator[tuple[str, float]]
+
+STRIP = 16  # output channels that the kernels compute together
+MEMORY = ("weights", "load", "store", "copy", "gather")  # kinds that start so are moving data
+TYPES = ("uint8", "int16", "bfloat16", "float32")  # the others share one slow path
+
+
+def count(op: ops.Op, kernel: str) -> Work:
+    """`kernel` is the runtime's name for what it runs `op` with."""
+    work: Work = defaultdict(float, layer=1)
+    for kind, amount in _counts(op, kernel):
+        work[kind] += amount
+    return {kind: amount for kind, amount in work.items() if amount}
+
+
+def category(kind: str) -> str:
+    return "overhead" if kind == "layer" else "memory" if kind.startswith(MEMORY) else "compute"
+
+
+def _counts(op: ops.Op, kernel: str) -> Counts:
+    out, size = op.out, op.out.size
+    match op:
+        case ops.Conv():
+            yield from _conv(op, kernel)
+        case ops.MatMul():
+            batch, rows, columns = out.shape
+            yield "matmul", batch * rows * _up(columns, STRIP) * op.a.shape[2]
+            yield from _access("load", op.b, repeats=math.ceil(rows / 48))
+            yield from _access("load", op.a)
+            yield from _access("store", out, width=min(columns, STRIP))
+        case ops.Pool() if kernel.endswith("u8"):
+            yield "pool bytes", math.prod(out.shape[:2]) * math.prod(op.x.shape[2:]) * op.kernel[0]
+            yield "pool windows", size / out.shape[3]
+            yield "pool outputs", size * op.kernel[1]
+        case ops.Pool():
+            yield f"fold {_type(op.x)}", size * math.prod(op.kernel)
+            yield "fold calls", size / out.shape[3] * op.kernel[0]
+            yield from _access("store", out, width=out.shape[3])
+        case ops.Reduce():
+            narrow = op.x.shape[2] < 8 or op.reduction == ops.Reduction.ARGMAX
+            yield f"fold {_type(op.x)}", op.x.size
+            yield "fold narrow", op.x.size * narrow
+            yield "fold calls", out.shape[0]
+        case ops.Map():
+            width = _run_length([out, *op.inputs])
+            yield from _access("store", out, width=width)
+            for view in op.inputs:
+                if any(view.strides[:-1]) or view.size == width:  # else it is loaded once
+                    yield from _access("load", view, width=width, repeats=any(view.strides))
+            for function, _, _ in op.formula():
+                simple = function in (Function.SUB, Function.MUL, Function.MIN, Function.MAX, Function.ABS)
+                yield f"apply {(Function.ADD if simple else function).name}", size
+        case ops.Copy() | ops.Table():
+            yield from _copy(op)
+        case ops.Gather():
+            yield "gather rows", size / out.shape[2]
+            yield "copy bytes", size * out.dtype.itemsize
+        case ops.Lerp():
+            yield "lerp", size
+            yield from _access("load", op.x, width=out.shape[2], repeats=2)
+            yield from _access("store", out, width=out.shape[2])
+        case ops.Lrn():
+            yield "lrn", size
+            yield "lrn window", size * op.size
+        case _:
+            raise NotImplementedError(f"the work of {type(op).__name__} is not counted")
+
+
+def _conv(op: ops.Conv, kernel: str) -> Counts:
+    channels, height, width, inputs = op.weights.shape
+    pixels, terms = op.out.size // channels, height * width * inputs
+    lanes = _up(channels, STRIP)
+    if kernel.startswith("depthwise"):
+        cells = height * (math.ceil(width / 2) if op.weights.dtype.kind == "i" else width)
+        tall, wide = ((k - 1) * d for k, d in zip((height, width), op.dilations, strict=True))
+        read = (
+            op.x.size / channels * (1 + tall / min(op.x.shape[1], 12)) * (1 + wide / min(op.x.shape[2], 16))
+        )
+        yield f"{kernel} {'3x3' if (height, width) == (3, 3) else 'taps'}", pixels * lanes * cells
+        yield f"load cells {_type(op.x)} {'strided' if op.strides[1] > 1 else 'dense'}", read * lanes
+        yield "load ragged cells", read * (channels % 8 > 0)
+        yield "depthwise strips", lanes
+    elif kernel.startswith("winograd"):
+        squares = op.out.shape[0] * math.ceil(op.out.shape[1] / 4) * math.ceil(op.out.shape[2] / 4)
+        yield kernel, squares * lanes * inputs
+        yield "winograd inputs", squares * _up(inputs, STRIP)
+        yield "winograd outputs", squares * lanes
+        yield "weights", lanes * inputs * 72
+    else:
+        lanes = _up(channels // op.groups, STRIP) * op.groups
+        yield kernel, pixels * lanes * _up(terms, 8)
+        yield f"{kernel} sums", pixels * lanes
+        yield "gemm strips", math.ceil(pixels / 96) * lanes
+        yield "weights", lanes * terms * (op.x.dtype.itemsize if op.weights.dtype.kind == "i" else 4)
+        if height * width > 1 or op.strides != (1, 1) or terms % 8:
+            edges = op.out.shape[0] * (op.out.shape[1] + op.out.shape[2]) * sum(op.pads) / 2 / op.strides[0]
+            scattered = op.dilations[1] > 1 or op.x.strides[2] != inputs
+            yield "gather window rows", pixels * op.groups * height
+            yield "gather window bytes", pixels * op.groups * terms * op.x.dtype.itemsize
+            yield "gather taps", op.groups * height * (pixels * width if scattered else min(edges, pixels))
+    yield f"finish {_type(op.out)}", pixels * lanes
+    yield "finish ragged", pixels * (channels % 8 > 0)
+    if op.residual:
+        yield f"finish residual {_type(op.residual)}", pixels * lanes
+    if op.table:
+        yield "finish table", pixels * lanes
+
+
+def _copy(op: ops.Copy | ops.Table) -> Counts:
+    size, width = op.out.size, _run_length([op.out, op.x])
+    if _step(op.out) == _step(op.x) == 1 and width >= 8:
+        yield "table" if isinstance(op, ops.Table) else "copy bytes", size * op.out.dtype.itemsize
+        yield "copy rows", size / width
+    else:
+        yield "copy pixels" if width == 3 and op.out.dtype.itemsize == 1 else "copy elements", size
+
+
+def _access(verb: str, view: View, *, width: int | None = None, repeats: int = 1) -> Counts:
+    """Converting a view's elements from or to floats, in rows of `width`."""
+    width, size = width or view.shape[-1], view.size * repeats
+    yield (
+        f"{verb} {_type(view)}" if _step(view) == 1 else f"{verb} {'strided' if _step(view) else 'repeated'}",
+        size,
+    )
+    if not view.is_dense:
+        yield f"{verb} rows", size / width
+        yield f"{verb} tails", size / width * (width % 8)
+
+
+def _run_length(views: Sequence[View]) -> int:
+    """How many elements the innermost loop covers, once neighbouring axes are merged."""
+    length = 1
+    for axis, size in reversed(list(enumerate(views[0].shape))):
+        if size > 1 and any(view.strides[axis] != _step(view) * length for view in views):
+            break
+        length *= size
+    return length
+
+
+def _step(view: View) -> int:
+    """The stride of the innermost axis."""
+    return next((s for n, s in zip(view.shape[::-1], view.strides[::-1], strict=True) if n > 1), 1)
+
+
+def _type(view: View) -> str:
+    return view.dtype.name if view.dtype.name in TYPES else "other"
+
+
+def _up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple

@@ -3,12 +3,12 @@
 PYTHON ?= python3
 EXAMPLE := examples/fashion_mnist
 C_FILES := $(shell find runtime examples benchmarks tests -name '*.[ch]')
-INSTALLED := .venv/installed
+SOURCES := pyproject.toml $(shell find runtime -type f)
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 .PHONY: demo test test-vendors lint format install clean
 
-demo: install
+demo: .venv/product
 	.venv/bin/bittrue deploy $(EXAMPLE)/model.onnx --calib $(EXAMPLE)/calib --eval $(EXAMPLE)/test.npz \
 		--preprocess $(EXAMPLE)/recipe.toml -o out/demo
 
@@ -32,13 +32,19 @@ format: install
 	.venv/bin/ruff format .
 	.venv/bin/clang-format -i $(C_FILES)
 
-install: $(INSTALLED)
+install: .venv/development
+
+.venv/bin/pip:
+	$(PYTHON) -m venv .venv
 
 # Python edits show at once. A change under runtime/ installs again, which rebuilds the library.
-$(INSTALLED): pyproject.toml $(shell find runtime -type f)
-	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --editable '.[dev]'
+.venv/product: $(SOURCES) | .venv/bin/pip
+	.venv/bin/pip install --quiet --editable .
 	touch $@
+
+.venv/development: $(SOURCES) | .venv/bin/pip
+	.venv/bin/pip install --quiet --editable '.[dev]'
+	touch $@ .venv/product
 
 clean:
 	rm -rf .venv build dist out

@@ -86,7 +86,8 @@ class Builder:
         window = self.window(x) | {"ceil_mode": self.size(0, 1)}
         if self.size(0, 1):
             return self.op("MaxPool", x, **window)
-        return self.op("AveragePool", x, count_include_pad=self.size(0, 1), **window)
+        is_disputed = window["ceil_mode"] and max(window["dilations"]) > 1
+        return self.op("AveragePool", x, count_include_pad=0 if is_disputed else self.size(0, 1), **window)
 
     def activation(self, x):
         match self.size(0, 5):

@@ -1,4 +1,3 @@
-import fcntl
 import runpy
 import subprocess
 from pathlib import Path
@@ -6,18 +5,6 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-
-
-@pytest.fixture(scope="session")
-def build():
-    """The runtime and its programs, built as a user builds them."""
-    folder = ROOT / "build" / "host"
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "lock").open("w") as lock:  # pytest-xdist's workers share the folder
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        subprocess.run(["cmake", "-S", ROOT / "runtime", "-B", folder], check=True)
-        subprocess.run(["cmake", "--build", folder, "--parallel", "2"], check=True)
-    return folder
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""The conformance cases of these operators have bool ports, so they are tested here, on every awkward float."""
+"""Operators whose conformance cases have bool ports, tested here on every awkward float."""
 
 import numpy as np
 import pytest

@@ -38,8 +38,8 @@ def check(original: ir.Model, model: ir.Model, batch: Rebatcher) -> None:
             cause = "".join(f"; {describe(node)} fixes the batch" for node in nodes[:5])
             raise _batch_error(batch, f"{names} would differ from separate runs{cause}")
         raise BittrueError(
-            f"after import, {names} no longer matches the original in ONNX Runtime. This is a fault in "
-            "bittrue or in ONNX Runtime: please report it. Exporting with another opset may avoid it."
+            f"after import, the output {names} no longer matches the original in ONNX Runtime. "
+            "This is a fault in one of the two tools: please report it. Another opset may avoid it."
         )
 
 

@@ -27,8 +27,8 @@ def conv(op: Conv, memory: Memory) -> None:
 def _sums(op: Conv, memory: Memory) -> Floats:
     integer = op.weights.dtype == np.int8
     # float64 holds every integer sum exactly, whatever order BLAS adds in.
-    x = memory[op.x].astype(np.float64) - op.x.zero_point if integer else memory.load(op.x)
-    weights = memory[op.weights].astype(x.dtype)
+    x: NDArray[Any] = memory[op.x].astype(np.float64) - op.x.zero_point if integer else memory.load(op.x)
+    weights: NDArray[Any] = memory[op.weights].astype(x.dtype)
     if op.weight_zero:
         weights -= memory[op.weight_zero][:, None, None, None]
 

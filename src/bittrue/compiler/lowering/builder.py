@@ -45,7 +45,7 @@ def dtype_of(value: ir.Value | None) -> np.dtype[Any]:
     if value.dtype == ir.DataType.BOOL and not (value.is_graph_input() or value.is_graph_output()):
         return FLOAT32  # see logic.py
     if value.dtype.value not in DTYPES:
-        raise UnsupportedError(f"{value.name!r} has the type {value.dtype.name.lower()}")
+        raise UnsupportedError(f"the tensor {value.name!r} has the type {value.dtype.name.lower()}")
     return DTYPES[value.dtype.value]
 
 

@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from bittrue.compiler.formula import Number, Read
-from bittrue.compiler.lowering.builder import Builder, lowers
+from bittrue.compiler.lowering.builder import Builder, UnsupportedError, lowers
 from bittrue.compiler.lowering.elementwise import absolute, power
 from bittrue.compiler.lowering.reductions import reduce
 from bittrue.compiler.lowering.window import Window, channels_last, pixels
@@ -20,6 +20,10 @@ def max_pool(b: Builder, node: ir.Node) -> View:
 @lowers("AveragePool")
 def average_pool(b: Builder, node: ir.Node) -> View:
     how = Reduction.PADDED_MEAN if edit.attribute(node, "count_include_pad") else Reduction.MEAN
+    # Undilated, this is PyTorch's operator, and the overhang of a last window does not count.
+    overhangs = how == Reduction.PADDED_MEAN and edit.attribute(node, "ceil_mode")
+    if overhangs and max(edit.attribute(node, "dilations")) > 1:
+        raise UnsupportedError("ONNX and ONNX Runtime disagree on the divisor of its last, dilated window")
     return _pool(b, node, b.view(node.inputs[0]), how, node.outputs[0].name)
 
 

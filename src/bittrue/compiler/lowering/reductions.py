@@ -34,7 +34,7 @@ def reduction(b: Builder, node: ir.Node) -> View:
     axes = required(node, 1, "axes").ravel().tolist() if edit.operand(node, 1) else []
     if not axes and edit.attribute(node, "noop_with_empty_axes"):
         return x
-    axes = axes or range(2 if node.op_type.startswith("Global") else 0, len(x.shape))
+    axes = axes or list(range(2 if node.op_type.startswith("Global") else 0, len(x.shape)))
     return reduce(b, x, axes, how, out.name, edit.dims(out), dtype)
 
 

@@ -1,5 +1,7 @@
 """Resize, one axis at a time."""
 
+from collections.abc import Callable
+
 import numpy as np
 import onnx_ir as ir
 
@@ -11,7 +13,7 @@ from bittrue.program import View, constant
 from bittrue.program.ops import Lerp
 from bittrue.program.tensors import FLOAT32, INT32
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[edit.Array], edit.Array]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
     "floor": np.floor,
@@ -54,7 +56,7 @@ def resize(b: Builder, node: ir.Node) -> View:
 
 def _scales(node: ir.Node, old: tuple[int, ...], new: tuple[int, ...]) -> edit.Array:
     axes = list(edit.attribute(node, "axes", range(len(old))))
-    scales = np.float32(1) * np.array(new, np.float32) / np.array(old, np.float32)
+    scales: edit.Array = np.array(new, np.float32) / np.array(old, np.float32)
     policy = edit.attribute(node, "keep_aspect_ratio_policy", "stretch")
     if (given := edit.operand(node, 2)) and 0 not in edit.dims(given):
         scales[axes] = required(node, 2, "scales")

@@ -47,8 +47,7 @@ def quantized(name):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    names = {path.stem for pattern in ("*.onnx", "*.toml") for path in peers.SHARED.glob(f"models/{pattern}")}
-    parser.add_argument("models", nargs="*", default=sorted(names))
+    parser.add_argument("models", nargs="*", default=peers.every_name())
     parser.add_argument("--rounds", type=int, default=7)
     arguments = parser.parse_args()
 

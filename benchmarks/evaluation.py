@@ -1,17 +1,17 @@
 """`bittrue eval` on ResNet-18 from JPEG files: its speed beside a plain loop, and its memory.
 
-    python benchmarks/evaluation.py speed|memory [ARTIFACT]
+    python benchmarks/evaluation.py speed|memory
 
 Each figure is of a whole process, start-up included. The plain loop is what people write by hand: Pillow
 and ONNX Runtime's default INT8, on one thread. `eval` runs with its defaults, diagnosis included.
 """
 
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
+
+from process import measure
 
 PLAIN_LOOP = """
 import pathlib, sys, numpy as np, onnxruntime
@@ -29,48 +29,30 @@ print(np.mean(hits))
 """
 # In a child, since a process inherits its parent's peak memory.
 PREPARE = """
-import sys, bittrue, peers
-if not peers.Path(sys.argv[1]).exists():
-    model, calibration = peers.model_path("resnet18"), peers.calibration_path("resnet18")
-    bittrue.compile(model, calibration, preprocess=peers.recipe_path("resnet18")).save(sys.argv[1])
-print(peers.build("resnet18", "ort-fast"), peers.evaluation_path("resnet18"), sep="\\n")
+import peers
+name = "resnet18"
+print(peers.ours(name), peers.build(name, "ort-fast"), peers.evaluation_path(name), sep="\\n")
 """
 EVAL = ("-m", "bittrue.cli", "eval")
+ROUNDS = 3
 
 
-def measure(*arguments: object) -> tuple[float, float]:
-    """The seconds and peak megabytes of Python with these arguments."""
-    start = time.perf_counter()
-    environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1"}
-    child = subprocess.Popen(
-        [sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL, env=environment
-    )
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        sys.exit(f"{arguments} failed")
-    return time.perf_counter() - start, usage.ru_maxrss / 1e3
+def speed(model: Path, peer: Path, listed: Path) -> None:
+    for _ in range(ROUNDS):
+        (plain, _), (ours, _) = measure("-c", PLAIN_LOOP, peer, listed), measure(*EVAL, model, listed)
+        print(f"plain loop {plain:.1f} s, eval {ours:.1f} s: {plain / ours:.2f} times as fast", flush=True)
 
 
-def main(what: str, artifact: str | None = None) -> None:
+def memory(model: Path, _: Path, listed: Path) -> None:
+    lines = [f"{listed.parent}/{line}\n" for line in listed.read_text().splitlines()]
     with tempfile.TemporaryDirectory() as scratch:
-        model = Path(artifact).resolve() if artifact else Path(scratch, "resnet18.btm")
-        prepared = subprocess.check_output(
-            [sys.executable, "-c", PREPARE, model], cwd=Path(__file__).parent, text=True
-        )
-        peer, listed = map(Path, prepared.splitlines()[-2:])
-        lines = [f"{listed.parent}/{line}\n" for line in listed.read_text().splitlines()]
-        if what == "speed":
-            (plain, _), (ours, _) = measure("-c", PLAIN_LOOP, peer, listed), measure(*EVAL, model, listed)
-            print(f"{len(lines)} pictures: plain loop {plain:.1f} s, eval {ours:.1f} s: {plain / ours:.2f}x")
-        else:
-            (tenfold := Path(scratch, "tenfold.txt")).write_text("".join(lines * 10))
-            (_, small), (_, large) = measure(*EVAL, model, listed), measure(*EVAL, model, tenfold)
-            print(
-                f"{small:.0f} MB for {len(lines)}, {large:.0f} MB for {10 * len(lines)}: {large / small:.2f}x"
-            )
+        (tenfold := Path(scratch, "tenfold.txt")).write_text("".join(lines * 10))
+        (_, small), (_, large) = measure(*EVAL, model, listed), measure(*EVAL, model, tenfold)
+    print(f"{small:.0f} MB for {len(lines)}, {large:.0f} MB for {10 * len(lines)}: {large / small:.2f} times")
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] not in (["speed"], ["memory"]):
+    if sys.argv[1:] not in (["speed"], ["memory"]):
         sys.exit(__doc__)
-    main(*sys.argv[1:])
+    paths = subprocess.check_output([sys.executable, "-c", PREPARE], cwd=Path(__file__).parent, text=True)
+    {"speed": speed, "memory": memory}[sys.argv[1]](*map(Path, paths.splitlines()[-3:]))

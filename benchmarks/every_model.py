@@ -1,21 +1,19 @@
-"""Compile every model of a folder in every precision, and check the results.
+"""Compile every real model in every precision, and check the results.
 
-    python benchmarks/every_model.py MODELS IMAGES [NAME...]
+    python benchmarks/every_model.py [MODEL...]
 
-MODELS holds NAME.onnx with its recipe NAME.toml, and IMAGES is a folder of pictures. A model without a
-recipe gets random inputs. Each cell is the lowest SQNR in dB of any output against ONNX Runtime's on the
-original model. The exit status is 1 if any output byte differs between the simulator and a kernel set, or
-if fp32 is under 70 dB.
+A model without a recipe gets random inputs. Each cell is the lowest SQNR in dB of any output against ONNX
+Runtime's on the original model. The exit status is 1 if any output byte differs between the simulator and a
+kernel set, or if fp32 is under 70 dB.
 """
 
 import sys
-from pathlib import Path
 
 import numpy as np
 import onnx
+import peers
 
 import bittrue
-from bittrue.data import Recipe, open_dataset
 from bittrue.engines.native import isas
 from bittrue.graph.session import plain_session
 
@@ -23,28 +21,19 @@ PRECISIONS = ("fp32", "bf16", "int16", "int8")
 SAMPLES = 9  # the first is the test, and the rest calibrate
 
 
-def dynamic_shapes(model, recipe):
-    """The size of a dynamic picture input comes from its recipe."""
-    port = model.graph.input[0]
-    if any(axis.dim_value < 1 for axis in port.type.tensor_type.shape.dim[1:]):
-        return {port.name: (1, 3, *recipe.resize)}
-    return None
-
-
 def sqnr(actual, expected):
     signal, noise = (np.sum(np.square(x, dtype=float)) for x in (expected, actual.astype(float) - expected))
     return 10 * np.log10(signal / noise) if noise else np.inf
 
 
-def check(path, images):
+def check(name):
     """Yield a cell for each precision, and whether it passes."""
-    model = onnx.load(path)
-    recipe = Recipe.load(path.with_suffix(".toml")) if path.with_suffix(".toml").exists() else None
-    shapes = dynamic_shapes(model, recipe)
-    as_it_comes = bittrue.compile(path, shapes=shapes)
+    path, shapes = peers.model_path(name), peers.SHAPES.get(name)
+    model, as_it_comes = onnx.load(path), bittrue.compile(path, shapes=shapes)
     inputs = bittrue.Runner(as_it_comes).inputs
-    if recipe:
-        feeds, *calibration = (s.feeds for s in open_dataset(images, inputs, recipe=recipe, limit=SAMPLES))
+    if peers.recipe_path(name).exists():
+        dataset = peers.dataset(name, peers.calibration_path(name))
+        feeds, *calibration = (dataset[index].feeds for index in range(SAMPLES))
     else:
         random = np.random.default_rng(0)
         feeds, *calibration = (
@@ -73,14 +62,12 @@ def check(path, images):
 
 
 def main():
-    folder, images, *names = sys.argv[1:]
     print(f"| Model | {' | '.join(PRECISIONS)} |\n|---|{'--:|' * len(PRECISIONS)}")
     failed = False
-    for path in sorted(Path(folder).glob("*.onnx")):
-        if path.stem in names or not names:
-            cells, passes = zip(*check(path, images), strict=True)
-            print(f"| {path.stem} | {' | '.join(cells)} |", flush=True)
-            failed |= not all(passes)
+    for name in sys.argv[1:] or peers.every_name():
+        cells, passes = zip(*check(name), strict=True)
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+        failed |= not all(passes)
     return int(failed)
 
 

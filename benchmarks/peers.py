@@ -40,6 +40,10 @@ PEERS = ("ort-fast", "ort-exact", "openvino")
 SHAPES = {"ppocr_v4_det": {"x": (1, 3, 320, 320)}, "ppocr_v4_rec": {"x": (1, 3, 48, 320)}}
 
 
+def every_name() -> list[str]:
+    return sorted({path.stem for suffix in ("onnx", "toml") for path in SHARED.glob(f"models/*.{suffix}")})
+
+
 def model_path(name: str) -> Path:
     if (path := SHARED / "models" / f"{name}.onnx").exists():
         return path
@@ -82,16 +86,16 @@ def build(name: str, peer: str) -> Path:
     if not path.exists():
         samples = [sample.feeds for sample in dataset(name, calibration_path(name))]
         if peer == "openvino":
-            _quantize_with_nncf(_prepared(name), samples, path)
+            _quantize_with_nncf(prepared(name), samples, path)
         else:
             weights = {"ort-fast": quantization.QuantType.QInt8, "ort-exact": quantization.QuantType.QUInt8}
-            _quantize_with_onnxruntime(_prepared(name), samples, weights[peer], path)
+            _quantize_with_onnxruntime(prepared(name), samples, weights[peer], path)
     return path
 
 
 def load(name: str, peer: str, threads: int = 1) -> Callable[[dict], list]:
     """A function from feeds to the list of outputs, on the peer's own runtime with its default kernels."""
-    path = _prepared(name) if peer == "ort-fp32" else build(name, peer)
+    path = prepared(name) if peer == "ort-fp32" else build(name, peer)
     if peer == "openvino":
         import openvino
 
@@ -105,7 +109,7 @@ def load(name: str, peer: str, threads: int = 1) -> Callable[[dict], list]:
     return lambda feeds: session.run(None, feeds)
 
 
-def _prepared(name: str) -> Path:
+def prepared(name: str) -> Path:
     path = CACHE / f"{name}.float.onnx"
     if path.exists():
         return path

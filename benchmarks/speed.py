@@ -4,7 +4,7 @@
 
 Each round gives every runtime one short turn, so that they all meet the same noise. A ratio is the peer's
 time over ours in the same round; the table has its median and quartiles. LiteRT joins for the models that
-benchmarks/litert.sh has converted.
+benchmarks/litert.py has converted.
 """
 
 import argparse

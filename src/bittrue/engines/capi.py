@@ -115,7 +115,8 @@ def dtype(number: int) -> np.dtype[Any]:
     if number == BFLOAT16:
         import ml_dtypes  # running an artifact otherwise needs only NumPy
 
-        return np.dtype(ml_dtypes.bfloat16)
+        brain_float: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return brain_float
     return DTYPES[number]
 
 

@@ -51,9 +51,6 @@ class Quantized:
         with replacing(path) as scratch:
             scratch.write_bytes(ir.to_proto(self.model).SerializeToString())
 
-    def to_json(self) -> dict[str, Any]:
-        return self.summary()
-
     def summary(self) -> dict[str, Any]:
         return {
             "ok": self.ok,

@@ -32,7 +32,7 @@ def log(x: Floats) -> Floats:
     m, e = np.frexp(x)
     low = m < f32(0.70710678)
     m, n = np.where(low, m + m, m), (e - low).astype(f32)
-    s: Floats = (m - f32(1)) / (m + f32(1))
+    s = np.divide(m - f32(1), m + f32(1), dtype=f32)
     y = n * LN2_HIGH + (n * LN2_LOW + s * _horner(s * s, [2, 2 / 3, 2 / 5, 2 / 7, 2 / 9]))
     return np.select([x == 0, x == np.inf, x > 0], [f32(-np.inf), x, y], f32(np.nan))
 

@@ -5,9 +5,11 @@ import typer
 
 from bittrue.cli import inspect as inspection
 from bittrue.cli.frame import Outcome, framed
-from bittrue.cli.options import GRAPH, LABELS, QUANTIZE, Output, option
+from bittrue.cli.options import GRAPH, LABELS, QUANTIZE, QUANTIZER, QUANTIZER_THREADS, Output, option
 
 OWN = {
+    **QUANTIZER,
+    "threads": QUANTIZER_THREADS,
     "camera": option(str, "--camera", "rgb|bgr|gray", "Take uint8 pixels in this order, channels last."),
     "name": option(str, "--name", "NAME", "The model's name in the artifact. Default: the file's."),
     "id": option(int, "--id", "N", "A number for the model in the artifact."),
@@ -15,7 +17,7 @@ OWN = {
 }
 
 
-@framed(*QUANTIZE, "preprocess", "limit", "channels_last", *LABELS, *GRAPH, "threads", **OWN)
+@framed(*QUANTIZE, "preprocess", "limit", "channels_last", *LABELS, *GRAPH, **OWN)
 def command(
     sources: Annotated[
         list[str], typer.Argument(metavar="MODEL...", help=".onnx files, or a .toml manifest.")

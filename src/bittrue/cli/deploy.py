@@ -2,13 +2,13 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from bittrue.cli.frame import Outcome, framed
-from bittrue.cli.options import GRAPH, LABELS, QUANTIZE, Onnx, Output, option
+from bittrue.cli.options import GRAPH, LABELS, QUANTIZE, QUANTIZER, Onnx, Output, option
 from bittrue.cli.reports import command_line
 
 if TYPE_CHECKING:
     from bittrue.flow.deployment import Deployment
 
-OWN = {"evaluation": option(str, "--eval", "DATA", "Samples to measure accuracy on.")}
+OWN = {"evaluation": option(str, "--eval", "DATA", "Samples to measure accuracy on."), **QUANTIZER}
 SHARED = ("preprocess", "limit", "channels_last", "isa", "threads", "workers", "via")
 
 

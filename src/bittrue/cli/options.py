@@ -29,7 +29,9 @@ SHARED = {
     "precision": option(str, "--precision", "TYPE", "int8 (the default with --calib), int16, bf16 or fp32."),
     "layer_precision": option(list[str], "--layer-precision", "GLOB=TYPE", "Override it for some layers."),
     "effort": option(str, "--effort", "LEVEL", "`fast` for plain min-max in seconds."),
-    "ranges": option(str, "--ranges", "METHOD", "How activation ranges are chosen."),
+    "ranges": option(
+        str, "--ranges", "METHOD", "For activations: mse (the default), minmax, percentile or kl."
+    ),
     "max_drop": option(float, "--max-drop", "POINTS", "The top-1 loss allowed.", min=0),
     "target": option(str, "--target", "NAME|FILE", "A chip's rules and costs. `host` is this CPU."),
     # Running
@@ -68,6 +70,14 @@ SHARED = {
 }
 GRAPH = ("shapes", "batch", "outputs")
 QUANTIZE = ("calibration", "precision", "layer_precision", "effort", "ranges", "max_drop", "target")
+# These mean something else, or nothing, to the commands that do not quantize.
+QUANTIZER = {
+    "min_sqnr": option(float, "--min-sqnr", "DB", "Raise layers until every output has this SQNR."),
+    "percentile": option(float, "--percentile", "P", "For --ranges percentile. Default: 99.999."),
+}
+QUANTIZER_THREADS = option(
+    int, "--threads", "N", "Threads for quantizing. Default: all cores, up to 8.", min=1
+)
 ENGINE = ("engine", "isa", "threads", "model", "via", "python", "timeout", *GRAPH)
 DATA = ("preprocess", "limit", "channels_last", "quantized")
 LABELS = ("labels", "classes", "label_offset")

@@ -1,24 +1,17 @@
 from typing import Any
 
 from bittrue.cli.frame import Outcome, framed
-from bittrue.cli.options import GRAPH, LABELS, QUANTIZE, Onnx, Output, option
+from bittrue.cli.options import GRAPH, LABELS, QUANTIZE, QUANTIZER, QUANTIZER_THREADS, Onnx, Output, option
 from bittrue.files import refuse_overwrite
 
+OWN = {
+    **QUANTIZER,
+    "sensitivity": option(bool, "--sensitivity", None, "Rank the layers by the error that each causes."),
+    "threads": QUANTIZER_THREADS,
+}
 
-@framed(
-    *QUANTIZE,
-    *GRAPH,
-    *LABELS,
-    "preprocess",
-    "limit",
-    "channels_last",
-    min_sqnr=option(float, "--min-sqnr", "DB", "Raise layers until every output has this SQNR."),
-    percentile=option(float, "--percentile", "P", "For --ranges percentile. Default: 99.999."),
-    sensitivity=option(bool, "--sensitivity", None, "Rank the layers by the error that each causes."),
-    threads=option(
-        int, "--threads", "N", "Threads for running the model. Default: all cores, up to 8.", min=1
-    ),
-)
+
+@framed(*QUANTIZE, *GRAPH, *LABELS, "preprocess", "limit", "channels_last", **OWN)
 def command(source: Onnx, output: Output, **options: Any) -> Outcome:
     """Quantize a float model, and save it as standard QDQ ONNX."""
     from bittrue.errors import BittrueError

@@ -58,7 +58,12 @@ class RemoteEngine(Engine):
         for name, shape in (options.shapes or {}).items():
             self._link.send("shape", f"{name}={','.join(map(str, shape))}".encode())
         self._link.send("load", model)
-        answer = self._answer("model", DESCRIPTION_BYTES)
+        try:
+            answer = self._answer("model", DESCRIPTION_BYTES)
+        except BittrueError as error:
+            if self._source not in str(error):  # some runtimes crash on a damaged file
+                error.add_note(f"It was loading {self._source}. Check that file too.")
+            raise
         try:
             described = json.loads(answer)
             self.inputs = [_tensor_info(t) for t in described["inputs"]]

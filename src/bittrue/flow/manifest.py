@@ -27,6 +27,7 @@ _KEYS: dict[str, tuple[tuple[type, ...], str]] = {
     "effort": ((str,), '"fast"'),
     "ranges": ((str,), '"percentile"'),
     "max_drop": ((float, int), "0.5"),
+    "min_sqnr": ((float, int), "30"),
     "target": ((str,), '"host"'),
     "limit": ((int,), "100"),
 }

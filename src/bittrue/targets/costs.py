@@ -97,7 +97,10 @@ def _refusals(program: Program, profile: Profile) -> dict[str, str]:
             f"Use {known[close[0]] if close else ', '.join(OPERATORS)}: see docs/targets.md."
         )
     missing: dict[str, dict[str, None]] = {}
+    computing = {op.name for op in program.ops if _operators(op) != ("Copy",)}
     for op in program.ops:
+        if op.name in computing and _operators(op) == ("Copy",):
+            continue  # a change of layout for our kernels, which is no fault of the node
         lacks = [name for name in _operators(op) if name.lower() not in taken]
         if isinstance(op, ops.Conv | ops.MatMul):
             precision = _PRECISIONS.get(op.reads()[0].dtype.name, "fp32")

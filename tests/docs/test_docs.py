@@ -1,0 +1,116 @@
+"""Every command in the docs runs, and every link leads somewhere."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import bittrue
+from bittrue.flow.manifest import read_manifest
+from bittrue.targets.profile import Profile
+
+ROOT = Path(__file__).parents[2]
+PAGES = sorted(path for pattern in ("*.md", "docs/*.md", "examples/*/*.md") for path in ROOT.glob(pattern))
+BOARD = re.compile(r"\b(ssh|scp|adb)\b")
+# CI runs the first three itself. The others take many minutes on the real models.
+ELSEWHERE = re.compile(r"make |pip install |\.ci/|python (benchmarks|tests)/|runtime/fuzz/")
+# What a command needs that a machine may lack.
+NEEDS = {
+    "arm64": shutil.which("aarch64-linux-gnu-gcc") and shutil.which("qemu-aarch64"),
+    "pkg-config": shutil.which("pkg-config"),
+    "paddlelite": (ROOT / "build/vendors/model.nb").exists(),
+}
+
+
+def blocks(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text())
+
+
+def commands(page):
+    lines = (line for block in blocks(page, "sh") for line in block.replace("\\\n", "").splitlines())
+    return [line for line in lines if not line.startswith("#")]
+
+
+def named(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)))
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    """What the docs' commands take for granted, made from the example."""
+    folder, example = tmp_path_factory.mktemp("docs"), ROOT / "examples/fashion_mnist"
+    for name in ("examples", "runtime"):
+        (folder / name).symlink_to(ROOT / name)
+    for name in ("model.onnx", "recipe.toml", "calib"):
+        (folder / name).symlink_to(example / name)
+    for name in ("model.nb", "paddlelite"):
+        (folder / name).symlink_to(ROOT / "build/vendors" / name)
+    model, recipe = example / "model.onnx", example / "recipe.toml"
+    bittrue.compile(model, example / "calib", preprocess=recipe, effort="fast").save(folder / "model.btm")
+    pair = [bittrue.compile(model, name=name).select() for name in ("first", "second")]
+    bittrue.Artifact(pair).save(folder / "pair.btm")
+
+    (scores,) = bittrue.run(model, example / "calib", preprocess=recipe).tensors.values()
+    pictures = sorted((example / "calib").iterdir())
+    (folder / "val.txt").write_text("".join(map("calib/{0.name} {1}\n".format, pictures, scores.argmax(1))))
+    bittrue.export(model, folder / "val.txt", folder / "val", preprocess=recipe)
+    shutil.copy(folder / "val/labels.txt", folder)
+    shutil.copy(folder / "val/00000.bin", folder / "in.bin")
+    np.save(folder / "x.npy", np.fromfile(folder / "in.bin", np.float32).reshape(1, 1, 28, 28))
+    (folder / "outputs").mkdir()
+    for index, row in enumerate(scores):
+        np.rint(row * 4).astype(np.int8).tofile(folder / f"outputs/{index:05d}.bin")
+    return folder
+
+
+@named([page for page in PAGES if commands(page) or blocks(page, "python")])
+def test_commands_run(page, files, tmp_path, shell_environment):
+    folder, lacking = shutil.copytree(files, tmp_path / "work", symlinks=True), set()
+    options = {"cwd": folder, "env": shell_environment, "capture_output": True, "text": True}
+    for command in commands(page):
+        missing = {word for word, present in NEEDS.items() if word in command and not present}
+        lacking |= missing
+        if not (missing or BOARD.search(command) or ELSEWHERE.match(command)):
+            result = subprocess.run(["bash", "-ec", command], **options)
+            assert result.returncode == 0, f"{command}\n{result.stdout}{result.stderr}"
+    for code in blocks(page, "python"):
+        result = subprocess.run([sys.executable, "-c", code], **options)
+        assert result.returncode == 0, f"{code}\n{result.stderr}"
+    if lacking:
+        pytest.skip(f"ran all but the commands that need {', '.join(sorted(lacking))}")
+
+
+def test_the_long_commands_exist():
+    targets = re.search(r"\.PHONY: (.*)", (ROOT / "Makefile").read_text())[1].split()
+    for command in filter(ELSEWHERE.match, (command for page in PAGES for command in commands(page))):
+        program, *arguments = shlex.split(command, comments=True)
+        if program == "make":
+            assert set(arguments) <= set(targets), command
+        elif program != "pip":
+            script = (ROOT / (arguments[0] if program == "python" else program)).read_text()
+            assert all(flag in script for flag in arguments if flag.startswith("--")), command
+
+
+@pytest.mark.parametrize(
+    ("page", "read"),
+    [("data.md", bittrue.Recipe.load), ("targets.md", Profile.load), ("compiling.md", read_manifest)],
+)
+def test_toml_examples_load(page, read, tmp_path):
+    (text,) = blocks(ROOT / "docs" / page, "toml")
+    (tmp_path / "example.toml").write_text(text)
+    assert read(tmp_path / "example.toml")
+
+
+@named(PAGES)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            titles = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles], anchor

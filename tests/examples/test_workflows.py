@@ -48,7 +48,8 @@ def run(folder, shell_environment):
 
 
 def top1s(text):
-    return [float(figure) for figure in re.findall(r"top-1:? +([\d.]+)%", text)]
+    """The final scores, without the running ones."""
+    return [float(figure) for figure in re.findall(r"(?<!\d: )top-1:? +([\d.]+)%", text)]
 
 
 def test_poprt(run, truth):

@@ -81,13 +81,13 @@ def test_scores_survive_a_concat_with_boxes(effort, ending):
 
 
 def test_uneven_depthwise_channels_do_not_collapse():
-    spread = np.logspace(-6, 0, 8, dtype=np.float32).reshape(8, 1, 1, 1)
-    taps = np.float32(np.random.default_rng(0).standard_normal((8, 1, 3, 3)))
+    spread = np.logspace(-6, 0, 16, dtype=np.float32).reshape(16, 1, 1, 1)
+    taps = np.float32(np.random.default_rng(0).standard_normal((16, 1, 3, 3)))
     model = graphs.parse(
-        """(float[1,8,10,10] x) => (float[1,8,8,8] y) {
-        a = Conv<group=8>(x, w) r = Relu(a) y = Conv(r, back) }""",
+        """(float[1,16,10,10] x) => (float[1,16,8,8] y) {
+        a = Conv<group=16>(x, w) r = Relu(a) y = Conv(r, back) }""",
         w=taps * spread,
-        back=np.eye(8, dtype=np.float32)[..., None, None] / spread,
+        back=np.eye(16, dtype=np.float32)[..., None, None] / spread,
     )
     assert fidelity(model, quantize(model)) > 30
     wrecked = quantize(model, effort="fast")

@@ -124,7 +124,7 @@ def test_prices_are_kept_for_each_kernel_set(tmp_path, monkeypatch):
     ("profile", "options", "message"),
     [
         ("[quantization]\nsymmetric = true", {}, "lacks cost figures"),
-        (CHIP.replace("conv", "Convs"), {}, "'convs'.*Use Conv;"),
+        (CHIP.replace("conv", "Convs"), {}, "'convs'.*Use Conv:"),
         (CHIP, {"isa": "portable"}, "for the target host"),
         (CHIP, {"model": "other"}, "no model 'other'"),
     ],

@@ -41,12 +41,15 @@ class Link:
         self._stdin, self._stdout, self._stderr = process.stdin, process.stdout, process.stderr
         os.set_blocking(self._stdin.fileno(), False)
         self._unsent, self._received, self._log = bytearray(), bytearray(), b""
+        self._failure = ""
         self.close = weakref.finalize(self, _end, process, self._owner)
 
     def send(self, kind: str, payload: bytes) -> None:
         """Queue a message. `receive` writes it, so that neither side can block the other."""
         if not self.close.alive or os.getpid() != self._owner:
-            raise BittrueError(f"the link to `{self.name}` is closed in this process. Make a new Runner.")
+            # Another thread's request may be reported before the one that met the failure.
+            closed = f"the link to `{self.name}` is closed in this process. Make a new Runner."
+            raise BittrueError(f"{self._failure}\n{closed}".lstrip())
         self._unsent += b"%s %d\n" % (kind.encode(), len(payload))
         self._unsent += payload
 
@@ -126,7 +129,8 @@ class Link:
     def _fail(self, what: str, error: type[BittrueError] = BittrueError) -> NoReturn:
         self.close()
         log = as_text(self._log).strip()
-        raise error(f"`{self.name}` {what}" + (f"\nIts last messages:\n{log}" if log else ""))
+        self._failure = f"`{self.name}` {what}" + (f"\nIts last messages:\n{log}" if log else "")
+        raise error(self._failure)
 
 
 def as_text(text: bytes | bytearray) -> str:

@@ -60,6 +60,8 @@ def _from_newer(editor: Editor, node: ir.Node, own: onnx.defs.OpSchema) -> bool:
     """Later opsets add operators, attributes and types. Shape inference refuses the types."""
     if (canonical := schema(node.op_type)) is None:
         return expand.inline_definition(editor, node)
+    if node.op_type == "Gemm" and len(dims(node.inputs[0])) != 2:  # opset 29 allows any rank
+        return expand.inline_definition(editor, node)
     for name in set(node.attributes) - set(canonical.attributes):
         if name in ("output_dtype", "precision"):  # of Q and DQ, where the scale's type used to decide
             neutral = attribute(node, name) in (0, getattr(node.inputs[1], "dtype", None))

@@ -48,6 +48,10 @@ def _remove_dropout(editor: Editor, node: ir.Node, source: ir.Value) -> None:
 
 
 def _plain_operands(editor: Editor, node: ir.Node) -> None:
+    if node.op_type == "Concat" and (parts := [value for value in node.inputs if 0 not in dims(value)]):
+        node.resize_inputs(len(parts))  # an empty part then has no reader, and needs no lowering
+        for index, part in enumerate(parts):
+            node.replace_input_with(index, part)
     for index, value in enumerate(node.inputs):
         if index == 0 or value is None or (array := constant(value)) is None:
             continue

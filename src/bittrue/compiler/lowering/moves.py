@@ -87,7 +87,7 @@ def gather(b: Builder, node: ir.Node) -> View:
 
 @lowers("Concat")
 def concat(b: Builder, node: ir.Node) -> View:
-    parts = [b.view(value) for value in node.inputs if 0 not in edit.dims(value)]
+    parts = [b.view(value) for value in node.inputs]
     axis = edit.attribute(node, "axis") % len(parts[0].shape)
     return join(b, parts, axis, node.outputs[0].name, channels_last=_feeds_window(node.outputs[0]))
 

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import onnx
 import pytest
 import tiny
 from onnx import helper
@@ -76,3 +77,10 @@ def test_a_model_that_is_no_classifier_is_judged_by_its_outputs(t):
     assert result.evaluation is None
     assert result.figures()[-1][0] == "SQNR of y"
     assert 25 < result.errors[-1].sqnr_db < 60
+
+
+def test_the_float_size_counts_weights_in_other_files(t):
+    onnx.save(onnx.load(t.model), t.model, save_as_external_data=True, location="weights")
+    expected = t.model.stat().st_size + (t.folder / "weights").stat().st_size
+    assert cli_json(*command(t))["float_bytes"] == expected
+    assert cli_json("inspect", t.model)["file_bytes"] == expected

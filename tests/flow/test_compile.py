@@ -65,6 +65,7 @@ def test_a_manifest_gives_each_model_its_own_settings(manifest):
         ("batch = 2", "id = 32769", "two models have the id 32769"),
         ("batch = 2", 'name = "clothes"', "two models have the name 'clothes'"),
         ("batch = 2", "id = -1", "has id -1"),
+        ("batch = 2", 'precision = ""', "'' is not a precision"),
         ("batch = 2", 'shapes = { x = "1,3" }', "Write it as shapes = "),
         ('"1.10"', "1.10", 'Write it as version = "1.10"'),
         ('path = "tiny.onnx"', "", "model 2: it names no ONNX file"),

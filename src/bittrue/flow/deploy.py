@@ -118,7 +118,7 @@ def deploy(
             model, samples, repeat=_TIMED, **(few | cut | {"threads": threads, "engine": "onnxruntime"})
         ),
         size_bytes=len(artifact.to_bytes()),
-        float_bytes=Path(model).stat().st_size,
+        float_bytes=graph.stored_bytes(model),
         warnings=[
             *filter(None, [quantized.target.caveat]),
             *quantized.warnings,

@@ -82,20 +82,20 @@ def inspect(
 ) -> Inspection:
     """Describe an artifact, or an ONNX file as it would compile. `model` picks one of several."""
     operators: Counter[str] = Counter()
+    is_artifact = isinstance(source, Artifact) or Path(source).suffix.lower() == ".btm"
+    if is_artifact and (shapes or batch or outputs):
+        raise BittrueError("an artifact's shapes and outputs are fixed. Choose them when compiling it.")
     if isinstance(source, Artifact):
-        artifact = source
-    elif Path(source).suffix.lower() == ".btm":
-        artifact = Artifact.load(source)
+        artifact, size = source, len(source.to_bytes())
+    elif is_artifact:
+        artifact, size = Artifact.load(source), Path(source).stat().st_size
     else:
         from bittrue import compiler, graph  # an artifact needs none of their libraries
 
         loaded = graph.load(source, shapes=shapes, batch=batch, outputs=outputs, supported=compiler.OPERATORS)
         operators.update(node.op_type for node in loaded.graph)
         artifact = Artifact([compiler.build(loaded, name=Path(source).stem)])
-    is_artifact = isinstance(source, Artifact) or Path(source).suffix.lower() == ".btm"
-    if is_artifact and (shapes or batch or outputs):
-        raise BittrueError("an artifact's shapes and outputs are fixed. Choose them when compiling it.")
-    size = len(source.to_bytes()) if isinstance(source, Artifact) else Path(source).stat().st_size
+        size = graph.stored_bytes(source)
     programs = artifact.programs if model is None else [artifact.select(model)]
     summaries = [_summarize(program) for program in programs]
     return Inspection("btm" if is_artifact else "onnx", size, summaries, dict(operators.most_common()))

@@ -48,7 +48,7 @@ def quantize(
     """
     settings = Settings(
         Profile.load(target),
-        precision or ("fp32" if calibration is None else "int8"),
+        ("fp32" if calibration is None else "int8") if precision is None else precision,
         layer_precision or {},
         effort,
         ranges,

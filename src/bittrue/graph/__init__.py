@@ -1,6 +1,6 @@
 """ONNX in: any exporter's model becomes one canonical form, which docs/compiling.md describes."""
 
 from bittrue.graph.importer import load
-from bittrue.graph.read import RECIPE_KEY, Source
+from bittrue.graph.read import RECIPE_KEY, Source, stored_bytes
 
-__all__ = ["RECIPE_KEY", "Source", "load"]
+__all__ = ["RECIPE_KEY", "Source", "load", "stored_bytes"]

@@ -45,6 +45,12 @@ def read(source: Source) -> ir.Model:
     return model
 
 
+def stored_bytes(path: StrPath) -> int:
+    """The size of a model that `read` accepts, with its weights in other files."""
+    tensors = (value.const_value for value in _parse(path).graph.initializers.values())
+    return Path(path).stat().st_size + sum(t.nbytes for t in tensors if isinstance(t, ir.ExternalTensor))
+
+
 def _parse(source: Source) -> ir.Model:
     if isinstance(source, ir.Model):
         return source.clone()

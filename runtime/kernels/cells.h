@@ -57,7 +57,7 @@ BT_INLINE void depthwise_tile(bt_dtype input, size_t count, const bt_depthwise_a
             }
         }
     UNROLLED for (size_t n = 0; n < count; n++) {
-        store_cell((char *)d->sums + (y * d->width + x + n) * BT_CELL, sums[n]);
+        store_cell((char *)d->sums + (y * d->sums_line + (x + n) * d->sums_step) * BT_CELL, sums[n]);
     }
 }
 

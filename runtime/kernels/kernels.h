@@ -29,7 +29,7 @@ enum { BT_STRIP = 16, BT_CELL = 64 };
 /* ---- Matrix products ---- */
 
 /* What a kernel needs of the weights that meet in an int16 lane: see docs/performance.md. */
-typedef enum { BT_BOUND_NONE, BT_BOUND_PAIR, BT_BOUND_QUAD } bt_bound;
+typedef enum { BT_BOUND_NONE, BT_BOUND_PAIR, BT_BOUND_QUAD, BT_BOUND_OCTET } bt_bound;
 
 /* sums[r] = start[r] + a[r] * weights, for one strip. Floats use one fused multiply-add a term, in order.
  *
@@ -77,6 +77,7 @@ typedef struct {
     size_t y_step, x_step, i_step, j_step;
     const void *cells, *weights, *start;
     void *sums;
+    size_t sums_line, sums_step; /* cells between rows, and within one */
 } bt_depthwise_args;
 
 /* ---- From sums to outputs ---- */
@@ -178,7 +179,7 @@ typedef struct {
     /* The largest of `rows` rows, or 0 if there are none. */                                                \
     X(max_u8, (const uint8_t *x, size_t rows, size_t pitch, uint8_t *out, size_t n))
 
-enum { BT_MAX_GEMMS = 4 };
+enum { BT_MAX_GEMMS = 5 };
 
 /* One instruction set's kernels. Those that it leaves out come from `base`. */
 typedef struct bt_kernels {

@@ -29,7 +29,7 @@ def test_compensation_lowers_the_output_error_and_reports_it(groups, width):
     assert variance(integers).sum() < 0.5 * variance(np.rint(steps)).sum()
 
 
-@pytest.mark.parametrize("bound", ["pair", "quad"])
+@pytest.mark.parametrize("bound", ["pair", "quad", "octet"])
 @pytest.mark.parametrize("width", [1, 2, 7, 27, 64, 131])
 def test_no_lane_can_saturate(bound, width):
     random = np.random.default_rng(width)

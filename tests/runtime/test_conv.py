@@ -40,7 +40,7 @@ def random_conv(rng, family):
 
     multiplier = rng.uniform(0.5, 2, channels) / np.sqrt(np.prod(shape[1:]))
     if x_type.kind in "iu":
-        limit = pick(32, 64, 128)  # within the quad bound, the pair bound, and neither
+        limit = pick(16, 32, 64, 128)  # within the octet, quad and pair bounds, and none
         weights = constant(rng.integers(-limit, limit, shape), INT8)
         op = Conv("conv", out, x, weights, constant(multiplier / limit / x_type.itemsize**8, FLOAT32))
         op.bias = pick(None, constant(rng.integers(-5000, 5000, channels), INT32))
@@ -78,10 +78,13 @@ def exact_sums(weights, size=1):
 @pytest.mark.parametrize(
     ("row", "bound"),
     [
-        ([127, 1, -128, 0, 0, -128, 64, 64], "quad"),
+        ([127, 1, -128, 0, 0, -128, 64, 64], "octet"),
+        ([16, 16, -16, -16] * 4 + [100, 0, 0, -100, 0, 28, -28, 0], "octet"),
+        ([16, 16, 0, 0] * 3 + [16, 17, 0, 0], "quad"),
+        ([0, 0, -64, 0, 0, 0, 0, 0, 0, 0, 0, -65], "quad"),
         ([64, 0, 0, 0, 0, 65, 0, 0], "pair"),
         ([0, 0, -64, 0, 0, 0, -65, 0], "pair"),
-        ([0, 100, 100, 0, 0, 0, 0, 0], "quad"),
+        ([0, 100, 100, 0, 0, 0, 0, 0], "octet"),
         ([64, 64, -64, -64, 64, 64, -64, -64], "pair"),
         ([127, 2, 0, 0, 0, 0, 0, 0], "none"),
         ([0, 0, 0, 0, 0, 0, -128, -1], "none"),

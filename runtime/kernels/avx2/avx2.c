@@ -11,7 +11,8 @@ extern const bt_kernels bt_portable;
 const bt_kernels bt_avx2 = {
     .name = "avx2",
     .base = &bt_portable,
-    .gemms = {{"quad", gemm_quad, BT_UINT8, BT_BOUND_QUAD, 0},
+    .gemms = {{"octet", gemm_octet, BT_UINT8, BT_BOUND_OCTET, 0},
+              {"quad", gemm_quad, BT_UINT8, BT_BOUND_QUAD, 0},
               {"pair", gemm_pair, BT_UINT8, BT_BOUND_PAIR, 0},
               {"i16", gemm_i16, BT_INT16, BT_BOUND_NONE, 0},
               {"f32", gemm_f32, BT_FLOAT32, BT_BOUND_NONE, 0}},

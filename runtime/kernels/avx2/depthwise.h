@@ -58,11 +58,11 @@ BT_INLINE void depthwise_small(bool integer, size_t kernel_rows, size_t kernel_c
         __m256i weights[15];
         UNROLLED for (size_t t = 0; t < taps * halves; t++) weights[t] =
             get((const char *)d.weights + t / halves * BT_CELL + t % halves * 32 + first);
-        char *out = (char *)d.sums + first;
         for (size_t y = 0; y < d.rows; y++) {
+            char *out = (char *)d.sums + y * d.sums_line * BT_CELL + first;
             const char *cells = (const char *)d.cells + y * d.y_step * BT_CELL + first;
-            for (const char *end = out + d.width * BT_CELL; out != end;
-                 out += BT_CELL, cells += d.x_step * BT_CELL)
+            for (size_t left = d.width; left;
+                 left--, out += d.sums_step * BT_CELL, cells += d.x_step * BT_CELL)
                 UNROLLED for (size_t h = 0; h < halves; h++) {
                     __m256i sum = get((const char *)d.start + first + 32 * h);
                     UNROLLED for (size_t t = 0; t < taps; t++) {
@@ -77,9 +77,9 @@ BT_INLINE void depthwise_small(bool integer, size_t kernel_rows, size_t kernel_c
 }
 
 BT_INLINE void depthwise_any(bool integer, bt_depthwise_args d) {
-    char *out = d.sums;
     for (size_t y = 0; y < d.rows; y++)
-        for (size_t x = 0; x < d.width; x++, out += BT_CELL) {
+        for (size_t x = 0; x < d.width; x++) {
+            char *out = (char *)d.sums + (y * d.sums_line + x * d.sums_step) * BT_CELL;
             const char *weights = d.weights;
             __m256i low = get(d.start), high = get((const char *)d.start + 32);
             for (size_t i = 0; i < d.kernel_rows; i++) {
@@ -97,14 +97,12 @@ BT_INLINE void depthwise_any(bool integer, bt_depthwise_args d) {
 static void depthwise_i16(const bt_depthwise_args *d) {
     bool five = d->kernel_rows == 5 && d->kernel_cells == 3;
     bool three = d->kernel_rows == 3 && d->kernel_cells == 2;
-    if (three && d->j_step == 2)
-        depthwise_small(true, 3, 2, 2, *d);
+    if (three && d->j_step == 1)
+        depthwise_small(true, 3, 2, 1, *d);
     else if (three)
         depthwise_small(true, 3, 2, d->j_step, *d);
     else if (five && d->j_step == 1)
         depthwise_small(true, 5, 3, 1, *d);
-    else if (five && d->j_step == 2)
-        depthwise_small(true, 5, 3, 2, *d);
     else
         depthwise_any(true, *d);
 }

@@ -27,6 +27,18 @@ BT_INLINE __m256i add_pairs(__m256i sum, __m256i x, __m256i weights) {
     return sum;
 }
 
+BT_INLINE __m256i add_lanes(__m256i sum, __m256i x) {
+    __asm__ volatile("vpaddw %1, %0, %0" : "+x"(sum) : "x"(x));
+    return sum;
+}
+
+/* In assembly, because the compiler loads the weights once and then spills a sum to make room. */
+BT_INLINE __m256i multiply_by_memory(__m256i x, const char *weights) {
+    __m256i lanes;
+    __asm__("vpmaddubsw %2, %1, %0" : "=x"(lanes) : "x"(x), "m"(*(const char(*)[32])weights));
+    return lanes;
+}
+
 BT_INLINE __m256i add_product(__m256i sum, __m256i x, __m256i weights) {
     return _mm256_castps_si256(
         _mm256_fmadd_ps(_mm256_castsi256_ps(x), _mm256_castsi256_ps(weights), _mm256_castsi256_ps(sum)));

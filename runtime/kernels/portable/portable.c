@@ -49,7 +49,7 @@ BT_INLINE void depthwise(bool integer, const bt_depthwise_args *d) {
             for (size_t i = 0; i < d->kernel_rows; i++)
                 for (size_t j = 0; j < d->kernel_cells; j++, weights += BT_CELL)
                     accumulate(integer, &sums, cells + (i * d->i_step + j * d->j_step) * BT_CELL, 1, weights);
-            memcpy((char *)d->sums + (y * d->width + x) * BT_CELL, &sums, BT_CELL);
+            memcpy((char *)d->sums + (y * d->sums_line + x * d->sums_step) * BT_CELL, &sums, BT_CELL);
         }
 }
 

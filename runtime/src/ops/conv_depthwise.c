@@ -2,15 +2,19 @@
  * over them. An integer cell holds two neighbouring taps, and a float cell one. */
 #include "conv.h"
 
-enum { TILE_WIDTH = 16, TILE_CELLS = 224, MAX_CELLS = 1 << 14 };
+enum { TILE_WIDTH = 40, TILE_CELLS = 224, MAX_CELLS = 1 << 14 };
 
 typedef struct {
     size_t taps, step; /* the taps in a cell, and the pixels between cells */
+    size_t phases;     /* neighbouring outputs that read the same cells, each with its own weights */
 } spacing;
 
 static spacing spacing_of(const conv_plan *p) {
+    if (!p->integer) return (spacing){1, 1, 1};
+    /* A row of an odd kernel has a tap to spare. An odd output puts it first, and an even one last. */
+    if (p->x.stride == 1 && p->x.dilation == 1 && p->x.kernel % 2) return (spacing){2, 2, 2};
     /* With an even stride, no pair starts on an odd pixel. */
-    return p->integer ? (spacing){2, p->x.stride % 2 ? 1 : 2} : (spacing){1, 1};
+    return (spacing){2, p->x.stride % 2 ? 1 : 2, 1};
 }
 
 static uint64_t rows_for(const conv_plan *p, size_t rows) {
@@ -60,15 +64,15 @@ static void run(const bt_step *step, bt_worker *worker, size_t task) {
                            .gap = p->x.dilation,
                            .pairs = (int16_t *)cells};
     bt_depthwise_args slide = {.rows = tile.patch.rows,
-                               .width = tile.patch.width,
                                .kernel_rows = p->y.kernel,
                                .kernel_cells = bt_divide_up(p->x.kernel, s.taps),
                                .y_step = p->y.stride * layout.cells,
-                               .x_step = p->x.stride / s.step,
+                               .x_step = s.phases * p->x.stride / s.step,
                                .i_step = p->y.dilation * layout.cells,
                                .j_step = s.taps * p->x.dilation / s.step,
                                .cells = cells,
-                               .sums = sums};
+                               .sums_line = tile.patch.width,
+                               .sums_step = s.phases};
     tile.patch.sums = sums, tile.patch.sums_line = tile.patch.width;
 
     for (size_t strip = first; strip < bt_min(first + TASK_STRIPS, p->run_strips); strip++) {
@@ -79,8 +83,13 @@ static void run(const bt_step *step, bt_worker *worker, size_t task) {
             (x->dtype == BT_UINT8 ? kernels->pair_u8 : kernels->pair_i16)(&layout);
         else
             lay_out_floats(worker, x, &layout);
-        slide.weights = p->weights + strip * p->strip_bytes, slide.start = p->strips[strip].start;
-        (p->integer ? kernels->depthwise_i16 : kernels->depthwise_f32)(&slide);
+        slide.start = p->strips[strip].start;
+        for (size_t phase = 0; phase < s.phases && phase < tile.patch.width; phase++) {
+            slide.width = bt_divide_up(tile.patch.width - phase, s.phases);
+            slide.weights = p->weights + (strip * s.phases + phase) * (p->strip_bytes / s.phases);
+            slide.sums = sums + phase * BT_CELL;
+            (p->integer ? kernels->depthwise_i16 : kernels->depthwise_f32)(&slide);
+        }
         tile.patch.strip = strip;
         bt_conv_finish(step, worker, tile.patch, (float *)room);
     }
@@ -91,20 +100,28 @@ bool bt_suits_depthwise(const conv_plan *p) {
            rows_for(p, 1) * cells_for(p, bt_min(TILE_WIDTH, p->x.out)) <= MAX_CELLS;
 }
 
+static void pack_channel(const bt_step *step, size_t channel, size_t phase) {
+    const conv_plan *p = step->plan;
+    spacing s = spacing_of(p);
+    size_t kernel_cells = bt_divide_up(p->x.kernel, s.taps);
+    char *first = p->weights + (channel / BT_STRIP * s.phases + phase) * (p->strip_bytes / s.phases);
+    for (size_t k = 0; k < p->terms; k++) {
+        size_t i = k / p->x.kernel, j = k % p->x.kernel + phase;
+        char *lane = first + (i * kernel_cells + j / s.taps) * BT_CELL + channel % BT_STRIP * 4;
+        if (p->integer)
+            bt_conv_integer_weights(step, channel, k, 1, (int16_t *)lane + j % 2);
+        else
+            *(float *)lane = bt_conv_float_weight(step, channel, k);
+    }
+}
+
 bt_status bt_plan_depthwise(bt_step *step, bt_model *model) {
     conv_plan *p = step->plan;
-    size_t taps = spacing_of(p).taps, kernel_cells = bt_divide_up(p->x.kernel, taps);
-    BT_TRY(bt_conv_allocate(step, model, p->groups, p->y.kernel * kernel_cells * BT_CELL, 0));
-    for (size_t c = 0; c < p->groups; c++)
-        for (size_t k = 0; k < p->terms; k++) {
-            size_t i = k / p->x.kernel, j = k % p->x.kernel;
-            char *lane = p->weights + c / BT_STRIP * p->strip_bytes +
-                         (i * kernel_cells + j / taps) * BT_CELL + c % BT_STRIP * 4;
-            if (p->integer)
-                bt_conv_integer_weights(step, c, k, 1, (int16_t *)lane + j % 2);
-            else
-                *(float *)lane = bt_conv_float_weight(step, c, k);
-        }
+    spacing s = spacing_of(p);
+    uint64_t cells = s.phases * p->y.kernel * bt_divide_up(p->x.kernel, s.taps);
+    BT_TRY(bt_conv_allocate(step, model, p->groups, cells * BT_CELL, 0));
+    for (size_t channel = 0; channel < p->groups; channel++)
+        for (size_t phase = 0; phase < s.phases; phase++) pack_channel(step, channel, phase);
 
     /* As many rows as stay in L1, but enough that those which neighbouring tiles repeat are the lesser part.
      */

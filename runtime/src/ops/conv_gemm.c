@@ -163,29 +163,40 @@ static size_t read_weights(const bt_step *step, bt_dtype input, size_t depth, si
     return padded * element;
 }
 
-/* Adds up eight magnitudes by int16 lanes, and marks the top bit of each lane that passes 128. */
-static void mark_excess(uint64_t sizes, uint64_t *pairs, uint64_t *quads) {
+/* Adds up 16 magnitudes by the int16 lanes of each bound, and marks the top bit of any that passes 128. */
+static void mark_excess(const uint64_t sizes[2], uint64_t excess[]) {
     const uint64_t lanes = 0x0001000100010001, headroom = (0x8000 - 129) * lanes;
-    uint64_t sums = (sizes & 0xFF * lanes) + (sizes >> 8 & 0xFF * lanes);
-    *pairs |= (sums + headroom) & 0x8000 * lanes;
-    *quads |= (sums + (sums >> 32) + headroom) & 0x8000 * lanes;
+    uint64_t octets = 0;
+    for (size_t i = 0; i < 2; i++) {
+        uint64_t pairs = (sizes[i] & 0xFF * lanes) + (sizes[i] >> 8 & 0xFF * lanes),
+                 quads = pairs + (pairs >> 32);
+        excess[BT_BOUND_PAIR] |= (pairs + headroom) & 0x8000 * lanes;
+        excess[BT_BOUND_QUAD] |= (quads + headroom) & 0x8000 * lanes;
+        octets += quads;
+    }
+    excess[BT_BOUND_OCTET] |= (octets + headroom) & 0x8000 * lanes;
 }
 
 /* The kernel for bytes that the weights admit, if any. */
 static const bt_gemm *byte_gemm(const bt_step *step, const bt_kernels *kernels) {
     const conv_plan *p = step->plan;
-    uint64_t pairs = 0, quads = 0, words[SCAN / 8];
+    uint64_t excess[BT_BOUND_OCTET + 1] = {0}, words[SCAN / 8];
     for (size_t channel = 0; channel < p->groups * p->outputs; channel++)
         for (size_t first = 0; first < p->terms; first += SCAN) {
-            size_t bytes = read_weights(step, BT_UINT8, bt_round_up(p->terms, 8), channel, first, words);
+            size_t bytes = read_weights(step, BT_UINT8, bt_round_up(p->terms, 16), channel, first, words);
             if (!bytes) return NULL;
-            for (size_t i = 0; i < bytes / 8; i++) {
-                uint64_t signs = words[i] >> 7 & 0x0101010101010101, negative = (signs << 8) - signs;
-                mark_excess(words[i] & ~negative, &pairs, &quads);
-                mark_excess((~words[i] & negative) + signs, &pairs, &quads);
+            for (const uint64_t *word = words; word != words + bytes / 8; word += 2) {
+                uint64_t positive[2], negative[2];
+                for (size_t i = 0; i < 2; i++) {
+                    uint64_t signs = word[i] >> 7 & 0x0101010101010101, mask = (signs << 8) - signs;
+                    positive[i] = word[i] & ~mask, negative[i] = (~word[i] & mask) + signs;
+                }
+                mark_excess(positive, excess), mark_excess(negative, excess);
             }
         }
-    return bt_find_gemm(kernels, BT_UINT8, pairs ? BT_BOUND_NONE : quads ? BT_BOUND_PAIR : BT_BOUND_QUAD);
+    bt_bound bound = BT_BOUND_OCTET;
+    while (excess[bound]) bound--;
+    return bt_find_gemm(kernels, BT_UINT8, bound);
 }
 
 /* In every layout, each four bytes of a channel's weights go to its lane of the next cell. */

@@ -6,12 +6,12 @@
 /* Weights at the edge of a bound: in each int16 lane, either sign may sum to 128. */
 static int8_t *bounded_weights(size_t depth, bt_bound bound) {
     int8_t *weights = guarded(depth * BT_STRIP);
+    size_t size = bound == BT_BOUND_OCTET ? 16 : bound == BT_BOUND_QUAD ? 8 : 4; /* of two lanes */
     for (size_t c = 0; c < BT_STRIP; c++)
-        for (size_t block = 0; block < depth; block += 8) {
-            int32_t room[4][2] = {{128, 128}, {128, 128}, {128, 128}, {128, 128}};
-            for (size_t k = block; k < block + 8; k++) {
-                int32_t w = extreme_in(INT8_MIN, INT8_MAX);
-                int32_t *left = &room[k / 2 % (bound == BT_BOUND_QUAD ? 2 : 4)][w < 0];
+        for (size_t block = 0; block < depth; block += size) {
+            int32_t room[2][2] = {{128, 128}, {128, 128}};
+            for (size_t k = block; k < block + size && k < depth; k++) {
+                int32_t w = extreme_in(INT8_MIN, INT8_MAX), *left = &room[k / 2 % 2][w < 0];
                 if (bound != BT_BOUND_NONE && abs(w) > *left) w = w < 0 ? -*left : *left;
                 *left -= abs(w);
                 weights[(k / 4 * BT_STRIP + c) * 4 + k % 4] = (int8_t)w;
@@ -101,12 +101,14 @@ static void test_depthwise(bt_dtype type, void (*kernel)(const bt_depthwise_args
            outputs = d.rows * d.width;
     d.cells = random_terms(type, cells * BT_STRIP * taps);
     d.weights = wide_weights(type, d.kernel_rows * d.kernel_cells * BT_STRIP * taps, 255);
-    d.start = random_sums(type, 1), d.sums = guarded(outputs * BT_CELL);
+    d.sums_step = size_in(1, 2), d.sums_line = d.width * d.sums_step + size_in(0, 1);
+    size_t room = span(d.rows, d.sums_line, span(d.width, d.sums_step, 1));
+    d.start = random_sums(type, 1), d.sums = random_sums(type, room);
 
-    sum *expected = guarded(outputs * BT_CELL);
+    sum *expected = copy_of(d.sums, room * BT_CELL);
     for (size_t out = 0; out < outputs * BT_STRIP; out++) {
-        size_t c = out % BT_STRIP,
-               first = out / BT_STRIP / d.width * d.y_step + out / BT_STRIP % d.width * d.x_step;
+        size_t c = out % BT_STRIP, row = out / BT_STRIP / d.width, column = out / BT_STRIP % d.width;
+        size_t first = row * d.y_step + column * d.x_step;
         sum total = ((const sum *)d.start)[c];
         for (size_t t = 0; t < d.kernel_rows * d.kernel_cells; t++) {
             size_t x = (first + t / d.kernel_cells * d.i_step + t % d.kernel_cells * d.j_step) * BT_STRIP + c;
@@ -117,10 +119,10 @@ static void test_depthwise(bt_dtype type, void (*kernel)(const bt_depthwise_args
                 total.integer += (uint32_t)(((const int16_t *)d.cells)[2 * x + side] *
                                             ((const int16_t *)d.weights)[2 * w + side]);
         }
-        expected[out] = total;
+        expected[(row * d.sums_line + column * d.sums_step) * BT_STRIP + c] = total;
     }
     kernel(&d);
-    check_sums(type, d.sums, expected, outputs);
+    check_sums(type, d.sums, expected, room);
 }
 
 void test_depthwise_i16(const bt_kernels *set) { test_depthwise(BT_INT16, set->depthwise_i16); }

@@ -9,24 +9,27 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-Bound = Literal["quad", "pair", "none"]
+Bound = Literal["octet", "quad", "pair", "none"]
+# How many words of four weights are summed in the same two int16 lanes.
+WORDS: dict[Bound, int] = {"octet": 4, "quad": 2, "pair": 1}
 
 LANE_LIMIT = 128  # 255 * 128 is the most that an int16 lane holds
 
 
-def lanes(length: int, bound: Literal["quad", "pair"]) -> NDArray[np.intp]:
+def lanes(length: int, bound: Bound) -> NDArray[np.intp]:
     """For each weight of a (ky, kx, channel) row, the int16 lane in which its product is summed."""
     k = np.arange(length)
-    return k // 2 if bound == "pair" else k // 8 * 2 + k // 2 % 2
+    return k // (4 * WORDS[bound]) * 2 + k // 2 % 2
 
 
 def tightest_bound(rows: NDArray[Any]) -> Bound:
     """The best bound met by integer weights with one (ky, kx, channel) row for each output."""
-    padded = np.pad(rows.astype(np.int16), ((0, 0), (0, -rows.shape[1] % 8)))
-    pairs = np.stack([padded, -padded]).clip(min=0).reshape(2, -1, 2, 2, 2).sum(axis=-1, dtype=np.int16)
-    if padded.max() > 127 or pairs.max() > LANE_LIMIT:
-        return "none"
-    return "quad" if pairs.sum(axis=2).max() <= LANE_LIMIT else "pair"
+    padded = np.pad(rows.astype(np.int16), ((0, 0), (0, -rows.shape[1] % 16)))
+    pairs = np.stack([padded, -padded]).clip(min=0).reshape(-1, 2).sum(axis=1, dtype=np.int16)
+    for bound, words in WORDS.items():
+        if padded.max() <= 127 and pairs.reshape(-1, words, 2).sum(axis=1).max() <= LANE_LIMIT:
+            return bound
+    return "none"
 
 
 def takes_winograd(

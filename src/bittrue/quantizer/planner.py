@@ -24,7 +24,7 @@ from bittrue.targets.profile import PRECISIONS, Precision, Rules
 RangeMethod = Literal["mse", "minmax", "percentile", "kl"]
 Precisions = Mapping[ir.Node, Precision]  # of every layer, and of any other node that was given one
 
-TRADE = 1  # one percent of the model's time is worth this many percent of its noise
+TRADE = 4  # one percent of the model's time is worth this many percent of its noise
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,8 @@ DType = np.dtype[Any]
 TYPES = (UINT8, INT16, BFLOAT16, FLOAT32, FLOAT16)
 ROOM = 1 << 20  # elements of each port, of which every layer uses the first few
 MAX_MACS = 4e7
-# Weights that meet the quad bound, the pair bound and neither, as the 8-bit kernels tell them apart.
-WEIGHTS = (1, 50, 100)
+# Weights that meet the octet, quad and pair bounds and none, as the 8-bit kernels tell them apart.
+WEIGHTS = (1, 25, 50, 100)
 
 
 def program() -> Program:
@@ -48,7 +48,7 @@ class _Maker:
     def convolutions(self) -> Iterator[ops.Op]:
         for dtype, rounds in ((UINT8, 12), (INT16, 4), (BFLOAT16, 2), (FLOAT32, 3)):
             for index, shape in itertools.product(range(rounds), range(11)):
-                yield self.conv(dtype, shape, WEIGHTS[index % 3] if index < 6 else 1)
+                yield self.conv(dtype, shape, WEIGHTS[index % 4])
 
     def conv(self, dtype: DType, shape: int, weight: int) -> ops.Conv:
         """`shape` picks the family: depthwise, 1x1, a first layer, 3x3, any other, or fully connected."""

@@ -34,6 +34,7 @@ def load_times(name):
 
 def idle_share(runner, feeds):
     runner.run(feeds)
+    time.sleep(0.05)  # workers spin for under a millisecond first
     start = time.process_time()
     time.sleep(IDLE_SECONDS)
     return (time.process_time() - start) / IDLE_SECONDS

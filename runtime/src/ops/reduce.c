@@ -3,7 +3,10 @@
 
 #include <math.h>
 
-enum { WIDTH = 256 }; /* of `inner` in a task */
+enum { WIDTH = 256 }; /* of `inner` in a task, at most */
+
+/* Elements that lie apart each need their own cache line. */
+static size_t width_of(const bt_view *x) { return x->strides[2] == 1 ? WIDTH : BT_STRIP; }
 
 void bt_start_fold(bt_reduction reduction, float *total, size_t n) {
     float start = reduction == BT_MAXIMUM || reduction == BT_ARGMAX ? -INFINITY
@@ -45,8 +48,9 @@ static void argmax(const bt_worker *worker, const bt_view *x, ptrdiff_t offset, 
 static void run(const bt_step *step, bt_worker *worker, size_t task) {
     const bt_view *out = &step->views[0], *x = &step->views[1];
     bt_reduction reduction = (bt_reduction)step->parameters[0];
-    size_t parts = bt_divide_up(x->shape[2], WIDTH), outer = task / parts, first = task % parts * WIDTH;
-    size_t n = bt_min(WIDTH, x->shape[2] - first);
+    size_t parts = bt_divide_up(x->shape[2], width_of(x)), outer = task / parts,
+           first = task % parts * width_of(x);
+    size_t n = bt_min(width_of(x), x->shape[2] - first);
     ptrdiff_t offset = bt_along(x, 0, outer) + bt_along(x, 2, first);
     float *total = (float *)worker->scratch, *room = total + WIDTH;
     if (reduction == BT_ARGMAX) {
@@ -66,13 +70,17 @@ static void run(const bt_step *step, bt_worker *worker, size_t task) {
 
 static bt_status prepare(bt_step *step, bt_model *model) {
     (void)model;
-    const bt_view *out = &step->views[0], *x = &step->views[1];
+    bt_view *out = &step->views[0], *x = &step->views[1];
     BT_REQUIRE(step,
                x->rank == 3 && out->rank == 2 && out->shape[0] == x->shape[0] && out->shape[1] == x->shape[2],
                "wrong shapes");
     BT_REQUIRE(step, step->parameters[0] <= BT_ARGMAX, "unknown reduction");
+    if (x->shape[2] == 1) { /* a sum must keep its order, so only several sums can share a vector */
+        x->shape[2] = out->shape[1] = x->shape[0], x->shape[0] = out->shape[0] = 1;
+        x->strides[2] = x->strides[0], out->strides[1] = out->strides[0];
+    }
     step->run = run;
-    step->tasks = x->shape[0] * bt_divide_up(x->shape[2], WIDTH);
+    step->tasks = x->shape[0] * bt_divide_up(x->shape[2], width_of(x));
     step->scratch_bytes = (WIDTH + BT_BLOCK) * sizeof(float);
     return BT_OK;
 }

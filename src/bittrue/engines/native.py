@@ -18,6 +18,8 @@ from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
 from bittrue.errors import BittrueError
 from bittrue.files import read_bytes
 
+Buffers = ctypes.Array[capi.Buffer]
+
 
 @dataclass(frozen=True)
 class LayerTime:
@@ -72,13 +74,12 @@ class NativeEngine(Engine):
         self._create_runner()
 
     def run(self, feeds: Tensors, out: Tensors, *, raw: bool, timeout: float | None) -> Tensors:
-        options = capi.RunOptions(timeout=timeout or 0)
         if not self.tensors:
             outputs = {info.name: _destination(info, raw, out.get(info.name)) for info in self.outputs}
-            self._run(feeds, outputs.values(), options)
+            self._run(feeds, outputs.values(), capi.RunOptions(timeout=timeout) if timeout else None)
             return outputs
         stored = [_destination(info, raw=True) for info in self.tensors]
-        options.tensors = _buffers(stored)
+        options = capi.RunOptions(timeout=timeout or 0, tensors=_point((capi.Buffer * len(stored))(), stored))
         self._run(feeds, [_destination(info, raw=False) for info in self.outputs], options)
         return {t.name: x if raw else t.dequantize(x) for t, x in zip(self.tensors, stored, strict=True)}
 
@@ -103,17 +104,19 @@ class NativeEngine(Engine):
 
     def _create_runner(self) -> None:
         self._handle, self._busy = ctypes.c_void_p(), threading.Lock()
+        self._sources, self._targets = ((capi.Buffer * len(side))() for side in (self.inputs, self.outputs))
         options = capi.RunnerOptions(threads=self._threads)
         status = capi.library().bt_runner_create(self._model.handle, options, self._handle)
         capi.check(status, self._model.origin)
         self._free = weakref.finalize(self, capi.library().bt_runner_free, self._handle)
         self._free.atexit = False  # a daemon thread may still be running on it
 
-    def _run(self, feeds: Tensors, outputs: Iterable[NDArray[Any]], options: capi.RunOptions) -> None:
-        sources, targets = _buffers(feeds[info.name] for info in self.inputs), _buffers(outputs)
+    def _run(self, feeds: Tensors, outputs: Iterable[NDArray[Any]], options: capi.RunOptions | None) -> None:
         with self._busy:
             if not self._free.alive:
                 raise BittrueError("this runner is closed. Create another.")
+            sources = _point(self._sources, [feeds[info.name] for info in self.inputs])
+            targets = _point(self._targets, outputs)
             status = capi.library().bt_run(
                 self._handle, sources, len(sources), targets, len(targets), options
             )
@@ -126,6 +129,8 @@ def _destination(info: TensorInfo, raw: bool, offered: NDArray[Any] | None = Non
     return np.empty(info.shape, info.stored_dtype if raw and info.stored_dtype is not None else info.dtype)
 
 
-def _buffers(arrays: Iterable[NDArray[Any]]) -> "ctypes.Array[capi.Buffer]":
-    buffers = [capi.Buffer(array.ctypes.data, array.nbytes) for array in arrays]
-    return (capi.Buffer * len(buffers))(*buffers)
+def _point(buffers: Buffers, arrays: Iterable[NDArray[Any]]) -> Buffers:
+    for index, array in enumerate(arrays):
+        buffer = buffers[index]
+        buffer.data, buffer.bytes = array.ctypes.data, array.nbytes
+    return buffers

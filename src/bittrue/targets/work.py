@@ -38,7 +38,7 @@ def _counts(op: ops.Op, kernel: str) -> Counts:
         case ops.MatMul():
             batch, rows, columns = out.shape
             yield "matmul", batch * rows * _up(columns, STRIP) * op.a.shape[2]
-            yield from _access("load", op.b, repeats=math.ceil(rows / 48))
+            yield from _access("load", op.b, repeats=math.ceil(rows / 144))
             yield from _access("load", op.a)
             yield from _access("store", out, width=min(columns, STRIP))
         case ops.Pool() if kernel.endswith("u8"):
@@ -53,7 +53,7 @@ def _counts(op: ops.Op, kernel: str) -> Counts:
             narrow = op.x.shape[2] < 8 or op.reduction == ops.Reduction.ARGMAX
             yield f"fold {_type(op.x)}", op.x.size
             yield "fold narrow", op.x.size * narrow
-            yield "fold calls", out.shape[0]
+            yield "fold calls", out.shape[0] / (STRIP if op.x.shape[2] == 1 else 1)
         case ops.Map():
             width = _run_length([out, *op.inputs])
             yield from _access("store", out, width=width)

@@ -3,6 +3,8 @@
 
 #include <math.h>
 
+enum { FEW_TASKS = 24, LONG_SUM = 128 };
+
 static bool is_float(bt_dtype dtype) { return dtype == BT_FLOAT32 || dtype == BT_BFLOAT16; }
 
 static bool absent_or_constant(const bt_view *view, bt_dtype dtype, size_t count) {
@@ -69,6 +71,14 @@ bt_status bt_conv_allocate(bt_step *step, bt_model *model, size_t run, uint64_t 
             (int32_t)(bias - (uint32_t)(step->views[CONV_X].zero_point - shift) * weight_sum(step, c));
     }
     return BT_OK;
+}
+
+void bt_conv_divide(bt_step *step, size_t tiles) {
+    conv_plan *p = step->plan;
+    /* Four strips fill a cache line of 8-bit output, so that threads don't write to the same one. Long sums
+     * hide that cost, and a few large tasks would leave a thread waiting for the last. */
+    p->task_strips = tiles * p->run_strips < 4 * FEW_TASKS && p->terms >= LONG_SUM ? 2 : 4;
+    step->tasks = tiles * bt_divide_up(p->run_strips, p->task_strips);
 }
 
 conv_tile bt_conv_tile(const conv_plan *p, size_t index) {

@@ -18,9 +18,6 @@ enum {
     CONV_VIEWS
 };
 
-/* The strips in one task. They fill a cache line of 8-bit output, so threads don't write to the same one. */
-enum { TASK_STRIPS = 4 };
-
 /* What each channel of a strip starts from and is scaled by. */
 typedef struct {
     int32_t start[BT_STRIP]; /* the bias, less what the input's zero point adds. Zero for floats. */
@@ -45,6 +42,7 @@ typedef struct {
     char *weights;
     size_t strip_bytes;           /* of weights */
     size_t tile_rows, tile_width; /* the output pixels that it does together */
+    size_t task_strips;           /* the strips of a tile that one task does */
     size_t depth;                 /* of a matrix product, padded */
     bool in_place;                /* whether the input's pixels are the rows of that product */
 } conv_plan;
@@ -65,6 +63,18 @@ float bt_conv_float_weight(const bt_step *step, size_t channel, size_t term);
 
 /* Allocates `plan->strips` and `plan->weights`, for a kernel that subtracts `shift` from its inputs. */
 bt_status bt_conv_allocate(bt_step *step, bt_model *model, size_t run, uint64_t strip_bytes, int32_t shift);
+
+/* Divides the strips of each of `tiles` tiles into tasks. */
+void bt_conv_divide(bt_step *step, size_t tiles);
+
+typedef struct {
+    size_t tile, first, end; /* `first` and `end` are strips within a run */
+} conv_task;
+
+static inline conv_task conv_task_of(const conv_plan *p, size_t task) {
+    size_t parts = bt_divide_up(p->run_strips, p->task_strips), first = task % parts * p->task_strips;
+    return (conv_task){task / parts, first, bt_min(first + p->task_strips, p->run_strips)};
+}
 
 static inline size_t conv_strip_of(const conv_plan *p, size_t channel) {
     return channel / p->run * p->run_strips + channel % p->run / BT_STRIP;

@@ -42,12 +42,12 @@ static void lay_out_floats(const bt_worker *worker, const bt_view *x, const bt_p
     }
 }
 
-static void run(const bt_step *step, bt_worker *worker, size_t task) {
+static void run(const bt_step *step, bt_worker *worker, size_t index) {
     const conv_plan *p = step->plan;
     const bt_view *x = &step->views[CONV_X];
     const bt_kernels *kernels = worker->kernels;
-    size_t parts = bt_divide_up(p->run_strips, TASK_STRIPS), first = task % parts * TASK_STRIPS;
-    conv_tile tile = bt_conv_tile(p, task / parts);
+    conv_task task = conv_task_of(p, index);
+    conv_tile tile = bt_conv_tile(p, task.tile);
     spacing s = spacing_of(p);
     char *room = worker->scratch, *sums = room + p->tile_width * BT_CELL,
          *cells = sums + p->tile_rows * p->tile_width * BT_CELL;
@@ -75,7 +75,7 @@ static void run(const bt_step *step, bt_worker *worker, size_t task) {
                                .sums_step = s.phases};
     tile.patch.sums = sums, tile.patch.sums_line = tile.patch.width;
 
-    for (size_t strip = first; strip < bt_min(first + TASK_STRIPS, p->run_strips); strip++) {
+    for (size_t strip = task.first; strip < task.end; strip++) {
         layout.image =
             bt_at(worker, x, (ptrdiff_t)(tile.image * p->y.in * p->x.in * p->in_pitch + strip * BT_STRIP));
         layout.channels = bt_min(BT_STRIP, p->groups - strip * BT_STRIP);
@@ -133,7 +133,7 @@ bt_status bt_plan_depthwise(bt_step *step, bt_model *model) {
     p->tile_rows = bt_even_part(p->y.out, rows);
 
     step->run = run;
-    step->tasks = conv_tile_count(p) * bt_divide_up(p->run_strips, TASK_STRIPS);
+    bt_conv_divide(step, conv_tile_count(p));
     step->scratch_bytes =
         ((p->tile_rows + 1) * p->tile_width + (size_t)(rows_for(p, p->tile_rows) * line)) * BT_CELL;
     bt_name_kernel(step, "depthwise", p->integer ? "i16" : "f32");

@@ -116,17 +116,17 @@ static void find_rows(const bt_step *step, bt_worker *worker, size_t panel, size
                                together * p->depth);
 }
 
-static void run(const bt_step *step, bt_worker *worker, size_t task) {
+static void run(const bt_step *step, bt_worker *worker, size_t index) {
     const conv_plan *p = step->plan;
-    size_t parts = bt_divide_up(p->run_strips, TASK_STRIPS), panel = task / parts, group = panel % p->groups;
+    conv_task task = conv_task_of(p, index);
+    size_t panel = task.tile, group = panel % p->groups;
     size_t pixel = panel / p->groups * p->tile_width, element = bt_element_bytes(p->gemm->input),
            chunk = CHUNK_BYTES / element;
     bt_gemm_args whole = {.rows = bt_min(p->tile_width, p->batch * p->y.out * p->x.out - pixel),
                           .sums = worker->scratch};
     find_rows(step, worker, panel, pixel, group, &whole);
 
-    size_t first = task % parts * TASK_STRIPS;
-    for (size_t s = first; s < bt_min(first + TASK_STRIPS, p->run_strips); s++) {
+    for (size_t s = task.first; s < task.end; s++) {
         size_t strip = group * p->run_strips + s;
         for (size_t k = 0; k < p->depth; k += chunk) {
             bt_gemm_args part = whole;
@@ -235,7 +235,7 @@ bt_status bt_plan_gemm(bt_step *step, bt_model *model) {
     p->tile_width = bt_min(bt_round_up(bt_even_part(pixels, fitting), 12), pixels);
     if ((uint64_t)p->tile_width * p->depth * element > BT_MAX_TENSOR_BYTES / 2) p->tile_width = 1;
     step->run = run;
-    step->tasks = bt_divide_up(pixels, p->tile_width) * p->groups * bt_divide_up(p->run_strips, TASK_STRIPS);
+    bt_conv_divide(step, bt_divide_up(pixels, p->tile_width) * p->groups);
     step->scratch_bytes = p->tile_width * (2 * BT_CELL + (p->in_place ? 0 : gathered_pitch(p, x))) +
                           converted_bytes(p, x) + SLACK;
     bt_name_kernel(step, "gemm", p->gemm->name);

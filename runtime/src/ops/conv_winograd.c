@@ -54,21 +54,21 @@ static void transform_inputs(const bt_step *step, bt_worker *worker, const conv_
         }
 }
 
-static void run(const bt_step *step, bt_worker *worker, size_t task) {
+static void run(const bt_step *step, bt_worker *worker, size_t index) {
     static const int32_t zeros[BT_STRIP];
     const conv_plan *p = step->plan;
-    size_t parts = bt_divide_up(p->run_strips, TASK_STRIPS), first = task % parts * TASK_STRIPS;
-    conv_tile tile = bt_conv_tile(p, task / parts);
+    conv_task task = conv_task_of(p, index);
+    conv_tile tile = bt_conv_tile(p, task.tile);
     layout l = layout_of(p);
-    if (worker->prepared != task / parts + 1) transform_inputs(step, worker, &tile, &l);
-    worker->prepared = task / parts + 1;
+    if (worker->prepared != task.tile + 1) transform_inputs(step, worker, &tile, &l);
+    worker->prepared = task.tile + 1;
 
     size_t across = bt_divide_up(tile.patch.width, 4), down = bt_divide_up(tile.patch.rows, 4);
     const int16_t *inputs = (const int16_t *)(worker->scratch + l.inputs);
     int32_t *products = (int32_t *)(worker->scratch + l.products),
             *sums = (int32_t *)(worker->scratch + l.sums);
     tile.patch.sums = sums, tile.patch.sums_line = 4 * across;
-    for (size_t strip = first; strip < bt_min(first + TASK_STRIPS, p->run_strips); strip++) {
+    for (size_t strip = task.first; strip < task.end; strip++) {
         const char *weights = p->weights + strip * p->strip_bytes;
         for (size_t i = 0; i < POSITIONS; i++, weights += p->depth / 2 * BT_CELL)
             p->gemm->run(&(bt_gemm_args){
@@ -155,7 +155,7 @@ bt_status bt_plan_winograd(bt_step *step, bt_model *model) {
     size_t across = bt_even_part(bt_divide_up(p->x.out, 4), SQUARES);
     p->tile_width = 4 * across, p->tile_rows = 4 * bt_even_part(bt_divide_up(p->y.out, 4), SQUARES / across);
     step->run = run;
-    step->tasks = conv_tile_count(p) * bt_divide_up(p->run_strips, TASK_STRIPS);
+    bt_conv_divide(step, conv_tile_count(p));
     step->scratch_bytes = layout_of(p).end;
     bt_name_kernel(step, "winograd", p->gemm->name);
     return BT_OK;

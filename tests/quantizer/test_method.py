@@ -6,7 +6,11 @@ import onnx
 import pytest
 from quantized import fidelity, grids, network, outputs, quantize, runner, samples
 
+import bittrue
+from bittrue.data import open_dataset
 from bittrue.quantizer.histograms import Histogram
+from bittrue.quantizer.judge import Judge
+from bittrue.quantizer.samples import Samples
 
 
 def test_the_default_beats_min_max_and_keeps_only_what_helps():
@@ -160,3 +164,16 @@ def test_other_layers(text, weights):
     result = quantize(model)
     assert {layer.precision for layer in result.layers} == {"int8"}
     assert fidelity(model, result) > 30
+
+
+def test_the_judge_tells_a_harmless_offset_from_errors_in_the_leading_scores():
+    def scorer(bias):
+        text = "(float[1,40] x) => (float[1,40] y) { y = Gemm(x, w, b) }"
+        return bittrue.graph.load(graphs.parse(text, w=np.eye(40, dtype=np.float32), b=np.float32(bias)))
+
+    data = np.float32(np.arange(40) + np.random.default_rng(0).uniform(-0.1, 0.1, (4, 40)))
+    dataset = open_dataset(data, [bittrue.TensorInfo("x", (1, 40), data.dtype)])
+    judge = Judge(scorer(np.zeros(40)), Samples(dataset, range(4)), 1)
+    offset, swap = judge(scorer(np.full(40, 5))), judge(scorer([0] * 38 + [1, -1]))
+    assert offset.error > swap.error + 20 and offset.ranking_error < -90
+    assert swap.ranking_error == pytest.approx(10 * np.log10(2 / 82.5), abs=0.2)

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from bittrue.engines.base import Tensors
-from bittrue.graph.edit import dims
+from bittrue.graph.edit import dims, nbytes
 from bittrue.quantizer.layers import Floats, activations, name_of
 from bittrue.quantizer.placement import is_move
 from bittrue.quantizer.samples import Samples
@@ -17,6 +17,7 @@ from bittrue.quantizer.session import open_model
 
 MAX_SQNR = 200.0  # dB: what equal tensors score, since JSON has no infinity
 REFERENCE_BYTES = 1 << 28
+LEADERS = 10  # the classes that have a chance of winning
 
 
 def sqnr(signal: float, noise: float) -> float:
@@ -37,6 +38,7 @@ def energies(expected: NDArray[np.generic], actual: NDArray[np.generic]) -> tupl
 @dataclass(frozen=True)
 class Verdict:
     error: float  # dB: the typical sample's noise over the signal, before any final Softmax or Sigmoid
+    ranking_error: float  # dB: the same in the gaps between a classifier's leading scores; else `error`
     sqnr: dict[str, float]  # dB, by output
     constant: list[str]  # the outputs that no longer depend on the input
     scores: Floats | None  # a classifier's output, as (sample, class)
@@ -51,6 +53,7 @@ class Judge:
         each = sum(4 * math.prod(dims(value)) for value in {*outputs, *probes})
         self.samples = samples.spread(max(REFERENCE_BYTES // max(each, 1), 2))
         self.classifier = is_classifier(model)
+        self._ranks = self.classifier and list(map(nbytes, probes)) == list(map(nbytes, outputs))
         self.expected = self._run(model)
         self.scores = self._scores(self.expected)
 
@@ -58,11 +61,10 @@ class Judge:
         actual = self._run(model)
         pairs = list(zip(self.expected, actual, strict=True))
         energy = {name: np.array([energies(e[name], a[name]) for e, a in pairs]) for name in actual[0]}
-        typical = [
-            sqnr(energy[name][:, 0].mean(), np.sqrt(energy[name][:, 1]).mean() ** 2) for name in self.probes
-        ]
+        error = float(np.mean([_typical_error(energy[name]) for name in self.probes]))
         return Verdict(
-            -float(np.mean(typical)),
+            error,
+            self._ranking_error(actual) if self._ranks else error,
             {name: sqnr(*energy[name].sum(axis=0)) for name in self.outputs},
             [name for name in self.outputs if _varies(self.expected, name) and not _varies(actual, name)],
             self._scores(actual),
@@ -79,10 +81,20 @@ class Judge:
         return [run(feeds) for feeds in self.samples]
 
     def _scores(self, results: Sequence[Tensors]) -> Floats | None:
-        if not self.classifier:
-            return None
-        rows = np.concatenate([result[self.outputs[0]] for result in results])
-        return rows.reshape(len(rows), -1)[: len(self.samples.indices)]
+        return self._rows(results, self.outputs[0]) if self.classifier else None
+
+    def _rows(self, results: Sequence[Tensors], name: str) -> Floats:
+        batch = len(results[0][self.outputs[0]])
+        rows = np.concatenate([result[name].reshape(batch, -1) for result in results])
+        return rows[: len(self.samples.indices)]
+
+    def _ranking_error(self, actual: Sequence[Tensors]) -> float:
+        """An offset in all scores, or noise in hopeless classes, changes no answer but drowns what does."""
+        sides = [self._rows(results, self.probes[0]) for results in (self.expected, actual)]
+        leaders = np.argsort(-sides[0], axis=1)[:, :LEADERS]
+        leading = (np.take_along_axis(side, leaders, axis=1) for side in sides)
+        gaps = (scores - scores.mean(axis=1, keepdims=True) for scores in leading)
+        return _typical_error(np.array(list(map(energies, *gaps))))
 
 
 def is_classifier(model: ir.Model) -> bool:
@@ -91,6 +103,11 @@ def is_classifier(model: ir.Model) -> bool:
     shape = dims(output)
     one_row = sum(size > 1 for size in shape[1:]) == 1 and shape[:1] == dims(model.graph.inputs[0])[:1]
     return one_row and not others and output.dtype is not None and output.dtype.is_floating_point()
+
+
+def _typical_error(energy: NDArray[np.float64]) -> float:
+    """From each sample's signal and noise. Averaging amplitudes keeps one bad sample from deciding."""
+    return -sqnr(energy[:, 0].mean(), np.sqrt(energy[:, 1]).mean() ** 2)
 
 
 def _varies(results: Sequence[Tensors], name: str) -> bool:

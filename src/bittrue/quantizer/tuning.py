@@ -27,7 +27,8 @@ def tune(
         for trial in (with_it, without):
             if trial not in plans:
                 plans[trial] = finished_plan(planner, trial, precisions)
-                errors[trial] = judge(write(planner.model, plans[trial])).error
+                verdict = judge(write(planner.model, plans[trial]))
+                errors[trial] = (verdict.error + verdict.ranking_error) / 2
         gain = errors[without] - errors[with_it]
         steps.append(Step(name, gain, gain > 0))
         return with_it if gain > 0 else without

@@ -38,7 +38,7 @@ def quantized(name):
     if name.endswith(("_qdq", "_qoperator")):
         return path
     if peers.recipe_path(name).exists():
-        return peers.ours(name)
+        return peers.ours(name).with_suffix(".onnx")
     (port,) = bittrue.Runner(path).inputs
     return bittrue.quantize(
         path, np.random.default_rng(0).normal(size=(32, *port.shape[1:])).astype(port.dtype)

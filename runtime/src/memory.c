@@ -1,7 +1,11 @@
 /* Allocations that are freed together. Each starts with a link to the one before. */
+#define _DEFAULT_SOURCE
 #include "model.h"
 
 #include <stdlib.h>
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
 
 void *bt_allocate(void **owner, uint64_t count, size_t size) {
     if (size && count > BT_MAX_ARENA_BYTES / size) return NULL;
@@ -21,8 +25,22 @@ void bt_free_all(void *owner) {
     }
 }
 
+/* Repacking writes every page, and one request for them all is cheaper than a fault for each. */
+static void prefault(char *memory, size_t bytes) {
+#ifdef MADV_POPULATE_WRITE
+    enum { PAGES = 1 << 16 }; /* a whole number of them, of any size in use */
+    size_t skipped = -(uintptr_t)memory % PAGES;
+    if (bytes >= skipped + PAGES)
+        madvise(memory + skipped, (bytes - skipped) / PAGES * PAGES, MADV_POPULATE_WRITE);
+#else
+    (void)memory, (void)bytes;
+#endif
+}
+
 void *bt_model_allocate(bt_model *model, uint64_t count, size_t size) {
     void *memory = bt_allocate(&model->allocations, count, size);
-    if (memory) model->allocated_bytes += (size_t)count * size;
+    if (!memory) return NULL;
+    model->allocated_bytes += (size_t)count * size;
+    prefault(memory, (size_t)count * size);
     return memory;
 }

@@ -126,6 +126,8 @@ def test_gather_lerp_and_lrn(seed):
     x = random_port(rng, "x", (outer, n, inner), pick(rng, ACTIVATIONS))
     indices = np.sort(rng.integers(0, n, (m, 2)), axis=0)
     check(rng, Gather("gather", port("y", (outer, m, inner), x.dtype), x, constant(indices[:, 0], INT32)))
+    wild = constant(rng.integers(-n - 2, n + 2, m) << pick(rng, (0, 32)), np.dtype(np.int64))
+    check(rng, Gather("gather", port("y", (outer, m, inner), x.dtype), x, wild))
     out = random_port(rng, "y", (outer, m, inner), pick(rng, ACTIVATIONS))
     check(rng, Lerp("lerp", out, x, constant(indices, INT32), constant(rng.random(m), FLOAT32)))
     x, out = (random_port(rng, name, (outer, inner), pick(rng, ACTIVATIONS)) for name in "xy")

@@ -1,18 +1,14 @@
-/* Gather and Lerp: dense (outer, n, inner) to dense (outer, m, inner), by constant indices along n. */
+/* Gather and Lerp: dense (outer, n, inner) to dense (outer, m, inner), by indices along n. */
 #include "ops.h"
 
 enum { OUT, X, INDICES, FRACTIONS };
 
-static bt_status check(const bt_step *step, size_t indices_each) {
-    const bt_view *out = &step->views[OUT], *x = &step->views[X], *indices = &step->views[INDICES];
+static bt_status check(const bt_step *step) {
+    const bt_view *out = &step->views[OUT], *x = &step->views[X];
     BT_REQUIRE(step,
                out->rank == 3 && x->rank == 3 && out->shape[0] == x->shape[0] && out->shape[2] == x->shape[2],
                "wrong shapes");
     BT_REQUIRE(step, bt_is_dense(out) && bt_is_dense(x), "its views are not dense");
-    BT_REQUIRE(step, bt_is_constant(indices, BT_INT32, out->shape[1] * indices_each), "bad indices");
-    for (size_t i = 0; i < indices->count; i++)
-        BT_REQUIRE(step, ((const uint32_t *)bt_constant(indices))[i] < x->shape[1],
-                   "an index is out of range");
     return BT_OK;
 }
 
@@ -20,18 +16,33 @@ static size_t gathered_together(const bt_view *out) { return bt_divide_up(4 * BT
 
 static void gather(const bt_step *step, bt_worker *worker, size_t task) {
     const bt_view *out = &step->views[OUT], *x = &step->views[X];
-    const uint32_t *indices = (const uint32_t *)bt_at(worker, &step->views[INDICES], 0);
+    const bt_view *list = &step->views[INDICES];
+    const void *indices = bt_at(worker, list, 0);
+    int64_t n = (int64_t)x->shape[1];
     size_t m = out->shape[1], bytes = out->shape[2] * out->element, first = task * gathered_together(out);
     size_t end = bt_min(first + gathered_together(out), out->shape[0] * m);
-    for (size_t row = first; row < end; row++)
-        memcpy(bt_at(worker, out, 0) + row * bytes,
-               bt_at(worker, x, 0) + (row / m * x->shape[1] + indices[row % m]) * bytes, bytes);
+    for (size_t row = first; row < end; row++) {
+        int64_t index = list->dtype == BT_INT32 ? ((const int32_t *)indices)[row % m]
+                                                : ((const int64_t *)indices)[row % m];
+        char *to = bt_at(worker, out, 0) + row * bytes;
+        if (index < -n || index >= n)
+            memset(to, 0xFF, bytes); /* NaN, in every float type */
+        else
+            memcpy(to,
+                   bt_at(worker, x, 0) +
+                       (row / m * x->shape[1] + (size_t)(index < 0 ? index + n : index)) * bytes,
+                   bytes);
+    }
 }
 
 static bt_status prepare_gather(bt_step *step, bt_model *model) {
     (void)model;
-    const bt_view *out = &step->views[OUT];
-    BT_TRY(check(step, 1));
+    const bt_view *out = &step->views[OUT], *list = &step->views[INDICES];
+    BT_TRY(check(step));
+    BT_REQUIRE(step,
+               (list->dtype == BT_INT32 || list->dtype == BT_INT64) && list->count == out->shape[1] &&
+                   bt_is_dense(list),
+               "bad indices");
     BT_REQUIRE(step, out->dtype == step->views[X].dtype, "wrong types");
     step->run = gather;
     step->tasks = bt_divide_up(out->shape[0] * out->shape[1], gathered_together(out));
@@ -69,7 +80,12 @@ static void lerp(const bt_step *step, bt_worker *worker, size_t task) {
 
 static bt_status prepare_lerp(bt_step *step, bt_model *model) {
     const size_t *shape = step->views[OUT].shape;
-    BT_TRY(check(step, 2));
+    const bt_view *indices = &step->views[INDICES];
+    BT_TRY(check(step));
+    BT_REQUIRE(step, bt_is_constant(indices, BT_INT32, 2 * shape[1]), "bad indices");
+    for (size_t i = 0; i < indices->count; i++)
+        BT_REQUIRE(step, ((const uint32_t *)bt_constant(indices))[i] < step->views[X].shape[1],
+                   "an index is out of range");
     BT_REQUIRE(step, bt_is_constant(&step->views[FRACTIONS], BT_FLOAT32, shape[1]), "bad fractions");
     bt_tiling tiling = {1, bt_max(BT_BLOCK / shape[2], 1), bt_min(shape[2], BT_BLOCK)};
     step->run = lerp;

@@ -29,6 +29,7 @@ MOVES = SLICES | {
 }
 # fmt: on
 POOLS = {"AveragePool", "GlobalAveragePool", "GlobalMaxPool", "ReduceMax", "ReduceMean", "ReduceSum"}
+ATTENTION = {"LogSoftmax", "MatMul", "Softmax", "Where"}  # these run in float, often beside a huge mask
 
 SMALL = 8192  # elements: up to here float costs no time
 UNLIKE = 8  # the ratio of ranges past which a Concat's inputs are not forced to share a scale
@@ -152,6 +153,8 @@ def _materialized(
             continue
         # What only feeds more arithmetic stays float: a spelled-out normalization would not survive 8 bits.
         readers = {reader.op_type for reader in node.outputs[0].consumers()}
+        if ATTENTION & {node.op_type, *readers}:
+            continue
         if node.op_type not in ELEMENTWISE or not readers <= ELEMENTWISE | {"ReduceMean", "ReduceSum"}:
             stored.add(node.outputs[0])
     return {value for value in stored if len(dims(value)) > 2}, tables

@@ -44,7 +44,11 @@ def copy(op: Copy, memory: Memory) -> None:
 
 
 def gather(op: Gather, memory: Memory) -> None:
-    memory[op.out] = memory[op.x][:, memory[op.indices]]
+    x, indices = memory[op.x], memory[op.indices]
+    inside = (indices >= -x.shape[1]) & (indices < x.shape[1])
+    result = x[:, np.where(inside, indices, 0)]
+    result[:, ~inside] = np.frombuffer(b"\xff" * x.itemsize, x.dtype)
+    memory[op.out] = result
 
 
 def lerp(op: Lerp, memory: Memory) -> None:

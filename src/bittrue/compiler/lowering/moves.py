@@ -76,13 +76,21 @@ def space_to_depth(b: Builder, node: ir.Node) -> View:
 
 @lowers("Gather")
 def gather(b: Builder, node: ir.Node) -> View:
-    x, indices = b.view(node.inputs[0]), required(node, 1, "indices").ravel()
+    x, out = b.view(node.inputs[0]), node.outputs[0]
     axis = edit.attribute(node, "axis", 0) % len(x.shape)
+    if (indices := edit.constant(node.inputs[1])) is None:
+        return b.reshape(_look_up(b, x, axis, b.view(node.inputs[1])), edit.dims(out), out.name)
     if indices.min() < -x.shape[axis] or indices.max() >= x.shape[axis]:
         raise UnsupportedError(f"an index is outside its axis of size {x.shape[axis]}")
-    return b.reshape(
-        take(b, x, axis, indices % x.shape[axis]), edit.dims(node.outputs[0]), node.outputs[0].name
-    )
+    return b.reshape(take(b, x, axis, indices.ravel() % x.shape[axis]), edit.dims(out), out.name)
+
+
+def _look_up(b: Builder, x: View, axis: int, indices: View) -> View:
+    """By indices that arrive with the input, as in an embedding."""
+    rows = b.arranged(b.grouped(x, range(axis), [axis], range(axis + 1, len(x.shape))), range(3))
+    out = b.tensor((rows.shape[0], indices.size, rows.shape[2]), like=x)
+    b.ops.append(Gather(b.layer, out, rows, b.arranged(b.reshape(indices, [indices.size]), [0])))
+    return out
 
 
 @lowers("Concat")

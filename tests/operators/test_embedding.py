@@ -1,0 +1,28 @@
+import graphs
+import numpy as np
+import pytest
+
+import bittrue
+
+
+@pytest.mark.parametrize("engine", ["native", "simulator"])
+@pytest.mark.parametrize(("kind", "axis"), [("int64", 0), ("int32", 1)])
+def test_indices_may_come_with_the_input(engine, kind, axis):
+    table = np.arange(25, dtype=np.float32).reshape(5, 5)
+    text = f"({kind}[2,2] ids) => (float[] y) {{ t = Transpose(ids) y = Gather<axis={axis}>(table, t) }}"
+    runner = bittrue.Runner(bittrue.compile(graphs.parse(text, table=table)), engine)
+    ids = np.array([[4, -1], [0, -5]], kind)
+    np.testing.assert_array_equal(runner.run({"ids": ids})["y"], table.take(ids.T, axis))
+    for wrong in (5, -6, np.iinfo(kind).min):
+        assert np.isnan(runner.run({"ids": np.full((2, 2), wrong, kind)})["y"]).all()
+
+
+def test_a_text_model_quantizes_around_its_embedding():
+    text = "(int64[1,6] ids) => (float[1,6,4] y) { e = Gather(table, ids) y = MatMul(e, w) }"
+    model, ids = (
+        graphs.parse(text, table=(50, 16), w=(16, 4)),
+        np.random.default_rng(0).integers(0, 50, (41, 6)),
+    )
+    feeds = {"ids": ids[:1]}
+    actual = bittrue.Runner(bittrue.compile(model, ids[1:])).run(feeds)["y"]
+    assert 30 < graphs.sqnr(actual, graphs.reference(model, feeds)["y"]) < 60

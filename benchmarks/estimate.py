@@ -9,27 +9,18 @@ alone. The last column is what a user gets: one fit, made at the start.
 
 import argparse
 import statistics
-import time
+from functools import partial
 
 import numpy as np
 import peers
+from speed import turn
 
 import bittrue
 from bittrue.flow.estimate import preview as preview_of
 from bittrue.targets import costs, host
 from bittrue.targets.profile import Profile
 
-TURN_SECONDS = 0.08
 TOLERANCE = 0.25
-
-
-def turn(runner, feeds):
-    runner.run(feeds)
-    times, end = [], time.perf_counter() + TURN_SECONDS
-    while (start := time.perf_counter()) < end or not times:
-        runner.run(feeds)
-        times.append(time.perf_counter() - start)
-    return statistics.median(times) * 1e3
 
 
 def quantized(name):
@@ -64,7 +55,8 @@ def main():
             random = np.random.default_rng(0)
             feeds = {port.name: random.uniform(0, 2, port.shape).astype(port.dtype) for port in runner.inputs}
             passes, times = zip(
-                *((probes.time(), turn(runner, feeds)) for _ in range(arguments.rounds)), strict=True
+                *((probes.time(), turn(partial(runner.run, feeds))) for _ in range(arguments.rounds)),
+                strict=True,
             )
         measured, prices = statistics.median(times), probes.fit(list(passes))
         row = []

@@ -41,3 +41,8 @@ def replacing(path: StrPath) -> Iterator[Path]:
             scratch.unlink(missing_ok=True)
     except OSError as error:
         raise BittrueError(f"cannot write {path}: {error.strerror}. Choose another path.") from error
+
+
+def suffix_of(source: object) -> str:
+    """A path's suffix in lower case. Anything else is taken for an artifact in memory."""
+    return Path(source).suffix.lower() if isinstance(source, str | os.PathLike) else ".btm"

@@ -35,7 +35,7 @@ def isas() -> list[str]:
     return [capi.text(name) for name in itertools.takewhile(bool, names)]
 
 
-class _Model:
+class LoadedModel:
     """A bt_model, which lives as long as any engine holds it."""
 
     def __init__(self, content: bytes, origin: str, options: EngineOptions) -> None:
@@ -57,12 +57,20 @@ class _Model:
             found.append(TensorInfo(capi.text(info.name), shape, capi.dtype(info.dtype), *stored))
         return found
 
+    def layers(self) -> list[tuple[str, str, int]]:
+        """Each layer's name, kernel and MACs."""
+        found, info = [], capi.LayerInfo()
+        for index in range(self.info.layers):
+            capi.check(capi.library().bt_model_layer(self.handle, index, info), self.origin)
+            found.append((capi.text(info.name), capi.text(info.kernel), info.macs))
+        return found
+
 
 class NativeEngine(Engine):
     def __init__(self, source: Path | bytes, options: EngineOptions) -> None:
         lib = capi.library()
         content, origin = (source, "artifact") if isinstance(source, bytes) else (read_bytes(source), source)
-        self._model = model = _Model(content, str(origin), options)
+        self._model = model = LoadedModel(content, str(origin), options)
         self._threads = options.threads
         self.inputs = model.tensors(lib.bt_model_input, model.info.inputs)
         self.outputs = model.tensors(lib.bt_model_output, model.info.outputs)
@@ -87,11 +95,7 @@ class NativeEngine(Engine):
         seconds = (ctypes.c_double * self._model.info.layers)()
         outputs = [_destination(info, raw=False) for info in self.outputs]
         self._run(feeds, outputs, capi.RunOptions(layer_seconds=seconds))
-        layers, info = [], capi.LayerInfo()
-        for index, time in enumerate(seconds):
-            capi.check(capi.library().bt_model_layer(self._model.handle, index, info), self._model.origin)
-            layers.append(LayerTime(capi.text(info.name), capi.text(info.kernel), info.macs, time))
-        return layers
+        return [LayerTime(*layer, time) for layer, time in zip(self._model.layers(), seconds, strict=True)]
 
     def clone(self) -> Self:
         other = copy.copy(self)

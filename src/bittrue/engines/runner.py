@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
 from bittrue.engines.native import LayerTime, NativeEngine
 from bittrue.errors import BittrueError
-from bittrue.files import StrPath, read_bytes
+from bittrue.files import StrPath, read_bytes, suffix_of
 
 if TYPE_CHECKING:
     from bittrue.program import Artifact
@@ -178,17 +178,13 @@ def _check(array: NDArray[Any], info: TensorInfo, dtype: np.dtype[Any]) -> None:
         )
 
 
-def _suffix(source: StrPath | Artifact) -> str:
-    return Path(source).suffix.lower() if isinstance(source, str | os.PathLike) else ".btm"
-
-
 def _engine_name(source: StrPath | Artifact, engine: str | None, via: str | None) -> str:
     if via is not None:
         if engine not in (None, "native", "remote"):
             raise BittrueError(f"--via runs the model on a device, not on {engine}. Leave out one of them.")
         return "remote"
     if engine is None:
-        engine = SUFFIXES.get(_suffix(source))
+        engine = SUFFIXES.get(suffix_of(source))
     if engine is None:
         read_bytes(str(source))  # a wrong path is the likelier fault
         raise BittrueError(f"{source}: a model's name ends in {', '.join(SUFFIXES)}. Or name its --engine.")
@@ -199,7 +195,7 @@ def _engine_name(source: StrPath | Artifact, engine: str | None, via: str | None
 
 def _open(name: str, source: StrPath | Artifact, options: EngineOptions) -> Engine:
     create = getattr(importlib.import_module(f"bittrue.engines.{name}"), ENGINES[name])
-    suffix = _suffix(source)
+    suffix = suffix_of(source)
     if suffix == ".btm" and name not in ("native", "simulator", "remote"):
         raise BittrueError(f"{name} cannot run an artifact. Use the engine native or simulator.")
     if suffix == ".btm" and (options.shapes or options.batch or options.outputs):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bittrue.errors import BittrueError
-from bittrue.files import StrPath
+from bittrue.files import StrPath, suffix_of
 from bittrue.program import Artifact, Program, ops
 from bittrue.targets import costs, host
 from bittrue.targets.costs import LayerCost
@@ -69,7 +69,7 @@ def estimate(
         raise BittrueError(
             f"--isa and --refit are for the target host, not {profile.name!r}. Leave them out."
         )
-    if isinstance(source, Artifact) or Path(source).suffix.lower() == ".btm":
+    if isinstance(source, Artifact) or suffix_of(source) == ".btm":
         if shapes or batch or outputs or precision or layer_precision:
             raise BittrueError("an artifact's shapes, outputs and precision are fixed. Give its ONNX file.")
         artifact = source if isinstance(source, Artifact) else Artifact.load(source)

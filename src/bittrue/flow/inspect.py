@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bittrue.errors import BittrueError
-from bittrue.files import StrPath
+from bittrue.files import StrPath, suffix_of
 from bittrue.program import Artifact, Port, Program, View, ops
 
 _NAMES = {"uint8": "int8", "uint16": "int16", "float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
@@ -82,7 +82,7 @@ def inspect(
 ) -> Inspection:
     """Describe an artifact, or an ONNX file as it would compile. `model` picks one of several."""
     operators: Counter[str] = Counter()
-    is_artifact = isinstance(source, Artifact) or Path(source).suffix.lower() == ".btm"
+    is_artifact = suffix_of(source) == ".btm"
     if is_artifact and (shapes or batch or outputs):
         raise BittrueError("an artifact's shapes and outputs are fixed. Choose them when compiling it.")
     if isinstance(source, Artifact):

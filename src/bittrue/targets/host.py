@@ -1,7 +1,6 @@
 """The price of each kind of work on this CPU, fitted to timed synthetic layers and then kept."""
 
 import contextlib
-import ctypes
 import hashlib
 import json
 import platform
@@ -12,8 +11,9 @@ from pathlib import Path
 import numpy as np
 import platformdirs
 
-from bittrue.engines import Runner, capi
-from bittrue.engines.native import isas
+from bittrue.engines import Runner
+from bittrue.engines.base import EngineOptions
+from bittrue.engines.native import LoadedModel, isas
 from bittrue.errors import BittrueError
 from bittrue.files import replacing
 from bittrue.program import Artifact, Program
@@ -70,19 +70,8 @@ def prices(isa: str | None = None, *, refit: bool = False) -> tuple[Prices, list
 
 def kernels(program: Program, isa: str | None) -> tuple[list[str], int]:
     """The kernel that the runtime picks for each layer, and the bytes of the repacked weights."""
-    lib, content = capi.library(), Artifact([program]).to_bytes()
-    handle, model, layer = ctypes.c_void_p(), capi.ModelInfo(), capi.LayerInfo()
-    options = capi.LoadOptions(isa=isa.encode() if isa else None)
-    capi.check(lib.bt_model_load(content, len(content), options, handle), program.name)
-    try:
-        capi.check(lib.bt_model_describe(handle, model), program.name)
-        names = []
-        for index in range(model.layers):
-            capi.check(lib.bt_model_layer(handle, index, layer), program.name)
-            names.append(capi.text(layer.kernel))
-        return names, model.weight_bytes
-    finally:
-        lib.bt_model_free(handle)
+    model = LoadedModel(Artifact([program]).to_bytes(), program.name, EngineOptions(isa=isa))
+    return [kernel for _, kernel, _ in model.layers()], model.info.weight_bytes
 
 
 def _identity(isa: str | None) -> str:

@@ -5,7 +5,8 @@ from typing import cast
 
 from bittrue.data import RecipeLike, images
 from bittrue.errors import BittrueError
-from bittrue.validate.options import Options, Source, recipe_for, suffix_of
+from bittrue.files import suffix_of
+from bittrue.validate.options import Options, Source, recipe_for
 from bittrue.validate.pool import Pool
 from bittrue.validate.scoring import Classifier
 

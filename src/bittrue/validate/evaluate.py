@@ -11,7 +11,7 @@ from bittrue.data import Data
 from bittrue.data.dataset import SampleError
 from bittrue.data.labels import Labels
 from bittrue.errors import BittrueError
-from bittrue.files import StrPath, refuse_overwrite
+from bittrue.files import StrPath, refuse_overwrite, suffix_of
 from bittrue.text import printable
 from bittrue.validate import diagnosis
 from bittrue.validate.baseline import baseline_classifier, inherited_options
@@ -25,7 +25,6 @@ from bittrue.validate.options import (
     name_of,
     open_data,
     runner_options,
-    suffix_of,
 )
 from bittrue.validate.pool import Pool, chunks
 from bittrue.validate.predictions import PredictionsFile, fingerprint, resumed

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, TypedDict
 
 from bittrue.data import Data, Dataset, Recipe, RecipeLike, open_dataset
@@ -68,7 +67,3 @@ def name_of(source: object) -> str:
 
 def content_of(model: Source) -> bytes:
     return model.to_bytes() if isinstance(model, Artifact) else read_bytes(model)
-
-
-def suffix_of(model: Source) -> str:
-    return ".btm" if isinstance(model, Artifact) else Path(model).suffix.lower()

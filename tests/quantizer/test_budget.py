@@ -6,7 +6,7 @@ import pytest
 from quantized import fidelity, network, outputs, quantize, samples
 
 from bittrue import BittrueError
-from bittrue.quantizer.drop import Drop
+from bittrue.quantizer.searching.drop import Drop
 
 
 def fragile():

@@ -8,9 +8,9 @@ from quantized import fidelity, grids, network, outputs, quantize, runner, sampl
 
 import bittrue
 from bittrue.data import open_dataset
-from bittrue.quantizer.histograms import Histogram
-from bittrue.quantizer.judge import Judge
-from bittrue.quantizer.samples import Samples
+from bittrue.quantizer.observing.histograms import Histogram
+from bittrue.quantizer.observing.samples import Samples
+from bittrue.quantizer.searching.judge import Judge
 
 
 def test_the_default_beats_min_max_and_keeps_only_what_helps():

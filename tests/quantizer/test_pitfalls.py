@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from quantized import fidelity, grids, network, outputs, quantize, runner, samples
 
-from bittrue.quantizer.histograms import Histogram
+from bittrue.quantizer.observing.histograms import Histogram
 
 EFFORTS = pytest.mark.parametrize("effort", ["fast", "default"])
 

@@ -5,8 +5,8 @@ from quantized import integer_weights, quantize
 
 from bittrue import graph
 from bittrue.program import bounds
+from bittrue.quantizer.fitting.rounding import Feedback, reach, round_rows
 from bittrue.quantizer.layers import Layer
-from bittrue.quantizer.rounding import Feedback, reach, round_rows
 
 
 def correlated(random, groups, width):

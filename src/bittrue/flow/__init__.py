@@ -1,0 +1,1 @@
+"""The functions that join several stages: `quantize`, `compile`, `deploy`, `inspect` and `estimate`."""

@@ -1,9 +1,9 @@
 """From a float model to a standard QDQ one. docs/quantization.md describes the method."""
 
-from bittrue.quantizer.budget import Budget
+from bittrue.quantizer.fitting.planner import RangeMethod
 from bittrue.quantizer.pipeline import is_quantized, quantize
-from bittrue.quantizer.planner import RangeMethod
 from bittrue.quantizer.result import Quantized
+from bittrue.quantizer.searching.budget import Budget
 from bittrue.quantizer.settings import Settings
 
 __all__ = ["Budget", "Quantized", "RangeMethod", "Settings", "is_quantized", "quantize"]

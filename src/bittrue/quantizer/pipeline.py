@@ -8,18 +8,19 @@ import onnx_ir as ir
 from bittrue.data import Dataset
 from bittrue.errors import BittrueError
 from bittrue.program.bounds import tightest_bound
-from bittrue.quantizer.budget import Goal, meet_budget
 from bittrue.quantizer.costs import takes_bound
-from bittrue.quantizer.judge import Judge, is_classifier
+from bittrue.quantizer.fitting.planner import Method, Planner, Precisions
 from bittrue.quantizer.layers import find_layers
-from bittrue.quantizer.planner import Method, Planner, Precisions
+from bittrue.quantizer.observing.samples import Samples, screen
 from bittrue.quantizer.result import LayerChoice, Measurement, Quantized
-from bittrue.quantizer.samples import Samples, screen
-from bittrue.quantizer.sensitivity import rank_layers
+from bittrue.quantizer.searching.budget import Goal, meet_budget
+from bittrue.quantizer.searching.judge import Judge, is_classifier
+from bittrue.quantizer.searching.sensitivity import rank_layers
+from bittrue.quantizer.searching.tuning import Step, tune
 from bittrue.quantizer.settings import Settings
-from bittrue.quantizer.tuning import Step, tune
 from bittrue.quantizer.warnings import doubts, failures
-from bittrue.quantizer.writer import Plan, write
+from bittrue.quantizer.writing.plan import Plan
+from bittrue.quantizer.writing.writer import write
 
 # The share of the samples that is set aside, and the most.
 HELD_OUT = 0.2, 24

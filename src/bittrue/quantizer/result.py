@@ -8,9 +8,9 @@ import onnx_ir as ir
 
 from bittrue.files import StrPath, refuse_overwrite, replacing
 from bittrue.program.bounds import Bound
-from bittrue.quantizer.budget import Budget
-from bittrue.quantizer.sensitivity import Sensitivity
-from bittrue.quantizer.tuning import Step
+from bittrue.quantizer.searching.budget import Budget
+from bittrue.quantizer.searching.sensitivity import Sensitivity
+from bittrue.quantizer.searching.tuning import Step
 from bittrue.targets.profile import Precision, Profile
 
 

@@ -10,8 +10,8 @@ from typing import get_args
 import onnx_ir as ir
 
 from bittrue.errors import BittrueError
-from bittrue.quantizer.planner import RangeMethod
-from bittrue.quantizer.writer import EQUALIZED
+from bittrue.quantizer.fitting.planner import RangeMethod
+from bittrue.quantizer.writing.writer import EQUALIZED
 from bittrue.targets.profile import Precision, Profile, precision_named
 
 EFFORTS = ("default", "fast")

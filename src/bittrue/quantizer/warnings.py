@@ -1,9 +1,9 @@
 """What the user must hear about a result."""
 
-from bittrue.quantizer.budget import Budget
-from bittrue.quantizer.judge import Verdict
-from bittrue.quantizer.planner import Planner
+from bittrue.quantizer.fitting.planner import Planner
 from bittrue.quantizer.result import Measurement
+from bittrue.quantizer.searching.budget import Budget
+from bittrue.quantizer.searching.judge import Verdict
 
 COLLAPSED_DB, NOISY_DB = 3, 12
 ENOUGH = 8  # samples, for their agreement to mean anything

@@ -8,14 +8,15 @@ import onnx_ir as ir
 
 from bittrue.progress import track
 from bittrue.quantizer.costs import seconds
-from bittrue.quantizer.drop import Drop, checked_labels
-from bittrue.quantizer.judge import Judge
-from bittrue.quantizer.planner import Method, Planner, Precisions
-from bittrue.quantizer.samples import Samples
-from bittrue.quantizer.sensitivity import noise_alone
+from bittrue.quantizer.fitting.planner import Method, Planner, Precisions
+from bittrue.quantizer.observing.samples import Samples
+from bittrue.quantizer.searching.drop import Drop, checked_labels
+from bittrue.quantizer.searching.judge import Judge
+from bittrue.quantizer.searching.sensitivity import noise_alone
+from bittrue.quantizer.searching.tuning import finished_plan
 from bittrue.quantizer.settings import Settings
-from bittrue.quantizer.tuning import finished_plan
-from bittrue.quantizer.writer import Plan, write
+from bittrue.quantizer.writing.plan import Plan
+from bittrue.quantizer.writing.writer import write
 from bittrue.targets.profile import PRECISIONS, Precision
 
 MARGIN_DB = 1  # the search aims this far above --min-sqnr, so that the confirmation rarely fails

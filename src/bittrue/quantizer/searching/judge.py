@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from bittrue.engines.base import Tensors
 from bittrue.graph.edit import dims, nbytes
 from bittrue.quantizer.layers import Floats, activations, name_of
+from bittrue.quantizer.observing.samples import Samples
+from bittrue.quantizer.observing.session import open_model
 from bittrue.quantizer.placement import is_move
-from bittrue.quantizer.samples import Samples
-from bittrue.quantizer.session import open_model
 
 MAX_SQNR = 200.0  # dB: what equal tensors score, since JSON has no infinity
 REFERENCE_BYTES = 1 << 28

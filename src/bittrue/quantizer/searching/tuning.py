@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from bittrue.quantizer.bias import correct_biases
-from bittrue.quantizer.judge import Judge
-from bittrue.quantizer.planner import Method, Planner, Precisions
-from bittrue.quantizer.writer import Plan, write
+from bittrue.quantizer.fitting.bias import correct_biases
+from bittrue.quantizer.fitting.planner import Method, Planner, Precisions
+from bittrue.quantizer.searching.judge import Judge
+from bittrue.quantizer.writing.plan import Plan
+from bittrue.quantizer.writing.writer import write
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from bittrue.quantizer.calibration import Peaks
 from bittrue.quantizer.grids import Range
 from bittrue.quantizer.layers import Floats, name_of
+from bittrue.quantizer.observing.calibration import Peaks
+from bittrue.quantizer.observing.session import open_nodes
 from bittrue.quantizer.placement import Site, ceiling
-from bittrue.quantizer.session import open_nodes
 
 # A clipped peak counts as this share of its channel and this many values besides. Clipping hits the
 # strongest features, all in one direction, so it does far more harm than its squared error says.

@@ -1,7 +1,6 @@
 """Writing precision decisions into a copy of the float model, as standard ONNX."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 import ml_dtypes
@@ -12,17 +11,10 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from bittrue.quantizer.grids import Format, Grid
 from bittrue.quantizer.layers import Layer, name_of
-from bittrue.quantizer.weights import BIAS_LIMIT, Weights
+from bittrue.quantizer.writing.plan import BIAS_LIMIT, Plan
 
 # Ends the name of a tensor whose channels were rescaled, so that nobody takes it for the original.
 EQUALIZED = ".eq"
-
-
-@dataclass
-class Plan:
-    formats: dict[str, Format] = field(default_factory=dict)  # how each tensor is stored
-    layers: dict[Layer, tuple[Format, Weights]] = field(default_factory=dict)  # how each reads, and by what
-    rescaled: set[str] = field(default_factory=set)
 
 
 def write(model: ir.Model, plan: Plan) -> ir.Model:

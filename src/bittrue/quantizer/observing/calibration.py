@@ -11,8 +11,8 @@ from scipy.linalg import blas
 from bittrue.graph.edit import dims
 from bittrue.progress import track
 from bittrue.quantizer.layers import Floats, Layer, name_of
-from bittrue.quantizer.samples import Samples
-from bittrue.quantizer.session import open_model
+from bittrue.quantizer.observing.samples import Samples
+from bittrue.quantizer.observing.session import open_model
 
 BUCKETS = 96  # samples whose peaks are kept apart; later ones are merged into these
 HUGE = 1e15  # counts as infinite: sums of its square would overflow

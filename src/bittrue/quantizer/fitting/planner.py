@@ -9,16 +9,16 @@ from typing import Literal
 import numpy as np
 import onnx_ir as ir
 
-from bittrue.quantizer import equalization, ranges
-from bittrue.quantizer.calibration import Statistics, calibrate
 from bittrue.quantizer.costs import seconds, takes_bound
+from bittrue.quantizer.fitting import equalization, ranges
+from bittrue.quantizer.fitting.weights import Inputs, quantize_weights
 from bittrue.quantizer.grids import Format, Grid, Range
-from bittrue.quantizer.histograms import counted_ranges
 from bittrue.quantizer.layers import Floats, Layer, activations, find_layers, name_of
+from bittrue.quantizer.observing.calibration import Statistics, calibrate
+from bittrue.quantizer.observing.histograms import counted_ranges
+from bittrue.quantizer.observing.samples import Samples
 from bittrue.quantizer.placement import Site, find_sites
-from bittrue.quantizer.samples import Samples
-from bittrue.quantizer.weights import Inputs, Weights, quantize_weights
-from bittrue.quantizer.writer import Plan
+from bittrue.quantizer.writing.plan import Plan, Weights
 from bittrue.targets.profile import PRECISIONS, Precision, Rules
 
 RangeMethod = Literal["mse", "minmax", "percentile", "kl"]

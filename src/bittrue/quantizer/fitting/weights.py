@@ -1,35 +1,24 @@
 """One layer's integer weights and bias: their lane bound, their scales and their rounding."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bittrue.program import bounds
 from bittrue.program.bounds import Bound
-from bittrue.quantizer.calibration import Moments
 from bittrue.quantizer.costs import BOUNDED, seconds
+from bittrue.quantizer.fitting.rounding import Feedback, Lanes, reach, round_rows
 from bittrue.quantizer.grids import legal_scale
 from bittrue.quantizer.layers import Floats, Layer
-from bittrue.quantizer.rounding import Feedback, Lanes, reach, round_rows
+from bittrue.quantizer.observing.calibration import Moments
+from bittrue.quantizer.writing.plan import BIAS_LIMIT, Weights
 from bittrue.targets.profile import Rules
 
-BIAS_LIMIT = 1 << 30  # half of int32 is left for the products
 SEARCH_WORK = 1 << 29  # multiply-adds that one layer may spend on trying scales
 # The scales tried, over the least that clips nothing. Those under 1 clip the fullest lanes.
 STRETCHES = np.array(
     [1.01, 0.98, 1.03, 0.96, 1, 0.93, 1.05, 0.88, *np.linspace(0.975, 1.12, 22), 0.8, 0.6], np.float32
 )
-
-
-@dataclass(frozen=True)
-class Weights:
-    """A layer's constants. With `scales`, `rows` are integers."""
-
-    rows: NDArray[Any]
-    bias: Floats
-    scales: Floats | None = None  # (group, row)
 
 
 @dataclass(frozen=True)

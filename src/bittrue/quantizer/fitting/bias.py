@@ -12,9 +12,10 @@ from bittrue.engines.base import Tensors
 from bittrue.graph.edit import dims
 from bittrue.progress import track
 from bittrue.quantizer.layers import Floats, Layer, name_of
-from bittrue.quantizer.samples import Samples
-from bittrue.quantizer.session import open_model, open_nodes
-from bittrue.quantizer.writer import Plan, write
+from bittrue.quantizer.observing.samples import Samples
+from bittrue.quantizer.observing.session import open_model, open_nodes
+from bittrue.quantizer.writing.plan import Plan
+from bittrue.quantizer.writing.writer import write
 
 DOUBT = 5  # an offset within the root of this many standard errors is left alone
 MAX_SAMPLES = 24

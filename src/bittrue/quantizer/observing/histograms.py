@@ -11,9 +11,9 @@ from scipy.special import rel_entr
 from bittrue.progress import track
 from bittrue.quantizer.grids import Range
 from bittrue.quantizer.layers import Floats, name_of
+from bittrue.quantizer.observing.samples import Samples
+from bittrue.quantizer.observing.session import open_model
 from bittrue.quantizer.placement import Site
-from bittrue.quantizer.samples import Samples
-from bittrue.quantizer.session import open_model
 
 BINS = 4096
 

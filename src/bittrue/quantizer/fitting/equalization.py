@@ -16,11 +16,11 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from bittrue.graph.edit import constant, dims, operand
-from bittrue.quantizer.calibration import Peaks, channels_of
+from bittrue.quantizer.fitting.ranges import Evidence, least_error
 from bittrue.quantizer.grids import Range
 from bittrue.quantizer.layers import Floats, Layer, activations, name_of
+from bittrue.quantizer.observing.calibration import Peaks, channels_of
 from bittrue.quantizer.placement import Site, ceiling
-from bittrue.quantizer.ranges import Evidence, least_error
 
 # For each tensor, the gain that each channel takes. Gain 0 is fixed at 1.
 Channels = dict[str, NDArray[np.intp]]

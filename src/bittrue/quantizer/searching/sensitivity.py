@@ -8,11 +8,11 @@ import onnx_ir as ir
 
 from bittrue.engines.base import Tensors
 from bittrue.progress import track
-from bittrue.quantizer.judge import Judge, energies, sqnr
+from bittrue.quantizer.fitting.planner import Method, Planner, Precisions
 from bittrue.quantizer.layers import name_of
-from bittrue.quantizer.planner import Method, Planner, Precisions
-from bittrue.quantizer.session import open_model
-from bittrue.quantizer.writer import write
+from bittrue.quantizer.observing.session import open_model
+from bittrue.quantizer.searching.judge import Judge, energies, sqnr
+from bittrue.quantizer.writing.writer import write
 from bittrue.targets.profile import Precision
 
 

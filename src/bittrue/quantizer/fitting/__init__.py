@@ -1,0 +1,1 @@
+"""From statistics to a plan: each tensor's gains and range, and each layer's integer weights and bias."""

@@ -1,0 +1,1 @@
+"""A plan of precision decisions, and its form in standard ONNX."""

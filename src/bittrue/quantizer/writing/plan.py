@@ -1,0 +1,27 @@
+"""Every decision about precision, apart from the model that it is for."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import NDArray
+
+from bittrue.quantizer.grids import Format
+from bittrue.quantizer.layers import Floats, Layer
+
+BIAS_LIMIT = 1 << 30  # half of int32 is left for the products
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A layer's constants. With `scales`, `rows` are integers."""
+
+    rows: NDArray[Any]
+    bias: Floats
+    scales: Floats | None = None  # (group, row)
+
+
+@dataclass
+class Plan:
+    formats: dict[str, Format] = field(default_factory=dict)  # how each tensor is stored
+    layers: dict[Layer, tuple[Format, Weights]] = field(default_factory=dict)  # how each reads, and by what
+    rescaled: set[str] = field(default_factory=set)

@@ -20,13 +20,13 @@ if TYPE_CHECKING:
     from bittrue.program import Artifact as Artifact
     from bittrue.report.html import write_report as write_report
     from bittrue.report.junit import write_junit as write_junit
-    from bittrue.validate.bench import bench as bench
-    from bittrue.validate.compare import compare as compare
-    from bittrue.validate.evaluate import evaluate as evaluate
-    from bittrue.validate.export import export as export
-    from bittrue.validate.metrics import Tolerance as Tolerance
-    from bittrue.validate.run import run as run
-    from bittrue.validate.verify import verify as verify
+    from bittrue.validate.comparing.compare import compare as compare
+    from bittrue.validate.comparing.metrics import Tolerance as Tolerance
+    from bittrue.validate.comparing.verify import verify as verify
+    from bittrue.validate.running.bench import bench as bench
+    from bittrue.validate.running.export import export as export
+    from bittrue.validate.running.run import run as run
+    from bittrue.validate.scoring.evaluate import evaluate as evaluate
 
 _HOMES = {
     "Artifact": "program",
@@ -35,18 +35,18 @@ _HOMES = {
     "RunTimeoutError": "errors",
     "Runner": "engines",
     "TensorInfo": "engines",
-    "Tolerance": "validate.metrics",
-    "bench": "validate.bench",
-    "compare": "validate.compare",
+    "Tolerance": "validate.comparing.metrics",
+    "bench": "validate.running.bench",
+    "compare": "validate.comparing.compare",
     "compile": "flow.compile",
     "deploy": "flow.deploy",
     "estimate": "flow.estimate",
-    "evaluate": "validate.evaluate",
-    "export": "validate.export",
+    "evaluate": "validate.scoring.evaluate",
+    "export": "validate.running.export",
     "inspect": "flow.inspect",
     "quantize": "flow.quantize",
-    "run": "validate.run",
-    "verify": "validate.verify",
+    "run": "validate.running.run",
+    "verify": "validate.comparing.verify",
     "write_junit": "report.junit",
     "write_report": "report.html",
 }

@@ -1,7 +1,7 @@
 import pytest
 from scipy import stats
 
-from bittrue.validate.statistics import Paired, wilson
+from bittrue.validate.scoring.statistics import Paired, wilson
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ OWN = {
 def command(source: Model, **options: Any) -> Outcome:
     """Measure latency, load time, memory and throughput."""
     from bittrue.report import views
-    from bittrue.validate.bench import bench
+    from bittrue.validate.running.bench import bench
 
     result = bench(source, **options)
     return Outcome(result.summary(), views.benchmark(result))

@@ -20,8 +20,8 @@ def command(
 ) -> Outcome:
     """Compare two dumps, tensor by tensor."""
     from bittrue.report import views
-    from bittrue.validate.compare import compare
-    from bittrue.validate.metrics import Tolerance
+    from bittrue.validate.comparing.compare import compare
+    from bittrue.validate.comparing.metrics import Tolerance
 
     reports, tolerance = Reports(options, actual, expected), Tolerance(**take_limits(options, exact))
     result = compare(actual, expected, exact=exact, tolerance=tolerance, **options)

@@ -27,7 +27,7 @@ def command(
 ) -> Outcome:
     """Measure top-1 and top-5, alone or beside a baseline."""
     from bittrue.report import views
-    from bittrue.validate.evaluate import evaluate
+    from bittrue.validate.scoring.evaluate import evaluate
 
     reports = Reports(options, source, data)
     if recipe := options.pop("baseline_preprocess", None):

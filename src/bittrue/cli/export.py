@@ -15,7 +15,7 @@ OWN = {
 def command(source: Model, data: Input, output: Output, **options: Any) -> Outcome:
     """Write preprocessed inputs as raw files, for any chip."""
     from bittrue.report import views
-    from bittrue.validate.export import export
+    from bittrue.validate.running.export import export
 
     result = export(source, data, output, **options)
     return Outcome(result.summary(), views.export(result))

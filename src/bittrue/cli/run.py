@@ -17,7 +17,7 @@ def command(
 ) -> Outcome:
     """Run a model on samples, and save the results as .npz."""
     from bittrue.report import views
-    from bittrue.validate.run import run
+    from bittrue.validate.running.run import run
 
     result = run(source, data, output, all_tensors=all_tensors, raw=raw, **options)
     return Outcome(result.summary(), views.run(result))

@@ -15,8 +15,8 @@ OWN = {
 def command(source: Model, data: Input, **options: Any) -> Outcome:
     """Check every tensor's bytes against the simulator."""
     from bittrue.report import views
-    from bittrue.validate.metrics import Tolerance
-    from bittrue.validate.verify import verify
+    from bittrue.validate.comparing.metrics import Tolerance
+    from bittrue.validate.comparing.verify import verify
 
     reports, exact = Reports(options, source, data), options.pop("exact", None)
     limits = take_limits(options, exact)

@@ -17,13 +17,13 @@ from bittrue.files import StrPath, refuse_overwrite
 from bittrue.flow.compile import Compilation, compile
 from bittrue.flow.deployment import Deployment
 from bittrue.flow.quantize import quantize
-from bittrue.validate.bench import bench
-from bittrue.validate.checks import class_numbers
-from bittrue.validate.evaluate import evaluate
-from bittrue.validate.metrics import Tally, TensorCheck, Values
+from bittrue.validate.comparing.metrics import Tally, TensorCheck, Values
+from bittrue.validate.comparing.verify import verify
 from bittrue.validate.options import Options, open_data
-from bittrue.validate.scoring import is_scores
-from bittrue.validate.verify import verify
+from bittrue.validate.running.bench import bench
+from bittrue.validate.scoring.checks import class_numbers
+from bittrue.validate.scoring.evaluate import evaluate
+from bittrue.validate.scoring.scoring import is_scores
 
 _VERIFIED, _COMPARED, _TIMED = 3, 16, 30  # samples, samples and inferences
 

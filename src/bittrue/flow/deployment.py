@@ -13,10 +13,10 @@ from bittrue.quantizer import Quantized
 from bittrue.report import html, views
 from bittrue.report.terminal import size
 from bittrue.text import to_json
-from bittrue.validate.bench import Benchmark
-from bittrue.validate.evaluation import Evaluation
-from bittrue.validate.metrics import TensorCheck
-from bittrue.validate.verify import Verification
+from bittrue.validate.comparing.metrics import TensorCheck
+from bittrue.validate.comparing.verify import Verification
+from bittrue.validate.running.bench import Benchmark
+from bittrue.validate.scoring.evaluation import Evaluation
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,11 @@ from bittrue.data import Dataset, images
 from bittrue.files import StrPath, replacing
 from bittrue.report import views
 from bittrue.text import printable
-from bittrue.validate.bench import Benchmark
-from bittrue.validate.compare import Comparison
-from bittrue.validate.evaluation import Evaluation
-from bittrue.validate.metrics import TensorCheck
-from bittrue.validate.verify import Verification
+from bittrue.validate.comparing.compare import Comparison
+from bittrue.validate.comparing.metrics import TensorCheck
+from bittrue.validate.comparing.verify import Verification
+from bittrue.validate.running.bench import Benchmark
+from bittrue.validate.scoring.evaluation import Evaluation
 
 _PICTURES, _THUMBNAIL = 24, (128, 128)
 _TOP_DB = 80  # where the bar of an exact tensor ends

@@ -5,8 +5,8 @@ from xml.etree.ElementTree import Element, SubElement
 
 from bittrue.files import StrPath, replacing
 from bittrue.text import printable
-from bittrue.validate.compare import Comparison
-from bittrue.validate.verify import Verification
+from bittrue.validate.comparing.compare import Comparison
+from bittrue.validate.comparing.verify import Verification
 
 
 def write_junit(result: Comparison | Verification, path: StrPath) -> None:

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from bittrue.report.terminal import size, table
-from bittrue.validate.bench import Benchmark
-from bittrue.validate.compare import Comparison
-from bittrue.validate.evaluation import Evaluation
-from bittrue.validate.export import Export
-from bittrue.validate.metrics import TensorCheck
-from bittrue.validate.run import Run
-from bittrue.validate.verify import Verification
+from bittrue.validate.comparing.compare import Comparison
+from bittrue.validate.comparing.metrics import TensorCheck
+from bittrue.validate.comparing.verify import Verification
+from bittrue.validate.running.bench import Benchmark
+from bittrue.validate.running.export import Export
+from bittrue.validate.running.run import Run
+from bittrue.validate.scoring.evaluation import Evaluation
 
 View = Iterator[Any]
 

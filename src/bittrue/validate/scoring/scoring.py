@@ -15,7 +15,7 @@ from bittrue.data.dataset import Entry, SampleError, blaming
 from bittrue.data.feeder import Feeder, Stored, squeezed
 from bittrue.engines import TensorInfo, Tensors
 from bittrue.errors import BittrueError
-from bittrue.validate.pool import Pool, chunks
+from bittrue.validate.running.pool import Pool, chunks
 
 TOP = 5
 

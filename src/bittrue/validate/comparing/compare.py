@@ -13,10 +13,10 @@ from bittrue.data.feeder import squeezed
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath
 from bittrue.progress import track
-from bittrue.validate import dumps
-from bittrue.validate.dumps import Dump, DumpSource, Raw
-from bittrue.validate.metrics import Tally, TensorCheck, Tolerance, Values, transposition
+from bittrue.validate.comparing.metrics import Tally, TensorCheck, Tolerance, Values, transposition
 from bittrue.validate.options import name_of
+from bittrue.validate.running import dumps
+from bittrue.validate.running.dumps import Dump, DumpSource, Raw
 
 
 @dataclass(frozen=True)

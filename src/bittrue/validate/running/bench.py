@@ -14,7 +14,7 @@ from bittrue.engines import Runner, Tensors
 from bittrue.errors import BittrueError
 from bittrue.progress import track
 from bittrue.validate.options import Options, Source, name_of, open_data, runner_options
-from bittrue.validate.pool import Pool, timed
+from bittrue.validate.running.pool import Pool, timed
 
 
 @dataclass(frozen=True)

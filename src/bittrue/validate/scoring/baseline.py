@@ -7,8 +7,8 @@ from bittrue.data import RecipeLike, images
 from bittrue.errors import BittrueError
 from bittrue.files import suffix_of
 from bittrue.validate.options import Options, Source, recipe_for
-from bittrue.validate.pool import Pool
-from bittrue.validate.scoring import Classifier
+from bittrue.validate.running.pool import Pool
+from bittrue.validate.scoring.scoring import Classifier
 
 
 def inherited_options(baseline: Source, options: Options) -> Options:

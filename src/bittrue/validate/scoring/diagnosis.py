@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from bittrue.data import PRESETS, Dataset, Recipe, images
 from bittrue.engines import TensorInfo
-from bittrue.validate.evaluation import Finding
-from bittrue.validate.scoring import Classifier, Prediction
-from bittrue.validate.statistics import Paired
+from bittrue.validate.scoring.evaluation import Finding
+from bittrue.validate.scoring.scoring import Classifier, Prediction
+from bittrue.validate.scoring.statistics import Paired
 
 GOOD_ENOUGH = 0.9  # above this top-1, no mistake is looked for
 _ROUND, _ROUNDS = 16, 12

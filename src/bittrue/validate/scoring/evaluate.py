@@ -13,11 +13,6 @@ from bittrue.data.labels import Labels
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath, refuse_overwrite, suffix_of
 from bittrue.text import printable
-from bittrue.validate import diagnosis
-from bittrue.validate.baseline import baseline_classifier, inherited_options
-from bittrue.validate.checks import class_numbers
-from bittrue.validate.evaluation import Evaluation
-from bittrue.validate.meter import Meter
 from bittrue.validate.options import (
     Options,
     Source,
@@ -26,10 +21,15 @@ from bittrue.validate.options import (
     open_data,
     runner_options,
 )
-from bittrue.validate.pool import Pool, chunks
-from bittrue.validate.predictions import PredictionsFile, fingerprint, resumed
-from bittrue.validate.returned import open_returned, with_returned
-from bittrue.validate.scoring import Classifier, Prediction, Task, predict, read_task
+from bittrue.validate.running.pool import Pool, chunks
+from bittrue.validate.scoring import diagnosis
+from bittrue.validate.scoring.baseline import baseline_classifier, inherited_options
+from bittrue.validate.scoring.checks import class_numbers
+from bittrue.validate.scoring.evaluation import Evaluation
+from bittrue.validate.scoring.meter import Meter
+from bittrue.validate.scoring.predictions import PredictionsFile, fingerprint, resumed
+from bittrue.validate.scoring.returned import open_returned, with_returned
+from bittrue.validate.scoring.scoring import Classifier, Prediction, Task, predict, read_task
 
 _CLUSTER_CHUNK = 8
 
@@ -108,7 +108,7 @@ def evaluate(
         kept, todo = len(done), [row for row in range(len(dataset)) if row not in done]
         size = max(classifier.feeder.batch for classifier in classifiers)
         if scheduler:
-            from bittrue.validate.cluster import Shipment, predict_on
+            from bittrue.validate.scoring.cluster import Shipment, predict_on
 
             shipments = [
                 Shipment(content_of(model), suffix_of(model), settings, c.feeder, c.output, c.timeout)

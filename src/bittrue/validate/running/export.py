@@ -18,8 +18,8 @@ from bittrue.errors import BittrueError
 from bittrue.files import StrPath
 from bittrue.progress import track
 from bittrue.text import printable, to_json
-from bittrue.validate.dumps import checked_scale, raw_type
 from bittrue.validate.options import Options, Source, open_data, runner_options
+from bittrue.validate.running.dumps import checked_scale, raw_type
 
 # On float64, where adding a half to a float32 is exact.
 ROUNDINGS: dict[str, Callable[[NDArray[Any]], NDArray[Any]]] = {

@@ -13,7 +13,7 @@ from bittrue.errors import BittrueError
 from bittrue.files import StrPath, replacing
 from bittrue.text import printable
 from bittrue.validate.options import Source, content_of
-from bittrue.validate.scoring import TOP, Answer, Classifier, Prediction, Task
+from bittrue.validate.scoring.scoring import TOP, Answer, Classifier, Prediction, Task
 
 _ANSWER = [*(f"top{n + 1}" for n in range(TOP)), *(f"score{n + 1}" for n in range(TOP)), "ms"]
 

@@ -3,8 +3,8 @@
 from bittrue.data import Data, Dataset, open_dataset
 from bittrue.engines import TensorInfo
 from bittrue.errors import BittrueError
-from bittrue.validate.dumps import raw_type
-from bittrue.validate.scoring import Classifier, Prediction, rank
+from bittrue.validate.running.dumps import raw_type
+from bittrue.validate.scoring.scoring import Classifier, Prediction, rank
 
 
 def open_returned(

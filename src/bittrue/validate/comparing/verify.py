@@ -8,11 +8,11 @@ from bittrue.data import Data, batches
 from bittrue.engines import Runner, TensorInfo, Tensors
 from bittrue.errors import BittrueError
 from bittrue.progress import track
-from bittrue.validate.compare import Comparison, compare_dumps, pair_names
-from bittrue.validate.dumps import Dump, DumpSource, read_dump
-from bittrue.validate.metrics import Tally, TensorCheck, Tolerance, Values
+from bittrue.validate.comparing.compare import Comparison, compare_dumps, pair_names
+from bittrue.validate.comparing.metrics import Tally, TensorCheck, Tolerance, Values
 from bittrue.validate.options import Options, Source, name_of, open_data, runner_options
-from bittrue.validate.run import Collector
+from bittrue.validate.running.dumps import Dump, DumpSource, read_dump
+from bittrue.validate.running.run import Collector
 
 
 @dataclass(frozen=True)

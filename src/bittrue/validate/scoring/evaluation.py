@@ -11,8 +11,8 @@ import numpy as np
 
 from bittrue.data import Dataset
 from bittrue.data.labels import short_name
-from bittrue.validate.scoring import Prediction
-from bittrue.validate.statistics import Paired, wilson
+from bittrue.validate.scoring.scoring import Prediction
+from bittrue.validate.scoring.statistics import Paired, wilson
 
 
 @dataclass(frozen=True)

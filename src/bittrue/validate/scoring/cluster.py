@@ -15,8 +15,8 @@ from typing import Any
 from bittrue.data.feeder import Feeder
 from bittrue.engines import TensorInfo
 from bittrue.errors import BittrueError
-from bittrue.validate.pool import Pool
-from bittrue.validate.scoring import Classifier, Prediction, Task, predict
+from bittrue.validate.running.pool import Pool
+from bittrue.validate.scoring.scoring import Classifier, Prediction, Task, predict
 
 try:
     import distributed

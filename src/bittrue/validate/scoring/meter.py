@@ -8,8 +8,8 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-from bittrue.validate.scoring import Prediction
-from bittrue.validate.statistics import wilson
+from bittrue.validate.scoring.scoring import Prediction
+from bittrue.validate.scoring.statistics import wilson
 
 _LOG_SECONDS = 5
 

@@ -1,0 +1,1 @@
+"""Holding tensors against what they should be: `compare` and `verify`."""

@@ -1,0 +1,1 @@
+"""Scoring a model on its task, alone or beside a baseline: `evaluate`."""

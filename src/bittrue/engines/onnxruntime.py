@@ -17,7 +17,7 @@ from bittrue import graph
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
 from bittrue.errors import BittrueError, RunTimeoutError
 from bittrue.files import read_bytes
-from bittrue.graph.session import onnxruntime as ort
+from bittrue.graph.session import onnxruntime, open_session
 from bittrue.limits import MAX_TENSOR_BYTES
 
 
@@ -40,7 +40,7 @@ class OnnxRuntimeEngine(Engine):
         if options.all_tensors:
             self._names = list(dict.fromkeys([*_activations(model), *outputs]))
             proto.graph.output.extend(onnx.ValueInfoProto(name=n) for n in self._names if n not in outputs)
-        self._session = self._open(proto, options.threads)
+        self._session = open_session(proto, "deployed", options.threads, self._name)
         # One run gives every shape, also those that inference leaves open, and shows that the model runs.
         ones = {info.name: np.ones(info.shape, info.dtype) for info in self.inputs}
         results = self.run(ones, {}, raw=False, timeout=None)
@@ -49,7 +49,7 @@ class OnnxRuntimeEngine(Engine):
         self.tensors = list(infos.values()) if options.all_tensors else ()
 
     def run(self, feeds: Tensors, out: Tensors, *, raw: bool, timeout: float | None) -> Tensors:
-        options = ort.RunOptions()
+        options = onnxruntime.RunOptions()
         options.log_severity_level = 4
         timer = threading.Timer(timeout, setattr, (options, "terminate", True)) if timeout else None
         try:
@@ -129,16 +129,6 @@ class OnnxRuntimeEngine(Engine):
                 f"{MAX_TENSOR_BYTES:,} bytes. Choose another --shape or --batch."
             )
         return info
-
-    def _open(self, proto: onnx.ModelProto, threads: int) -> Any:
-        options = ort.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.log_severity_level = 4
-        options.add_session_config_entry("session.x64quantprecision", "1")  # its fast int8 saturates on AVX2
-        try:
-            return ort.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"])
-        except Exception as error:
-            raise BittrueError(f"{self._name}: onnxruntime could not load it: {error}") from error
 
 
 def _activations(model: ir.Model) -> list[str]:

@@ -7,7 +7,7 @@ import onnx
 import onnx_ir as ir
 
 from bittrue.engines.base import Tensors
-from bittrue.graph.session import onnxruntime
+from bittrue.graph.session import open_session
 from bittrue.quantizer.layers import name_of
 
 Run = Callable[[Tensors], Tensors]
@@ -45,12 +45,7 @@ def open_nodes(model: ir.Model, nodes: Sequence[ir.Node], outputs: Sequence[ir.V
 
 
 def _open(proto: onnx.ModelProto, threads: int) -> Run:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 3
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # BLAS needs the cores next
-    options.add_session_config_entry("session.disable_quant_qdq", "1")  # its int8 kernels saturate on AVX2
-    session = onnxruntime.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"])
+    session = open_session(proto, "simulated", threads)
     inputs, outputs = [i.name for i in session.get_inputs()], [o.name for o in session.get_outputs()]
 
     def run(feeds: Tensors) -> Tensors:

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from bittrue import noise
 from bittrue.engines.base import Tensors
 from bittrue.graph.edit import dims, nbytes
 from bittrue.quantizer.layers import Floats, activations, name_of
@@ -19,12 +21,7 @@ MAX_SQNR = 200.0  # dB: what equal tensors score, since JSON has no infinity
 REFERENCE_BYTES = 1 << 28
 LEADERS = 10  # the classes that have a chance of winning
 
-
-def sqnr(signal: float, noise: float) -> float:
-    if not noise:
-        return MAX_SQNR
-    ratio = signal / noise
-    return float(np.clip(10 * math.log10(ratio), -MAX_SQNR, MAX_SQNR)) if ratio > 0 else -MAX_SQNR
+sqnr = partial(noise.sqnr, limit=MAX_SQNR)
 
 
 def energies(expected: NDArray[np.generic], actual: NDArray[np.generic]) -> tuple[float, float]:

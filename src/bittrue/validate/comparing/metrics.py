@@ -9,6 +9,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from bittrue import noise
+
 Status = Literal["PASS", "FAIL", "ABSENT"]
 _PIECE = 1 << 16
 
@@ -93,11 +95,10 @@ class Tally:
         if self._nans or self._infinities:
             note = f"{self._nans} NaN values" if self._nans else f"{self._infinities} infinite values differ"
             return TensorCheck(self._name, "FAIL", note, self._shape, differing=self._differing)
-        cosine, euclidean, sqnr = 1.0, 1.0, math.inf
+        cosine, euclidean, sqnr = 1.0, 1.0, noise.sqnr(ee, dd)
         if dd:
             cosine = ae / math.sqrt(aa) / math.sqrt(ee) if aa and ee else 0.0
             euclidean = 1 - 2 * math.sqrt(dd / both) if both else -math.inf
-            sqnr = 10 * (math.log10(ee) - math.log10(dd)) if ee else -math.inf
         faults = [self._systematic()]
         if tolerance is None:
             faults.insert(0, f"{self._differing} values differ" if self._differing else "")

@@ -1,0 +1,12 @@
+"""The signal-to-quantization-noise ratio, as every part of bittrue reports it."""
+
+import math
+
+
+def sqnr(signal: float, noise: float, limit: float = math.inf) -> float:
+    """In dB, from the sums of squares of the expected values and of the error; within ±`limit`."""
+    if not noise:
+        return limit
+    if not (signal > 0 and noise < math.inf):
+        return -limit
+    return max(-limit, min(10 * (math.log10(signal) - math.log10(noise)), limit))

@@ -31,7 +31,7 @@ extern "C" {
 #define BT_API
 #endif
 
-#define BT_FORMAT_VERSION 1 /* the newest artifact format that this library reads */
+#define BT_FORMAT_VERSION 2 /* the newest artifact format that this library reads */
 #define BT_MAX_RANK 8
 
 typedef enum {

@@ -124,25 +124,33 @@ typedef struct {
     int32_t zero_point;
 } bt_block;
 
-/* These two are numbered as in an artifact. */
-typedef enum {
-    BT_ADD,
-    BT_SUB,
-    BT_MUL,
-    BT_DIV,
-    BT_MIN,
-    BT_MAX,
-    BT_POW,
-    BT_ABS,
-    BT_FLOOR,
-    BT_SQRT,
-    BT_EXP,
-    BT_LOG,
-    BT_TANH,
-    BT_ERF,
-    BT_FUNCTIONS
-} bt_function;
+/* A Map's functions, in an artifact's order, as X(name, count of arguments). */
+#define BT_MAP_FUNCTIONS(X)                                                                                  \
+    X(BT_ADD, 2)                                                                                             \
+    X(BT_SUB, 2)                                                                                             \
+    X(BT_MUL, 2)                                                                                             \
+    X(BT_DIV, 2)                                                                                             \
+    X(BT_MIN, 2)                                                                                             \
+    X(BT_MAX, 2)                                                                                             \
+    X(BT_POW, 2)                                                                                             \
+    X(BT_ABS, 1)                                                                                             \
+    X(BT_FLOOR, 1)                                                                                           \
+    X(BT_SQRT, 1)                                                                                            \
+    X(BT_EXP, 1)                                                                                             \
+    X(BT_LOG, 1)                                                                                             \
+    X(BT_TANH, 1)                                                                                            \
+    X(BT_ERF, 1)                                                                                             \
+    X(BT_LESS, 2)                                                                                            \
+    X(BT_LESS_OR_EQUAL, 2)                                                                                   \
+    X(BT_EQUAL, 2)                                                                                           \
+    X(BT_WHERE, 3)                                                                                           \
+    X(BT_ROUND, 1)
 
+#define BT_FUNCTION_NAME(name, arity) name,
+typedef enum { BT_MAP_FUNCTIONS(BT_FUNCTION_NAME) BT_FUNCTIONS } bt_function;
+#undef BT_FUNCTION_NAME
+
+/* Numbered as in an artifact. */
 typedef enum { BT_SUM, BT_MEAN, BT_MAXIMUM, BT_MINIMUM, BT_ARGMAX, BT_PADDED_MEAN } bt_reduction;
 
 typedef struct {
@@ -166,7 +174,8 @@ typedef struct {
     /* Between a block and floats whose rows are `pitch` apart. */                                           \
     X(load, (const bt_block *, float *values, size_t pitch))                                                 \
     X(store, (const bt_block *, const float *values, size_t pitch))                                          \
-    X(apply, (bt_function, const float *a, const float *b, float *out, size_t n))                            \
+    /* All three arguments hold n floats, even where the function takes fewer. */                            \
+    X(apply, (bt_function, const float *a, const float *b, const float *c, float *out, size_t n))            \
     /* total = function(total, row) for each row in order; the function is BT_ADD, BT_MIN or BT_MAX. */      \
     X(fold, (bt_function, const float *x, size_t rows, ptrdiff_t pitch, float *total, size_t n))             \
     X(lerp, (const float *a, const float *b, float fraction, float *out, size_t n))                          \

@@ -91,6 +91,7 @@ bt_status
 bt_fail(bt_status status, const char *format, ...);
 
 bt_status bt_damaged(const char *where, const char *what);
+bt_status bt_too_new(const char *where, const char *what);
 bt_status bt_out_of_memory(void);
 
 #define BT_TRY(call)                                                                                         \
@@ -103,6 +104,12 @@ bt_status bt_out_of_memory(void);
 #define BT_REQUIRE(owner, condition, what)                                                                   \
     do {                                                                                                     \
         if (!(condition)) return bt_damaged((owner)->name, what);                                            \
+    } while (0)
+
+/* The same for what a later format may have added: `what` is a noun, such as "function". */
+#define BT_REQUIRE_KNOWN(owner, condition, what)                                                             \
+    do {                                                                                                     \
+        if (!(condition)) return bt_too_new((owner)->name, what);                                            \
     } while (0)
 
 /* Copies between a caller's struct, which starts with its own size, and ours. */

@@ -25,6 +25,11 @@ bt_status bt_damaged(const char *where, const char *what) {
                    where, what);
 }
 
+bt_status bt_too_new(const char *where, const char *what) {
+    return bt_fail(BT_ERROR_VERSION,
+                   "the artifact needs a newer runtime (%.200s: unknown %s). Upgrade bittrue.", where, what);
+}
+
 bt_status bt_out_of_memory(void) {
     return bt_fail(BT_ERROR_MEMORY, "out of memory. Free some, or use a smaller model.");
 }

@@ -27,7 +27,8 @@ int main(int argc, char **argv) {
         for (int n = 0; n < (i < 32 ? 255 : 2); n++) {
             data[i] = original ^ (uint8_t)(i < 32 ? n + 1 : n ? random_in(1, 255) : 1 << i % 8);
             CASE("byte %zu changed from %d to %d", i, original, data[i]);
-            refusal(data, file.bytes);
+            bool known_version = i == 8 && data[i] && data[i] <= BT_FORMAT_VERSION; /* each holds this file */
+            if (!known_version) refusal(data, file.bytes);
         }
         data[i] = original;
     }

@@ -7,7 +7,20 @@ import pytest
 from programs import SPECIAL, port, random_port, random_values, same_everywhere
 
 from bittrue.program import DTYPES, constant
-from bittrue.program.ops import Copy, Function, Gather, Lerp, Lrn, Map, MatMul, Pool, Reduce, Reduction, Table
+from bittrue.program.ops import (
+    Copy,
+    Function,
+    Gather,
+    Lerp,
+    Lrn,
+    Map,
+    MatMul,
+    Pool,
+    Reduce,
+    Reduction,
+    Table,
+    steps_of,
+)
 from bittrue.program.tensors import BFLOAT16, FLOAT32, INT16, INT32, UINT8
 
 ACTIVATIONS = (UINT8, UINT8, INT16, FLOAT32, FLOAT32, BFLOAT16)
@@ -43,8 +56,9 @@ def test_functions_over_the_whole_range(function):
         a, b = np.hstack([bits, pairs, rng.normal(0, 2, (2, 9000)), rng.uniform(-110, 95, (2, 9000))]).astype(
             FLOAT32
         )
-    views = [port(name, a.shape, FLOAT32) for name in "yab"]
-    same_everywhere(Map("map", views[0], constant([[function, 0, 1]], INT32), views[1:]), a=a, b=b)
+    y, *views = (port(name, a.shape, FLOAT32) for name in "yabc")
+    steps = steps_of([(function, range(function.arity))])
+    same_everywhere(Map("map", y, steps, views), a=a, b=b, c=b[::-1])
 
 
 @pytest.mark.parametrize("source", DTYPES.values(), ids=str)

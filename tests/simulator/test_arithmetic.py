@@ -55,7 +55,7 @@ def test_a_sum_just_short_of_a_tie_does_not_round_twice(addend, step):
 def test_functions_have_their_stated_relative_error(function, truth, x, error):
     x = x.astype(np.float32)
     with np.errstate(all="ignore"):
-        actual = FUNCTIONS[function](x, np.full_like(x, -3))
+        actual = FUNCTIONS[function](*[x, np.full_like(x, -3)][: function.arity])
     assert actual.dtype == np.float32
     np.testing.assert_allclose(actual, truth(x.astype(np.float64)), rtol=error)
 
@@ -64,4 +64,4 @@ def test_functions_at_the_edges():
     x = np.array([-math.inf, -1, 0, math.inf, math.nan], np.float32)
     with np.errstate(all="ignore"):
         for function, truth in {Function.EXP: np.exp, Function.LOG: np.log, Function.TANH: np.tanh}.items():
-            np.testing.assert_allclose(FUNCTIONS[function](x, x), truth(x), rtol=1e-6)
+            np.testing.assert_allclose(FUNCTIONS[function](x), truth(x), rtol=1e-6)

@@ -23,26 +23,14 @@ static void rescale(const bt_rescale_args *a) {
     if (!a->integer && !a->residual) rescale_as(false, false, *a, a->values);
 }
 
-static void apply(bt_function function, const float *a, const float *b, float *restrict out, size_t n) {
-#define CASE(name)                                                                                           \
+static void apply(bt_function function, const float *a, const float *b, const float *c, float *restrict out,
+                  size_t n) {
+#define CASE(name, arity)                                                                                    \
     case name:                                                                                               \
-        for (size_t i = 0; i < n; i++) out[i] = evaluate(name, a[i], b[i]);                                  \
-        break
+        for (size_t i = 0; i < n; i++) out[i] = evaluate(name, a[i], b[i], c[i]);                            \
+        break;
     switch (function) {
-        CASE(BT_ADD);
-        CASE(BT_SUB);
-        CASE(BT_MUL);
-        CASE(BT_DIV);
-        CASE(BT_MIN);
-        CASE(BT_MAX);
-        CASE(BT_POW);
-        CASE(BT_ABS);
-        CASE(BT_FLOOR);
-        CASE(BT_SQRT);
-        CASE(BT_EXP);
-        CASE(BT_LOG);
-        CASE(BT_TANH);
-        CASE(BT_ERF);
+        BT_MAP_FUNCTIONS(CASE)
     case BT_FUNCTIONS: break;
     }
 #undef CASE
@@ -51,12 +39,12 @@ static void apply(bt_function function, const float *a, const float *b, float *r
 BT_INLINE void fold_as(bt_function function, const float *x, size_t rows, ptrdiff_t pitch,
                        float *restrict total, size_t n) {
     if (n == 1) {
-        for (size_t r = 0; r < rows; r++) *total = evaluate(function, *total, x[(ptrdiff_t)r * pitch]);
+        for (size_t r = 0; r < rows; r++) *total = evaluate(function, *total, x[(ptrdiff_t)r * pitch], 0);
         return;
     }
     for (size_t r = 0; r < rows; r++) {
         const float *row = x + (ptrdiff_t)r * pitch;
-        for (size_t i = 0; i < n; i++) total[i] = evaluate(function, total[i], row[i]);
+        for (size_t i = 0; i < n; i++) total[i] = evaluate(function, total[i], row[i], 0);
     }
 }
 

@@ -103,7 +103,8 @@ BT_INLINE float exact_pow(float a, float b) {
     return b == 0.0f ? 1.0f : size;
 }
 
-BT_INLINE float evaluate(bt_function function, float a, float b) {
+/* A function ignores the arguments that it does not take. */
+BT_INLINE float evaluate(bt_function function, float a, float b, float c) {
     switch (function) {
     case BT_ADD: return a + b;
     case BT_SUB: return a - b;
@@ -118,8 +119,15 @@ BT_INLINE float evaluate(bt_function function, float a, float b) {
     case BT_EXP: return exact_exp(a);
     case BT_LOG: return exact_log(a);
     case BT_TANH: return exact_tanh(a);
-    default: return exact_erf(a);
+    case BT_ERF: return exact_erf(a);
+    case BT_LESS: return a < b ? 1.0f : 0.0f;
+    case BT_LESS_OR_EQUAL: return a <= b ? 1.0f : 0.0f;
+    case BT_EQUAL: return a == b ? 1.0f : 0.0f;
+    case BT_WHERE: return a != 0.0f ? b : c;
+    case BT_ROUND: return rintf(a);
+    case BT_FUNCTIONS: break;
     }
+    return NAN;
 }
 
 #endif

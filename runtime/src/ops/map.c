@@ -3,13 +3,15 @@
 
 enum { OUT, STEPS, INPUTS };
 
+enum { MAX_ARGUMENTS = 3 };
+
 typedef struct {
-    uint32_t function, first, second;
+    uint8_t function, arguments[MAX_ARGUMENTS];
 } instruction;
 
 typedef struct {
     bt_tiling tiling;
-    const instruction *formula;
+    instruction formula[BT_MAX_MAP_STEPS];
     size_t length;
     uint32_t repeating; /* a bit for each input that is the same in every tile */
 } plan;
@@ -44,8 +46,8 @@ static void run(const bt_step *step, bt_worker *worker, size_t task) {
     }
     worker->prepared = 1;
     for (const instruction *i = p->formula; i != p->formula + p->length; i++, room += BT_BLOCK) {
-        worker->kernels->apply((bt_function)i->function, values[i->first], values[i->second], room,
-                               tile.layers * area);
+        worker->kernels->apply((bt_function)i->function, values[i->arguments[0]], values[i->arguments[1]],
+                               values[i->arguments[2]], room, tile.layers * area);
         values[count++] = room;
     }
     bt_block first = bt_tile_block(worker, out, &tile);
@@ -62,22 +64,34 @@ static bool repeats(const bt_view *v, bt_tiling tiling) {
     return true;
 }
 
-static bt_status prepare(bt_step *step, bt_model *model) {
-    static const instruction none[1];
+static bt_status read_formula(const bt_step *step, plan *p) {
+#define ARITY(name, arity) arity,
+    static const size_t arities[] = {BT_MAP_FUNCTIONS(ARITY)};
+#undef ARITY
     const bt_view *steps = &step->views[STEPS];
-    size_t inputs = step->view_count - INPUTS;
-    plan p = {.formula = none};
-    if (steps->tensor) {
-        p.length = steps->count / 3;
-        BT_REQUIRE(step, bt_is_constant(steps, BT_INT32, 3 * p.length) && p.length <= BT_MAX_MAP_STEPS,
-                   "bad formula");
-        p.formula = bt_constant(steps);
+    BT_REQUIRE(step, steps->rank == 2 && bt_is_constant(steps, BT_INT32, steps->count), "bad formula");
+    size_t width = steps->shape[1];
+    p->length = steps->shape[0];
+    BT_REQUIRE_KNOWN(step, width <= 1 + MAX_ARGUMENTS, "form of steps");
+    BT_REQUIRE(step, width >= 3 && p->length <= BT_MAX_MAP_STEPS, "bad size of formula");
+
+    const uint32_t *row = bt_constant(steps);
+    for (size_t i = 0; i < p->length; i++, row += width) {
+        BT_REQUIRE_KNOWN(step, row[0] < BT_FUNCTIONS, "function");
+        BT_REQUIRE(step, arities[row[0]] < width, "a function lacks an argument");
+        p->formula[i].function = (uint8_t)row[0];
+        for (size_t k = 1; k < width; k++) {
+            BT_REQUIRE(step, row[k] < step->view_count - INPUTS + i, "an argument is not computed yet");
+            p->formula[i].arguments[k - 1] = (uint8_t)row[k];
+        }
     }
-    for (size_t i = 0; i < p.length; i++)
-        BT_REQUIRE(step,
-                   p.formula[i].function < BT_FUNCTIONS && p.formula[i].first < inputs + i &&
-                       p.formula[i].second < inputs + i,
-                   "bad formula");
+    return BT_OK;
+}
+
+static bt_status prepare(bt_step *step, bt_model *model) {
+    size_t inputs = step->view_count - INPUTS;
+    plan p = {.length = 0};
+    if (step->views[STEPS].tensor) BT_TRY(read_formula(step, &p));
 
     bt_view *views[1 + BT_MAX_MAP_INPUTS] = {&step->views[OUT]};
     for (size_t i = 0; i < inputs; i++) {

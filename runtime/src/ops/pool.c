@@ -79,7 +79,8 @@ static bt_status prepare(bt_step *step, bt_model *model) {
     const bt_view *out = &step->views[0], *in = &step->views[1];
     parameters given;
     memcpy(&given, step->parameters, sizeof given);
-    BT_REQUIRE(step, given.reduction <= BT_PADDED_MEAN && given.reduction != BT_ARGMAX, "unknown reduction");
+    BT_REQUIRE_KNOWN(step, given.reduction <= BT_PADDED_MEAN && given.reduction != BT_ARGMAX, "reduction");
+    BT_REQUIRE_KNOWN(step, given.ceil <= 1, "parameter");
     plan p = {.reduction = (bt_reduction)given.reduction,
               .channels = in->shape[3],
               .in_pitch = bt_row_pitch(in),

@@ -74,7 +74,7 @@ static bt_status prepare(bt_step *step, bt_model *model) {
     BT_REQUIRE(step,
                x->rank == 3 && out->rank == 2 && out->shape[0] == x->shape[0] && out->shape[1] == x->shape[2],
                "wrong shapes");
-    BT_REQUIRE(step, step->parameters[0] <= BT_ARGMAX, "unknown reduction");
+    BT_REQUIRE_KNOWN(step, step->parameters[0] <= BT_ARGMAX, "reduction");
     if (x->shape[2] == 1) { /* a sum must keep its order, so only several sums can share a vector */
         x->shape[2] = out->shape[1] = x->shape[0], x->shape[0] = out->shape[0] = 1;
         x->strides[2] = x->strides[0], out->strides[1] = out->strides[0];

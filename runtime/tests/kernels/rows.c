@@ -3,11 +3,24 @@
 #include "harness.h"
 #include "portable/scalar.h"
 
-static float plain(bt_function function, float a, float b) {
-    const float results[] = {[BT_ADD] = a + b,    [BT_SUB] = a - b,         [BT_MUL] = a * b,
-                             [BT_DIV] = a / b,    [BT_MIN] = b < a ? b : a, [BT_MAX] = a < b ? b : a,
-                             [BT_ABS] = fabsf(a), [BT_FLOOR] = floorf(a),   [BT_SQRT] = sqrtf(a)};
-    return function != BT_POW && function < COUNT(results) ? results[function] : evaluate(function, a, b);
+static float plain(bt_function function, float a, float b, float c) {
+    switch (function) {
+    case BT_ADD: return a + b;
+    case BT_SUB: return a - b;
+    case BT_MUL: return a * b;
+    case BT_DIV: return a / b;
+    case BT_MIN: return b < a ? b : a;
+    case BT_MAX: return a < b ? b : a;
+    case BT_ABS: return fabsf(a);
+    case BT_FLOOR: return floorf(a);
+    case BT_SQRT: return sqrtf(a);
+    case BT_LESS: return (float)isless(a, b);
+    case BT_LESS_OR_EQUAL: return (float)islessequal(a, b);
+    case BT_EQUAL: return (float)(islessequal(a, b) && islessequal(b, a));
+    case BT_WHERE: return fpclassify(a) == FP_ZERO ? c : b;
+    case BT_ROUND: return (float)nearbyint(a);
+    default: return evaluate(function, a, b, c);
+    }
 }
 
 static bool near_libm(bt_function function, float a, float b, float actual) {
@@ -24,9 +37,10 @@ static bool near_libm(bt_function function, float a, float b, float actual) {
 void test_apply(const bt_kernels *set) {
     bt_function function = (bt_function)random_in(0, BT_FUNCTIONS - 1);
     size_t n = size_in(1, 67);
-    float *a = random_floats(n), *b = random_floats(n), *out = guarded(4 * n), *expected = guarded(4 * n);
-    for (size_t i = 0; i < n; i++) expected[i] = plain(function, a[i], b[i]);
-    set->apply(function, a, b, out, n);
+    float *a = random_floats(n), *b = random_floats(n), *c = random_floats(n);
+    float *out = guarded(4 * n), *expected = guarded(4 * n);
+    for (size_t i = 0; i < n; i++) expected[i] = plain(function, a[i], b[i], c[i]);
+    set->apply(function, a, b, c, out, n);
     CHECK(same_floats(out, expected, n));
     for (size_t i = 0; i < n; i++) CHECK(near_libm(function, a[i], b[i], out[i]));
 }
@@ -40,7 +54,7 @@ void test_fold(const bt_kernels *set) {
     if (!random_in(0, 3)) x += (ptrdiff_t)(rows - 1) * pitch, pitch = -pitch;
     for (size_t i = 0; i < n; i++)
         for (size_t r = 0; r < rows; r++)
-            expected[i] = plain(function, expected[i], (x + (ptrdiff_t)r * pitch)[i]);
+            expected[i] = plain(function, expected[i], (x + (ptrdiff_t)r * pitch)[i], 0);
     set->fold(function, x, rows, pitch, total, n);
     CHECK(same_floats(total, expected, n));
 }

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bittrue.compiler.layout import broadcast
-from bittrue.program.ops import Function, Map
-from bittrue.program.tensors import FLOAT32, INT32, View, constant
+from bittrue.program.ops import Function, Map, steps_of
+from bittrue.program.tensors import FLOAT32, View, constant
 
 
 class Expression:
@@ -49,15 +49,20 @@ class Read(Expression):
 @dataclass(frozen=True, eq=False)
 class Call(Expression):
     function: Function
-    first: Expression
-    second: Expression
+    arguments: tuple[Expression, ...]
+
+    @property
+    def first(self) -> Expression:
+        return self.arguments[0]
+
+    @property
+    def second(self) -> Expression:
+        return self.arguments[1]
 
 
-def call(function: Function, first: Term, second: Term | None = None) -> Call:
-    a, b = (
-        x if isinstance(x, Expression) else Number(x) for x in (first, first if second is None else second)
-    )
-    return Call(function, a, b)
+def call(function: Function, *arguments: Term) -> Call:
+    assert len(arguments) == function.arity
+    return Call(function, tuple(x if isinstance(x, Expression) else Number(x) for x in arguments))
 
 
 def read(view: View) -> Expression:
@@ -74,19 +79,19 @@ def to_map(name: str, out: View, expression: Expression) -> Map:
     leaves = [part for part in parts if not isinstance(part, Call)]
     calls = [part for part in parts if isinstance(part, Call)]
     number = {part: index for index, part in enumerate([*leaves, *calls])}
-    steps = [(part.function, number[part.first], number[part.second]) for part in calls]
+    steps = [(part.function, [number[x] for x in part.arguments]) for part in calls]
     inputs = [
         leaf.view if isinstance(leaf, Read) else broadcast(constant(_value(leaf), FLOAT32), out.shape)
         for leaf in leaves
     ]
-    return Map(name, out, constant(steps, INT32) if steps else None, inputs)
+    return Map(name, out, steps_of(steps), inputs)
 
 
 def from_map(op: Map, known: Mapping[View, Expression] | None = None) -> Expression:
     """The Map's expression, with `known` expressions in place of those inputs."""
     values = [known[view] if known and view in known else read(view) for view in op.inputs]
-    for function, first, second in op.formula():
-        values.append(Call(function, values[first], values[second]))
+    for function, arguments in op.formula():
+        values.append(call(function, *(values[number] for number in arguments)))
     return values[-1]
 
 
@@ -96,15 +101,15 @@ def parts_of(expression: Expression) -> list[Expression]:
 
     def visit(part: Expression) -> None:
         if isinstance(part, Call) and part not in found:
-            visit(part.first)
-            visit(part.second)
+            for argument in part.arguments:
+                visit(argument)
         found[part] = None
 
     visit(expression)
     return list(found)
 
 
-_NUMPY: dict[Function, Callable[[Any, Any], Any]] = {
+_NUMPY: dict[Function, Callable[..., Any]] = {
     Function.ADD: np.add,
     Function.SUB: np.subtract,
     Function.MUL: np.multiply,
@@ -112,13 +117,18 @@ _NUMPY: dict[Function, Callable[[Any, Any], Any]] = {
     Function.MIN: lambda a, b: np.where(b < a, b, a),
     Function.MAX: lambda a, b: np.where(a < b, b, a),
     Function.POW: np.power,
-    Function.ABS: lambda a, _: np.abs(a),
-    Function.FLOOR: lambda a, _: np.floor(a),
-    Function.SQRT: lambda a, _: np.sqrt(a),
-    Function.EXP: lambda a, _: np.exp(a),
-    Function.LOG: lambda a, _: np.log(a),
-    Function.TANH: lambda a, _: np.tanh(a),
-    Function.ERF: lambda a, _: np.vectorize(math.erf, otypes=[np.float32])(a),
+    Function.ABS: np.abs,
+    Function.FLOOR: np.floor,
+    Function.SQRT: np.sqrt,
+    Function.EXP: np.exp,
+    Function.LOG: np.log,
+    Function.TANH: np.tanh,
+    Function.ERF: np.vectorize(math.erf, otypes=[np.float32]),
+    Function.LESS: lambda a, b: np.float32(a < b),
+    Function.LESS_OR_EQUAL: lambda a, b: np.float32(a <= b),
+    Function.EQUAL: lambda a, b: np.float32(a == b),
+    Function.WHERE: np.where,
+    Function.ROUND: np.rint,
 }
 
 
@@ -128,7 +138,7 @@ def evaluate(expression: Expression, x: NDArray[np.float32]) -> NDArray[np.float
     with np.errstate(all="ignore"):
         for part in parts_of(expression):
             if isinstance(part, Call):
-                values[part] = _NUMPY[part.function](values[part.first], values[part.second])
+                values[part] = _NUMPY[part.function](*(values[each] for each in part.arguments))
             else:
                 values[part] = x if isinstance(part, Read) else np.full_like(x, _value(part))
     return values[expression]

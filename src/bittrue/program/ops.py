@@ -4,30 +4,50 @@ The order of an operator's fields is the order of its views and parameters in an
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from enum import IntEnum
+from typing import Self
 
-from bittrue.program.tensors import View
+from bittrue.program.tensors import INT32, View, constant
 
 MAX_MAP_INPUTS = 16
 MAX_MAP_STEPS = 48
 
 
 class Function(IntEnum):
-    ADD = 0
-    SUB = 1
-    MUL = 2
-    DIV = 3
-    MIN = 4
-    MAX = 5
-    POW = 6
-    ABS = 7
-    FLOOR = 8
-    SQRT = 9
-    EXP = 10
-    LOG = 11
-    TANH = 12
-    ERF = 13
+    """A Map's functions: each one's number, its count of arguments, and the format version that added it."""
+
+    arity: int
+    version: int
+
+    def __new__(cls, number: int, arity: int = 0, version: int = 1) -> Self:
+        function = int.__new__(cls, number)
+        function._value_, function.arity, function.version = number, arity, version
+        return function
+
+    ADD = 0, 2
+    SUB = 1, 2
+    MUL = 2, 2
+    DIV = 3, 2
+    MIN = 4, 2
+    MAX = 5, 2
+    POW = 6, 2
+    ABS = 7, 1
+    FLOOR = 8, 1
+    SQRT = 9, 1
+    EXP = 10, 1
+    LOG = 11, 1
+    TANH = 12, 1
+    ERF = 13, 1
+    LESS = 14, 2, 2
+    LESS_OR_EQUAL = 15, 2, 2
+    EQUAL = 16, 2, 2
+    WHERE = 17, 3, 2
+    ROUND = 18, 1, 2
+
+
+Step = tuple[Function, Sequence[int]]  # a function, and the number of each of its arguments
 
 
 class Reduction(IntEnum):
@@ -61,6 +81,11 @@ class Op:
     @property
     def macs(self) -> int:
         return 0
+
+    @property
+    def version(self) -> int:
+        """The lowest format version that can hold this operator as it stands."""
+        return 1
 
 
 @dataclass(eq=False)
@@ -130,11 +155,25 @@ class Map(Op):
     Values are numbered: the inputs, and then each step's result. The last one is stored.
     """
 
-    steps: View | None  # int32 rows of (function, first argument, second argument)
+    steps: View | None  # int32 rows of a function and its arguments: see `steps_of`
     inputs: list[View]
 
-    def formula(self) -> list[tuple[Function, int, int]]:
-        return [(Function(f), a, b) for f, a, b in self.steps.values().tolist()] if self.steps else []
+    def formula(self) -> list[Step]:
+        rows = self.steps.values().tolist() if self.steps else []
+        return [(function := Function(row[0]), row[1 : 1 + function.arity]) for row in rows]
+
+    @property
+    def version(self) -> int:
+        if self.steps and self.steps.shape[1] > 3:
+            return 2
+        return max((function.version for function, _ in self.formula()), default=1)
+
+
+def steps_of(formula: Sequence[Step]) -> View | None:
+    """A Map's steps. Rows have two arguments unless one needs more, and a spare one repeats the first."""
+    width = max([2, *(function.arity for function, _ in formula)])
+    rows = [[function, *given, *[given[0]] * (width - len(given))] for function, given in formula]
+    return constant(rows, INT32) if rows else None
 
 
 @dataclass(eq=False)

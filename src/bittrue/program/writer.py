@@ -20,10 +20,11 @@ def write(programs: Sequence[Program]) -> bytes:
     file = _File()
     models = file.table([_model(file, program) for program in programs])
     content = file.content
+    version = max((op.version for program in programs for op in program.ops), default=1)
     header = (len(content), *models)
-    records.HEADER.pack_into(content, 0, records.MAGIC, records.FORMAT_VERSION, 0, *header)
+    records.HEADER.pack_into(content, 0, records.MAGIC, version, 0, *header)
     checksum = zlib.crc32(memoryview(content)[records.CHECKED_FROM :])
-    records.HEADER.pack_into(content, 0, records.MAGIC, records.FORMAT_VERSION, checksum, *header)
+    records.HEADER.pack_into(content, 0, records.MAGIC, version, checksum, *header)
     return bytes(content)
 
 

@@ -19,6 +19,10 @@ def maximum(a: Floats, b: Floats | np.float32) -> Floats:
     return np.where(a < b, b, a)
 
 
+def where(condition: Floats, a: Floats, b: Floats) -> Floats:
+    return np.where(condition != 0, a, b)
+
+
 def exp(x: Floats) -> Floats:
     x = minimum(maximum(x, f32(-104)), f32(89))
     n = np.rint(x * f32(1.44269504))
@@ -69,7 +73,7 @@ def _horner(x: Floats, coefficients: Sequence[float]) -> Floats:
     return total
 
 
-FUNCTIONS: dict[Function, Callable[[Floats, Floats], Floats]] = {
+FUNCTIONS: dict[Function, Callable[..., Floats]] = {
     Function.ADD: np.add,
     Function.SUB: np.subtract,
     Function.MUL: np.multiply,
@@ -77,11 +81,16 @@ FUNCTIONS: dict[Function, Callable[[Floats, Floats], Floats]] = {
     Function.MIN: minimum,
     Function.MAX: maximum,
     Function.POW: power,
-    Function.ABS: lambda a, _: np.abs(a),
-    Function.FLOOR: lambda a, _: np.floor(a),
-    Function.SQRT: lambda a, _: np.sqrt(a),
-    Function.EXP: lambda a, _: exp(a),
-    Function.LOG: lambda a, _: log(a),
-    Function.TANH: lambda a, _: tanh(a),
-    Function.ERF: lambda a, _: erf(a),
+    Function.ABS: np.abs,
+    Function.FLOOR: np.floor,
+    Function.SQRT: np.sqrt,
+    Function.EXP: exp,
+    Function.LOG: log,
+    Function.TANH: tanh,
+    Function.ERF: erf,
+    Function.LESS: lambda a, b: (a < b).astype(f32),
+    Function.LESS_OR_EQUAL: lambda a, b: (a <= b).astype(f32),
+    Function.EQUAL: lambda a, b: (a == b).astype(f32),
+    Function.WHERE: where,
+    Function.ROUND: np.rint,
 }

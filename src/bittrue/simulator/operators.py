@@ -30,8 +30,8 @@ def reduce(op: Reduce, memory: Memory) -> None:
 
 def map_(op: Map, memory: Memory) -> None:
     values = [memory.load(view) for view in op.inputs]
-    for function, first, second in op.formula():
-        values.append(FUNCTIONS[function](values[first], values[second]))
+    for function, arguments in op.formula():
+        values.append(FUNCTIONS[function](*(values[number] for number in arguments)))
     memory.store(op.out, values[-1])
 
 

@@ -14,13 +14,14 @@ from bittrue.targets import work
 from bittrue.targets.profile import Profile
 
 _REDUCTIONS = {Reduction.ARGMAX: "ArgMax"} | {r: f"Reduce{r.name.title()}" for r in list(Reduction)[:4]}
+_FUNCTIONS = {function: function.name.title().replace("_", "") for function in Function}
 _OTHERS = {ops.Lerp: "Resize", ops.Lrn: "LRN"}
 # What a profile's `operators` may list.
 OPERATORS = (
     *("Conv", "MatMul", "MaxPool", "AveragePool", "Table", "Copy", "Gather"),
     *_OTHERS.values(),
     *_REDUCTIONS.values(),
-    *(function.name.title() for function in Function),
+    *_FUNCTIONS.values(),
 )
 _PRECISIONS = {"uint8": "int8", "int16": "int16", "bfloat16": "bf16"}
 
@@ -118,7 +119,7 @@ def _operators(op: ops.Op) -> tuple[str, ...]:
         case ops.Reduce():
             return (_REDUCTIONS[op.reduction],)
         case ops.Map():
-            return tuple(dict.fromkeys(function.name.title() for function, _, _ in op.formula())) or ("Copy",)
+            return tuple(dict.fromkeys(_FUNCTIONS[function] for function, _ in op.formula())) or ("Copy",)
     return (_OTHERS.get(type(op), type(op).__name__),)
 
 

@@ -94,7 +94,7 @@ class _Maker:
 
     def maps(self) -> Iterator[ops.Op]:
         for function, repeats in itertools.product(Function, (1, 4)):
-            steps = constant([(function, 0, 0)] * repeats, INT32)
+            steps = ops.steps_of([(function, [0] * function.arity)] * repeats)
             yield ops.Map("map", self.y(FLOAT32, 20_000), steps, [self.x(FLOAT32, 20_000)])
         for source, result in itertools.product(TYPES, TYPES):
             size = self.pick(10, 30_000, 150_000) if FLOAT16 not in (source, result) else 10_000

@@ -60,7 +60,7 @@ def _counts(op: ops.Op, kernel: str) -> Counts:
             for view in op.inputs:
                 if any(view.strides[:-1]) or view.size == width:  # else it is loaded once
                     yield from _access("load", view, width=width, repeats=any(view.strides))
-            for function, _, _ in op.formula():
+            for function, _ in op.formula():
                 simple = function in (Function.SUB, Function.MUL, Function.MIN, Function.MAX, Function.ABS)
                 yield f"apply {(Function.ADD if simple else function).name}", size
         case ops.Copy() | ops.Table():
@@ -75,8 +75,8 @@ def _counts(op: ops.Op, kernel: str) -> Counts:
         case ops.Lrn():
             yield "lrn", size
             yield "lrn window", size * op.size
-        case _:
-            raise NotImplementedError(f"the work of {type(op).__name__} is not counted")
+        case _:  # without counts of its own, an operator costs what moving its data does
+            yield "copy bytes", sum(view.size * view.dtype.itemsize for view in op.views() if view)
 
 
 def _conv(op: ops.Conv, kernel: str) -> Counts:

@@ -2,6 +2,17 @@
 
 from bittrue.data.dataset import Dataset, Sample, batches, join
 from bittrue.data.recipe import PRESETS, Recipe, RecipeLike
-from bittrue.data.sources import Data, open_dataset
+from bittrue.data.sources import Data, open_dataset, open_samples
 
-__all__ = ["PRESETS", "Data", "Dataset", "Recipe", "RecipeLike", "Sample", "batches", "join", "open_dataset"]
+__all__ = [
+    "PRESETS",
+    "Data",
+    "Dataset",
+    "Recipe",
+    "RecipeLike",
+    "Sample",
+    "batches",
+    "join",
+    "open_dataset",
+    "open_samples",
+]

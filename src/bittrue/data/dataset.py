@@ -3,20 +3,25 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from bittrue.data import images
+from bittrue.data import images, orientation
 from bittrue.data.arrays import Array, read_arrays
 from bittrue.data.feeder import Feeder, Stored
 from bittrue.engines.base import TensorInfo, Tensors
 from bittrue.errors import BittrueError
+from bittrue.files import StrPath
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 MAX_FILE_BYTES = 1 << 30
+
+Labels = StrPath | Sequence[int | str] | NDArray[Any]
 
 
 class SampleError(BittrueError):
@@ -42,6 +47,15 @@ class Entry(NamedTuple):
         return f"{self.path} ({self.place})" if self.path and self.place else self.path or self.name
 
 
+class Written(NamedTuple):
+    """The labels as the user gave them. What they mean is for a task to say."""
+
+    entries: Sequence[Entry] = ()  # every sample, also past the limit, with the label in its line or folder
+    labels: Labels | None = None
+    classes: StrPath | None = None
+    limit: int | None = None
+
+
 @contextmanager
 def blaming(entry: Entry) -> Iterator[None]:
     """Turn a fault of one sample into an error that names it."""
@@ -63,6 +77,8 @@ class Dataset:
     classes: Sequence[str] = ()  # the name of each label, where known
     guessed_classes: bool = False  # by sorting the names found, which is right only if all occur
     files: Sequence[str] = ()  # what was read besides the samples
+    written: Written = Written()  # noqa: RUF009 - a tuple
+    doubts: Sequence[str] = ()  # of how the labels were understood
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -81,6 +97,12 @@ class Dataset:
     def paths(self) -> list[str]:
         """Every file that this dataset reads."""
         return [self.source, *self.files, *(entry.path for entry in self.entries if entry.path)]
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        """What may have been misread. This opens every picture's header."""
+        pictures = [e.path for e in self.entries if e.path and e.path.lower().endswith(images.SUFFIXES)]
+        return [*self.doubts, *orientation.warnings(pictures, self.feeder.recipe)]
 
     def read(self, index: int) -> Stored:
         """The sample before decoding."""

@@ -79,7 +79,8 @@ class Feeder:
         if stored.picture is not None:
             if len(self.inputs) != 1:
                 raise BittrueError(f"the model has {len(self.inputs)} inputs. Give an .npz keyed by name.")
-            return {self.inputs[0].name: self._picture(images.decode(stored.picture), self.inputs[0])}
+            picture = images.decode(stored.picture, self.recipe.exif if self.recipe else None)
+            return {self.inputs[0].name: self._picture(picture, self.inputs[0])}
         if stored.raw is not None:
             return self._raw(stored.raw)
         assert stored.arrays is not None

@@ -8,38 +8,61 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
+from PIL.ExifTags import Base
 
+from bittrue.data import orientation
 from bittrue.data.recipe import Recipe, Size
 from bittrue.engines.base import TensorInfo
 from bittrue.errors import BittrueError
 
 MAX_PIXELS = 64_000_000
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 
 # Our own limit is lower, and is an error.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-def decode(content: bytes) -> Image.Image:
-    """The picture in RGB. Raises ValueError with the cause."""
+def decode(content: bytes, exif: bool | None = None) -> Image.Image:
+    """The picture in RGB; `exif` is the recipe's key. Raises ValueError with the cause."""
     too_large = f"the picture has over {MAX_PIXELS:,} pixels, the limit. Shrink it"
     try:
-        picture: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)
+        picture: Image.Image = Image.open(io.BytesIO(content), formats=orientation.FORMATS)
         if picture.width * picture.height > MAX_PIXELS:
             raise Image.DecompressionBombError
+        tags = dict(getattr(picture, "tag_v2", {}))  # a TIFF's, which loading changes
         picture.load()
+        turned = orientation.applied(picture, exif, tags)
     except Image.DecompressionBombError as error:
         raise ValueError(too_large) from error
     except UnidentifiedImageError as error:
-        raise ValueError(f"not a picture ({', '.join(_FORMATS)}). Replace or remove it") from error
+        known = ", ".join(orientation.FORMATS)
+        raise ValueError(f"not a picture ({known}) of up to 16 bits. Replace or remove it") from error
     except Exception as error:  # decoders raise many types
         raise ValueError(f"the picture is damaged ({error}). Replace or remove it") from error
-    if picture.mode.startswith("I"):  # Pillow would clip 16-bit grey to white
-        picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+    picture = _eight_bits(turned, picture.format, tags)
     if picture.mode == "P":
         picture = picture.convert("RGBA")
     return picture if picture.mode == "RGB" else picture.convert("RGB")
+
+
+def _eight_bits(picture: Image.Image, form: str | None, tags: dict[int, Any]) -> Image.Image:
+    """Pillow would clip wider grey values to 0..255."""
+    unsigned = set(tags.get(Base.SampleFormat, ())) <= {1}
+    if picture.mode == "F" or not unsigned or (picture.mode == "I" and form == "TIFF"):
+        raise ValueError(
+            "its pixels are floats, signed or of 32 bits, so the value of white is unknown. "
+            "Save it with 8 or 16 bits, or save the model's input as .npy"
+        )
+    if not picture.mode.startswith("I"):
+        return picture
+    values, bits = np.asarray(picture), tags.get(Base.BitsPerSample, (16,))[0]
+    if 0 < values.max() < 1 << (bits - 8):
+        raise ValueError(
+            f"it has {bits} bits, but no value over {values.max()}, so it would be black. Save it with 8 bits"
+        )
+    narrow = Image.fromarray((values >> (bits - 8)).astype(np.uint8))
+    narrow.info = picture.info
+    return narrow
 
 
 def layout_of(shape: tuple[int, ...]) -> str | None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -10,23 +11,49 @@ from numpy.typing import NDArray
 
 from bittrue.data import listing
 from bittrue.data.arrays import read_arrays
-from bittrue.data.dataset import ARRAY_SUFFIXES, Entry
-from bittrue.data.text import LABEL_TITLE, Table, as_integer, read_lines, read_table, unquote
+from bittrue.data.dataset import ARRAY_SUFFIXES, Dataset, Entry, Labels
+from bittrue.data.text import LABEL_TITLE, Table, as_integer, composed, read_lines, read_table, unquote
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath
 
-Labels = StrPath | Sequence[int | str] | NDArray[Any]
+__all__ = ["Labels", "as_classes", "in_order", "of_array", "short_name"]
 
 _SYNSET = r"n[0-9]{8}"
 
 
-def of_array(array: NDArray[Any], where: str) -> list[tuple[str, str]]:
+def as_classes(dataset: Dataset) -> Dataset:
+    """The dataset with each label as a class's number, and with the classes' names."""
+    listed, labels, file, limit = dataset.written
+    entries = list(listed)
+    if isinstance(labels, str | Path) and file is None and is_class_list(entries, labels):
+        labels, file = None, labels
+    if labels is not None:
+        entries = attach(entries, labels, limit)
+    folders = labels is None and any(entry.label is not None and not entry.place for entry in entries)
+    names = read_classes(file) if file else []
+    doubts = _doubts({entry.label for entry in entries if isinstance(entry.label, str)}, names, folders)
+    entries, names = resolve(entries, names, folders)
+    entries = [  # a raw file may end in its label
+        old if new.label is None and isinstance(old.label, int) else new
+        for old, new in zip(dataset.entries, entries, strict=False)
+    ]
+    return replace(
+        dataset, entries=entries, classes=names, guessed_classes=bool(names and not file), doubts=doubts
+    )
+
+
+def of_array(array: NDArray[Any], where: str) -> list[tuple[str, int | str]]:
     """(place, label) for an array of numbers, names or one-hot rows."""
     if array.ndim == 2 and array.shape[1] > 1 and np.isin(array, (0, 1)).all() and (array.sum(1) == 1).all():
         array = array.argmax(axis=1)
     if array.ndim and array.size != len(array):
         raise BittrueError(f"{where}: the labels have shape {array.shape}. Give one for each sample.")
-    return [(f"{where} label {row}", str(label)) for row, label in enumerate(array.astype(str).ravel())]
+    texts: list[str] = array.astype(str).ravel().tolist()
+    numbers = [as_integer(text) if array.dtype.kind in "iuf" else None for text in texts]  # never names
+    return [
+        (f"{where} label {row}", text if number is None else number)
+        for row, (text, number) in enumerate(zip(texts, numbers, strict=True))
+    ]
 
 
 def attach(entries: list[Entry], labels: Labels, limit: int | None) -> list[Entry]:
@@ -55,8 +82,9 @@ def attach(entries: list[Entry], labels: Labels, limit: int | None) -> list[Entr
 def _by_stem(entries: list[Entry], table: Table) -> list[tuple[str, str]]:
     """The labels in the samples' order, if a column such as `id` holds the files' names without suffix."""
     rows = list(zip(table.places, table.columns[table.label], strict=True))
-    stems = [PurePosixPath(entry.name).stem for entry in entries]
-    for title, column in table.columns.items():
+    stems = [composed(PurePosixPath(entry.name).stem) for entry in entries]
+    for title, cells in table.columns.items():
+        column = list(map(composed, cells))
         if title != table.label and sorted(column) == sorted(set(stems)):
             by_stem = dict(zip(column, rows, strict=True))
             return [by_stem[stem] for stem in stems]
@@ -64,7 +92,7 @@ def _by_stem(entries: list[Entry], table: Table) -> list[tuple[str, str]]:
 
 
 def in_order(
-    entries: list[Entry], lines: list[tuple[str, str]], where: str, limit: int | None
+    entries: list[Entry], lines: Sequence[tuple[str, int | str]], where: str, limit: int | None
 ) -> list[Entry]:
     if len(lines) != len(entries) and limit != min(len(lines), len(entries)):
         raise BittrueError(
@@ -80,12 +108,12 @@ def in_order(
 def _by_name(entries: list[Entry], path: StrPath) -> list[Entry]:
     rows: dict[str, list[Entry]] = {}
     for row in listing.from_list(path):
-        rows.setdefault(PurePosixPath(row.name).name, []).append(row)
+        rows.setdefault(composed(PurePosixPath(row.name).name), []).append(row)
     labelled = []
     for entry in entries:
-        found = rows.get(PurePosixPath(entry.name).name, [])
+        found = rows.get(composed(PurePosixPath(entry.name).name), [])
         if len(found) > 1:
-            found = [row for row in found if f"/{row.name}".endswith(f"/{entry.name}")]
+            found = [row for row in found if composed(f"/{row.name}").endswith(composed(f"/{entry.name}"))]
         if len({row.label for row in found}) != 1:
             raise BittrueError(f"{path} must give one label for {entry.name}. Add or fix its line.")
         labelled.append(entry._replace(label=found[0].label, place=found[0].place))
@@ -119,24 +147,60 @@ def is_class_list(entries: Sequence[Entry], labels: Labels) -> bool:
 
 def resolve(entries: list[Entry], classes: list[str], folders: bool) -> tuple[list[Entry], list[str]]:
     """Turn labels into numbers, and return the class names. Names stay names if their order is unknown."""
-    texts = [entry.label for entry in entries if isinstance(entry.label, str)]
-    names = sorted({text for text in texts if as_integer(text) is None})
+    texts = {composed(entry.label) for entry in entries if isinstance(entry.label, str)}
+    names = {text for text in texts if as_integer(text) is None}
     if names and not classes:
         if folders or all(re.fullmatch(_SYNSET, name) for name in names):
-            classes = sorted(set(texts))  # as torchvision and Keras number folders, and ImageNet its synsets
+            classes = sorted(texts)  # as torchvision and Keras number folders, and ImageNet its synsets
             order = {name: number for number, name in enumerate(classes)}
-            return [entry._replace(label=order.get(str(entry.label))) for entry in entries], classes
-        if not any(as_integer(text) is not None for text in texts):
+            return [entry._replace(label=order.get(composed(str(entry.label)))) for entry in entries], classes
+        if names == texts and not any(isinstance(entry.label, int) for entry in entries):
             return entries, classes
-    index = _index(classes)
-    return [entry._replace(label=_number(entry, index)) for entry in entries], classes
+    index, numerals = _index(classes), _numerals(texts, classes)
+    return [entry._replace(label=_number(entry, index, numerals)) for entry in entries], classes
 
 
-def _number(entry: Entry, index: dict[str, set[int]]) -> int | None:
+def _numerals(texts: set[str], classes: Sequence[str]) -> dict[str, int]:
+    """The class of each label that looks like a number, if every such label is a class's name."""
+    by_value = {as_integer(name): number for number, name in enumerate(classes)}
+    by_text = {name: number for number, name in enumerate(classes)}
+    values = {text: value for text in texts if (value := as_integer(text)) is not None}
+    if not all(value in by_value for value in values.values()):
+        return {}
+    return {text: by_text.get(text, by_value[value]) for text, value in values.items()}
+
+
+def _doubts(texts: set[str], classes: Sequence[str], folders: bool) -> list[str]:
+    """Where the labels can be numbered in two ways."""
+    if classes:
+        moved = [(text, n) for text, n in sorted(_numerals(texts, classes).items()) if as_integer(text) != n]
+        if folders or not moved or not all(as_integer(text) in range(len(classes)) for text in texts):
+            return []
+        return [
+            f"label {moved[0][0]} is a name in the list of classes, and so was taken for class "
+            f"{moved[0][1]}. If the labels are the classes' numbers, leave out --classes."
+        ]
+    as_text = sorted(texts)
+    numeric = all(as_integer(text) is not None for text in texts)
+    if folders and as_text != sorted(texts, key=lambda text: listing.by_number(composed(text))):
+        how = (
+            "by their numbers, though torchvision and Keras sort them as text"
+            if numeric
+            else "sorted as text"
+        )
+        shown = ", ".join(sorted(map(composed, texts))[:4])
+        return [
+            f"the class folders were taken {how} ({shown}...), and the model may have another order. "
+            "To be sure, give --classes: the folders' names in the model's order, one a line."
+        ]
+    return []
+
+
+def _number(entry: Entry, index: dict[str, set[int]], numerals: dict[str, int]) -> int | None:
     if not isinstance(entry.label, str):
         return entry.label
     if (number := as_integer(entry.label)) is not None:
-        return number
+        return numerals.get(entry.label, number)
     found = index.get(_key(entry.label), set())
     if len(found) == 1:
         return min(found)
@@ -156,7 +220,7 @@ def short_name(line: str) -> str:
 
 
 def _key(name: str) -> str:
-    return " ".join(name.casefold().replace("_", " ").split())
+    return " ".join(composed(name.casefold()).replace("_", " ").split())
 
 
 def _index(classes: Sequence[str]) -> dict[str, set[int]]:

@@ -2,11 +2,12 @@
 
 import os
 import re
+import unicodedata
 from pathlib import Path
 
 from bittrue.data import images
 from bittrue.data.dataset import ARRAY_SUFFIXES, Entry
-from bittrue.data.text import as_integer, read_lines, read_table, unquote
+from bittrue.data.text import as_integer, composed, read_lines, read_table, unquote
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath
 
@@ -16,6 +17,13 @@ PATTERN = re.compile(r"%(0\d)?d")
 
 # What lies beside samples without being one.
 _COMPANIONS = (".txt", ".csv", ".tsv", ".json", ".xml", ".md", ".toml", ".yaml", ".yml", ".db", ".ini", ".py")
+# What operating systems, file servers and editors leave in folders.
+_LITTER = re.compile(
+    r"\..*|~\$.*|.*~|__MACOSX|__pycache__|Icon[\r\uf00d]|lost\+found|\$RECYCLE\.BIN|System Volume Information"
+    r"|@eaDir|@Recycle|@Recently-Snapshot|#recycle|#snapshot|.*@Syno(EAStream|Resource)"
+    r"|.*(Zone\.Identifier|[:\uf03a\uf022](encryptable|AFP_\w+|com\.(apple|dropbox)\.[\w.:-]+))(:\$DATA)?",
+    re.S,
+)
 _PATH_COLUMN = re.compile(r"(image|img|file|sample)?[ _-]?(path|file|name|filename)?s?", re.I)
 # A path may hold separators, so it ends at its closing quote, at a known suffix, or at the last separator.
 _LINES = [
@@ -35,15 +43,15 @@ def by_number(name: str) -> list[tuple[str, int]]:
 
 def _children(folder: Path) -> list[Path]:
     try:
-        children = [path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX"))]
+        children = [path for path in folder.iterdir() if not _LITTER.fullmatch(path.name)]
     except OSError as error:
         raise BittrueError(f"{folder}: {error.strerror}. Check the path.") from error
-    return sorted(children, key=lambda path: (by_number(path.name), path.name))
+    return sorted(children, key=lambda path: (by_number(composed(path.name)), path.name))
 
 
 def _is_sample(path: Path) -> bool:
     """Anything else counts as a sample, so that a file of an unknown kind is an error and not a gap."""
-    named = re.fullmatch(r"readme|licen[cs]e|notice|labels(\.npy)?", path.name, re.I)
+    named = re.fullmatch(r"readme|licen[cs]e|notice|labels(\.npy)?|icon_?", path.name, re.I)
     return not (named or path.suffix.lower() in _COMPANIONS or path.is_dir())
 
 
@@ -124,8 +132,17 @@ def from_list(path: StrPath) -> list[Entry]:
     entries = []
     for place, name, label in rows:
         name = name.replace("\\", "/")
-        entries.append(Entry(name, os.path.join(folder, name), label or None, place))  # noqa: PTH118 - 10x faster
+        entries.append(Entry(name, _on_disk(folder, name), label or None, place))
     return entries
+
+
+def _on_disk(folder: Path, name: str) -> str:
+    """The file may have its accents in the other of Unicode's two forms."""
+    path = os.path.join(folder, name)  # noqa: PTH118 - 10x faster
+    if name.isascii():
+        return path
+    forms = (str(folder / unicodedata.normalize(form, name)) for form in ("NFC", "NFD"))
+    return next(filter(os.path.exists, (path, *forms)), path)
 
 
 def split_line(line: str) -> tuple[str, str]:

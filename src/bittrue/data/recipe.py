@@ -20,6 +20,7 @@ from bittrue.files import StrPath
 Size = int | tuple[int, int]
 
 MAX_SIDE = 16384
+_FUNCTION = re.compile(r"(.+\.py)(?::(\w*))?")
 _CHOICES = {
     "interpolation": ("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"),
     "color": ("rgb", "bgr", "gray"),
@@ -44,6 +45,7 @@ class Recipe:
     function: str | None = None
     # Never read from TOML, so that opening someone's model cannot run their code.
     call: Callable[[Any], Any] | None = field(default=None, compare=False, repr=False)
+    exif: bool | None = None
 
     @staticmethod
     def load(source: "RecipeLike") -> "Recipe":
@@ -54,7 +56,7 @@ class Recipe:
             return Recipe(function=getattr(source, "__name__", "function"), call=source)
         if str(source).lower() in PRESETS:
             return PRESETS[str(source).lower()]
-        if match := re.fullmatch(r"(.+\.py)(?::(\w*))?", str(source)):
+        if match := _FUNCTION.fullmatch(str(source)):
             script = _Script(match[1], read_text(match[1]), match[2] or "")
             script.load()
             return Recipe(function=f"{Path(script.path).name}:{script.name}", call=script)
@@ -108,6 +110,15 @@ class Recipe:
 RecipeLike = Recipe | StrPath | Callable[[Any], Any]
 
 
+def files_of(source: RecipeLike | None) -> list[str]:
+    """The file that a recipe is read from, if there is one."""
+    if isinstance(source, Recipe):
+        return [source.call.path] if isinstance(source.call, _Script) else []
+    if source is None or callable(source) or str(source).lower() in PRESETS:
+        return []
+    return [match[1] if (match := _FUNCTION.fullmatch(str(source))) else str(source)]
+
+
 def _checked(key: str, value: Any) -> Any:
     """One key's value in the form that `Recipe` holds."""
     items = value if isinstance(value, list) else [value]
@@ -135,6 +146,10 @@ def _checked(key: str, value: Any) -> Any:
         if type(value) is int and 0 <= value <= 255:
             return value
         wanted = "a whole number from 0 to 255"
+    elif key == "exif":
+        if isinstance(value, bool):
+            return value
+        wanted = "true or false"
     elif key == "function":
         return str(value)
     else:

@@ -12,15 +12,15 @@ from numpy.typing import NDArray
 from bittrue.data import images, listing
 from bittrue.data import labels as labelling
 from bittrue.data.arrays import Array, read_arrays
-from bittrue.data.dataset import ARRAY_SUFFIXES, Dataset, Entry, blaming
+from bittrue.data.dataset import ARRAY_SUFFIXES, Dataset, Entry, Labels, Written, blaming
 from bittrue.data.feeder import Feeder, squeezed
-from bittrue.data.recipe import Recipe, RecipeLike
+from bittrue.data.recipe import Recipe, RecipeLike, files_of
 from bittrue.engines.base import TensorInfo
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath
 
 Arrays = NDArray[Any] | Mapping[str, NDArray[Any]]
-Data = StrPath | Arrays | Iterable[Arrays]
+Data = StrPath | Arrays | Iterable[Arrays] | Dataset
 
 
 def open_dataset(
@@ -28,7 +28,7 @@ def open_dataset(
     inputs: Sequence[TensorInfo],
     *,
     recipe: RecipeLike | None = None,
-    labels: labelling.Labels | None = None,
+    labels: Labels | None = None,
     classes: StrPath | None = None,
     limit: int | None = None,
     channels_last: bool | None = None,
@@ -39,8 +39,38 @@ def open_dataset(
 
     With `check`, a missing file or a raw file of the wrong size is an error now, and not when it is read.
     """
+    reading: dict[str, Any] = {"recipe": recipe, "channels_last": channels_last, "quantized": quantized}
+    dataset = labelling.as_classes(
+        open_samples(source, inputs, labels=labels, classes=classes, limit=limit, check=False, **reading)
+    )
+    for entry in dataset.entries if check else ():  # only now does each know the line of its label
+        _examined(entry, dataset.feeder, check)
+    return dataset
+
+
+def open_samples(
+    source: Data,
+    inputs: Sequence[TensorInfo],
+    *,
+    recipe: RecipeLike | None = None,
+    labels: Labels | None = None,
+    classes: StrPath | None = None,
+    limit: int | None = None,
+    channels_last: bool | None = None,
+    quantized: bool = False,
+    check: bool = True,
+) -> Dataset:
+    """Like `open_dataset`, but the labels stay as they were written, for a task to read.
+
+    A dataset that is open already keeps its way of reading.
+    """
     if limit is not None and limit < 1:
         raise BittrueError(f"--limit is {limit}. Give 1 or more.")
+    files = [os.fspath(file) for file in (labels, classes) if isinstance(file, str | os.PathLike)]
+    if isinstance(source, Dataset):
+        given: dict[str, Any] = {"labels": labels, "classes": classes}
+        written = source.written._replace(**{key: v for key, v in given.items() if v is not None})
+        return replace(source, entries=source.entries[:limit], files=[*source.files, *files], written=written)
     feeder = Feeder(tuple(inputs), None if recipe is None else Recipe.load(recipe), channels_last, quantized)
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     if path is None:
@@ -49,31 +79,37 @@ def open_dataset(
         dataset = _of_arrays(str(path), read_arrays(path), feeder)
     else:
         dataset = _of_files(path, feeder)
-    files = [str(file) for file in (recipe, labels, classes) if isinstance(file, str | Path)]
-
-    entries = list(dataset.entries)
-    if isinstance(labels, str | Path) and classes is None and labelling.is_class_list(entries, labels):
-        labels, classes = None, labels
-    if labels is not None:
-        entries = labelling.attach(entries, labels, limit)
-    folders = path is not None and path.is_dir() and labels is None
-    entries, names = labelling.resolve(entries, labelling.read_classes(classes) if classes else [], folders)
-    entries = [_examined(entry, dataset.feeder, check) for entry in entries[:limit]]
     return replace(
-        dataset, entries=entries, classes=names, guessed_classes=bool(names and not classes), files=files
+        dataset,
+        entries=[_examined(entry, dataset.feeder, check) for entry in dataset.entries[:limit]],
+        files=[*files_of(recipe), *files],
+        written=Written(dataset.entries, labels, classes, limit),
     )
 
 
 def _in_memory(source: Any) -> dict[str, Array]:
-    if isinstance(source, np.ndarray):
-        return {"array": source}
-    if isinstance(source, Mapping):
-        return {name: np.asarray(array) for name, array in source.items()}
     try:
-        samples = [_in_memory(s if isinstance(s, Mapping) else np.asarray(s)) for s in source]
-        return {name: np.stack([sample[name][...] for sample in samples]) for name in samples[0]}
+        if isinstance(source, np.ndarray):
+            return {"array": source}
+        if isinstance(source, Mapping):
+            return {name: _stacked(rows) for name, rows in source.items()}
+        samples = [s if isinstance(s, Mapping) else {"array": s} for s in source]
+        return {name: _stacked([sample[name] for sample in samples]) for name in samples[0]}
     except (TypeError, ValueError, LookupError) as error:
-        raise BittrueError("the data must be a path, arrays, or a list of samples of one shape.") from error
+        raise BittrueError(
+            "the data must be a path, arrays, or a list of samples with the same inputs."
+        ) from error
+
+
+def _stacked(rows: Any) -> NDArray[Any]:
+    shapes = [np.shape(row) for row in rows] if isinstance(rows, list | tuple) else []
+    for index, shape in enumerate(shapes):
+        if shape != shapes[0]:
+            raise BittrueError(
+                f"the data: sample {index} has shape {shape}, and sample 0 has {shapes[0]}. "
+                "Resize or pad them to one shape; or save pictures as files, which a recipe resizes."
+            )
+    return np.asarray(rows)
 
 
 def _of_arrays(source: str, found: dict[str, Array], feeder: Feeder) -> Dataset:

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from pathlib import Path
 from typing import NamedTuple
 
@@ -62,6 +63,11 @@ def read_table(lines: list[tuple[str, str]]) -> Table | None:
 
 def _cells(line: str, delimiter: str) -> list[str]:
     return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+
+
+def composed(name: str) -> str:
+    """macOS writes é in a file's name as e and an accent."""
+    return unicodedata.normalize("NFC", name)
 
 
 def unquote(cell: str) -> str:

@@ -139,7 +139,7 @@ def _ticks(low: float, high: float) -> list[float]:
 def _thumbnail(dataset: Dataset, row: int) -> str | None:
     """A data URL of the sample, if it is a picture or an array shaped like one."""
     if content := dataset.read(row).picture:
-        picture = images.decode(content)
+        picture = images.decode(content, dataset.feeder.recipe.exif if dataset.feeder.recipe else None)
     else:
         array = next(iter(dataset[row].feeds.values()))
         if not (layout := images.layout_of(array.shape)):

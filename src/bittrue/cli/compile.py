@@ -1,23 +1,14 @@
-from itertools import chain
 from typing import Annotated, Any
 
 import typer
 
 from bittrue.cli import inspect as inspection
 from bittrue.cli.frame import Outcome, framed
-from bittrue.cli.options import GRAPH, LABELS, QUANTIZE, QUANTIZER, QUANTIZER_THREADS, Output, option
-
-OWN = {
-    **QUANTIZER,
-    "threads": QUANTIZER_THREADS,
-    "camera": option(str, "--camera", "rgb|bgr|gray", "Take uint8 pixels in this order, channels last."),
-    "name": option(str, "--name", "NAME", "The model's name in the artifact. Default: the file's."),
-    "id": option(int, "--id", "N", "A number for the model in the artifact."),
-    "version": option(str, "--model-version", "TEXT", "A version for the model in the artifact."),
-}
+from bittrue.cli.options import Output, declared
+from bittrue.flow.requests import CompileRequest
 
 
-@framed(*QUANTIZE, "preprocess", "limit", "channels_last", *LABELS, *GRAPH, **OWN)
+@framed(**declared(CompileRequest))
 def command(
     sources: Annotated[
         list[str], typer.Argument(metavar="MODEL...", help=".onnx files, or a .toml manifest.")
@@ -29,10 +20,15 @@ def command(
     from bittrue.files import refuse_overwrite
     from bittrue.flow.compile import compile
     from bittrue.flow.inspect import inspect
-    from bittrue.report import views
+    from bittrue.report import quantization, views
 
     refuse_overwrite(output, *sources)
     artifact = compile(sources, **options)
     artifact.save(output)
-    view = chain(inspection.view(inspect(artifact), output, layers=False), views.warnings(artifact.warnings))
+    view = list(inspection.view(inspect(artifact), output, layers=False))
+    for name, result in artifact.quantized.items():
+        view += ["", *[f"{name}:"] * (len(artifact.programs) > 1), *quantization.findings(result)]
+    view += views.warnings(artifact.warnings)
+    if not artifact.ok:
+        view.append(f"FAIL: wrote {output}, but it is not fit for use as it stands.")
     return Outcome(artifact.summary() | {"output": output}, view, artifact.ok)

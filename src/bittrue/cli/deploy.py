@@ -2,17 +2,15 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from bittrue.cli.frame import Outcome, framed
-from bittrue.cli.options import GRAPH, LABELS, QUANTIZE, QUANTIZER, Onnx, Output, option
+from bittrue.cli.options import Onnx, Output, declared
 from bittrue.cli.reports import command_line
+from bittrue.flow.requests import DeployRequest
 
 if TYPE_CHECKING:
     from bittrue.flow.deployment import Deployment
 
-OWN = {"evaluation": option(str, "--eval", "DATA", "Samples to measure accuracy on."), **QUANTIZER}
-SHARED = ("preprocess", "limit", "channels_last", "isa", "threads", "workers", "via")
 
-
-@framed(*QUANTIZE, *LABELS, *GRAPH, *SHARED, **OWN)
+@framed("isa", "threads", "workers", "via", **declared(DeployRequest))
 def command(source: Onnx, output: Output, **options: Any) -> Outcome:
     """Quantize, compile, verify, evaluate and report."""
     from bittrue.flow.deploy import deploy
@@ -22,12 +20,14 @@ def command(source: Onnx, output: Output, **options: Any) -> Outcome:
 
 
 def _view(result: "Deployment") -> Iterator[Any]:
-    from bittrue.report import terminal, views
+    from bittrue.report import quantization, terminal, views
 
+    yield from quantization.sensitivity(result.quantized)
     yield terminal.table(
         (result.name, f">bittrue ({result.speed.isa})", ">Float (onnxruntime)"), result.figures()
     )
     yield ""
+    yield from quantization.budget(result.quantized)
     if result.evaluation:
         yield from views.against_baseline(result.evaluation)
     yield from views.warnings(result.warnings)

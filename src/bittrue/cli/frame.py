@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from bittrue.cli.options import PARSERS, SHARED
+from bittrue.cli.options import SHARED, parsed
 from bittrue.errors import BittrueError
 from bittrue.text import printable, to_json
 
@@ -35,9 +35,9 @@ def framed(*shared: str, **own: Any) -> Callable[[Callable[..., Outcome]], Calla
         def command(json: bool, **arguments: Any) -> None:
             try:
                 given = {name: value for name in options if (value := arguments.pop(name)) not in (None, [])}
-                parsed = {name: PARSERS[name](value) for name, value in given.items() if name in PARSERS}
+                given = {name: parsed(options[name], value) for name, value in given.items()}
                 with contextlib.redirect_stdout(sys.stderr):  # a user's script or a library may print
-                    outcome = function(**arguments, **given | parsed)
+                    outcome = function(**arguments, **given)
             except (BittrueError, OSError, MemoryError) as error:
                 _fail(error, json)
             else:

@@ -1,17 +1,12 @@
 from typing import Any
 
 from bittrue.cli.frame import Outcome, framed
-from bittrue.cli.options import GRAPH, LABELS, QUANTIZE, QUANTIZER, QUANTIZER_THREADS, Onnx, Output, option
+from bittrue.cli.options import Onnx, Output, declared
 from bittrue.files import refuse_overwrite
-
-OWN = {
-    **QUANTIZER,
-    "sensitivity": option(bool, "--sensitivity", None, "Rank the layers by the error that each causes."),
-    "threads": QUANTIZER_THREADS,
-}
+from bittrue.flow.requests import QuantizeRequest
 
 
-@framed(*QUANTIZE, *GRAPH, *LABELS, "preprocess", "limit", "channels_last", **OWN)
+@framed(**declared(QuantizeRequest))
 def command(source: Onnx, output: Output, **options: Any) -> Outcome:
     """Quantize a float model, and save it as standard QDQ ONNX."""
     from bittrue.errors import BittrueError

@@ -2,24 +2,26 @@
 
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
+from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import onnx_ir as ir
 
 from bittrue import compiler, graph
-from bittrue.data import Data, Dataset, RecipeLike, batches
-from bittrue.data.labels import Labels
+from bittrue.data import Data, Dataset, batches
 from bittrue.engines import Runner
 from bittrue.errors import BittrueError
-from bittrue.files import StrPath, refuse_overwrite
+from bittrue.files import refuse_overwrite
 from bittrue.flow.compile import Compilation, compile
 from bittrue.flow.deployment import Deployment
-from bittrue.flow.quantize import quantize
+from bittrue.flow.quantize import open_for, quantize_loaded, remember_recipe
+from bittrue.flow.requests import DeployRequest, QuantizingRequest, takes
+from bittrue.options import Importing, keywords
 from bittrue.validate.comparing.metrics import Tally, TensorCheck, Values
 from bittrue.validate.comparing.verify import verify
-from bittrue.validate.options import Options, open_data
+from bittrue.validate.options import Options
 from bittrue.validate.running.bench import bench
 from bittrue.validate.scoring.checks import class_numbers
 from bittrue.validate.scoring.evaluate import evaluate
@@ -28,82 +30,44 @@ from bittrue.validate.scoring.scoring import is_scores
 _VERIFIED, _COMPARED, _TIMED = 3, 16, 30  # samples, samples and inferences
 
 
-def deploy(
-    model: StrPath,
-    calibration: Data | None,
-    output: StrPath,
-    *,
-    evaluation: Data | None = None,
-    preprocess: RecipeLike | None = None,
-    labels: Labels | None = None,
-    classes: StrPath | None = None,
-    label_offset: int = 0,
-    max_drop: float | None = None,
-    limit: int | None = None,
-    channels_last: bool | None = None,
-    shapes: Mapping[str, Sequence[int]] | None = None,
-    batch: int | None = None,
-    outputs: Sequence[str] | None = None,
-    isa: str | None = None,
-    threads: int = 1,
-    workers: int | None = None,
-    via: str | None = None,
-    command: str | None = None,
-    **quantizer_options: Any,
-) -> Deployment:
+@takes(DeployRequest)
+def deploy(request: DeployRequest) -> Deployment:
     """Leave NAME.qdq.onnx, NAME.btm, summary.json and report.html in the folder `output`.
 
-    The labels are those of `evaluation`. With `via`, the artifact is verified and timed on that device.
-    `command` is what the report gives for reproducing it.
+    `labels` are those of `evaluation`, if there is one. `threads` are those of one inference. With `via`, the
+    artifact is verified and timed on that device. `command` is what the report gives for reproducing it.
     """
-    command = command or _call(locals())
-    name, folder = Path(model).stem, Path(output)
-    files = {
-        "qdq": f"{name}.qdq.onnx",
-        "artifact": f"{name}.btm",
-        "summary": "summary.json",
-        "report": "report.html",
-    }
-    paths = {key: folder / file for key, file in files.items()}
-    _check_folder(folder, paths, model, calibration, evaluation, labels, classes, preprocess)
-    samples = calibration if evaluation is None else evaluation
-    if samples is None:
-        raise BittrueError(
-            "deploy needs samples. Give --calib, or --eval for a model that needs no calibration."
-        )
+    model, name = request.model, Path(request.model).stem
+    paths = _paths(request, name)
 
     # Faults in the model and the data show now, before the long work.
-    cut: Options = {"shapes": shapes, "batch": batch, "outputs": outputs}
-    reading: Options = {"preprocess": preprocess, "limit": limit, "channels_last": channels_last}
-    loaded = graph.load(model, shapes=shapes, batch=batch, outputs=outputs, supported=compiler.OPERATORS)
-    with Runner(model, "onnxruntime", shapes=shapes, batch=batch, outputs=outputs) as original:
-        dataset = open_data(samples, original, reading, labels=labels, classes=classes)
-        dataset[0]
+    cut = cast(Options, keywords(Importing, request))
+    loaded = graph.load(model, supported=compiler.OPERATORS, **keywords(Importing, request))
+    remember_recipe(loaded, request)
+    calibration, dataset = _open(request, loaded)
+    with Runner(model, "onnxruntime", **keywords(Importing, request)) as original:
         scores = [info for info in original.outputs if is_scores(info, dataset.feeder.batch)]
-        warnings = []
-        if evaluation is not None and len(scores) == 1:
-            class_numbers(
-                dataset, max(scores[0].shape[dataset.feeder.batch > 1 :]), label_offset, False, False
-            )
-        elif evaluation is not None:
-            warnings.append("the model is no classifier, so --eval gives each output's SQNR and no top-1.")
-        if evaluation is not None and calibration is not None:
-            warnings += _overlap(open_data(calibration, original, reading), dataset)
+    warnings = []
+    if request.evaluation is not None and len(scores) == 1:
+        class_numbers(
+            dataset, max(scores[0].shape[dataset.feeder.batch > 1 :]), request.label_offset, False, False
+        )
+    elif request.evaluation is not None:
+        warnings.append("the model is no classifier, so --eval gives each output's SQNR and no top-1.")
+    if request.evaluation is not None and calibration is not None:
+        warnings += _overlap(calibration, dataset)
 
-    quantized = quantize(
-        loaded, calibration, preprocess=preprocess, max_drop=max_drop if calibration is not None else None,
-        label_offset=label_offset, limit=limit, channels_last=channels_last, **quantizer_options,
-    )  # fmt: skip
+    max_drop = None if calibration is None else request.max_drop  # without, it is only checked
+    asked = QuantizingRequest(**keywords(QuantizingRequest, request, threads=None, max_drop=max_drop))
+    quantized = quantize_loaded(loaded, calibration, asked)
     artifact = compile(quantized, name=name)
-    running: Options = {"isa": isa, "threads": threads, "via": via}
-    few = reading.copy()
-    few["limit"] = min(_VERIFIED, len(dataset))
-    verification = verify(artifact, samples, **(few | running))
+    running: Options = {"isa": request.isa, "threads": request.threads, "via": request.via}
+    verification = verify(artifact, dataset, **(running | {"limit": _VERIFIED}))
     result = None
-    if evaluation is not None and len(scores) == 1:
+    if request.evaluation is not None and len(scores) == 1:
         result = evaluate(
-            artifact, evaluation, baseline=model, baseline_options=cut, labels=labels, classes=classes,
-            label_offset=label_offset, max_drop=max_drop, workers=workers, **reading,
+            artifact, dataset, baseline=model, baseline_options=cut, label_offset=request.label_offset,
+            max_drop=request.max_drop, workers=request.workers,
         )  # fmt: skip
     deployment = Deployment(
         name=name,
@@ -113,9 +77,9 @@ def deploy(
         evaluation=result,
         errors=list(_errors(artifact, quantized.reference or loaded, dataset)),
         outputs=[port.tensor.name for port in artifact.programs[0].outputs],
-        speed=bench(artifact, samples, repeat=_TIMED, profile=via is None, **(few | running)),
+        speed=bench(artifact, dataset, repeat=_TIMED, profile=request.via is None, **running),
         float_speed=bench(
-            model, samples, repeat=_TIMED, **(few | cut | {"threads": threads, "engine": "onnxruntime"})
+            model, dataset, repeat=_TIMED, **(cut | {"threads": request.threads, "engine": "onnxruntime"})
         ),
         size_bytes=len(artifact.to_bytes()),
         float_bytes=graph.stored_bytes(model),
@@ -127,29 +91,63 @@ def deploy(
         ],
         files=paths,
     )
-    deployment.save(command)
+    deployment.save(request.command or _call(request))
     return deployment
 
 
-def _call(arguments: dict[str, Any]) -> str:
-    arguments = {**arguments, **arguments["quantizer_options"], "quantizer_options": None}
-    plain = {
-        key: os.fspath(v) if isinstance(v, os.PathLike) else v
-        for key, v in arguments.items()
-        if v is not None
-    }
-    shown = (f"{key}={repr(value) if len(repr(value)) < 400 else '...'}" for key, value in plain.items())
+def _open(request: DeployRequest, model: ir.Model) -> tuple[Dataset | None, Dataset]:
+    """The samples to calibrate on, and those to check the result on."""
+    if request.evaluation is None:
+        if request.calibration is None:
+            raise BittrueError(
+                "deploy needs samples. Give --calib, or --eval for a model that needs no calibration."
+            )
+        return (calibration := open_for(model, request.calibration, request)), calibration
+    evaluation = open_for(model, request.evaluation, request)
+    evaluation[0]
+    if request.calibration is None:
+        return None, evaluation
+    if request.calibration is request.evaluation or _same_path(request.calibration, request.evaluation):
+        return evaluation, evaluation
+    # --labels describes the evaluation samples, unless it was a list of classes.
+    listed = request.labels if evaluation.classes and not evaluation.guessed_classes else None
+    classes = request.classes or (listed if isinstance(listed, str | os.PathLike) else None)
+    reading = replace(request, labels=None, classes=None if request.max_drop is None else classes)
+    return open_for(model, request.calibration, reading), evaluation
+
+
+def _same_path(*sources: Data) -> bool:
+    paths = [Path(source).resolve() for source in sources if isinstance(source, str | os.PathLike)]
+    return len(paths) == len(sources) and len(set(paths)) == 1
+
+
+def _call(request: DeployRequest) -> str:
+    shown = []
+    for field in sorted(fields(request), key=lambda field: bool(field.kw_only)):
+        value = getattr(request, field.name)
+        text = repr(os.fspath(value) if isinstance(value, os.PathLike) else value)
+        if text != repr(field.default):
+            shown.append(f"{field.name}={text if len(text) < 400 else '...'}")
     return f"bittrue.deploy({', '.join(shown)})"
 
 
-def _check_folder(folder: Path, paths: dict[str, Path], *inputs: object) -> None:
+def _paths(request: DeployRequest, name: str) -> dict[str, Path]:
+    """The files to write, once it is clear that they can be written."""
+    folder = Path(request.output)
     existing = next(path for path in (folder, *folder.resolve().parents) if path.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise BittrueError(f"cannot write to {folder}: {existing} is not a writable folder. Choose another.")
+    paths = {
+        "qdq": folder / f"{name}.qdq.onnx",
+        "artifact": folder / f"{name}.btm",
+        "summary": folder / "summary.json",
+        "report": folder / "report.html",
+    }
     for path in paths.values():
-        refuse_overwrite(path, *inputs)
+        refuse_overwrite(path, *vars(request).values())
         if path.is_dir():
             raise BittrueError(f"cannot write {path}: it is a folder. Move it.")
+    return paths
 
 
 def _overlap(calibration: Dataset, evaluation: Dataset) -> list[str]:

@@ -1,6 +1,6 @@
 """`bittrue.estimate`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,8 @@ import numpy as np
 
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath, suffix_of
+from bittrue.flow.requests import EstimateRequest, takes
+from bittrue.options import Importing, keywords
 from bittrue.program import Artifact, Program, ops
 from bittrue.targets import costs, host
 from bittrue.targets.costs import LayerCost
@@ -46,38 +48,27 @@ class Estimate:
         return asdict(self) | {"ok": self.ok}
 
 
-def estimate(
-    source: StrPath | Artifact,
-    *,
-    target: StrPath | Profile = "host",
-    precision: str | None = None,
-    layer_precision: Mapping[str, str] | None = None,
-    shapes: Mapping[str, Sequence[int]] | None = None,
-    batch: int | None = None,
-    outputs: Sequence[str] | None = None,
-    model: str | None = None,
-    isa: str | None = None,
-    refit: bool = False,
-) -> Estimate:
+@takes(EstimateRequest)
+def estimate(request: EstimateRequest) -> Estimate:
     """Predict the time and memory of one inference on one thread, with no data.
 
     A float model is priced as the artifact that `precision`, by default int8, would make of it.
     `refit` times this CPU again.
     """
-    profile = Profile.load(target)
+    source, isa, refit, profile = request.source, request.isa, request.refit, Profile.load(request.target)
+    ports = keywords(Importing, request)
     if not profile.is_host and (isa or refit):
         raise BittrueError(
             f"--isa and --refit are for the target host, not {profile.name!r}. Leave them out."
         )
     if isinstance(source, Artifact) or suffix_of(source) == ".btm":
-        if shapes or batch or outputs or precision or layer_precision:
+        if any(ports.values()) or request.precision or request.layer_precision:
             raise BittrueError("an artifact's shapes, outputs and precision are fixed. Give its ONNX file.")
         artifact = source if isinstance(source, Artifact) else Artifact.load(source)
-        program, priced_as = artifact.select(model), "it stands"
+        program, priced_as = artifact.select(request.model), "it stands"
     else:
-        ports = {"shapes": shapes, "batch": batch, "outputs": outputs}
-        program, priced_as = preview(source, ports, profile, precision, layer_precision)
-        Artifact([program]).select(model)
+        program, priced_as = preview(source, ports, profile, request.precision, request.layer_precision)
+        Artifact([program]).select(request.model)
 
     weights = resident = sum(tensor.nbytes for tensor in program.constants())
     warnings: list[str] = []
@@ -137,8 +128,9 @@ def preview(
         str(v.name): random.random(dims(v)).astype(v.dtype.numpy()) for v in model.graph.inputs if v.dtype
     }
     precision = precision or profile.rules.precisions[0]
-    options: dict[str, Any] = {"precision": precision, "layer_precision": layer_precision, "target": profile}
-    model = quantize(model, [noise], effort="fast", **options).model
+    model = quantize(
+        model, [noise], effort="fast", precision=precision, layer_precision=layer_precision, target=profile
+    ).model
     program = compiler.build(graph.load(model, supported=compiler.OPERATORS), name=Path(path).stem)
     for op in program.ops:
         # The default effort bounds most layers' weights, which admits the fastest kernel. So do zeros.

@@ -1,13 +1,14 @@
 """What a model or an artifact holds, and how each layer will run."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from bittrue.errors import BittrueError
-from bittrue.files import StrPath, suffix_of
+from bittrue.files import suffix_of
+from bittrue.flow.requests import InspectRequest, takes
+from bittrue.options import Importing, keywords
 from bittrue.program import Artifact, Port, Program, View, ops
 
 _NAMES = {"uint8": "int8", "uint16": "int16", "float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
@@ -72,18 +73,13 @@ class Inspection:
         return asdict(self)
 
 
-def inspect(
-    source: StrPath | Artifact,
-    *,
-    model: str | None = None,
-    shapes: Mapping[str, Sequence[int]] | None = None,
-    batch: int | None = None,
-    outputs: Sequence[str] | None = None,
-) -> Inspection:
+@takes(InspectRequest)
+def inspect(request: InspectRequest) -> Inspection:
     """Describe an artifact, or an ONNX file as it would compile. `model` picks one of several."""
+    source, model, importing = request.source, request.model, keywords(Importing, request)
     operators: Counter[str] = Counter()
     is_artifact = suffix_of(source) == ".btm"
-    if is_artifact and (shapes or batch or outputs):
+    if is_artifact and any(importing.values()):
         raise BittrueError("an artifact's shapes and outputs are fixed. Choose them when compiling it.")
     if isinstance(source, Artifact):
         artifact, size = source, len(source.to_bytes())
@@ -92,7 +88,7 @@ def inspect(
     else:
         from bittrue import compiler, graph  # an artifact needs none of their libraries
 
-        loaded = graph.load(source, shapes=shapes, batch=batch, outputs=outputs, supported=compiler.OPERATORS)
+        loaded = graph.load(source, supported=compiler.OPERATORS, **importing)
         operators.update(node.op_type for node in loaded.graph)
         artifact = Artifact([compiler.build(loaded, name=Path(source).stem)])
         size = graph.stored_bytes(source)

@@ -9,28 +9,10 @@ from bittrue.data import PRESETS
 from bittrue.data.text import read_text
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath
+from bittrue.flow.requests import CompileRequest
+from bittrue.options import Flag, flags
 
-# A key's TOML types, and an example for messages.
-_KEYS: dict[str, tuple[tuple[type, ...], str]] = {
-    "path": ((str,), '"model.onnx"'),
-    "name": ((str,), '"detector"'),
-    "id": ((int,), "7"),
-    "version": ((str, int), '"1.10"'),
-    "calibration": ((str,), '"calib/"'),
-    "preprocess": ((str,), '"recipe.toml"'),
-    "camera": ((str,), '"rgb"'),
-    "shapes": ((dict,), "{ x = [1, 3, 320, 320] }"),
-    "batch": ((int,), "1"),
-    "outputs": ((list,), '["scores"]'),
-    "precision": ((str,), '"int8"'),
-    "layer_precision": ((dict,), '{ "head*" = "fp32" }'),
-    "effort": ((str,), '"fast"'),
-    "ranges": ((str,), '"percentile"'),
-    "max_drop": ((float, int), "0.5"),
-    "min_sqnr": ((float, int), "30"),
-    "target": ((str,), '"host"'),
-    "limit": ((int,), "100"),
-}
+KEYS = {"path": Flag("path", "MODEL", "model.onnx", "The ONNX file."), **flags(CompileRequest)}
 _SYNONYMS = {"calib": "calibration", "recipe": "preprocess", "shape": "shapes", "file": "path"}
 
 
@@ -57,16 +39,15 @@ def _entry(table: dict[str, Any], folder: Path, where: str) -> dict[str, Any]:
     for written, value in table.items():
         key = written.lower().replace("-", "_")
         key = _SYNONYMS.get(key, key)
-        if key not in _KEYS:
-            close = difflib.get_close_matches(key, _KEYS, 1) or _KEYS
+        if key not in KEYS:
+            close = difflib.get_close_matches(key, KEYS, 1) or KEYS
             raise BittrueError(f"{where}: unknown key {written!r}. Use {', '.join(close)}.")
         if key in entry:
             raise BittrueError(f"{where}: {key} is given twice. Keep one.")
-        types, example = _KEYS[key]
-        if type(value) not in types or not _items_fit(key, value):
+        if example := _misfit(key, value):
             raise BittrueError(f"{where}: {written} = {value!r} is not valid. Write it as {key} = {example}.")
         is_path = (
-            key in ("path", "calibration")
+            KEYS[key].kind == "path"
             or (key == "preprocess" and value.lower() not in PRESETS)
             or (key == "target" and value.lower().endswith(".toml"))
         )
@@ -76,9 +57,28 @@ def _entry(table: dict[str, Any], folder: Path, where: str) -> dict[str, Any]:
     return entry
 
 
-def _items_fit(key: str, value: Any) -> bool:
-    if key == "shapes":
-        return all(type(shape) is list and all(type(n) is int for n in shape) for shape in value.values())
-    if key in ("outputs", "layer_precision"):
-        return all(type(item) is str for item in (value if key == "outputs" else value.values()))
-    return True
+def _misfit(key: str, value: Any) -> str | None:
+    """An example of what `key` takes, if `value` is not that."""
+    kind, items = type(value), value.values() if isinstance(value, dict) else ()
+    match KEYS[key].kind:
+        case "text" if key == "version":
+            fits, example = kind in (str, int), '"1.10"'
+        case "text" | "path":
+            fits, example = kind is str, f'"{KEYS[key].metavar}"'
+        case "integer":
+            fits, example = kind is int, "1"
+        case "number":
+            fits, example = kind in (int, float), "0.5"
+        case "switch":
+            fits, example = kind is bool, "true"
+        case "names":
+            fits, example = _is_list(value, str), '["scores"]'
+        case "pairs":
+            fits, example = kind is dict and _is_list([*items], str), '{ "head*" = "fp32" }'
+        case "shapes":
+            fits, example = kind is dict and all(_is_list(x, int) for x in items), "{ x = [1, 3, 320, 320] }"
+    return None if fits else example
+
+
+def _is_list(value: Any, kind: type) -> bool:
+    return type(value) is list and all(type(item) is kind for item in value)

@@ -1,6 +1,6 @@
 """From a float model to a standard QDQ one. docs/quantization.md describes the method."""
 
-from bittrue.quantizer.fitting.planner import RangeMethod
+from bittrue.options import RangeMethod
 from bittrue.quantizer.pipeline import is_quantized, quantize
 from bittrue.quantizer.result import Quantized
 from bittrue.quantizer.searching.budget import Budget

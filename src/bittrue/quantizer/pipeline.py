@@ -34,8 +34,12 @@ def is_quantized(model: ir.Model) -> bool:
 
 
 def quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Quantized:
-    """Quantize a canonical float model, which is left as it is."""
-    precisions: Precisions = settings.precisions(model.graph, find_layers(model.graph))
+    """Quantize a canonical model, which is left as it is."""
+    if is_quantized(model):
+        return _as_it_is(model, settings, calibrated=dataset is not None)
+    precisions: Precisions = settings.precisions(
+        model.graph, find_layers(model.graph), calibrated=dataset is not None
+    )
     integer = bool({"int8", "int16"} & {*precisions.values()})
     rules, threads = settings.target.rules, settings.threads
     if dataset is None:
@@ -44,7 +48,7 @@ def quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Qu
                 "integers, budgets and sensitivity need sample inputs. Give some with --calib."
             )
         plan = Planner(model, None, rules, moments=False, threads=threads).plan(Method(), precisions)
-        return Quantized(write(model, plan), model, settings.target, _choices(plan, precisions))
+        return Quantized(write(model, plan), model, settings.target, _choices(plan, precisions, precisions))
 
     samples, warnings = screen(dataset)
     samples, goals = _goals(model, samples, settings) if settings.has_budget else (samples, None)
@@ -60,7 +64,7 @@ def quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Qu
     else:
         plan = planner.plan(method, precisions)
 
-    budget, sensitivity = None, []
+    budget, sensitivity, asked = None, [], precisions
     probe = Judge(model, held_out.spread(PROBING), threads) if goals or settings.sensitivity else judge
     if goals:
         precisions, plan, budget = meet_budget(planner, method, precisions, probe, *goals)
@@ -75,7 +79,7 @@ def quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Qu
     )
     failed = failures(verdict, measured, budget)
     warnings += doubts(planner, measured) + failed
-    layers = _choices(plan, precisions)
+    layers = _choices(plan, precisions, asked)
     return Quantized(
         quantized,
         reference,
@@ -88,6 +92,17 @@ def quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Qu
         warnings,
         not failed,
     )
+
+
+def _as_it_is(model: ir.Model, settings: Settings, *, calibrated: bool) -> Quantized:
+    changes = settings.layer_precision or settings.has_budget or settings.sensitivity
+    if changes or not settings.target.is_host or settings.precision not in (None, "int8"):
+        raise BittrueError(
+            "the model is quantized already, and its weights and scales are kept as they are. "
+            "For another precision, a budget, a target or sensitivity, start from the float model."
+        )
+    unused = ["the model is quantized already, so it was left as it is and the calibration data unused."]
+    return Quantized(model, None, settings.target, warnings=unused * calibrated)
 
 
 def _goals(model: ir.Model, samples: Samples, settings: Settings) -> tuple[Samples, tuple[Goal, Goal]]:
@@ -105,12 +120,13 @@ def _goals(model: ir.Model, samples: Samples, settings: Settings) -> tuple[Sampl
     return samples, (Goal(model, samples.spread(SEARCHING), settings), Goal(model, confirming, settings))
 
 
-def _choices(plan: Plan, precisions: Precisions) -> list[LayerChoice]:
+def _choices(plan: Plan, precisions: Precisions, asked: Precisions) -> list[LayerChoice]:
     choices = []
     for layer, (_, weights) in plan.layers.items():
         bound = None
         if precisions[layer.node] == "int8" and takes_bound(layer):
             kernel = np.moveaxis(layer.from_rows(weights.rows), 1, -1)
             bound = tightest_bound(kernel.reshape(len(kernel), -1))
-        choices.append(LayerChoice(layer.name, precisions[layer.node], layer.macs, bound))
+        precision = precisions[layer.node]
+        choices.append(LayerChoice(layer.name, precision, layer.macs, bound, precision != asked[layer.node]))
     return choices

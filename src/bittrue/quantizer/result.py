@@ -20,6 +20,7 @@ class LayerChoice:
     precision: Precision
     macs: int
     bound: Bound | None  # None where no kernel would use one
+    raised: bool = False  # by the search for a budget
 
 
 @dataclass(frozen=True)

@@ -2,40 +2,40 @@
 
 import difflib
 import math
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+import os
+from collections.abc import Collection
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import get_args
+from typing import Self, get_args
 
 import onnx_ir as ir
 
 from bittrue.errors import BittrueError
-from bittrue.quantizer.fitting.planner import RangeMethod
+from bittrue.options import Quantizing, RangeMethod, keywords
 from bittrue.quantizer.writing.writer import EQUALIZED
 from bittrue.targets.profile import Precision, Profile, precision_named
 
 EFFORTS = ("default", "fast")
 
 
-@dataclass(frozen=True)
-class Settings:
-    """The arguments of `bittrue.quantize` that have the same names."""
+@dataclass(frozen=True, kw_only=True)
+class Settings(Quantizing):
+    """The options, checked, with the target loaded and the threads counted."""
 
     target: Profile
-    precision: str = "int8"
-    layer_precision: Mapping[str, str] = field(default_factory=dict)
-    effort: str = "default"
-    ranges: RangeMethod | None = None
-    percentile: float = 99.999
-    max_drop: float | None = None
-    min_sqnr: float | None = None
-    label_offset: int = 0
-    sensitivity: bool = False
     threads: int = 1
+    label_offset: int = 0
+
+    @classmethod
+    def of(cls, options: Quantizing, label_offset: int = 0) -> Self:
+        threads = min(os.cpu_count() or 1, 8) if options.threads is None else options.threads
+        resolved = keywords(Quantizing, options, target=Profile.load(options.target), threads=threads)
+        return cls(**resolved, label_offset=label_offset)
 
     def __post_init__(self) -> None:
-        for text in (self.precision, *self.layer_precision.values()):
-            self._allowed(text)
+        for text in (self.precision, *(self.layer_precision or {}).values()):
+            if text is not None:
+                self._allowed(text)
         if self.effort not in EFFORTS:
             raise BittrueError(f"--effort is {self.effort!r}. Choose from {', '.join(EFFORTS)}.")
         if self.ranges not in (None, *get_args(RangeMethod)):
@@ -57,14 +57,17 @@ class Settings:
     def has_budget(self) -> bool:
         return self.max_drop is not None or self.min_sqnr is not None
 
-    def precisions(self, graph: ir.Graph, layers: Collection[ir.Node]) -> dict[ir.Node, Precision]:
-        return dict.fromkeys(layers, self._allowed(self.precision)) | self.overrides(graph)
+    def precisions(
+        self, graph: ir.Graph, layers: Collection[ir.Node], *, calibrated: bool
+    ) -> dict[ir.Node, Precision]:
+        precision = self._allowed(self.precision or ("int8" if calibrated else "fp32"))
+        return dict.fromkeys(layers, precision) | self.overrides(graph)
 
     def overrides(self, graph: ir.Graph) -> dict[ir.Node, Precision]:
         """The nodes that `layer_precision` names, by their own name or an output's. The last match wins."""
         names = {node: [str(node.name), *(str(value.name) for value in node.outputs)] for node in graph}
         chosen: dict[ir.Node, Precision] = {}
-        for glob, text in self.layer_precision.items():
+        for glob, text in (self.layer_precision or {}).items():
             plain = glob.removesuffix(EQUALIZED)
             matches = [
                 n for n, own in names.items() if plain in own or any(fnmatchcase(x, glob) for x in own)

@@ -9,6 +9,15 @@ from bittrue.report.terminal import table
 
 
 def view(result: Quantized, output: str) -> Iterator[Any]:
+    yield from findings(result)
+    yield from (f"warning: {warning}" for warning in result.warnings)
+    if not result.ok:
+        yield f"FAIL: wrote {output}, but it is not fit for use as it stands."
+    else:
+        yield f"Wrote {output}" + (f", with {len(result.warnings)} warning(s)." if result.warnings else ".")
+
+
+def sensitivity(result: Quantized) -> Iterator[Any]:
     if result.sensitivity:
         yield table(
             ["layer", ">alone, dB", ">share", ">accumulated, dB"],
@@ -18,6 +27,10 @@ def view(result: Quantized, output: str) -> Iterator[Any]:
             ],
         )
         yield ""
+
+
+def findings(result: Quantized) -> Iterator[Any]:
+    yield from sensitivity(result)
     if result.layers:
         counts = Counter(layer.precision for layer in result.layers)
         yield "Layers: " + ", ".join(f"{count} in {precision}" for precision, count in counts.items())
@@ -30,28 +43,29 @@ def view(result: Quantized, output: str) -> Iterator[Any]:
         same = "" if measured.agreement is None else f", {measured.agreement:.0%} keep their top class"
         samples = f"{measured.samples} {'held-out' if measured.held_out else 'calibration'} sample(s)"
         yield f"Against float, on {samples}: SQNR {measured.sqnr_db[worst]:.1f} dB{which}{same}"
-    if result.budget:
-        yield _budget(result.budget)
+    yield from budget(result)
     if result.target.caveat:
         yield result.target.caveat
-    yield from (f"warning: {warning}" for warning in result.warnings)
-    if not result.ok:
-        yield f"FAIL: wrote {output}, but it is not fit for use as it stands."
-    else:
-        yield f"Wrote {output}" + (f", with {len(result.warnings)} warning(s)." if result.warnings else ".")
+
+
+def budget(result: Quantized) -> Iterator[str]:
+    if result.budget:
+        yield _budget(result.budget)
+        if raised := [f"{layer.name} to {layer.precision}" for layer in result.layers if layer.raised]:
+            yield f"Raised: {', '.join(raised)}"
 
 
 def _budget(budget: Budget) -> str:
-    findings = []
+    found = []
     if budget.drop_interval:
         low, high = budget.drop_interval
-        findings.append(
+        found.append(
             f"top-1 falls {budget.drop:.2f} points by {'the labels' if budget.labelled else 'agreement'} "
             f"(95% interval {low:.1f} to {high:.1f}; {budget.max_drop:g} allowed)"
         )
     if budget.min_sqnr is not None:
-        findings.append(f"SQNR is {budget.sqnr_db:.1f} dB ({budget.min_sqnr:g} needed)")
+        found.append(f"SQNR is {budget.sqnr_db:.1f} dB ({budget.min_sqnr:g} needed)")
     return (
         f"{'PASS' if budget.met else 'FAIL'} budget, with {budget.raised} layer(s) raised. "
-        f"On {budget.samples} samples that the search did not use, {' and '.join(findings)}."
+        f"On {budget.samples} samples that the search did not use, {' and '.join(found)}."
     )

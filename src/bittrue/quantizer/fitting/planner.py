@@ -4,11 +4,11 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 import onnx_ir as ir
 
+from bittrue.options import Quantizing, RangeMethod
 from bittrue.quantizer.costs import seconds, takes_bound
 from bittrue.quantizer.fitting import equalization, ranges
 from bittrue.quantizer.fitting.weights import Inputs, quantize_weights
@@ -21,7 +21,6 @@ from bittrue.quantizer.placement import Site, find_sites
 from bittrue.quantizer.writing.plan import Plan, Weights
 from bittrue.targets.profile import PRECISIONS, Precision, Rules
 
-RangeMethod = Literal["mse", "minmax", "percentile", "kl"]
 Precisions = Mapping[ir.Node, Precision]  # of every layer, and of any other node that was given one
 
 TRADE = 4  # one percent of the model's time is worth this many percent of its noise
@@ -30,7 +29,7 @@ TRADE = 4  # one percent of the model's time is worth this many percent of its n
 @dataclass(frozen=True)
 class Method:
     ranges: RangeMethod = "minmax"
-    percentile: float = 99.999
+    percentile: float = Quantizing.percentile
     equalize: bool = False
     compensate: bool = False
     bound: bool = False

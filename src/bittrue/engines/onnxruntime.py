@@ -26,19 +26,14 @@ class OnnxRuntimeEngine(Engine):
         self._name = "the model" if isinstance(source, bytes) else str(source)
         if options.isa or options.model:
             raise BittrueError("--isa and --model are for artifacts, not for onnxruntime. Leave them out.")
-        model = self._read(source)
+        model = as_written(source, options)
         self.recipe = model.metadata_props.get(graph.RECIPE_KEY)
-        if options.outputs:
-            self._cut(model, options.outputs)
-        if not self._fix_shapes(model, options):
-            # A batch that the file has fixed is also written into its Reshapes.
-            model = graph.load(model, shapes=options.shapes, batch=options.batch)
         self.inputs = [self._input(value) for value in model.graph.inputs if not value.is_initializer()]
         outputs = [str(value.name) for value in model.graph.outputs]
         self._names = outputs
         proto = ir.to_proto(model)
         if options.all_tensors:
-            self._names = list(dict.fromkeys([*_activations(model), *outputs]))
+            self._names = list(dict.fromkeys([*activations(model), *outputs]))
             proto.graph.output.extend(onnx.ValueInfoProto(name=n) for n in self._names if n not in outputs)
         self._session = open_session(proto, "deployed", options.threads, self._name)
         # One run gives every shape, also those that inference leaves open, and shows that the model runs.
@@ -68,54 +63,6 @@ class OnnxRuntimeEngine(Engine):
                 raise BittrueError(f"{self._name}: {name!r} is not a tensor. Choose others with --outputs.")
         return dict(zip(self._names, results, strict=True))
 
-    def _read(self, source: Path | bytes) -> ir.Model:
-        content = source if isinstance(source, bytes) else read_bytes(source)
-        try:
-            proto = onnx.load_model_from_string(content)
-            if isinstance(source, Path):
-                onnx.load_external_data_for_model(proto, str(source.parent))
-            if not proto.graph.output:
-                raise ValueError("it has no outputs")
-            return ir.from_proto(proto)
-        except Exception as error:
-            raise BittrueError(
-                f"{self._name}: not a readable ONNX model ({error}). Export it again."
-            ) from error
-
-    def _cut(self, model: ir.Model, names: Sequence[str]) -> None:
-        values = {value.name: value for node in model.graph for value in node.outputs}
-        if missing := [name for name in names if name not in values]:
-            raise BittrueError(f"{self._name} computes no tensor named {missing}. Check --outputs.")
-        model.graph.outputs[:] = [values[name] for name in dict.fromkeys(names)]
-        RemoveUnusedNodesPass()(model)
-        model.graph.inputs[:] = [value for value in model.graph.inputs if value.uses()]
-
-    def _fix_shapes(self, model: ir.Model, options: EngineOptions) -> bool:
-        """Give the inputs their shapes. False if that would change a size that the file has fixed."""
-        inputs = {str(value.name): value for value in model.graph.inputs if not value.is_initializer()}
-        shapes = options.shapes or {}
-        if unknown := [name for name in shapes if name not in inputs]:
-            raise BittrueError(f"{self._name} has inputs {list(inputs)}, not {unknown}. Check --shape.")
-        fixed: dict[str, list[Any]] = {}
-        for name, value in inputs.items():
-            declared = [n if isinstance(n, int) and n > 0 else None for n in value.shape or ()]
-            dims = fixed[name] = list(shapes.get(name, declared))
-            if dims and name not in shapes:
-                dims[0] = options.batch or dims[0] or 1
-            if None in dims or (value.shape is None and name not in shapes):
-                raise BittrueError(
-                    f"{self._name}: input {name!r} has the open shape {value.shape}. "
-                    f"Fix it with --shape {name}={','.join(str(n or 'N') for n in dims)}."
-                )
-            if value.shape is not None and (
-                len(dims) != len(declared)
-                or any(a not in (None, b) for a, b in zip(declared, dims, strict=True))
-            ):
-                return False
-        for name, dims in fixed.items():
-            inputs[name].shape = ir.Shape(dims)
-        return True
-
     def _input(self, value: ir.Value) -> TensorInfo:
         if not isinstance(value.type, ir.TensorType) or value.shape is None or not value.type.dtype:
             raise BittrueError(f"{self._name}: input {value.name!r} is not a tensor. Export it with one.")
@@ -131,7 +78,67 @@ class OnnxRuntimeEngine(Engine):
         return info
 
 
-def _activations(model: ir.Model) -> list[str]:
+def as_written(source: Path | bytes, options: EngineOptions) -> ir.Model:
+    """The file's own graph, cut and with its inputs fixed as `options` say."""
+    origin = "the model" if isinstance(source, bytes) else str(source)
+    model = _read(origin, source)
+    if options.outputs:
+        _cut(origin, model, options.outputs)
+    if _fix_shapes(origin, model, options):
+        return model
+    # A batch that the file has fixed is also written into its Reshapes.
+    return graph.load(model, shapes=options.shapes, batch=options.batch)
+
+
+def _read(origin: str, source: Path | bytes) -> ir.Model:
+    content = source if isinstance(source, bytes) else read_bytes(source)
+    try:
+        proto = onnx.load_model_from_string(content)
+        if isinstance(source, Path):
+            onnx.load_external_data_for_model(proto, str(source.parent))
+        if not proto.graph.output:
+            raise ValueError("it has no outputs")
+        return ir.from_proto(proto)
+    except Exception as error:
+        raise BittrueError(f"{origin}: not a readable ONNX model ({error}). Export it again.") from error
+
+
+def _cut(origin: str, model: ir.Model, names: Sequence[str]) -> None:
+    values = {value.name: value for node in model.graph for value in node.outputs}
+    if missing := [name for name in names if name not in values]:
+        raise BittrueError(f"{origin} computes no tensor named {missing}. Check --outputs.")
+    model.graph.outputs[:] = [values[name] for name in dict.fromkeys(names)]
+    RemoveUnusedNodesPass()(model)
+    model.graph.inputs[:] = [value for value in model.graph.inputs if value.uses()]
+
+
+def _fix_shapes(origin: str, model: ir.Model, options: EngineOptions) -> bool:
+    """Give the inputs their shapes. False if that would change a size that the file has fixed."""
+    inputs = {str(value.name): value for value in model.graph.inputs if not value.is_initializer()}
+    shapes = options.shapes or {}
+    if unknown := [name for name in shapes if name not in inputs]:
+        raise BittrueError(f"{origin} has inputs {list(inputs)}, not {unknown}. Check --shape.")
+    fixed: dict[str, list[Any]] = {}
+    for name, value in inputs.items():
+        declared = [n if isinstance(n, int) and n > 0 else None for n in value.shape or ()]
+        dims = fixed[name] = list(shapes.get(name, declared))
+        if dims and name not in shapes:
+            dims[0] = options.batch or dims[0] or 1
+        if None in dims or (value.shape is None and name not in shapes):
+            raise BittrueError(
+                f"{origin}: input {name!r} has the open shape {value.shape}. "
+                f"Fix it with --shape {name}={','.join(str(n or 'N') for n in dims)}."
+            )
+        if value.shape is not None and (
+            len(dims) != len(declared) or any(a not in (None, b) for a, b in zip(declared, dims, strict=True))
+        ):
+            return False
+    for name, dims in fixed.items():
+        inputs[name].shape = ir.Shape(dims)
+    return True
+
+
+def activations(model: ir.Model) -> list[str]:
     """The tensors that depend on an input, in graph order, except bf16 ones, which it cannot return."""
     live = {value for value in model.graph.inputs if not value.is_initializer()}
     names = []

@@ -23,7 +23,7 @@ static _Noreturn void fail(const char *what, const char *why) {
 static bt_buffer read_file(const char *path) {
     FILE *file = fopen(path, "rb");
     long size = file && !fseek(file, 0, SEEK_END) ? ftell(file) : -1;
-    bt_buffer content = {size > 0 ? malloc((size_t)size) : NULL, (size_t)size};
+    bt_buffer content = {.data = size > 0 ? malloc((size_t)size) : NULL, .bytes = (size_t)size};
     if (!content.data || fseek(file, 0, SEEK_SET) || fread(content.data, content.bytes, 1, file) != 1)
         fail(path, "cannot read it");
     fclose(file);
@@ -35,7 +35,7 @@ static void *classify(void *first) {
     bt_runner *runner;
     if (bt_runner_create(model, NULL, &runner)) fail("runner", bt_last_error());
     float *score = malloc(scores.bytes);
-    bt_buffer output = {score, scores.bytes};
+    bt_buffer output = {.data = score, .bytes = scores.bytes};
     for (size_t i = (uintptr_t)first; i < path_count; i += thread_count) {
         bt_buffer input = read_file(paths[i]);
         if (bt_run(runner, &input, 1, &output, 1, NULL)) fail(paths[i], bt_last_error());

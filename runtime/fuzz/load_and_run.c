@@ -25,7 +25,9 @@ static bool run(const bt_model *model, bool stored) {
     bt_runner *runner;
     if (!is_cheap(model) || bt_runner_create(model, NULL, &runner)) return false;
     sample s = sample_create(model, stored);
-    CHECK(!sample_run(&s, runner, &(bt_run_options){.size = sizeof(bt_run_options), .tensors = s.tensors}));
+    bt_status status =
+        sample_run(&s, runner, &(bt_run_options){.size = sizeof(bt_run_options), .tensors = s.tensors});
+    CHECK(status == BT_OK || status == BT_ERROR_INDEX);
     sample_free(&s);
     bt_runner_free(runner);
     return true;

@@ -12,7 +12,7 @@
  *
  * A model is immutable, and any number of threads may share it. A runner serves one call at a time.
  *
- * Structs that may grow start with `size`. Zero them and set it: `bt_load_options o = {sizeof o};`.
+ * Structs that may grow start with `size`. Zero them and set it: `bt_load_options o = {.size = sizeof o};`.
  * A zero field, or NULL in place of an options struct, means the default.
  */
 #ifndef BITTRUE_H
@@ -38,10 +38,11 @@ typedef enum {
     BT_OK = 0,
     BT_ERROR_ARGUMENT = 1,    /* a wrong pointer, size, index or name */
     BT_ERROR_ARTIFACT = 2,    /* not an artifact, or a damaged one */
-    BT_ERROR_VERSION = 3,     /* an artifact of a newer format */
-    BT_ERROR_UNSUPPORTED = 4, /* this CPU or build lacks what was asked for */
-    BT_ERROR_MEMORY = 5,      /* an allocation failed, or a thread could not start */
-    BT_ERROR_TIMEOUT = 6
+    BT_ERROR_VERSION = 3,     /* an artifact that needs a newer runtime */
+    BT_ERROR_UNSUPPORTED = 4, /* this CPU or build lacks what was asked for, or is not exact */
+    BT_ERROR_MEMORY = 5,      /* out of memory or threads, or a model past the limit */
+    BT_ERROR_TIMEOUT = 6,
+    BT_ERROR_INDEX = 7 /* the inputs gave an index that is out of range */
 } bt_status;
 
 /* Why this thread's latest failed call failed. Valid until its next failure. */
@@ -131,8 +132,8 @@ typedef struct {
     size_t threads; /* threads in one inference, the caller's included; default 1, at most 256 */
 } bt_runner_options;
 
-/* A runner owns an arena and its worker threads, which sleep between runs. After fork, a runner that
- * the child inherited still works, on the calling thread alone. */
+/* A runner owns an arena and its worker threads, which block all signals and sleep between runs. After
+ * fork, even during a run, a runner that the child inherited still works, on the calling thread alone. */
 BT_API bt_status bt_runner_create(const bt_model *model, const bt_runner_options *options,
                                   bt_runner **runner);
 
@@ -148,7 +149,7 @@ typedef struct {
 
 typedef struct {
     size_t size;
-    /* Seconds. Checked between layers; the outputs are then undefined, and the runner stays usable. */
+    /* Seconds. Checked between layers. */
     double timeout;
     /* If set, one buffer for each bt_model_tensor, of its `stored_bytes`, to receive its stored values.
      * Buffers whose `data` is NULL are left out. */
@@ -157,7 +158,9 @@ typedef struct {
     double *layer_seconds;
 } bt_run_options;
 
-/* Runs the model once, and allocates nothing. Inputs are only read. No output may overlap another buffer. */
+/* Runs the model once, and allocates nothing. Inputs are only read. No output may overlap another buffer.
+ * After an error the outputs are undefined, and the runner stays usable. The caller's rounding mode and
+ * flush-to-zero change nothing. */
 BT_API bt_status bt_run(bt_runner *runner, const bt_buffer *inputs, size_t input_count,
                         const bt_buffer *outputs, size_t output_count, const bt_run_options *options);
 

@@ -6,6 +6,8 @@
 #ifndef BT_KERNELS_H
 #define BT_KERNELS_H
 
+#include "exact.h"
+
 #include "bittrue.h"
 
 #include <stdbool.h>

@@ -1,4 +1,6 @@
 /* The x86 intrinsics; or, to test a set on a CPU that lacks it, SIMDe's emulation of them. */
+#include "exact.h"
+
 #ifdef BT_SIMDE
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512.h>

@@ -14,7 +14,8 @@ uint32_t bt_crc32(const uint8_t *bytes, size_t size) {
 
     uint32_t crc = 0xFFFFFFFF;
     for (; size >= 16; size -= 16, bytes += 16) {
-        uint32_t first, rest = 0;
+        uint32_t first;
+        uint32_t rest = 0;
         memcpy(&first, bytes, sizeof first);
         for (size_t i = 4; i < 16; i++) rest ^= table[15 - i][bytes[i]];
         first ^= crc;

@@ -37,7 +37,10 @@ static bt_status describe(const bt_tensor *t, const bt_view *stored, bt_tensor_i
                                        : t->scale,
         .zero_point = stored ? stored->zero_point : t->zero_point,
     };
-    if (ours.scale != 0) ours.dtype = BT_FLOAT32, ours.bytes = t->count * sizeof(float);
+    if (ours.scale != 0) {
+        ours.dtype = BT_FLOAT32;
+        ours.bytes = t->count * sizeof(float);
+    }
     memcpy(ours.shape, t->shape, sizeof ours.shape);
     return bt_write_info(info, &ours, sizeof ours);
 }

@@ -23,8 +23,8 @@ static bt_status read_header(bt_file file, bt_header_record *header) {
     memcpy(header, file.bytes, sizeof *header);
     if (header->version > BT_FORMAT_VERSION)
         return bt_fail(BT_ERROR_VERSION,
-                       "the artifact has format version %lu, which is newer than this bittrue reads (%d). "
-                       "Upgrade bittrue.",
+                       "the artifact needs a newer runtime: it has format version %lu, which is newer than "
+                       "this bittrue reads (%d). Upgrade bittrue.",
                        (unsigned long)header->version, BT_FORMAT_VERSION);
     if (header->version == 0) return bt_damaged("header", "there is no format version 0");
     if (header->size != file.size) return bt_damaged("header", "the file is cut short, or has bytes added");

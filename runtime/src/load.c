@@ -9,6 +9,8 @@ typedef struct {
     bt_file file;
     bt_model_record record;
     bt_model *model;
+    const bt_tensor **kept; /* a hash table of the constants that were copied, by their place in the file */
+    size_t kept_slots;
 } loader;
 
 static bt_status copy_text(loader *l, uint32_t where, const char **text) {
@@ -20,12 +22,25 @@ static bt_status copy_text(loader *l, uint32_t where, const char **text) {
     return BT_OK;
 }
 
+/* Spare fields are zero, until a later format gives them a meaning. */
+static bool is_zero(const void *spare, size_t bytes) {
+    for (size_t i = 0; i < bytes; i++)
+        if (((const char *)spare)[i]) return false;
+    return true;
+}
+
+/* The same for those of a record's eight sizes, axes or strides that lie past its rank. */
+static bool is_zero_past(uint32_t rank, const void *words) {
+    return is_zero((const uint32_t *)words + rank, (BT_MAX_RANK - rank) * sizeof(uint32_t));
+}
+
 /* The number of elements, or 0 if the shape is empty or past the limits. */
 static size_t read_shape(uint32_t rank, const uint32_t *sizes, size_t element, size_t *shape) {
-    if (rank > BT_MAX_RANK || !element) return 0;
+    if (rank > BT_MAX_RANK) return 0;
     uint64_t count = 1;
     for (size_t i = 0; i < rank; i++) {
-        count *= shape[i] = sizes[i];
+        shape[i] = sizes[i];
+        count *= sizes[i];
         if (count > BT_MAX_TENSOR_BYTES / element) return 0;
     }
     return (size_t)count;
@@ -49,18 +64,28 @@ static bt_status read_tensor(loader *l, size_t index) {
     t->name = "a constant";
     if (r.space != BT_CONSTANT) BT_TRY(copy_text(l, r.name, &t->name));
     size_t element = bt_element_bytes(r.dtype);
+    BT_REQUIRE_KNOWN(t, element, "type");
+    BT_REQUIRE_KNOWN(t, r.space <= BT_PORT, "space");
     t->count = read_shape(r.rank, r.shape, element, t->shape);
-    BT_REQUIRE(t, t->count && r.space <= BT_PORT, "bad type or shape");
-    t->dtype = (bt_dtype)r.dtype, t->space = (bt_space)r.space, t->rank = r.rank,
+    BT_REQUIRE(t, t->count, "bad shape");
+    BT_REQUIRE_KNOWN(
+        t, is_zero_past(r.rank, r.shape) && is_zero_past(r.rank, r.perm) && (r.space != BT_PORT || !r.where),
+        "field");
+    t->dtype = (bt_dtype)r.dtype;
+    t->space = (bt_space)r.space;
+    t->offset = r.where;
+    t->rank = r.rank;
     t->bytes = t->count * element;
-    t->scale = r.scale, t->zero_point = r.zero_point;
+    t->scale = r.scale;
+    t->zero_point = r.zero_point;
     BT_REQUIRE(t, isfinite(r.scale) && r.scale >= 0 && valid_zero_point(t->dtype, r.zero_point), "bad scale");
 
     unsigned seen = 0;
     for (size_t i = 0; i < t->rank; i++) {
         BT_REQUIRE(t, r.perm[i] < t->rank && !(seen >> r.perm[i] & 1), "bad order of axes");
         BT_REQUIRE(t, t->space != BT_PORT || r.perm[i] == i, "a port's axes are out of order");
-        seen |= 1u << (t->perm[i] = r.perm[i]);
+        t->perm[i] = r.perm[i];
+        seen |= 1u << r.perm[i];
     }
 
     uint64_t end = (uint64_t)r.where + t->bytes;
@@ -69,28 +94,39 @@ static bt_status read_tensor(loader *l, size_t index) {
         t->data = l->file.bytes + r.where;
         return BT_OK;
     }
-    BT_REQUIRE(t, model->activation_count++ == index, "it follows a constant");
+    BT_REQUIRE(t, model->activation_count == index, "it follows a constant");
+    model->activation_count++;
     BT_REQUIRE(t, t->space == BT_PORT || (end <= model->arena_bytes && r.where % element == 0),
                "it lies outside the arena");
-    t->offset = r.where;
     return BT_OK;
 }
 
 static bt_status read_view(loader *l, size_t index, const bt_step *step, bt_view *v) {
     bt_view_record r;
     BT_READ_RECORD(r, l->file, l->record.views, index);
-    if (r.tensor == BT_NONE) return BT_OK;
+    if (r.tensor == BT_NONE) {
+        r.tensor = 0;
+        BT_REQUIRE_KNOWN(step, is_zero(&r, sizeof r), "field");
+        return BT_OK;
+    }
     BT_REQUIRE(step, r.tensor < l->model->tensor_count, "no such tensor");
-    v->tensor = &l->model->tensors[v->index = r.tensor];
+    v->index = r.tensor;
+    v->tensor = &l->model->tensors[r.tensor];
     v->tensor->uses++;
-    v->dtype = v->tensor->dtype, v->element = bt_element_bytes(v->dtype);
+    v->dtype = v->tensor->dtype;
+    v->element = bt_element_bytes(v->dtype);
     v->count = read_shape(r.rank, r.shape, 1, v->shape);
     BT_REQUIRE(step, v->count, "bad shape");
-    v->rank = r.rank, v->offset = r.offset, v->scale = r.scale, v->zero_point = r.zero_point;
+    BT_REQUIRE_KNOWN(step, is_zero_past(r.rank, r.shape) && is_zero_past(r.rank, r.strides), "field");
+    v->rank = r.rank;
+    v->offset = r.offset;
+    v->scale = r.scale;
+    v->zero_point = r.zero_point;
     BT_REQUIRE(step, isfinite(r.scale) && r.scale > 0 && valid_zero_point(v->dtype, r.zero_point),
                "bad scale");
 
-    int64_t first = r.offset, last = r.offset;
+    int64_t first = r.offset;
+    int64_t last = r.offset;
     for (size_t i = 0; i < v->rank; i++) {
         v->strides[i] = v->shape[i] > 1 ? r.strides[i] : 0;
         *(r.strides[i] < 0 ? &first : &last) += (int64_t)r.strides[i] * (r.shape[i] - 1);
@@ -104,11 +140,20 @@ static bool overlap(const bt_tensor *a, const bt_tensor *b) {
     return a->offset < b->offset + b->bytes && b->offset < a->offset + a->bytes;
 }
 
-static bt_status keep_constant(bt_model *model, bt_tensor *t) {
+/* Copies a constant out of the file. Tensors that share their bytes there share the copy. */
+static bt_status keep_constant(loader *l, bt_tensor *t) {
     if (t->space != BT_CONSTANT || t->kept) return BT_OK;
-    void *copy = bt_model_allocate(model, t->bytes, 1);
+    t->kept = true;
+    size_t slot = (size_t)(t->offset * UINT64_C(0x9E3779B97F4A7C15) >> 32) % l->kept_slots;
+    for (; l->kept[slot]; slot = (slot + 1) % l->kept_slots)
+        if (l->kept[slot]->offset == t->offset && l->kept[slot]->bytes == t->bytes) {
+            t->data = l->kept[slot]->data;
+            return BT_OK;
+        }
+    void *copy = bt_model_allocate(l->model, t->bytes, 1);
     if (!copy) return bt_out_of_memory();
-    t->data = memcpy(copy, t->data, t->bytes), t->kept = true;
+    t->data = memcpy(copy, t->data, t->bytes);
+    l->kept[slot] = t;
     return BT_OK;
 }
 
@@ -118,14 +163,17 @@ static bt_status read_step(loader *l, size_t index) {
     bt_op_record r;
     BT_READ_RECORD(r, l->file, l->record.ops, index);
     BT_TRY(copy_text(l, r.name, &step->name));
-    const bt_operator *op = bt_find_operator(r.kind);
-    BT_REQUIRE(step, op, "unknown operator");
-    BT_REQUIRE(step,
-               r.view_count >= op->min_views && r.view_count <= op->max_views &&
-                   (uint64_t)r.first_view + r.view_count <= l->record.views.count,
-               "wrong operands");
+    size_t used = 0;
+    const bt_operator *op = bt_find_operator(r.kind, &used);
+    BT_REQUIRE_KNOWN(step, op, "operator");
+    BT_REQUIRE_KNOWN(step, is_zero(r.parameters + used, sizeof r.parameters - used * sizeof *r.parameters),
+                     "parameter");
+    BT_REQUIRE(step, (uint64_t)r.first_view + r.view_count <= l->record.views.count, "no such views");
+    BT_REQUIRE(step, r.view_count >= op->min_views, "too few operands");
+    BT_REQUIRE_KNOWN(step, r.view_count <= op->max_views, "operand");
     memcpy(step->parameters, r.parameters, sizeof r.parameters);
-    step->views = bt_model_allocate(model, step->view_count = r.view_count, sizeof(bt_view));
+    step->view_count = r.view_count;
+    step->views = bt_model_allocate(model, r.view_count, sizeof(bt_view));
     if (!step->views) return bt_out_of_memory();
 
     for (size_t i = 0; i < step->view_count; i++) {
@@ -136,7 +184,7 @@ static bt_status read_step(loader *l, size_t index) {
         BT_REQUIRE(step, t->space == BT_CONSTANT || t->is_input || t->last_writer,
                    "it reads what nothing wrote");
         BT_REQUIRE(step, !overlap(t, step->views[0].tensor), "its output overlaps an operand");
-        if (!(op->repacked >> i & 1)) BT_TRY(keep_constant(model, t));
+        if (!(op->repacked >> i & 1)) BT_TRY(keep_constant(l, t));
     }
     bt_tensor *out = step->views[0].tensor;
     BT_REQUIRE(step, (out->space == BT_ARENA || out->is_output) && bt_is_writable(&step->views[0]),
@@ -161,7 +209,8 @@ static bt_status read_port(loader *l, size_t index) {
     bt_model *model = l->model;
     uint32_t tensor = port_record(l, index).tensor;
     BT_REQUIRE(model, tensor < model->tensor_count, "a port has no tensor");
-    bt_tensor *t = model->ports[index].tensor = &model->tensors[tensor];
+    bt_tensor *t = &model->tensors[tensor];
+    model->ports[index].tensor = t;
     BT_REQUIRE(t, t->space == BT_PORT && !t->is_input && !t->is_output, "not a port, or listed twice");
     *(index < model->input_count ? &t->is_input : &t->is_output) = true;
     return BT_OK;
@@ -177,13 +226,15 @@ static bt_status read_conversion(loader *l, size_t index) {
     BT_REQUIRE(t, conversion < l->model->step_count, "no such conversion");
     bt_step *step = &l->model->steps[conversion];
     BT_REQUIRE(t, bt_is_conversion(step) && t->dtype == BT_FLOAT32 && t->uses == 1, "bad conversion");
-    const bt_view *plain = &step->views[t->is_input ? 2 : 0], *stored = &step->views[t->is_input ? 0 : 2];
+    const bt_view *plain = &step->views[t->is_input ? 2 : 0];
+    const bt_view *stored = &step->views[t->is_input ? 0 : 2];
     BT_REQUIRE(t,
                plain->tensor == t && plain->count == t->count && bt_is_dense(plain) && bt_is_dense(stored) &&
                    stored->tensor->space == BT_ARENA &&
                    (stored->dtype == BT_UINT8 || stored->dtype == BT_INT16),
-               "bad conversion");
-    port->stored = stored, step->bypass = index + 1;
+               "its conversion has the wrong views");
+    port->stored = stored;
+    step->bypass = index + 1;
     return BT_OK;
 }
 
@@ -194,13 +245,19 @@ static bt_status read_model(loader *l) {
     BT_TRY(copy_text(l, r->version, &model->version));
     BT_TRY(copy_text(l, r->recipe, &model->recipe));
     BT_REQUIRE(model, r->arena_bytes <= BT_MAX_ARENA_BYTES, "its arena is too large");
-    model->id = r->id, model->arena_bytes = r->arena_bytes;
-    model->input_count = r->inputs.count, model->output_count = r->outputs.count;
+    model->id = r->id;
+    model->arena_bytes = r->arena_bytes;
+    model->input_count = r->inputs.count;
+    model->output_count = r->outputs.count;
+    model->tensor_count = r->tensors.count;
+    model->step_count = r->ops.count;
     size_t ports = model->input_count + model->output_count;
-    model->tensors = bt_model_allocate(model, model->tensor_count = r->tensors.count, sizeof(bt_tensor));
-    model->steps = bt_model_allocate(model, model->step_count = r->ops.count, sizeof(bt_step));
+    model->tensors = bt_model_allocate(model, model->tensor_count, sizeof(bt_tensor));
+    model->steps = bt_model_allocate(model, model->step_count, sizeof(bt_step));
     model->ports = bt_model_allocate(model, ports, sizeof(bt_port));
-    if (!model->tensors || !model->steps || !model->ports) return bt_out_of_memory();
+    l->kept_slots = 2 * model->tensor_count;
+    l->kept = bt_model_allocate(model, l->kept_slots, sizeof *l->kept);
+    if (!model->tensors || !model->steps || !model->ports || !l->kept) return bt_out_of_memory();
 
     for (size_t i = 0; i < model->tensor_count; i++) BT_TRY(read_tensor(l, i));
     for (size_t i = 0; i < ports; i++) BT_TRY(read_port(l, i));
@@ -215,7 +272,7 @@ bt_status bt_model_load(const void *bytes, size_t size, const bt_load_options *g
         return bt_fail(BT_ERROR_ARGUMENT, "bt_model_load needs bytes and a place for the model.");
     bt_load_options options;
     bt_kernels kernels;
-    loader l = {.file = {bytes, size}};
+    loader l = {.file = {.bytes = bytes, .size = size}};
     BT_TRY(bt_read_options(&options, sizeof options, given));
     if (!bt_find_kernels(options.isa, &kernels))
         return bt_fail(BT_ERROR_UNSUPPORTED,
@@ -224,14 +281,23 @@ bt_status bt_model_load(const void *bytes, size_t size, const bt_load_options *g
     BT_TRY(bt_open_model(l.file, options.model, &l.record));
 
     void *allocations = NULL;
-    if (!(l.model = bt_allocate(&allocations, 1, sizeof(bt_model)))) return bt_out_of_memory();
-    l.model->allocations = allocations, l.model->kernels = kernels;
+    l.model = bt_allocate(&allocations, 1, sizeof(bt_model));
+    if (!l.model) return bt_out_of_memory();
+    l.model->allocations = allocations;
+    l.model->kernels = kernels;
+    l.model->max_bytes = ((uint64_t)BT_MODEL_SPARE_MIB << 20) + (uint64_t)BT_MODEL_GROWTH * size;
 
     fenv_t callers;
     fegetenv(&callers);
     fesetenv(FE_DFL_ENV);
-    bt_status status = read_model(&l);
+    bt_status status = bt_check_arithmetic(&kernels);
+    if (status == BT_OK) status = read_model(&l);
     fesetenv(&callers);
+    if (l.model->too_large)
+        status = bt_fail(BT_ERROR_MEMORY,
+                         "loading the model would pass the limit of %d MiB more than %d times the artifact's "
+                         "size. Compile it in parts.",
+                         BT_MODEL_SPARE_MIB, BT_MODEL_GROWTH);
     if (status == BT_OK)
         *model = l.model;
     else

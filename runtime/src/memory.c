@@ -33,11 +33,16 @@ static void prefault(char *memory, size_t bytes) {
     if (bytes >= skipped + PAGES)
         madvise(memory + skipped, (bytes - skipped) / PAGES * PAGES, MADV_POPULATE_WRITE);
 #else
-    (void)memory, (void)bytes;
+    (void)memory;
+    (void)bytes;
 #endif
 }
 
 void *bt_model_allocate(bt_model *model, uint64_t count, size_t size) {
+    if (size && count > (model->max_bytes - model->allocated_bytes) / size) {
+        model->too_large = true;
+        return NULL;
+    }
     void *memory = bt_allocate(&model->allocations, count, size);
     if (!memory) return NULL;
     model->allocated_bytes += (size_t)count * size;

@@ -9,6 +9,8 @@
 /* The same limits as src/bittrue/limits.py and program/ops.py. */
 #define BT_MAX_TENSOR_BYTES ((size_t)1 << 30)
 #define BT_MAX_ARENA_BYTES (((size_t)1 << 31) - 1)
+/* A loaded model takes at most this many MiB more than this many times its file's size. */
+enum { BT_MODEL_SPARE_MIB = 512, BT_MODEL_GROWTH = 16 };
 enum { BT_MAX_MAP_INPUTS = 16, BT_MAX_MAP_STEPS = 48, BT_MAX_THREADS = 256 };
 
 typedef enum { BT_ARENA, BT_CONSTANT, BT_PORT } bt_space;
@@ -23,7 +25,7 @@ typedef struct {
     size_t count, bytes;
     float scale;
     int32_t zero_point;
-    size_t offset;    /* in the arena */
+    size_t offset;    /* in the arena, or for a constant in the file */
     const void *data; /* a constant; it points into the artifact until a step keeps it */
     bool kept, is_input, is_output;
     size_t uses;
@@ -57,6 +59,8 @@ struct bt_step {
     size_t view_count;
     uint32_t parameters[12];
     void *plan;
+    /* If set, may refuse the operands' values. One thread calls it, before any task. */
+    bt_status (*check)(const bt_step *, const bt_worker *);
     void (*run)(const bt_step *, bt_worker *, size_t task);
     size_t tasks, scratch_bytes;
     uint64_t macs;
@@ -79,6 +83,8 @@ struct bt_model {
     bt_port *ports; /* inputs, then outputs */
     size_t input_count, output_count;
     size_t arena_bytes, scratch_bytes, allocated_bytes;
+    uint64_t max_bytes; /* the limit of allocated_bytes */
+    bool too_large;     /* whether an allocation would have passed it */
     void *allocations;
 };
 
@@ -121,7 +127,14 @@ bt_status bt_write_info(void *theirs, const void *ours, size_t size);
 /* Zeroed and aligned to 64 bytes, or NULL. It joins the list `*owner`, which bt_free_all frees. */
 void *bt_allocate(void **owner, uint64_t count, size_t size);
 void bt_free_all(void *owner);
+
+/* Lives as long as the model. NULL also if the model would pass its limit. */
 void *bt_model_allocate(bt_model *model, uint64_t count, size_t size);
+
+/* ---- selfcheck.c ---- */
+
+/* Needs the default float modes. */
+bt_status bt_check_arithmetic(const bt_kernels *kernels);
 
 /* ---- checksum.c ---- */
 

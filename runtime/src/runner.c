@@ -31,8 +31,9 @@ static bt_status equip(bt_runner *runner, size_t threads) {
         runner->data[i] = t->space == BT_ARENA ? arena + t->offset : t->kept ? (char *)t->data : NULL;
     }
     for (size_t i = 0; i < threads; i++) {
-        runner->workers[i] =
-            (bt_worker){&model->kernels, runner->data, bt_allocate(owner, model->scratch_bytes, 1), 0};
+        runner->workers[i] = (bt_worker){.kernels = &model->kernels,
+                                         .data = runner->data,
+                                         .scratch = bt_allocate(owner, model->scratch_bytes, 1)};
         if (!runner->workers[i].scratch) return bt_out_of_memory();
     }
     return threads > 1 ? bt_pool_create(runner->workers, threads, &runner->pool) : BT_OK;
@@ -51,7 +52,8 @@ bt_status bt_runner_create(const bt_model *model, const bt_runner_options *given
     void *allocations = NULL;
     bt_runner *runner = bt_allocate(&allocations, 1, sizeof *runner);
     if (!runner) return bt_out_of_memory();
-    runner->model = model, runner->allocations = allocations;
+    runner->model = model;
+    runner->allocations = allocations;
     bt_status status = equip(runner, bt_max(options.threads, 1));
     if (status == BT_OK)
         *created = runner;
@@ -79,8 +81,8 @@ static bt_status check_buffer(const bt_tensor *t, bt_buffer buffer, size_t eleme
 
 static bt_status bind(bt_runner *runner, size_t index, bt_buffer buffer) {
     const bt_port *port = &runner->model->ports[index];
-    bool raw = runner->raw[index] =
-        port->stored && buffer.bytes == port->stored->count * port->stored->element;
+    bool raw = port->stored && buffer.bytes == port->stored->count * port->stored->element;
+    runner->raw[index] = raw;
     runner->data[port->tensor - runner->model->tensors] = buffer.data;
     return check_buffer(port->tensor, buffer,
                         raw ? port->stored->element : bt_element_bytes(port->tensor->dtype));
@@ -90,7 +92,8 @@ static bt_status bind(bt_runner *runner, size_t index, bt_buffer buffer) {
 static void pass_stored(bt_runner *runner, const bt_port *port, const bt_buffer *traces) {
     const bt_view *stored = port->stored;
     size_t index = (size_t)(port->tensor - runner->model->tensors);
-    char *theirs = runner->data[index], *ours = bt_at(runner->workers, stored, 0);
+    char *theirs = runner->data[index];
+    char *ours = bt_at(runner->workers, stored, 0);
     memcpy(port->tensor->is_input ? ours : theirs, port->tensor->is_input ? theirs : ours,
            stored->count * stored->element);
     if (traces && traces[index].data) {
@@ -101,9 +104,12 @@ static void pass_stored(bt_runner *runner, const bt_port *port, const bt_buffer 
 
 /* Copies a tensor out, with its axes in ONNX's order. */
 static void trace(const bt_runner *runner, const bt_tensor *t, const bt_buffer *traces) {
-    size_t index = (size_t)(t - runner->model->tensors), element = bt_element_bytes(t->dtype);
+    size_t index = (size_t)(t - runner->model->tensors);
+    size_t element = bt_element_bytes(t->dtype);
     if (!traces || !traces[index].data) return;
-    size_t strides[BT_MAX_RANK], position[BT_MAX_RANK] = {0}, from = 0;
+    size_t strides[BT_MAX_RANK];
+    size_t position[BT_MAX_RANK] = {0};
+    size_t from = 0;
     for (size_t i = t->rank, stride = element; i--; stride *= t->shape[t->perm[i]])
         strides[t->perm[i]] = stride;
     for (size_t to = 0; to < t->bytes; to += element) {
@@ -111,7 +117,8 @@ static void trace(const bt_runner *runner, const bt_tensor *t, const bt_buffer *
         for (size_t i = t->rank; i--;) {
             from += strides[i];
             if (++position[i] < t->shape[i]) break;
-            from -= strides[i] * t->shape[i], position[i] = 0;
+            from -= strides[i] * t->shape[i];
+            position[i] = 0;
         }
     }
 }
@@ -122,13 +129,15 @@ static double now(void) {
     return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
 }
 
-static void run_step(bt_runner *runner, const bt_step *step, bool shared) {
+static bt_status run_step(bt_runner *runner, const bt_step *step, bool shared) {
+    if (step->check) BT_TRY(step->check(step, runner->workers));
     uint64_t elements = step->views[0].count + (step->views[1].tensor ? step->views[1].count : 0);
     runner->workers->prepared = 0;
     if (shared && step->tasks > 1 && step->macs + 16 * elements >= WORTH_SHARING)
         bt_pool_run(runner->pool, step);
     else
         for (size_t task = 0; task < step->tasks; task++) step->run(step, runner->workers, task);
+    return BT_OK;
 }
 
 static bt_status run_steps(bt_runner *runner, const bt_run_options *options, bool shared) {
@@ -148,7 +157,7 @@ static bt_status run_steps(bt_runner *runner, const bt_run_options *options, boo
         if (bypassed)
             pass_stored(runner, &model->ports[step->bypass - 1], options->tensors);
         else
-            run_step(runner, step, shared);
+            BT_TRY(run_step(runner, step, shared));
         if (options->layer_seconds) options->layer_seconds[i] = now() - before;
         const bt_tensor *out = step->views[0].tensor;
         if (out->last_writer == step && !(bypassed && out->is_output)) trace(runner, out, options->tensors);

@@ -6,19 +6,28 @@
 #ifdef BT_NO_THREADS
 
 bt_status bt_pool_create(bt_worker *workers, size_t count, bt_pool **pool) {
-    (void)workers, (void)count, (void)pool;
+    (void)workers;
+    (void)count;
+    (void)pool;
     return bt_fail(BT_ERROR_UNSUPPORTED, "this library was built without threads. Use one thread.");
 }
 void bt_pool_free(bt_pool *pool) { (void)pool; }
-bool bt_pool_wake(bt_pool *pool) { return (void)pool, false; }
+bool bt_pool_wake(bt_pool *pool) {
+    (void)pool;
+    return false;
+}
 void bt_pool_rest(bt_pool *pool) { (void)pool; }
-void bt_pool_run(bt_pool *pool, const bt_step *step) { (void)pool, (void)step; }
+void bt_pool_run(bt_pool *pool, const bt_step *step) {
+    (void)pool;
+    (void)step;
+}
 
 #else
 
 #include <fenv.h>
 #include <pthread.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <unistd.h>
 
@@ -56,10 +65,12 @@ static void wait_a_little(size_t spins) {
 
 /* Takes a part of a share: its owner from the front, and others from the back. */
 static size_t claim(member *from, bool own, size_t *task) {
-    uint64_t share = atomic_load_explicit(&from->share, memory_order_relaxed), rest;
+    uint64_t share = atomic_load_explicit(&from->share, memory_order_relaxed);
+    uint64_t rest;
     uint32_t taken;
     do {
-        uint32_t first = (uint32_t)(share >> 32), end = (uint32_t)share;
+        uint32_t first = (uint32_t)(share >> 32);
+        uint32_t end = (uint32_t)share;
         if (first == end) return 0;
         taken = (end - first + 2) / 3;
         *task = own ? first : end - taken;
@@ -70,7 +81,9 @@ static size_t claim(member *from, bool own, size_t *task) {
 
 static bool work(bt_pool *pool, size_t self) {
     bt_worker *worker = &pool->workers[self];
-    size_t done = 0, task, taken;
+    size_t done = 0;
+    size_t task;
+    size_t taken;
     for (size_t i = 0; i < pool->count; i++)
         while ((taken = claim(&pool->members[(self + i) % pool->count], i == 0, &task))) {
             if (pool->members[self].seen != pool->serial) worker->prepared = 0;
@@ -101,11 +114,12 @@ static void *serve(void *argument) {
 }
 
 void bt_pool_run(bt_pool *pool, const bt_step *step) {
-    pool->step = step, pool->serial++;
+    pool->step = step;
+    pool->serial++;
     atomic_store_explicit(&pool->unfinished, step->tasks, memory_order_relaxed);
     for (size_t i = pool->count; i--;) {
-        uint64_t first = (uint64_t)step->tasks * i / pool->count,
-                 end = (uint64_t)step->tasks * (i + 1) / pool->count;
+        uint64_t first = (uint64_t)step->tasks * i / pool->count;
+        uint64_t end = (uint64_t)step->tasks * (i + 1) / pool->count;
         atomic_store_explicit(&pool->members[i].share, first << 32 | end, memory_order_release);
     }
     work(pool, 0);
@@ -127,6 +141,16 @@ bool bt_pool_wake(bt_pool *pool) {
 
 void bt_pool_rest(bt_pool *pool) { pool->running = false; }
 
+/* A thread inherits its creator's mask, so no signal that is meant for the program can reach a worker. */
+static bool start(member *worker) {
+    sigset_t all, callers;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &callers);
+    int error = pthread_create(&worker->thread, NULL, serve, worker);
+    pthread_sigmask(SIG_SETMASK, &callers, NULL);
+    return !error;
+}
+
 bt_status bt_pool_create(bt_worker *workers, size_t count, bt_pool **created) {
     void *allocations = NULL;
     bt_pool *pool = bt_allocate(&allocations, 1, sizeof *pool);
@@ -145,7 +169,7 @@ bt_status bt_pool_create(bt_worker *workers, size_t count, bt_pool **created) {
     for (pool->started = 1; pool->started < count; pool->started++) {
         member *next = &members[pool->started];
         next->pool = pool;
-        if (pthread_create(&next->thread, NULL, serve, next) != 0) {
+        if (!start(next)) {
             bt_pool_free(pool);
             return bt_fail(BT_ERROR_MEMORY, "cannot start %zu threads. Use fewer.", count);
         }

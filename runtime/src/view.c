@@ -23,7 +23,8 @@ size_t bt_row_pitch(const bt_view *v) {
     if (v->rank == 0) return 1;
     size_t width = v->shape[v->rank - 1];
     if (width > 1 && v->strides[v->rank - 1] != 1) return 0;
-    int64_t pitch = 0, rows = 1;
+    int64_t pitch = 0;
+    int64_t rows = 1;
     for (size_t i = v->rank - 1; i--; rows *= (int64_t)v->shape[i]) {
         if (v->shape[i] == 1) continue;
         if (rows == 1) pitch = v->strides[i];
@@ -54,12 +55,16 @@ const float *bt_floats(const bt_worker *worker, const bt_block *b, float *room) 
 
 static void remove_axis(bt_view *v, size_t axis) {
     v->rank--;
-    for (size_t i = axis; i < v->rank; i++) v->shape[i] = v->shape[i + 1], v->strides[i] = v->strides[i + 1];
+    for (size_t i = axis; i < v->rank; i++) {
+        v->shape[i] = v->shape[i + 1];
+        v->strides[i] = v->strides[i + 1];
+    }
 }
 
 static void merge_axes(bt_view *const *views, size_t count) {
     for (size_t axis = views[0]->rank; axis--;) {
-        bool single = views[0]->shape[axis] == 1, continues = axis + 1 < views[0]->rank;
+        bool single = views[0]->shape[axis] == 1;
+        bool continues = axis + 1 < views[0]->rank;
         for (size_t i = 0; i < count && continues; i++)
             continues = views[i]->strides[axis] ==
                         (int64_t)views[i]->strides[axis + 1] * (int64_t)views[i]->shape[axis + 1];
@@ -70,15 +75,19 @@ static void merge_axes(bt_view *const *views, size_t count) {
     }
     for (size_t i = 0; i < count; i++)
         for (bt_view *v = views[i]; v->rank < 3; v->rank++) {
-            for (size_t axis = 2; axis; axis--)
-                v->shape[axis] = v->shape[axis - 1], v->strides[axis] = v->strides[axis - 1];
-            v->shape[0] = 1, v->strides[0] = 0;
+            for (size_t axis = 2; axis; axis--) {
+                v->shape[axis] = v->shape[axis - 1];
+                v->strides[axis] = v->strides[axis - 1];
+            }
+            v->shape[0] = 1;
+            v->strides[0] = 0;
         }
 }
 
 bt_tiling bt_tile_views(bt_step *step, bt_view *const *views, size_t count, size_t elements) {
     merge_axes(views, count);
-    size_t sizes[3], rank = views[0]->rank;
+    size_t sizes[3];
+    size_t rank = views[0]->rank;
     step->tasks = views[0]->count;
     for (size_t i = 0; i < 3; i++) {
         size_t whole = views[0]->shape[rank - 1 - i];
@@ -86,14 +95,16 @@ bt_tiling bt_tile_views(bt_step *step, bt_view *const *views, size_t count, size
         elements /= sizes[i];
         step->tasks = step->tasks / whole * bt_divide_up(whole, sizes[i]);
     }
-    return (bt_tiling){sizes[2], sizes[1], sizes[0]};
+    return (bt_tiling){.layers = sizes[2], .rows = sizes[1], .width = sizes[0]};
 }
 
 bt_tile bt_tile_of(const bt_view *v, bt_tiling tiling, size_t task) {
     bt_tile tile = {.layers = tiling.layers, .rows = tiling.rows, .width = tiling.width};
-    size_t *sizes[3] = {&tile.width, &tile.rows, &tile.layers}, one = 1;
+    size_t *sizes[3] = {&tile.width, &tile.rows, &tile.layers};
+    size_t one = 1;
     for (size_t i = 0; i < v->rank; i++) {
-        size_t axis = v->rank - 1 - i, *size = i < 3 ? sizes[i] : &one;
+        size_t axis = v->rank - 1 - i;
+        size_t *size = i < 3 ? sizes[i] : &one;
         if (*size == v->shape[axis]) continue;
         size_t tiles = bt_divide_up(v->shape[axis], *size);
         tile.position[axis] = task % tiles * *size;

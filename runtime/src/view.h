@@ -34,8 +34,14 @@ static inline ptrdiff_t bt_along(const bt_view *view, size_t axis, size_t index)
 
 static inline bt_block bt_block_at(const bt_worker *worker, const bt_view *view, ptrdiff_t offset,
                                    size_t rows, ptrdiff_t pitch, size_t width, ptrdiff_t step) {
-    return (bt_block){bt_at(worker, view, offset), rows,        width,       pitch,
-                      width > 1 ? step : 1,        view->dtype, view->scale, view->zero_point};
+    return (bt_block){.data = bt_at(worker, view, offset),
+                      .rows = rows,
+                      .width = width,
+                      .pitch = pitch,
+                      .step = width > 1 ? step : 1,
+                      .dtype = view->dtype,
+                      .scale = view->scale,
+                      .zero_point = view->zero_point};
 }
 
 /* The block as dense floats: in place if that is what it holds, and otherwise in `room`. */

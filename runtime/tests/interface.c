@@ -27,7 +27,7 @@ static void allow_other_struct_sizes(const bt_model *model) {
     struct {
         bt_runner_options known;
         size_t added;
-    } newer = {{sizeof newer, 1}, 0};
+    } newer = {.known = {.size = sizeof newer, .threads = 1}};
     bt_runner *runner;
     CHECK(!bt_runner_create(model, &newer.known, &runner));
     bt_runner_free(runner);

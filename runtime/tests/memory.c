@@ -6,12 +6,14 @@
 
 #include "test.h"
 
-static size_t requests, failing = SIZE_MAX, blocks, bytes_given;
+static size_t requests, blocks, bytes_given;
+static size_t failing = SIZE_MAX;
 
 static bool granted(void) { return requests++ != failing; }
 
 static void *counted(void *block, size_t bytes) {
-    blocks += block != NULL, bytes_given += bytes;
+    blocks += block != NULL;
+    bytes_given += bytes;
     return block;
 }
 
@@ -37,15 +39,18 @@ int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, v
 
 static void fail_each_allocation(const char *path) {
     bt_buffer file = read_file(path);
-    size_t before = blocks, number = 0;
+    size_t before = blocks;
+    size_t number = 0;
     for (bool done = false; !done; number++) {
         CASE("%s, with request %zu failing", path, number);
-        requests = 0, failing = number;
+        requests = 0;
+        failing = number;
         bt_model *model;
         bt_runner *runner = NULL;
         bt_status status = bt_model_load(file.data, file.bytes, NULL, &model);
         if (!status)
-            status = bt_runner_create(model, &(bt_runner_options){sizeof(bt_runner_options), 3}, &runner);
+            status = bt_runner_create(
+                model, &(bt_runner_options){.size = sizeof(bt_runner_options), .threads = 3}, &runner);
         done = requests <= number;
         CHECK(done ? status == BT_OK : status == BT_ERROR_MEMORY && !runner && *bt_last_error());
         bt_runner_free(runner);

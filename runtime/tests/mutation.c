@@ -14,7 +14,8 @@ int main(int argc, char **argv) {
             CASE("%s, seed %zu", argv[i], seed);
             random_seed(seed);
             memcpy(mutant, file.data, file.bytes);
-            mutant[12] = (uint8_t)random_bits(), mutant[13] = (uint8_t)random_bits();
+            mutant[12] = (uint8_t)random_bits();
+            mutant[13] = (uint8_t)random_bits();
             for (int changes = random_in(1, 2); changes; changes--) mutate(mutant, file.bytes);
             ran += load_and_run(mutant, file.bytes);
         }

@@ -27,7 +27,7 @@ bt_buffer read_file(const char *path) {
     CASE("%s", path);
     FILE *file = fopen(path, "rb");
     CHECK(file && !fseek(file, 0, SEEK_END));
-    bt_buffer content = {malloc((size_t)ftell(file)), (size_t)ftell(file)};
+    bt_buffer content = {.data = malloc((size_t)ftell(file)), .bytes = (size_t)ftell(file)};
     rewind(file);
     CHECK(fread(content.data, content.bytes, 1, file) == 1);
     fclose(file);
@@ -42,7 +42,8 @@ __attribute__((no_sanitize("address", "undefined"))) void repair_checksum(uint8_
         for (int bit = 0; bit < 8; bit++) table[n] = table[n] >> 1 ^ (table[n] & 1 ? 0xedb88320 : 0);
     }
     if (size < 20) return;
-    uint32_t crc = UINT32_MAX, length = (uint32_t)size;
+    uint32_t crc = UINT32_MAX;
+    uint32_t length = (uint32_t)size;
     memcpy(artifact + 16, &length, 4);
     for (size_t i = 16; i < size; i++) crc = table[(crc ^ artifact[i]) & 255] ^ crc >> 8;
     crc = ~crc;
@@ -57,7 +58,7 @@ static bt_buffer *buffers(const bt_model *model, describer *describe, size_t cou
         bt_tensor_info info = {.size = sizeof info};
         CHECK(!describe(model, i, &info) && strlen(info.name) < SIZE_MAX && info.rank <= BT_MAX_RANK);
         size_t bytes = stored ? info.stored_bytes : info.bytes;
-        list[i] = (bt_buffer){malloc(bytes), bytes};
+        list[i] = (bt_buffer){.data = malloc(bytes), .bytes = bytes};
         CHECK(list[i].data);
         if (describe != bt_model_input) continue;
         if ((stored ? info.stored_dtype : info.dtype) == BT_FLOAT32)
@@ -112,6 +113,7 @@ bt_model *load_model(const char *path) {
 
 bt_runner *create_runner(const bt_model *model, size_t threads) {
     bt_runner *runner;
-    CHECK(!bt_runner_create(model, &(bt_runner_options){sizeof(bt_runner_options), threads}, &runner));
+    CHECK(!bt_runner_create(
+        model, &(bt_runner_options){.size = sizeof(bt_runner_options), .threads = threads}, &runner));
     return runner;
 }

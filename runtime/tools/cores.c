@@ -41,8 +41,12 @@ static cpu_set_t by_number(const cpu_set_t *allowed, const char *list) {
     const char *next = list;
     char *end;
     do {
-        long first = strtol(next, &end, 10), last = first;
-        if (end != next && *end == '-') last = strtol(next = end + 1, &end, 10);
+        long first = strtol(next, &end, 10);
+        long last = first;
+        if (end != next && *end == '-') {
+            next = end + 1;
+            last = strtol(next, &end, 10);
+        }
         if (end == next || first < 0 || last < first || (*end && *end != ','))
             fail("--cores is '%s'. Give big, little, or a list such as 0,4-7.", list);
         for (long core = first; core <= last; core++) {
@@ -59,7 +63,8 @@ static cpu_set_t by_number(const cpu_set_t *allowed, const char *list) {
 void bind_cores(const char *choice) {
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed)) fail("cannot list the cores. Leave out --cores.");
-    bool big = !strcmp(choice, "big"), sized = big || !strcmp(choice, "little");
+    bool big = !strcmp(choice, "big");
+    bool sized = big || !strcmp(choice, "little");
     cpu_set_t chosen = sized ? by_size(&allowed, big) : by_number(&allowed, choice);
     if (sched_setaffinity(0, sizeof chosen, &chosen)) fail("cannot bind to these cores. Leave out --cores.");
     fputs("cores:", stderr);

@@ -7,9 +7,11 @@
 static const struct {
     const char *name, *descr;
 } dtypes[] = {
-    [BT_FLOAT32] = {"float32", "<f4"}, [BT_UINT8] = {"uint8", "|u1"},     [BT_INT8] = {"int8", "|i1"},
-    [BT_UINT16] = {"uint16", "<u2"},   [BT_INT16] = {"int16", "<i2"},     [BT_INT32] = {"int32", "<i4"},
-    [BT_INT64] = {"int64", "<i8"},     [BT_FLOAT16] = {"float16", "<f2"}, [BT_BFLOAT16] = {"bfloat16", "<u2"},
+    [BT_FLOAT32] = {.name = "float32", .descr = "<f4"},   [BT_UINT8] = {.name = "uint8", .descr = "|u1"},
+    [BT_INT8] = {.name = "int8", .descr = "|i1"},         [BT_UINT16] = {.name = "uint16", .descr = "<u2"},
+    [BT_INT16] = {.name = "int16", .descr = "<i2"},       [BT_INT32] = {.name = "int32", .descr = "<i4"},
+    [BT_INT64] = {.name = "int64", .descr = "<i8"},       [BT_FLOAT16] = {.name = "float16", .descr = "<f2"},
+    [BT_BFLOAT16] = {.name = "bfloat16", .descr = "<u2"},
 };
 
 const char *dtype_name(bt_dtype dtype) { return dtypes[dtype].name; }
@@ -29,7 +31,8 @@ static float from_bits(uint32_t bits) {
 }
 
 static double from_half(uint16_t bits) {
-    int exponent = bits >> 10 & 31, fraction = bits & 1023;
+    int exponent = bits >> 10 & 31;
+    int fraction = bits & 1023;
     double size = exponent == 31 ? (fraction ? NAN : INFINITY)
                   : exponent     ? ldexp(1024 + fraction, exponent - 25)
                                  : ldexp(fraction, -24);

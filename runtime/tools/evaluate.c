@@ -39,7 +39,9 @@ static label examine(const char *path, size_t bytes, bool wanted) {
 
 static void check_range(const label *labels, strings samples, size_t count, size_t classes,
                         const options *o) {
-    long long low = labels[0].value, high = low, last = (long long)classes - 1;
+    long long low = labels[0].value;
+    long long high = low;
+    long long last = (long long)classes - 1;
     for (size_t i = 0; i < count; i++) {
         low = labels[i].value < low ? labels[i].value : low;
         high = labels[i].value > high ? labels[i].value : high;
@@ -62,9 +64,12 @@ static void check_range(const label *labels, strings samples, size_t count, size
 
 /* With its 95% Wilson interval. */
 static void print_score(const char *name, size_t hits, size_t count) {
-    double n = (double)count, p = (double)hits / n, z = 1.959963984540054, shrink = 1 + z * z / n;
-    double centre = (p + z * z / (2 * n)) / shrink,
-           half = z * sqrt(p * (1 - p) / n + z * z / (4 * n * n)) / shrink;
+    double n = (double)count;
+    double p = (double)hits / n;
+    double z = 1.959963984540054;
+    double shrink = 1 + z * z / n;
+    double centre = (p + z * z / (2 * n)) / shrink;
+    double half = z * sqrt(p * (1 - p) / n + z * z / (4 * n * n)) / shrink;
     printf("%s %.2f%% (%zu of %zu; 95%% interval %.1f to %.1f)\n", name, 100 * p, hits, count,
            100 * fabs(centre - half), 100 * (centre + half));
 }
@@ -72,9 +77,11 @@ static void print_score(const char *name, size_t hits, size_t count) {
 void evaluate(session *s, const options *o) {
     if (s->inputs.count != 1 || s->outputs.count != 1)
         fail("--eval needs a model with one input and one output. Compile it with --outputs NAME.");
-    const bt_tensor_info *in = &s->inputs.info[0], *out = &s->outputs.info[0];
+    const bt_tensor_info *in = &s->inputs.info[0];
+    const bt_tensor_info *out = &s->outputs.info[0];
     size_t batch = in->rank > 1 && out->rank > 1 && in->shape[0] == out->shape[0] ? in->shape[0] : 1;
-    size_t bytes = in->bytes / batch, classes = element_count(out) / batch;
+    size_t bytes = in->bytes / batch;
+    size_t classes = element_count(out) / batch;
     if (classes < 2) fail("output '%s' is not a score for each class. Use a classifier.", out->name);
 
     size_t limit = o->limit ? (size_t)o->limit : SIZE_MAX;
@@ -89,9 +96,12 @@ void evaluate(session *s, const options *o) {
     check_range(labels, samples, count, classes, o);
 
     char *input = memset(resize(NULL, in->bytes, 1), 0, in->bytes);
-    s->inputs.buffers[0] = (bt_buffer){input, in->bytes};
-    size_t top1 = 0, top5 = 0, runs = 0;
-    double total = 0, seconds;
+    s->inputs.buffers[0] = (bt_buffer){.data = input, .bytes = in->bytes};
+    size_t top1 = 0;
+    size_t top5 = 0;
+    size_t runs = 0;
+    double total = 0;
+    double seconds;
     for (size_t done = 0; done < count; runs++) {
         size_t rows = count - done < batch ? count - done : batch;
         for (size_t row = 0; row < rows; row++) {

@@ -8,7 +8,7 @@
 
 /* Cuts separators, quotes and no-break spaces from both ends. */
 static char *trim(char *line) {
-    for (char *space; (space = strstr(line, "\xc2\xa0"));) space[0] = space[1] = ' ';
+    for (char *space; (space = strstr(line, "\xc2\xa0"));) memset(space, ' ', 2);
     line += strspn(line, PADDING);
     for (char *end = line + strlen(line); end > line && strchr(PADDING, end[-1]);) *--end = 0;
     return line;
@@ -34,22 +34,27 @@ label *read_labels(const char *path, size_t samples, size_t needed) {
     if (strlen(next) != file.bytes) fail("%s: not UTF-8 text. Save it as UTF-8.", path);
     if (!strncmp(next, "\xef\xbb\xbf", 3)) next += 3;
     label *labels = resize(NULL, samples, sizeof *labels);
-    size_t count = 0, titles = 0, title_line = 0;
+    size_t count = 0;
+    size_t titles = 0;
+    size_t title_line = 0;
     const char *title = NULL;
     for (size_t line = 1; *next; line++) {
-        char *cell = next, *end = next + strcspn(next, "\r\n");
+        char *cell = next;
+        char *end = next + strcspn(next, "\r\n");
         next = end + (end[0] == '\r' && end[1] == '\n' ? 2 : end[0] != 0);
         *end = 0;
         cell = trim(cell);
         if (!*cell || (cell[0] == '#' && strchr(" \t#", cell[1]))) continue;
         int32_t value;
         if (whole_number(cell, &value)) {
-            if (count < samples) labels[count] = (label){value, line};
+            if (count < samples) labels[count] = (label){.value = value, .line = line};
             count++;
         } else if (count) {
             fail("%s line %zu: '%.40s' is not a class number. Write one a line.", path, line, cell);
         } else {
-            titles++, title = cell, title_line = line;
+            titles++;
+            title = cell;
+            title_line = line;
         }
     }
     /* Lines above the numbers are titles, unless the count shows that they stand for samples. */

@@ -57,7 +57,7 @@ static bt_buffer dequantized(const bt_tensor_info *info, const void *stored) {
         values[i] = (float)element(stored, info->stored_dtype, i);
         if (info->scale) values[i] = (values[i] - (float)info->zero_point) * info->scale;
     }
-    return (bt_buffer){values, count * sizeof *values};
+    return (bt_buffer){.data = values, .bytes = count * sizeof *values};
 }
 
 static member put_member(FILE *file, uint64_t offset, const bt_tensor_info *info, bt_buffer data, bool raw) {
@@ -66,7 +66,10 @@ static member put_member(FILE *file, uint64_t offset, const bt_tensor_info *info
     char header[NPY_HEADER];
     npy_header(header, info, convert ? BT_FLOAT32 : info->stored_dtype);
     uint32_t crc = crc32(crc32(0, header, sizeof header), data.data, data.bytes);
-    member m = {text("%s.npy", info->name), crc, sizeof header + (uint64_t)data.bytes, offset};
+    member m = {.name = text("%s.npy", info->name),
+                .crc = crc,
+                .bytes = sizeof header + (uint64_t)data.bytes,
+                .offset = offset};
     put(file, 0x04034b50, 4);
     put_common(file, &m);
     fputs(m.name, file);
@@ -78,7 +81,8 @@ static member put_member(FILE *file, uint64_t offset, const bt_tensor_info *info
 
 void write_npz(FILE *file, const tensors *stored, bool raw) {
     member *members = resize(NULL, stored->count, sizeof *members);
-    uint64_t offset = 0, directory = 0;
+    uint64_t offset = 0;
+    uint64_t directory = 0;
     for (size_t i = 0; i < stored->count; i++) {
         members[i] = put_member(file, offset, &stored->info[i], stored->buffers[i], raw);
         offset += 30 + strlen(members[i].name) + members[i].bytes;

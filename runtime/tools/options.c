@@ -90,7 +90,7 @@ options parse_options(int argc, char **argv) {
             o.label_offset = whole_number("label-offset", -MANY, MANY);
             o.label_offset_given = true;
             break;
-        case 'h': fputs(usage, stdout); exit(0);
+        case 'h': /* not an error, so to stdout */ fputs(usage, stdout); exit(0);
         case ':': fail("%s needs a value. See --help.", argv[optind - 1]);
         default: fail("there is no option %s. See --help.", argv[optind - 1]);
         }

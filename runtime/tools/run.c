@@ -82,7 +82,8 @@ void run_files(session *s, const options *o) {
         if (o->inputs.count)
             read_input(&s->inputs.info[i], inputs[i], &s->inputs.buffers[i]);
         else
-            s->inputs.buffers[i] = (bt_buffer){memset(resize(NULL, bytes, 1), 0, bytes), bytes};
+            s->inputs.buffers[i] =
+                (bt_buffer){.data = memset(resize(NULL, bytes, 1), 0, bytes), .bytes = bytes};
     }
     bool writes = o->outputs.count || o->dump;
     if (o->repeat || o->warmup || !writes) time_runs(s, o);

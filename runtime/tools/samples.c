@@ -16,12 +16,15 @@ static const char companions[] = "^(\\..*|__MACOSX.*|readme|licen[cs]e|notice|la
 
 /* Puts 2 before 10. */
 static int by_number(const void *first, const void *second) {
-    const char *a = *(const char *const *)first, *b = *(const char *const *)second;
+    const char *a = *(const char *const *)first;
+    const char *b = *(const char *const *)second;
     while (*a && *b) {
-        bool number_a = strspn(a, DIGITS), number_b = strspn(b, DIGITS);
+        bool number_a = strspn(a, DIGITS);
+        bool number_b = strspn(b, DIGITS);
         if (number_a != number_b) return number_b - number_a;
         if (number_a) {
-            unsigned long long x = strtoull(a, (char **)&a, 10), y = strtoull(b, (char **)&b, 10);
+            unsigned long long x = strtoull(a, (char **)&a, 10);
+            unsigned long long y = strtoull(b, (char **)&b, 10);
             if (x != y) return x < y ? -1 : 1;
         } else if (*a++ != *b++) {
             return (unsigned char)a[-1] - (unsigned char)b[-1];
@@ -55,7 +58,7 @@ static bool parse_pattern(const char *name, pattern *p) {
     if (!field) return false;
     int width = field[1] == '0' && strspn(field + 2, DIGITS) == 1 ? field[2] - '0' : 0;
     const char *letter = field + (width ? 3 : 1);
-    *p = (pattern){name, letter + 1, (int)(field - name), width};
+    *p = (pattern){.before = name, .after = letter + 1, .before_length = (int)(field - name), .width = width};
     return *letter == 'd';
 }
 
@@ -87,7 +90,8 @@ static void refuse_gaps(const char *folder, strings names, const pattern *p, siz
 }
 
 strings list_samples(const char *source, size_t limit) {
-    const char *slash = strrchr(source, '/'), *name = slash ? slash + 1 : source;
+    const char *slash = strrchr(source, '/');
+    const char *name = slash ? slash + 1 : source;
     struct stat status;
     pattern p;
     bool is_pattern = stat(source, &status) && parse_pattern(name, &p);
@@ -97,7 +101,7 @@ strings list_samples(const char *source, size_t limit) {
     if (!samples.count) fail("%s: there are no samples. Check the path.", source);
     if (!is_pattern) {
         size_t digits = strspn(samples.items[0], DIGITS);
-        p = (pattern){"", samples.items[0] + digits, 0, (int)digits};
+        p = (pattern){.before = "", .after = samples.items[0] + digits, .width = (int)digits};
     }
     refuse_gaps(folder, samples, &p, limit);
     for (size_t i = 0; i < samples.count; i++) {

@@ -94,10 +94,12 @@ static void *handle(server *v, const char *kind, bt_buffer payload) {
         v->options.threads = strtol(payload.data, NULL, 10);
     } else if (!strcmp(kind, "isa")) {
         spare = v->isa;
-        v->options.isa = v->isa = payload.data;
+        v->isa = payload.data;
+        v->options.isa = v->isa;
     } else if (!strcmp(kind, "name")) {
         spare = v->name;
-        v->options.model = v->name = payload.data;
+        v->name = payload.data;
+        v->options.model = v->name;
     } else if (!strcmp(kind, "load")) {
         load(v, payload);
     } else if (!strcmp(kind, "input")) {
@@ -119,7 +121,7 @@ int serve(options o) {
         unsigned long long bytes;
         if (sscanf(header, "%16[a-z] %10llu%c", kind, &bytes, &end) != 3 || end != '\n' || bytes > INT32_MAX)
             fail("standard input is not the remote protocol. To run a model, name its .btm file.");
-        bt_buffer payload = {resize(NULL, (size_t)bytes + 1, 1), (size_t)bytes};
+        bt_buffer payload = {.data = resize(NULL, (size_t)bytes + 1, 1), .bytes = (size_t)bytes};
         if (fread(payload.data, 1, payload.bytes, stdin) != bytes) fail("the host's message was cut short.");
         ((char *)payload.data)[bytes] = 0;
         free(handle(&v, kind, payload));

@@ -7,7 +7,9 @@
 typedef bt_status describer(const bt_model *, size_t, bt_tensor_info *);
 
 static tensors list(const bt_model *model, describer *describe, size_t count) {
-    tensors t = {count, resize(NULL, count, sizeof *t.info), resize(NULL, count, sizeof *t.buffers)};
+    tensors t = {.count = count,
+                 .info = resize(NULL, count, sizeof *t.info),
+                 .buffers = resize(NULL, count, sizeof *t.buffers)};
     for (size_t i = 0; i < count; i++) {
         t.info[i] = (bt_tensor_info){.size = sizeof t.info[i]};
         t.buffers[i] = (bt_buffer){0};
@@ -26,14 +28,14 @@ static void make_room(tensors *t, bool stored) {
     for (size_t i = 0; i < t->count; i++) {
         size_t bytes = stored ? t->info[i].stored_bytes : t->info[i].bytes;
         if (t->buffers[i].bytes != bytes)
-            t->buffers[i] = (bt_buffer){resize(t->buffers[i].data, bytes, 1), bytes};
+            t->buffers[i] = (bt_buffer){.data = resize(t->buffers[i].data, bytes, 1), .bytes = bytes};
     }
 }
 
 bt_status session_open(session *s, bt_buffer artifact, const options *o) {
     *s = (session){.info.size = sizeof s->info};
-    bt_load_options load = {sizeof load, o->model, o->isa};
-    bt_runner_options run = {sizeof run, (size_t)o->threads};
+    bt_load_options load = {.size = sizeof load, .model = o->model, .isa = o->isa};
+    bt_runner_options run = {.size = sizeof run, .threads = (size_t)o->threads};
     bt_status status = bt_model_load(artifact.data, artifact.bytes, &load, &s->model);
     if (!status) status = bt_model_describe(s->model, &s->info);
     if (!status) status = bt_runner_create(s->model, &run, &s->runner);

@@ -101,7 +101,7 @@ FILE *begin_file(const char *path) {
     FILE *file = fopen(special ? path : scratch, "wb");
     if (!file) cannot_write(path);
     unfinished = resize(unfinished, unfinished_count + 1, sizeof *unfinished);
-    unfinished[unfinished_count++] = (struct unfinished){file, path, scratch};
+    unfinished[unfinished_count++] = (struct unfinished){.file = file, .path = path, .scratch = scratch};
     return file;
 }
 

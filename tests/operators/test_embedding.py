@@ -14,7 +14,8 @@ def test_indices_may_come_with_the_input(engine, kind, axis):
     ids = np.array([[4, -1], [0, -5]], kind)
     np.testing.assert_array_equal(runner.run({"ids": ids})["y"], table.take(ids.T, axis))
     for wrong in (5, -6, np.iinfo(kind).min):
-        assert np.isnan(runner.run({"ids": np.full((2, 2), wrong, kind)})["y"]).all()
+        with pytest.raises(bittrue.BittrueError, match=f"layer make_y: index {wrong} is outside .* -5 to 4"):
+            runner.run({"ids": np.full((2, 2), wrong, kind)})
 
 
 def test_a_text_model_quantizes_around_its_embedding():

@@ -1,4 +1,6 @@
 /* Multiplying cells on NEON, where each is four registers. Only the step over bytes is left to the set. */
+#include "exact.h"
+
 #include <arm_neon.h>
 
 typedef int32x4x4_t cell;

@@ -8,10 +8,6 @@
 #include <math.h>
 #include <string.h>
 
-#if defined(__FAST_MATH__) || (FLT_EVAL_METHOD != 0 && FLT_EVAL_METHOD != 16)
-#error "exact results need float arithmetic in float: no -ffast-math, and -msse2 -mfpmath=sse on x86"
-#endif
-
 #define BT_ROUNDER 12582912.0f /* adding 1.5 * 2^23 leaves the nearest integer in the low bits */
 #define BT_LN2_HIGH 0.693359375f
 #define BT_LN2_LOW -2.12194440e-4f
@@ -61,7 +57,8 @@ BT_INLINE uint16_t to_float16(float x) {
 BT_INLINE float exact_exp(float x) {
     x = clamp(x, -104.0f, 89.0f);
     int32_t k = nearest(x * 1.44269504f);
-    float n = (float)k, r = x - n * BT_LN2_HIGH - n * BT_LN2_LOW;
+    float n = (float)k;
+    float r = x - n * BT_LN2_HIGH - n * BT_LN2_LOW;
     float p = ((1.0f / 5040 * r + 1.0f / 720) * r + 1.0f / 120) * r + 1.0f / 24;
     p = (((p * r + 1.0f / 6) * r + 0.5f) * r + 1.0f) * r + 1.0f;
     return p * two_to(k >> 1) * two_to(k - (k >> 1)); /* 2^k alone may not be a float */
@@ -73,7 +70,8 @@ BT_INLINE float exact_log(float x) {
     float n = (float)((int32_t)(bits >> 23) - 126) - (x < FLT_MIN ? 23.0f : 0.0f);
     n = m < 0.70710678f ? n - 1.0f : n;
     m = m < 0.70710678f ? m + m : m;
-    float s = (m - 1.0f) / (m + 1.0f), z = s * s;
+    float s = (m - 1.0f) / (m + 1.0f);
+    float z = s * s;
     float p = (((2.0f / 9 * z + 2.0f / 7) * z + 2.0f / 5) * z + 2.0f / 3) * z + 2.0f;
     float y = n * BT_LN2_HIGH + (n * BT_LN2_LOW + s * p);
     y = x > 0.0f ? y : NAN;
@@ -82,14 +80,17 @@ BT_INLINE float exact_log(float x) {
 }
 
 BT_INLINE float exact_tanh(float x) {
-    float a = fabsf(x), z = a * a;
+    float a = fabsf(x);
+    float z = a * a;
     float near = a * ((((62.0f / 2835 * z - 17.0f / 315) * z + 2.0f / 15) * z - 1.0f / 3) * z + 1.0f);
     float far = 1.0f - 2.0f / (exact_exp(a + a) + 1.0f);
     return copysignf(a < 0.25f ? near : far, x);
 }
 
 BT_INLINE float exact_erf(float x) {
-    float a = fabsf(x), z = a * a, t = 1.0f / (1.0f + 0.3275911f * a);
+    float a = fabsf(x);
+    float z = a * a;
+    float t = 1.0f / (1.0f + 0.3275911f * a);
     float p = ((((-1.0f / 1320 * z + 1.0f / 216) * z - 1.0f / 42) * z + 1.0f / 10) * z - 1.0f / 3) * z + 1.0f;
     float q = (((1.061405429f * t - 1.453152027f) * t + 1.421413741f) * t - 0.284496736f) * t + 0.254829592f;
     return copysignf(a < 0.5f ? a * 1.12837917f * p : 1.0f - t * q * exact_exp(-z), x);

@@ -13,9 +13,9 @@ typedef struct {
 } bt_operator;
 
 /* NULL for a number that is not an operator. */
-const bt_operator *bt_find_operator(uint32_t kind);
+const bt_operator *bt_find_operator(uint32_t kind, size_t *parameter_count);
 
-void bt_name_kernel(bt_step *step, const char *operator, const char * variant);
+void bt_name_kernel(bt_step *step, const char *name, const char *variant);
 
 /* Gives the step a lasting copy of `plan`. */
 bt_status bt_keep_plan(bt_step *step, bt_model *model, const void *plan, size_t size);

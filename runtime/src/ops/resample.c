@@ -3,8 +3,9 @@
 
 enum { OUT, X, INDICES, FRACTIONS };
 
-static bt_status check(const bt_step *step) {
-    const bt_view *out = &step->views[OUT], *x = &step->views[X];
+static bt_status check_views(const bt_step *step) {
+    const bt_view *out = &step->views[OUT];
+    const bt_view *x = &step->views[X];
     BT_REQUIRE(step,
                out->rank == 3 && x->rank == 3 && out->shape[0] == x->shape[0] && out->shape[2] == x->shape[2],
                "wrong shapes");
@@ -14,36 +15,55 @@ static bt_status check(const bt_step *step) {
 
 static size_t gathered_together(const bt_view *out) { return bt_divide_up(4 * BT_BLOCK, out->shape[2]); }
 
-static void gather(const bt_step *step, bt_worker *worker, size_t task) {
-    const bt_view *out = &step->views[OUT], *x = &step->views[X];
+static int64_t index_at(const bt_view *list, const void *indices, size_t i) {
+    return list->dtype == BT_INT32 ? ((const int32_t *)indices)[i] : ((const int64_t *)indices)[i];
+}
+
+static bt_status check_indices(const bt_step *step, const bt_worker *worker) {
     const bt_view *list = &step->views[INDICES];
     const void *indices = bt_at(worker, list, 0);
-    int64_t n = (int64_t)x->shape[1];
-    size_t m = out->shape[1], bytes = out->shape[2] * out->element, first = task * gathered_together(out);
+    long long n = (long long)step->views[X].shape[1];
+    for (size_t i = 0; i < list->count; i++) {
+        long long index = index_at(list, indices, i);
+        if (index < -n || index >= n)
+            return bt_fail(
+                BT_ERROR_INDEX,
+                "layer %.200s: index %lld is outside its axis of size %lld. Give indices from %lld to %lld.",
+                step->name, index, n, -n, n - 1);
+    }
+    return BT_OK;
+}
+
+static void gather(const bt_step *step, bt_worker *worker, size_t task) {
+    const bt_view *out = &step->views[OUT];
+    const bt_view *x = &step->views[X];
+    const bt_view *list = &step->views[INDICES];
+    const void *indices = bt_at(worker, list, 0);
+    size_t n = x->shape[1];
+    size_t m = out->shape[1];
+    size_t bytes = out->shape[2] * out->element;
+    size_t first = task * gathered_together(out);
     size_t end = bt_min(first + gathered_together(out), out->shape[0] * m);
     for (size_t row = first; row < end; row++) {
-        int64_t index = list->dtype == BT_INT32 ? ((const int32_t *)indices)[row % m]
-                                                : ((const int64_t *)indices)[row % m];
-        char *to = bt_at(worker, out, 0) + row * bytes;
-        if (index < -n || index >= n)
-            memset(to, 0xFF, bytes); /* NaN, in every float type */
-        else
-            memcpy(to,
-                   bt_at(worker, x, 0) +
-                       (row / m * x->shape[1] + (size_t)(index < 0 ? index + n : index)) * bytes,
-                   bytes);
+        int64_t index = index_at(list, indices, row % m);
+        /* The bound matters only if the caller changed an input after the check. */
+        size_t source = bt_min((size_t)(index < 0 ? index + (int64_t)n : index), n - 1);
+        memcpy(bt_at(worker, out, 0) + row * bytes, bt_at(worker, x, 0) + (row / m * n + source) * bytes,
+               bytes);
     }
 }
 
 static bt_status prepare_gather(bt_step *step, bt_model *model) {
     (void)model;
-    const bt_view *out = &step->views[OUT], *list = &step->views[INDICES];
-    BT_TRY(check(step));
+    const bt_view *out = &step->views[OUT];
+    const bt_view *list = &step->views[INDICES];
+    BT_TRY(check_views(step));
     BT_REQUIRE(step,
                (list->dtype == BT_INT32 || list->dtype == BT_INT64) && list->count == out->shape[1] &&
                    bt_is_dense(list),
                "bad indices");
     BT_REQUIRE(step, out->dtype == step->views[X].dtype, "wrong types");
+    step->check = check_indices;
     step->run = gather;
     step->tasks = bt_divide_up(out->shape[0] * out->shape[1], gathered_together(out));
     return BT_OK;
@@ -53,16 +73,21 @@ static bt_status prepare_gather(bt_step *step, bt_model *model) {
 enum { RUN = 16 };
 
 static void lerp(const bt_step *step, bt_worker *worker, size_t task) {
-    const bt_view *out = &step->views[OUT], *x = &step->views[X];
+    const bt_view *out = &step->views[OUT];
+    const bt_view *x = &step->views[X];
     const uint32_t *indices = (const uint32_t *)bt_at(worker, &step->views[INDICES], 0);
     const float *fractions = (const float *)bt_at(worker, &step->views[FRACTIONS], 0);
     bt_tiling tiling = *(const bt_tiling *)step->plan;
-    size_t across = bt_divide_up(x->shape[2], tiling.width), runs = bt_divide_up(out->shape[1], RUN);
-    size_t inner = task % across * tiling.width, first = task / across % runs * RUN,
-           outer = task / across / runs * tiling.rows;
-    size_t rows = bt_min(tiling.rows, x->shape[0] - outer), width = bt_min(tiling.width, x->shape[2] - inner);
+    size_t across = bt_divide_up(x->shape[2], tiling.width);
+    size_t runs = bt_divide_up(out->shape[1], RUN);
+    size_t inner = task % across * tiling.width;
+    size_t first = task / across % runs * RUN;
+    size_t outer = task / across / runs * tiling.rows;
+    size_t rows = bt_min(tiling.rows, x->shape[0] - outer);
+    size_t width = bt_min(tiling.width, x->shape[2] - inner);
 
-    float *room = (float *)worker->scratch, *result = room + 2 * BT_BLOCK;
+    float *room = (float *)worker->scratch;
+    float *result = room + 2 * BT_BLOCK;
     const float *ends[2] = {NULL, NULL};
     for (size_t j = first; j < bt_min(first + RUN, out->shape[1]); j++) {
         for (size_t side = 0; side < 2; side++) {
@@ -81,13 +106,14 @@ static void lerp(const bt_step *step, bt_worker *worker, size_t task) {
 static bt_status prepare_lerp(bt_step *step, bt_model *model) {
     const size_t *shape = step->views[OUT].shape;
     const bt_view *indices = &step->views[INDICES];
-    BT_TRY(check(step));
+    BT_TRY(check_views(step));
     BT_REQUIRE(step, bt_is_constant(indices, BT_INT32, 2 * shape[1]), "bad indices");
     for (size_t i = 0; i < indices->count; i++)
         BT_REQUIRE(step, ((const uint32_t *)bt_constant(indices))[i] < step->views[X].shape[1],
                    "an index is out of range");
     BT_REQUIRE(step, bt_is_constant(&step->views[FRACTIONS], BT_FLOAT32, shape[1]), "bad fractions");
-    bt_tiling tiling = {1, bt_max(BT_BLOCK / shape[2], 1), bt_min(shape[2], BT_BLOCK)};
+    bt_tiling tiling = {
+        .layers = 1, .rows = bt_max(BT_BLOCK / shape[2], 1), .width = bt_min(shape[2], BT_BLOCK)};
     step->run = lerp;
     step->tasks = bt_divide_up(shape[0], tiling.rows) * bt_divide_up(shape[1], RUN) *
                   bt_divide_up(shape[2], tiling.width);
@@ -95,5 +121,5 @@ static bt_status prepare_lerp(bt_step *step, bt_model *model) {
     return bt_keep_plan(step, model, &tiling, sizeof tiling);
 }
 
-const bt_operator bt_gather = {"gather", prepare_gather, 3, 3, 0, 0};
-const bt_operator bt_lerp = {"lerp", prepare_lerp, 4, 4, 0, 0};
+const bt_operator bt_gather = {.name = "gather", .prepare = prepare_gather, .min_views = 3, .max_views = 3};
+const bt_operator bt_lerp = {.name = "lerp", .prepare = prepare_lerp, .min_views = 4, .max_views = 4};

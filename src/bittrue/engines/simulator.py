@@ -5,14 +5,17 @@ from pathlib import Path
 import numpy as np
 
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
+from bittrue.engines.native import LoadedModel
+from bittrue.files import read_bytes
 from bittrue.program import Artifact, Port, Tensor
 from bittrue.simulator import simulate
 
 
 class SimulatorEngine(Engine):
     def __init__(self, source: Path | bytes, options: EngineOptions) -> None:
-        artifact = Artifact.from_bytes(source) if isinstance(source, bytes) else Artifact.load(source)
-        self._program = program = artifact.select(options.model)
+        content, origin = (source, "artifact") if isinstance(source, bytes) else (read_bytes(source), source)
+        LoadedModel(content, str(origin), EngineOptions(model=options.model))  # the one check of operators
+        self._program = program = Artifact.from_bytes(content).select(options.model)
         self.inputs = [_port_info(port) for port in program.inputs]
         self.outputs = [_port_info(port) for port in program.outputs]
         self._traced = program.activations() if options.all_tensors else []

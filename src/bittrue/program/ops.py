@@ -82,6 +82,10 @@ class Op:
     def macs(self) -> int:
         return 0
 
+    def unknown(self) -> str | None:
+        """What it holds that only a later format can give a meaning, if anything."""
+        return None
+
     @property
     def version(self) -> int:
         """The lowest format version that can hold this operator as it stands."""
@@ -139,6 +143,11 @@ class Pool(Op):
     ceil: int  # 1 if a last window may overhang the padding
     reduction: Reduction
 
+    def unknown(self) -> str | None:
+        if self.reduction == Reduction.ARGMAX:
+            return "reduction"
+        return None if self.ceil in (0, 1) else "parameter"
+
 
 @dataclass(eq=False)
 class Reduce(Op):
@@ -146,6 +155,9 @@ class Reduce(Op):
 
     x: View
     reduction: Reduction
+
+    def unknown(self) -> str | None:
+        return "reduction" if self.reduction == Reduction.PADDED_MEAN else None
 
 
 @dataclass(eq=False)
@@ -161,6 +173,13 @@ class Map(Op):
     def formula(self) -> list[Step]:
         rows = self.steps.values().tolist() if self.steps else []
         return [(function := Function(row[0]), row[1 : 1 + function.arity]) for row in rows]
+
+    def unknown(self) -> str | None:
+        if self.steps is None:
+            return None
+        if self.steps.shape[1] > 1 + max(function.arity for function in Function):
+            return "form of steps"
+        return None if set(self.steps.values()[:, 0].tolist()) <= set(Function) else "function"
 
     @property
     def version(self) -> int:

@@ -5,19 +5,31 @@ import typing
 import zlib
 from collections.abc import Iterator
 from dataclasses import fields
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
 
 from bittrue.errors import BittrueError
+from bittrue.float_modes import default_float_modes
 from bittrue.limits import MAX_RANK, MAX_TENSOR_BYTES
 from bittrue.program import records
-from bittrue.program.ops import OPS, Map, Op, Reduction
+from bittrue.program.ops import MAX_MAP_INPUTS, OPS, Map, Op
 from bittrue.program.program import Port, Program
 from bittrue.program.records import NONE, Space
-from bittrue.program.tensors import DTYPES, Tensor, View
+from bittrue.program.tensors import DTYPES, Shape, Tensor, View
 
 
+class _TooNewError(Exception):
+    """The checksum is right, so what is not understood comes from a later format."""
+
+
+def _require_known(condition: object, owner: str, what: str | None) -> None:
+    if not condition:
+        raise _TooNewError(f"{owner}: unknown {what}")
+
+
+@default_float_modes()
 def read(content: bytes, origin: str) -> list[Program]:
     if not content.startswith(records.MAGIC):
         raise BittrueError(f"{origin}: not a bittrue artifact. Make one with `bittrue compile`.")
@@ -25,15 +37,19 @@ def read(content: bytes, origin: str) -> list[Program]:
         _, version, checksum, size, *models = records.HEADER.unpack_from(content)
         if version > records.FORMAT_VERSION:
             raise BittrueError(
-                f"{origin}: the artifact has format version {version}, which is newer than this "
-                f"bittrue reads ({records.FORMAT_VERSION}). Upgrade bittrue."
+                f"{origin}: the artifact needs a newer runtime: it has format version {version}, "
+                f"which is newer than this bittrue reads ({records.FORMAT_VERSION}). Upgrade bittrue."
             )
         if size != len(content):
             raise ValueError(f"it has {len(content)} bytes, not {size}")
         if version == 0 or checksum != zlib.crc32(memoryview(content)[records.CHECKED_FROM :]):
             raise ValueError("its checksum does not match")
         return [_model(content, *row) for row in _table(content, records.MODEL, *models)]
-    except (ValueError, LookupError, struct.error) as error:
+    except _TooNewError as error:
+        raise BittrueError(
+            f"{origin}: the artifact needs a newer runtime ({error}). Upgrade bittrue."
+        ) from None
+    except (ValueError, LookupError, TypeError, struct.error) as error:
         raise BittrueError(
             f"{origin}: the artifact is damaged ({error}). Copy or compile it again."
         ) from error
@@ -49,11 +65,13 @@ def _text(content: bytes, where: int) -> str:
 
 def _model(content: bytes, name: int, version: int, recipe: int, id: int, arena: int, *at: int) -> Program:
     tensors = [_tensor(content, row) for row in _table(content, records.TENSOR, *at[0:2])]
-    views = [_view(row, tensors) for row in _table(content, records.VIEW, *at[2:4])]
-    ops = [
-        _op(OPS[kind], _text(content, op_name), views[first : first + count], parameters)
-        for kind, op_name, first, count, parameters in _table(content, records.OP, *at[4:6])
-    ]
+    views = list(_table(content, records.VIEW, *at[2:4]))
+    ops = []
+    for kind, text, first, count, parameters in _table(content, records.OP, *at[4:6]):
+        layer = _text(content, text)
+        _require_known(kind < len(OPS), layer, "operator")
+        operands = [_view(views[index], tensors, layer) for index in range(first, first + count)]
+        ops.append(_op(OPS[kind], layer, operands, parameters))
 
     def port(tensor: int, conversion: int) -> Port:
         op = None if conversion == NONE else ops[conversion]
@@ -67,25 +85,38 @@ def _model(content: bytes, name: int, version: int, recipe: int, id: int, arena:
     return Program(_text(content, name), inputs, outputs, ops, arena, *labels)
 
 
+def _axes(rank: int, axes: list[int], owner: str) -> tuple[Shape, Shape]:
+    """The used parts of a record's two lists of eight."""
+    if rank > MAX_RANK:
+        raise ValueError(f"{owner}: bad shape")
+    first, second = axes[:MAX_RANK], axes[MAX_RANK:]
+    _require_known(not any(first[rank:] + second[rank:]), owner, "field")
+    return tuple(first[:rank]), tuple(second[:rank])
+
+
 def _tensor(content: bytes, row: tuple[Any, ...]) -> Tensor:
-    name, dtype, space, where, scale, zero_point, rank, *axes = row
-    shape, perm = tuple(axes[:rank]), tuple(axes[MAX_RANK : MAX_RANK + rank])
-    tensor = Tensor(_text(content, name), DTYPES[dtype], shape, perm, scale, zero_point)
+    text, dtype, space, where, scale, zero_point, rank, *axes = row
+    name = _text(content, text)
+    owner = "a constant" if space == Space.CONSTANT else name
+    _require_known(dtype in DTYPES, owner, "type")
+    _require_known(space in list(Space), owner, "space")
+    _require_known(space != Space.PORT or not where, owner, "field")
+    tensor = Tensor(name, DTYPES[dtype], *_axes(rank, axes, owner), scale, zero_point)
     if tensor.nbytes > MAX_TENSOR_BYTES:
         raise ValueError(f"tensor {tensor.name!r} is too large")
     if space == Space.CONSTANT:
-        tensor.data = np.frombuffer(content, tensor.dtype, tensor.size, where).reshape(shape)
+        tensor.data = np.frombuffer(content, tensor.dtype, tensor.size, where).reshape(tensor.shape)
     else:
         tensor.offset = where
     return tensor
 
 
-def _view(row: tuple[Any, ...], tensors: list[Tensor]) -> View | None:
+def _view(row: tuple[Any, ...], tensors: list[Tensor], layer: str) -> View | None:
     tensor, offset, scale, zero_point, rank, *axes = row
     if tensor == NONE:
+        _require_known(not any(row[1:]), layer, "field")
         return None
-    shape, strides = tuple(axes[:rank]), tuple(axes[MAX_RANK : MAX_RANK + rank])
-    return View(tensors[tensor], shape, strides, offset, scale, zero_point)
+    return View(tensors[tensor], *_axes(rank, axes, layer), offset, scale, zero_point)
 
 
 def _op(kind: type[Op], name: str, views: list[View | None], parameters: bytes) -> Op:
@@ -95,13 +126,21 @@ def _op(kind: type[Op], name: str, views: list[View | None], parameters: bytes) 
         if field.type in (View, View | None):
             values.append(views.pop(0))
         elif field.type == list[View]:
-            values.append(views)
+            values.append(views[:MAX_MAP_INPUTS])
+            del views[:MAX_MAP_INPUTS]
         elif typing.get_origin(field.type) is tuple:
             count = len(typing.get_args(field.type))
             values.append(struct.unpack_from(f"<{count}i", parameters, at))
             at += 4 * count
         else:
             (value,) = struct.unpack_from("<f" if field.type is float else "<i", parameters, at)
-            values.append(Reduction(value) if field.type is Reduction else value)
+            if isinstance(field.type, type) and issubclass(field.type, IntEnum):
+                _require_known(value in list(field.type), name, field.name)
+                value = field.type(value)
+            values.append(value)
             at += 4
-    return kind(*values)
+    _require_known(not any(parameters[at:]), name, "parameter")
+    _require_known(not views, name, "operand")
+    op = kind(*values)
+    _require_known(not op.unknown(), name, op.unknown())
+    return op

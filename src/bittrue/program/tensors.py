@@ -93,7 +93,8 @@ class View:
 
     def values(self) -> NDArray[Any]:
         """A constant's stored values."""
-        assert self.tensor.data is not None
+        if self.tensor.data is None:
+            raise ValueError(f"{self.tensor.name!r} is not a constant")
         return self.of(self.tensor.data)
 
     def transpose(self, perm: Sequence[int]) -> Self:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import fields
 
 from bittrue.errors import BittrueError
+from bittrue.float_modes import default_float_modes
 from bittrue.limits import MAX_RANK
 from bittrue.program import records
 from bittrue.program.ops import OPS, Op
@@ -16,6 +17,7 @@ from bittrue.program.tensors import DTYPES, Tensor, View
 _TYPE_NUMBERS = {dtype: number for number, dtype in DTYPES.items()}
 
 
+@default_float_modes()
 def write(programs: Sequence[Program]) -> bytes:
     file = _File()
     models = file.table([_model(file, program) for program in programs])
@@ -44,6 +46,8 @@ class _File:
         return self._placed[block, alignment]
 
     def text(self, value: str) -> int:
+        if "\0" in value:
+            raise BittrueError(f"{value[:80]!r} holds a zero byte, which would end it early. Remove that.")
         return self.add(value.encode() + b"\0", 1)
 
     def table(self, rows: list[bytes]) -> tuple[int, int]:
@@ -103,6 +107,11 @@ def _parameters(op: Op) -> bytes:
             packed += struct.pack("<i", value)
         elif isinstance(value, tuple):
             packed += struct.pack(f"<{len(value)}i", *value)
+    if len(packed) > records.PARAMETER_BYTES:  # struct would cut them
+        raise BittrueError(
+            f"layer {op.name}: its parameters take {len(packed)} bytes, and a record holds "
+            f"{records.PARAMETER_BYTES}. Pass some as a constant operand."
+        )
     return packed
 
 

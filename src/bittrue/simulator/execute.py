@@ -1,31 +1,21 @@
 """Runs a Program's operators in order."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bittrue.errors import RunTimeoutError
-from bittrue.program import Program, View, ops
-from bittrue.simulator import operators, windows
+from bittrue.float_modes import default_float_modes
+from bittrue.program import Program, View
+from bittrue.simulator import operators, windows  # noqa: F401 (they register their meanings)
+from bittrue.simulator.meanings import meaning
 from bittrue.simulator.memory import Memory
 
-MEANINGS: dict[type[ops.Op], Callable[[Any, Memory], None]] = {
-    ops.Conv: windows.conv,
-    ops.MatMul: operators.matmul,
-    ops.Pool: windows.pool,
-    ops.Reduce: operators.reduce,
-    ops.Map: operators.map_,
-    ops.Table: operators.table,
-    ops.Copy: operators.copy,
-    ops.Gather: operators.gather,
-    ops.Lerp: operators.lerp,
-    ops.Lrn: operators.lrn,
-}
 
-
+@default_float_modes()
 def simulate(
     program: Program, feeds: Mapping[str, NDArray[Any]], wanted: Sequence[View], timeout: float | None = None
 ) -> list[NDArray[Any]]:
@@ -48,8 +38,10 @@ def simulate(
             if timeout is not None and time.monotonic() - started > timeout:
                 raise RunTimeoutError(f"the run passed its timeout of {timeout:g} s before layer {op.name}")
             if op not in bypassed:
-                MEANINGS[type(op)](op, memory)
+                meaning(op, memory)
             for view in op.reads():
                 if last_reader[view.tensor] is op and view.tensor not in kept:
                     memory.release(view.tensor)
-    return [memory[view].copy() for view in wanted]
+    stored = [memory[view] for view in reversed(wanted)]
+    del memory  # so that each tensor is freed as soon as it is copied
+    return [stored.pop().copy() for _ in wanted]

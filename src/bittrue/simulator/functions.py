@@ -8,7 +8,7 @@ from bittrue.program.ops import Function
 from bittrue.simulator.memory import Floats
 
 f32 = np.float32
-LN2_HIGH, LN2_LOW = f32(0.693359375), f32(-2.12194440e-4)
+LN2_HIGH, LN2_LOW = f32(0.693359375), f32(float.fromhex("-0x1.bd0106p-13"))  # exact in any rounding mode
 
 
 def minimum(a: Floats, b: Floats | np.float32) -> Floats:

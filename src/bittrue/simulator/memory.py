@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from bittrue.program import Tensor, View
 
 Floats = NDArray[np.float32]
+Index = tuple[slice | NDArray[Any], ...]
 
 
 class Memory:
@@ -30,16 +31,21 @@ class Memory:
     def release(self, tensor: Tensor) -> None:
         self._arrays.pop(tensor, None)
 
-    def load(self, view: View) -> Floats:
-        values = self[view].astype(np.float32)
-        if view.dtype.kind in "iu":
-            return (values - np.float32(view.zero_point)) * np.float32(view.scale)
-        return values
+    def load(self, view: View, part: Index = ()) -> Floats:
+        return decode(self[view][(*part, ...)], view)
 
-    def store(self, view: View, values: Floats) -> None:
+    def store(self, view: View, values: Floats, part: Index = ()) -> None:
         if view.dtype.kind in "iu":
             values = values / np.float32(view.scale)
-        self[view] = encode(values, view.dtype, view.zero_point)
+        target = self[view][(*part, ...)]
+        target[...] = encode(values, view.dtype, view.zero_point).reshape(target.shape)
+
+
+def decode(stored: NDArray[Any], view: View) -> Floats:
+    values = stored.astype(np.float32)
+    if view.dtype.kind in "iu":
+        return (values - np.float32(view.zero_point)) * np.float32(view.scale)
+    return values
 
 
 def encode(values: Floats, dtype: np.dtype[Any], zero_point: int) -> NDArray[Any]:

@@ -2,70 +2,96 @@
 
 import numpy as np
 
+from bittrue.errors import BittrueError
 from bittrue.program.ops import Copy, Gather, Lerp, Lrn, Map, MatMul, Reduce, Reduction, Table
 from bittrue.simulator import fma
+from bittrue.simulator.boxes import boxes
 from bittrue.simulator.functions import FUNCTIONS, power
-from bittrue.simulator.memory import Memory
+from bittrue.simulator.meanings import meaning
+from bittrue.simulator.memory import Floats, Memory
+
+_ALL = slice(None)
 
 
+@meaning.register
 def matmul(op: MatMul, memory: Memory) -> None:
-    memory.store(op.out, fma.matmul(memory.load(op.a), memory.load(op.b)))
+    batch, m, n = op.out.shape
+    k = op.a.shape[2]
+    for matrices, columns in boxes((batch, n), k):
+        b = memory.load(op.b, (matrices, _ALL, columns))
+        for (rows,) in boxes((m,), len(b) * max(b.shape[1:])):
+            a = memory.load(op.a, (matrices, rows))
+            memory.store(op.out, fma.matmul(a, b), (matrices, rows, columns))
 
 
+@meaning.register
 def reduce(op: Reduce, memory: Memory) -> None:
-    x = memory.load(op.x)
-    if op.reduction in (Reduction.SUM, Reduction.MEAN):
+    for outer, inner in boxes(op.out.shape, op.x.shape[1]):
+        memory.store(op.out, _reduced(memory.load(op.x, (outer, _ALL, inner)), op.reduction), (outer, inner))
+
+
+def _reduced(x: Floats, reduction: Reduction) -> Floats:
+    if reduction in (Reduction.SUM, Reduction.MEAN):
         # Unlike sum, cumsum adds strictly in order. Adding zero stands for starting from it.
-        total = np.cumsum(x, axis=1)[:, -1] + np.float32(0)
-        memory.store(op.out, total / np.float32(x.shape[1]) if op.reduction == Reduction.MEAN else total)
-        return
+        total: Floats = np.cumsum(x, axis=1)[:, -1] + np.float32(0)
+        return total / np.float32(x.shape[1]) if reduction == Reduction.MEAN else total
     # The first best value wins, and NaN never does.
-    x = np.where(np.isnan(x), np.float32(np.inf if op.reduction == Reduction.MIN else -np.inf), x)
-    best = (
-        x.argmin(axis=1, keepdims=True) if op.reduction == Reduction.MIN else x.argmax(axis=1, keepdims=True)
-    )
-    result = best if op.reduction == Reduction.ARGMAX else np.take_along_axis(x, best, axis=1)
-    memory.store(op.out, result.astype(np.float32))
+    x = np.where(np.isnan(x), np.float32(np.inf if reduction == Reduction.MIN else -np.inf), x)
+    best = x.argmin(axis=1, keepdims=True) if reduction == Reduction.MIN else x.argmax(axis=1, keepdims=True)
+    result = best if reduction == Reduction.ARGMAX else np.take_along_axis(x, best, axis=1)
+    return result[:, 0].astype(np.float32)
 
 
+@meaning.register
 def map_(op: Map, memory: Memory) -> None:
-    values = [memory.load(view) for view in op.inputs]
-    for function, arguments in op.formula():
-        values.append(FUNCTIONS[function](*(values[number] for number in arguments)))
-    memory.store(op.out, values[-1])
+    formula = op.formula()
+    for box in boxes(op.out.shape, len(op.inputs) + len(formula)):
+        values = [memory.load(view, box) for view in op.inputs]
+        for function, arguments in formula:
+            values.append(FUNCTIONS[function](*(values[number] for number in arguments)))
+        memory.store(op.out, values[-1], box)
 
 
+@meaning.register
 def table(op: Table, memory: Memory) -> None:
-    memory[op.out] = memory[op.table][memory[op.x].view(np.uint8)]
+    for box in boxes(op.out.shape):
+        memory[op.out][box] = memory[op.table][memory[op.x].view(np.uint8)[box]]
 
 
+@meaning.register
 def copy(op: Copy, memory: Memory) -> None:
     memory[op.out] = memory[op.x]
 
 
+@meaning.register
 def gather(op: Gather, memory: Memory) -> None:
-    x, indices = memory[op.x], memory[op.indices]
-    inside = (indices >= -x.shape[1]) & (indices < x.shape[1])
-    result = x[:, np.where(inside, indices, 0)]
-    result[:, ~inside] = np.frombuffer(b"\xff" * x.itemsize, x.dtype)
-    memory[op.out] = result
+    indices, n = memory[op.indices].ravel(), op.x.shape[1]
+    if (outside := indices[(indices < -n) | (indices >= n)]).size:
+        raise BittrueError(
+            f"layer {op.name}: index {outside[0]} is outside its axis of size {n}. "
+            f"Give indices from {-n} to {n - 1}."
+        )
+    memory[op.out] = memory[op.x][:, indices]
 
 
+@meaning.register
 def lerp(op: Lerp, memory: Memory) -> None:
-    x, indices = memory.load(op.x), memory[op.indices]
-    a, b = x[:, indices[:, 0]], x[:, indices[:, 1]]
-    memory.store(op.out, a + (b - a) * memory[op.fractions][:, None])
+    for outer, along, inner in boxes(op.out.shape):
+        a, b = (memory.load(op.x, (outer, ends, inner)) for ends in memory[op.indices][along].T)
+        memory.store(op.out, a + (b - a) * memory[op.fractions][along, None], (outer, along, inner))
 
 
+@meaning.register
 def lrn(op: Lrn, memory: Memory) -> None:
-    x = memory.load(op.x)
-    squares = np.pad(x * x, ((0, 0), ((op.size - 1) // 2, op.size // 2)))
-    total = np.zeros_like(x)
-    for start in range(op.size):
-        total += squares[:, start : start + x.shape[1]]
-    base = np.float32(op.bias) + np.float32(op.alpha) * total
-    if op.beta == 0.75:
-        root = np.sqrt(base)
-        memory.store(op.out, x / (root * np.sqrt(root)))
-    else:
-        memory.store(op.out, x / power(base, np.full_like(base, op.beta)))
+    for rows in boxes(op.x.shape[:1], op.x.shape[1] + op.size):
+        x = memory.load(op.x, rows)
+        squares = np.pad(x * x, ((0, 0), ((op.size - 1) // 2, op.size // 2)))
+        total = np.zeros_like(x)
+        for start in range(op.size):
+            total += squares[:, start : start + x.shape[1]]
+        base = np.float32(op.bias) + np.float32(op.alpha) * total
+        if op.beta == 0.75:
+            root = np.sqrt(base)
+            memory.store(op.out, x / (root * np.sqrt(root)), rows)
+        else:
+            memory.store(op.out, x / power(base, np.full_like(base, op.beta)), rows)

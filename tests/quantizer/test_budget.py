@@ -6,7 +6,6 @@ import pytest
 from quantized import fidelity, network, outputs, quantize, samples
 
 from bittrue import BittrueError
-from bittrue.quantizer.searching.drop import Drop
 
 
 def fragile():
@@ -90,12 +89,3 @@ def test_max_drop_points_other_models_to_min_sqnr():
     model = graphs.parse("(float[1,2,6,6] x) => (float[1,2,6,6] y) { y = Conv(x, w) }", w=(2, 2, 1, 1))
     with pytest.raises(BittrueError, match="--min-sqnr"):
         quantize(model, max_drop=1)
-
-
-def test_drops_worked_out_by_hand():
-    before = np.float32([[0.9, 0.1], [0.55, 0.45], [0.3, 0.7], [0.2, 0.8]])
-    after = before[[2, 2, 2, 3]]  # the first two answers change
-    assert Drop(before, None).measured(after)[0] == pytest.approx(100 * (0.8 + 0.25) / 4)
-    assert Drop(before, [0, 1, 1, 1]).measured(after)[0] == 0
-    assert Drop(before, [0, 0, 1, 1]).measured(after)[0] == 50
-    assert Drop(before, None).expected(before) == 0

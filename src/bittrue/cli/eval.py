@@ -25,7 +25,7 @@ def command(
     data: Annotated[str, typer.Argument(metavar="DATA", help="Labelled samples.")],
     **options: Any,
 ) -> Outcome:
-    """Measure top-1 and top-5, alone or beside a baseline."""
+    """Measure a model's accuracy, alone or beside a baseline."""
     from bittrue.report import views
     from bittrue.validate.scoring.evaluate import evaluate
 

@@ -16,7 +16,7 @@ from bittrue.data.text import LABEL_TITLE, Table, as_integer, composed, read_lin
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath
 
-__all__ = ["Labels", "as_classes", "in_order", "of_array", "short_name"]
+__all__ = ["Labels", "as_classes", "in_order", "is_class_list", "of_array", "short_name"]
 
 _SYNSET = r"n[0-9]{8}"
 
@@ -134,7 +134,7 @@ def read_classes(path: StrPath) -> list[str]:
     return [text for _, text in lines]
 
 
-def is_class_list(entries: Sequence[Entry], labels: Labels) -> bool:
+def is_class_list(entries: Sequence[Entry], labels: Labels | None) -> bool:
     """Whether a file given as labels names the classes of samples that are labelled by name already."""
     named = any(isinstance(entry.label, str) and as_integer(entry.label) is None for entry in entries)
     if not named or not isinstance(labels, str | Path) or Path(labels).suffix.lower() in ARRAY_SUFFIXES:

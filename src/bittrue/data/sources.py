@@ -43,9 +43,7 @@ def open_dataset(
     dataset = labelling.as_classes(
         open_samples(source, inputs, labels=labels, classes=classes, limit=limit, check=False, **reading)
     )
-    for entry in dataset.entries if check else ():  # only now does each know the line of its label
-        _examined(entry, dataset.feeder, check)
-    return dataset
+    return checked(dataset) if check else dataset
 
 
 def open_samples(
@@ -79,12 +77,28 @@ def open_samples(
         dataset = _of_arrays(str(path), read_arrays(path), feeder)
     else:
         dataset = _of_files(path, feeder)
-    return replace(
+    dataset = replace(
         dataset,
-        entries=[_examined(entry, dataset.feeder, check) for entry in dataset.entries[:limit]],
+        entries=[_with_own_label(entry, dataset.feeder) for entry in dataset.entries[:limit]],
         files=[*files_of(recipe), *files],
         written=Written(dataset.entries, labels, classes, limit),
     )
+    return checked(dataset) if check else dataset
+
+
+def checked(dataset: Dataset) -> Dataset:
+    """The dataset, if each of its files is there and each raw one has the right size."""
+    feeder = dataset.feeder
+    for entry in dataset.entries:
+        if entry.path is None:
+            continue
+        with blaming(entry):
+            size = Path(entry.path).stat().st_size
+            if _is_raw(entry) and size - feeder.raw_bytes not in (0, 4):
+                known = entry.path.lower().endswith(listing.RAW_SUFFIXES) or not Path(entry.path).suffix
+                kind = "" if known else "not a kind of picture that is read; as a raw tensor, "
+                raise ValueError(kind + feeder.size_fault(size))
+    return dataset
 
 
 def _in_memory(source: Any) -> dict[str, Array]:
@@ -165,18 +179,14 @@ def _is_raw(entry: Entry) -> bool:
     return entry.path is not None and not entry.path.lower().endswith((*images.SUFFIXES, *ARRAY_SUFFIXES))
 
 
-def _examined(entry: Entry, feeder: Feeder, check: bool) -> Entry:
+def _with_own_label(entry: Entry, feeder: Feeder) -> Entry:
     """The entry with the label that its raw file ends in, unless it has one."""
-    if entry.path is None or (not check and _size(entry.path) < 0):
+    if (
+        not entry.path
+        or entry.label is not None
+        or not _is_raw(entry)
+        or _size(entry.path) != feeder.raw_bytes + 4
+    ):
         return entry
     with blaming(entry):
-        size = Path(entry.path).stat().st_size
-        if _is_raw(entry) and size == feeder.raw_bytes + 4 and entry.label is None:
-            return entry._replace(label=int(np.fromfile(entry.path, "<i4", 1, offset=size - 4)[0]))
-        if check and _is_raw(entry) and size - feeder.raw_bytes not in (0, 4):
-            known = entry.path.lower().endswith(listing.RAW_SUFFIXES) or not Path(entry.path).suffix
-            raise ValueError(
-                ("" if known else "not a kind of picture that is read; as a raw tensor, ")
-                + feeder.size_fault(size)
-            )
-    return entry
+        return entry._replace(label=int(np.fromfile(entry.path, "<i4", 1, offset=feeder.raw_bytes)[0]))

@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from bittrue import compiler, graph
 from bittrue.data import Data, Dataset, batches
+from bittrue.data.labels import is_class_list
 from bittrue.engines import Runner
 from bittrue.errors import BittrueError
 from bittrue.files import refuse_overwrite
@@ -23,9 +24,7 @@ from bittrue.validate.comparing.metrics import Tally, TensorCheck, Values
 from bittrue.validate.comparing.verify import verify
 from bittrue.validate.options import Options
 from bittrue.validate.running.bench import bench
-from bittrue.validate.scoring.checks import class_numbers
-from bittrue.validate.scoring.evaluate import evaluate
-from bittrue.validate.scoring.scoring import is_scores
+from bittrue.validate.scoring.evaluate import can_score, evaluate
 
 _VERIFIED, _COMPARED, _TIMED = 3, 16, 30  # samples, samples and inferences
 
@@ -46,13 +45,9 @@ def deploy(request: DeployRequest) -> Deployment:
     remember_recipe(loaded, request)
     calibration, dataset = _open(request, loaded)
     with Runner(model, "onnxruntime", **keywords(Importing, request)) as original:
-        scores = [info for info in original.outputs if is_scores(info, dataset.feeder.batch)]
+        scored = request.evaluation is not None and can_score(original, dataset, request.label_offset)
     warnings = []
-    if request.evaluation is not None and len(scores) == 1:
-        class_numbers(
-            dataset, max(scores[0].shape[dataset.feeder.batch > 1 :]), request.label_offset, False, False
-        )
-    elif request.evaluation is not None:
+    if request.evaluation is not None and not scored:
         warnings.append("the model is no classifier, so --eval gives each output's SQNR and no top-1.")
     if request.evaluation is not None and calibration is not None:
         warnings += _overlap(calibration, dataset)
@@ -64,7 +59,7 @@ def deploy(request: DeployRequest) -> Deployment:
     running: Options = {"isa": request.isa, "threads": request.threads, "via": request.via}
     verification = verify(artifact, dataset, **(running | {"limit": _VERIFIED}))
     result = None
-    if request.evaluation is not None and len(scores) == 1:
+    if scored:
         result = evaluate(
             artifact, dataset, baseline=model, baseline_options=cut, label_offset=request.label_offset,
             max_drop=request.max_drop, workers=request.workers,
@@ -110,7 +105,7 @@ def _open(request: DeployRequest, model: ir.Model) -> tuple[Dataset | None, Data
     if request.calibration is request.evaluation or _same_path(request.calibration, request.evaluation):
         return evaluation, evaluation
     # --labels describes the evaluation samples, unless it was a list of classes.
-    listed = request.labels if evaluation.classes and not evaluation.guessed_classes else None
+    listed = request.labels if is_class_list(evaluation.written.entries, request.labels) else None
     classes = request.classes or (listed if isinstance(listed, str | os.PathLike) else None)
     reading = replace(request, labels=None, classes=None if request.max_drop is None else classes)
     return open_for(model, request.calibration, reading), evaluation

@@ -63,10 +63,8 @@ class Deployment:
             ("Size", size(self.size_bytes), size(self.float_bytes)),
             (threads, views.ms(self.speed.median_ms), views.ms(self.float_speed.median_ms)),
         ]
-        if self.evaluation and self.evaluation.top1 is not None:
-            ours, theirs = self.evaluation.scores
-            rows.append(("Top-1", f"{ours.top1:.2%}", f"{theirs.top1:.2%}"))
-            return [*rows, ("Top-5", f"{ours.top5:.2%}", f"{theirs.top5:.2%}")]
+        if self.evaluation and self.evaluation.labelled:
+            return rows + views.metrics(self.evaluation)
         worst = sorted(
             (check for check in self.errors if check.name in self.outputs), key=lambda c: c.sqnr_db
         )

@@ -5,12 +5,13 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from bittrue import graph, quantizer
-from bittrue.data import Data, Dataset, Recipe, open_dataset
+from bittrue.data import Data, Dataset, Recipe, open_samples
 from bittrue.engines.base import TensorInfo
 from bittrue.flow.requests import QuantizeRequest, QuantizingRequest, takes
 from bittrue.graph.edit import dims
 from bittrue.options import Importing, Reading, keywords
 from bittrue.quantizer import Quantized, Settings
+from bittrue.tasks import vetted
 
 __all__ = ["Quantized", "open_for", "quantize", "quantize_loaded", "remember_recipe"]
 
@@ -44,12 +45,17 @@ def remember_recipe(model: ir.Model, options: Reading) -> None:
 def open_for(model: ir.Model, data: Data, options: Reading) -> Dataset:
     """`data` as feeds for a canonical model. Without `preprocess`, the model's own recipe serves."""
     stored = model.metadata_props.get(graph.RECIPE_KEY)
-    return open_dataset(
+    inputs, outputs = (
+        [TensorInfo(str(v.name), dims(v), v.dtype.numpy()) for v in side if v.dtype]
+        for side in (model.graph.inputs, model.graph.outputs)
+    )
+    dataset = open_samples(
         data,
-        [TensorInfo(str(v.name), dims(v), v.dtype.numpy()) for v in model.graph.inputs if v.dtype],
+        inputs,
         recipe=Recipe.from_toml(stored) if options.preprocess is None and stored else options.preprocess,
         labels=options.labels,
         classes=options.classes,
         limit=options.limit,
         channels_last=options.channels_last,
     )
+    return vetted(dataset, outputs)

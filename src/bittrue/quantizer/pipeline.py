@@ -14,7 +14,7 @@ from bittrue.quantizer.layers import find_layers
 from bittrue.quantizer.observing.samples import Samples, screen
 from bittrue.quantizer.result import LayerChoice, Measurement, Quantized
 from bittrue.quantizer.searching.budget import Goal, meet_budget
-from bittrue.quantizer.searching.judge import Judge, is_classifier
+from bittrue.quantizer.searching.judge import Judge
 from bittrue.quantizer.searching.sensitivity import rank_layers
 from bittrue.quantizer.searching.tuning import Step, tune
 from bittrue.quantizer.settings import Settings
@@ -52,6 +52,7 @@ def quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Qu
 
     samples, warnings = screen(dataset)
     samples, goals = _goals(model, samples, settings) if settings.has_budget else (samples, None)
+    warnings += goals[0].doubts if goals else []
     fitting, held_out = samples.split(*HELD_OUT)
     thorough = integer and settings.effort != "fast"
     planner = Planner(model, fitting, rules, moments=thorough, threads=threads)
@@ -75,7 +76,11 @@ def quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Qu
 
     verdict = judge(quantized)
     measured = Measurement(
-        len(judge.samples.indices), fitting != held_out, verdict.sqnr, judge.agreement(verdict)
+        len(judge.samples.indices),
+        fitting != held_out,
+        verdict.sqnr,
+        judge.agreement(verdict),
+        judge.task.kept if judge.task else None,
     )
     failed = failures(verdict, measured, budget)
     warnings += doubts(planner, measured) + failed
@@ -107,11 +112,6 @@ def _as_it_is(model: ir.Model, settings: Settings, *, calibrated: bool) -> Quant
 
 def _goals(model: ir.Model, samples: Samples, settings: Settings) -> tuple[Samples, tuple[Goal, Goal]]:
     """Set aside the samples that confirm the budget. Returns the others, and a goal for each set."""
-    if settings.max_drop is not None and not is_classifier(model):
-        raise BittrueError(
-            "--max-drop is for classifiers, whose one output is a row of scores. For this model, set a floor "
-            "on its outputs with --min-sqnr, such as 30."
-        )
     if len(samples.indices) < 3:
         raise BittrueError(
             "a budget needs samples to fit, search and confirm on. Give at least 3; hundreds are best."

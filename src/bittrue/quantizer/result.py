@@ -30,7 +30,8 @@ class Measurement:
     samples: int
     held_out: bool  # false only if there was one sample
     sqnr_db: dict[str, float]  # by output
-    agreement: float | None  # of a classifier's top class
+    agreement: float | None  # with float's answers, if the model has a task
+    answer: str | None = None  # what those are: "top class"
 
 
 @dataclass(frozen=True)

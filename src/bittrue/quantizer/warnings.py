@@ -30,7 +30,7 @@ def failures(verdict: Verdict, measured: Measurement, budget: Budget | None) -> 
     causes = {name: f"its SQNR is {db:.1f} dB" for name, db in verdict.sqnr.items() if db < COLLAPSED_DB}
     if measured.agreement is not None and measured.agreement < 0.5 and measured.samples >= ENOUGH:
         causes |= dict.fromkeys(
-            verdict.sqnr, f"only {measured.agreement:.0%} of the samples keep their top class"
+            verdict.sqnr, f"only {measured.agreement:.0%} of the samples keep their {measured.answer}"
         )
     causes |= dict.fromkeys(verdict.constant, "it is the same for every sample")
     found = [

@@ -15,6 +15,7 @@ from PIL import Image, ImageOps
 from bittrue.data import Dataset, images
 from bittrue.files import StrPath, replacing
 from bittrue.report import views
+from bittrue.tasks.statistics import heading
 from bittrue.text import printable
 from bittrue.validate.comparing.compare import Comparison
 from bittrue.validate.comparing.metrics import TensorCheck
@@ -112,10 +113,7 @@ def write_report(
 
 def _of_evaluation(result: Evaluation) -> Page:
     ours, theirs = result.scores[0], result.baseline
-    figures = []
-    if ours.top1 is not None:
-        figures.append(("Top-1", f"{ours.top1:.2%}", f"{theirs.top1:.2%}" if theirs else ""))
-        figures.append(("Top-5", f"{ours.top5:.2%}", f"{theirs.top5:.2%}" if theirs else ""))
+    figures = views.metrics(result)
     figures.append(("Latency", views.ms(ours.median_ms), views.ms(theirs.median_ms) if theirs else ""))
     figures.append(("Samples", f"{result.samples:,}", ""))
     if result.max_drop is not None:
@@ -123,7 +121,8 @@ def _of_evaluation(result: Evaluation) -> Page:
     elif theirs:
         verdict = list(views.against_baseline(result))[-1]
     else:
-        verdict = f"Top-1 is {views.accuracy(ours.top1, ours.top1_interval)} on {result.samples:,} samples."
+        value = views.accuracy(ours.metrics[result.task.metric])
+        verdict = f"{heading(result.task.metric_name)} is {value} on {result.samples:,} samples."
     return Page(ours.model, verdict, result.warnings, figures, result)
 
 

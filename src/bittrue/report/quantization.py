@@ -40,7 +40,9 @@ def findings(result: Quantized) -> Iterator[Any]:
     if measured := result.measured:
         worst = min(measured.sqnr_db, key=measured.sqnr_db.__getitem__)
         which = f" (the worst output, {worst})" if len(measured.sqnr_db) > 1 else ""
-        same = "" if measured.agreement is None else f", {measured.agreement:.0%} keep their top class"
+        same = (
+            "" if measured.agreement is None else f", {measured.agreement:.0%} keep their {measured.answer}"
+        )
         samples = f"{measured.samples} {'held-out' if measured.held_out else 'calibration'} sample(s)"
         yield f"Against float, on {samples}: SQNR {measured.sqnr_db[worst]:.1f} dB{which}{same}"
     yield from budget(result)
@@ -59,8 +61,9 @@ def _budget(budget: Budget) -> str:
     found = []
     if budget.drop_interval:
         low, high = budget.drop_interval
+        basis = "the labels" if budget.labelled else "agreement"
         found.append(
-            f"top-1 falls {budget.drop:.2f} points by {'the labels' if budget.labelled else 'agreement'} "
+            f"{budget.metric} falls {budget.drop:.2f} points by {basis} "
             f"(95% interval {low:.1f} to {high:.1f}; {budget.max_drop:g} allowed)"
         )
     if budget.min_sqnr is not None:

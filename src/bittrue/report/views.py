@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from bittrue.report.terminal import size, table
+from bittrue.tasks.statistics import Estimate, heading
 from bittrue.validate.comparing.compare import Comparison
 from bittrue.validate.comparing.metrics import TensorCheck
 from bittrue.validate.comparing.verify import Verification
@@ -27,8 +28,20 @@ def dims(shape: tuple[int, ...]) -> str:
     return "x".join(map(str, shape))
 
 
-def accuracy(value: float | None, interval: tuple[float, float] | None) -> str:
-    return "-" if interval is None else f"{value:.2%} ({100 * interval[0]:.1f} to {100 * interval[1]:.1f})"
+def accuracy(estimate: Estimate | None) -> str:
+    if estimate is None:
+        return "-"
+    value, (low, high) = estimate
+    return f"{value:.2%} ({100 * low:.1f} to {100 * high:.1f})"
+
+
+def metrics(result: Evaluation) -> list[tuple[str, str, str]]:
+    """(what, the model's, the baseline's) for each metric that has a value."""
+    rows = []
+    for key, name in result.task.metrics.items():
+        if texts := [f"{e.value:.2%}" for score in result.scores if (e := score.metrics[key])]:
+            rows.append((heading(name), texts[0], "".join(texts[1:])))
+    return rows
 
 
 def warnings(messages: list[str]) -> View:
@@ -86,30 +99,27 @@ def verification(result: Verification) -> View:
 
 
 def budget(result: Evaluation) -> str:
-    lost = f"top-1 drops {result.drop:.2f} points" if result.paired else f"{result.drop:.2f}% of answers flip"
+    lost = f"{result.drop:.2f}% of answers flip"
+    if result.paired:
+        lost = f"{result.task.metric_name} drops {result.drop:.2f} points"
     return f"{'PASS' if result.ok else 'FAIL'}: {lost}; --max-drop allows {result.max_drop:g}."
 
 
 def against_baseline(result: Evaluation) -> View:
     flips = f"{len(result.flips)} of {result.samples} answers differ from the baseline's"
     if paired := result.paired:
-        yield f"{flips}: {paired.lost} became wrong and {paired.gained} became right."
+        yield f"{flips}: {paired.changes}." if paired.changes else f"{flips}."
         yield paired.sentence
     else:
         yield f"{flips}. There are no labels."
 
 
 def evaluation(result: Evaluation) -> View:
+    names = result.task.metrics
     yield table(
-        ("Model", "Top-1 (95% interval)", "Top-5 (95% interval)", ">Median", ">p90"),
+        ("Model", *(f"{heading(name)} (95% interval)" for name in names.values()), ">Median", ">p90"),
         [
-            (
-                s.model,
-                accuracy(s.top1, s.top1_interval),
-                accuracy(s.top5, s.top5_interval),
-                ms(s.median_ms),
-                ms(s.p90_ms),
-            )
+            (s.model, *(accuracy(s.metrics[k]) for k in names), ms(s.median_ms), ms(s.p90_ms))
             for s in result.scores
         ],
     )
@@ -122,10 +132,9 @@ def evaluation(result: Evaluation) -> View:
     yield f"{result.samples} samples{resumed} in {result.seconds:.1f} s.{decoding}"
     if result.baseline:
         yield from against_baseline(result)
-    if worst := result.worst_classes():
+    for title, headers, rows in result.tables:
         yield ""
-        rows = [(c.name, c.samples, f"{c.top1:.0%}", result.class_name(c.mistaken_for)) for c in worst]
-        yield table(("Worst classes", ">Samples", ">Top-1", "Most often taken for"), rows)
+        yield table((title, *headers[1:]), rows)
     yield from (f"unreadable: {prediction.error}" for prediction in result.unreadable)
     yield from warnings(result.warnings)
     if result.max_drop is not None:

@@ -13,7 +13,7 @@ _MOVED = {
     "export": "validate.running.export",
     "metrics": "validate.comparing.metrics",
     "run": "validate.running.run",
-    "statistics": "validate.scoring.statistics",
+    "statistics": "tasks.statistics",
     "verify": "validate.comparing.verify",
 }
 

@@ -4,10 +4,11 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
-from bittrue.data import Data, Dataset, Recipe, RecipeLike, open_dataset
+from bittrue.data import Data, Dataset, Recipe, RecipeLike, open_samples
 from bittrue.engines import Runner
 from bittrue.files import StrPath, read_bytes
 from bittrue.program import Artifact
+from bittrue.tasks import vetted
 
 Source = StrPath | Artifact
 
@@ -46,9 +47,14 @@ def recipe_for(runner: Runner, preprocess: RecipeLike | None) -> Recipe | None:
     return Recipe.from_toml(runner.recipe) if runner.recipe else None
 
 
-def open_data(data: Data, runner: Runner, options: Options, **more: Any) -> Dataset:
+def open_data(data: Data, runner: Runner, options: Options) -> Dataset:
+    return vetted(samples_for(data, runner, options), runner.outputs)
+
+
+def samples_for(data: Data, runner: Runner, options: Options, **more: Any) -> Dataset:
+    """With the labels as they were written, and unread."""
     preprocess = options.get("preprocess")
-    return open_dataset(
+    return open_samples(
         data,
         runner.inputs,
         recipe=recipe_for(runner, None) if preprocess is None else preprocess,

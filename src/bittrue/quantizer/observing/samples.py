@@ -31,13 +31,6 @@ class Samples:
         for start in range(0, len(self.indices), batch):
             yield join([self.dataset[index].feeds for index in self.indices[start : start + batch]], batch)
 
-    @property
-    def labels(self) -> list[int] | None:
-        """The label of each sample, if all have one."""
-        labels = [self.dataset.entries[index].label for index in self.indices]
-        numbers = [label for label in labels if isinstance(label, int)]
-        return numbers if len(numbers) == len(labels) else None
-
     def split(self, share: float, most: int) -> tuple[Self, Self]:
         """Set `share` of the samples aside, at random but always the same. A lone sample serves as both."""
         count = min(max(round(share * len(self.indices)), 1), most)
@@ -87,7 +80,7 @@ def screen(dataset: Dataset) -> tuple[Samples, list[str]]:
             f"too few calibration samples: {len(first)} distinct. New inputs may fall outside the ranges; "
             "use about 100."
         )
-    return Samples(dataset, list(first.values())), warnings
+    return Samples(dataset, list(first.values())), [*dataset.warnings, *warnings]
 
 
 def _is_blank(array: NDArray[np.generic]) -> bool:

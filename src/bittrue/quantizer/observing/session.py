@@ -7,6 +7,7 @@ import onnx
 import onnx_ir as ir
 
 from bittrue.engines.base import Tensors
+from bittrue.errors import BittrueError
 from bittrue.graph.session import open_session
 from bittrue.quantizer.layers import name_of
 
@@ -49,7 +50,11 @@ def _open(proto: onnx.ModelProto, threads: int) -> Run:
     inputs, outputs = [i.name for i in session.get_inputs()], [o.name for o in session.get_outputs()]
 
     def run(feeds: Tensors) -> Tensors:
-        results = session.run(outputs, {name: feeds[name] for name in inputs})
+        given = {name: feeds[name] for name in inputs}
+        try:
+            results = session.run(outputs, given)
+        except Exception as error:  # its exceptions share no other base
+            raise BittrueError(f"onnxruntime could not run the model: {error}") from error
         return dict(zip(outputs, map(np.asarray, results), strict=True))
 
     return run

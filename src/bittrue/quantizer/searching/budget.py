@@ -6,11 +6,11 @@ from functools import cache
 
 import onnx_ir as ir
 
+from bittrue.errors import BittrueError
 from bittrue.progress import track
 from bittrue.quantizer.costs import seconds
 from bittrue.quantizer.fitting.planner import Method, Planner, Precisions
 from bittrue.quantizer.observing.samples import Samples
-from bittrue.quantizer.searching.drop import Drop, checked_labels
 from bittrue.quantizer.searching.judge import Judge
 from bittrue.quantizer.searching.sensitivity import noise_alone
 from bittrue.quantizer.searching.tuning import finished_plan
@@ -18,6 +18,7 @@ from bittrue.quantizer.settings import Settings
 from bittrue.quantizer.writing.plan import Plan
 from bittrue.quantizer.writing.writer import write
 from bittrue.targets.profile import PRECISIONS, Precision
+from bittrue.tasks import Drop, needs
 
 MARGIN_DB = 1  # the search aims this far above --min-sqnr, so that the confirmation rarely fails
 
@@ -34,9 +35,10 @@ class Budget:
     raised: int  # layers
     samples: int
     labelled: bool
-    drop: float | None  # points of top-1
+    drop: float | None  # points of the task's main metric
     drop_interval: tuple[float, float] | None
     sqnr_db: float  # of the worst output
+    metric: str | None = None  # the name of the one that `drop` is in
 
 
 class Goal:
@@ -44,17 +46,24 @@ class Goal:
 
     def __init__(self, model: ir.Model, samples: Samples, settings: Settings) -> None:
         self.settings, self.judge = settings, Judge(model, samples, settings.threads)
-        self.drop = None
-        if settings.max_drop is not None and (scores := self.judge.scores) is not None:
-            if (labels := self.judge.samples.labels) is not None:
-                labels = checked_labels(labels, settings.label_offset, scores, samples.dataset.source)
-            self.drop = Drop(scores, labels)
+        self.drop: Drop | None = None
+        self.labelled, self.doubts = False, list[str]()
+        if settings.max_drop is None:
+            return
+        if (task := self.judge.task) is None:
+            raise BittrueError(
+                f"--max-drop needs a model with {needs()}. For this one, set a floor on its outputs with "
+                "--min-sqnr in its place, such as 30."
+            )
+        truth = task.read_labels(samples.dataset, settings.label_offset).of(self.judge.samples.indices)
+        self.labelled, self.doubts = all(x is not None for x in truth.labels), list(truth.dataset.doubts)
+        self.drop = task.drop(self.judge.reference, truth if self.labelled else None)
 
     def promising(self, model: ir.Model, margin_db: float) -> bool:
         verdict, settings = self.judge(model), self.settings
-        if self.drop and verdict.scores is not None and settings.max_drop is not None:
-            drop, doubt = self.drop.measured(verdict.scores)
-            if max(self.drop.expected(verdict.scores), drop - doubt) > settings.max_drop:
+        if self.drop and settings.max_drop is not None:
+            drop, doubt = self.drop.measured(verdict.inferences)
+            if max(self.drop.expected(verdict.inferences), drop - doubt) > settings.max_drop:
                 return False
         return settings.min_sqnr is None or min(verdict.sqnr.values()) >= settings.min_sqnr + margin_db
 
@@ -62,14 +71,23 @@ class Goal:
         verdict, settings = self.judge(model), self.settings
         worst = min(verdict.sqnr.values())
         met = promising and (settings.min_sqnr is None or worst >= settings.min_sqnr)
-        drop = interval = None
-        if self.drop and verdict.scores is not None and settings.max_drop is not None:
-            drop, doubt = self.drop.measured(verdict.scores)
-            interval = drop - doubt, drop + doubt
+        drop = interval = metric = None
+        if self.drop and self.judge.task and settings.max_drop is not None:
+            drop, doubt = self.drop.measured(verdict.inferences)
+            interval, metric = (drop - doubt, drop + doubt), self.judge.task.metric_name
             met = met and interval[0] <= settings.max_drop
-        count, labelled = len(self.judge.samples.indices), bool(self.drop and self.drop.labelled)
+        count = len(self.judge.samples.indices)
         return Budget(
-            settings.max_drop, settings.min_sqnr, met, raised, count, labelled, drop, interval, worst
+            settings.max_drop,
+            settings.min_sqnr,
+            met,
+            raised,
+            count,
+            self.labelled,
+            drop,
+            interval,
+            worst,
+            metric,
         )
 
 

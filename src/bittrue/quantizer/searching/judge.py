@@ -1,7 +1,7 @@
 """Measuring a quantized model against the float one, on samples that it was not fitted to."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,16 +10,19 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from bittrue import noise
-from bittrue.engines.base import Tensors
+from bittrue.data import Dataset
+from bittrue.engines.base import TensorInfo, Tensors
 from bittrue.graph.edit import dims, nbytes
-from bittrue.quantizer.layers import Floats, activations, name_of
+from bittrue.quantizer.layers import activations, name_of
 from bittrue.quantizer.observing.samples import Samples
 from bittrue.quantizer.observing.session import open_model
 from bittrue.quantizer.placement import is_move
+from bittrue.tasks import AnyTask, Inference, Subject, find_task, inferences
+from bittrue.tasks.values import by_sample
 
 MAX_SQNR = 200.0  # dB: what equal tensors score, since JSON has no infinity
 REFERENCE_BYTES = 1 << 28
-LEADERS = 10  # the classes that have a chance of winning
+TRIAL = 100  # batches, for a task that must see some outputs to know them
 
 sqnr = partial(noise.sqnr, limit=MAX_SQNR)
 
@@ -35,10 +38,10 @@ def energies(expected: NDArray[np.generic], actual: NDArray[np.generic]) -> tupl
 @dataclass(frozen=True)
 class Verdict:
     error: float  # dB: the typical sample's noise over the signal, before any final Softmax or Sigmoid
-    ranking_error: float  # dB: the same in the gaps between a classifier's leading scores; else `error`
+    ranking_error: float  # dB: the same in the part that decides the task's answers; else `error`
     sqnr: dict[str, float]  # dB, by output
     constant: list[str]  # the outputs that no longer depend on the input
-    scores: Floats | None  # a classifier's output, as (sample, class)
+    inferences: list[Inference]  # each sample's outputs
 
 
 class Judge:
@@ -49,10 +52,10 @@ class Judge:
         self.outputs, self.probes = [name_of(v) for v in outputs], [name_of(v) for v in probes]
         each = sum(4 * math.prod(dims(value)) for value in {*outputs, *probes})
         self.samples = samples.spread(max(REFERENCE_BYTES // max(each, 1), 2))
-        self.classifier = is_classifier(model)
-        self._ranks = self.classifier and list(map(nbytes, probes)) == list(map(nbytes, outputs))
+        self.task = task_of(model, samples.dataset, threads)
+        self._ranks = len(outputs) == 1 and list(map(nbytes, probes)) == list(map(nbytes, outputs))
         self.expected = self._run(model)
-        self.scores = self._scores(self.expected)
+        self.reference = self._inferences(self.expected)
 
     def __call__(self, model: ir.Model) -> Verdict:
         actual = self._run(model)
@@ -61,45 +64,48 @@ class Judge:
         error = float(np.mean([_typical_error(energy[name]) for name in self.probes]))
         return Verdict(
             error,
-            self._ranking_error(actual) if self._ranks else error,
+            self._ranking_error(self.task, actual) if self.task and self._ranks else error,
             {name: sqnr(*energy[name].sum(axis=0)) for name in self.outputs},
             [name for name in self.outputs if _varies(self.expected, name) and not _varies(actual, name)],
-            self._scores(actual),
+            self._inferences(actual),
         )
 
     def agreement(self, verdict: Verdict) -> float | None:
-        """The share of samples that keep the float model's top class."""
-        if self.scores is None or verdict.scores is None:
+        """How much of the float model's answers the samples keep, from 0 to 1."""
+        if (task := self.task) is None:
             return None
-        return float(np.mean(self.scores.argmax(axis=1) == verdict.scores.argmax(axis=1)))
+        pairs = zip(verdict.inferences, self.reference, strict=True)
+        return float(np.mean([1 - task.distance(task.decode(a), task.decode(e)) for a, e in pairs]))
 
     def _run(self, model: ir.Model) -> list[Tensors]:
         run = open_model(model, self.outputs + self.probes, self.threads)
         return [run(feeds) for feeds in self.samples]
 
-    def _scores(self, results: Sequence[Tensors]) -> Floats | None:
-        return self._rows(results, self.outputs[0]) if self.classifier else None
+    def _inferences(self, results: Sequence[Tensors]) -> list[Inference]:
+        return inferences(results, self.samples.dataset, self.samples.indices)
 
-    def _rows(self, results: Sequence[Tensors], name: str) -> Floats:
-        batch = len(results[0][self.outputs[0]])
-        rows = np.concatenate([result[name].reshape(batch, -1) for result in results])
-        return rows[: len(self.samples.indices)]
-
-    def _ranking_error(self, actual: Sequence[Tensors]) -> float:
-        """An offset in all scores, or noise in hopeless classes, changes no answer but drowns what does."""
-        sides = [self._rows(results, self.probes[0]) for results in (self.expected, actual)]
-        leaders = np.argsort(-sides[0], axis=1)[:, :LEADERS]
-        leading = (np.take_along_axis(side, leaders, axis=1) for side in sides)
-        gaps = (scores - scores.mean(axis=1, keepdims=True) for scores in leading)
-        return _typical_error(np.array(list(map(energies, *gaps))))
+    def _ranking_error(self, task: AnyTask, actual: Sequence[Tensors]) -> float:
+        count, name = self.samples.dataset.feeder.batch, self.probes[0]
+        sides = (
+            [x for result in side for x in result[name].reshape(count, -1)]
+            for side in (self.expected, actual)
+        )
+        parts = list(map(task.decisive, *sides))[: len(self.samples.indices)]
+        return _typical_error(np.array([energies(*part) for part in parts]))
 
 
-def is_classifier(model: ir.Model) -> bool:
-    """Whether the model's one output is a row of scores for each sample."""
-    output, *others = model.graph.outputs
-    shape = dims(output)
-    one_row = sum(size > 1 for size in shape[1:]) == 1 and shape[:1] == dims(model.graph.inputs[0])[:1]
-    return one_row and not others and output.dtype is not None and output.dtype.is_floating_point()
+def task_of(model: ir.Model, dataset: Dataset, threads: int) -> AnyTask | None:
+    """The task that explains all of the model's outputs."""
+    outputs = [TensorInfo(name_of(v), dims(v), v.dtype.numpy()) for v in model.graph.outputs if v.dtype]
+    if not all(value.producer() for value in model.graph.outputs):
+        return None
+
+    def trial() -> Iterator[Tensors]:
+        run = open_model(model, (info.name for info in outputs), threads)
+        for feeds in Samples(dataset, range(len(dataset))).spread(TRIAL):
+            yield from by_sample(run(feeds), dataset.feeder.batch)
+
+    return find_task(Subject(outputs, dataset, trial, unaided=True))
 
 
 def _typical_error(energy: NDArray[np.float64]) -> float:

@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 
 from bittrue.data import Data
 from bittrue.data.feeder import data_axes
-from bittrue.data.labels import Labels
+from bittrue.data.labels import Labels, as_classes
 from bittrue.engines import Runner
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath
 from bittrue.progress import track
 from bittrue.text import printable, to_json
-from bittrue.validate.options import Options, Source, open_data, runner_options
+from bittrue.validate.options import Options, Source, runner_options, samples_for
 from bittrue.validate.running.dumps import checked_scale, raw_type
 
 # On float64, where adding a half to a float32 is exact.
@@ -81,7 +81,7 @@ def export(
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise BittrueError(f"{folder} is not an empty folder. Choose another, so that no old sample stays.")
     with Runner(source, **runner_options(options)) as runner:
-        dataset = open_data(data, runner, options, labels=labels, classes=classes)
+        dataset = as_classes(samples_for(data, runner, options, labels=labels, classes=classes))
 
     folder.parent.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=folder.parent))

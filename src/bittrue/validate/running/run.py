@@ -12,10 +12,10 @@ from bittrue.engines import TensorInfo, Tensors
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath, refuse_overwrite
 from bittrue.progress import track
+from bittrue.tasks.classification import is_scores, rank
 from bittrue.validate.options import Options, Source, open_data, runner_options
 from bittrue.validate.running.dumps import Scales, write_dump
 from bittrue.validate.running.pool import Pool, chunks
-from bittrue.validate.scoring.scoring import is_scores, rank
 
 MAX_RESULT_BYTES = 1 << 32
 

@@ -13,10 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from bittrue.data.feeder import Feeder
-from bittrue.engines import TensorInfo
 from bittrue.errors import BittrueError
+from bittrue.files import suffix_of
+from bittrue.tasks import AnyTask
+from bittrue.validate.options import content_of
 from bittrue.validate.running.pool import Pool
-from bittrue.validate.scoring.scoring import Classifier, Prediction, Task, predict
+from bittrue.validate.scoring.lineup import Entrant
+from bittrue.validate.scoring.scorer import Job, Prediction, Scorer, predict
 
 try:
     import distributed
@@ -29,13 +32,13 @@ PATIENCE_SECONDS = 120  # with no worker at all
 
 @dataclass(frozen=True)
 class Shipment:
-    """What a worker needs to make a `Classifier`."""
+    """What a worker needs to make a `Scorer`."""
 
     content: bytes = field(repr=False)
     suffix: str
     options: dict[str, Any]
     feeder: Feeder
-    output: TensorInfo
+    task: AnyTask
     timeout: float | None
 
 
@@ -48,34 +51,38 @@ class _Models(distributed.WorkerPlugin):
     def setup(self, worker: Any) -> None:
         self._lock, self._workers = threading.Lock(), worker.state.nthreads
         self._folder = tempfile.TemporaryDirectory()
-        self._classifiers: list[Classifier] = []
+        self._scorers: list[Scorer] = []
 
     def teardown(self, worker: Any) -> None:
-        for classifier in self._classifiers:
-            classifier.pool.close()
+        for scorer in self._scorers:
+            scorer.pool.close()
         self._folder.cleanup()
 
-    def classifiers(self) -> list[Classifier]:
+    def scorers(self) -> list[Scorer]:
         with self._lock:
-            for shipment in self._shipments[len(self._classifiers) :]:
-                path = Path(self._folder.name, f"model{len(self._classifiers)}{shipment.suffix}")
+            for shipment in self._shipments[len(self._scorers) :]:
+                path = Path(self._folder.name, f"model{len(self._scorers)}{shipment.suffix}")
                 path.write_bytes(shipment.content)
                 pool = Pool(path, shipment.options, self._workers)
-                self._classifiers.append(Classifier(pool, shipment.feeder, shipment.output, shipment.timeout))
-            return self._classifiers
+                self._scorers.append(Scorer(pool, shipment.feeder, shipment.task, shipment.timeout))
+            return self._scorers
 
 
-def _predict(plugin: str, tasks: Sequence[Task]) -> list[Prediction]:
+def _predict(plugin: str, jobs: Sequence[Job]) -> list[Prediction]:
     models = distributed.get_worker().plugins[plugin]
     assert isinstance(models, _Models)
-    return predict(models.classifiers(), tasks)
+    return predict(models.scorers(), jobs)
 
 
 def predict_on(
-    address: str, shipments: Sequence[Shipment], work: Iterable[Sequence[Task]]
+    address: str, entrants: Sequence[Entrant], work: Iterable[Sequence[Job]]
 ) -> Generator[list[Prediction]]:
     """Each piece's predictions as they finish. Dask runs the pieces of a dead worker again."""
     dask: Any = distributed
+    shipments = [
+        Shipment(content_of(source), suffix_of(source), options, scorer.feeder, scorer.task, scorer.timeout)
+        for source, options, scorer in entrants
+    ]
     try:
         client = dask.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -1,60 +1,42 @@
 """What `evaluate` returns: the predictions, and the figures that follow from them."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from bittrue.data import Dataset
-from bittrue.data.labels import short_name
-from bittrue.validate.scoring.scoring import Prediction
-from bittrue.validate.scoring.statistics import Paired, wilson
+from bittrue.tasks import AnyTask, Finding, Table, Truth
+from bittrue.tasks.classification.mistakes import ClassScore, worst_classes
+from bittrue.tasks.statistics import Contrast, Estimate
+from bittrue.validate.scoring.scorer import Prediction
 
 
 @dataclass(frozen=True)
 class Score:
-    """One model's figures. Accuracies are fractions, and None without labels."""
+    """One model's figures. Each key of its summary, such as `top1` or `top1_interval`, is an attribute."""
 
     model: str
-    top1: float | None
-    top5: float | None
-    top1_interval: tuple[float, float] | None
-    top5_interval: tuple[float, float] | None
+    metrics: Mapping[str, Estimate | None]  # None without labels
     median_ms: float  # inference alone
     p90_ms: float
 
-    @staticmethod
-    def of(model: str, predictions: Sequence[Prediction], column: int) -> "Score":
-        times = [p.answers[column].ms for p in predictions]
-        timing = percentile(times, 50), percentile(times, 90)
-        if predictions[0].label is None:
-            return Score(model, None, None, None, None, *timing)
-        n = len(predictions)
-        top1 = sum(p.answers[column].best == p.label for p in predictions)
-        top5 = sum(p.label in p.answers[column].top for p in predictions)
-        return Score(model, top1 / n, top5 / n, wilson(top1, n), wilson(top5, n), *timing)
+    def summary(self) -> dict[str, Any]:
+        return {
+            "model": self.model,
+            **{key: estimate and estimate.value for key, estimate in self.metrics.items()},
+            **{f"{key}_interval": estimate and estimate.interval for key, estimate in self.metrics.items()},
+            "median_ms": self.median_ms,
+            "p90_ms": self.p90_ms,
+        }
 
-
-@dataclass(frozen=True)
-class ClassScore:
-    label: int
-    name: str
-    samples: int
-    top1: float
-    mistaken_for: int | None
-
-
-@dataclass(frozen=True)
-class Finding:
-    """A usual mistake whose correction raises the score."""
-
-    cause: str  # "label offset", "color order", "normalization" or "layout"
-    message: str
-    top1: float  # expected with the correction
+    def __getattr__(self, name: str) -> Any:
+        if name.removesuffix("_interval") not in vars(self).get("metrics", ()):
+            raise AttributeError(name)
+        return self.summary()[name]
 
 
 @dataclass(frozen=True)
@@ -68,22 +50,37 @@ class Evaluation:
     seconds: float
     resumed: int
     diagnosis: list[Finding] = field(default_factory=list)
+    task: AnyTask = field(kw_only=True)
 
     @property
     def samples(self) -> int:
         return len(self.predictions)
 
+    @property
+    def labelled(self) -> bool:
+        return self.predictions[0].label is not None
+
+    @cached_property
+    def truth(self) -> Truth[Any]:
+        """That of the predictions."""
+        return Truth(self.dataset, [p.label for p in self.predictions], self.label_offset)
+
     @cached_property
     def scores(self) -> list[Score]:
-        return [Score.of(model, self.predictions, column) for column, model in enumerate(self.models)]
+        scores = []
+        for column, model in enumerate(self.models):
+            times = [answer.ms for answer in self._answers(column)]
+            metrics = (
+                self.task.estimate(self._marks(column)) if self.labelled else dict.fromkeys(self.task.metrics)
+            )
+            scores.append(Score(model, metrics, percentile(times, 50), percentile(times, 90)))
+        return scores
 
     @property
-    def top1(self) -> float | None:
-        return self.scores[0].top1
-
-    @property
-    def top5(self) -> float | None:
-        return self.scores[0].top5
+    def value(self) -> float | None:
+        """The task's main metric."""
+        estimate = self.scores[0].metrics[self.task.metric]
+        return estimate.value if estimate else None
 
     @property
     def baseline(self) -> Score | None:
@@ -95,81 +92,87 @@ class Evaluation:
 
     @property
     def flips(self) -> list[Prediction]:
-        """The samples whose best class differs from the baseline's."""
-        return [p for p in self.predictions if p.answers[0].best != p.answers[-1].best]
+        """The samples whose answer differs from the baseline's, the furthest first."""
+        moved = (index for index, distance in enumerate(self._distances) if distance)
+        return [self.predictions[index] for index in sorted(moved, key=lambda index: -self._distances[index])]
 
     @cached_property
-    def paired(self) -> Paired | None:
-        if self.baseline is None or self.top1 is None:
-            return None
-        counts = Counter(tuple(answer.best == p.label for answer in p.answers) for p in self.predictions)
-        return Paired(counts[True, True], counts[True, False], counts[False, True], counts[False, False])
+    def paired(self) -> Contrast | None:
+        return self.task.contrast(self._marks(0), self._marks(1)) if self.baseline and self.labelled else None
 
     @property
     def drop(self) -> float:
-        """Points of top-1 lost to the baseline. Without labels, every flip counts as a loss."""
-        lost = self.paired.lost - self.paired.gained if self.paired else len(self.flips)
-        return 100 * lost / self.samples
+        """Points of the main metric lost to the baseline. Without labels, all that moved counts as lost."""
+        return self.paired.drop if self.paired else 100 * sum(self._distances) / self.samples
 
     @property
     def ok(self) -> bool:
         return self.max_drop is None or self.drop <= self.max_drop
 
-    def class_name(self, number: int | None) -> str:
-        if number is None:
-            return "none"
-        label, names = number - self.label_offset, self.dataset.classes
-        return short_name(names[label]) if 0 <= label < len(names) else str(number)
-
-    def worst_classes(self, count: int = 5) -> list[ClassScore]:
-        """Those that are most surely bad: by the upper end of the interval, so that one miss is not first."""
-        answers: dict[int, list[int | None]] = defaultdict(list)
-        for p in self.predictions:
-            if p.label is not None:
-                answers[p.label].append(p.answers[0].best)
-        scores = []
-        for label in sorted(answers, key=lambda c: (wilson(answers[c].count(c), len(answers[c]))[1], c)):
-            if wrong := Counter(best for best in answers[label] if best != label):
-                n = len(answers[label])
-                scores.append(
-                    ClassScore(
-                        label, self.class_name(label), n, 1 - wrong.total() / n, wrong.most_common()[0][0]
-                    )
-                )
-        return scores[:count]
+    @property
+    def tables(self) -> list[Table]:
+        return self._details[1]
 
     @property
     def warnings(self) -> list[str]:
-        found = [finding.message for finding in self.diagnosis]
+        found = [*(finding.message for finding in self.diagnosis), *self.dataset.warnings]
         for column, model in enumerate(self.models):
-            bests = Counter(p.answers[column].best for p in self.predictions)
-            if nans := bests[None]:
-                found.append(f"{model} gave NaN scores for {nans} samples, which count as wrong.")
-            elif len(bests) == 1 and self.samples >= 10 and len({p.label for p in self.predictions}) > 1:
-                found.append(f"{model} gave class {min(map(str, bests))} for every sample.")
+            found += self.task.warnings(model, self._answers(column), self.truth)
         if self.unreadable:
             found.append(f"{len(self.unreadable)} unreadable samples are left out of the score.")
         return found
 
     def summary(self) -> dict[str, Any]:
+        findings = [
+            {"cause": f.cause, "message": f.message, self.task.metric: f.value} for f in self.diagnosis
+        ]
         summary = {
             "ok": self.ok,
             "samples": self.samples,
-            **asdict(self.scores[0]),
+            **self.scores[0].summary(),
             "decode_ms": self.decode_ms,
             "seconds": self.seconds,
             "resumed": self.resumed,
-            "worst_classes": [asdict(score) for score in self.worst_classes()],
+            **self._details[0],
             "unreadable": [{"name": p.name, "error": p.error} for p in self.unreadable],
-            "diagnosis": [asdict(finding) for finding in self.diagnosis],
+            "diagnosis": findings,
             "warnings": self.warnings,
         }
         if self.baseline:
-            summary |= {"baseline": asdict(self.baseline), "flips": len(self.flips), "drop": self.drop}
-        if paired := self.paired:
-            figures = {key: getattr(paired, key) for key in ("difference", "interval", "p_value", "sentence")}
-            summary["paired"] = asdict(paired) | figures
+            summary |= {"baseline": self.baseline.summary(), "flips": len(self.flips), "drop": self.drop}
+        if self.paired:
+            summary["paired"] = self.paired.summary()
         return summary
+
+    def _answers(self, column: int) -> list[Any]:
+        return [p.answers[column] for p in self.predictions]
+
+    def _marks(self, column: int) -> list[Any]:
+        return [p.marks[column] for p in self.predictions]
+
+    @cached_property
+    def _distances(self) -> list[float]:
+        return [self.task.distance(*p.answers) for p in self.predictions] if len(self.models) > 1 else []
+
+    @cached_property
+    def _details(self) -> tuple[dict[str, Any], list[Table]]:
+        return self.task.details(self._answers(0), self.truth)
+
+    # Shortcuts for the users of classifiers. Nothing in bittrue reads them.
+
+    @property
+    def top1(self) -> float | None:
+        return getattr(self.scores[0], "top1", None)
+
+    @property
+    def top5(self) -> float | None:
+        return getattr(self.scores[0], "top5", None)
+
+    def class_name(self, number: int | None) -> str:
+        return self.truth.class_name(number)
+
+    def worst_classes(self, count: int = 5) -> list[ClassScore]:
+        return [] if self.top1 is None else worst_classes(self._answers(0), self.truth, count)
 
 
 def percentile(values: Iterable[float], rank: float) -> float:

@@ -3,23 +3,26 @@
 import sys
 import time
 from collections.abc import Iterable
-from typing import Self
+from typing import Any, Self
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-from bittrue.validate.scoring.scoring import Prediction
-from bittrue.validate.scoring.statistics import wilson
+from bittrue.tasks import AnyTask
+from bittrue.validate.scoring.scorer import Prediction
 
-_LOG_SECONDS = 5
+_LOG_SECONDS, _BAR_SECONDS = 5, 0.2
+_PATIENCE = 20  # times as long as the score took to work out, before it is worked out again
 
 
 class Meter:
     """A bar at a terminal, and otherwise a line every few seconds."""
 
-    def __init__(self, total: int) -> None:
-        self._total, self._logged = total, time.monotonic()
-        self._done = self._labelled = self._top1 = self._top5 = 0
+    def __init__(self, task: AnyTask, total: int) -> None:
+        self._task, self._total, self._done = task, total, 0
+        self._marks: list[Any] = []
+        self._period = _BAR_SECONDS if sys.stderr.isatty() else _LOG_SECONDS
+        self._due = time.monotonic() + self._period
         columns = (
             "Evaluating",
             BarColumn(20),
@@ -28,23 +31,24 @@ class Meter:
             "{task.description}",
         )
         self._bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
-        self._task = self._bar.add_task("", total=total)
+        self._line = self._bar.add_task("", total=total)
 
     def add(self, predictions: Iterable[Prediction]) -> None:
         for prediction in predictions:
             self._done += 1
-            if prediction.answers and prediction.label is not None:
-                self._labelled += 1
-                self._top1 += prediction.answers[0].best == prediction.label
-                self._top5 += prediction.label in prediction.answers[0].top
-        text = ""
-        if n := self._labelled:
-            figures = [(k, hits / n, *wilson(hits, n)) for k, hits in ((1, self._top1), (5, self._top5))]
-            text = "  ".join(f"top-{k} {p:.1%} ({low:.0%}-{high:.0%})" for k, p, low, high in figures)
+            self._marks += prediction.marks[:1]
+        self._bar.update(self._line, completed=self._done)
+        if (start := time.monotonic()) < self._due:
+            return
+        estimates = self._task.estimate(self._marks) if self._marks else {}
+        text = "  ".join(
+            f"{self._task.metrics[key]} {value:.1%} ({low:.0%}-{high:.0%})"
+            for key, (value, (low, high)) in estimates.items()
+        )
+        self._due = start + max(self._period, _PATIENCE * (time.monotonic() - start))
         if sys.stderr.isatty():
-            self._bar.update(self._task, completed=self._done, description=text)
-        elif time.monotonic() - self._logged > _LOG_SECONDS:
-            self._logged = time.monotonic()
+            self._bar.update(self._line, description=text)
+        else:
             print(f"{self._done}/{self._total}  {text}", file=sys.stderr)
 
     def __enter__(self) -> Self:

@@ -4,25 +4,25 @@ import csv
 import hashlib
 import io
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from bittrue.data.text import read_text
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath, replacing
+from bittrue.tasks import AnyTask
 from bittrue.text import printable
-from bittrue.validate.options import Source, content_of
-from bittrue.validate.scoring.scoring import TOP, Answer, Classifier, Prediction, Task
-
-_ANSWER = [*(f"top{n + 1}" for n in range(TOP)), *(f"score{n + 1}" for n in range(TOP)), "ms"]
+from bittrue.validate.options import content_of
+from bittrue.validate.scoring.lineup import Entrant
+from bittrue.validate.scoring.scorer import Prediction
 
 
 class PredictionsFile:
-    def __init__(self, path: StrPath, models: int) -> None:
-        self.path = Path(path)
-        baseline = [f"baseline_{title}" for title in _ANSWER] * (models - 1)
-        self._header = ["index", "sample", "label", *_ANSWER, *baseline, "decode_ms", "error", "check"]
+    def __init__(self, path: StrPath, task: AnyTask, models: int) -> None:
+        self.path, self._task, self._prefixes = Path(path), task, ("", "baseline_")[:models]
+        answers = [prefix + title for prefix in self._prefixes for title in (*task.columns, "ms")]
+        self._header = ["index", "sample", "label", *answers, "decode_ms", "error", "check"]
         self._started = False
 
     def read(self) -> dict[int, Prediction]:
@@ -54,26 +54,18 @@ class PredictionsFile:
         self._started = True
 
     def _cells(self, prediction: Prediction) -> list[object]:
-        cells: list[object] = [prediction.row, _text(prediction.name), prediction.label]
+        label = _text(prediction.label) if isinstance(prediction.label, str) else prediction.label
+        cells: list[object] = [prediction.row, _text(prediction.name), label]
         for answer in prediction.answers:
-            blanks = [""] * (TOP - len(answer.top))
-            cells += [
-                *answer.top,
-                *blanks,
-                *(f"{score:.9g}" for score in answer.scores),
-                *blanks,
-                _ms(answer.ms),
-            ]
+            cells += [*self._task.to_cells(answer), _ms(answer.ms)]
         cells += [""] * (len(self._header) - 3 - len(cells))
         return [*cells, _ms(prediction.decode_ms), _text(prediction.error), prediction.check]
 
     def _parse(self, row: dict[str, str]) -> Prediction:
         answers = []
-        for prefix in ("", "baseline_"):
-            if f"{prefix}ms" in row:
-                *cells, ms = (row[prefix + title] for title in _ANSWER)
-                top, scores = filter(None, cells[:TOP]), filter(None, cells[TOP:])
-                answers.append(Answer(tuple(map(int, top)), tuple(map(float, scores)), float(ms or "nan")))
+        for prefix in self._prefixes:
+            answer = self._task.from_cells([row[prefix + title] for title in self._task.columns])
+            answers.append(replace(answer, ms=float(row[f"{prefix}ms"] or "nan")))
         return Prediction(
             int(row["index"]), "", None, tuple(answers), float(row["decode_ms"] or "nan"), row["check"]
         )
@@ -95,36 +87,13 @@ def _text(value: str) -> str:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def resumed(
-    log: PredictionsFile, read: Callable[[Sequence[int]], list[Task]], total: int
-) -> dict[int, Prediction]:
-    done = {}
-    for row, earlier in log.read().items():
-        fresh = read([row])[0].prediction if 0 <= row < total else None
-        if fresh is None or fresh.check != earlier.check:
-            raise BittrueError(
-                f"{log.path}: sample {row} was scored with another model, recipe, label or data. "
-                "Leave out --resume to start again."
-            )
-        done[row] = earlier._replace(name=fresh.name, label=fresh.label)
-    return done
-
-
-def fingerprint(models: Sequence[tuple[Source, dict[str, Any]]], classifiers: Sequence[Classifier]) -> bytes:
+def fingerprint(entrants: Sequence[Entrant]) -> bytes:
     """Of all that decides the answers. Threads, workers and the batch size do not."""
     digest = hashlib.sha256()
-    for (model, options), classifier in zip(models, classifiers, strict=True):
-        feeder = classifier.feeder
+    for source, options, scorer in entrants:
+        feeder = scorer.feeder
         script = getattr(feeder.recipe and feeder.recipe.call, "source", "")
-        shapes = [info.shape[1:] for info in feeder.inputs]
-        settings = (
-            feeder.recipe,
-            script,
-            feeder.channels_last,
-            shapes,
-            classifier.output.name,
-            options.get("engine"),
-            options.get("model"),
-        )
-        digest.update(content_of(model) + repr(settings).encode())
+        reading = (feeder.recipe, script, feeder.channels_last, [info.shape[1:] for info in feeder.inputs])
+        settings = (*reading, scorer.task, options.get("engine"), options.get("model"))
+        digest.update(content_of(source) + repr(settings).encode())
     return digest.digest()

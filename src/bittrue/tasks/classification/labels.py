@@ -1,33 +1,23 @@
-"""Whether a dataset's labels fit a model's classes. `evaluate` asks before it runs anything."""
+"""Whether labels fit a model's classes."""
 
-from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from bittrue.data import Dataset
-from bittrue.data.dataset import SampleError
 from bittrue.errors import BittrueError
+from bittrue.tasks.task import refuse_gaps
+from bittrue.tasks.values import Truth
 
 
-def class_numbers(
-    dataset: Dataset, classes: int, offset: int, required: bool, skip: bool
-) -> Sequence[int | None]:
-    """Each sample's class in the model: its label plus the offset.
-
-    With `skip`, a raw file that has lost its end, and so its label, is left for the reader to report.
-    """
-    entries, names = dataset.entries, dataset.classes
-    if all(entry.label is None for entry in entries):
-        if required:
-            raise BittrueError(
-                f"{dataset.source} has no labels. Give --labels, or a --baseline to measure agreement with."
-            )
-        return [None] * len(entries)
-    if skip:
-        entries = [
-            entry for row, entry in enumerate(entries) if entry.label is not None or _readable(dataset, row)
-        ]
+def check(dataset: Dataset, classes: int, offset: int, skip: bool) -> None:
+    """Before anything runs: each label plus the offset must be one of the classes."""
+    given, names = [entry.label for entry in dataset.entries], dataset.classes
+    if all(label is None for label in given):
+        return
+    entries = refuse_gaps(dataset, given, skip)
     for entry in entries:
-        if entry.label is None:
-            raise BittrueError(f"{entry.where} has no label, though other samples do. Give it one.")
         if isinstance(entry.label, str):
             raise BittrueError(
                 f"{entry.place}: label {entry.label!r} is not a number. "
@@ -38,6 +28,8 @@ def class_numbers(
         way_out = "Give --classes with every class of the model, one a line in its order"
         if classes - len(names) == 1 and classes > 10:
             way_out += "; or if the model's first class is a background, pass --label-offset 1"
+        if len(names) == classes:
+            way_out = f"With --label-offset {offset} they do not fit: leave it out"
         raise BittrueError(f"{found} {len(names)} classes, but the model has {classes}. {way_out}.")
 
     labels = [entry.label for entry in entries if isinstance(entry.label, int)]
@@ -56,12 +48,21 @@ def class_numbers(
                 f"{entry.place or entry.where}: label {label}{shifted} is outside the model's "
                 f"{classes} classes (0..{classes - 1}).\nLabels here run from {low} to {high}; {way_out}."
             )
-    return [entry.label + offset if isinstance(entry.label, int) else None for entry in dataset.entries]
 
 
-def _readable(dataset: Dataset, row: int) -> bool:
-    try:
-        dataset[row]
-    except SampleError:
-        return False
-    return True
+def confirmed(truth: Truth[int], scores: NDArray[Any]) -> NDArray[Any]:
+    """The labels as an array, unless the float model's `scores` show that they are not its classes."""
+    classes, answers, count = np.array(truth.labels), scores.argmax(axis=1), scores.shape[1]
+    hits = {shift: float(np.mean(classes + shift == answers)) for shift in (0, 1, -1)}
+    best = max(hits, key=hits.__getitem__)
+    if classes.min() >= 0 and classes.max() < count and hits[0] >= max(hits[best] / 2, 0.1):
+        return classes
+    shifted = hits[best] > 2 * hits[0] and classes.min() + best >= 0 and classes.max() + best < count
+    remedy = (
+        f"Pass --label-offset {truth.offset + best}" if shifted else "Check them, --classes and --preprocess"
+    )
+    low, high = classes.min() - truth.offset, classes.max() - truth.offset
+    raise BittrueError(
+        f"{truth.dataset.source}: the labels run from {low} to {high}, and the float model, which has "
+        f"{count} classes, matches {hits[0]:.0%} of them. {remedy}."
+    )

@@ -1,7 +1,7 @@
 import pytest
 from scipy import stats
 
-from bittrue.validate.scoring.statistics import Paired, wilson
+from bittrue.tasks.statistics import Paired, Resampled, bootstrap, wilson
 
 
 @pytest.mark.parametrize(
@@ -34,3 +34,20 @@ def test_the_sentence_says_whether_a_difference_is_real():
         "0.40 points above the baseline, which 1,000 samples cannot tell" in Paired(800, 12, 8, 180).sentence
     )
     assert "equals" in Paired(10, 0, 0, 0).sentence
+
+
+def test_the_bootstrap_of_a_mean_is_near_the_exact_figures():
+    ours, theirs = [1] * 800 + [1] * 10 + [0] * 30 + [0] * 160, [1] * 800 + [0] * 10 + [1] * 30 + [0] * 160
+    estimate = bootstrap(lambda marks: {"mean": sum(marks) / len(marks)}, ours)["mean"]
+    assert estimate == (0.81, pytest.approx(wilson(810, 1000), abs=0.005))
+    drawn, exact = (
+        Resampled.of(lambda marks: sum(marks) / 1000, ours, theirs, "mAP"),
+        Paired(800, 10, 30, 160),
+    )
+    assert drawn.interval == pytest.approx(exact.interval, abs=0.002)
+    assert drawn.sentence.startswith("mAP is 2.00 points below the baseline, and the difference is real")
+
+
+def test_a_bootstrap_finds_nothing_real_in_equal_models_or_in_two_samples():
+    assert Resampled.of(sum, [1, 0, 1], [1, 0, 1], "mAP").p_value == 1
+    assert Resampled.of(sum, [1, 1], [0, 0], "mAP").p_value == 0.5

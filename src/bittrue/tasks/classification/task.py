@@ -1,0 +1,130 @@
+"""The task of a model with a row of class scores."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bittrue.data import Dataset
+from bittrue.data.feeder import squeezed
+from bittrue.data.labels import as_classes
+from bittrue.engines.base import TensorInfo
+from bittrue.tasks.classification import labels, mistakes
+from bittrue.tasks.classification.drop import Top1Drop
+from bittrue.tasks.classification.ranking import TOP, Ranking, rank
+from bittrue.tasks.statistics import Estimate, Paired, wilson
+from bittrue.tasks.task import Task
+from bittrue.tasks.values import Finding, Inference, Subject, Table, Truth
+
+LEADERS = 10  # the classes that have a chance of winning
+
+Hits = tuple[bool, bool]  # whether the label is first, and among the first five
+
+
+def is_scores(info: TensorInfo, batch: int) -> bool:
+    """Whether an output has one row of class scores for each sample."""
+    if batch > 1 and info.shape[:1] != (batch,):
+        return False
+    return len(squeezed(info.shape[batch > 1 :])) == 1
+
+
+@dataclass(frozen=True)
+class Classification(Task[Ranking, int, Hits]):
+    needs = "one output of class scores"
+    metrics: ClassVar[Mapping[str, str]] = {"top1": "top-1", "top5": "top-5"}
+    columns = tuple(f"{title}{n + 1}" for title in ("top", "score") for n in range(TOP))
+    kept = "top class"
+
+    @classmethod
+    def of(cls, subject: Subject) -> Self | None:
+        found = [info for info in subject.candidates if is_scores(info, 1)]
+        if len(found) != 1 or (
+            subject.unaided and (len(subject.outputs) > 1 or found[0].dtype.kind in "biu")
+        ):
+            return None
+        return cls((found[0],))
+
+    @property
+    def classes(self) -> int:
+        return math.prod(self.outputs[0].shape)
+
+    @property
+    def scope(self) -> str:
+        return f"{self.classes} classes"
+
+    def scores(self, inference: Inference) -> NDArray[Any]:
+        """One for each class."""
+        return inference.outputs[self.outputs[0].name].ravel()
+
+    def read_labels(self, dataset: Dataset, offset: int) -> Truth[int]:
+        dataset = as_classes(dataset)
+        numbers = [
+            entry.label + offset if isinstance(entry.label, int) else None for entry in dataset.entries
+        ]
+        return Truth(dataset, numbers, offset)
+
+    def check(self, truth: Truth[int], skip: bool) -> None:
+        labels.check(truth.dataset, self.classes, truth.offset, skip)
+
+    def decode(self, inference: Inference) -> Ranking:
+        return rank(self.scores(inference))
+
+    def mark(self, answer: Ranking, label: int) -> Hits:
+        return answer.best == label, label in answer.top
+
+    def measure(self, marks: Sequence[Hits]) -> dict[str, float]:
+        return {key: estimate.value for key, estimate in self.estimate(marks).items()}
+
+    def estimate(self, marks: Sequence[Hits]) -> dict[str, Estimate]:
+        counts = zip(self.metrics, map(sum, zip(*marks, strict=True)), strict=True)
+        return {key: Estimate(hits / len(marks), wilson(hits, len(marks))) for key, hits in counts}
+
+    def contrast(self, marks: Sequence[Hits], baseline: Sequence[Hits]) -> Paired:
+        counts = Counter((ours[0], theirs[0]) for ours, theirs in zip(marks, baseline, strict=True))
+        return Paired(counts[True, True], counts[True, False], counts[False, True], counts[False, False])
+
+    def distance(self, answer: Ranking, reference: Ranking) -> float:
+        return float(answer.best != reference.best)
+
+    def drop(self, reference: Sequence[Inference], truth: Truth[int] | None) -> Top1Drop:
+        return Top1Drop(self.scores, reference, truth)
+
+    def decisive(self, expected: NDArray[Any], actual: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """An offset in all scores, or noise in hopeless classes, changes no answer but drowns what does."""
+        if expected.size == 1:
+            return expected, actual
+        leaders = np.argsort(-expected)[:LEADERS]
+        wanted, got = expected[leaders], actual[leaders]
+        return wanted - wanted.mean(), got - got.mean()
+
+    def describe(self, answer: Ranking, truth: Truth[int]) -> str:
+        return truth.class_name(answer.best)
+
+    def to_cells(self, answer: Ranking) -> list[str]:
+        blanks = [""] * (TOP - len(answer.top))
+        return [*map(str, answer.top), *blanks, *(f"{score:.9g}" for score in answer.scores), *blanks]
+
+    def from_cells(self, cells: Sequence[str]) -> Ranking:
+        top, scores = filter(None, cells[:TOP]), filter(None, cells[TOP:])
+        return Ranking(tuple(map(int, top)), tuple(map(float, scores)))
+
+    def mislabelling(self, answers: Sequence[Ranking], truth: Truth[int]) -> Finding | None:
+        return mistakes.label_offset(answers, truth, self.classes)
+
+    def warnings(self, model: str, answers: Sequence[Ranking], truth: Truth[int]) -> list[str]:
+        bests = Counter(answer.best for answer in answers)
+        if nans := bests[None]:
+            return [f"{model} gave NaN scores for {nans} samples, which count as wrong."]
+        if len(bests) == 1 and len(answers) >= 10 and len(set(truth.labels)) > 1:
+            return [f"{model} gave class {answers[0].best} for every sample."]
+        return []
+
+    def details(self, answers: Sequence[Ranking], truth: Truth[int]) -> tuple[dict[str, Any], list[Table]]:
+        worst = mistakes.worst_classes(answers, truth)
+        rows = [(c.name, c.samples, f"{c.top1:.0%}", truth.class_name(c.mistaken_for)) for c in worst]
+        table = Table("Worst classes", ("Class", ">Samples", ">Top-1", "Most often taken for"), rows)
+        return {"worst_classes": list(map(asdict, worst))}, [table] if rows else []

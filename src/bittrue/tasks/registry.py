@@ -1,0 +1,32 @@
+"""The tasks that bittrue knows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from bittrue.data import Dataset
+from bittrue.engines.base import TensorInfo
+from bittrue.tasks.classification import Binary, Classification
+from bittrue.tasks.task import Task
+from bittrue.tasks.values import Subject
+
+AnyTask = Task[Any, Any, Any]
+
+TASKS: list[type[AnyTask]] = [Classification, Binary]
+
+
+def find_task(subject: Subject) -> AnyTask | None:
+    """The first task that knows what the model's outputs mean."""
+    return next(filter(None, (kind.of(subject) for kind in TASKS)), None)
+
+
+def vetted(dataset: Dataset, outputs: Sequence[TensorInfo]) -> Dataset:
+    """For work that needs no labels: the dataset, unless the task finds a fault in those that it has."""
+    given = dataset.written.labels is not None or any(entry.label is not None for entry in dataset.entries)
+    if given and (task := find_task(Subject(outputs, dataset, trial=tuple))):
+        task.read_labels(dataset, 0)
+    return dataset
+
+
+def needs() -> str:
+    """For a message about a model that has no task."""
+    return ", or ".join(kind.needs for kind in TASKS)

@@ -1,0 +1,188 @@
+"""The protocol of a task. `eval`, the budget search and the report know no more of one than this.
+
+    outputs ─decode─▶ answer ─mark, with the label─▶ mark ─measure, over all samples─▶ metrics
+                         └─distance, to the float model's answer─▶ agreement
+
+A metric need not be a mean: a mark is whatever `measure` needs of one sample, such as its matched boxes or
+its confusion counts. Intervals and the paired comparison then come from drawing marks again.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
+
+from numpy.typing import NDArray
+
+from bittrue.data import Dataset
+from bittrue.data.dataset import Entry, SampleError
+from bittrue.engines.base import TensorInfo
+from bittrue.errors import BittrueError
+from bittrue.tasks import statistics
+from bittrue.tasks.statistics import Contrast, Estimate
+from bittrue.tasks.values import Answer, Finding, Inference, Subject, Table, Truth
+
+A = TypeVar("A", bound=Answer)
+L = TypeVar("L")  # a label. Its `str` stands in the predictions file, and must tell any two apart.
+M = TypeVar("M")  # a mark
+
+
+class Drop(Protocol):
+    """The points of the main metric that a model loses to the float one, on the same samples."""
+
+    def measured(self, actual: Sequence[Inference]) -> tuple[float, float]:
+        """The loss on these samples, and the half-width of its 95% interval."""
+
+    def expected(self, actual: Sequence[Inference]) -> float:
+        """The loss to count on for other samples."""
+
+
+@dataclass(frozen=True)
+class Task(ABC, Generic[A, L, M]):
+    """A task for one model. It travels to a cluster, and its `repr` holds all that decides its answers."""
+
+    outputs: tuple[TensorInfo, ...]  # those that it reads, as they are for one sample
+
+    needs: ClassVar[str]  # what `of` looks for: "one output of class scores"
+    metrics: ClassVar[
+        Mapping[str, str]
+    ]  # JSON keys and their names in a sentence. The first is the main one.
+    columns: ClassVar[Sequence[str]]  # an answer's, in the predictions file
+    kept: ClassVar[str] = "answer"  # as in "98% keep their answer"
+    good_enough: ClassVar[float] = 0.9  # above this main metric, no mistake is looked for
+
+    @classmethod
+    @abstractmethod
+    def of(cls, subject: Subject) -> Self | None:
+        """The task for this model, or None if it is of another kind."""
+
+    @abstractmethod
+    def read_labels(self, dataset: Dataset, offset: int) -> Truth[L]:
+        """Make sense of `dataset.written`."""
+
+    @abstractmethod
+    def decode(self, inference: Inference) -> A: ...
+
+    @abstractmethod
+    def mark(self, answer: A, label: L) -> M: ...
+
+    @abstractmethod
+    def measure(self, marks: Sequence[M]) -> dict[str, float]:
+        """Each of `metrics` as a fraction, higher being better. A mark may occur several times."""
+
+    @abstractmethod
+    def distance(self, answer: A, reference: A) -> float:
+        """How far an answer has moved: from 0 for the same to 1 for quite another."""
+
+    @abstractmethod
+    def describe(self, answer: A, truth: Truth[L]) -> str:
+        """A few words, to stand under the sample's picture."""
+
+    @abstractmethod
+    def to_cells(self, answer: A) -> list[str]:
+        """One for each of `columns`, on one line."""
+
+    @abstractmethod
+    def from_cells(self, cells: Sequence[str]) -> A:
+        """The reverse, for resuming. Raises ValueError for damaged cells."""
+
+    # What follows works for any task. Override it where one knows better.
+
+    @property
+    def metric(self) -> str:
+        """The main metric's key."""
+        return next(iter(self.metrics))
+
+    @property
+    def metric_name(self) -> str:
+        return self.metrics[self.metric]
+
+    @property
+    def scope(self) -> str:
+        """What a baseline must share with the model: "10 classes"."""
+        return self.needs
+
+    def check(self, truth: Truth[L], skip: bool) -> None:
+        """Raise if the labels cannot give a true score. With `skip`, unreadable samples need none."""
+        if any(label is not None for label in truth.labels):
+            refuse_gaps(truth.dataset, truth.labels, skip)
+
+    def estimate(self, marks: Sequence[M]) -> dict[str, Estimate]:
+        return statistics.bootstrap(self.measure, marks)
+
+    def contrast(self, marks: Sequence[M], baseline: Sequence[M]) -> Contrast:
+        """The main metric of two models, on the same samples."""
+        return statistics.Resampled.of(self._main, marks, baseline, self.metric_name)
+
+    def credit(self, mark: M) -> float:
+        """How right one sample is, from 0 to 1. It steers the diagnosis, and marks the report's pictures."""
+        return 1.0 if math.isnan(value := self._main([mark])) else value
+
+    def drop(self, reference: Sequence[Inference], truth: Truth[L] | None) -> Drop:
+        """For the budget search. With a `truth`, every sample has a label."""
+        return _MetricDrop(self, [self.decode(inference) for inference in reference], truth)
+
+    def decisive(self, expected: NDArray[Any], actual: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Of a sample's lone output, flat and before any Softmax or Sigmoid: the part that decides."""
+        return expected, actual
+
+    def mislabelling(self, answers: Sequence[A], truth: Truth[L]) -> Finding | None:
+        """A usual mistake in the labels, which explains a low score."""
+        return None
+
+    def warnings(self, model: str, answers: Sequence[A], truth: Truth[L]) -> list[str]:
+        return []
+
+    def details(self, answers: Sequence[A], truth: Truth[L]) -> tuple[dict[str, Any], list[Table]]:
+        """Finer figures, such as each class's: as JSON keys, and as tables for people."""
+        return {}, []
+
+    def _main(self, marks: Sequence[M]) -> float:
+        return self.measure(marks)[self.metric]
+
+
+@dataclass(frozen=True)
+class _MetricDrop(Generic[A, L, M]):
+    """With labels, the fall of the main metric. Without, how far the answers moved."""
+
+    task: Task[A, L, M]
+    reference: Sequence[A]
+    truth: Truth[L] | None
+
+    def measured(self, actual: Sequence[Inference]) -> tuple[float, float]:
+        answers = [self.task.decode(inference) for inference in actual]
+        if self.truth is None:
+            pairs = zip(answers, self.reference, strict=True)
+            return statistics.mean_points([self.task.distance(*pair) for pair in pairs])
+        ours, theirs = (
+            [
+                self.task.mark(a, label)
+                for a, label in zip(side, self.truth.labels, strict=True)
+                if label is not None
+            ]
+            for side in (answers, self.reference)
+        )
+        contrast = self.task.contrast(ours, theirs)
+        low, high = contrast.interval
+        return contrast.drop, 50 * (high - low)
+
+    def expected(self, actual: Sequence[Inference]) -> float:
+        drop, doubt = self.measured(actual)
+        return drop + (doubt / statistics.Z if self.truth else 0)  # labels may flatter by luck
+
+
+def refuse_gaps(dataset: Dataset, labels: Sequence[object], skip: bool) -> list[Entry]:
+    """The samples that have a label. With `skip`, a raw file that has lost its end is left to the reader."""
+    for row, (entry, label) in enumerate(zip(dataset.entries, labels, strict=True)):
+        if label is None and (not skip or _readable(dataset, row)):
+            raise BittrueError(f"{entry.where} has no label, though other samples do. Give it one.")
+    return [entry for entry, label in zip(dataset.entries, labels, strict=True) if label is not None]
+
+
+def _readable(dataset: Dataset, row: int) -> bool:
+    try:
+        dataset[row]
+    except SampleError:
+        return False
+    return True

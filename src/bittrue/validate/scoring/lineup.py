@@ -1,0 +1,45 @@
+"""What one evaluation runs: the model, and the baseline that it is measured against."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any, NamedTuple, cast
+
+from bittrue.data import Dataset, images
+from bittrue.errors import BittrueError
+from bittrue.files import suffix_of
+from bittrue.validate.options import Options, Source, name_of, recipe_for, runner_options
+from bittrue.validate.running.pool import Pool
+from bittrue.validate.scoring.scorer import Scorer
+
+
+class Entrant(NamedTuple):
+    source: Source
+    options: dict[str, Any]  # of its runners
+    scorer: Scorer
+
+
+def open_baseline(
+    stack: ExitStack, source: Source, options: Options, model: Scorer, dataset: Dataset, chosen: str | None
+) -> Entrant:
+    name, settings = name_of(source), runner_options(options)
+    if model.feeder.quantized:
+        raise BittrueError("quantized samples fit only one model. Leave out --baseline, or give floats.")
+    pool = stack.enter_context(Pool(source, settings, model.pool.workers))
+    feeder, inputs = model.feeder, tuple(pool.runner.inputs)
+    ours, theirs = (images.layout_of(side[0].shape) for side in (feeder.inputs, inputs))
+    if ours != theirs and feeder.channels_last is None:
+        feeder = replace(feeder, channels_last=ours == "nhwc")
+    recipe = recipe_for(pool.runner, options.get("preprocess")) or feeder.recipe
+    dataset = replace(dataset, feeder=replace(feeder, inputs=inputs, recipe=recipe))
+    scorer = Scorer.of(pool, dataset, chosen if len(pool.runner.outputs) > 1 else None, None, name)
+    if scorer.task.scope != model.task.scope:
+        raise BittrueError(
+            f"{name} has {scorer.task.scope} and the model {model.task.scope}. They must match."
+        )
+    return Entrant(source, settings, scorer)
+
+
+def inherited_options(baseline: Source, options: Options) -> Options:
+    """The baseline runs here on its own engine, cut and shaped like the model if it can be."""
+    keys = ("threads", "shapes", "outputs") if suffix_of(baseline) == ".onnx" else ("threads", "python")
+    return cast(Options, {key: value for key, value in options.items() if key in (*keys, "preprocess")})

@@ -88,8 +88,7 @@ def build(name: str, peer: str) -> Path:
         if peer == "openvino":
             _quantize_with_nncf(prepared(name), samples, path)
         else:
-            weights = {"ort-fast": quantization.QuantType.QInt8, "ort-exact": quantization.QuantType.QUInt8}
-            _quantize_with_onnxruntime(prepared(name), samples, weights[peer], path)
+            _quantize_with_onnxruntime(prepared(name), samples, peer, path)
     return path
 
 
@@ -129,15 +128,14 @@ def prepared(name: str) -> Path:
     return path
 
 
-def _quantize_with_onnxruntime(
-    model: Path, samples: list, weights: quantization.QuantType, path: Path
-) -> None:
+def _quantize_with_onnxruntime(model: Path, samples: list, peer: str, path: Path) -> None:
     class Reader(quantization.CalibrationDataReader):
         stream = iter(samples)
 
         def get_next(self) -> dict | None:
             return next(self.stream, None)
 
+    signed, unsigned = quantization.QuantType.QInt8, quantization.QuantType.QUInt8
     logging.getLogger().setLevel(logging.ERROR)
     with replacing(path) as scratch:
         quantization.quantize_static(
@@ -145,8 +143,8 @@ def _quantize_with_onnxruntime(
             scratch,
             Reader(),
             per_channel=True,
-            activation_type=quantization.QuantType.QUInt8,
-            weight_type=weights,
+            activation_type=signed if peer == "ort-signed" else unsigned,  # which suits Arm
+            weight_type=unsigned if peer == "ort-exact" else signed,
         )
 
 

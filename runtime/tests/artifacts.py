@@ -51,13 +51,34 @@ tiny (float[1,2,3,3] image) => (float[1,7] scores) {
     scores = Gemm<transB=1>(flat, w_7x16)
 }"""
 
-# Layers that are large enough for a runner to share them among its threads.
+# Every operator again, each large enough for a runner to share it among its threads.
 WIDE = """
-wide (float[1,16,40,40] image) => (float[1,8,20,20] features) {
-    square = Conv<pads=[1,1,1,1]>(image, w_16x16x3x3)
-    depthwise = Conv<group=16, pads=[1,1,1,1]>(square, w_16x1x3x3)
+wide (float[1,32,48,48] image) => (float[1,32,576] rows, float[1,576] sums, float[1,32,24,48] larger)
+<float[4] twice = {1, 1, 1, 2}, int64[3] flat = {1, 32, -1}, int64[1] one = {1},
+ int64[32] shuffle = {SHUFFLE}> {
+    square = Conv<pads=[1,1,1,1]>(image, w_32x32x3x3)
+    depthwise = Conv<group=32, pads=[1,1,1,1]>(square, w_32x1x3x3)
     most = MaxPool<kernel_shape=[2,2], strides=[2,2]>(depthwise)
-    features = Conv(most, w_8x16x1x1)
+    table = Tanh(most)
+    features = Conv(table, w_32x32x1x1)
+    normal = LRN<size=3>(features)
+    mean = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(normal)
+    larger = Resize<mode="linear">(mean, , twice)
+    left = Reshape(features, flat)
+    sums = ReduceSum<keepdims=0>(left, one)
+    right = Transpose<perm=[0,2,1]>(left)
+    product = MatMul(left, right)
+    mixed = MatMul(product, left)
+    rows = Gather<axis=1>(mixed, shuffle)
+}""".replace("SHUFFLE", ",".join(str(i * i % 32) for i in range(32)))
+
+# Indices that come with the input, and the functions of format version 2.
+LOOKUP = """
+lookup (int32[3] ids) => (float[3,4] y) {
+    rows = Gather(w_5x4, ids)
+    whole = Round(rows)
+    below = Less(rows, whole)
+    y = Where(below, rows, b_4)
 }"""
 
 HEAVY = "heavy (float[1,1024] x) => (float[1,1024] y) { y = Gemm(x, w_1024x1024) }"
@@ -78,6 +99,7 @@ def with_weights(text: str) -> onnx.ModelProto:
 
 def write(folder: Path) -> None:
     plan = [("tiny", TINY, "int8"), ("wide", WIDE, "int8"), ("heavy", HEAVY, "int8")]
+    plan += [("lookup", LOOKUP, "fp32")]
     for name, text, precision in plan + [(each, ZOO, each) for each in PRECISIONS]:
         model = with_weights(text)
         shape = [size.dim_value for size in model.graph.input[0].type.tensor_type.shape.dim[1:]]

@@ -1,4 +1,5 @@
-/* interface ARTIFACT: wrong arguments, timeouts, structs of other sizes, and the caller's float modes. */
+/* interface ARTIFACT LOOKUP: wrong arguments and indices, timeouts, structs of other sizes, and rounding
+ * modes. */
 #include <fenv.h>
 
 #include "test.h"
@@ -35,8 +36,24 @@ static void allow_other_struct_sizes(const bt_model *model) {
     CHECK(bt_runner_create(model, &newer.known, &runner) == BT_ERROR_UNSUPPORTED && !runner);
 }
 
+static void refuse_wrong_indices(const char *lookup) {
+    bt_model *model = load_model(lookup);
+    sample s = sample_create(model, false);
+    bt_runner *runner = create_runner(model, 1);
+    int32_t *ids = memcpy(s.inputs->data, (int32_t[]){4, -5, 0}, s.inputs->bytes);
+    uint64_t expected = sample_hash(&s, runner);
+    ids[2] = 5;
+    CHECK(sample_run(&s, runner, NULL) == BT_ERROR_INDEX && strstr(bt_last_error(), "index 5 is outside"));
+    ids[2] = 0;
+    CHECK(sample_hash(&s, runner) == expected);
+    bt_runner_free(runner);
+    sample_free(&s);
+    bt_model_free(model);
+}
+
 int main(int argc, char **argv) {
-    CHECK(argc == 2);
+    CHECK(argc == 3);
+    refuse_wrong_indices(argv[2]);
     bt_model *model = load_model(argv[1]);
     sample s = sample_create(model, false);
     bt_runner *runner = create_runner(model, 1);

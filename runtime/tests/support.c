@@ -64,6 +64,8 @@ static bt_buffer *buffers(const bt_model *model, describer *describe, size_t cou
         if ((stored ? info.stored_dtype : info.dtype) == BT_FLOAT32)
             for (size_t k = 0; k < bytes / 4; k++)
                 ((float *)list[i].data)[k] = (float)random_in(-999, 999) / 333;
+        else if (info.dtype == BT_INT32) /* indices, which are mostly in range */
+            for (size_t k = 0; k < bytes / 4; k++) ((int32_t *)list[i].data)[k] = random_in(-5, 4);
         else
             for (size_t k = 0; k < bytes; k++) ((uint8_t *)list[i].data)[k] = (uint8_t)random_bits();
     }

@@ -1,5 +1,7 @@
-/* threads ARTIFACT...: eight threads on one model, and a runner across fork, give one thread's bytes. */
+/* threads WIDE ARTIFACT...: eight threads on one model, and a runner across fork, give one thread's bytes.
+ * Workers take no signals. The linker sends the runner's calls of bt_pool_run to the wrapper here. */
 #include <pthread.h>
+#include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -7,11 +9,23 @@
 
 enum { THREADS = 8, RUNS = 5 };
 
+static _Thread_local size_t shared_steps;
+static _Thread_local void (*during_run)(void);
+
+void __real_bt_pool_run(void *pool, const void *step);
+
+void __wrap_bt_pool_run(void *pool, const void *step) {
+    shared_steps++;
+    __real_bt_pool_run(pool, step);
+    if (during_run) during_run();
+}
+
 typedef struct {
     const bt_model *model;
     sample sample;
     uint64_t expected;
     size_t workers;
+    bt_runner *runner;
     pthread_t thread;
 } job;
 
@@ -61,8 +75,73 @@ static void survive_fork(const bt_model *model) {
     CHECK(waitpid(child, &status, 0) == child && status == 0);
 }
 
+/* Or the other checks would pass with one thread doing all the work. */
+static void share_every_layer(const bt_model *wide) {
+    sample s = sample_create(wide, false);
+    bt_runner *runner = create_runner(wide, 2);
+    shared_steps = 0;
+    sample_hash(&s, runner);
+    CHECK(shared_steps == s.info.layers);
+    bt_runner_free(runner);
+    sample_free(&s);
+}
+
+static pthread_barrier_t paused;
+
+static void pause_once(void) {
+    during_run = NULL;
+    pthread_barrier_wait(&paused);
+    pthread_barrier_wait(&paused);
+}
+
+static void *run_with_a_pause(void *argument) {
+    job *j = argument;
+    during_run = pause_once;
+    CHECK(sample_hash(&j->sample, j->runner) == j->expected);
+    return NULL;
+}
+
+static void survive_fork_during_a_run(const bt_model *wide) {
+    job j = {.sample = sample_create(wide, false), .runner = create_runner(wide, 3)};
+    j.expected = sample_hash(&j.sample, j.runner);
+    CHECK(!pthread_barrier_init(&paused, NULL, 2) && !pthread_create(&j.thread, NULL, run_with_a_pause, &j));
+    pthread_barrier_wait(&paused);
+    pid_t child = fork();
+    if (!child) {
+        alarm(120);
+        CHECK(sample_hash(&j.sample, j.runner) == j.expected);
+        bt_runner_free(j.runner);
+        _exit(0);
+    }
+    int status;
+    CHECK(child > 0 && waitpid(child, &status, 0) == child && status == 0);
+    pthread_barrier_wait(&paused);
+    CHECK(!pthread_join(j.thread, NULL));
+    bt_runner_free(j.runner);
+    sample_free(&j.sample);
+}
+
+/* A worker that took one of these would end the program. */
+static void leave_signals_to_the_program(const bt_model *model) {
+    bt_runner *runner = create_runner(model, 3);
+    const int numbers[] = {SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGALRM, SIGRTMIN + 1};
+    sigset_t blocked, before;
+    sigemptyset(&blocked);
+    for (size_t i = 0; i < COUNT(numbers); i++) sigaddset(&blocked, numbers[i]);
+    CHECK(!pthread_sigmask(SIG_BLOCK, &blocked, &before) && !sigismember(&before, SIGTERM));
+    for (size_t i = 0; i < COUNT(numbers); i++) CHECK(!kill(getpid(), numbers[i]));
+    bt_runner_free(runner); /* so each worker has run since */
+    for (size_t i = 0; i < COUNT(numbers); i++) CHECK(!sigwait(&blocked, &(int){0}));
+    CHECK(!pthread_sigmask(SIG_SETMASK, &before, NULL));
+}
+
 int main(int argc, char **argv) {
     CHECK(argc > 1);
+    bt_model *wide = load_model(argv[1]);
+    leave_signals_to_the_program(wide);
+    share_every_layer(wide);
+    survive_fork_during_a_run(wide);
+    bt_model_free(wide);
     for (int i = 1; i < argc; i++) {
         bt_model *model = load_model(argv[i]);
         share(model);

@@ -1,0 +1,290 @@
+"""Artifacts that each have one fault, and the right checksum. The layouts are those of docs/format.md."""
+
+import zlib
+from dataclasses import replace
+
+import numpy as np
+from programs import artifact_of, port
+
+from bittrue.program import Artifact, Port, Program, Tensor, constant
+from bittrue.program.ops import Conv, Copy, Gather, Lerp, Lrn, Map, MatMul, Pool, Reduce, Reduction, Table
+
+
+def _words(names):
+    return [(name, "<u4") for name in names.split()]
+
+
+_SHAPE = [("scale", "<f4"), ("zero_point", "<i4"), ("rank", "<u4"), ("shape", "<u4", 8)]
+_HEADER = [("magic", "S8"), *_words("version checksum size"), ("models", "<u4", 2)]
+_TABLES = {
+    "tensors": [*_words("name dtype space where"), *_SHAPE, ("perm", "<u4", 8)],
+    "views": [*_words("tensor offset"), *_SHAPE, ("strides", "<i4", 8)],
+    "ops": [*_words("kind name first_view view_count"), ("parameters", "<u4", 12)],
+    "inputs": _words("tensor conversion"),
+    "outputs": _words("tensor conversion"),
+}
+_MODEL = [*_words("name version recipe id arena_bytes"), *((name, "<u4", 2) for name in _TABLES)]
+
+
+def edited(artifact, **changes):
+    """Its bytes, after changes such as `views_2_rank=9`. A dict of values changes those of a list."""
+    content = bytearray(artifact.to_bytes())
+    header = np.frombuffer(content, _HEADER, 1)
+    model = np.frombuffer(content, _MODEL, 1, header["models"][0, 0])
+    tables = {name: np.frombuffer(content, row, *model[name][0, ::-1]) for name, row in _TABLES.items()}
+    for place, value in changes.items():
+        table, row, field = place.split("_", 2)
+        column = {"header": header, "model": model, **tables}[table][field]
+        for index, item in value.items() if isinstance(value, dict) else [(..., value)]:
+            column[int(row), index] = item
+    header["checksum"] = zlib.crc32(content[16:])
+    return bytes(content)
+
+
+def f32(*shape):
+    return port("x".join(map(str, shape)), shape, np.float32)
+
+
+def u8(*shape):
+    return port("bytes", shape, np.uint8)
+
+
+def ones(*shape, dtype=np.float32):
+    return constant(np.ones(shape), dtype)
+
+
+def steps(*rows):
+    return constant(rows, np.int32)
+
+
+def chain():
+    """Tensors: x, a, b, y, a table. Views: a, none, x; b, a, the table; y, none, b."""
+    x, y = (port(name, (2, 4), np.float32) for name in "xy")
+    a, b = (Tensor(name, np.dtype(np.uint8), (2, 4), (0, 1), 0.5).whole() for name in "ab")
+    b.tensor.offset = 64
+    ops = [Map("in", a, None, [x]), Table("table", b, a, ones(256, dtype=np.uint8)), Map("out", y, None, [b])]
+    return Artifact([Program("chain", [Port(x.tensor, ops[0])], [Port(y.tensor, ops[2])], ops, 128)])
+
+
+NONE, FAR = 0xFFFFFFFF, 1 << 20
+CHAIN = chain()
+CONV = Conv("conv", u8(1, 3, 3, 2), u8(1, 3, 3, 4), ones(2, 1, 1, 4, dtype=np.int8), ones(2))
+FLOAT_CONV = replace(CONV, x=f32(1, 3, 3, 4), weights=ones(2, 1, 1, 4))
+POOL = Pool("pool", f32(1, 2, 2, 4), f32(1, 3, 3, 4), (1, 1), (1, 1), (0, 0, 0, 0), (2, 2), 0, Reduction.MAX)
+MATMUL = MatMul("matmul", f32(1, 2, 4), f32(1, 2, 3), f32(1, 3, 4))
+REDUCE = Reduce("reduce", f32(2, 4), f32(2, 3, 4), Reduction.SUM)
+MAP = Map("map", f32(4), steps((0, 0, 0)), [u8(4)])
+TABLE = Table("table", u8(4), u8(4), ones(256, dtype=np.uint8))
+COPY = Copy("copy", f32(4), f32(4))
+GATHER = Gather("gather", f32(2, 5, 4), f32(2, 3, 4), ones(5, dtype=np.int32))
+LERP = Lerp("lerp", f32(2, 5, 4), f32(2, 3, 4), ones(5, 2, dtype=np.int32), ones(5))
+LRN = Lrn("lrn", f32(2, 4), f32(2, 4), 3, 1.0, 0.75, 1.0)
+SOUND = [CONV, FLOAT_CONV, POOL, MATMUL, REDUCE, MAP, TABLE, COPY, GATHER, LERP, LRN]
+
+
+def in_chain(**changes):
+    return edited(CHAIN, **changes)
+
+
+def alone(op, **fields):
+    return artifact_of(replace(op, **fields)).to_bytes()
+
+
+def with_formula(*rows):
+    """The writer reads a formula, so a faulty one takes the place of a sound one afterwards."""
+    sound = np.full_like(rows, 13, np.int32)
+    content = alone(MAP, steps=constant(sound))
+    assert content.count(sound.tobytes()) == 1
+    return sealed(content.replace(sound.tobytes(), np.int32(rows).tobytes()))
+
+
+def sealed(content):
+    return content[:12] + zlib.crc32(content[16:]).to_bytes(4, "little") + content[16:]
+
+
+# What a later format may hold, by the noun that the message gives.
+NEWER = {
+    "operator": [in_chain(ops_1_kind=10), in_chain(ops_1_kind=NONE)],
+    "operand": [in_chain(ops_1_view_count=4), alone(MAP, inputs=MAP.inputs * 17)],
+    "type": [in_chain(tensors_1_dtype=9), in_chain(tensors_4_dtype=0)],
+    "space": [in_chain(tensors_1_space=3)],
+    "function": [with_formula((19, 0, 0)), with_formula((0, 0, 0), (-1, 0, 0))],
+    "form of steps": [with_formula((0, 0, 0, 0, 0))],
+    "reduction": [
+        *(alone(POOL, reduction=number) for number in (4, 6)),
+        *(alone(REDUCE, reduction=number) for number in (5, -1)),
+    ],
+    "parameter": [
+        alone(POOL, ceil=2),
+        in_chain(ops_0_parameters={11: 1}),
+        *(
+            edited(artifact_of(op), ops_0_parameters={{CONV: 10, REDUCE: 1, LRN: 4}.get(op, 0): 1})
+            for op in SOUND
+            if op not in (POOL, FLOAT_CONV)
+        ),
+    ],
+    "field": [
+        in_chain(tensors_1_shape={2: 1}),
+        in_chain(tensors_1_perm={7: 1}),
+        in_chain(tensors_0_where=64),
+        in_chain(views_0_shape={7: 1}),
+        in_chain(views_0_strides={2: 1}),
+        in_chain(views_1_offset=1),
+        in_chain(views_1_strides={7: 1}),
+    ],
+}
+
+# What no format may hold, by the cause that the message gives.
+DAMAGED = {
+    "it is cut short": [in_chain()[:27]],
+    "there is no format version 0": [in_chain(header_0_version=0)],
+    "the file is cut short, or has bytes added": [sealed(in_chain() + b"\0"), in_chain(header_0_size=100)],
+    "its checksum does not match": [in_chain()[:12] + bytes(4) + in_chain()[16:]],
+    "its models lie outside the file": [
+        in_chain(header_0_models=change) for change in ({0: FAR}, {1: 0}, {1: 2})
+    ],
+    "its name lies outside the file": [in_chain(model_0_name=FAR)],
+    "a table lies outside the file": [in_chain(**{f"model_0_{name}": {1: 1 << 31}}) for name in _TABLES],
+    "a name lies outside the file": [
+        in_chain(**{place: FAR})
+        for place in ("model_0_version", "model_0_recipe", "tensors_1_name", "ops_1_name")
+    ],
+    "its arena is too large": [in_chain(model_0_arena_bytes=1 << 31)],
+    "a: bad shape": [
+        in_chain(tensors_1_rank=9),
+        in_chain(tensors_1_shape={0: 0}),
+        in_chain(tensors_1_shape={0: 1 << 30}),
+    ],
+    "a: bad scale": [
+        *(in_chain(tensors_1_scale=scale) for scale in (-1, np.inf, np.nan)),
+        *(in_chain(tensors_1_zero_point=zero) for zero in (-1, 256)),
+        *(
+            in_chain(tensors_1_dtype=dtype, tensors_1_zero_point=zero)
+            for dtype, zeros in {3: (-129, 128), 4: (-1, 65536), 5: (-32769, 32768), 1: (1,)}.items()
+            for zero in zeros
+        ),
+    ],
+    "bad order of axes": [in_chain(tensors_1_perm={1: axis}) for axis in (0, 2)],
+    "a port's axes are out of order": [in_chain(tensors_0_perm={0: 1, 1: 0})],
+    "it lies outside the file": [in_chain(tensors_4_where=len(in_chain()) - 255)],
+    "it follows a constant": [in_chain(tensors_1_space=1)],
+    "it lies outside the arena": [
+        in_chain(tensors_2_where=121),
+        in_chain(tensors_2_where=NONE),
+        in_chain(tensors_2_dtype=5, tensors_2_where=65),
+    ],
+    "a port has no tensor": [in_chain(inputs_0_tensor=5)],
+    "not a port, or listed twice": [in_chain(inputs_0_tensor=1), in_chain(outputs_0_tensor=0)],
+    "no such views": [in_chain(ops_2_first_view=7), in_chain(ops_2_first_view=NONE)],
+    "too few operands": [in_chain(ops_1_view_count=2)],
+    "no such tensor": [in_chain(views_4_tensor=5)],
+    "table: bad shape": [in_chain(views_4_rank=9), in_chain(views_4_shape={0: 0})],
+    "table: bad scale": [
+        *(in_chain(views_4_scale=scale) for scale in (0, np.inf)),
+        in_chain(views_4_zero_point=256),
+    ],
+    "a view lies outside its tensor": [in_chain(views_4_offset=1), in_chain(views_4_strides={1: -1})],
+    "an operand is missing": [alone(MATMUL, b=None)],
+    "it reads what nothing wrote": [in_chain(views_4_tensor=2)],
+    "its output overlaps an operand": [in_chain(tensors_2_where=7), in_chain(views_3_tensor=1)],
+    "bad output": [in_chain(views_3_tensor=0), in_chain(views_3_strides={0: 3})],
+    "nothing writes this output": [in_chain(model_0_ops={1: 2})],
+    "no such conversion": [in_chain(inputs_0_conversion=3)],
+    "bad conversion": [
+        in_chain(inputs_0_conversion=1),
+        in_chain(tensors_0_dtype=6),
+        in_chain(views_8_tensor=0),
+    ],
+    "its conversion has the wrong views": [
+        in_chain(inputs_0_conversion=2),
+        in_chain(tensors_0_shape={0: 3}),
+        in_chain(views_2_strides={0: 0}),
+        in_chain(views_8_strides={0: 0}),
+        in_chain(tensors_1_dtype=3),
+        in_chain(views_8_tensor=4),
+    ],
+    # Conv and Pool
+    "wrong rank of weights": [alone(CONV, weights=ones(2, 1, 4, dtype=np.int8))],
+    "pool: wrong rank or batch": [alone(POOL, x=f32(2, 3, 3, 4)), alone(POOL, x=f32(1, 3, 3, 4, 1))],
+    "its pixels are not evenly spaced": [alone(POOL, x=POOL.x.transpose((0, 2, 1, 3)))],
+    "its window does not give its output's size": [
+        alone(POOL, kernel=(1, 2)),
+        alone(POOL, kernel=(2, 0)),
+        alone(POOL, kernel=(2, 4)),
+        alone(POOL, strides=(0, 1)),
+        alone(POOL, dilations=(1, 0)),
+        alone(POOL, pads=(0, 0, 1, 0)),
+        alone(POOL, strides=(1 << 29, 1), pads=(0, 0, 1 << 29, 0)),
+    ],
+    "pool: wrong channels": [alone(POOL, x=f32(1, 3, 3, 5))],
+    "conv: wrong channels": [
+        alone(CONV, x=u8(1, 3, 3, 5)),
+        alone(CONV, x=u8(1, 3, 3, 3)),
+        alone(CONV, x=u8(1, 3, 3, 12)),
+        alone(CONV, weights=ones(3, 1, 1, 4, dtype=np.int8)),
+    ],
+    "conv: wrong types": [
+        alone(CONV, x=FLOAT_CONV.x),
+        alone(FLOAT_CONV, x=CONV.x),
+        alone(FLOAT_CONV, weights=ones(2, 1, 1, 4, dtype=np.float16)),
+        alone(FLOAT_CONV, bias=ones(2, dtype=np.int32)),
+        alone(FLOAT_CONV, weight_zero=ones(2, dtype=np.int8)),
+    ],
+    "bad constants": [
+        alone(FLOAT_CONV, weights=f32(2, 1, 1, 4)),
+        alone(CONV, multiplier=ones(1)),
+        alone(CONV, weight_zero=ones(2)),
+        alone(CONV, bias=ones(2)),
+        alone(CONV, offset=ones(3)),
+    ],
+    "conv: bad table": [
+        alone(CONV, table=ones(255, dtype=np.uint8)),
+        alone(CONV, table=TABLE.table, out=f32(1, 3, 3, 2)),
+    ],
+    "bad residual": [
+        alone(CONV, residual=view) for view in (f32(1, 3, 3, 3), f32(1, 2, 3, 3).transpose((0, 2, 3, 1)))
+    ],
+    "bad clamp": [alone(CONV, low=1.0, high=0.0), alone(CONV, low=np.nan)],
+    # The other operators
+    "matmul: wrong rank or batch": [alone(MATMUL, b=f32(2, 3, 4)), alone(MATMUL, b=f32(1, 3, 4, 1))],
+    "matmul: wrong shapes": [
+        alone(MATMUL, a=f32(1, 1, 3)),
+        alone(MATMUL, a=f32(1, 2, 2)),
+        alone(MATMUL, b=f32(1, 3, 3)),
+    ],
+    "reduce: wrong shapes": [alone(REDUCE, x=f32(*shape)) for shape in ((1, 3, 4), (2, 3, 3), (2, 3, 4, 1))],
+    "bad formula": [
+        edited(artifact_of(MAP), tensors_2_dtype=1),
+        edited(artifact_of(MAP), views_1_rank=3, views_1_shape={2: 1}),
+    ],
+    "bad size of formula": [with_formula(*[(0, 0, 0)] * 49), with_formula((7, 0))],
+    "a function lacks an argument": [with_formula((17, 0, 0))],
+    "an argument is not computed yet": [with_formula(row) for row in ((0, 1, 0), (0, 0, -1), (17, 0, 0, 1))],
+    "map: wrong shapes": [alone(MAP, inputs=[u8(5)])],
+    "copy: wrong shapes": [alone(COPY, x=f32(4, 1))],
+    "copy: wrong types": [alone(COPY, x=u8(4))],
+    "table: bad table": [
+        alone(TABLE, x=f32(4)),
+        alone(TABLE, out=f32(4), table=ones(256)),
+        alone(TABLE, table=u8(256)),
+    ],
+    "gather: wrong shapes": [alone(GATHER, x=f32(*shape)) for shape in ((1, 3, 4), (2, 3, 3), (2, 3, 4, 1))],
+    "its views are not dense": [
+        alone(GATHER, x=f32(3, 2, 4).transpose((1, 0, 2))),
+        alone(LERP, out=port("y", (2, 5, 4), np.float32, slack=1)),
+    ],
+    "gather: bad indices": [
+        alone(GATHER, indices=view)
+        for view in (ones(5), ones(4, dtype=np.int32), replace(GATHER.indices, strides=(0,)))
+    ],
+    "gather: wrong types": [alone(GATHER, x=u8(2, 3, 4))],
+    "lerp: bad indices": [alone(LERP, indices=GATHER.indices)],
+    "an index is out of range": [alone(LERP, indices=steps(*[(0, 1)] * 4, (2, last))) for last in (3, -1)],
+    "bad fractions": [alone(LERP, fractions=ones(4))],
+    "lrn: wrong shapes": [alone(LRN, x=f32(2, 5)), alone(LRN, x=f32(4), out=f32(4))],
+    "lrn: bad size": [
+        alone(LRN, size=0),
+        alone(LRN, size=1 << 30),
+        alone(LRN, x=f32(1, 1 << 26), out=f32(1, 1 << 26)),
+    ],
+}

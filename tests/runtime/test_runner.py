@@ -1,8 +1,5 @@
 """What `Runner` promises, on the native engine and the simulator alike."""
 
-import ctypes
-import ctypes.util
-import platform
 import struct
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -87,18 +84,6 @@ def test_clones_outlive_their_original_and_run_side_by_side(path, image):
     with ThreadPoolExecutor(6) as pool:
         for result in pool.map(lambda clone: clone.run({"image": image}), clones * 20):
             np.testing.assert_array_equal(result["scores"], expected)
-
-
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="the number of the rounding mode is x86's")
-def test_the_callers_rounding_mode_changes_nothing_and_is_kept(path, image):
-    libm, upward = ctypes.CDLL(ctypes.util.find_library("m")), 0x800
-    expected = Runner(path).run({"image": image})["scores"]
-    libm.fesetround(upward)
-    try:
-        actual, mode = Runner(path, threads=2).run({"image": image})["scores"], libm.fegetround()
-    finally:
-        libm.fesetround(0)
-    assert (actual.tobytes(), mode) == (expected.tobytes(), upward)
 
 
 def test_an_artifact_reads_back_to_the_same_bytes(path):

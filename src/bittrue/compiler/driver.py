@@ -6,11 +6,13 @@ import onnx_ir as ir
 
 from bittrue import graph
 from bittrue.compiler import fusion, layout, lowering, memory
+from bittrue.float_modes import default_float_modes
 from bittrue.program import Port, Program, Tensor
 from bittrue.program.ops import Map, Op
 from bittrue.program.tensors import FLOAT32, INT16, UINT8
 
 
+@default_float_modes()
 def build(model: ir.Model, *, name: str = "model") -> Program:
     """Compile a model that `graph.load` returned."""
     lowered = lowering.lower(model.graph)

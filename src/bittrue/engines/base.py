@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bittrue.float_modes import default_float_modes
+
 Tensors = dict[str, NDArray[Any]]
 
 
@@ -25,6 +27,7 @@ class TensorInfo:
     zero_point: int | None = None
     stored_dtype: np.dtype[Any] | None = None
 
+    @default_float_modes()
     def dequantize(self, stored: NDArray[Any]) -> NDArray[Any]:
         """The values that `stored` stands for."""
         if self.scale is None:

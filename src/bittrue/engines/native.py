@@ -17,6 +17,7 @@ from bittrue.engines import capi
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
 from bittrue.errors import BittrueError
 from bittrue.files import read_bytes
+from bittrue.float_modes import default_float_modes
 
 Buffers = ctypes.Array[capi.Buffer]
 
@@ -47,6 +48,7 @@ class LoadedModel:
         weakref.finalize(self, lib.bt_model_free, self.handle).atexit = False
         capi.check(lib.bt_model_describe(self.handle, self.info), origin)
 
+    @default_float_modes()
     def tensors(self, describe: Callable[..., int], count: int) -> list[TensorInfo]:
         found = []
         for index in range(count):

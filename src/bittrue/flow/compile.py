@@ -11,6 +11,7 @@ import onnx_ir as ir
 from bittrue import compiler, graph
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath, refuse_overwrite, suffix_of
+from bittrue.float_modes import default_float_modes
 from bittrue.flow.camera import check_camera, with_camera
 from bittrue.flow.inspect import inspect
 from bittrue.flow.manifest import read_manifest
@@ -60,6 +61,7 @@ class Compilation(Artifact):
 
 
 @takes(CompileRequest)
+@default_float_modes()
 def compile(request: CompileRequest) -> Compilation:
     """Compile a model, a list of them, or those of a .toml manifest, into one artifact.
 

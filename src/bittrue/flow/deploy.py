@@ -15,6 +15,7 @@ from bittrue.data.labels import is_class_list
 from bittrue.engines import Runner
 from bittrue.errors import BittrueError
 from bittrue.files import refuse_overwrite
+from bittrue.float_modes import default_float_modes
 from bittrue.flow.compile import Compilation, compile
 from bittrue.flow.deployment import Deployment
 from bittrue.flow.quantize import open_for, quantize_loaded, remember_recipe
@@ -30,6 +31,7 @@ _VERIFIED, _COMPARED, _TIMED = 3, 16, 30  # samples, samples and inferences
 
 
 @takes(DeployRequest)
+@default_float_modes()
 def deploy(request: DeployRequest) -> Deployment:
     """Leave NAME.qdq.onnx, NAME.btm, summary.json and report.html in the folder `output`.
 

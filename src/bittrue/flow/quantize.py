@@ -7,6 +7,7 @@ import onnx_ir as ir
 from bittrue import graph, quantizer
 from bittrue.data import Data, Dataset, Recipe, open_samples
 from bittrue.engines.base import TensorInfo
+from bittrue.float_modes import default_float_modes
 from bittrue.flow.requests import QuantizeRequest, QuantizingRequest, takes
 from bittrue.graph.edit import dims
 from bittrue.options import Importing, Reading, keywords
@@ -17,6 +18,7 @@ __all__ = ["Quantized", "open_for", "quantize", "quantize_loaded", "remember_rec
 
 
 @takes(QuantizeRequest)
+@default_float_modes()
 def quantize(request: QuantizeRequest) -> Quantized:
     """Quantize `model` to standard QDQ ONNX. docs/quantization.md describes each argument.
 

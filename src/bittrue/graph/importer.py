@@ -7,6 +7,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from bittrue.errors import BittrueError
+from bittrue.float_modes import default_float_modes
 from bittrue.graph import affine, check, gemm, half, pads, ports, refusals, slices
 from bittrue.graph.batch import Rebatcher
 from bittrue.graph.edit import IR_VERSION, OPSET, Editor
@@ -14,6 +15,7 @@ from bittrue.graph.read import Source, read
 from bittrue.graph.sweep import sweep
 
 
+@default_float_modes()
 def load(
     source: Source,
     *,

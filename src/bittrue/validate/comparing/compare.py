@@ -12,6 +12,7 @@ from bittrue.data.arrays import Array
 from bittrue.data.feeder import squeezed
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath
+from bittrue.float_modes import default_float_modes
 from bittrue.progress import track
 from bittrue.validate.comparing.metrics import Tally, TensorCheck, Tolerance, Values, transposition
 from bittrue.validate.options import name_of
@@ -64,6 +65,7 @@ class Comparison:
         return {"ok": self.ok, **counts, "first_divergence": self.first_divergence, **asdict(self)}
 
 
+@default_float_modes()
 def compare(
     actual: DumpSource,
     expected: DumpSource,

@@ -7,6 +7,7 @@ from typing import Any, Unpack
 from bittrue.data import Data, batches
 from bittrue.engines import Runner, TensorInfo, Tensors
 from bittrue.errors import BittrueError
+from bittrue.float_modes import default_float_modes
 from bittrue.progress import track
 from bittrue.validate.comparing.compare import Comparison, compare_dumps, pair_names
 from bittrue.validate.comparing.metrics import Tally, TensorCheck, Tolerance, Values
@@ -40,6 +41,7 @@ class Verification:
         return {"ok": self.ok, **parts}
 
 
+@default_float_modes()
 def verify(
     source: Source,
     data: Data,

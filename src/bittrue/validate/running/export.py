@@ -16,6 +16,7 @@ from bittrue.data.labels import Labels, as_classes
 from bittrue.engines import Runner
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath
+from bittrue.float_modes import default_float_modes
 from bittrue.progress import track
 from bittrue.text import printable, to_json
 from bittrue.validate.options import Options, Source, runner_options, samples_for
@@ -47,6 +48,7 @@ class Export:
         return asdict(self)
 
 
+@default_float_modes()
 def export(
     source: Source,
     data: Data,

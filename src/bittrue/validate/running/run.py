@@ -11,6 +11,7 @@ from bittrue.data import Data, Dataset, join
 from bittrue.engines import TensorInfo, Tensors
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath, refuse_overwrite
+from bittrue.float_modes import default_float_modes
 from bittrue.progress import track
 from bittrue.tasks.classification import is_scores, rank
 from bittrue.validate.options import Options, Source, open_data, runner_options
@@ -44,6 +45,7 @@ class Run:
         }
 
 
+@default_float_modes()
 def run(
     source: Source,
     data: Data,

@@ -11,6 +11,7 @@ from bittrue.data.sources import checked
 from bittrue.engines import Runner
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath, refuse_overwrite
+from bittrue.float_modes import default_float_modes
 from bittrue.tasks import AnyTask, Truth, find_task
 from bittrue.validate.options import Options, Source, name_of, runner_options, samples_for
 from bittrue.validate.running.pool import Pool
@@ -23,6 +24,7 @@ from bittrue.validate.scoring.returned import Returned
 from bittrue.validate.scoring.scorer import Scorer, subject_of
 
 
+@default_float_modes()
 def evaluate(
     source: Source,
     data: Data,

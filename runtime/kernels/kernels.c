@@ -29,7 +29,8 @@ static bool has_avxvnni(void) { /* not every compiler's __builtin_cpu_supports k
 #endif
 #ifdef BT_AVX512VNNI
 static bool has_avx512vnni(void) {
-    return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vnni");
+    return has_avx2() && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+           __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
 }
 #endif
 #endif
@@ -87,7 +88,7 @@ bool bt_find_kernels(const char *name, bt_kernels *found) {
 
     *found = *set;
     for (const bt_kernels *base = set->base; base; base = base->base) {
-        if (!found->gemms[0].run) memcpy(found->gemms, base->gemms, sizeof found->gemms);
+        if (!found->speeds) found->speeds = base->speeds;
 #define INHERIT(name, parameters)                                                                            \
     if (!found->name) found->name = base->name;
         BT_KERNELS(INHERIT)
@@ -96,7 +97,20 @@ bool bt_find_kernels(const char *name, bt_kernels *found) {
 }
 
 const bt_gemm *bt_find_gemm(const bt_kernels *kernels, bt_dtype input, bt_bound bound) {
-    for (const bt_gemm *gemm = kernels->gemms; gemm < kernels->gemms + BT_MAX_GEMMS; gemm++)
-        if (gemm->run && gemm->input == input && gemm->bound <= bound) return gemm;
+    for (const bt_kernels *set = kernels; set; set = set->base)
+        for (size_t i = 0; i < BT_MAX_VARIANTS && set->gemms[i]; i++) {
+            const bt_gemm *gemm = set->gemms[i];
+            if ((gemm->input == BT_INT8 ? BT_UINT8 : gemm->input) == input && gemm->bound <= bound)
+                return gemm;
+        }
+    return NULL;
+}
+
+const bt_depthwise *bt_find_depthwise(const bt_kernels *kernels, bt_dtype input, bool bytes) {
+    for (const bt_kernels *set = kernels; set; set = set->base)
+        for (size_t i = 0; i < BT_MAX_VARIANTS && set->depthwises[i]; i++) {
+            const bt_depthwise *kernel = set->depthwises[i];
+            if (kernel->input == input && (bytes || kernel->weights != BT_INT8)) return kernel;
+        }
     return NULL;
 }

@@ -1,118 +1,8 @@
-/* The kernels: stateless loops that never allocate, and touch only the bytes that they are given.
- *
- * Convolutions work on strips of 16 output channels. A "cell" is one position of a strip: 16 sums, 16
- * floats or 16 pairs of int16, always 64 bytes. Integer sums wrap modulo 2^32.
- */
+/* The kernels: stateless loops that never allocate, and touch only the bytes that they are given. */
 #ifndef BT_KERNELS_H
 #define BT_KERNELS_H
 
-#include "exact.h"
-
-#include "bittrue.h"
-
-#include <stdbool.h>
-
-#if defined(__GNUC__)
-/* For a function that is specialized by being called with constants. */
-#define BT_INLINE static inline __attribute__((always_inline))
-#else
-#define BT_INLINE static inline
-#endif
-
-/* For a loop whose count is a constant after inlining. Given a number, Clang would unroll before that. */
-#if defined(__clang__)
-#define UNROLLED
-#else
-#define UNROLLED _Pragma("GCC unroll 16")
-#endif
-
-enum { BT_STRIP = 16, BT_CELL = 64 };
-
-/* ---- Matrix products ---- */
-
-/* What a kernel needs of the weights that meet in an int16 lane: see docs/performance.md. */
-typedef enum { BT_BOUND_NONE, BT_BOUND_PAIR, BT_BOUND_QUAD, BT_BOUND_OCTET } bt_bound;
-
-/* sums[r] = start[r] + a[r] * weights, for one strip. Floats use one fused multiply-add a term, in order.
- *
- *   input     weights                    depth is a multiple of
- *   uint8     int8  [depth / 4][16][4]   8
- *   int16     int16 [depth / 2][16][2]   2
- *   float32   float [depth][16]          1
- */
-typedef struct {
-    size_t rows, depth;
-    const void *a;
-    size_t pitch; /* bytes between rows of a */
-    const void *weights;
-    const void *start;
-    size_t start_step; /* 0 if `start` is one cell for all rows; 1 if a cell a row, which may be `sums` */
-    void *sums;        /* a cell a row */
-    bool narrow; /* whether only the first 8 channels are wanted; the rest may then be left as they were */
-} bt_gemm_args;
-
-typedef struct {
-    const char *name;
-    void (*run)(const bt_gemm_args *);
-    bt_dtype input;
-    bt_bound bound;
-    int32_t input_shift; /* the kernel subtracts this from each input */
-} bt_gemm;
-
-/* ---- Depthwise convolution ---- */
-
-/* Cell (y, j) of `pairs` = pixels (top + y, left + j * step) and the one `gap` to its right, channel by
- * channel. Pixels outside the image hold `padding`. Channels past `channels` get any value. */
-typedef struct {
-    const void *image;                     /* the strip's first channel of pixel (0, 0) */
-    size_t height, width, pitch, channels; /* pitch: elements between pixels */
-    int32_t padding;
-    ptrdiff_t top, left;
-    size_t rows, cells, step, gap;
-    int16_t *pairs;
-} bt_pair_args;
-
-/* sums[y][x] = start + the sum over (i, j) of weights[i][j] * cells[y * y_step + x * x_step + i * i_step +
- * j * j_step]. Cells and weights are both int16 pairs, or both floats. */
-typedef struct {
-    size_t rows, width, kernel_rows, kernel_cells;
-    size_t y_step, x_step, i_step, j_step;
-    const void *cells, *weights, *start;
-    void *sums;
-    size_t sums_line, sums_step; /* cells between rows, and within one */
-} bt_depthwise_args;
-
-/* ---- From sums to outputs ---- */
-
-/* Where the pixels of a strip lie in an 8-bit tensor. */
-typedef struct {
-    uint8_t *data;
-    size_t line, pitch; /* bytes between rows, and between pixels */
-} bt_pixels;
-
-/* out = table[clamp(round(sum * multiplier + (residual - its zero point) * its scale) + zero_point)].
- * The value before rounding must be under 2^31 in size. */
-typedef struct {
-    size_t rows, width, channels;
-    const int32_t *sums;
-    size_t sums_line; /* cells between rows */
-    const float *multiplier;
-    bt_pixels out, residual; /* residual.data may be NULL */
-    float residual_scale;
-    int32_t residual_zero_point, zero_point;
-    uint8_t low, high;
-    const uint8_t *table; /* may be NULL */
-} bt_requantize_args;
-
-/* values = clamp(sum * multiplier + offset [+ values * residual_scale]), cell by cell. */
-typedef struct {
-    size_t cells;
-    const void *sums;
-    bool integer, residual; /* whether sums are int32, and whether `values` starts as a residual */
-    const float *multiplier, *offset;
-    float residual_scale, low, high;
-    float *values;
-} bt_rescale_args;
+#include "products.h"
 
 /* ---- Rows of floats ---- */
 
@@ -162,16 +52,13 @@ typedef struct {
 
 /* The kernels that a set has at most one of, as X(name, parameters). */
 #define BT_KERNELS(X)                                                                                        \
-    X(pair_u8, (const bt_pair_args *))                                                                       \
-    X(pair_i16, (const bt_pair_args *))                                                                      \
-    X(depthwise_i16, (const bt_depthwise_args *))                                                            \
-    X(depthwise_f32, (const bt_depthwise_args *))                                                            \
-    /* F(4, 3) of a 6x6 patch with at least 16 channels. Position p goes to out + p * stride. */             \
+    /* F(4, 3) of a 6x6 patch. Position p goes to out + p * stride. */                                       \
     X(winograd_input, (const uint8_t *const pixels[36], size_t channels, int16_t *out, size_t stride))       \
-    /* 36 cells, `stride` cells apart, to 4x4 sums plus `start`, in rows `line` cells apart. */              \
-    X(winograd_output,                                                                                       \
-      (const int32_t *cells, size_t stride, const int32_t *start, int32_t *sums, size_t line))               \
-    X(requantize, (const bt_requantize_args *))                                                              \
+    /* 36 positions, `stride` apart, to 4x4 pixels of `width` sums plus `start`, in rows `line` apart. */    \
+    X(winograd_output, (const int32_t *products, size_t stride, size_t width, const int32_t *start,          \
+                        int32_t *sums, size_t line))                                                         \
+    /* Finishes integer sums of [pixel][width]. */                                                           \
+    X(requantize, (const bt_finish *, const int32_t *sums, size_t width, size_t pixels))                     \
     X(rescale, (const bt_rescale_args *))                                                                    \
     /* Between a block and floats whose rows are `pitch` apart. */                                           \
     X(load, (const bt_block *, float *values, size_t pitch))                                                 \
@@ -184,20 +71,31 @@ typedef struct {
     /* `squares` is scratch for n + size - 1 floats. */                                                      \
     X(lrn, (const bt_lrn_parameters *, const float *x, float *squares, float *out, size_t n))                \
     X(widen, (const uint8_t *x, int16_t *out, size_t n))                                                     \
+    /* Takes 128 from each byte. */                                                                          \
+    X(center, (const uint8_t *x, int8_t *out, size_t n))                                                     \
     X(lookup, (const uint8_t *x, const uint8_t table[256], uint8_t *out, size_t n))                          \
     /* Three planes of n bytes, `plane` apart, to n pixels. */                                               \
     X(interleave, (const uint8_t *x, size_t plane, uint8_t *out, size_t n))                                  \
     /* The largest of `rows` rows, or 0 if there are none. */                                                \
     X(max_u8, (const uint8_t *x, size_t rows, size_t pitch, uint8_t *out, size_t n))
 
-enum { BT_MAX_GEMMS = 5 };
+enum { BT_MAX_VARIANTS = 6, BT_WINOGRAD_INPUTS = 16 /* the fewest that winograd_input takes */ };
+
+/* Roughly what a set does in a cycle. It decides between ways to run a layer, and so only ratios matter. */
+typedef struct {
+    float bytes[BT_BOUNDS], int16; /* multiply-adds of its products */
+    float transform;               /* values that it takes into or out of Winograd's form */
+    float fetch;                   /* bytes of weights that arrive from beyond the core's own caches */
+} bt_speeds;
 
 /* One instruction set's kernels. Those that it leaves out come from `base`. */
 typedef struct bt_kernels {
     const char *name;
     const struct bt_kernels *base;
-    bt_gemm gemms[BT_MAX_GEMMS]; /* fastest first; a set that lists any hides those of its base */
-    bool direct;                 /* whether its uint8 product outruns Winograd, which works in int16 */
+    const bt_speeds *speeds;
+    /* Fastest first. The base's follow a set's own, for the types and bounds that those leave out. */
+    const bt_gemm *gemms[BT_MAX_VARIANTS];
+    const bt_depthwise *depthwises[BT_MAX_VARIANTS];
 #define BT_FIELD(name, parameters) void(*name) parameters;
     BT_KERNELS(BT_FIELD)
 #undef BT_FIELD
@@ -206,8 +104,11 @@ typedef struct bt_kernels {
 /* The named set, or the fastest for NULL, with its gaps filled. False if this CPU cannot run it. */
 bool bt_find_kernels(const char *name, bt_kernels *found);
 
-/* The fastest product for this input type that weights of this bound may use. Every set has one for
- * int16 and float32, but there may be none for uint8. */
+/* The fastest product for a tensor of this type and weights of this bound. Every set has one for int16 and
+ * float32, but there may be none for uint8. */
 const bt_gemm *bt_find_gemm(const bt_kernels *kernels, bt_dtype input, bt_bound bound);
+
+/* The fastest for a tensor of this type. `bytes` says whether the weights fit int8. */
+const bt_depthwise *bt_find_depthwise(const bt_kernels *kernels, bt_dtype input, bool bytes);
 
 #endif

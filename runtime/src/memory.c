@@ -9,12 +9,12 @@
 
 void *bt_allocate(void **owner, uint64_t count, size_t size) {
     if (size && count > BT_MAX_ARENA_BYTES / size) return NULL;
-    void **block = calloc(1, (size_t)count * size + sizeof *block + BT_CELL);
+    void **block = calloc(1, (size_t)count * size + sizeof *block + BT_CACHE_LINE);
     if (!block) return NULL;
     *block = *owner;
     *owner = block;
     char *start = (char *)(block + 1);
-    return start + -(uintptr_t)start % BT_CELL;
+    return start + -(uintptr_t)start % BT_CACHE_LINE;
 }
 
 void bt_free_all(void *owner) {

@@ -13,6 +13,8 @@
 enum { BT_MODEL_SPARE_MIB = 512, BT_MODEL_GROWTH = 16 };
 enum { BT_MAX_MAP_INPUTS = 16, BT_MAX_MAP_STEPS = 48, BT_MAX_THREADS = 256 };
 
+enum { BT_PACKING_LISTS = 251 };
+
 typedef enum { BT_ARENA, BT_CONSTANT, BT_PORT } bt_space;
 
 typedef struct bt_step bt_step;
@@ -86,6 +88,7 @@ struct bt_model {
     uint64_t max_bytes; /* the limit of allocated_bytes */
     bool too_large;     /* whether an allocation would have passed it */
     void *allocations;
+    struct bt_packing *packings[BT_PACKING_LISTS]; /* the Convs' packed weights, by a hash of their source */
 };
 
 /* ---- status.c ---- */
@@ -139,11 +142,6 @@ bt_status bt_check_arithmetic(const bt_kernels *kernels);
 /* ---- checksum.c ---- */
 
 uint32_t bt_crc32(const uint8_t *bytes, size_t size);
-
-static inline size_t bt_min(size_t a, size_t b) { return a < b ? a : b; }
-static inline size_t bt_max(size_t a, size_t b) { return a < b ? b : a; }
-static inline size_t bt_divide_up(size_t a, size_t b) { return (a + b - 1) / b; }
-static inline size_t bt_round_up(size_t a, size_t b) { return bt_divide_up(a, b) * b; }
 
 /* The size of the fewest equal parts of `total` that are at most `most` each. */
 static inline size_t bt_even_part(size_t total, size_t most) {

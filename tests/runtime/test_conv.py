@@ -103,7 +103,7 @@ def test_the_loader_and_the_quantizer_agree_on_the_bounds(row, bound):
 @pytest.mark.parametrize("sign", [1, -1])
 @pytest.mark.parametrize(("inputs", "kernel"), [(115, "winograd i16"), (116, "gemm i16")])
 def test_winograd_is_exact_up_to_its_limit_and_unused_past_it(inputs, kernel, sign):
-    op, x = exact_sums(np.full((3, 3, 3, inputs), 127 * sign), size=10)
+    op, x = exact_sums(np.full((32, 3, 3, inputs), 127 * sign), size=10)
     assert bounds.takes_winograd((3, 3), (1, 1), (1, 1), 1, inputs, (10, 10))
     assert kernel_of(op, "avx2", x=x) == kernel
     assert (same_everywhere(op, x=x) == np.float32(sign * 255 * 127 * 9 * inputs)).all()

@@ -1,28 +1,53 @@
-/* The kernels for AVX2 with FMA. */
-#include "../portable/rows.h"
-#include "depthwise.h"
-#include "gemm.h"
-#include "quantize.h"
-#include "requantize.h"
-#include "winograd.h"
+/* The kernels for AVX2 with FMA: 16 registers of 8 sums. */
+#include "x86/vector256.h"
+
+#include "multiply.h"
+
+#include "x86/bytes.h"
+#include "x86/winograd.h"
+
+BT_INLINE void gemm(method how, size_t rows, const bt_gemm_args *g) {
+    if (g->width == LANES)
+        gemm_panel(how, 6, 1, *g);
+    else
+        gemm_panel(how, rows, 2, *g);
+}
+
+static void gemm_octet(const bt_gemm_args *g) { gemm(OCTET, 3, g); }
+static void gemm_quad(const bt_gemm_args *g) { gemm(QUAD, 4, g); }
+static void gemm_pair(const bt_gemm_args *g) { gemm(PAIR, 4, g); }
+static void gemm_i16(const bt_gemm_args *g) { gemm(WORDS, 6, g); }
+static void gemm_f32(const bt_gemm_args *g) { gemm(FLOAT, 6, g); }
+static void stack_u8(const bt_stack_args *s) { stack_bytes(2, 16, *s); }
+static void depthwise_i16(const bt_depthwise_args *d) { depthwise(WORDS, d); }
+static void depthwise_f32(const bt_depthwise_args *d) { depthwise(FLOAT, d); }
+
+#define TILE .channels = 2 * LANES, .lanes = LANES, .pass_bytes = 1024, .finishes = WHOLE_CHANNELS
+#define BYTES(label, kernel, limit, height, terms)                                                           \
+    &(const bt_gemm) {                                                                                       \
+        .name = label, .run = kernel, .input = BT_UINT8, .weights = BT_INT8, .bound = limit, .rows = height, \
+        .group = 4, .step = terms, TILE                                                                      \
+    }
+#define WIDE(label, kernel, type, terms)                                                                     \
+    &(const bt_gemm) {                                                                                       \
+        .name = label, .run = kernel, .input = type, .weights = type, .rows = 6, .group = terms,             \
+        .step = terms, TILE                                                                                  \
+    }
 
 extern const bt_kernels bt_portable;
 
 const bt_kernels bt_avx2 = {
     .name = "avx2",
     .base = &bt_portable,
-    .gemms = {{"octet", gemm_octet, BT_UINT8, BT_BOUND_OCTET, 0},
-              {"quad", gemm_quad, BT_UINT8, BT_BOUND_QUAD, 0},
-              {"pair", gemm_pair, BT_UINT8, BT_BOUND_PAIR, 0},
-              {"i16", gemm_i16, BT_INT16, BT_BOUND_NONE, 0},
-              {"f32", gemm_f32, BT_FLOAT32, BT_BOUND_NONE, 0}},
-    .pair_u8 = pair_u8,
-    .depthwise_i16 = depthwise_i16,
-    .depthwise_f32 = depthwise_f32,
+    .speeds = &(const bt_speeds){.bytes = {0, 28, 34, 37}, .int16 = 24, .transform = 6, .fetch = 9},
+    .gemms = {BYTES("octet", gemm_octet, BT_BOUND_OCTET, 3, 8), BYTES("quad", gemm_quad, BT_BOUND_QUAD, 4, 8),
+              BYTES("pair", gemm_pair, BT_BOUND_PAIR, 4, 4), WIDE("i16", gemm_i16, BT_INT16, 2),
+              WIDE("f32", gemm_f32, BT_FLOAT32, 1)},
+    .depthwises = {DEPTHWISE("i16", stack_u8, depthwise_i16, BT_UINT8, BT_INT16),
+                   DEPTHWISE("i16", stack_i16, depthwise_i16, BT_INT16, BT_INT16),
+                   DEPTHWISE("f32", stack_f32, depthwise_f32, BT_FLOAT32, BT_FLOAT32),
+                   DEPTHWISE("f32", stack_bf16, depthwise_f32, BT_BFLOAT16, BT_FLOAT32)},
     .winograd_input = winograd_input,
     .winograd_output = winograd_output,
-    .requantize = requantize,
-    .lookup = lookup,
-    .store = store_bytes_first,
-    BT_ROW_KERNELS,
+    BYTE_KERNELS,
 };

@@ -1,49 +1,54 @@
-/* The kernels for AVX-512 with VNNI. A cell is one register, and vpdpbusd needs no bound on the weights. */
-#include "x86.h"
+/* The kernels for AVX-512 with VNNI: 32 registers of 16 sums. */
+#include "x86/vector512.h"
 
-typedef __m512i cell;
-#include "cells.h"
-
-BT_INLINE cell load_cell(const void *p) { return _mm512_loadu_si512(p); }
-BT_INLINE void store_cell(void *p, cell x) { _mm512_storeu_si512(p, x); }
-
-BT_INLINE cell multiply_add(bt_dtype input, cell sums, cell x, cell weights) {
-    if (input == BT_UINT8) return _mm512_dpbusd_epi32(sums, x, weights);
-    if (input == BT_INT16) return _mm512_dpwssd_epi32(sums, x, weights);
-    return _mm512_castps_si512(
-        _mm512_fmadd_ps(_mm512_castsi512_ps(x), _mm512_castsi512_ps(weights), _mm512_castsi512_ps(sums)));
+BT_INLINE vec dot_bytes(vec sum, vec x, vec weights) {
+    DOT("vpdpbusd", _mm512_dpbusd_epi32, sum, x, weights);
+    return sum;
 }
 
-BT_INLINE void gemm_step(bt_dtype input, size_t rows, cell *sums, const char *a, size_t pitch,
-                         const char *weights) {
-    size_t words = input == BT_UINT8 ? 2 : 1;
-    UNROLLED for (size_t word = 0; word < words; word++) {
-        cell w = load_cell(weights + word * BT_CELL);
-        UNROLLED for (size_t r = 0; r < rows; r++) {
-            sums[r] = multiply_add(input, sums[r], _mm512_set1_epi32(word_at(a + r * pitch + 4 * word)), w);
-            SETTLE(sums[r]);
-        }
+BT_INLINE vec dot_words(vec sum, vec x, vec weights) {
+    DOT("vpdpwssd", _mm512_dpwssd_epi32, sum, x, weights);
+    return sum;
+}
+
+#include "x86/vnni.h"
+
+#include "x86/bytes.h"
+#include "x86/winograd.h"
+
+/* The widest tile takes 24 registers for sums, four for weights and one for an input. */
+BT_INLINE void gemm(method how, const bt_gemm_args *g) {
+    switch (g->width / LANES) {
+    case 1: gemm_panel(how, 8, 1, *g); break;
+    case 2: gemm_panel(how, 8, 2, *g); break;
+    case 3: gemm_panel(how, 8, 3, *g); break;
+    default: gemm_panel(how, 6, 4, *g);
     }
 }
 
-BT_INLINE cell add_tap(bt_dtype input, cell sums, const void *x, const void *weights) {
-    return multiply_add(input, sums, load_cell(x), load_cell(weights));
-}
+static void gemm_u8(const bt_gemm_args *g) { gemm(BYTES, g); }
+static void gemm_i16(const bt_gemm_args *g) { gemm(WORDS, g); }
+static void gemm_f32(const bt_gemm_args *g) { gemm(FLOAT, g); }
+static void depthwise_f32(const bt_depthwise_args *d) { depthwise(FLOAT, d); }
 
-static void gemm_u8(const bt_gemm_args *g) { gemm(BT_UINT8, 12, *g); }
-static void gemm_i16(const bt_gemm_args *g) { gemm(BT_INT16, 12, *g); }
-static void gemm_f32(const bt_gemm_args *g) { gemm(BT_FLOAT32, 12, *g); }
-static void depthwise_i16(const bt_depthwise_args *d) { depthwise(BT_INT16, 4, *d); }
-static void depthwise_f32(const bt_depthwise_args *d) { depthwise(BT_FLOAT32, 4, *d); }
+#define GEMM(label, kernel, from, type, terms)                                                               \
+    &(const bt_gemm) {                                                                                       \
+        .name = label, .run = kernel, .input = from, .weights = type, .rows = 6, .channels = 4 * LANES,      \
+        .lanes = LANES, .group = terms, .step = terms, .pass_bytes = 2048, .finishes = WHOLE_CHANNELS        \
+    }
 
 extern const bt_kernels bt_avx2;
 
 const bt_kernels bt_avx512vnni = {
     .name = "avx512vnni",
     .base = &bt_avx2,
-    .gemms = {{"u8", gemm_u8, BT_UINT8, BT_BOUND_NONE, 0},
-              {"i16", gemm_i16, BT_INT16, BT_BOUND_NONE, 0},
-              {"f32", gemm_f32, BT_FLOAT32, BT_BOUND_NONE, 0}},
-    .depthwise_i16 = depthwise_i16,
-    .depthwise_f32 = depthwise_f32,
+    .speeds = &(const bt_speeds){.bytes = {60}, .int16 = 30, .transform = 5, .fetch = 12},
+    .gemms = {GEMM("u8", gemm_u8, BT_UINT8, BT_INT8, 4), GEMM("i16", gemm_i16, BT_INT16, BT_INT16, 2),
+              GEMM("f32", gemm_f32, BT_FLOAT32, BT_FLOAT32, 1)},
+    .depthwises = {DEPTHWISE("u8", stack_u8, depthwise_u8, BT_UINT8, BT_INT8),
+                   DEPTHWISE("f32", stack_f32, depthwise_f32, BT_FLOAT32, BT_FLOAT32),
+                   DEPTHWISE("f32", stack_bf16, depthwise_f32, BT_BFLOAT16, BT_FLOAT32)},
+    .winograd_input = winograd_input,
+    .winograd_output = winograd_output,
+    BYTE_KERNELS,
 };

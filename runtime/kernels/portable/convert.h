@@ -55,8 +55,8 @@ BT_INLINE void convert_rows(bool loading, bt_dtype dtype, bt_block b, void *rest
 BT_INLINE void convert_as(bool loading, bt_dtype dtype, bt_block b, const float *in, float *out,
                           size_t pitch) {
     if (b.step == 1 && b.pitch == (ptrdiff_t)b.width && pitch == b.width) b.width *= b.rows, b.rows = 1;
-    if (b.step == 1 && b.width == BT_STRIP) {
-        b.step = 1, b.width = BT_STRIP;
+    if (b.step == 1 && b.width == 16) {
+        b.step = 1, b.width = 16;
         convert_rows(loading, dtype, b, b.data, in, out, pitch);
     } else if (b.step == 1) {
         b.step = 1;

@@ -4,15 +4,14 @@
 
 #define BT_ROW_KERNELS                                                                                       \
     .rescale = rescale, .load = load, .apply = apply, .fold = fold, .lerp = lerp, .lrn = lrn,                \
-    .widen = widen, .max_u8 = max_u8, .interleave = interleave
+    .widen = widen, .center = center, .max_u8 = max_u8, .interleave = interleave
 
 BT_INLINE void rescale_as(bool integer, bool residual, bt_rescale_args a, float *restrict values) {
-    for (size_t cell = 0; cell < a.cells * BT_STRIP; cell += BT_STRIP)
-        for (size_t c = 0; c < BT_STRIP; c++) {
-            float sum =
-                integer ? (float)((const int32_t *)a.sums)[cell + c] : ((const float *)a.sums)[cell + c];
+    for (size_t at = 0; at < a.pixels * a.width; at += a.width)
+        for (size_t c = 0; c < a.width; c++) {
+            float sum = integer ? (float)((const int32_t *)a.sums)[at + c] : ((const float *)a.sums)[at + c];
             float x = sum * a.multiplier[c] + a.offset[c];
-            values[cell + c] = clamp(residual ? x + values[cell + c] * a.residual_scale : x, a.low, a.high);
+            values[at + c] = clamp(residual ? x + values[at + c] * a.residual_scale : x, a.low, a.high);
         }
 }
 
@@ -77,6 +76,10 @@ static void lrn(const bt_lrn_parameters *parameters, const float *x, float *rest
 
 static void widen(const uint8_t *x, int16_t *restrict out, size_t n) {
     for (size_t i = 0; i < n; i++) out[i] = x[i];
+}
+
+static void center(const uint8_t *x, int8_t *restrict out, size_t n) {
+    for (size_t i = 0; i < n; i++) out[i] = (int8_t)(x[i] - 128);
 }
 
 static void interleave(const uint8_t *x, size_t plane, uint8_t *restrict out, size_t n) {

@@ -1,5 +1,4 @@
-/* Conv runs by one of three methods. Each makes the sums of one strip of channels for a patch of pixels,
- * and hands them to bt_conv_finish. */
+/* Conv runs by one of three methods, whose plans each start with a conv_plan. */
 #ifndef BT_CONV_H
 #define BT_CONV_H
 
@@ -18,91 +17,117 @@ enum {
     CONV_VIEWS
 };
 
-/* What each channel of a strip starts from and is scaled by. */
+/* The weights in the artifact, which lasts only while the model loads. */
 typedef struct {
-    int32_t start[BT_STRIP]; /* the bias, less what the input's zero point adds. Zero for floats. */
-    float multiplier[BT_STRIP], offset[BT_STRIP];
-} conv_strip;
+    const char *data;
+    const int8_t *zeros; /* NULL if they are all 0 */
+    bt_dtype dtype;
+    size_t channels, terms;
+} conv_weights;
 
 typedef struct {
     bt_axis y, x;
     bool integer;
     size_t batch, groups, inputs, outputs; /* the last two in one group */
-    size_t terms;                          /* in one sum */
     size_t in_pitch, out_pitch, residual_pitch;
+    conv_weights weights;
 
-    size_t run, run_strips; /* strips never cross a run of this many channels: a group, or all if depthwise */
-    conv_strip *strips;
-    bool to_bytes; /* whether the requantize kernel can finish it */
-    float low, high;
-    uint8_t low_byte, high_byte;
-
-    /* Set by the method. */
-    const bt_gemm *gemm;
-    char *weights;
-    size_t strip_bytes;           /* of weights */
-    size_t tile_rows, tile_width; /* the output pixels that it does together */
-    size_t task_strips;           /* the strips of a tile that one task does */
-    size_t depth;                 /* of a matrix product, padded */
-    bool in_place;                /* whether the input's pixels are the rows of that product */
+    int32_t *start;   /* for each channel, the bias less what the input's zero point adds; 0 for floats */
+    bt_finish finish; /* without the pointers that belong to a run */
+    bool plain;       /* whether a bt_finish describes the outputs */
 } conv_plan;
 
-/* A patch of `rows` by `width` output pixels from `pixel` on, for one strip. */
+bool bt_suits_depthwise(const conv_plan *p);
+bool bt_suits_winograd(const conv_plan *p);
+bt_status bt_plan_depthwise(bt_step *step, bt_model *model, const conv_plan *p);
+bt_status bt_plan_winograd(bt_step *step, bt_model *model, const conv_plan *p);
+bt_status bt_plan_gemm(bt_step *step, bt_model *model, const conv_plan *p, const bt_gemm *gemm);
+
+/* ---- conv_weights.c ---- */
+
+/* `count` weights of a channel, less their zero point, as int8, int16 or float32. */
+void bt_read_weights(const conv_weights *w, size_t channel, size_t first, size_t count, bt_dtype dtype,
+                     void *out);
+uint32_t bt_weight_sum(const conv_weights *w, size_t channel);
+bool bt_weights_are_bytes(const conv_weights *w);
+bt_bound bt_weights_bound(const conv_weights *w);
+
+/* Packs `count` terms of `channels` channels into zeroed memory, as one of the kernel's panels. */
+void bt_pack_panel(const conv_weights *w, const bt_gemm *gemm, size_t channel, size_t channels, size_t first,
+                   size_t count, char *out);
+
+/* All that the layout of packed weights depends on. */
 typedef struct {
-    size_t pixel, rows, width, strip;
-    const void *sums;
-    size_t sums_line; /* cells between rows */
+    const void *kernel;
+    size_t sizes[4];
+} conv_layout;
+
+/* Memory for the weights in this layout, or NULL. It is zeroed and `*fresh`, unless an earlier layer has
+ * packed the same weights there. */
+char *bt_packed_weights(bt_model *model, const conv_weights *w, conv_layout layout, uint64_t bytes,
+                        bool *fresh);
+
+/* ---- conv_finish.c ---- */
+
+/* Sets `start`, `finish` and `plain`, for a kernel that takes `shift` from its inputs. */
+bt_status bt_plan_finish(const bt_step *step, bt_model *model, conv_plan *p, int32_t shift);
+
+/* Some outputs: a run of pixels, and a range of their channels. */
+typedef struct {
+    size_t pixel, pixels, channel, channels;
 } conv_patch;
 
-/* `room` holds `width` cells. */
-void bt_conv_finish(const bt_step *step, const bt_worker *worker, conv_patch patch, float *room);
+/* Whether a kernel with this `finishes` can finish so many channels itself. */
+static inline bool conv_is_fused(const conv_plan *p, size_t finishes, size_t channels) {
+    return p->plain && finishes && (finishes == 1 || channels % finishes == 0);
+}
 
-/* Weights `first` to `first + count` of one output channel, less their zero point. */
-void bt_conv_integer_weights(const bt_step *step, size_t channel, size_t first, size_t count, int16_t *out);
-float bt_conv_float_weight(const bt_step *step, size_t channel, size_t term);
+bt_finish bt_conv_target(const bt_step *step, const bt_worker *worker, conv_patch patch);
 
-/* Allocates `plan->strips` and `plan->weights`, for a kernel that subtracts `shift` from its inputs. */
-bt_status bt_conv_allocate(bt_step *step, bt_model *model, size_t run, uint64_t strip_bytes, int32_t shift);
+/* Turns sums of [pixel][width] into outputs. `room` holds as many floats. */
+void bt_conv_finish(const bt_step *step, const bt_worker *worker, conv_patch patch, const void *sums,
+                    size_t width, float *room);
 
-/* Divides the strips of each of `tiles` tiles into tasks. */
-void bt_conv_divide(bt_step *step, size_t tiles);
+/* ---- conv_tiles.c ---- */
+
+/* A task is a tile of one image's outputs, and some of their channels. */
+typedef struct {
+    size_t rows, width, channels; /* of a whole task */
+    size_t down, across, parts;   /* how many tasks span the height, the width and a group's channels */
+} conv_tiling;
 
 typedef struct {
-    size_t tile, first, end; /* `first` and `end` are strips within a run */
+    size_t tile; /* the same for the tasks that read the same input */
+    size_t image, group, y, x, rows, width;
+    size_t first, end; /* channels within the group */
 } conv_task;
 
-static inline conv_task conv_task_of(const conv_plan *p, size_t task) {
-    size_t parts = bt_divide_up(p->run_strips, p->task_strips), first = task % parts * p->task_strips;
-    return (conv_task){task / parts, first, bt_min(first + p->task_strips, p->run_strips)};
-}
+/* Completes a tiling whose rows and width are set, and counts the step's tasks. */
+void bt_conv_divide(bt_step *step, const conv_plan *p, conv_tiling *tiling, size_t panel);
+conv_task bt_conv_task(const conv_plan *p, const conv_tiling *tiling, size_t index);
 
-static inline size_t conv_strip_of(const conv_plan *p, size_t channel) {
-    return channel / p->run * p->run_strips + channel % p->run / BT_STRIP;
-}
+/* ---- conv_windows.c ---- */
 
-static inline size_t conv_lane_of(const conv_plan *p, size_t channel) { return channel % p->run % BT_STRIP; }
-
-/* Whether the strip at this place in its run is at most half full. */
-static inline bool conv_is_narrow(const conv_plan *p, size_t strip) {
-    return p->run - strip * BT_STRIP <= BT_STRIP / 2;
-}
-
-/* For the methods that cut each image into tiles. */
-static inline size_t conv_tile_count(const conv_plan *p) {
-    return p->batch * bt_divide_up(p->y.out, p->tile_rows) * bt_divide_up(p->x.out, p->tile_width);
-}
-
+/* Where a product finds the windows of a tile. */
 typedef struct {
-    size_t image, y, x;
-    conv_patch patch;
-} conv_tile;
+    enum {
+        WINDOWS_IN_PLACE, /* in the input */
+        WINDOWS_IN_BAND,  /* in a copy of the rows that they cover, padded and in the kernel's type */
+        WINDOWS_JOINED,   /* copied on from that band, because their runs do not suit the kernel */
+        WINDOWS_APART,    /* copied tap by tap, because they leave most of a band unread */
+    } place;
+    bt_dtype dtype;
+    size_t band_width;
+    size_t joined_at, bytes; /* of scratch */
+    bt_windows source;       /* in the input or the band, but for `data` and `row_count` */
+    bt_windows final;        /* what the kernel reads */
+} conv_windows;
 
-conv_tile bt_conv_tile(const conv_plan *p, size_t index);
+bt_status bt_plan_windows(const bt_step *step, bt_model *model, const bt_gemm *gemm, const conv_plan *p,
+                          const conv_tiling *tiling, conv_windows *windows);
 
-bool bt_suits_depthwise(const conv_plan *p);
-bool bt_suits_winograd(const bt_step *step);
-bt_status bt_plan_depthwise(bt_step *step, bt_model *model);
-bt_status bt_plan_winograd(bt_step *step, bt_model *model);
-bt_status bt_plan_gemm(bt_step *step, bt_model *model);
+/* The task's windows. They are made in `room`, unless this worker's last task left them there. */
+bt_windows bt_find_windows(const bt_step *step, bt_worker *worker, const conv_windows *windows,
+                           const conv_task *task, char *room);
 
 #endif

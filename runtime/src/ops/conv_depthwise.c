@@ -1,141 +1,189 @@
-/* Depthwise Conv. For each tile and strip, the padded input is laid out as cells, and the kernel slides
- * over them. An integer cell holds two neighbouring taps, and a float cell one. */
+/* Depthwise Conv. The input's rows are stacked into planes, and the kernel slides along them.
+ *
+ * A window seldom fills its planes. The rows to spare let several output rows read the same planes, each as
+ * a "phase" with the weights moved down. Planes that the next phases need too are kept.
+ */
 #include "conv.h"
 
-enum { TILE_WIDTH = 40, TILE_CELLS = 224, MAX_CELLS = 1 << 14 };
+enum { LANE = 4, MAX_COLUMNS = 1 << 12 };
+enum { PLANES_BYTES = 20 << 10, LEAST_WIDTH = 14, MAX_WIDTH = 128, TASK_ROWS = 16 };
 
 typedef struct {
-    size_t taps, step; /* the taps in a cell, and the pixels between cells */
-    size_t phases;     /* neighbouring outputs that read the same cells, each with its own weights */
-} spacing;
+    conv_plan conv;
+    const bt_depthwise *kernel;
+    size_t group, planes, phases;
+    size_t kept;    /* planes, from one round of phases to the next */
+    size_t spacing; /* between the output rows of a task; dilated windows share rows only that far apart */
+    size_t rows, width, channels; /* of a task */
+    size_t down, across, blocks;  /* tasks */
+    size_t plane_bytes, sums_bytes;
+    char *weights;
+    size_t weights_pitch;
+    _Alignas(4) char padding[BT_PADDING_BYTES];
+} depthwise_plan;
 
-static spacing spacing_of(const conv_plan *p) {
-    if (!p->integer) return (spacing){1, 1, 1};
-    /* A row of an odd kernel has a tap to spare. An odd output puts it first, and an even one last. */
-    if (p->x.stride == 1 && p->x.dilation == 1 && p->x.kernel % 2) return (spacing){2, 2, 2};
-    /* With an even stride, no pair starts on an odd pixel. */
-    return (spacing){2, p->x.stride % 2 ? 1 : 2, 1};
+typedef struct {
+    size_t image, y, x, width, channel, channels;
+    bt_span columns; /* of its planes */
+} task;
+
+static task task_of(const depthwise_plan *p, size_t index) {
+    const conv_plan *conv = &p->conv;
+    size_t place = index / p->blocks, row = place / p->across, part = row / p->spacing;
+    task t = {.image = part / p->down,
+              .y = part % p->down * p->rows * p->spacing + row % p->spacing,
+              .x = place % p->across * p->width,
+              .channel = index % p->blocks * p->channels};
+    t.width = bt_min(p->width, conv->x.out - t.x);
+    t.channels = bt_min(p->channels, conv->groups - t.channel);
+    t.columns = bt_inside(bt_origin(&conv->x, t.x), bt_reach(&conv->x, t.width), conv->x.in);
+    return t;
 }
 
-static uint64_t rows_for(const conv_plan *p, size_t rows) {
-    return (uint64_t)(rows - 1) * p->y.stride + (p->y.kernel - 1) * p->y.dilation + 1;
+static void pad_columns(const depthwise_plan *p, size_t lanes, char *out) {
+    if (lanes)
+        p->kernel->stack(&(bt_stack_args){.padding = p->padding, .pieces = 1, .length = lanes, .out = out});
 }
 
-static uint64_t cells_for(const conv_plan *p, size_t width) {
-    spacing s = spacing_of(p);
-    return ((uint64_t)(width - 1) * p->x.stride + (p->x.kernel - 1) / s.taps * s.taps * p->x.dilation) /
-               s.step +
-           1;
-}
-
-static void lay_out_floats(const bt_worker *worker, const bt_view *x, const bt_pair_args *a) {
-    size_t skipped = a->left < 0 ? bt_min((size_t)-a->left, a->cells) : 0, left = (size_t)a->left + skipped;
-    size_t count = left < a->width ? bt_min(a->cells - skipped, a->width - left) : 0;
-    for (size_t r = 0, y = (size_t)a->top; r < a->rows; r++, y++) {
-        char *row = (char *)a->pairs + r * a->cells * BT_CELL;
-        bool inside = y < a->height && count;
-        if (!inside || count < a->cells || a->channels < BT_STRIP) memset(row, 0, a->cells * BT_CELL);
-        if (!inside) continue;
-        char *first = (char *)a->image + (y * a->width + left) * a->pitch * x->element;
-        bt_block block = {first, count, a->channels, (ptrdiff_t)a->pitch, 1, x->dtype, 1, 0};
-        worker->kernels->load(&block, (float *)(row + skipped * BT_CELL), BT_STRIP);
+static void stack_plane(const bt_step *step, const bt_worker *worker, const task *t, ptrdiff_t top,
+                        char *plane) {
+    const depthwise_plan *p = step->plan;
+    const conv_plan *conv = &p->conv;
+    size_t pieces = t->channels == conv->in_pitch ? 1 : t->columns.count;
+    bt_stack_args args = {.padding = p->padding,
+                          .pieces = pieces,
+                          .length = pieces == 1 ? t->columns.count * t->channels : t->channels,
+                          .pitch = conv->in_pitch,
+                          .out = plane + t->columns.before * t->channels * LANE};
+    size_t left = (size_t)bt_origin(&conv->x, t->x) + t->columns.before;
+    for (size_t i = 0; i < p->group; i++) {
+        size_t y = (size_t)top + i * conv->y.dilation,
+               pixel = (t->image * conv->y.in + y) * conv->x.in + left;
+        if (y < conv->y.in)
+            args.rows[i] =
+                bt_at(worker, &step->views[CONV_X], (ptrdiff_t)(pixel * conv->in_pitch + t->channel));
     }
+    p->kernel->stack(&args);
 }
 
 static void run(const bt_step *step, bt_worker *worker, size_t index) {
-    const conv_plan *p = step->plan;
-    const bt_view *x = &step->views[CONV_X];
-    const bt_kernels *kernels = worker->kernels;
-    conv_task task = conv_task_of(p, index);
-    conv_tile tile = bt_conv_tile(p, task.tile);
-    spacing s = spacing_of(p);
-    char *room = worker->scratch, *sums = room + p->tile_width * BT_CELL,
-         *cells = sums + p->tile_rows * p->tile_width * BT_CELL;
+    const depthwise_plan *p = step->plan;
+    const conv_plan *conv = &p->conv;
+    task t = task_of(p, index);
+    char *sums = worker->scratch, *room = sums + p->sums_bytes, *ring[2 * BT_MAX_PLANES];
+    for (size_t q = 0, column = t.channels * LANE; q < p->planes; q++) {
+        ring[q] = ring[p->planes + q] = room + p->sums_bytes + q * p->plane_bytes;
+        pad_columns(p, t.columns.before * t.channels, ring[q]);
+        pad_columns(p, t.columns.after * t.channels, ring[q] + (t.columns.before + t.columns.count) * column);
+    }
 
-    bt_pair_args layout = {.height = p->y.in,
-                           .width = p->x.in,
-                           .pitch = p->in_pitch,
-                           .padding = x->zero_point,
-                           .top = bt_origin(&p->y, tile.y),
-                           .left = bt_origin(&p->x, tile.x),
-                           .rows = (size_t)rows_for(p, tile.patch.rows),
-                           .cells = (size_t)cells_for(p, tile.patch.width),
-                           .step = s.step,
-                           .gap = p->x.dilation,
-                           .pairs = (int16_t *)cells};
-    bt_depthwise_args slide = {.rows = tile.patch.rows,
-                               .kernel_rows = p->y.kernel,
-                               .kernel_cells = bt_divide_up(p->x.kernel, s.taps),
-                               .y_step = p->y.stride * layout.cells,
-                               .x_step = s.phases * p->x.stride / s.step,
-                               .i_step = p->y.dilation * layout.cells,
-                               .j_step = s.taps * p->x.dilation / s.step,
-                               .cells = cells,
-                               .sums_line = tile.patch.width,
-                               .sums_step = s.phases};
-    tile.patch.sums = sums, tile.patch.sums_line = tile.patch.width;
-
-    for (size_t strip = task.first; strip < task.end; strip++) {
-        layout.image =
-            bt_at(worker, x, (ptrdiff_t)(tile.image * p->y.in * p->x.in * p->in_pitch + strip * BT_STRIP));
-        layout.channels = bt_min(BT_STRIP, p->groups - strip * BT_STRIP);
-        if (p->integer)
-            (x->dtype == BT_UINT8 ? kernels->pair_u8 : kernels->pair_i16)(&layout);
-        else
-            lay_out_floats(worker, x, &layout);
-        slide.start = p->strips[strip].start;
-        for (size_t phase = 0; phase < s.phases && phase < tile.patch.width; phase++) {
-            slide.width = bt_divide_up(tile.patch.width - phase, s.phases);
-            slide.weights = p->weights + (strip * s.phases + phase) * (p->strip_bytes / s.phases);
-            slide.sums = sums + phase * BT_CELL;
-            (p->integer ? kernels->depthwise_i16 : kernels->depthwise_f32)(&slide);
+    bt_finish target;
+    bt_depthwise_args args = {.plane_count = p->planes,
+                              .columns = conv->x.kernel,
+                              .stride = conv->x.stride,
+                              .dilation = conv->x.dilation,
+                              .pixels = t.width,
+                              .channels = t.channels,
+                              .weights_pitch = p->weights_pitch,
+                              .start = conv->start + t.channel,
+                              .sums = sums,
+                              .finish =
+                                  conv_is_fused(conv, p->kernel->finishes, t.channels) ? &target : NULL};
+    conv_patch patch = {.pixels = t.width, .channel = t.channel, .channels = t.channels};
+    size_t first = 0, kept = 0, phase = 0, width = bt_round_up(t.channels, p->kernel->lanes);
+    for (size_t y = t.y; y < bt_min(t.y + p->rows * p->spacing, conv->y.out); y += p->spacing) {
+        for (size_t q = kept; !phase && t.columns.count && q < p->planes; q++) {
+            ptrdiff_t top = bt_origin(&conv->y, y) + (ptrdiff_t)(q * p->group * conv->y.dilation);
+            stack_plane(step, worker, &t, top, ring[first + q]);
         }
-        tile.patch.strip = strip;
-        bt_conv_finish(step, worker, tile.patch, (float *)room);
+        patch.pixel = (t.image * conv->y.out + y) * conv->x.out + t.x;
+        target = bt_conv_target(step, worker, patch);
+        args.planes = (const char *const *)ring + first;
+        args.weights =
+            p->weights + (phase * p->planes * conv->x.kernel * p->weights_pitch + t.channel) * LANE;
+        p->kernel->run(&args);
+        if (!args.finish) bt_conv_finish(step, worker, patch, sums, width, (float *)room);
+        if (++phase < p->phases) continue;
+        phase = 0;
+        kept = p->kept;
+        first = first >= kept ? first - kept : first + p->planes - kept;
     }
 }
 
 bool bt_suits_depthwise(const conv_plan *p) {
-    return p->inputs == 1 && p->outputs == 1 && p->groups > 1 &&
-           rows_for(p, 1) * cells_for(p, bt_min(TILE_WIDTH, p->x.out)) <= MAX_CELLS;
+    return p->inputs == 1 && p->outputs == 1 && p->groups > 1 && p->y.kernel <= BT_MAX_PLANES &&
+           (uint64_t)BT_MAX_LANES * p->x.stride + (p->x.kernel - 1) * p->x.dilation <= MAX_COLUMNS;
 }
 
-static void pack_channel(const bt_step *step, size_t channel, size_t phase) {
-    const conv_plan *p = step->plan;
-    spacing s = spacing_of(p);
-    size_t kernel_cells = bt_divide_up(p->x.kernel, s.taps);
-    char *first = p->weights + (channel / BT_STRIP * s.phases + phase) * (p->strip_bytes / s.phases);
-    for (size_t k = 0; k < p->terms; k++) {
-        size_t i = k / p->x.kernel, j = k % p->x.kernel + phase;
-        char *lane = first + (i * kernel_cells + j / s.taps) * BT_CELL + channel % BT_STRIP * 4;
-        if (p->integer)
-            bt_conv_integer_weights(step, channel, k, 1, (int16_t *)lane + j % 2);
-        else
-            *(float *)lane = bt_conv_float_weight(step, channel, k);
-    }
+static void choose_phases(depthwise_plan *p) {
+    const bt_axis *y = &p->conv.y;
+    p->group = LANE / bt_bytes_of(p->kernel->weights);
+    p->planes = bt_divide_up(y->kernel, p->group);
+    p->spacing = y->stride == 1 ? bt_min(y->dilation, y->out) : 1;
+    p->phases = 1;
+    if (y->stride > 1 && y->dilation > 1) return;
+    p->phases += (p->planes * p->group - y->kernel) / y->stride;
+    size_t advance = p->phases * y->stride;
+    if (advance % p->group == 0 && advance / p->group < p->planes) p->kept = p->planes - advance / p->group;
 }
 
-bt_status bt_plan_depthwise(bt_step *step, bt_model *model) {
-    conv_plan *p = step->plan;
-    spacing s = spacing_of(p);
-    uint64_t cells = s.phases * p->y.kernel * bt_divide_up(p->x.kernel, s.taps);
-    BT_TRY(bt_conv_allocate(step, model, p->groups, cells * BT_CELL, 0));
-    for (size_t channel = 0; channel < p->groups; channel++)
-        for (size_t phase = 0; phase < s.phases; phase++) pack_channel(step, channel, phase);
-
-    /* As many rows as stay in L1, but enough that those which neighbouring tiles repeat are the lesser part.
-     */
-    p->tile_width = bt_min(bt_round_up(bt_even_part(p->x.out, TILE_WIDTH), 2), p->x.out);
-    uint64_t line = cells_for(p, p->tile_width),
-             budget = bt_max(TILE_CELLS, (size_t)(3 * rows_for(p, 1) * line));
-    size_t rows = 1;
-    while (rows < p->y.out && rows_for(p, rows + 1) * line <= budget) rows++;
-    p->tile_rows = bt_even_part(p->y.out, rows);
-
-    step->run = run;
-    bt_conv_divide(step, conv_tile_count(p));
-    step->scratch_bytes =
-        ((p->tile_rows + 1) * p->tile_width + (size_t)(rows_for(p, p->tile_rows) * line)) * BT_CELL;
-    bt_name_kernel(step, "depthwise", p->integer ? "i16" : "f32");
+/* As [phase][plane][column][channel] lanes. */
+static bt_status pack(bt_model *model, depthwise_plan *p) {
+    const conv_plan *conv = &p->conv;
+    size_t element = LANE / p->group, columns = conv->x.kernel;
+    p->weights_pitch = bt_round_up(conv->groups, p->kernel->lanes);
+    uint64_t bytes = (uint64_t)p->phases * p->planes * columns * p->weights_pitch * LANE;
+    conv_layout layout = {.kernel = p->kernel, .sizes = {columns, p->phases, conv->y.stride}};
+    bool fresh;
+    if (!(p->weights = bt_packed_weights(model, &conv->weights, layout, bytes, &fresh)))
+        return bt_out_of_memory();
+    for (size_t phase = 0; fresh && phase < p->phases; phase++)
+        for (size_t k = 0; k < conv->weights.terms; k++) {
+            size_t row = k / columns + phase * conv->y.stride;
+            size_t tap = (phase * p->planes + row / p->group) * columns + k % columns;
+            char *lane = p->weights + tap * p->weights_pitch * LANE + row % p->group * element;
+            for (size_t c = 0; c < conv->groups; c++)
+                bt_read_weights(&conv->weights, c, k, 1, p->kernel->weights, lane + c * LANE);
+        }
     return BT_OK;
+}
+
+/* A task's planes stay in the L1 cache. */
+static void choose_tasks(bt_step *step, depthwise_plan *p) {
+    const conv_plan *conv = &p->conv;
+    const bt_depthwise *kernel = p->kernel;
+    size_t lanes = PLANES_BYTES / LANE / p->planes, line = BT_CACHE_LINE / bt_bytes_of(kernel->input);
+    size_t fitting = lanes / bt_reach(&conv->x, bt_min(conv->x.out, LEAST_WIDTH)) / line * line;
+    p->channels = conv->groups <= fitting + line / 2
+                      ? conv->groups
+                      : bt_round_up(bt_even_part(conv->groups, bt_max(fitting, line)), line);
+    p->channels = bt_min(p->channels, conv->groups);
+    size_t most = bt_min(bt_max(lanes / p->channels / conv->x.stride, BT_MAX_LANES), MAX_WIDTH);
+    p->width = bt_min(bt_round_up(bt_even_part(conv->x.out, most), kernel->pixels), conv->x.out);
+    size_t height = bt_divide_up(conv->y.out, p->spacing);
+    p->rows = bt_round_up(bt_even_part(height, TASK_ROWS), p->phases);
+
+    p->blocks = bt_divide_up(conv->groups, p->channels);
+    p->across = bt_divide_up(conv->x.out, p->width);
+    p->down = bt_divide_up(height, p->rows);
+    step->tasks = conv->batch * p->down * p->spacing * p->across * p->blocks;
+    size_t columns = bt_reach(&conv->x, bt_round_up(p->width, kernel->pixels));
+    p->plane_bytes = bt_round_up((columns * p->channels + kernel->lanes) * LANE, BT_CACHE_LINE);
+    p->sums_bytes = p->width * bt_round_up(p->channels, BT_MAX_LANES) * LANE;
+    step->scratch_bytes = 2 * p->sums_bytes + p->planes * p->plane_bytes;
+}
+
+bt_status bt_plan_depthwise(bt_step *step, bt_model *model, const conv_plan *conv) {
+    const bt_view *x = &step->views[CONV_X];
+    bool bytes = conv->integer && bt_weights_are_bytes(&conv->weights);
+    depthwise_plan p = {.conv = *conv, .kernel = bt_find_depthwise(&model->kernels, x->dtype, bytes)};
+    for (size_t at = 0; conv->integer && at < sizeof p.padding; at += x->element)
+        memcpy(p.padding + at, &x->zero_point, x->element);
+    BT_TRY(bt_plan_finish(step, model, &p.conv, p.kernel->shift));
+    choose_phases(&p);
+    BT_TRY(pack(model, &p));
+    choose_tasks(step, &p);
+    step->run = run;
+    bt_name_kernel(step, "depthwise", p.kernel->name);
+    return bt_keep_plan(step, model, &p, sizeof p);
 }

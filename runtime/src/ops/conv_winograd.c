@@ -11,152 +11,182 @@ enum { POSITIONS = 36, SQUARES = 28, MAX_WEIGHT = INT16_MAX / 144, MAX_CHANNELS 
 
 /* A tile is a few squares. Scratch holds each stage for all of them. */
 typedef struct {
-    size_t input_stride, product_stride;               /* between positions, in int16 and in cells */
-    size_t inputs, products, sums, room, padding, end; /* byte offsets */
-} layout;
+    conv_plan conv;
+    const bt_gemm *gemm;
+    conv_tiling tiling;
+    size_t depth;
+    int16_t *weights;                     /* for each panel, its 36 positions */
+    uint32_t rows[SQUARES];               /* of the products */
+    size_t input_stride, product_stride;  /* elements between positions */
+    size_t products, sums, room, padding; /* bytes into scratch, which starts with the inputs */
+} winograd_plan;
 
-static layout layout_of(const conv_plan *p) {
-    size_t squares = p->tile_rows * p->tile_width / 16;
-    /* An odd number of cache lines apart, so that the positions fall in different cache sets. */
-    layout l = {.input_stride = (bt_divide_up(squares * p->depth, 32) | 1) * 32,
-                .product_stride = squares | 1};
-    l.products = l.inputs + POSITIONS * l.input_stride * sizeof(int16_t);
-    l.sums = l.products + POSITIONS * l.product_stride * BT_CELL;
-    l.room = l.sums + p->tile_rows * p->tile_width * BT_CELL;
-    l.padding = l.room + p->tile_width * BT_CELL;
-    l.end = l.padding + p->inputs;
-    return l;
+static void transform_inputs(const bt_step *step, bt_worker *worker, const conv_task *task) {
+    const winograd_plan *p = step->plan;
+    const conv_plan *conv = &p->conv;
+    const bt_view *x = &step->views[CONV_X];
+    const uint8_t *image = (const uint8_t *)bt_at(
+        worker, x, (ptrdiff_t)(task->image * conv->y.in * conv->x.in * conv->in_pitch));
+    const uint8_t *padding = memset(worker->scratch + p->padding, x->zero_point, conv->inputs);
+    int16_t *out = (int16_t *)worker->scratch;
+    for (size_t down = 0; down < task->rows; down += 4)
+        for (size_t across = 0; across < task->width; across += 4, out += p->depth) {
+            size_t top = (size_t)bt_origin(&conv->y, task->y + down);
+            size_t left = (size_t)bt_origin(&conv->x, task->x + across);
+            const uint8_t *pixels[POSITIONS];
+            for (size_t i = 0; i < 6; i++) {
+                size_t width = top + i < conv->y.in ? conv->x.in : 0;
+                size_t at = ((top + i) * conv->x.in + left) * conv->in_pitch;
+                for (size_t j = 0; j < 6; j++, at += conv->in_pitch)
+                    pixels[6 * i + j] = left + j < width ? image + at : padding;
+            }
+            worker->kernels->winograd_input(pixels, conv->inputs, out, p->input_stride);
+        }
 }
 
-static void transform_inputs(const bt_step *step, bt_worker *worker, const conv_tile *tile, const layout *l) {
-    const conv_plan *p = step->plan;
-    const bt_view *x = &step->views[CONV_X];
-    const uint8_t *image =
-        (const uint8_t *)bt_at(worker, x, (ptrdiff_t)(tile->image * p->y.in * p->x.in * p->in_pitch));
-    const uint8_t *padding = memset(worker->scratch + l->padding, x->zero_point, p->inputs),
-                  *pixels[POSITIONS];
-    int16_t *out = (int16_t *)(worker->scratch + l->inputs);
-    size_t offsets[POSITIONS];
-    for (size_t i = 0; i < POSITIONS; i++) offsets[i] = (i / 6 * p->x.in + i % 6) * p->in_pitch;
-    for (size_t down = 0; down < tile->patch.rows; down += 4)
-        for (size_t across = 0; across < tile->patch.width; across += 4, out += p->depth) {
-            ptrdiff_t top = bt_origin(&p->y, tile->y + down), left = bt_origin(&p->x, tile->x + across);
-            size_t corner = ((size_t)top * p->x.in + (size_t)left) * p->in_pitch;
-            if (top >= 0 && left >= 0 && (size_t)top + 6 <= p->y.in && (size_t)left + 6 <= p->x.in)
-                for (size_t i = 0; i < POSITIONS; i++) pixels[i] = image + (corner + offsets[i]);
-            else
-                for (size_t i = 0; i < 6; i++)
-                    for (size_t j = 0; j < 6; j++) {
-                        bool inside = (size_t)top + i < p->y.in && (size_t)left + j < p->x.in;
-                        pixels[6 * i + j] = inside ? image + (corner + offsets[6 * i + j]) : padding;
-                    }
-            worker->kernels->winograd_input(pixels, p->inputs, out, l->input_stride);
-        }
+static void multiply(const winograd_plan *p, char *scratch, size_t squares, size_t channel, size_t width) {
+    static const uint32_t one_run[1];
+    static const int32_t zeros[BT_MAX_CHANNELS];
+    bt_gemm_args product = {.a = {.rows = p->rows,
+                                  .runs = one_run,
+                                  .row_count = squares,
+                                  .run_count = 1,
+                                  .run_bytes = 2 * p->depth},
+                            .width = width,
+                            .start = zeros};
+    for (size_t i = 0; i < POSITIONS; i++) {
+        product.a.data = scratch + i * p->input_stride * sizeof(int16_t);
+        product.weights = p->weights + (channel * POSITIONS + i * width) * p->depth;
+        product.sums = (int32_t *)(scratch + p->products) + i * p->product_stride;
+        p->gemm->run(&product);
+    }
+}
+
+/* A row of squares at a time, whose sums stay in the L1 cache. */
+static void transform_outputs(const bt_step *step, const bt_worker *worker, const conv_task *task,
+                              conv_patch patch, size_t width) {
+    const winograd_plan *p = step->plan;
+    const conv_plan *conv = &p->conv;
+    const int32_t *products = (const int32_t *)(worker->scratch + p->products);
+    int32_t *sums = (int32_t *)(worker->scratch + p->sums);
+    size_t line = bt_round_up(task->width, 4) * width;
+    for (size_t y = 0; y < task->rows; y++) {
+        for (size_t x = 0; y % 4 == 0 && x < task->width; x += 4, products += width)
+            worker->kernels->winograd_output(products, p->product_stride, width, conv->start + patch.channel,
+                                             sums + x * width, line);
+        patch.pixel = (task->image * conv->y.out + task->y + y) * conv->x.out + task->x;
+        bt_conv_finish(step, worker, patch, sums + y % 4 * line, width, (float *)(worker->scratch + p->room));
+    }
 }
 
 static void run(const bt_step *step, bt_worker *worker, size_t index) {
-    static const int32_t zeros[BT_STRIP];
-    const conv_plan *p = step->plan;
-    conv_task task = conv_task_of(p, index);
-    conv_tile tile = bt_conv_tile(p, task.tile);
-    layout l = layout_of(p);
-    if (worker->prepared != task.tile + 1) transform_inputs(step, worker, &tile, &l);
+    const winograd_plan *p = step->plan;
+    conv_task task = bt_conv_task(&p->conv, &p->tiling, index);
+    if (worker->prepared != task.tile + 1) transform_inputs(step, worker, &task);
     worker->prepared = task.tile + 1;
-
-    size_t across = bt_divide_up(tile.patch.width, 4), down = bt_divide_up(tile.patch.rows, 4);
-    const int16_t *inputs = (const int16_t *)(worker->scratch + l.inputs);
-    int32_t *products = (int32_t *)(worker->scratch + l.products),
-            *sums = (int32_t *)(worker->scratch + l.sums);
-    tile.patch.sums = sums, tile.patch.sums_line = 4 * across;
-    for (size_t strip = task.first; strip < task.end; strip++) {
-        const char *weights = p->weights + strip * p->strip_bytes;
-        for (size_t i = 0; i < POSITIONS; i++, weights += p->depth / 2 * BT_CELL)
-            p->gemm->run(&(bt_gemm_args){
-                across * down, p->depth, inputs + i * l.input_stride, p->depth * sizeof(int16_t), weights,
-                zeros, 0, products + i * l.product_stride * BT_STRIP, conv_is_narrow(p, strip)});
-        for (size_t y = 0; y < down; y++)
-            for (size_t x = 0; x < across; x++)
-                worker->kernels->winograd_output(products + (y * across + x) * BT_STRIP, l.product_stride,
-                                                 p->strips[strip].start,
-                                                 sums + (16 * y * across + 4 * x) * BT_STRIP, 4 * across);
-        tile.patch.strip = strip;
-        bt_conv_finish(step, worker, tile.patch, (float *)(worker->scratch + l.room));
+    for (size_t c = task.first; c < task.end; c += p->gemm->channels) {
+        conv_patch patch = {
+            .pixels = task.width, .channel = c, .channels = bt_min(p->gemm->channels, task.end - c)};
+        size_t width = bt_round_up(patch.channels, p->gemm->lanes);
+        multiply(p, worker->scratch, bt_divide_up(task.rows, 4) * bt_divide_up(task.width, 4), c, width);
+        transform_outputs(step, worker, &task, patch, width);
     }
 }
 
-/* One line of G g, in place: from its first three positions to all six, which are `stride` apart. */
-static void transform_line(int16_t *line, size_t stride, size_t count) {
-    for (int16_t *cell = line; cell < line + count; cell += 2 * BT_STRIP) {
-        int16_t g[6][2 * BT_STRIP];
-        for (size_t i = 0; i < 3; i++) memcpy(g[i], cell + i * stride, BT_CELL);
-        for (size_t i = 0; i < 2 * BT_STRIP; i++) {
-            int a = g[0][i], b = g[1][i], c = g[2][i];
-            g[0][i] = (int16_t)(6 * a), g[5][i] = (int16_t)(6 * c);
-            g[1][i] = (int16_t)(-4 * (a + b + c)), g[2][i] = (int16_t)(-4 * (a - b + c));
-            g[3][i] = (int16_t)(a + 2 * b + 4 * c), g[4][i] = (int16_t)(a - 2 * b + 4 * c);
-        }
-        for (size_t i = 0; i < 6; i++) memcpy(cell + i * stride, g[i], BT_CELL);
+/* G g, from the first three of six lines to all six. */
+static void transform_lines(int16_t *restrict g0, int16_t *restrict g1, int16_t *restrict g2,
+                            int16_t *restrict g3, int16_t *restrict g4, int16_t *restrict g5, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        int a = g0[i], b = g1[i], c = g2[i];
+        g0[i] = (int16_t)(6 * a);
+        g1[i] = (int16_t)(-4 * (a + b + c));
+        g2[i] = (int16_t)(-4 * (a - b + c));
+        g3[i] = (int16_t)(a + 2 * b + 4 * c);
+        g4[i] = (int16_t)(a - 2 * b + 4 * c);
+        g5[i] = (int16_t)(6 * c);
     }
 }
 
-static void transform_weights(const bt_step *step, size_t strip) {
-    const conv_plan *p = step->plan;
-    int16_t *weights = (int16_t *)(p->weights + strip * p->strip_bytes), row[SCAN + 1];
-    size_t position = p->depth * BT_STRIP, lanes = bt_min(BT_STRIP, p->outputs - strip * BT_STRIP);
-    memset(weights, 0, p->strip_bytes); /* a page that is first read is mapped twice */
-    for (size_t tap = 0; tap < 9; tap++)
-        for (size_t lane = 0; lane < lanes; lane++)
-            for (size_t first = 0; first < p->inputs; first += SCAN) {
-                size_t count = bt_min(SCAN, p->inputs - first);
-                bt_conv_integer_weights(step, strip * BT_STRIP + lane, tap * p->inputs + first, count, row);
-                row[count] = 0;
-                int16_t *out = weights + (tap / 3 * 6 + tap % 3) * position + 2 * lane;
-                for (size_t k = 0; k < count; k += 2) memcpy(out + (first + k) * BT_STRIP, row + k, 4);
-            }
-    for (size_t y = 0; y < 3; y++) transform_line(weights + 6 * y * position, position, position);
-    transform_line(weights, 6 * position, 6 * position);
+static void transform_weights(int16_t *g, size_t n) {
+    transform_lines(g, g + n, g + 2 * n, g + 3 * n, g + 4 * n, g + 5 * n, n);
 }
 
-static bool fits(const bt_step *step, size_t channel) {
-    size_t terms = ((const conv_plan *)step->plan)->terms;
+static bt_status pack(bt_model *model, winograd_plan *p) {
+    const conv_plan *conv = &p->conv;
+    const bt_gemm *gemm = p->gemm;
+    uint64_t count = (uint64_t)bt_round_up(conv->outputs, gemm->lanes) * POSITIONS * p->depth;
+    conv_layout layout = {.kernel = gemm, .sizes = {0, POSITIONS}};
+    bool fresh;
+    p->weights = (int16_t *)bt_packed_weights(model, &conv->weights, layout, count * sizeof(int16_t), &fresh);
+    if (!p->weights) return bt_out_of_memory();
+    for (size_t c = 0; fresh && c < conv->outputs; c += gemm->channels) {
+        size_t channels = bt_min(gemm->channels, conv->outputs - c);
+        size_t position = bt_round_up(channels, gemm->lanes) * p->depth;
+        int16_t *panel = p->weights + c * POSITIONS * p->depth;
+        for (size_t tap = 0; tap < 9; tap++)
+            bt_pack_panel(&conv->weights, gemm, c, channels, tap * conv->inputs, conv->inputs,
+                          (char *)(panel + (tap / 3 * 6 + tap % 3) * position));
+        for (size_t y = 0; y < 3; y++) transform_weights(panel + 6 * y * position, position);
+        transform_weights(panel, 6 * position);
+    }
+    return BT_OK;
+}
+
+static bool fits(const conv_weights *weights, size_t channel) {
     int32_t sum = 0, size = 0;
     int16_t largest = 0, w[SCAN];
-    for (size_t first = 0; first < terms; first += SCAN) {
-        size_t count = bt_min(SCAN, terms - first);
-        bt_conv_integer_weights(step, channel, first, count, w);
+    for (size_t first = 0; first < weights->terms; first += SCAN) {
+        size_t count = bt_min(SCAN, weights->terms - first);
+        bt_read_weights(weights, channel, first, count, BT_INT16, w);
         for (size_t k = 0; k < count; k++) {
             int16_t one = (int16_t)(w[k] < 0 ? -w[k] : w[k]);
-            sum += w[k], size += one, largest = one > largest ? one : largest;
+            sum += w[k];
+            size += one;
+            largest = one > largest ? one : largest;
         }
     }
     return largest <= MAX_WEIGHT && (size + (sum < 0 ? -sum : sum)) / 2 < (1 << 25) / 255;
 }
 
-/* On small maps the larger weights cost more to fetch than the multiplies save. */
 static bool suits_axis(const bt_axis *axis) {
-    return axis->kernel == 3 && axis->stride == 1 && axis->dilation == 1 && axis->out >= 10;
+    return axis->kernel == 3 && axis->stride == 1 && axis->dilation == 1;
 }
 
-bool bt_suits_winograd(const bt_step *step) {
-    const conv_plan *p = step->plan;
-    bool suits = step->views[CONV_X].dtype == BT_UINT8 && p->groups == 1 && p->inputs >= BT_STRIP &&
-                 p->inputs <= MAX_CHANNELS && suits_axis(&p->y) && suits_axis(&p->x);
-    for (size_t channel = 0; suits && channel < p->outputs; channel++) suits = fits(step, channel);
+bool bt_suits_winograd(const conv_plan *p) {
+    bool suits = p->groups == 1 && p->inputs >= BT_WINOGRAD_INPUTS && p->inputs <= MAX_CHANNELS &&
+                 suits_axis(&p->y) && suits_axis(&p->x);
+    for (size_t channel = 0; suits && channel < p->outputs; channel++) suits = fits(&p->weights, channel);
     return suits;
 }
 
-bt_status bt_plan_winograd(bt_step *step, bt_model *model) {
-    conv_plan *p = step->plan;
-    p->gemm = bt_find_gemm(&model->kernels, BT_INT16, BT_BOUND_NONE);
-    p->depth = bt_round_up(p->inputs, 2);
-    BT_TRY(bt_conv_allocate(step, model, p->outputs, POSITIONS * p->depth / 2 * BT_CELL, 0));
-    for (size_t strip = 0; strip < p->run_strips; strip++) transform_weights(step, strip);
+/* An odd number of cache lines, so that the positions fall in different cache sets. */
+static size_t odd_lines(size_t bytes) { return (bt_divide_up(bytes, BT_CACHE_LINE) | 1) * BT_CACHE_LINE; }
 
-    size_t across = bt_even_part(bt_divide_up(p->x.out, 4), SQUARES);
-    p->tile_width = 4 * across, p->tile_rows = 4 * bt_even_part(bt_divide_up(p->y.out, 4), SQUARES / across);
+static void lay_out_scratch(bt_step *step, winograd_plan *p) {
+    size_t squares = p->tiling.rows * p->tiling.width / 16;
+    size_t line = bt_round_up(p->tiling.width * p->gemm->channels * sizeof(int32_t), BT_CACHE_LINE);
+    for (size_t i = 0; i < squares; i++) p->rows[i] = (uint32_t)(i * p->depth * sizeof(int16_t));
+    p->input_stride = odd_lines(squares * p->depth * sizeof(int16_t)) / sizeof(int16_t);
+    p->product_stride = odd_lines(squares * p->gemm->channels * sizeof(int32_t)) / sizeof(int32_t);
+    p->products = POSITIONS * p->input_stride * sizeof(int16_t);
+    p->sums = p->products + POSITIONS * p->product_stride * sizeof(int32_t);
+    p->room = p->sums + 4 * line;
+    p->padding = p->room + line;
+    step->scratch_bytes = p->padding + p->conv.inputs;
+}
+
+bt_status bt_plan_winograd(bt_step *step, bt_model *model, const conv_plan *conv) {
+    winograd_plan p = {.conv = *conv, .gemm = bt_find_gemm(&model->kernels, BT_INT16, BT_BOUND_NONE)};
+    p.depth = bt_round_up(conv->inputs, p.gemm->step);
+    BT_TRY(bt_plan_finish(step, model, &p.conv, 0));
+    BT_TRY(pack(model, &p));
+
+    size_t across = bt_even_part(bt_divide_up(conv->x.out, 4), SQUARES);
+    p.tiling.width = 4 * across;
+    p.tiling.rows = 4 * bt_even_part(bt_divide_up(conv->y.out, 4), SQUARES / across);
+    bt_conv_divide(step, conv, &p.tiling, p.gemm->channels);
+    lay_out_scratch(step, &p);
     step->run = run;
-    bt_conv_divide(step, conv_tile_count(p));
-    step->scratch_bytes = layout_of(p).end;
-    bt_name_kernel(step, "winograd", p->gemm->name);
-    return BT_OK;
+    bt_name_kernel(step, "winograd", p.gemm->name);
+    return bt_keep_plan(step, model, &p, sizeof p);
 }

@@ -13,7 +13,7 @@ BT_INLINE void move_elements(bt_block to, bt_block from, ptrdiff_t element, cons
     for (ptrdiff_t r = 0; r < (ptrdiff_t)to.rows; r++) {
         uint8_t *target = (uint8_t *)to.data + r * to.pitch * element;
         const uint8_t *source = (const uint8_t *)from.data + r * from.pitch * element;
-        UNROLLED for (ptrdiff_t i = 0; i < (ptrdiff_t)to.width; i++)
+        UNROLLED_BY_8 for (ptrdiff_t i = 0; i < (ptrdiff_t)to.width; i++)
             memcpy(target + i * to.step * element,
                    table ? &table[source[i * from.step]] : source + i * from.step * element, (size_t)element);
     }

@@ -54,4 +54,20 @@ static inline ptrdiff_t bt_origin(const bt_axis *axis, size_t out) {
     return (ptrdiff_t)(out * axis->stride) - (ptrdiff_t)axis->before;
 }
 
+/* The coordinates that `count` neighbouring outputs read, from the first to the last. */
+static inline size_t bt_reach(const bt_axis *axis, size_t count) {
+    return (count - 1) * axis->stride + (axis->kernel - 1) * axis->dilation + 1;
+}
+
+/* How many of `count` coordinates from `first` on lie before, inside and after an axis of this size. */
+typedef struct {
+    size_t before, count, after;
+} bt_span;
+
+static inline bt_span bt_inside(ptrdiff_t first, size_t count, size_t size) {
+    size_t before = first < 0 ? bt_min((size_t)-first, count) : 0, start = (size_t)first + before;
+    size_t inside = start < size ? bt_min(count - before, size - start) : 0;
+    return (bt_span){.before = before, .count = inside, .after = count - before - inside};
+}
+
 #endif

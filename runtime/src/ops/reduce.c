@@ -6,7 +6,7 @@
 enum { WIDTH = 256 }; /* of `inner` in a task, at most */
 
 /* Elements that lie apart each need their own cache line. */
-static size_t width_of(const bt_view *x) { return x->strides[2] == 1 ? WIDTH : BT_STRIP; }
+static size_t width_of(const bt_view *x) { return x->strides[2] == 1 ? WIDTH : 16; }
 
 void bt_start_fold(bt_reduction reduction, float *total, size_t n) {
     float start = reduction == BT_MAXIMUM || reduction == BT_ARGMAX ? -INFINITY

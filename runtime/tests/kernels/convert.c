@@ -61,8 +61,7 @@ typedef struct {
 /* Dense, padded, strided, transposed or reversed; and for loading, also broadcast. */
 static layout random_layout(bool loading) {
     const type *t = &types[size_in(0, 2) ? size_in(0, COUNT(types) - 1) : 0];
-    bt_block b = {
-        .rows = size_in(1, 4), .width = random_in(0, 3) ? size_in(1, 67) : BT_STRIP, .dtype = t->dtype};
+    bt_block b = {.rows = size_in(1, 4), .width = random_in(0, 3) ? size_in(1, 67) : 16, .dtype = t->dtype};
     b.step = random_in(0, 1) ? 1 : random_in(loading ? 0 : 1, 3);
     b.pitch = (ptrdiff_t)b.width * b.step + random_in(0, 1) * random_in(1, 5);
     if (!random_in(0, 7)) b.pitch = 1, b.step = (ptrdiff_t)b.rows;

@@ -9,6 +9,8 @@
 #define DECLARE_TEST(name, parameters) void test_##name(const bt_kernels *set);
 BT_KERNELS(DECLARE_TEST)
 void test_gemm(const bt_gemm *gemm);
+void test_depthwise(const bt_depthwise *kernel);
+void test_stack(const bt_depthwise *kernel);
 
 /* Random bytes that last for one case. Alternate cases put a guard page right after them, or right before. */
 void *guarded(size_t bytes);
@@ -36,5 +38,17 @@ static inline size_t span(size_t rows, size_t pitch, size_t width) { return (row
 #define SAME(actual, expected, count) CHECK(!memcmp(actual, expected, (count) * sizeof *(actual)))
 /* Equal bits, except that one NaN is as good as another until it is stored. */
 bool same_floats(const float *actual, const float *expected, size_t count);
+
+/* A sum of either kind. */
+typedef union {
+    uint32_t integer;
+    float real;
+} sum;
+
+/* A random way to finish these pixels, whose arrays run on to `width` channels. */
+bt_finish random_finish(bool integer, size_t pixels, size_t channels, size_t width);
+/* What its outputs should become, given the sums of [pixel][width]. Call it before the kernel. */
+const char *finished(bool integer, const bt_finish *f, const sum *sums, size_t width, size_t pixels);
+void check_finished(bool integer, const bt_finish *f, const char *expected, size_t pixels);
 
 #endif

@@ -3,62 +3,99 @@
 
 #include <math.h>
 
-static bt_pixels random_pixels(const bt_requantize_args *q, size_t *bytes) {
-    size_t pitch = q->channels + size_in(0, 1) * size_in(1, 20),
-           line = q->width * pitch + size_in(0, 1) * size_in(1, 9);
-    *bytes = span(q->rows, line, span(q->width, pitch, q->channels));
-    return (bt_pixels){random_bytes(*bytes), line, pitch};
+static size_t output_bytes(bool integer, const bt_finish *f, size_t pixels) {
+    return span(pixels, f->pitch, f->channels * (integer ? 1 : 4));
+}
+
+static void choose_bytes(bt_finish *f, size_t width) {
+    bool ties = random_in(0, 1);
+    float *multiplier = guarded(4 * width);
+    for (size_t c = 0; c < width; c++)
+        multiplier[c] = ldexpf(ties ? 1 : (float)random_in(-9999, 9999) / 5100, -random_in(1, ties ? 3 : 24));
+    f->multiplier = multiplier;
+    f->residual_scale = ties ? 0.5f : ldexpf((float)random_in(1, 9999), -random_in(0, 16));
+    f->zero_point = random_in(0, 1) * random_in(0, 255);
+    f->residual_zero_point = random_in(0, 1) * random_in(0, 255);
+    f->low_byte = (uint8_t)(random_in(0, 1) * random_in(0, 255));
+    f->high_byte = (uint8_t)(random_in(0, 1) ? 255 : random_in(f->low_byte, 255));
+    if (random_in(0, 1)) f->table = guarded(256);
+}
+
+bt_finish random_finish(bool integer, size_t pixels, size_t channels, size_t width) {
+    size_t element = integer ? 1 : 4;
+    bt_finish f = {.channels = channels,
+                   .multiplier = random_floats(width),
+                   .offset = random_floats(width),
+                   .pitch = (channels + size_in(0, 1) * size_in(1, 20)) * element,
+                   .residual_pitch = (channels + size_in(0, 1) * size_in(1, 20)) * element,
+                   .residual_scale = extreme_float(),
+                   .low = random_in(0, 1) ? -INFINITY : (float)random_in(-1, 0),
+                   .high = random_in(0, 1) ? INFINITY : 6};
+    if (integer) choose_bytes(&f, width);
+    size_t count = span(pixels, f.residual_pitch / element, channels);
+    if (random_in(0, 1)) f.residual = integer ? (char *)random_bytes(count) : (char *)random_floats(count);
+    f.out = guarded(output_bytes(integer, &f, pixels));
+    return f;
+}
+
+static uint8_t finished_byte(const bt_finish *f, sum total, size_t x, size_t c) {
+    float value = (float)(int32_t)total.integer * f->multiplier[c];
+    if (f->residual)
+        value += (float)((uint8_t)f->residual[x * f->residual_pitch + c] - f->residual_zero_point) *
+                 f->residual_scale;
+    uint8_t byte = (uint8_t)fmin(fmax(rint(value) + f->zero_point, f->low_byte), f->high_byte);
+    return f->table ? f->table[byte] : byte;
+}
+
+static sum finished_float(const bt_finish *f, sum total, size_t x, size_t c) {
+    float value = total.real * f->multiplier[c] + f->offset[c];
+    if (f->residual) value += ((const float *)(f->residual + x * f->residual_pitch))[c] * f->residual_scale;
+    if (isnan(value)) return (sum){.integer = 0x7FC00000};
+    return (sum){.real = value < f->low ? f->low : value > f->high ? f->high : value};
+}
+
+const char *finished(bool integer, const bt_finish *f, const sum *sums, size_t width, size_t pixels) {
+    char *expected = copy_of(f->out, output_bytes(integer, f, pixels));
+    for (size_t x = 0; x < pixels; x++)
+        for (size_t c = 0; c < f->channels; c++)
+            if (integer)
+                ((uint8_t *)expected)[x * f->pitch + c] = finished_byte(f, sums[x * width + c], x, c);
+            else
+                ((sum *)(expected + x * f->pitch))[c] = finished_float(f, sums[x * width + c], x, c);
+    return expected;
+}
+
+void check_finished(bool integer, const bt_finish *f, const char *expected, size_t pixels) {
+    SAME(f->out, expected, output_bytes(integer, f, pixels));
 }
 
 void test_requantize(const bt_kernels *set) {
-    bt_requantize_args q = {.rows = size_in(1, 3),
-                            .width = size_in(1, 19),
-                            .zero_point = random_in(0, 255),
-                            .residual_zero_point = random_in(0, 255),
-                            .high = 255};
-    q.channels = random_in(0, 1) ? 8 * size_in(1, 2) : size_in(1, BT_STRIP);
-    q.sums_line = q.width + size_in(0, 2);
-    q.sums = random_int32s(span(q.rows, q.sums_line, q.width) * BT_STRIP);
-    bool ties = random_in(0, 1);
-    float *multiplier = guarded(BT_CELL);
-    for (size_t c = 0; c < BT_STRIP; c++)
-        multiplier[c] = ldexpf(ties ? 1 : (float)random_in(-9999, 9999) / 5100, -random_in(1, ties ? 3 : 24));
-    q.multiplier = multiplier,
-    q.residual_scale = ties ? 0.5f : ldexpf((float)random_in(1, 9999), -random_in(0, 16));
-    if (random_in(0, 1)) q.low = (uint8_t)random_in(0, 255), q.high = (uint8_t)random_in(q.low, 255);
-    if (random_in(0, 1)) q.table = guarded(256);
-    size_t bytes;
-    if (random_in(0, 1)) q.residual = random_pixels(&q, &bytes);
-    q.out = random_pixels(&q, &bytes);
-
-    uint8_t *expected = copy_of(q.out.data, bytes);
-    for (size_t y = 0; y < q.rows; y++)
-        for (size_t x = 0; x < q.width; x++)
-            for (size_t c = 0; c < q.channels; c++) {
-                float value = (float)q.sums[(y * q.sums_line + x) * BT_STRIP + c] * multiplier[c];
-                if (q.residual.data) {
-                    int32_t stored = q.residual.data[y * q.residual.line + x * q.residual.pitch + c];
-                    value += (float)(stored - q.residual_zero_point) * q.residual_scale;
-                }
-                uint8_t byte = (uint8_t)fmin(fmax(rint(value) + q.zero_point, q.low), q.high);
-                expected[y * q.out.line + x * q.out.pitch + c] = q.table ? q.table[byte] : byte;
-            }
-    set->requantize(&q);
-    SAME(q.out.data, expected, bytes);
+    size_t pixels = size_in(1, 19), channels = random_in(0, 1) ? 8 * size_in(1, 18) : size_in(1, 150);
+    size_t width = bt_round_up(channels, BT_MAX_LANES);
+    const int32_t *sums = random_int32s(pixels * width);
+    bt_finish f = random_finish(true, pixels, channels, width);
+    const char *expected = finished(true, &f, (const sum *)sums, width, pixels);
+    set->requantize(&f, sums, width, pixels);
+    check_finished(true, &f, expected, pixels);
 }
 
 void test_rescale(const bt_kernels *set) {
-    bt_rescale_args a = {.cells = size_in(1, 9), .integer = random_in(0, 1), .residual = random_in(0, 1)};
-    size_t count = a.cells * BT_STRIP;
+    bt_rescale_args a = {.pixels = size_in(1, 9),
+                         .width = 4 * size_in(1, 16),
+                         .integer = random_in(0, 1),
+                         .residual = random_in(0, 1)};
+    size_t count = a.pixels * a.width;
     a.sums = a.integer ? (void *)random_int32s(count) : random_floats(count);
-    a.multiplier = random_floats(BT_STRIP), a.offset = random_floats(BT_STRIP),
+    a.multiplier = random_floats(a.width);
+    a.offset = random_floats(a.width);
     a.values = random_floats(count);
-    a.low = random_in(0, 1) ? -INFINITY : (float)random_in(-1, 0), a.high = random_in(0, 1) ? INFINITY : 6;
+    a.low = random_in(0, 1) ? -INFINITY : (float)random_in(-1, 0);
+    a.high = random_in(0, 1) ? INFINITY : 6;
     a.residual_scale = extreme_float();
     float *expected = copy_of(a.values, 4 * count);
     for (size_t i = 0; i < count; i++) {
         float x = a.integer ? (float)((const int32_t *)a.sums)[i] : ((const float *)a.sums)[i];
-        x = x * a.multiplier[i % BT_STRIP] + a.offset[i % BT_STRIP];
+        x = x * a.multiplier[i % a.width] + a.offset[i % a.width];
         if (a.residual) x += a.values[i] * a.residual_scale;
         expected[i] = x < a.low ? a.low : x > a.high ? a.high : x;
     }
@@ -72,6 +109,14 @@ void test_widen(const bt_kernels *set) {
     int16_t *out = guarded(2 * n);
     set->widen(x, out, n);
     for (size_t i = 0; i < n; i++) CHECK(out[i] == x[i]);
+}
+
+void test_center(const bt_kernels *set) {
+    size_t n = size_in(1, 140);
+    uint8_t *x = random_bytes(n);
+    int8_t *out = guarded(n);
+    set->center(x, out, n);
+    for (size_t i = 0; i < n; i++) CHECK(out[i] == x[i] - 128);
 }
 
 void test_interleave(const bt_kernels *set) {

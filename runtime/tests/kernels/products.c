@@ -1,160 +1,194 @@
-/* The kernels that multiply and add. */
+/* The kernels that multiply and add. Sizes run from under each kernel's declared tile to well over it. */
 #include "harness.h"
 
 #include <math.h>
 
-/* Weights at the edge of a bound: in each int16 lane, either sign may sum to 128. */
-static int8_t *bounded_weights(size_t depth, bt_bound bound) {
-    int8_t *weights = guarded(depth * BT_STRIP);
-    size_t size = bound == BT_BOUND_OCTET ? 16 : bound == BT_BOUND_QUAD ? 8 : 4; /* of two lanes */
-    for (size_t c = 0; c < BT_STRIP; c++)
+static void *random_terms(bt_dtype type, size_t count, int32_t limit) {
+    if (type == BT_FLOAT32) return random_floats(count);
+    if (type == BT_BFLOAT16) return guarded(2 * count);
+    if (type == BT_INT16) return random_int16s(count, -limit - (limit == INT16_MAX), limit);
+    uint8_t *bytes = random_bytes(count);
+    for (size_t i = 0; type == BT_INT8 && i < count; i++) bytes[i] ^= 0x80;
+    return bytes;
+}
+
+static int32_t integer_at(bt_dtype type, const void *data, size_t i) {
+    return type == BT_UINT8  ? ((const uint8_t *)data)[i]
+           : type == BT_INT8 ? ((const int8_t *)data)[i]
+                             : ((const int16_t *)data)[i];
+}
+
+static sum add_term(sum total, bt_dtype input, const void *x, size_t i, bt_dtype type, const void *weights,
+                    size_t k) {
+    if (type == BT_FLOAT32)
+        return (sum){.real = fmaf(((const float *)x)[i], ((const float *)weights)[k], total.real)};
+    return (sum){.integer =
+                     total.integer + (uint32_t)(integer_at(input, x, i) * integer_at(type, weights, k))};
+}
+
+static sum *random_sums(bool integer, size_t count) {
+    return integer ? (sum *)random_int32s(count) : (sum *)random_floats(count);
+}
+
+static void check_sums(bool integer, const sum *actual, const sum *expected, size_t count) {
+    if (integer)
+        SAME(actual, expected, count);
+    else
+        CHECK(same_floats(&actual->real, &expected->real, count));
+}
+
+static size_t packed_at(const bt_gemm *gemm, size_t width, size_t term, size_t channel) {
+    return (term / gemm->group * width + channel) * gemm->group + term % gemm->group;
+}
+
+/* Brings weights to the edge of the bound: in each int16 lane, either sign may sum to 128. */
+static void bound_weights(const bt_gemm *gemm, void *weights, size_t depth, size_t width) {
+    size_t size = bt_bound_span(gemm->bound);
+    for (size_t c = 0; c < width; c++)
         for (size_t block = 0; block < depth; block += size) {
             int32_t room[2][2] = {{128, 128}, {128, 128}};
             for (size_t k = block; k < block + size && k < depth; k++) {
-                int32_t w = extreme_in(INT8_MIN, INT8_MAX), *left = &room[k / 2 % 2][w < 0];
-                if (bound != BT_BOUND_NONE && abs(w) > *left) w = w < 0 ? -*left : *left;
-                *left -= abs(w);
-                weights[(k / 4 * BT_STRIP + c) * 4 + k % 4] = (int8_t)w;
+                int8_t *w = (int8_t *)weights + packed_at(gemm, width, k, c);
+                int32_t *left = &room[k / 2 % 2][*w < 0];
+                if (abs(*w) > *left) *w = (int8_t)(*w < 0 ? -*left : *left);
+                *left -= abs(*w);
             }
         }
-    return weights;
 }
 
-static void *random_terms(bt_dtype type, size_t count) {
-    if (type == BT_FLOAT32) return random_floats(count);
-    return type == BT_INT16 ? (void *)random_int16s(count, INT16_MIN, INT16_MAX) : random_bytes(count);
+/* Offsets of whole elements up to `last`, which one of them is. */
+static uint32_t *random_offsets(size_t count, size_t last, size_t element) {
+    uint32_t *offsets = guarded(4 * count);
+    for (size_t i = 0; i < count; i++) offsets[i] = (uint32_t)(size_in(0, last) * element);
+    offsets[size_in(0, count - 1)] = (uint32_t)(last * element);
+    return offsets;
 }
 
-/* Integer weights less their zero points. */
-static void *wide_weights(bt_dtype type, size_t count, int32_t limit) {
-    return type == BT_FLOAT32 ? (void *)random_floats(count) : random_int16s(count, -limit, limit);
+static bt_windows random_windows(const bt_gemm *gemm) {
+    size_t element = bt_bytes_of(gemm->input), runs = random_in(0, 1) ? 1 : size_in(2, 4);
+    size_t step = runs > 1 ? bt_max(gemm->step, bt_bound_span(gemm->bound)) : gemm->step;
+    size_t terms = step * size_in(1, random_in(0, 15) ? 5 : 40), rows = size_in(1, 3 * gemm->rows + 9);
+    size_t last_row = size_in(0, 200), last_run = size_in(0, 50);
+    return (bt_windows){.data = random_terms(gemm->input, last_row + last_run + terms, INT16_MAX),
+                        .rows = random_offsets(rows, last_row, element),
+                        .runs = random_offsets(runs, last_run, element),
+                        .row_count = rows,
+                        .run_count = runs,
+                        .run_bytes = terms * element};
 }
 
-typedef union {
-    uint32_t integer;
-    float real;
-} sum;
-
-static sum *random_sums(bt_dtype type, size_t cells) {
-    return type == BT_FLOAT32 ? (sum *)random_floats(cells * BT_STRIP)
-                              : (sum *)random_int32s(cells * BT_STRIP);
-}
-
-static void check_sums(bt_dtype type, const sum *actual, const sum *expected, size_t cells) {
-    if (type == BT_FLOAT32)
-        CHECK(same_floats(&actual->real, &expected->real, cells * BT_STRIP));
-    else
-        SAME(actual, expected, cells * BT_STRIP);
+/* The channels of a kernel that can finish a multiple of `finishes`, which need `width` lanes. */
+static size_t finished_channels(size_t finishes, size_t lanes, size_t width) {
+    size_t channels = width - size_in(0, 1) * size_in(0, lanes - 1);
+    return finishes && random_in(0, 2) && bt_round_up(channels, finishes) <= width
+               ? bt_round_up(channels, finishes)
+               : 0;
 }
 
 void test_gemm(const bt_gemm *gemm) {
-    bt_dtype type = gemm->input;
-    size_t element = type == BT_UINT8 ? 1 : type == BT_INT16 ? 2 : 4, word = 4 / element;
-    size_t rows = size_in(1, 29),
-           depth = size_in(1, random_in(0, 15) ? 9 : 70) * (type == BT_UINT8 ? 8 : word);
-    size_t pitch = random_in(0, 9) ? depth + size_in(0, 3) : 0, start_step = size_in(0, 1);
-    void *a = random_terms(type, span(rows, pitch, depth));
-    void *weights = type == BT_UINT8 ? bounded_weights(depth, gemm->bound)
-                                     : wide_weights(type, depth * BT_STRIP, INT16_MAX);
-    sum *sums = random_sums(type, rows), *expected = copy_of(sums, rows * BT_CELL);
-    const sum *start = start_step && random_in(0, 1) ? sums : random_sums(type, start_step ? rows : 1);
+    bool integer = gemm->input != BT_FLOAT32;
+    CHECK(gemm->lanes <= BT_MAX_LANES && gemm->channels <= BT_MAX_CHANNELS && (integer || gemm->step == 1));
+    bt_gemm_args g = {.a = random_windows(gemm),
+                      .width = gemm->lanes * size_in(1, gemm->channels / gemm->lanes)};
+    size_t terms = g.a.run_bytes / bt_bytes_of(gemm->input), depth = terms * g.a.run_count;
+    size_t rows = g.a.row_count, count = rows * g.width;
+    void *weights = random_terms(gemm->weights, depth * g.width, INT16_MAX);
+    if (gemm->bound) bound_weights(gemm, weights, depth, g.width);
+    g.weights = weights;
+    g.sums = random_sums(integer, count);
+    g.start_pitch = g.width * size_in(0, 1);
+    g.start =
+        g.start_pitch && random_in(0, 1) ? g.sums : random_sums(integer, g.start_pitch ? count : g.width);
 
+    sum *expected = guarded(4 * count), *untouched = copy_of(g.sums, 4 * count);
     for (size_t r = 0; r < rows; r++)
-        for (size_t c = 0; c < BT_STRIP; c++) {
-            sum total = start[r * start_step * BT_STRIP + c];
-            for (size_t k = 0, x = r * pitch; k < depth; k++, x++) {
-                size_t w = (k / word * BT_STRIP + c) * word + k % word;
-                if (type == BT_UINT8)
-                    total.integer +=
-                        (uint32_t)((((uint8_t *)a)[x] - gemm->input_shift) * ((int8_t *)weights)[w]);
-                else if (type == BT_INT16)
-                    total.integer += (uint32_t)(((int16_t *)a)[x] * ((int16_t *)weights)[w]);
-                else
-                    total.real = fmaf(((float *)a)[x], ((float *)weights)[w], total.real);
+        for (size_t c = 0; c < g.width; c++) {
+            sum total = ((const sum *)g.start)[r * g.start_pitch + c];
+            for (size_t k = 0; k < depth; k++)
+                total = add_term(total, gemm->input, g.a.data + g.a.rows[r] + g.a.runs[k / terms], k % terms,
+                                 gemm->weights, weights, packed_at(gemm, g.width, k, c));
+            expected[r * g.width + c] = total;
+        }
+
+    size_t channels = finished_channels(gemm->finishes, gemm->lanes, g.width);
+    bt_finish f = random_finish(integer, rows, bt_max(channels, 1), g.width);
+    const char *outputs = finished(integer, &f, expected, g.width, rows);
+    g.finish = channels ? &f : NULL;
+    gemm->run(&g);
+    check_sums(integer, g.sums, channels ? untouched : expected, count);
+    if (channels) check_finished(integer, &f, outputs, rows);
+}
+
+static bt_dtype stacked_type(const bt_depthwise *kernel) {
+    return kernel->weights == BT_INT8 && !kernel->shift ? BT_UINT8 : kernel->weights;
+}
+
+void test_depthwise(const bt_depthwise *kernel) {
+    bool integer = kernel->weights != BT_FLOAT32,
+         usual = random_in(0, 2); /* some shapes have paths of their own */
+    size_t group = 4 / bt_bytes_of(kernel->weights), width = kernel->lanes * size_in(1, 7);
+    size_t channels = finished_channels(kernel->finishes, kernel->lanes, width);
+    const char *planes[3];
+    bt_depthwise_args d = {.planes = planes,
+                           .plane_count = size_in(1, 3),
+                           .columns = usual ? 2 * size_in(1, 2) + 1 : size_in(1, 7),
+                           .stride = size_in(1, usual ? 2 : 3),
+                           .dilation = size_in(1, usual ? 1 : 3),
+                           .pixels = size_in(1, 2 * kernel->pixels + 3),
+                           .channels = channels ? channels : width - size_in(0, kernel->lanes - 1),
+                           .weights_pitch = width + kernel->lanes * size_in(0, 2),
+                           .start = random_sums(integer, width)};
+    size_t last = (bt_round_up(d.pixels, kernel->pixels) - 1) * d.stride + (d.columns - 1) * d.dilation;
+    size_t taps = d.plane_count * d.columns, count = d.pixels * width;
+    for (size_t q = 0; q < d.plane_count; q++)
+        planes[q] = random_terms(stacked_type(kernel), (last * d.channels + width) * group, INT16_MAX);
+    d.weights = random_terms(kernel->weights, span(taps, d.weights_pitch, width) * group, 255);
+    d.sums = random_sums(integer, count);
+
+    sum *expected = guarded(4 * count), *untouched = copy_of(d.sums, 4 * count);
+    for (size_t x = 0; x < d.pixels; x++)
+        for (size_t c = 0; c < width; c++) {
+            sum total = ((const sum *)d.start)[c];
+            for (size_t t = 0; t < taps; t++)
+                for (size_t i = 0; i < group; i++) {
+                    size_t lane = (x * d.stride + t % d.columns * d.dilation) * d.channels + c;
+                    total = add_term(total, stacked_type(kernel), planes[t / d.columns], lane * group + i,
+                                     kernel->weights, d.weights, (t * d.weights_pitch + c) * group + i);
+                }
+            expected[x * width + c] = total;
+        }
+
+    bt_finish f = random_finish(integer, d.pixels, d.channels, width);
+    const char *outputs = finished(integer, &f, expected, width, d.pixels);
+    d.finish = channels ? &f : NULL;
+    kernel->run(&d);
+    check_sums(integer, d.sums, channels ? untouched : expected, count);
+    if (channels) check_finished(integer, &f, outputs, d.pixels);
+}
+
+void test_stack(const bt_depthwise *kernel) {
+    size_t group = 4 / bt_bytes_of(kernel->weights), element = bt_bytes_of(kernel->input);
+    char *padding = guarded(BT_PADDING_BYTES);
+    for (size_t i = element; i < BT_PADDING_BYTES; i++) padding[i] = padding[i - element];
+    bt_stack_args s = {.padding = padding,
+                       .pieces = size_in(1, 5),
+                       .length = random_in(0, 1) ? 8 * size_in(1, 20) : size_in(1, 150)};
+    s.pitch = s.length + size_in(0, 20);
+    for (size_t i = 0; i < group; i++)
+        if (random_in(0, 3)) s.rows[i] = guarded(span(s.pieces, s.pitch, s.length) * element);
+    s.out = guarded(4 * s.pieces * s.length);
+    kernel->stack(&s);
+    for (size_t lane = 0; lane < s.pieces * s.length; lane++)
+        for (size_t i = 0; i < group; i++) {
+            const char *x =
+                s.rows[i] ? s.rows[i] + (lane / s.length * s.pitch + lane % s.length) * element : padding;
+            if (kernel->weights == BT_FLOAT32) {
+                char expected[4] = {0};
+                memcpy(expected + 4 - element, x, element);
+                CHECK(!memcmp((float *)s.out + lane, expected, 4));
+            } else {
+                CHECK(integer_at(stacked_type(kernel), s.out, lane * group + i) ==
+                      integer_at(kernel->input, x, 0) - kernel->shift);
             }
-            expected[r * BT_STRIP + c] = total;
-        }
-    bool narrow = !random_in(0, 3);
-    gemm->run(&(bt_gemm_args){.rows = rows,
-                              .depth = depth,
-                              .a = a,
-                              .pitch = pitch * element,
-                              .weights = weights,
-                              .start = start,
-                              .start_step = start_step,
-                              .sums = sums,
-                              .narrow = narrow});
-    for (size_t r = 0; narrow && r < rows; r++)
-        memcpy(&expected[r * BT_STRIP + 8], &sums[r * BT_STRIP + 8], BT_CELL / 2);
-    check_sums(type, sums, expected, rows);
-}
-
-static void test_depthwise(bt_dtype type, void (*kernel)(const bt_depthwise_args *)) {
-    size_t taps = type == BT_INT16 ? 2 : 1, usual = 2 * size_in(0, 2) + 1; /* 3x3 and 5x5 have fast paths */
-    bt_depthwise_args d = {
-        .rows = size_in(1, 4), .width = size_in(1, 11), .x_step = size_in(1, 3), .j_step = size_in(1, 3)};
-    d.kernel_rows = usual > 1 ? usual : size_in(1, 7);
-    d.kernel_cells = usual > 1 ? (usual + taps - 1) / taps : size_in(1, 5);
-    size_t line = (d.width - 1) * d.x_step + (d.kernel_cells - 1) * d.j_step + 1;
-    d.y_step = line * size_in(1, 2), d.i_step = line * size_in(1, 2);
-    size_t cells = (d.rows - 1) * d.y_step + (d.kernel_rows - 1) * d.i_step + line,
-           outputs = d.rows * d.width;
-    d.cells = random_terms(type, cells * BT_STRIP * taps);
-    d.weights = wide_weights(type, d.kernel_rows * d.kernel_cells * BT_STRIP * taps, 255);
-    d.sums_step = size_in(1, 2), d.sums_line = d.width * d.sums_step + size_in(0, 1);
-    size_t room = span(d.rows, d.sums_line, span(d.width, d.sums_step, 1));
-    d.start = random_sums(type, 1), d.sums = random_sums(type, room);
-
-    sum *expected = copy_of(d.sums, room * BT_CELL);
-    for (size_t out = 0; out < outputs * BT_STRIP; out++) {
-        size_t c = out % BT_STRIP, row = out / BT_STRIP / d.width, column = out / BT_STRIP % d.width;
-        size_t first = row * d.y_step + column * d.x_step;
-        sum total = ((const sum *)d.start)[c];
-        for (size_t t = 0; t < d.kernel_rows * d.kernel_cells; t++) {
-            size_t x = (first + t / d.kernel_cells * d.i_step + t % d.kernel_cells * d.j_step) * BT_STRIP + c;
-            size_t w = t * BT_STRIP + c;
-            if (type == BT_FLOAT32)
-                total.real = fmaf(((const float *)d.cells)[x], ((const float *)d.weights)[w], total.real);
-            for (size_t side = 0; type == BT_INT16 && side < 2; side++)
-                total.integer += (uint32_t)(((const int16_t *)d.cells)[2 * x + side] *
-                                            ((const int16_t *)d.weights)[2 * w + side]);
-        }
-        expected[(row * d.sums_line + column * d.sums_step) * BT_STRIP + c] = total;
-    }
-    kernel(&d);
-    check_sums(type, d.sums, expected, room);
-}
-
-void test_depthwise_i16(const bt_kernels *set) { test_depthwise(BT_INT16, set->depthwise_i16); }
-void test_depthwise_f32(const bt_kernels *set) { test_depthwise(BT_FLOAT32, set->depthwise_f32); }
-
-static void test_pair(bt_dtype type, void (*kernel)(const bt_pair_args *)) {
-    bt_pair_args p = {.height = size_in(1, 5),
-                      .width = size_in(1, 20),
-                      .top = random_in(-3, 4),
-                      .left = random_in(-5, 6),
-                      .rows = size_in(1, 6),
-                      .cells = size_in(1, 19),
-                      .step = size_in(1, 2),
-                      .gap = size_in(1, 3)};
-    p.channels = random_in(0, 1) ? 8 * size_in(1, 2) : size_in(1, BT_STRIP);
-    p.pitch = p.channels + size_in(0, 1) * size_in(1, 20);
-    p.padding = type == BT_UINT8 ? random_in(0, UINT8_MAX) : random_in(INT16_MIN, INT16_MAX);
-    p.image = random_terms(type, span(p.height * p.width, p.pitch, p.channels));
-    p.pairs = guarded(p.rows * p.cells * BT_CELL);
-    kernel(&p);
-    for (size_t cell = 0; cell < p.rows * p.cells; cell++)
-        for (size_t lane = 0; lane < 2 * p.channels; lane++) {
-            ptrdiff_t y = p.top + (ptrdiff_t)(cell / p.cells);
-            ptrdiff_t x = p.left + (ptrdiff_t)(cell % p.cells * p.step + lane % 2 * p.gap);
-            int32_t expected = p.padding;
-            if (y >= 0 && x >= 0 && y < (ptrdiff_t)p.height && x < (ptrdiff_t)p.width) {
-                size_t at = ((size_t)y * p.width + (size_t)x) * p.pitch + lane / 2;
-                expected = type == BT_UINT8 ? ((const uint8_t *)p.image)[at] : ((const int16_t *)p.image)[at];
-            }
-            CHECK(p.pairs[cell * 2 * BT_STRIP + lane] == expected);
         }
 }
-
-void test_pair_u8(const bt_kernels *set) { test_pair(BT_UINT8, set->pair_u8); }
-void test_pair_i16(const bt_kernels *set) { test_pair(BT_INT16, set->pair_i16); }

@@ -74,10 +74,10 @@ void test_lrn(const bt_kernels *set) {
     size_t n = size_in(1, 67);
     float *x = random_floats(n), *out = guarded(4 * n), *expected = guarded(4 * n);
     for (size_t i = 0; i < n; i++) {
-        float sum = 0;
+        float total = 0;
         for (size_t k = 0, at = i - (p.size - 1) / 2; k < p.size; k++, at++)
-            sum += at < n ? x[at] * x[at] : 0;
-        float base = p.bias + p.alpha * sum, root = sqrtf(base);
+            total += at < n ? x[at] * x[at] : 0;
+        float base = p.bias + p.alpha * total, root = sqrtf(base);
         expected[i] = x[i] / (p.beta == 0.75f ? root * sqrtf(root) : exact_pow(base, p.beta));
     }
     set->lrn(&p, x, guarded(4 * (n + p.size - 1)), out, n);

@@ -1,60 +1,61 @@
 /* The transforms of portable/winograd.h, which compilers leave in narrow vectors. */
-#include "vector.h"
-
-typedef uint16_t words __attribute__((vector_size(32)));
-typedef uint32_t doublewords __attribute__((vector_size(32)));
+#define ROLLED _Pragma("GCC unroll 1")
 
 BT_INLINE void input_line(const words d[6], words out[6]) {
     words a = d[4] - 4 * d[2], b = d[3] - 4 * d[1], even = d[4] - d[2], odd = 2 * (d[3] - d[1]);
     out[0] = 4 * (d[0] - d[2]) + even;
-    out[1] = a + b, out[2] = a - b, out[3] = even + odd, out[4] = even - odd;
+    out[1] = a + b;
+    out[2] = a - b;
+    out[3] = even + odd;
+    out[4] = even - odd;
     out[5] = d[5] - d[3] - 2 * odd;
 }
 
 static void winograd_input(const uint8_t *const pixels[36], size_t channels, int16_t *out, size_t stride) {
-    for (size_t next = 0; next < channels; next += BT_STRIP) {
-        size_t first = next + BT_STRIP <= channels ? next : channels - BT_STRIP;
+    size_t count = 2 * LANES > BT_WINOGRAD_INPUTS ? bt_min(channels, 2 * LANES) : 2 * LANES;
+    for (size_t next = 0; next < channels; next += count) {
+        size_t first = bt_min(next, channels - count);
         words half[6][6], line[6], result[6];
         for (size_t y = 0; y < 6; y++) {
             UNROLLED for (size_t x = 0; x < 6; x++) line[x] =
-                (words)_mm256_cvtepu8_epi16(get_bytes(pixels[6 * y + x] + first, 16));
+                (words)bytes_to_int16(pixels[6 * y + x] + first, count);
             input_line(line, half[y]);
         }
         ROLLED for (size_t x = 0; x < 6; x++) {
             UNROLLED for (size_t y = 0; y < 6; y++) line[y] = half[y][x];
             input_line(line, result);
             UNROLLED for (size_t y = 0; y < 6; y++)
-                put(out + (6 * y + x) * stride + first, (__m256i)result[y]);
+                put_some(out + (6 * y + x) * stride + first, (vec)result[y], 2 * count);
         }
     }
 }
 
 BT_INLINE void output_line(const doublewords m[6], doublewords out[4]) {
-    doublewords sum1 = m[1] + m[2], difference1 = m[1] - m[2], sum2 = m[3] + m[4],
-                difference2 = 2 * (m[3] - m[4]);
+    doublewords sum1 = m[1] + m[2], difference1 = m[1] - m[2];
+    doublewords sum2 = m[3] + m[4], difference2 = 2 * (m[3] - m[4]);
     out[0] = m[0] + sum1 + sum2;
     out[1] = difference1 + difference2;
     out[2] = sum1 + 4 * sum2;
     out[3] = difference1 + 4 * (difference2 + m[5]);
 }
 
-static void winograd_output(const int32_t *cells, size_t stride, const int32_t *start, int32_t *sums,
-                            size_t line) {
-    __m256i inverse_of_9 = _mm256_set1_epi32(0x38E38E39);
+static void winograd_output(const int32_t *products, size_t stride, size_t width, const int32_t *start,
+                            int32_t *sums, size_t line) {
+    doublewords inverse_of_9 = (doublewords){0} + 0x38E38E39;
     SETTLE(inverse_of_9);
-    for (size_t h = 0; h < BT_STRIP; h += 8) {
-        doublewords half[6][4], m[6], result[4];
-        ROLLED for (size_t y = 0; y < 6; y++) {
+    for (size_t c = 0; c < width; c += LANES) {
+        doublewords half[6][4], m[6], result[4], bias = (doublewords)get(start + c);
+        UNROLLED for (size_t y = 0; y < 6; y++) {
             UNROLLED for (size_t x = 0; x < 6; x++) m[x] =
-                (doublewords)get(cells + (6 * y + x) * stride * BT_STRIP + h);
+                (doublewords)get(products + (6 * y + x) * stride + c);
             output_line(m, half[y]);
         }
-        ROLLED for (size_t x = 0; x < 4; x++) {
+        UNROLLED for (size_t x = 0; x < 4; x++) {
             UNROLLED for (size_t y = 0; y < 6; y++) m[y] = half[y][x];
             output_line(m, result);
             UNROLLED for (size_t y = 0; y < 4; y++) {
-                __m256i sum = _mm256_srai_epi32(_mm256_mullo_epi32((__m256i)result[y], inverse_of_9), 6);
-                put(sums + (y * line + x) * BT_STRIP + h, _mm256_add_epi32(sum, get(start + h)));
+                integers sum = (integers)(result[y] * inverse_of_9) >> 6;
+                put(sums + y * line + x * width + c, (vec)((doublewords)sum + bias));
             }
         }
     }

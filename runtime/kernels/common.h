@@ -1,0 +1,39 @@
+/* What every kernel is written with. */
+#ifndef BT_COMMON_H
+#define BT_COMMON_H
+
+#include "exact.h"
+
+#include "bittrue.h"
+
+#include <stdbool.h>
+#include <string.h>
+
+#if defined(__GNUC__)
+/* For a function that is specialized by being called with constants. */
+#define BT_INLINE static inline __attribute__((always_inline))
+/* For a loop that needs the registers to itself. */
+#define BT_APART static __attribute__((noinline))
+#else
+#define BT_INLINE static inline
+#define BT_APART static
+#endif
+
+/* For a loop whose count is a constant after inlining. Given a number, Clang would unroll before that. */
+#if defined(__clang__)
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#pragma clang diagnostic ignored "-Wpass-failed"
+#else
+#define UNROLLED _Pragma("GCC unroll 32")
+#endif
+
+#define UNROLLED_BY_8 _Pragma("GCC unroll 8")
+
+enum { BT_CACHE_LINE = 64 };
+
+static inline size_t bt_min(size_t a, size_t b) { return a < b ? a : b; }
+static inline size_t bt_max(size_t a, size_t b) { return a < b ? b : a; }
+static inline size_t bt_divide_up(size_t a, size_t b) { return (a + b - 1) / b; }
+static inline size_t bt_round_up(size_t a, size_t b) { return bt_divide_up(a, b) * b; }
+
+#endif

@@ -1,0 +1,139 @@
+/* The kernels that multiply and add. Each declares its tile, the packing of its weights and whether it
+ * finishes its own sums; the operators in src/ops only divide the work.
+ *
+ * Integer sums wrap modulo 2^32. Float sums take one fused multiply-add for each term, in order. Sums, and
+ * every array with a value for each channel, run on to the next multiple of the kernel's `lanes`.
+ */
+#ifndef BT_PRODUCTS_H
+#define BT_PRODUCTS_H
+
+#include "common.h"
+
+enum { BT_MAX_LANES = 16, BT_MAX_CHANNELS = 64 }; /* of any kernel */
+
+/* ---- From sums to outputs ---- */
+
+/* How the sums of a run of pixels become outputs. Each pointer is at the first pixel's first channel.
+ *
+ * Integer sums become bytes, and the value before rounding is under 2^31 in size:
+ *     table[clamp(rint(sum * multiplier + (residual - its zero point) * its scale) + zero_point)]
+ * Float sums become floats, with any NaN as 0x7FC00000:
+ *     clamp(sum * multiplier + offset + residual * its scale)
+ */
+typedef struct {
+    size_t channels;
+    const float *multiplier, *offset;
+    char *out;
+    const char *residual;         /* may be NULL */
+    size_t pitch, residual_pitch; /* bytes between pixels */
+    float residual_scale;
+    float low, high; /* the clamp of floats */
+    int32_t zero_point, residual_zero_point;
+    uint8_t low_byte, high_byte;
+    const uint8_t *table; /* may be NULL */
+} bt_finish;
+
+/* The same, from a later pixel and channel on. Outputs take `element` bytes. */
+BT_INLINE bt_finish bt_finish_from(bt_finish f, size_t pixel, size_t channel, size_t element) {
+    f.channels -= channel;
+    f.multiplier += channel;
+    f.offset += channel;
+    f.out += pixel * f.pitch + channel * element;
+    if (f.residual) f.residual += pixel * f.residual_pitch + channel * element;
+    return f;
+}
+
+/* For every other kind of output: values = clamp(sum * multiplier + offset [+ values * residual_scale]). */
+typedef struct {
+    size_t pixels, width;
+    const void *sums;
+    bool integer, residual; /* whether sums are int32, and whether `values` starts as a residual */
+    const float *multiplier, *offset;
+    float residual_scale, low, high;
+    float *values;
+} bt_rescale_args;
+
+/* ---- Matrix products ---- */
+
+/* What a kernel needs of the weights that meet in an int16 lane: see docs/performance.md. */
+typedef enum { BT_BOUND_NONE, BT_BOUND_PAIR, BT_BOUND_QUAD, BT_BOUND_OCTET, BT_BOUNDS } bt_bound;
+
+/* The neighbouring terms whose products share two lanes. */
+BT_INLINE size_t bt_bound_span(bt_bound bound) { return bound ? (size_t)2 << bound : 1; }
+
+/* The left side of a product, read where it lies: run t of row r starts at data + rows[r] + runs[t]. */
+typedef struct {
+    const char *data;
+    const uint32_t *rows, *runs;
+    size_t row_count, run_count, run_bytes;
+} bt_windows;
+
+/* sums[r] = start[r] + a[r] * weights, for one panel of channels. */
+typedef struct {
+    bt_windows a;
+    size_t width;        /* of the panel: a multiple of `lanes`, and at most `channels` */
+    const void *weights; /* the next call's are likely to follow them */
+    const void *start;
+    size_t start_pitch;      /* 0 if all rows start alike; or `width`, and then `start` may be `sums` */
+    void *sums;              /* [row][width] */
+    const bt_finish *finish; /* if set, it takes the sums, and `sums` is left alone */
+} bt_gemm_args;
+
+typedef struct {
+    const char *name;
+    void (*run)(const bt_gemm_args *);
+    bt_dtype input;               /* uint8; int8, which is uint8 less 128; int16; or float32 */
+    bt_dtype weights;             /* int8, int16 or float32 */
+    bt_bound bound;               /* of the packed weights; each run but the last ends where its lanes do */
+    size_t rows, channels, lanes; /* the tile; fewer rows and narrower panels cost more for their size */
+    size_t group;                 /* a panel is packed as [term / group][channel][group] */
+    size_t step;       /* a run's terms are a multiple of this, and this of `group`; 1 for floats */
+    size_t pass_bytes; /* longer rows are best summed in passes; 0 if there is no gain */
+    size_t finishes;   /* it can finish a multiple of this many channels; 0 if it never can */
+} bt_gemm;
+
+/* ---- Depthwise convolution ----
+ *
+ * A plane is `group` input rows stacked, so that one 32-bit lane holds a pixel's channel from each: four
+ * bytes, two int16 or one float. A weight has the same form, and one multiply then does `group` taps. */
+
+enum { BT_MAX_GROUP = 4, BT_MAX_PLANES = 32, BT_PADDING_BYTES = 64 };
+
+/* out[piece * length + i] = element piece * pitch + i of each row, in one lane. */
+typedef struct {
+    const char *rows[BT_MAX_GROUP]; /* NULL for a row of padding */
+    const char *padding;            /* BT_PADDING_BYTES of it */
+    size_t pieces, length, pitch;
+    void *out;
+} bt_stack_args;
+
+/* For one row of outputs, with planes of [column][channels] lanes:
+ *     sums[x][c] = start[c] + the sum over (q, j) of planes[q][x * stride + j * dilation][c] *
+ * weights[q][j][c] The kernel may read the planes as if `pixels` were a multiple of its own. */
+typedef struct {
+    const char *const *planes;
+    size_t plane_count, columns, stride, dilation;
+    size_t pixels, channels;
+    const void *weights;
+    size_t weights_pitch; /* lanes between taps */
+    const void *start;
+    void *sums;              /* [pixel][channels, to a multiple of `lanes`] */
+    const bt_finish *finish; /* if set, it takes the sums, and `sums` is left alone */
+} bt_depthwise_args;
+
+typedef struct {
+    const char *name;
+    void (*stack)(const bt_stack_args *);
+    void (*run)(const bt_depthwise_args *);
+    bt_dtype input;   /* of the tensor */
+    bt_dtype weights; /* int8, int16 or float32, which sets the group */
+    int32_t shift;    /* `stack` takes this from each input */
+    size_t pixels, lanes;
+    size_t finishes; /* as for bt_gemm */
+} bt_depthwise;
+
+BT_INLINE size_t bt_bytes_of(bt_dtype dtype) {
+    return dtype == BT_FLOAT32 ? 4 : dtype == BT_UINT8 || dtype == BT_INT8 ? 1 : 2;
+}
+
+#endif

@@ -1,0 +1,107 @@
+/* Depthwise convolution: four pixels by a few vectors of channels, summed in registers.
+ *
+ * The set defines `method`, with FLOAT among its values, and multiply_add. */
+#include "../portable/stack.h"
+
+enum { PIXELS = 4, WIDEST = LANES / 4 };
+
+/* With a constant shape, neighbouring pixels share each load of a plane. */
+BT_INLINE void depthwise_tile(method how, size_t vectors, bool constant, const bt_depthwise_args *d,
+                              const finisher *by, size_t x, size_t c) {
+    size_t pitch = 4 * d->channels, tap = 4 * d->weights_pitch;
+    const char *weights = (const char *)d->weights + 4 * c;
+    vec sums[MAX_SUMS];
+    UNROLLED for (size_t i = 0; i < PIXELS * vectors; i++) sums[i] =
+        get((const int32_t *)d->start + c + i % vectors * LANES);
+    size_t q = 0;
+    do {
+        const char *plane = d->planes[q] + x * d->stride * pitch + 4 * c;
+        UNROLLED for (size_t v = 0; v < vectors; v++, plane += VECTOR_BYTES) {
+            if (constant) {
+                vec w[5];
+                UNROLLED for (size_t j = 0; j < d->columns; j++) {
+                    w[j] = get(weights + j * tap + v * VECTOR_BYTES);
+                    SETTLE(w[j]);
+                }
+                UNROLLED for (size_t column = 0; column < (PIXELS - 1) * d->stride + d->columns; column++) {
+                    vec in = get(plane + column * pitch);
+                    SETTLE(in);
+                    UNROLLED for (size_t r = 0; r < PIXELS; r++) {
+                        size_t j = column - r * d->stride;
+                        if (j < d->columns)
+                            sums[r * vectors + v] = multiply_add(how, sums[r * vectors + v], in, w[j]);
+                    }
+                }
+                continue;
+            }
+            for (size_t j = 0; j < d->columns; j++) {
+                vec w = get(weights + j * tap + v * VECTOR_BYTES);
+                UNROLLED for (size_t r = 0; r < PIXELS; r++) {
+                    vec in = get(plane + (r * d->stride + j * d->dilation) * pitch);
+                    sums[r * vectors + v] = multiply_add(how, sums[r * vectors + v], in, w);
+                }
+            }
+        }
+        weights += d->columns * tap;
+    } while (++q < d->plane_count);
+    end_tile(how != FLOAT, PIXELS, vectors, sums, by, d->sums, bt_round_up(d->channels, LANES), x, c,
+             d->pixels - x);
+}
+
+BT_INLINE void depthwise_pixels(method how, size_t vectors, bt_depthwise_args d, const finisher *by,
+                                size_t c) {
+#define SHAPE(kernel, step)                                                                                  \
+    if (d.columns == kernel && d.stride == step && d.dilation == 1) {                                        \
+        d.columns = kernel;                                                                                  \
+        d.stride = step;                                                                                     \
+        for (size_t x = 0; x < d.pixels; x += PIXELS) depthwise_tile(how, vectors, true, &d, by, x, c);      \
+        return;                                                                                              \
+    }
+    SHAPE(3, 1)
+    SHAPE(3, 2)
+    SHAPE(5, 1)
+#undef SHAPE
+    for (size_t x = 0; x < d.pixels; x += PIXELS) depthwise_tile(how, vectors, false, &d, by, x, c);
+}
+
+BT_INLINE void depthwise(method how, const bt_depthwise_args *d) {
+    lookup_table table;
+    finisher made;
+    const finisher *by = d->finish ? &made : NULL;
+    if (by) made = finisher_of(d->finish, &table);
+    size_t c = 0;
+    for (; c + (WIDEST - 1) * LANES < d->channels; c += WIDEST * LANES)
+        depthwise_pixels(how, WIDEST, *d, by, c);
+    for (; WIDEST > 2 && c + LANES < d->channels; c += 2 * LANES) depthwise_pixels(how, 2, *d, by, c);
+    for (; c < d->channels; c += LANES) depthwise_pixels(how, 1, *d, by, c);
+}
+
+/* Stacks `group` rows of bytes, `most` columns at a time. */
+BT_INLINE void stack_columns(size_t group, const char *const *rows, char *out, size_t count);
+
+BT_INLINE void stack_bytes(size_t group, size_t most, bt_stack_args s) {
+    size_t moves[BT_MAX_GROUP]; /* a mask, since a row of padding stays where it is */
+    UNROLLED for (size_t i = 0; i < group; i++) {
+        moves[i] = s.rows[i] ? SIZE_MAX : 0;
+        if (!s.rows[i]) s.rows[i] = s.padding;
+    }
+    for (size_t piece = 0; piece < s.pieces; piece++) {
+        char *out = (char *)s.out + 4 * piece * s.length;
+        for (size_t next = 0; next < s.length; next += most) {
+            size_t first = s.length < most ? 0 : bt_min(next, s.length - most);
+            const char *rows[BT_MAX_GROUP];
+            UNROLLED for (size_t i = 0; i < group; i++) rows[i] =
+                s.rows[i] + ((piece * s.pitch + first) & moves[i]);
+            if (s.length < most)
+                stack_columns(group, rows, out, s.length);
+            else
+                stack_columns(group, rows, out + 4 * first, most);
+        }
+    }
+}
+
+#define DEPTHWISE(label, stacker, kernel, from, type)                                                        \
+    &(const bt_depthwise) {                                                                                  \
+        .name = label, .stack = stacker, .run = kernel, .input = from, .weights = type, .pixels = PIXELS,    \
+        .lanes = LANES, .finishes = WHOLE_CHANNELS                                                           \
+    }

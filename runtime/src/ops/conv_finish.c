@@ -1,0 +1,115 @@
+/* From a Conv's sums to its outputs. */
+#include "conv.h"
+
+#include <math.h>
+
+/* Constants in the artifact may be unaligned, so they are copied out. */
+static void read_channels(const bt_view *view, void *values) {
+    if (view->tensor) memcpy(values, bt_constant(view), view->count * view->element);
+}
+
+static uint8_t byte_bound(float bound, int32_t zero_point) {
+    return (uint8_t)fminf(fmaxf(rintf(bound) + (float)zero_point, 0), 255);
+}
+
+static bool is_plain(const bt_view *v, const conv_plan *p) {
+    const bt_view *residual = &v[CONV_RESIDUAL];
+    bt_dtype dtype = p->integer ? BT_UINT8 : BT_FLOAT32;
+    if (v[CONV_OUT].dtype != dtype || (residual->tensor && residual->dtype != dtype)) return false;
+    if (!p->integer) return true;
+    /* With small enough scales no value is NaN or past int32, so clamping can wait until after rounding. */
+    bool small = !residual->tensor || residual->scale < 1 << 14;
+    for (size_t c = 0; c < p->weights.channels; c++) small &= fabsf(p->finish.multiplier[c]) < 0.99f;
+    return small && !v[CONV_OFFSET].tensor;
+}
+
+bt_status bt_plan_finish(const bt_step *step, bt_model *model, conv_plan *p, int32_t shift) {
+    const bt_view *v = step->views, *out = &v[CONV_OUT], *residual = &v[CONV_RESIDUAL];
+    size_t channels = p->weights.channels, padded = bt_round_up(channels, BT_MAX_LANES) + BT_MAX_LANES;
+    float *multiplier = bt_model_allocate(model, 3 * padded, sizeof(float));
+    if (!multiplier) return bt_out_of_memory();
+    float *offset = multiplier + padded;
+    p->start = (int32_t *)(offset + padded);
+
+    for (size_t c = 0; c < channels; c++)
+        offset[c] = -0.0f; /* the one number that changes nothing when added */
+    read_channels(&v[CONV_OFFSET], offset);
+    read_channels(&v[CONV_MULTIPLIER], multiplier);
+    read_channels(&v[CONV_BIAS], p->start);
+    uint32_t zero_point = (uint32_t)(v[CONV_X].zero_point - shift);
+    for (size_t c = 0; p->integer && zero_point && c < channels; c++)
+        p->start[c] = (int32_t)((uint32_t)p->start[c] - zero_point * bt_weight_sum(&p->weights, c));
+
+    p->finish = (bt_finish){.multiplier = multiplier,
+                            .offset = offset,
+                            .pitch = p->out_pitch * out->element,
+                            .residual_pitch = p->residual_pitch * residual->element,
+                            .residual_scale = residual->scale,
+                            .low = p->finish.low,
+                            .high = p->finish.high,
+                            .zero_point = out->zero_point,
+                            .residual_zero_point = residual->zero_point,
+                            .low_byte = byte_bound(p->finish.low, out->zero_point),
+                            .high_byte = byte_bound(p->finish.high, out->zero_point)};
+    p->plain = is_plain(v, p);
+    return BT_OK;
+}
+
+bt_finish bt_conv_target(const bt_step *step, const bt_worker *worker, conv_patch patch) {
+    const bt_view *v = step->views;
+    const conv_plan *p = step->plan;
+    bt_finish f = p->finish;
+    f.channels = patch.channels;
+    f.multiplier += patch.channel;
+    f.offset += patch.channel;
+    f.out = bt_at(worker, &v[CONV_OUT], (ptrdiff_t)(patch.pixel * p->out_pitch + patch.channel));
+    if (v[CONV_RESIDUAL].tensor)
+        f.residual =
+            bt_at(worker, &v[CONV_RESIDUAL], (ptrdiff_t)(patch.pixel * p->residual_pitch + patch.channel));
+    if (v[CONV_TABLE].tensor) f.table = (const uint8_t *)bt_at(worker, &v[CONV_TABLE], 0);
+    return f;
+}
+
+/* The patch's elements of a view, in steps: the multiplier has divided by the scale. */
+static bt_block steps_of(const bt_view *view, const char *data, size_t pitch, conv_patch patch) {
+    return (bt_block){.data = (char *)data,
+                      .rows = patch.pixels,
+                      .width = patch.channels,
+                      .pitch = (ptrdiff_t)pitch,
+                      .step = 1,
+                      .dtype = view->dtype,
+                      .scale = 1,
+                      .zero_point = view->zero_point};
+}
+
+void bt_conv_finish(const bt_step *step, const bt_worker *worker, conv_patch patch, const void *sums,
+                    size_t width, float *room) {
+    const conv_plan *p = step->plan;
+    const bt_kernels *kernels = worker->kernels;
+    bt_finish f = bt_conv_target(step, worker, patch);
+    if (p->plain && p->integer) {
+        kernels->requantize(&f, sums, width, patch.pixels);
+        return;
+    }
+    if (f.residual) {
+        bt_block residual = steps_of(&step->views[CONV_RESIDUAL], f.residual, p->residual_pitch, patch);
+        kernels->load(&residual, room, width);
+    }
+    kernels->rescale(&(bt_rescale_args){.pixels = patch.pixels,
+                                        .width = width,
+                                        .sums = sums,
+                                        .integer = p->integer,
+                                        .residual = f.residual != NULL,
+                                        .multiplier = f.multiplier,
+                                        .offset = f.offset,
+                                        .residual_scale = f.residual_scale,
+                                        .low = f.low,
+                                        .high = f.high,
+                                        .values = room});
+    bt_block out = steps_of(&step->views[CONV_OUT], f.out, p->out_pitch, patch);
+    kernels->store(&out, room, width);
+    for (size_t x = 0; f.table && x < patch.pixels; x++) {
+        uint8_t *bytes = (uint8_t *)f.out + x * f.pitch;
+        kernels->lookup(bytes, f.table, bytes, patch.channels);
+    }
+}

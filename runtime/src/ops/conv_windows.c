@@ -1,0 +1,185 @@
+/* The rows of a Conv's matrix product: one window of the input for each output pixel. */
+#include "conv.h"
+
+enum { CHUNK = 16, SLACK = 64 }; /* windows are joined a chunk at a time, and kernels read whole steps */
+
+/* ---- Making them ---- */
+
+typedef struct {
+    const bt_kernels *kernels;
+    const conv_plan *plan;
+    const bt_view *x;
+    const char *image; /* the group's first channel */
+    bt_dtype dtype;    /* of the copy */
+} copier;
+
+static void pad(const copier *c, char *out, size_t count) {
+    int32_t zero = c->x->zero_point;
+    if (c->dtype == BT_INT16)
+        for (size_t i = 0; i < count; i++) ((int16_t *)out)[i] = (int16_t)zero;
+    else if (c->dtype == BT_FLOAT32)
+        memset(out, 0, count * sizeof(float));
+    else
+        memset(out, c->dtype == BT_INT8 ? zero - 128 : zero, count);
+}
+
+static void convert(const copier *c, const char *in, char *out, size_t count) {
+    if (c->dtype == c->x->dtype) {
+        memcpy(out, in, count * c->x->element);
+    } else if (c->dtype == BT_INT8) {
+        c->kernels->center((const uint8_t *)in, (int8_t *)out, count);
+    } else if (c->dtype == BT_INT16) {
+        c->kernels->widen((const uint8_t *)in, (int16_t *)out, count);
+    } else {
+        bt_block block = {.data = (char *)in, .rows = 1, .width = count, .step = 1, .dtype = c->x->dtype};
+        c->kernels->load(&block, (float *)out, count);
+    }
+}
+
+/* `count` neighbouring pixels, any of which may be padding. */
+static void copy_pixels(const copier *c, ptrdiff_t y, ptrdiff_t left, size_t count, char *out) {
+    const conv_plan *p = c->plan;
+    bt_span span = bt_inside(left, count, (size_t)y < p->y.in ? p->x.in : 0);
+    size_t bytes = p->inputs * bt_bytes_of(c->dtype), together = p->in_pitch == p->inputs ? span.count : 1;
+    if (span.before) pad(c, out, span.before * p->inputs);
+    for (size_t i = span.before; i < span.before + span.count; i += together) {
+        size_t pixel = (size_t)y * p->x.in + (size_t)left + i;
+        convert(c, c->image + pixel * p->in_pitch * c->x->element, out + i * bytes, together * p->inputs);
+    }
+    if (span.after) pad(c, out + (count - span.after) * bytes, span.after * p->inputs);
+}
+
+static void copy_band(const copier *c, const conv_task *task, size_t band_width, char *out) {
+    const conv_plan *p = c->plan;
+    size_t line = band_width * p->inputs * bt_bytes_of(c->dtype);
+    for (size_t i = 0; i < bt_reach(&p->y, task->rows); i++)
+        copy_pixels(c, bt_origin(&p->y, task->y) + (ptrdiff_t)i, bt_origin(&p->x, task->x),
+                    bt_reach(&p->x, task->width), out + i * line);
+}
+
+static void copy_apart(const copier *c, const conv_task *task, size_t pitch, char *out) {
+    const conv_plan *p = c->plan;
+    size_t together = p->x.dilation == 1 ? p->x.kernel : 1, bytes = p->inputs * bt_bytes_of(c->dtype);
+    for (size_t y = task->y; y < task->y + task->rows; y++)
+        for (size_t x = task->x; x < task->x + task->width; x++, out += pitch)
+            for (size_t i = 0; i < p->y.kernel; i++)
+                for (size_t j = 0; j < p->x.kernel; j += together)
+                    copy_pixels(c, bt_origin(&p->y, y) + (ptrdiff_t)(i * p->y.dilation),
+                                bt_origin(&p->x, x) + (ptrdiff_t)(j * p->x.dilation), together,
+                                out + (i * p->x.kernel + j) * bytes);
+}
+
+BT_INLINE void join_as(size_t runs, size_t chunks, bt_windows a, char *restrict out, size_t pitch) {
+    for (size_t r = 0; r < a.row_count; r++, out += pitch)
+        for (size_t t = 0; t < runs; t++)
+            for (size_t at = 0; at < chunks * CHUNK; at += CHUNK)
+                memcpy(out + t * a.run_bytes + at, a.data + a.rows[r] + a.runs[t] + at, CHUNK);
+}
+
+/* Most first layers have one of these shapes, and too few multiplies to hide a slow copy. */
+static void join(bt_windows a, char *out, size_t pitch) {
+    size_t chunks = bt_divide_up(a.run_bytes, CHUNK);
+    if (a.run_count == 3 && chunks == 1)
+        join_as(3, 1, a, out, pitch);
+    else if (a.run_count == 3 && chunks == 2)
+        join_as(3, 2, a, out, pitch);
+    else if (a.run_count == 7 && chunks == 2)
+        join_as(7, 2, a, out, pitch);
+    else
+        join_as(a.run_count, chunks, a, out, pitch);
+}
+
+bt_windows bt_find_windows(const bt_step *step, bt_worker *worker, const conv_windows *w,
+                           const conv_task *task, char *room) {
+    const conv_plan *p = step->plan;
+    const bt_view *x = &step->views[CONV_X];
+    size_t image = task->image * p->y.in * p->x.in * p->in_pitch + task->group * p->inputs;
+    bt_windows found = w->final;
+    found.row_count = task->rows * task->width;
+    if (w->place == WINDOWS_IN_PLACE) {
+        size_t corner = task->y * p->y.stride * p->x.in + task->x * p->x.stride;
+        found.data = bt_at(worker, x, (ptrdiff_t)(image + corner * p->in_pitch));
+        return found;
+    }
+    found.data = room + w->joined_at;
+    if (worker->prepared == task->tile + 1) return found;
+    worker->prepared = task->tile + 1;
+
+    copier c = {.kernels = worker->kernels,
+                .plan = p,
+                .x = x,
+                .image = bt_at(worker, x, (ptrdiff_t)image),
+                .dtype = w->dtype};
+    if (w->place == WINDOWS_APART)
+        copy_apart(&c, task, found.run_bytes, room);
+    else
+        copy_band(&c, task, w->band_width, room);
+    if (w->place == WINDOWS_JOINED) {
+        bt_windows band = w->source;
+        band.data = room;
+        band.row_count = found.row_count;
+        join(band, room + w->joined_at, found.run_bytes);
+    }
+    return found;
+}
+
+/* ---- Planning ---- */
+
+/* The offsets of a grid, row by row. */
+static const uint32_t *grid(bt_model *model, size_t rows, size_t down, size_t columns, size_t across) {
+    uint32_t *offsets = bt_model_allocate(model, (uint64_t)rows * columns, sizeof *offsets);
+    for (size_t i = 0; offsets && i < rows; i++)
+        for (size_t j = 0; j < columns; j++) offsets[i * columns + j] = (uint32_t)(i * down + j * across);
+    return offsets;
+}
+
+/* The windows of a tile in an image whose rows are `line` bytes apart, and whose pixels `pitch`. */
+static bt_windows windows_in(bt_model *model, const conv_plan *p, const conv_tiling *tiling, size_t line,
+                             size_t pitch, size_t taps) {
+    size_t columns = p->x.kernel / taps;
+    return (bt_windows){
+        .rows = grid(model, tiling->rows, p->y.stride * line, tiling->width, p->x.stride * pitch),
+        .runs = grid(model, p->y.kernel, p->y.dilation * line, columns, p->x.dilation * pitch),
+        .run_count = p->y.kernel * columns};
+}
+
+static bool is_padded(const bt_axis *axis) { return axis->before || bt_reach(axis, axis->out) > axis->in; }
+
+bt_status bt_plan_windows(const bt_step *step, bt_model *model, const bt_gemm *gemm, const conv_plan *p,
+                          const conv_tiling *tiling, conv_windows *w) {
+    static const uint32_t one_run[1];
+    size_t element = bt_bytes_of(gemm->input), pixel = p->inputs * element;
+    size_t pixels = tiling->rows * tiling->width, depth = bt_round_up(p->weights.terms, gemm->step) * element;
+    size_t taps = p->x.dilation == 1 ? p->x.kernel : 1, run = taps * p->inputs; /* in one run */
+    bool single = run == p->weights.terms;
+    bool whole = run % (single ? gemm->step : bt_max(gemm->step, bt_bound_span(gemm->bound))) == 0;
+    bool readable = step->views[CONV_X].dtype == gemm->input && !is_padded(&p->y) && !is_padded(&p->x) &&
+                    (taps == 1 || p->in_pitch == p->inputs);
+    *w = (conv_windows){.dtype = gemm->input, .band_width = bt_reach(&p->x, tiling->width)};
+    uint64_t band = (uint64_t)bt_reach(&p->y, tiling->rows) * w->band_width,
+             joined = (uint64_t)pixels * depth;
+
+    if (readable && whole) {
+        w->place = WINDOWS_IN_PLACE;
+        w->source =
+            windows_in(model, p, tiling, p->x.in * p->in_pitch * element, p->in_pitch * element, taps);
+    } else if (band > 2 * joined / pixel) {
+        w->place = WINDOWS_APART;
+    } else {
+        w->place = whole || single ? WINDOWS_IN_BAND : WINDOWS_JOINED;
+        w->source = windows_in(model, p, tiling, w->band_width * pixel, pixel, taps);
+    }
+    w->source.run_bytes = single ? depth : run * element;
+    w->final = w->source;
+    bool in_band = w->place == WINDOWS_IN_BAND || w->place == WINDOWS_JOINED;
+    uint64_t bytes = in_band ? band * pixel / BT_CACHE_LINE * BT_CACHE_LINE + BT_CACHE_LINE + SLACK : 0;
+    if (w->place == WINDOWS_APART || w->place == WINDOWS_JOINED) {
+        w->final = (bt_windows){
+            .rows = grid(model, 1, 0, pixels, depth), .runs = one_run, .run_count = 1, .run_bytes = depth};
+        w->joined_at = (size_t)bytes;
+        bytes += joined + SLACK;
+    }
+    w->bytes = (size_t)bytes;
+    bool made = w->final.rows && w->final.runs && (!in_band || (w->source.rows && w->source.runs));
+    return made && bytes <= BT_MAX_ARENA_BYTES ? BT_OK : bt_out_of_memory();
+}

@@ -111,6 +111,8 @@ def _gist(message):
     first, *rest = message.splitlines()
     if "which an input or output cannot have" in first:
         return "a port is bool" if "bool" in first else "a port's type is not supported"
+    if "no longer matches" in first:
+        return "the import's result differs from the original in ONNX Runtime"
     if "empty" in first:
         return "a tensor is empty"
     if "is not valid for inputs" in first:

@@ -4,6 +4,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+import bittrue
+from bittrue.engines.native import isas
 from bittrue.graph.session import plain_session
 
 
@@ -45,3 +47,12 @@ def sqnr(actual, expected):
     actual, expected = np.asarray(actual, np.float64), np.asarray(expected, np.float64)
     assert actual.shape == expected.shape
     return 10 * np.log10((np.sum(expected**2) + 1e-30) / (np.sum((actual - expected) ** 2) + 1e-60))
+
+
+def run_everywhere(artifact, feeds):
+    """The outputs, once every kernel set has given the simulator's bytes in every tensor."""
+    simulated = bittrue.Runner(artifact, "simulator", all_tensors=True).run(feeds, raw=True)
+    for threads, isa in enumerate(isas(), 1):
+        native = bittrue.Runner(artifact, isa=isa, threads=threads, all_tensors=True).run(feeds, raw=True)
+        assert [name for name in simulated if native[name].tobytes() != simulated[name].tobytes()] == []
+    return bittrue.Runner(artifact).run(feeds)

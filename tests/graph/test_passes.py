@@ -119,7 +119,10 @@ CASES = {
         "c = Conv(x, w) y = Relu(c)", "Cast Conv Relu Cast",
         ports="(float16[1,4,3,3] x) => (float16 y)", w=RANDOM.random((2, 4, 1, 1)).astype(np.float16),
     ),
-    "float16 inside": case("h = Cast<to=10>(x) r = Relu(h) y = Cast<to=1>(r)", "Relu"),
+    "float16 inside": case(
+        "h = Cast<to=10>(x) c = Conv(h, w) y = Cast<to=1>(c)", "Conv", w=np.ones((2, 4, 1, 1), np.float16)
+    ),
+    "a rounding to float16 stays": case("h = Cast<to=10>(x) r = Relu(h) y = Cast<to=1>(r)", "Cast Cast Relu"),
     "bf16 pair stays": case("h = Cast<to=16>(x) y = Cast<to=1>(h)", "Cast Cast"),
     "fake-quantized weights": case(
         "q = QuantizeLinear(w, s, z) d = DequantizeLinear(q, s, z) c = Conv(x, d) y = Mul(c, s)",

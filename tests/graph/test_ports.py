@@ -77,3 +77,57 @@ def test_a_batch_too_large_to_run_is_checked_at_a_smaller_one():
     assert graph.load(apart, batch=1000).graph.outputs[0].shape == (1000, 512 * 512)
     with pytest.raises(BittrueError, match="separate runs"):
         graph.load(mixed, batch=1000)
+
+
+def resized(body, shape, declared="1,4,8,8", output="", **weights):
+    model = parse(f"(float[{declared}] x) => (float[{output}] y) {{ {body} }}", **weights)
+    return graph.load(model, shapes={"x": shape}).graph.outputs[0].shape
+
+
+POOL = "p = AveragePool<kernel_shape=[8,8], strides=[8,8]>(x)"
+
+
+@pytest.mark.parametrize(
+    ("body", "target", "shape", "named"),
+    [
+        (f"{POOL} r = Reshape(p, t) y = Softmax(r)", [-1, 4], (1, 4, 16, 16), "make_p.*make_r.*4 rows"),
+        (f"{POOL} r = Reshape(p, t) y = Softmax(r)", [-1, 4], (2, 4, 16, 16), "make_r"),
+        (f"{POOL} y = Flatten(p)", [], (1, 4, 16, 16), "make_p"),
+        (f"{POOL} y = Squeeze(p)", [], (1, 4, 16, 16), "make_y"),
+        ("y = Reshape(x, t)", [-1, 256], (1, 4, 16, 16), "make_y.*4 rows"),
+        ("y = Reshape(x, t)", [1, -1, 64], (1, 4, 16, 16), "make_y.*mixes"),
+        ("y = Reshape(x, t)", [1, 2, 2, 8, 8], (1, 4, 4, 16), "make_y.*mixes"),
+    ],
+)
+def test_a_shape_that_a_fixed_size_would_scramble_is_refused_with_the_node(body, target, shape, named):
+    with pytest.raises(BittrueError, match=f"does not allow this --shape.*{named}"):
+        resized(body, shape, t=np.int64(target))
+
+
+@pytest.mark.parametrize("batch", ["1", "N"])
+def test_dynamic_sizes_do_not_excuse_more_rows_than_the_file_declares(batch):
+    options = {"declared": f"{batch},4,H,W", "output": f"{batch},4", "t": np.int64([-1, 4])}
+    assert resized(f"{POOL} y = Reshape(p, t)", (1, 4, 8, 8), **options) == (1, 4)
+    with pytest.raises(BittrueError, match=r"make_y.*4 rows"):
+        resized(f"{POOL} y = Reshape(p, t)", (1, 4, 16, 16), **options)
+
+
+@pytest.mark.parametrize(
+    ("body", "target", "declared", "shape", "expected"),
+    [
+        ("p = GlobalAveragePool(x) y = Reshape(p, t)", [-1, 4], "1,4,8,8", (1, 4, 16, 16), (1, 4)),
+        ("y = Reshape(x, t)", [1, 4, -1], "1,4,8,8", (1, 4, 16, 6), (1, 4, 96)),
+        ("y = Reshape(x, t)", [-1, 4], "1,8,8,12", (1, 3, 5, 12), (45, 4)),
+        ("y = Reshape(x, t)", [1, -1, 4], "1,1,1,12", (1, 2, 2, 12), (1, 12, 4)),
+        ("y = Reshape(x, t)", [-1, 4], "1,1,4", (1, 9, 4), (9, 4)),
+    ],
+)
+def test_a_shape_that_the_graph_allows(body, target, declared, shape, expected, caplog):
+    assert resized(body, shape, declared, t=np.int64(target)) == expected
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("body", [f"{POOL} y = Relu(p)", "p = Slice(x, a, b, c) y = Relu(p)"])
+def test_a_node_that_no_longer_sees_its_whole_input_is_noted(body, caplog):
+    resized(body, (1, 4, 12, 12), a=np.int64([1]), b=np.int64([8]), c=np.int64([2]))
+    assert "'make_p'" in caplog.text

@@ -193,7 +193,9 @@ def test_the_check_catches_a_wrong_pass(monkeypatch, tail):
     )  # fmt: skip
     graph.load(model)
     monkeypatch.setattr(affine, "_scaled", lambda node, weights, scale: weights)
-    assert "'y' no longer matches the original" in refusal(model)
+    message = refusal(model)
+    assert "'y' no longer matches the original" in message
+    assert "the first to differ is node 'make_c'" in message
 
 
 def test_the_check_allows_for_a_model_that_magnifies_rounding(caplog):

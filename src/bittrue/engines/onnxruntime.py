@@ -16,7 +16,6 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from bittrue import graph
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
 from bittrue.errors import BittrueError, RunTimeoutError
-from bittrue.files import read_bytes
 from bittrue.graph.session import onnxruntime, open_session
 from bittrue.limits import MAX_TENSOR_BYTES
 
@@ -91,16 +90,10 @@ def as_written(source: Path | bytes, options: EngineOptions) -> ir.Model:
 
 
 def _read(origin: str, source: Path | bytes) -> ir.Model:
-    content = source if isinstance(source, bytes) else read_bytes(source)
     try:
-        proto = onnx.load_model_from_string(content)
-        if isinstance(source, Path):
-            onnx.load_external_data_for_model(proto, str(source.parent))
-        if not proto.graph.output:
-            raise ValueError("it has no outputs")
-        return ir.from_proto(proto)
-    except Exception as error:
-        raise BittrueError(f"{origin}: not a readable ONNX model ({error}). Export it again.") from error
+        return graph.as_stored(onnx.load_model_from_string(source) if isinstance(source, bytes) else source)
+    except Exception as error:  # ours, or protobuf's
+        raise BittrueError(f"{origin}: {str(error).removeprefix(f'{origin}: ')}") from error
 
 
 def _cut(origin: str, model: ir.Model, names: Sequence[str]) -> None:

@@ -1,6 +1,6 @@
 """ONNX in: any exporter's model becomes one canonical form, which docs/compiling.md describes."""
 
 from bittrue.graph.importer import load
-from bittrue.graph.read import RECIPE_KEY, Source, stored_bytes
+from bittrue.graph.read import RECIPE_KEY, Source, as_stored, stored_bytes
 
-__all__ = ["RECIPE_KEY", "Source", "load", "stored_bytes"]
+__all__ = ["RECIPE_KEY", "Source", "as_stored", "load", "stored_bytes"]

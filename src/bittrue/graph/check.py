@@ -1,14 +1,17 @@
-"""After the passes, the model must still give the original's outputs in ONNX Runtime."""
+"""After the passes, the model must have the original's shapes and give its outputs, in ONNX Runtime."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from bittrue.errors import BittrueError
 from bittrue.graph.batch import Rebatcher
 from bittrue.graph.edit import IR_VERSION, Array, attribute, describe, dims, nbytes
+from bittrue.graph.names import Names
+from bittrue.graph.shapes import schema
 from bittrue.graph.windows import POOLS
 
 Feeds = dict[str, Array]
@@ -17,30 +20,27 @@ Run = Callable[[Feeds], list[Array]]
 _MOST_BYTES = 1 << 30  # of all activations: past this, the check costs more than compiling does
 
 
-def check(original: ir.Model, model: ir.Model, batch: Rebatcher) -> None:
-    if not batch.needs_proof and _outline(original) == _outline(model):
+def check(original: ir.Model, model: ir.Model, batch: Rebatcher, *, known: bool = False) -> None:
+    """`known` says that `original` has itself been through the import."""
+    changed = batch.needs_proof or _outline(original) != _outline(model)
+    if known and not changed:
         return
     try:
-        _require_checkable(original.graph, model.graph)
+        _require_checkable(original, model.graph)
         feeds = _random_feeds(model.graph)
-        actual = _runner(model)(feeds)
-        reference = _sample_by_sample(original, batch) if batch.needs_proof else _runner(original)
-        differing = _differing(actual, reference, feeds, coarse=_rounds(original.graph, model.graph))
+        if batch.needs_proof:
+            fault = _wrong_shape(model, model, feeds) or _wrong_batch(original, model, batch, feeds)
+        else:
+            fault = _wrong_shape(original, model, feeds)
+            fault = fault or (_wrong_values(original, model, feeds) if changed else None)
     except Exception as error:  # ONNX Runtime's exceptions share no base class
         reason = " ".join(str(error).split())[:200]
         if batch.needs_proof:
-            raise _batch_error(batch, f"the result cannot be checked ({reason})") from error
+            raise BittrueError(_batch_fault(batch, f"the result cannot be checked ({reason})")) from error
         logging.getLogger("bittrue").warning("note: the import was not checked in ONNX Runtime: %s", reason)
         return
-    if names := ", ".join(repr(model.graph.outputs[index].name) for index in differing):
-        if batch.needs_proof:
-            nodes = batch.rewritten or _first_to_lose_batch(model.graph, batch.new)
-            cause = "".join(f"; {describe(node)} fixes the batch" for node in nodes[:5])
-            raise _batch_error(batch, f"{names} would differ from separate runs{cause}")
-        raise BittrueError(
-            f"after import, the output {names} no longer matches the original in ONNX Runtime. "
-            "This is a fault in one of the two tools: please report it. Another opset may avoid it."
-        )
+    if fault:
+        raise BittrueError(fault)
 
 
 def is_too_large(graph: ir.Graph) -> bool:
@@ -48,8 +48,55 @@ def is_too_large(graph: ir.Graph) -> bool:
     return sum(map(nbytes, values)) > _MOST_BYTES
 
 
-def _batch_error(batch: Rebatcher, cause: str) -> BittrueError:
-    return BittrueError(
+def _wrong_shape(reference: ir.Model, model: ir.Model, feeds: Feeds) -> str | None:
+    """The shapes that we inferred must be those that a run gives."""
+    ours = _tensors(model.graph) | dict(model.graph.initializers)
+    theirs = {name: value for name, value in _tensors(reference.graph).items() if name in ours}
+    if not theirs:
+        return None
+    for (name, value), shape in zip(
+        theirs.items(), _runner(reference, [*theirs], shapes=True)(feeds), strict=True
+    ):
+        if list(dims(ours[name])) != shape.tolist() and (node := value.producer()):
+            return (
+                f"{describe(node)} gives {name!r} the shape {list(dims(ours[name]))} by the standard, and "
+                f"{shape.tolist()} in ONNX Runtime. Export it with explicit sizes, pads and axes."
+            )
+    return None
+
+
+def _wrong_values(original: ir.Model, model: ir.Model, feeds: Feeds) -> str | None:
+    coarse = _rounds(original.graph, model.graph)
+    if not (differing := _differing(_runner(model)(feeds), _runner(original), feeds, coarse=coarse)):
+        return None
+    names = ", ".join(repr(model.graph.outputs[index].name) for index in differing)
+    theirs = _tensors(original.graph)
+    shared = [name for name in _tensors(model.graph) if name in theirs]
+    inner = _differing(_runner(model, shared)(feeds), _runner(original, shared), feeds, coarse=coarse)
+    first = _tensors(model.graph)[shared[inner[0]]].producer() if inner else None
+    return (
+        f"after import, the output {names} no longer matches the original in ONNX Runtime"
+        + (f": the first to differ is {describe(first)}. " if first else ". ")
+        + "This is a fault in one of the two tools: please report it. Another opset may avoid it."
+    )
+
+
+def _wrong_batch(original: ir.Model, model: ir.Model, batch: Rebatcher, feeds: Feeds) -> str | None:
+    reference, coarse = _sample_by_sample(original, batch), _rounds(original.graph, model.graph)
+    if not (differing := _differing(_runner(model)(feeds), reference, feeds, coarse=coarse)):
+        return None
+    names = ", ".join(repr(model.graph.outputs[index].name) for index in differing)
+    nodes = batch.rewritten or _first_to_lose_batch(model.graph, batch.new)
+    cause = "".join(f"; {describe(node)} fixes the batch" for node in nodes[:5])
+    return _batch_fault(batch, f"{names} would differ from separate runs{cause}")
+
+
+def _tensors(graph: ir.Graph) -> dict[str, ir.Value]:
+    return {value.name: value for node in graph for value in node.outputs if value.name}
+
+
+def _batch_fault(batch: Rebatcher, cause: str) -> str:
+    return (
         f"the batch cannot change from {batch.old} to {batch.new}: {cause}. "
         f"Keep it at {batch.old}, or export the model with a batch of {batch.new}."
     )
@@ -73,16 +120,26 @@ def _outline(model: ir.Model) -> object:
     ]
 
 
-def _require_checkable(original: ir.Graph, graph: ir.Graph) -> None:
+def _require_checkable(original: ir.Model, graph: ir.Graph) -> None:
     if is_too_large(graph):
         raise ValueError("its tensors are too large")
-    for node in original:
+    opset = original.opset_imports.get("")
+    for node in original.graph:
+        if not node.domain and node.version != opset and _form(node, node.version) != _form(node, opset):
+            raise ValueError(f"{describe(node)} is from a function of opset {node.version}, which differs")
         if node.op_type.startswith(("Random", "Bernoulli", "Multinomial")):
             raise ValueError(f"{describe(node)} is random")
         if node.op_type in POOLS and attribute(node, "auto_pad", "").startswith("SAME"):
             strides = zip(attribute(node, "strides", ()), attribute(node, "kernel_shape"), strict=False)
             if max(attribute(node, "dilations", [1])) > 1 or any(step > size for step, size in strides):
                 raise ValueError(f"it pads {describe(node)} otherwise than the standard does")
+
+
+def _form(node: ir.Node, opset: int | None) -> object:
+    """What the operator takes in `opset`."""
+    if opset is None or (found := schema(node.op_type, opset)) is None:
+        return None
+    return len(found.inputs), {name: formal.default_value for name, formal in found.attributes.items()}
 
 
 def _rounds(*graphs: ir.Graph) -> bool:
@@ -107,13 +164,19 @@ def _random_feeds(graph: ir.Graph) -> Feeds:
     return feeds
 
 
-def _runner(model: ir.Model) -> Run:
+def _runner(model: ir.Model, tensors: Sequence[str] = (), *, shapes: bool = False) -> Run:
+    """Gives the model's outputs, or else these `tensors` or their shapes."""
     from bittrue.graph.session import plain_session  # slow to import, and canonical models never need it
 
     proto = ir.to_proto(model)
     proto.ir_version = IR_VERSION  # the same content, in a version that ONNX Runtime is sure to know
+    names = Names(model.graph)
+    wanted = [names.fresh(name) for name in tensors]
+    for name, probe in zip(tensors, wanted, strict=True):
+        proto.graph.node.append(onnx.helper.make_node("Shape" if shapes else "Identity", [name], [probe]))
+        proto.graph.output.add(name=probe)
     session = plain_session(proto)
-    return lambda feeds: session.run(None, feeds)
+    return lambda feeds: session.run(wanted or None, feeds)
 
 
 def _sample_by_sample(original: ir.Model, batch: Rebatcher) -> Run:

@@ -1,7 +1,6 @@
 """Reading and changing a graph: what all the passes share."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ import onnx_ir as ir
 from numpy.typing import ArrayLike, NDArray
 
 from bittrue.errors import BittrueError
+from bittrue.graph.names import Names
 from bittrue.limits import MAX_FOLDED_BYTES
 
 OPSET = 21
@@ -80,20 +80,10 @@ class Editor:
 
     def __init__(self, graph: ir.Graph) -> None:
         self.graph = graph
-        values = [*graph.inputs, *graph.initializers.values(), *(v for n in graph for v in n.outputs)]
-        self._names = {item.name for item in (*values, *graph)}
-        self._repeats: Counter[str] = Counter()
+        self.fresh = Names(graph).fresh
         # Each weight may be widened, transposed and scaled before any of the allowance is used.
         self._allowance = MAX_FOLDED_BYTES + 8 * sum(map(nbytes, graph.initializers.values()))
         self._last: ir.Node | None = None
-
-    def fresh(self, stem: str) -> str:
-        name = stem
-        while name in self._names:
-            self._repeats[stem] += 1
-            name = f"{stem}_{self._repeats[stem]}"
-        self._names.add(name)
-        return name
 
     def reserve(self, size: int, node: ir.Node) -> None:
         """Call before computing `size` bytes of constants for `node`."""

@@ -12,12 +12,17 @@ from bittrue.graph.edit import Array, Editor, attribute, constant, dims, operand
 def make_gemms(editor: Editor) -> None:
     for node in editor.graph:
         weights = constant(node.inputs[1]) if node.op_type in ("Gemm", "MatMul") else None
-        if weights is None or weights.ndim != 2 or weights.dtype != np.float32:
+        if weights is None or not is_matrix(weights) or weights.dtype != np.float32:
             continue
         if node.op_type == "MatMul":
-            _from_matmul(editor, node, weights)
+            _from_matmul(editor, node, weights.reshape(weights.shape[-2:]))
         elif not _is_plain(node):
             _from_gemm(editor, node, weights)
+
+
+def is_matrix(weights: Array) -> bool:
+    """Whether it has two axes, perhaps after some of size 1."""
+    return weights.ndim >= 2 and math.prod(weights.shape[:-2]) == 1
 
 
 def _is_plain(node: ir.Node) -> bool:
@@ -41,7 +46,7 @@ def _from_matmul(editor: Editor, node: ir.Node, weights: Array) -> None:
             operands.append(editor.constant(bias, f"{node.name}.bias", np.float32))
             editor.absorb(node, add)
     editor.after(node)
-    if len(shape) != 2:
+    if len(dims(rows)) != 2:
         rows = editor.reshape(rows, (math.prod(shape[:-1]), len(weights)))
     product = editor.op("Gemm", rows, *operands, transB=1)
     product.shape, product.dtype = ir.Shape((math.prod(shape[:-1]), shape[-1])), ir.DataType.FLOAT

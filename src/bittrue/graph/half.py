@@ -1,8 +1,11 @@
-"""A model that computes in float16 computes in float32 instead, with Casts at its float16 ports."""
+"""A model that computes in float16 computes in float32 instead.
+
+Its float16 ports stay, behind Casts. So does the rounding of a Cast to float16, which may be meant.
+"""
 
 import onnx_ir as ir
 
-from bittrue.graph.edit import Editor, attribute, set_attributes
+from bittrue.graph.edit import Editor, set_attributes, sole_consumer
 
 _HALF, _FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
 
@@ -15,21 +18,19 @@ def widen_float16(editor: Editor) -> None:
             value.dtype = _FLOAT
 
     for value in graph.inputs:
-        uses = [use for use in value.uses() if use.node.op_type != "Cast"]
-        if value.dtype == _HALF and uses:
-            editor.after(None)
-            widened = editor.op("Cast", value, to=int(_FLOAT))
-            for user, index in uses:
-                user.replace_input_with(index, widened)
+        if value.dtype == _HALF:
+            _widen_for_readers(editor, value)
 
     for node in list(graph):
         for value in node.outputs:
-            is_port_cast = node.op_type == "Cast" and value.is_graph_output() and not value.uses()
             if node.op_type == "Cast" and value.dtype == _FLOAT:
                 value.shape = None  # the next sweep removes it if it now does nothing
-            if value.dtype != _HALF or is_port_cast:
+            if value.dtype != _HALF:
                 continue
-            if attribute(node, "to") == _HALF:
+            if node.op_type == "Cast":
+                if not _only_enters_layers(node):
+                    _widen_for_readers(editor, value)
+                    continue
                 set_attributes(node, to=int(_FLOAT))
             value.type = value.shape = None  # so that the next sweep looks at the node again
             if value.is_graph_output():
@@ -37,3 +38,19 @@ def widen_float16(editor: Editor) -> None:
                 port = editor.op("Cast", value, to=int(_HALF))
                 port.name, value.name = value.name, editor.fresh(f"{value.name}.float")
                 graph.outputs[graph.outputs.index(value)] = port
+
+
+def _widen_for_readers(editor: Editor, value: ir.Value) -> None:
+    if uses := [use for use in value.uses() if use.node.op_type != "Cast"]:
+        editor.after(value.producer())
+        widened = editor.op("Cast", value, to=int(_FLOAT))
+        for user, index in uses:
+            user.replace_input_with(index, widened)
+
+
+def _only_enters_layers(cast: ir.Node) -> bool:
+    """Whether the Cast is only how a converted model starts: nothing can see both sides of its rounding."""
+    source, result = cast.inputs[0], cast.outputs[0]
+    assert source is not None
+    layers = all(node.op_type in ("Conv", "ConvTranspose", "Gemm", "MatMul") for node in result.consumers())
+    return layers and not result.is_graph_output() and sole_consumer(source) is cast

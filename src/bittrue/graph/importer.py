@@ -1,5 +1,6 @@
 """The order of the passes."""
 
+import contextlib
 import os
 from collections.abc import Collection, Mapping, Sequence
 
@@ -8,10 +9,10 @@ from onnx_ir.passes import common
 
 from bittrue.errors import BittrueError
 from bittrue.float_modes import default_float_modes
-from bittrue.graph import affine, check, gemm, half, pads, ports, refusals, slices
+from bittrue.graph import affine, check, fit, gemm, half, pads, ports, refusals, slices
 from bittrue.graph.batch import Rebatcher
 from bittrue.graph.edit import IR_VERSION, OPSET, Editor
-from bittrue.graph.read import Source, read
+from bittrue.graph.read import SOURCE_NAMES, Source, read
 from bittrue.graph.sweep import sweep
 
 
@@ -23,27 +24,38 @@ def load(
     batch: int | None = None,
     outputs: Sequence[str] | None = None,
     supported: Collection[str] | None = None,
+    objections: refusals.Objections | None = None,
 ) -> ir.Model:
     """Return `source` in canonical form, and leave `source` as it was.
 
     `shapes` and `batch` fix the inputs, and `outputs` cuts the graph. With `supported`, any other
-    operator that remains is refused.
+    operator that remains is refused, in a message that also lists the `objections`.
     """
     try:
         model = read(source)
         if outputs:
             ports.cut(model.graph, outputs)
         common.RemoveUnusedNodesPass()(model)
-        if outputs:
-            ports.drop_unused_inputs(model.graph)
-        rebatcher = Rebatcher(*ports.fix_inputs(model.graph, shapes or {}, batch))
+        shapes = dict(shapes or {})
+        for name in ports.drop_unused_inputs(model.graph) if outputs else ():
+            shapes.pop(name, None)
+        own = _at_own_sizes(model, shapes, batch, supported)
+        rebatcher = Rebatcher(*ports.fix_inputs(model.graph, shapes, batch))
         original = model.clone()
-        _canonicalize(model, rebatcher, supported)
+        editor = Editor(model.graph)
+        sweep(editor, supported, rebatcher)
+        model.ir_version, model.opset_imports[""] = IR_VERSION, OPSET
+        common.RemoveUnusedNodesPass()(model)
+        refusals.refuse_unsupported(model.graph, supported, objections)
+        if shapes:
+            fit.check_fit(model.graph, own)
+        _rewrite(model, editor, supported)
         if rebatcher.needs_proof and rebatcher.new > 2 * rebatcher.old and check.is_too_large(model.graph):
             # A smaller batch is rewritten in the same way, and can be checked.
             load(source, shapes=rebatcher.doubled(model.graph), outputs=outputs, supported=supported)
         else:
-            check.check(original, model, rebatcher)
+            known = isinstance(source, ir.Model) and SOURCE_NAMES in source.graph.meta and not shapes
+            check.check(original, model, rebatcher, known=known)
     except BittrueError as error:
         if isinstance(source, str | os.PathLike) and not str(error).startswith(str(source)):
             raise BittrueError(f"{source}: {error}") from error
@@ -51,14 +63,20 @@ def load(
     return model
 
 
-def _canonicalize(model: ir.Model, rebatcher: Rebatcher, supported: Collection[str] | None) -> None:
-    editor = Editor(model.graph)
-    sweep(editor, supported, rebatcher)
-    model.ir_version = IR_VERSION
-    model.opset_imports[""] = OPSET
-    common.RemoveUnusedNodesPass()(model)
-    refusals.refuse_unsupported(model.graph, supported)
+def _at_own_sizes(
+    model: ir.Model, shapes: Mapping[str, Sequence[int]], batch: int | None, supported: Collection[str] | None
+) -> ir.Graph | None:
+    """The swept graph at the sizes that its file gives, if `shapes` change any but the batch."""
+    with contextlib.suppress(BittrueError):  # a fault that matters shows again at the new sizes
+        if sizes := ports.own_shapes(model.graph, shapes):
+            graph = model.clone().graph
+            rebatcher = Rebatcher(*ports.fix_inputs(graph, sizes, batch))
+            sweep(Editor(graph), supported, rebatcher)
+            return graph
+    return None
 
+
+def _rewrite(model: ir.Model, editor: Editor, supported: Collection[str] | None) -> None:
     half.widen_float16(editor)
     sweep(editor, supported)
     for rewrite in (pads.fold_pads, slices.fuse_slices, gemm.make_gemms, affine.fold_affine):

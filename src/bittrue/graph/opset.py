@@ -13,6 +13,7 @@ from bittrue.errors import BittrueError
 from bittrue.graph import expand
 from bittrue.graph.edit import (
     OPSET,
+    Array,
     Editor,
     attribute,
     constant,
@@ -23,6 +24,7 @@ from bittrue.graph.edit import (
     set_input,
 )
 from bittrue.graph.shapes import schema
+from bittrue.graph.sizes import scaled
 
 OLDEST_OPSET = 7
 
@@ -95,7 +97,7 @@ def _from_older(editor: Editor, node: ir.Node, version: int) -> bool:
         case "Softmax" | "LogSoftmax" | "Hardmax" if version < 13:
             return flattening_softmax(editor, node)
         case "Upsample" | "Resize" if version < 11:
-            _asymmetric_resize(editor, node)
+            return _asymmetric_resize(editor, node)
         case "Split" if operand(node, 1) is None:
             set_attributes(node, num_outputs=len(node.outputs))
         case "BatchNormalization" if attribute(node, "spatial", 1) or len(dims(node.inputs[1])) == 1:
@@ -125,18 +127,35 @@ def flattening_softmax(editor: Editor, node: ir.Node) -> bool:
     return True
 
 
-def _asymmetric_resize(editor: Editor, node: ir.Node) -> None:
+def _asymmetric_resize(editor: Editor, node: ir.Node) -> bool:
+    """Nearest was unspecified then. ONNX Runtime rounds up on an axis that shrinks, and otherwise down."""
     scales = operand(node, 1)
     if "scales" in node.attributes:
         scales = editor.constant(node.attributes.pop("scales").value, f"{node.name}.scales", np.float32)
     node.op_type = "Resize"
     set_input(node, 1, None)
     set_input(node, 2, scales)
-    factors = constant(scales)
-    shrinks = factors is not None and factors.max() <= 1
+    factors, mode = constant(scales), attribute(node, "mode", "nearest").replace("bilinear", "linear")
+    shrinks = factors is not None and factors.min() < 1
+    if mode == "nearest" and factors is not None and shrinks and factors.max() > 1:
+        _gather_nearest(editor, node, factors)  # one Resize cannot round both ways
+        return True
     set_attributes(
         node,
-        mode=attribute(node, "mode", "nearest").replace("bilinear", "linear"),
+        mode=mode,
         coordinate_transformation_mode="asymmetric",
-        nearest_mode="ceil" if shrinks else "floor",  # unspecified then; this is ONNX Runtime's choice
+        nearest_mode="ceil" if shrinks else "floor",
     )
+    return False
+
+
+def _gather_nearest(editor: Editor, node: ir.Node, scales: Array) -> None:
+    result, old = node.inputs[0], dims(node.inputs[0])
+    assert result is not None
+    for axis, (size, scale) in enumerate(zip(scaled(old, scales), scales, strict=True)):
+        if scale != 1:
+            editor.reserve(8 * size, node)
+            at = (np.ceil if scale < 1 else np.floor)(np.arange(size, dtype=np.float32) / scale)
+            indices = editor.constant(at.clip(max=old[axis] - 1), f"{node.name}.indices", np.int64)
+            result = editor.op("Gather", result, indices, axis=axis)
+    editor.replace(node, result)

@@ -1,6 +1,7 @@
 """The user's say over inputs and outputs: --shape, --batch and --outputs."""
 
 import difflib
+import shlex
 from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
@@ -21,11 +22,22 @@ def cut(graph: ir.Graph, outputs: Sequence[str]) -> None:
     graph.outputs.extend(computed[name] for name in dict.fromkeys(outputs))
 
 
-def drop_unused_inputs(graph: ir.Graph) -> None:
-    """Inputs that only fed what --outputs cut off need neither a shape nor data."""
-    for value in list(graph.inputs):
-        if not value.uses() and not value.is_graph_output():
-            graph.inputs.remove(value)
+def drop_unused_inputs(graph: ir.Graph) -> list[str]:
+    """Inputs that only fed what --outputs cut off need neither a shape nor data. Returns their names."""
+    unused = [value for value in graph.inputs if not value.uses() and not value.is_graph_output()]
+    for value in unused:
+        graph.inputs.remove(value)
+    return [str(value.name) for value in unused]
+
+
+def own_shapes(graph: ir.Graph, shapes: Mapping[str, Sequence[int]]) -> dict[str, list[int]] | None:
+    """`shapes` with the file's sizes after the batch, where it has them. None if that changes nothing."""
+    given = {name: list(shape) for name, shape in shapes.items()}
+    own = dict(given)
+    for value in graph.inputs:
+        if (shape := given.get(name := str(value.name))) and (declared := _declared(value)):
+            own[name] = [shape[0], *(old or new for old, new in zip(declared[1:], shape[1:], strict=False))]
+    return None if own == given else own
 
 
 def fix_inputs(
@@ -48,19 +60,21 @@ def fix_inputs(
     old = None if None in leading.values() else next(iter(leading.values()), None)
     batched = [value for value, size in leading.items() if size == old]
     new = batch or next((shapes[v.name][0] for v in batched if v.name and shapes.get(v.name)), old or 1)
+    unfixed = {}
     for value, shape in declared.items():
         if value.name and value.name in shapes:
             shape = _given(value, shape, shapes[value.name], batch if value in batched else None)
         elif shape and value in batched:
             shape = [new, *shape[1:]]
         if shape is None or None in shape:
-            example = "1,3,224,224" if shape is None else ",".join(str(size or "SIZE") for size in shape)
-            raise BittrueError(
-                f"the input {value.name!r} has the dynamic shape {value.shape or '(unknown)'}. "
-                f"Fix it with --shape {value.name}={example}."
-            )
-        value.shape = ir.Shape(shape)
-        check_limits(value)
+            unfixed[value] = "1,3,224,224" if shape is None else ",".join(str(n or "SIZE") for n in shape)
+        else:
+            value.shape = ir.Shape(shape)
+            check_limits(value)
+    if unfixed:
+        faults = (f"the input {v.name!r} has the dynamic shape {v.shape or '(unknown)'}" for v in unfixed)
+        options = (f"--shape {shlex.quote(f'{value.name}={sizes}')}" for value, sizes in unfixed.items())
+        raise BittrueError(f"{', and '.join(faults)}. Fix it with {' '.join(options)}.")
     changed = [value for value in batched if dims(value)[0] != (old or 1)]
     return dict.fromkeys(changed, old), dims(changed[0])[0] if changed else 1
 

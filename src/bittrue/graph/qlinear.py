@@ -1,5 +1,6 @@
 """QLinear operators become DequantizeLinear, the float operator and QuantizeLinear, with the same numbers."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -73,7 +74,7 @@ def to_qdq(editor: Editor, node: ir.Node) -> bool:
 def _dequantize(editor: Editor, node: ir.Node, op_type: str, start: int) -> ir.Value:
     values, scale, zero_point = (operand(node, start + index) for index in range(3))
     axis = None
-    if dims(scale) not in ((), (1,)):  # one scale for each output channel, or for each row of a MatMul
+    if math.prod(dims(scale)) > 1:  # one scale for each output channel, or for each row of a MatMul
         columns = len(dims(values)) - (1 if start else 2)
         axis = 0 if op_type == "Conv" or attribute(node, "transB") else columns
         if zero_point is not None and dims(zero_point) != dims(scale):

@@ -1,10 +1,12 @@
 """From a file, a proto or an ir.Model to a private, sorted ir.Model with its weights in memory."""
 
+import contextlib
 import functools
 import logging
+import os
+from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
@@ -12,9 +14,13 @@ from onnx_ir.passes import common
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath, read_bytes
 from bittrue.graph.edit import describe
-from bittrue.limits import MAX_NODES, MAX_TENSOR_BYTES
+from bittrue.graph.sparse import densified
+from bittrue.graph.weights import load_weights
+from bittrue.limits import MAX_NODES
 
 RECIPE_KEY = "bittrue.recipe"  # in metadata_props: the preprocessing recipe, as TOML
+DECLARED = "bittrue.declared"  # in a value's meta: its sizes in the file, each a number, a name or None
+SOURCE_NAMES = "bittrue.names"  # in the graph's meta: the tensors that --outputs can name
 
 # What onnx-ir warns of in a damaged file becomes our own error.
 logging.getLogger("onnx_ir").addHandler(logging.NullHandler())
@@ -23,7 +29,7 @@ Source = StrPath | onnx.ModelProto | ir.Model
 
 
 def read(source: Source) -> ir.Model:
-    try:
+    with _refusing_damage():
         model = _parse(source)
         _inline_functions(model)
         common.TopologicalSortPass()(model)
@@ -31,8 +37,25 @@ def read(source: Source) -> ir.Model:
         common.NameFixPass()(model)
         common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
         common.RemoveInitializersFromInputsPass()(model)
+        load_weights(model, _path(source))
         for graph in model.graphs():
             _prepare(graph, model.opset_imports)
+        model.graph.meta.setdefault(SOURCE_NAMES, {v.name for node in model.graph for v in node.outputs})
+    return model
+
+
+def as_stored(source: Source) -> ir.Model:
+    """A private copy with its weights in memory, and its nodes as they were written."""
+    with _refusing_damage():
+        model = _parse(source)
+        load_weights(model, _path(source))
+    return model
+
+
+@contextlib.contextmanager
+def _refusing_damage() -> Iterator[None]:
+    try:
+        yield
     except BittrueError:
         raise
     except Exception as error:  # protobuf, onnx and onnx-ir each raise their own kinds for a damaged file
@@ -42,7 +65,6 @@ def read(source: Source) -> ir.Model:
         raise BittrueError(
             f"this is not an ONNX model, or it is damaged ({str(cause)[:200]}). Copy or export it again."
         ) from error
-    return model
 
 
 def stored_bytes(path: StrPath) -> int:
@@ -51,14 +73,27 @@ def stored_bytes(path: StrPath) -> int:
     return Path(path).stat().st_size + sum(t.nbytes for t in tensors if isinstance(t, ir.ExternalTensor))
 
 
+def _path(source: Source) -> Path | None:
+    return Path(source) if isinstance(source, str | os.PathLike) else None
+
+
 def _parse(source: Source) -> ir.Model:
-    if isinstance(source, ir.Model):
-        return source.clone()
+    model = source.clone() if isinstance(source, ir.Model) else _deserialize(source)
+    model.graph.outputs[:] = list(dict.fromkeys(model.graph.outputs))  # results are given by name
+    for node in model.graph.all_nodes():
+        node.version = None  # the model's opset decides
+    return model
+
+
+def _deserialize(source: StrPath | onnx.ModelProto) -> ir.Model:
     proto = source if isinstance(source, onnx.ModelProto) else onnx.load_model_from_string(read_bytes(source))
     _limit_nodes(len(proto.graph.node))
     if not proto.graph.output or not proto.opset_import:
         raise ValueError("it has no outputs or no opset")
-    model = ir.serde.deserialize_model(proto)
+    model = ir.serde.deserialize_model(densified(proto))
+    for value, info in zip(model.graph.inputs, proto.graph.input, strict=True):
+        if value.is_graph_output():  # where its shape may be left blank
+            ir.serde.deserialize_value_info_proto(info, value)
     if not isinstance(source, onnx.ModelProto):
         ir.external_data.set_base_dir(model.graph, Path(source).absolute().parent)
     if "ai.onnx" in model.opset_imports:
@@ -79,6 +114,15 @@ def _inline_functions(model: ir.Model) -> None:
 
     # Counted first, because a few nested functions can stand for billions of nodes.
     _limit_nodes(size(model.graph))
+    for function in model.functions.values():
+        # A function may be from another opset than the model. Its nodes keep theirs, and are lifted from it.
+        opsets = function.opset_imports
+        if "ai.onnx" in opsets:
+            opsets[""] = opsets.pop("ai.onnx")
+        for node in function.all_nodes():
+            node.version = opsets.get(node.domain)
+        for domain, version in opsets.items():
+            opsets[domain] = model.opset_imports.setdefault(domain, version)
     if model.functions:
         common.InlinePass()(model)
 
@@ -91,38 +135,12 @@ def _refuse_loose_ends(graph: ir.Graph) -> None:
 
 
 def _prepare(graph: ir.Graph, opsets: dict[str, int]) -> None:
-    for value in graph.initializers.values():
-        assert value.const_value is not None
-        value.const_value = tensor = _in_memory(value.const_value)
-        value.shape, value.type = ir.Shape(tensor.numpy().shape), ir.TensorType(tensor.dtype)
+    for value in (*graph.inputs, *graph.outputs):
+        value.meta[DECLARED] = tuple(getattr(size, "value", size) for size in value.shape or ())
     for node in graph:
         if node.domain not in opsets:
             raise ValueError(f"{describe(node)} is from {node.domain!r}, which the model does not import")
-        node.version = opsets[node.domain]
-        for name, attribute in list(node.attributes.items()):
-            if attribute.type == ir.AttributeType.TENSOR:
-                node.attributes[name] = ir.AttrTensor(name, _in_memory(attribute.as_tensor()))
+        node.version = node.version or opsets[node.domain]
         # What the file says of shapes is often stale, and always is after --shape.
         for output in node.outputs:
             output.shape, output.type, output.const_value = None, None, None
-
-
-def _in_memory(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
-    if tensor.dtype == ir.DataType.STRING:
-        return tensor
-    if tensor.nbytes > MAX_TENSOR_BYTES:
-        raise BittrueError(
-            f"the weight {tensor.name!r} takes {tensor.nbytes:,} bytes, and the limit is "
-            f"{MAX_TENSOR_BYTES:,}. Split that layer."
-        )
-    if not isinstance(tensor, ir.ExternalTensor):
-        return ir.Tensor(tensor.numpy(), tensor.dtype, name=tensor.name)
-    where = f"the weight {tensor.name!r} is stored in {str(tensor.location)!r}"
-    if not tensor.base_dir:  # onnx-ir confines reads to this folder, and to nothing if there is none
-        raise BittrueError(f"{where}, and the model's folder is unknown. Pass the model as a path.")
-    try:
-        return ir.Tensor(np.array(tensor.numpy()), tensor.dtype, name=tensor.name)
-    except (OSError, ValueError) as error:
-        raise BittrueError(
-            f"{where}, which cannot be read ({error}). Put the whole file in the model's own folder."
-        ) from error

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from bittrue.errors import BittrueError
 from bittrue.graph.edit import OPSET, attribute, dims, is_static, nbytes
+from bittrue.graph.sizes import disputed_shape
 from bittrue.limits import MAX_RANK, MAX_TENSOR_BYTES
 
 _LARGEST_SHAPE_OPERAND = 4096
@@ -42,6 +43,8 @@ def infer(node: ir.Node) -> None:
         if output.name in found:
             output.type = ir.serde.deserialize_type_proto_for_type(found[output.name])
             output.shape = ir.serde.deserialize_type_proto_for_shape(found[output.name])
+        if (shape := disputed_shape(node)) is not None:
+            output.shape = ir.Shape(shape)
         if is_static(output):
             check_limits(output)
     if is_static(node.outputs[0]):

@@ -11,6 +11,20 @@ from bittrue.graph.edit import Editor, attribute, constant, describe, dims, oper
 # Operators that this file or `fold` always removes.
 REMOVED = frozenset({"CastLike", "Constant", "Dropout", "Identity", "Shape", "Size"})
 
+# Inputs that stand for one number, which exporters often write with axes of size 1.
+_SCALARS = {
+    "Clip": (1, 2),
+    "CumSum": (1,),
+    "DequantizeLinear": (1, 2),
+    "OneHot": (1,),
+    "Pad": (2,),
+    "QuantizeLinear": (1, 2),
+    "Range": (0, 1, 2),
+    "Trilu": (1,),
+}
+# Inputs that count as left out if they are empty.
+_OPTIONAL = {"Pad": (2,), "Resize": (1, 2, 3), "Squeeze": (1,)}
+
 
 def simplify(editor: Editor, node: ir.Node) -> bool:
     """Return True if `node` is gone."""
@@ -53,9 +67,13 @@ def _plain_operands(editor: Editor, node: ir.Node) -> None:
         for index, part in enumerate(parts):
             node.replace_input_with(index, part)
     for index, value in enumerate(node.inputs):
-        if index == 0 or value is None or (array := constant(value)) is None:
+        if value is None or (array := constant(value)) is None:
             continue
-        if node.op_type == "Resize" and array.size == 0:  # how opset 11 left an input out
+        if array.size == 0 and index in _OPTIONAL.get(node.op_type, ()):
             node.replace_input_with(index, None)
-        elif node.op_type in ("QuantizeLinear", "DequantizeLinear") and array.shape == (1,):
-            node.replace_input_with(index, editor.constant(array[0], f"{value.name}.scalar"))
+        elif array.size == 1 and array.ndim and index in _SCALARS.get(node.op_type, ()):
+            node.replace_input_with(index, editor.constant(array.reshape(()), f"{value.name}.scalar"))
+            if "block_size" in node.attributes:  # one block is the whole tensor
+                del node.attributes["block_size"]
+    while node.inputs[-1] is None:  # ONNX's inference takes a blank input for a given one
+        node.resize_inputs(len(node.inputs) - 1)

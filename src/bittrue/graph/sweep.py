@@ -9,7 +9,7 @@ from collections.abc import Collection
 import onnx_ir as ir
 
 from bittrue.errors import BittrueError
-from bittrue.graph import expand, fold, opset, qlinear, shapes, simplify, windows
+from bittrue.graph import expand, fold, opset, qlinear, shapes, simplify, sizes, windows
 from bittrue.graph.batch import Rebatcher
 from bittrue.graph.edit import Editor, describe, is_static
 
@@ -45,6 +45,8 @@ def _visit(
     windows.resolve(node)
     if rebatcher:
         rebatcher.rewrite(editor, node)
+    if sizes.restate(editor, node):
+        return
     shapes.infer(node)
     if fold.fold(editor, node):
         return

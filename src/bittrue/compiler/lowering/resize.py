@@ -13,9 +13,10 @@ from bittrue.program import View, constant
 from bittrue.program.ops import Lerp
 from bittrue.program.tensors import FLOAT32, INT32
 
+_TIE = 1e-6  # this near to a half is a half, as in ONNX Runtime
 _ROUNDINGS: dict[str, Callable[[edit.Array], edit.Array]] = {
-    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
-    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
+    "round_prefer_floor": lambda at: np.floor(at) + (at % 1 - 0.5 > _TIE),
+    "round_prefer_ceil": lambda at: np.floor(at) + (at % 1 - 0.5 >= -_TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -38,9 +39,12 @@ def resize(b: Builder, node: ir.Node) -> View:
 
     # Inner axes first, while there is less of the tensor to shuffle.
     axes = [axis for axis in layout.order(x)[::-1] if scales[axis] != 1 or shape[axis] != x.shape[axis]]
+    places = {axis: _coordinates(node, x.shape[axis], shape[axis], scales[axis]) for axis in axes}
+    if shape == x.shape:
+        return x  # whatever the scales, as in ONNX Runtime and PyTorch
     for axis in axes:
         name, last = node.outputs[0].name if axis == axes[-1] else None, x.shape[axis] - 1
-        at = _coordinates(node, x.shape[axis], shape[axis], scales[axis]).clip(0, last)
+        at = places[axis].clip(0, last)
         if mode == "nearest":
             at = _ROUNDINGS[edit.attribute(node, "nearest_mode", "round_prefer_floor")](at)
         below = at.astype(np.int64)
@@ -79,7 +83,8 @@ def _coordinates(node: ir.Node, old: int, new: int, scale: np.float32) -> edit.A
         case "pytorch_half_pixel":
             return centred if new > 1 else at
         case "half_pixel_symmetric":
-            return centred + old / 2 * (1 - new / (scale * old))
+            offset = old / 2 * (1 - new / (scale * old))
+            return np.asarray(offset + (at.astype(np.float64) + 0.5) / scale - 0.5, np.float32)
         case "align_corners":
             return at * (old - 1) / max(new - 1, 1)
         case "asymmetric":

@@ -1,6 +1,6 @@
 """The compiler's stages, in order."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -12,9 +12,27 @@ from bittrue.program.ops import Map, Op
 from bittrue.program.tensors import FLOAT32, INT16, UINT8
 
 
+def load(
+    source: graph.Source,
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    batch: int | None = None,
+    outputs: Sequence[str] | None = None,
+) -> ir.Model:
+    """`graph.load`, for a model that is to be compiled."""
+    return graph.load(
+        source,
+        shapes=shapes,
+        batch=batch,
+        outputs=outputs,
+        supported=lowering.OPERATORS,
+        objections=lowering.objections,
+    )
+
+
 @default_float_modes()
 def build(model: ir.Model, *, name: str = "model") -> Program:
-    """Compile a model that `graph.load` returned."""
+    """Compile a model that `load` returned."""
     lowered = lowering.lower(model.graph)
     ports = {*lowered.inputs, *lowered.outputs}
     ops = fusion.fuse(lowered.ops, ports)

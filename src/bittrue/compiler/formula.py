@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bittrue.compiler.layout import broadcast
-from bittrue.program.ops import Function, Map, steps_of
+from bittrue.program.ops import MAX_MAP_INPUTS, MAX_MAP_STEPS, Function, Map, steps_of
 from bittrue.program.tensors import FLOAT32, View, constant
 
 
@@ -98,15 +98,21 @@ def from_map(op: Map, known: Mapping[View, Expression] | None = None) -> Express
 def parts_of(expression: Expression) -> list[Expression]:
     """Each distinct part once, after the parts that it needs."""
     found: dict[Expression, None] = {}
-
-    def visit(part: Expression) -> None:
-        if isinstance(part, Call) and part not in found:
-            for argument in part.arguments:
-                visit(argument)
-        found[part] = None
-
-    visit(expression)
+    waiting = [expression]  # not by recursion: a Sum may have thousands of terms
+    while waiting:
+        part = waiting[-1]
+        if isinstance(part, Call) and (needed := [x for x in part.arguments if x not in found]):
+            waiting.append(needed[0])
+        else:
+            found[waiting.pop()] = None
     return list(found)
+
+
+def fits(expression: Expression) -> bool:
+    """Whether one Map can hold it."""
+    parts = parts_of(expression)
+    steps = sum(isinstance(part, Call) for part in parts)
+    return steps <= MAX_MAP_STEPS and len(parts) - steps <= MAX_MAP_INPUTS
 
 
 _NUMPY: dict[Function, Callable[..., Any]] = {

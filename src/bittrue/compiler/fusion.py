@@ -1,4 +1,7 @@
-"""Merges operators so that fewer tensors reach memory. No rounding to a narrower type comes or goes."""
+"""Merges operators so that fewer tensors reach memory. No rounding to a narrower type comes or goes.
+
+An elementwise operator arrives here as its formula in traits.py, which also says what a Conv can take over.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
@@ -7,20 +10,9 @@ from dataclasses import replace
 import numpy as np
 
 from bittrue.compiler import formula, layout
-from bittrue.compiler.formula import Call, Expression, Number, Read
-from bittrue.program.ops import (
-    MAX_MAP_INPUTS,
-    MAX_MAP_STEPS,
-    Conv,
-    Copy,
-    Function,
-    Gather,
-    Lerp,
-    Map,
-    Op,
-    Pool,
-    Table,
-)
+from bittrue.compiler.formula import Read
+from bittrue.compiler.traits import Finish
+from bittrue.program.ops import Conv, Copy, Gather, Lerp, Map, Op, Pool, Table
 from bittrue.program.tensors import FLOAT32, UINT8, Tensor, View, constant
 
 
@@ -96,10 +88,9 @@ def merge_maps(flow: Flow, op: Op) -> bool:
         if not all(inputs):
             continue
         expression = formula.from_map(op, {view: formula.from_map(source, known)})
-        merged = formula.to_map(op.name if op.steps else source.name, op.out, expression)
-        if len(merged.inputs) <= MAX_MAP_INPUTS and len(merged.formula()) <= MAX_MAP_STEPS:
+        if formula.fits(expression):
             flow.replace(source)
-            flow.replace(op, merged)
+            flow.replace(op, formula.to_map(op.name if op.steps else source.name, op.out, expression))
             return True
     return False
 
@@ -127,23 +118,16 @@ def narrow_before_copy(flow: Flow, op: Op) -> bool:
 
 def finish_conv(flow: Flow, op: Op) -> bool:
     """A Conv can add a residual, clamp and round while its sums are still in cache."""
-    if not isinstance(op, Map):
+    if not isinstance(op, Map) or not (finish := Finish.of(formula.from_map(op))).suits_conv:
         return False
-    expression, high = _strip_bound(formula.from_map(op), Function.MIN, np.inf)
-    expression, low = _strip_bound(expression, Function.MAX, -np.inf)
-    terms = [expression]
-    if isinstance(expression, Call) and expression.function == Function.ADD:
-        terms = [expression.first, expression.second]
-    views = [term.view for term in terms if isinstance(term, Read)]
-    if len(set(views)) != len(terms) or not low <= high:
-        return False
+    views = [term.view for term in finish.terms if isinstance(term, Read)]
     for view in views:
         conv = flow.private_writer(view, op) if view.dtype == FLOAT32 else None
         if not isinstance(conv, Conv) or conv.residual or (conv.low, conv.high) != (-np.inf, np.inf):
             continue
         out, *others = (_as_pixels(x, conv) for x in (op.out, *(x for x in views if x != view)))
         if out and all(others):
-            finished = replace(conv, residual=others[0] if others else None, low=low, high=high)
+            finished = replace(conv, residual=others[0] if others else None, low=finish.low, high=finish.high)
             flow.replace(conv)
             flow.replace(op, _storing_as(finished, out))
             return True
@@ -203,16 +187,6 @@ def attach_table(flow: Flow, op: Op) -> bool:
 def _only_input(op: Map) -> View | None:
     views = {view for view in op.inputs if isinstance(formula.read(view), Read)}
     return views.pop() if len(views) == 1 else None
-
-
-def _strip_bound(expression: Expression, function: Function, default: float) -> tuple[Expression, float]:
-    if (
-        isinstance(expression, Call)
-        and expression.function == function
-        and isinstance(expression.second, Number)
-    ):
-        return expression.first, expression.second.value
-    return expression, default
 
 
 def _as_pixels(view: View, op: Op) -> View | None:

@@ -209,14 +209,8 @@ def _open(name: str, source: StrPath | Artifact, options: EngineOptions) -> Engi
 
 
 def _compiled(path: Path, options: EngineOptions) -> Artifact:
-    from bittrue import compiler, graph
+    from bittrue import compiler
     from bittrue.program import Artifact
 
-    model = graph.load(
-        path,
-        shapes=options.shapes,
-        batch=options.batch,
-        outputs=options.outputs,
-        supported=compiler.OPERATORS,
-    )
+    model = compiler.load(path, shapes=options.shapes, batch=options.batch, outputs=options.outputs)
     return Artifact([compiler.build(model, name=path.stem)])

@@ -123,7 +123,7 @@ def _identified(jobs: list[Job]) -> list[Job]:
 
 def _imported(source: Model, job: CompileRequest) -> ir.Model:
     source = source.model if isinstance(source, Quantized) else source
-    model = graph.load(source, supported=compiler.OPERATORS, **keywords(Importing, job))
+    model = compiler.load(source, **keywords(Importing, job))
     remember_recipe(model, job)
     if job.camera is not None:
         check_camera(model, job.camera)
@@ -131,7 +131,7 @@ def _imported(source: Model, job: CompileRequest) -> ir.Model:
 
 
 def _program(model: ir.Model, job: CompileRequest) -> Program:
-    model = graph.load(model, supported=compiler.OPERATORS)
+    model = compiler.load(model)
     if job.camera is not None:
         model = with_camera(model, job.camera)
     program = compiler.build(model, name=str(job.name))

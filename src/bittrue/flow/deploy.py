@@ -43,7 +43,7 @@ def deploy(request: DeployRequest) -> Deployment:
 
     # Faults in the model and the data show now, before the long work.
     cut = cast(Options, keywords(Importing, request))
-    loaded = graph.load(model, supported=compiler.OPERATORS, **keywords(Importing, request))
+    loaded = compiler.load(model, **keywords(Importing, request))
     remember_recipe(loaded, request)
     calibration, dataset = _open(request, loaded)
     with Runner(model, "onnxruntime", **keywords(Importing, request)) as original:

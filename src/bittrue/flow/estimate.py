@@ -116,11 +116,11 @@ def preview(
     layer_precision: Mapping[str, str] | None = None,
 ) -> tuple[Program, str]:
     """A Program with the layers that the model would get. Calibrated on noise, it is of no other use."""
-    from bittrue import compiler, graph, quantizer  # an artifact needs none of their libraries
+    from bittrue import compiler, quantizer  # an artifact needs none of their libraries
     from bittrue.flow.quantize import quantize
     from bittrue.graph.edit import dims
 
-    model = graph.load(path, supported=compiler.OPERATORS, **ports)
+    model = compiler.load(path, **ports)
     if quantizer.is_quantized(model) and not (precision or layer_precision):
         return compiler.build(model, name=Path(path).stem), "it stands"
     random = np.random.default_rng(0)
@@ -131,7 +131,7 @@ def preview(
     model = quantize(
         model, [noise], effort="fast", precision=precision, layer_precision=layer_precision, target=profile
     ).model
-    program = compiler.build(graph.load(model, supported=compiler.OPERATORS), name=Path(path).stem)
+    program = compiler.build(compiler.load(model), name=Path(path).stem)
     for op in program.ops:
         # The default effort bounds most layers' weights, which admits the fastest kernel. So do zeros.
         if profile.rules.weight_bounds and isinstance(op, ops.Conv) and op.weights.dtype.kind == "i":

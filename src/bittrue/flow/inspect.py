@@ -88,7 +88,7 @@ def inspect(request: InspectRequest) -> Inspection:
     else:
         from bittrue import compiler, graph  # an artifact needs none of their libraries
 
-        loaded = graph.load(source, supported=compiler.OPERATORS, **importing)
+        loaded = compiler.load(source, **importing)
         operators.update(node.op_type for node in loaded.graph)
         artifact = Artifact([compiler.build(loaded, name=Path(source).stem)])
         size = graph.stored_bytes(source)

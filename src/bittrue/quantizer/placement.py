@@ -12,24 +12,10 @@ from functools import cached_property
 import onnx_ir as ir
 from scipy.cluster.hierarchy import DisjointSet
 
-from bittrue.graph.edit import constant, dims, operand
+from bittrue.compiler.formula import Expression
+from bittrue.compiler.traits import Finish, Operand, Role, expression_of, operand_of, traits_of
+from bittrue.graph.edit import constant, dims
 from bittrue.quantizer.layers import activations, name_of
-
-# fmt: off
-CLAMPS = {"Relu", "Clip"}
-ELEMENTWISE = CLAMPS | {
-    "Abs", "Add", "Div", "Elu", "Erf", "Exp", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Log", "Max",
-    "Min", "Mish", "Mul", "Neg", "Pow", "PRelu", "Reciprocal", "Selu", "Sigmoid", "Softplus", "Sqrt", "Sub",
-    "Sum", "Tanh",
-}
-SLICES = {"Gather", "Slice", "Split"}
-MOVES = SLICES | {
-    "Concat", "DepthToSpace", "Expand", "Flatten", "MaxPool", "Pad", "Reshape", "SpaceToDepth", "Squeeze",
-    "Tile", "Transpose", "Unsqueeze",
-}
-# fmt: on
-POOLS = {"AveragePool", "GlobalAveragePool", "GlobalMaxPool", "ReduceMax", "ReduceMean", "ReduceSum"}
-ATTENTION = {"LogSoftmax", "MatMul", "Softmax", "Where"}  # these run in float, often beside a huge mask
 
 SMALL = 8192  # elements: up to here float costs no time
 UNLIKE = 8  # the ratio of ranges past which a Concat's inputs are not forced to share a scale
@@ -55,14 +41,12 @@ class Site:
 
 
 def is_move(node: ir.Node) -> bool:
-    nearest = node.op_type == "Resize" and node.attributes.get_string("mode", "nearest") == "nearest"
-    return nearest or node.op_type in MOVES
+    return traits_of(node).role in (Role.MOVES, Role.PICKS)
 
 
 def ceiling(node: ir.Node | None) -> float:
-    """The upper limit of a Clip."""
-    limit = constant(operand(node, 2)) if node is not None and node.op_type == "Clip" else None
-    return math.inf if limit is None else float(limit)
+    """The upper limit of a Clip or its like."""
+    return Finish.of(expression_of(node)).high if node is not None and traits_of(node).exact else math.inf
 
 
 def find_sites(
@@ -77,7 +61,7 @@ def find_sites(
     order = {value: index for index, value in enumerate(values) if value.dtype == ir.DataType.FLOAT}
     needed = {activations(node)[0] for node in layers}
     if everywhere:
-        needed |= {v for v in order if (v.uses() or v.is_graph_output()) and not _only_read_by(v, CLAMPS)}
+        needed |= {v for v in order if (v.uses() or v.is_graph_output()) and not _is_clamped(v)}
     early = set(order) if everywhere else _before(graph, layers)
     stored, tables = (set(), {}) if everywhere else _materialized(graph, layers)
     worthwhile = set(filter(_is_heavy, stored & early))
@@ -87,7 +71,7 @@ def find_sites(
     for node in filter(is_move, graph):
         inputs = [value for value in _joined(node) if value is not None and value in order]
         outputs = [value for value in node.outputs if value in early]
-        if not outputs or (node.op_type in SLICES and uneven.intersection(inputs)):
+        if not outputs or (traits_of(node).role == Role.PICKS and uneven.intersection(inputs)):
             continue
         widths = [spans[name_of(value)] for value in inputs if spans and name_of(value) in spans]
         if uneven.intersection(inputs) or (widths and max(widths) > UNLIKE * min(widths)):
@@ -113,15 +97,40 @@ def _before(graph: ir.Graph, layers: Collection[ir.Node]) -> set[ir.Value]:
     return early
 
 
-def _only_read_by(value: ir.Value, kinds: Collection[str]) -> ir.Node | None:
+def _elementwise_reader(value: ir.Value) -> ir.Node | None:
+    """The one node that reads `value`, if it has a formula."""
     readers = value.consumers()
     alone = len(readers) == 1 and not value.is_graph_output()
-    return readers[0] if alone and readers[0].op_type in kinds else None
+    return readers[0] if alone and traits_of(readers[0]).formula else None
+
+
+def _is_clamped(value: ir.Value) -> bool:
+    finish = Finish.of(expression_of(node)) if (node := _elementwise_reader(value)) else None
+    return finish is not None and finish.terms == (Operand(value),)
+
+
+def _finishing(result: ir.Value, taken: Collection[ir.Node]) -> list[ir.Node]:
+    """The nodes that the layer with this result does before it stores: a residual, and then a clamp."""
+    chain: list[ir.Node] = []
+    known: dict[ir.Value, Expression] = {}
+    value = result
+    while (node := _elementwise_reader(value)) and node not in taken:
+        value = node.outputs[0]
+        known[value] = expression_of(node, lambda v: known.get(v) or operand_of(v))
+        finish = Finish.of(known[value])
+        tensors = [term.value for term in finish.terms if isinstance(term, Operand)]
+        alike = all(dims(v) == dims(value) and v.const_value is None for v in tensors)
+        if not (finish.suits_conv and alike):
+            break
+        chain.append(node)
+    return chain
 
 
 def _is_heavy(value: ir.Value) -> bool:
     shape = dims(value)
-    pooled = all(n.op_type in POOLS and math.prod(dims(n.outputs[0])[2:]) == 1 for n in value.consumers())
+    pooled = all(
+        traits_of(n).role == Role.POOLS and math.prod(dims(n.outputs[0])[2:]) == 1 for n in value.consumers()
+    )
     return math.prod(shape) > SMALL and not pooled
 
 
@@ -135,14 +144,9 @@ def _materialized(
     for node in reversed(graph):  # backwards, so that an Add goes to the later of two layers
         if node not in layers:
             continue
-        value = node.outputs[0]
-        add = _only_read_by(value, {"Add"})
-        if add and add not in fused and [dims(v) for v in activations(add)] == [dims(value)] * 2:
-            fused.add(add)
-            value = add.outputs[0]
-        if clamp := _only_read_by(value, CLAMPS):
-            fused.add(clamp)
-            value = clamp.outputs[0]
+        finishing = _finishing(node.outputs[0], fused)
+        fused.update(finishing)
+        value = [node, *finishing][-1].outputs[0]
         stored.add(value)
         if table := _table(value):
             tables[value] = table
@@ -152,10 +156,10 @@ def _materialized(
         if node in fused or node in layers or is_move(node) or len(dims(node.outputs[0])) != 4:
             continue
         # What only feeds more arithmetic stays float: a spelled-out normalization would not survive 8 bits.
-        readers = {reader.op_type for reader in node.outputs[0].consumers()}
-        if ATTENTION & {node.op_type, *readers}:
+        own, *readers = map(traits_of, (node, *node.outputs[0].consumers()))
+        if any(traits.role == Role.ATTENDS for traits in (own, *readers)):
             continue
-        if node.op_type not in ELEMENTWISE or not readers <= ELEMENTWISE | {"ReduceMean", "ReduceSum"}:
+        if not own.formula or not all(traits.formula or traits.normalizes for traits in readers):
             stored.add(node.outputs[0])
     return {value for value in stored if len(dims(value)) > 2}, tables
 
@@ -168,12 +172,12 @@ def _table(root: ir.Value) -> tuple[ir.Node, ...]:
 
     def joins(node: ir.Node) -> bool:
         others = (constant(v) for v in node.inputs if v is not None and v not in known)
-        return node.op_type in ELEMENTWISE and all(c is not None and c.size == 1 for c in others)
+        return bool(traits_of(node).formula) and all(c is not None and c.size == 1 for c in others)
 
     while node := next((n for v in unread for n in v.consumers() if n not in chain and joins(n)), None):
         chain.append(node)
         known.add(result := node.outputs[0])
         unread = [v for v in (*unread, result) if v.is_graph_output() or set(v.consumers()) - set(chain)]
-        if unread == [result]:
+        if unread == [result] and result.dtype == ir.DataType.FLOAT:
             best = tuple(chain)
     return best

@@ -1,5 +1,7 @@
 """ONNX nodes to Program operators. Each module here registers the rules for one family."""
 
+import shlex
+
 import onnx_ir as ir
 
 from bittrue.compiler import layout
@@ -7,8 +9,6 @@ from bittrue.compiler.formula import Read
 from bittrue.compiler.lowering import (  # noqa: F401 - imported for their rules
     casts,
     convolution,
-    elementwise,
-    logic,
     moves,
     pooling,
     products,
@@ -16,11 +16,14 @@ from bittrue.compiler.lowering import (  # noqa: F401 - imported for their rules
     resize,
 )
 from bittrue.compiler.lowering.builder import RULES, Builder, UnsupportedError, dtype_of
+from bittrue.compiler.lowering.elementwise import elementwise
+from bittrue.compiler.traits import TRAITS, traits_of
 from bittrue.errors import BittrueError
-from bittrue.graph import edit
-from bittrue.program import Tensor, View
+from bittrue.graph import edit, refusals
+from bittrue.program import DTYPES, Tensor, View
+from bittrue.program.tensors import FLOAT32
 
-OPERATORS = frozenset(RULES)
+OPERATORS = TRAITS.keys()
 
 
 def lower(graph: ir.Graph) -> Builder:
@@ -29,20 +32,10 @@ def lower(graph: ir.Graph) -> Builder:
     builder.outputs = [_port(value) for value in graph.outputs]
     for value, tensor in zip(graph.inputs, builder.inputs, strict=True):
         builder.bind(value, tensor.whole())
-
-    faults = []
-    for node in graph:
-        builder.layer = node.name or node.op_type
-        try:
-            _lower_node(builder, node)
-        except UnsupportedError as error:
-            faults.append(f"  {edit.describe(node)}: {error}")
-            # Stand-ins let the later nodes be tried too, so that one message lists every fault.
-            for value in filter(edit.is_static, node.outputs):
-                builder.bind(value, layout.broadcast(builder.tensor(()), edit.dims(value)))
-    if faults:
-        way_out = "Cut the model before them with --outputs, or export it without them."
-        raise BittrueError("\n".join(["these nodes cannot be compiled:", *faults, way_out]))
+    if faults := _lower_nodes(builder, graph):
+        lines = [f"  {edit.describe(node)}: {reason}" for node, reason in faults.items()]
+        way_out = refusals.way_around(graph, faults)
+        raise BittrueError("\n".join(["these nodes cannot be compiled:", *lines, way_out]))
 
     for value, tensor in zip(graph.outputs, builder.outputs, strict=True):
         builder.layer = tensor.name
@@ -56,13 +49,44 @@ def lower(graph: ir.Graph) -> Builder:
     return builder
 
 
+def objections(graph: ir.Graph) -> dict[ir.Node, str]:
+    """The nodes that cannot be lowered, in a graph that the import is about to refuse."""
+    builder = Builder(graph)
+    for value in graph.inputs:
+        builder.bind(value, _stand_in(builder, value))
+    return _lower_nodes(builder, graph)
+
+
+def _lower_nodes(builder: Builder, graph: ir.Graph) -> dict[ir.Node, str]:
+    """Returns the reason for each node that fails. Stand-ins let the nodes after it be tried too."""
+    faults = {}
+    for node in graph:
+        builder.layer = node.name or node.op_type
+        try:
+            _lower_node(builder, node)
+        except UnsupportedError as error:
+            faults[node] = str(error)
+            for value in filter(edit.is_static, node.outputs):
+                builder.bind(value, _stand_in(builder, value))
+    return faults
+
+
+def _stand_in(builder: Builder, value: ir.Value) -> View:
+    return layout.broadcast(builder.tensor((), dtype=DTYPES.get(value.dtype or 0, FLOAT32)), edit.dims(value))
+
+
 def _lower_node(builder: Builder, node: ir.Node) -> None:
-    if node.op_type not in RULES:
+    rule = elementwise if traits_of(node).formula else RULES.get(node.op_type)
+    if (
+        rule is None
+        or node.domain
+        or not all(edit.is_static(v) for v in (*node.inputs, node.outputs[0]) if v)
+    ):
         raise UnsupportedError("this operator is not supported")
     used = [value for value in node.outputs if value.uses() or value.is_graph_output()]
     if any(0 in edit.dims(value) for value in used):
         raise UnsupportedError("its result is empty")
-    result = RULES[node.op_type](builder, node)
+    result = rule(builder, node)
     if result is None:
         return
     views = dict(zip(node.outputs, [result] if isinstance(result, View) else result, strict=False))
@@ -78,7 +102,11 @@ def _port(value: ir.Value) -> Tensor:
     try:
         dtype = dtype_of(value)
     except UnsupportedError as error:
-        raise BittrueError(f"{error}, which an input or output cannot have. Cast it to float32.") from error
+        advice = "Cast it to float32"
+        graph = None if value.is_graph_input() else value.graph
+        if graph and (names := refusals.last_outputs(graph, objections(graph))):
+            advice += f", or pass --outputs {shlex.quote(','.join(names))}"
+        raise BittrueError(f"{error}, which an input or output cannot have. {advice}") from error
     if 0 in shape:
         raise BittrueError(f"{value.name!r} has the empty shape {shape}. Remove it from the model.")
     return Tensor(value.name or "", dtype, shape, tuple(range(len(shape))))

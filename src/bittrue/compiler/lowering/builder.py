@@ -5,7 +5,6 @@ needs them in a layout that strides cannot give.
 """
 
 import math
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,9 +13,10 @@ import numpy as np
 import onnx_ir as ir
 
 from bittrue.compiler import formula, layout
-from bittrue.compiler.formula import Expression, Read
+from bittrue.compiler.formula import Call, Expression, Read
 from bittrue.compiler.lowering.weights import Weights
 from bittrue.graph import edit
+from bittrue.graph.names import Names
 from bittrue.limits import MAX_RANK, MAX_TENSOR_BYTES
 from bittrue.program import DTYPES, Tensor, View, constant
 from bittrue.program.ops import Copy, Op
@@ -43,7 +43,7 @@ def lowers(*op_types: str) -> Callable[[Rule], Rule]:
 def dtype_of(value: ir.Value | None) -> np.dtype[Any]:
     assert value is not None and value.dtype is not None
     if value.dtype == ir.DataType.BOOL and not (value.is_graph_input() or value.is_graph_output()):
-        return FLOAT32  # see logic.py
+        return FLOAT32  # 0 or 1
     if value.dtype.value not in DTYPES:
         raise UnsupportedError(f"the tensor {value.name!r} has the type {value.dtype.name.lower()}")
     return DTYPES[value.dtype.value]
@@ -66,9 +66,8 @@ class Builder:
         self._views: dict[ir.Value, View] = {}
         self._names: dict[View, str] = {}
         self._arranged: dict[tuple[View, tuple[int, ...]], View] = {}
-        self._taken = {value.name for value in (*graph.inputs, *graph.outputs)}
-        self._reserved = {value.name for node in graph for value in node.outputs}
-        self._repeats: Counter[str] = Counter()
+        self._fresh = Names(graph, "/").fresh
+        self._unclaimed = {v.name for node in graph for v in node.outputs if not v.is_graph_output()}
 
     def bind(self, value: ir.Value, view: View) -> None:
         self._views[value] = view
@@ -166,15 +165,28 @@ class Builder:
 
     def store(self, expression: Expression, out: View) -> None:
         perm = out.tensor.perm
-        op = formula.to_map(self.layer, out, expression)
+        op = formula.to_map(self.layer, out, self._shortened(expression, out.shape))
         inputs = [layout.broadcast(view, out.shape).transpose(perm) for view in op.inputs]
         self.ops.append(replace(op, out=out.transpose(perm), inputs=inputs))
 
+    def _shortened(self, expression: Expression, shape: Sequence[int]) -> Expression:
+        """`expression` within the limits of one Map, with what does not fit computed beforehand."""
+        if formula.fits(expression):
+            return expression
+        short: dict[Expression, Expression] = {}
+        for part in formula.parts_of(expression):
+            short[part] = part
+            if isinstance(part, Call):
+                arguments = [short[argument] for argument in part.arguments]
+                while not formula.fits(formula.call(part.function, *arguments)):
+                    longest = max(arguments, key=lambda argument: len(formula.parts_of(argument)))
+                    arguments[arguments.index(longest)] = Read(self.compute(longest, shape))
+                short[part] = formula.call(part.function, *arguments)
+        return short[expression]
+
     def _unique(self, name: str | None) -> str:
-        stem = name or self.layer
-        while not name or name in self._taken:
-            self._repeats[stem] += 1
-            name = f"{stem}/{self._repeats[stem]}"
-            name = None if name in self._reserved else name
-        self._taken.add(name)
-        return name
+        """The first tensor that holds an ONNX value gets its name."""
+        if name and name in self._unclaimed:
+            self._unclaimed.remove(name)
+            return name
+        return self._fresh(name or self.layer)

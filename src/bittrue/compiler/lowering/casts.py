@@ -12,8 +12,8 @@ import onnx_ir as ir
 
 from bittrue.compiler import layout
 from bittrue.compiler.formula import Number, Read, call
+from bittrue.compiler.functions import equal, negate
 from bittrue.compiler.lowering.builder import Builder, UnsupportedError, dtype_of, lowers, required
-from bittrue.compiler.lowering.logic import equal, negate
 from bittrue.compiler.lowering.weights import Weights
 from bittrue.graph import edit
 from bittrue.program import View

@@ -8,6 +8,7 @@ import onnx_ir as ir
 from bittrue.compiler import layout
 from bittrue.compiler.formula import Read
 from bittrue.compiler.lowering.builder import Builder, UnsupportedError, lowers
+from bittrue.compiler.lowering.sums import LONG_PRODUCT, PRODUCT_STAGE
 from bittrue.compiler.lowering.weights import Weights
 from bittrue.compiler.lowering.window import Window, channels_last, pixels
 from bittrue.compiler.overflow import sums_fit
@@ -75,7 +76,7 @@ def convolve(
         real = weights.real().astype(np.float32)
         short = real.astype(BFLOAT16)
         op.weights = constant(short if x.dtype == BFLOAT16 and np.array_equal(short, real) else real)
-        b.ops.append(op)
+        b.ops += _chained(b, op, _float_parts(op))
         return
 
     shift = 128 if weights.values.dtype == UINT8 else 0
@@ -86,7 +87,7 @@ def convolve(
     if whole is not None and sums_fit(x, stored, zero, whole):
         b.ops.append(replace(op, bias=constant(whole, INT32), offset=None))
     else:
-        b.ops += _within_int32(b, op, zero)
+        b.ops += _chained(b, op, _int32_parts(op, zero))
 
 
 def _is_integer(x: View, weights: Weights) -> bool:
@@ -101,28 +102,42 @@ def _whole_bias(bias: Weights | None, step: Array) -> Array | None:
     return whole
 
 
-def _within_int32(b: Builder, op: Conv, zero: Array) -> list[Conv]:
-    """`op` in as many parts as keep each sum in int32. Each takes some inputs, and adds to the one before."""
-    weights, parts, start = op.weights.values(), list[Conv](), 0
-    inputs = weights.shape[3]
-    while start < inputs:
-        count = inputs - start
+def _float_parts(op: Conv) -> list[range]:
+    """The input channels in as many parts as keep a float sum short."""
+    _, height, width, inputs = op.weights.shape
+    count = max(PRODUCT_STAGE // (height * width), 1) if height * width * inputs > LONG_PRODUCT else inputs
+    return [range(inputs)[start : start + count] for start in range(0, inputs, count)]
+
+
+def _int32_parts(op: Conv, zero: Array) -> list[range]:
+    """The input channels in as many parts as keep each sum in int32."""
+    weights, parts, start = op.weights.values(), [], 0
+    while count := weights.shape[3] - start:
         while not sums_fit(op.x, weights[..., start : start + count], zero):
             if count == 1:
                 raise UnsupportedError(
                     "its kernel is so large that a sum may overflow int32; use int8 or fp32"
                 )
             count = count // 16 * 8 or count // 2
-        x = b.reshape(op.x, (*op.x.shape[:3], op.groups, inputs))
-        x = b.reshape(layout.sliced(x, 4, range(start, start + count)), (*op.x.shape[:3], op.groups * count))
-        part = replace(
-            op, x=pixels(b, x.transpose((0, 3, 1, 2))), weights=constant(weights[..., start : start + count])
-        )
+        parts.append(range(start, start + count))
+        start += count
+    return parts
+
+
+def _chained(b: Builder, op: Conv, spans: list[range]) -> list[Conv]:
+    """`op` as a Conv for each span of its input channels. Each adds to the one before."""
+    if len(spans) == 1:
+        return [op]
+    parts = list[Conv]()
+    for span in spans:
+        x = b.reshape(op.x, (*op.x.shape[:3], op.groups, op.weights.shape[3]))
+        x = b.reshape(layout.sliced(x, 4, span), (*op.x.shape[:3], op.groups * len(span)))
+        weights = constant(op.weights.values()[..., span.start : span.stop])
+        part = replace(op, x=pixels(b, x.transpose((0, 3, 1, 2))), weights=weights)
         if parts:
             parts[-1].out, parts[-1].offset = b.tensor(op.out.shape), None
             part.residual = parts[-1].out
         parts.append(part)
-        start += count
     return parts
 
 

@@ -9,11 +9,14 @@ from bittrue.compiler import layout
 from bittrue.compiler.formula import Expression, Read, read
 from bittrue.compiler.lowering.builder import Builder, UnsupportedError, dtype_of, lowers
 from bittrue.compiler.lowering.convolution import convolve, readable
+from bittrue.compiler.lowering.sums import LONG_PRODUCT, PRODUCT_STAGE, reduce_into
 from bittrue.compiler.lowering.weights import Weights
 from bittrue.compiler.lowering.window import Window
 from bittrue.graph import edit
+from bittrue.graph.gemm import is_matrix
+from bittrue.limits import MAX_TENSOR_BYTES
 from bittrue.program import View
-from bittrue.program.ops import MatMul
+from bittrue.program.ops import MatMul, Reduction
 
 
 @lowers("Gemm")
@@ -37,8 +40,10 @@ def gemm(b: Builder, node: ir.Node) -> View:
 @lowers("MatMul")
 def matmul(b: Builder, node: ir.Node) -> View:
     x, weights, out = _floats(b, node), Weights.of(node.inputs[1]), node.outputs[0]
-    if weights and weights.values.ndim == 2:
-        return _dense(b, x, weights.rearranged(np.transpose), None, 1, out.name)
+    if weights and is_matrix(weights.values):
+        matrix = weights.rearranged(lambda w: w.reshape(w.shape[-2:]).T)
+        rows = b.reshape(x, (*edit.dims(out)[:-1], x.shape[-1]))
+        return _dense(b, rows, matrix, None, 1, out.name)
     return _product(b, x, b.view(node.inputs[1]), edit.dims(out), out.name)
 
 
@@ -72,5 +77,15 @@ def _product(b: Builder, left: View, right: View, shape: tuple[int, ...], name: 
         for side in (left, right)
     )
     out = b.tensor(shape, name=name)
-    b.ops.append(MatMul(b.layer, b.reshape(out, (*left.shape[:2], right.shape[2])), left, right))
+    result, terms = b.reshape(out, (*left.shape[:2], right.shape[2])), left.shape[2]
+    parts = min(-(-terms // PRODUCT_STAGE), MAX_TENSOR_BYTES // 4 // out.tensor.nbytes)
+    if terms <= LONG_PRODUCT or parts < 2:
+        b.ops.append(MatMul(b.layer, result, left, right))
+        return out
+    partial = b.tensor((1, parts, out.size))
+    for part in range(parts):
+        span = range(terms * part // parts, terms * (part + 1) // parts)
+        target = b.reshape(layout.sliced(partial, 1, range(part, part + 1)), result.shape)
+        b.ops.append(MatMul(b.layer, target, layout.sliced(left, 2, span), layout.sliced(right, 1, span)))
+    reduce_into(b, b.reshape(out, (1, out.size)), partial, Reduction.SUM)
     return out

@@ -8,11 +8,12 @@ import onnx_ir as ir
 
 from bittrue.compiler import layout
 from bittrue.compiler.formula import Expression, Read, read
+from bittrue.compiler.functions import exp, log, sqrt
 from bittrue.compiler.lowering.builder import Builder, UnsupportedError, dtype_of, lowers, required
-from bittrue.compiler.lowering.elementwise import exp, log, sqrt
+from bittrue.compiler.lowering.sums import reduce_into
 from bittrue.graph import edit
 from bittrue.program import View
-from bittrue.program.ops import Lrn, Reduce, Reduction
+from bittrue.program.ops import Lrn, Reduction
 from bittrue.program.tensors import FLOAT32, INT64
 
 _REDUCTIONS = {
@@ -137,7 +138,7 @@ def reduce(
             shape, [sorted(outer + inner).index(axis) for axis in outer + inner], name, dtype=dtype
         )
     source = b.grouped(x, outer, [axis for axis in stored if axis in gone], inner)
-    b.ops.append(Reduce(b.layer, b.grouped(b.reshape(out, kept), outer, inner), source, how))
+    reduce_into(b, b.grouped(b.reshape(out, kept), outer, inner), source, how)
     return out
 
 

@@ -11,8 +11,14 @@
 #define DIGITS "0123456789"
 
 /* What lies beside samples without being one. */
-static const char companions[] = "^(\\..*|__MACOSX.*|readme|licen[cs]e|notice|labels(\\.npy)?|"
-                                 ".*\\.(txt|csv|tsv|json|xml|md|toml|ya?ml|db|ini|py))$";
+static const char companions[] =
+    "^(\\..*|__MACOSX.*|readme|licen[cs]e|notice|labels(\\.npy)?|"
+    ".*\\.(txt|csv|tsv|json|xml|md|toml|ya?ml|db|ini|py)|"
+    /* What operating systems, file servers and editors leave in folders. */
+    "~\\$.*|.*~|__pycache__|Icon(\r|_|\xef\x80\x8d)?|lost\\+found|\\$RECYCLE\\.BIN|System Volume Information|"
+    "@eaDir|@Recycle|@Recently-Snapshot|#recycle|#snapshot|.*@Syno(EAStream|Resource)|"
+    ".*(Zone\\.Identifier|(:|\xef\x80\xba|\xef\x80\xa2)(encryptable|AFP_.*|com\\.(apple|dropbox)\\..*))"
+    "(:\\$DATA)?)$";
 
 /* Puts 2 before 10. */
 static int by_number(const void *first, const void *second) {

@@ -1,13 +1,18 @@
-"""Reading files with errors that name them, and writing files whole or not at all."""
+"""Reading files with errors that name them, and writing files whole or not at all, never over an input."""
 
+import contextlib
+import errno
 import os
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from bittrue.errors import BittrueError
 
 StrPath = str | os.PathLike[str]
+
+SCRIPT = re.compile(r"(.+\.py)(?::(\w*))?")  # file.py:function
 
 
 def read_bytes(path: StrPath) -> bytes:
@@ -21,28 +26,83 @@ def read_bytes(path: StrPath) -> bytes:
 
 
 def refuse_overwrite(output: StrPath, *inputs: object) -> None:
-    """Raise if `output` is one of `inputs`; those that are not paths are passed over."""
-    for source in inputs:
-        if isinstance(source, str | os.PathLike) and Path(source).resolve() == Path(output).resolve():
+    """Raise if `output` is, by any name, one of `inputs` or a part of one. What is no path is passed over."""
+    for source in dict.fromkeys(os.fspath(x) for x in inputs if isinstance(x, str | os.PathLike)):
+        if _same(source, output):
             raise BittrueError(f"{output} is also an input. Choose another name for the output.")
+        if Path(output).is_file() and any(_same(part, output) for part in parts_of(source)):
+            raise BittrueError(
+                f"{output} is a part of the input {source}. Choose another name for the output."
+            )
 
 
-@contextmanager
+def parts_of(source: StrPath) -> list[Path]:
+    """The other files that are read when `source` is: a model's weights, or a function's script."""
+    path = Path(source)
+    if match := SCRIPT.fullmatch(str(path)):
+        return [Path(match[1])]
+    if path.suffix.lower() == ".xml":  # OpenVINO's
+        return [path.with_suffix(".bin")]
+    with contextlib.suppress(Exception):  # whoever reads a damaged file reports it
+        if path.is_file() and _starts_like_onnx(path):
+            import onnx
+
+            model = onnx.load_model_from_string(path.read_bytes())
+            return [path.parent / location for location in dict.fromkeys(_locations(model))]
+    return []
+
+
+@contextlib.contextmanager
+def writing(path: StrPath) -> Iterator[None]:
+    """Turn a failure to write into an error that names `path`."""
+    try:
+        yield
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        way_out = "Free some space, or write to another disk" if full else "Choose another path"
+        raise BittrueError(f"cannot write {path}: {error.strerror or error}. {way_out}.") from error
+
+
+@contextlib.contextmanager
 def replacing(path: StrPath) -> Iterator[Path]:
     """Yield a scratch path that becomes `path` if the block succeeds."""
     path = Path(path)
     scratch = path.parent / f".partial-{os.getpid()}-{path.name}"
-    try:
+    with writing(path):
+        if path.exists() and not (path.is_file() or path.is_dir()):
+            raise BittrueError(f"cannot write {path}: it is a device or a pipe. Name a file.")
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield scratch
             scratch.replace(path)
         finally:
             scratch.unlink(missing_ok=True)
-    except OSError as error:
-        raise BittrueError(f"cannot write {path}: {error.strerror}. Choose another path.") from error
 
 
 def suffix_of(source: object) -> str:
     """A path's suffix in lower case. Anything else is taken for an artifact in memory."""
     return Path(source).suffix.lower() if isinstance(source, str | os.PathLike) else ".btm"
+
+
+def _same(first: StrPath, second: StrPath) -> bool:
+    try:
+        return Path(first).samefile(second)
+    except (OSError, ValueError):  # one is yet to be written
+        return os.path.realpath(first) == os.path.realpath(second)
+
+
+def _starts_like_onnx(path: Path) -> bool:
+    """A model may have any suffix. Its first field is its IR version."""
+    with path.open("rb") as file:
+        return path.suffix.lower() == ".onnx" or file.read(1) == b"\x08"
+
+
+def _locations(message: Any) -> Iterator[str]:
+    """Of the external tensors anywhere in a proto: in initializers, attributes, subgraphs and functions."""
+    if message.DESCRIPTOR.name == "TensorProto":
+        yield from (entry.value for entry in message.external_data if entry.key == "location")
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for item in [value] if hasattr(value, "ListFields") else value:
+                yield from _locations(item)

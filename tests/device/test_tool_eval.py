@@ -30,7 +30,15 @@ def files(recipes, tmp_path):
         bittrue.compile(recipes["with_weights"](text)).save(tmp_path / f"{batch}.btm")
     for folder in ("labelled", "bare"):
         (tmp_path / folder).mkdir()
-        (tmp_path / folder / "README").write_text("not a sample")
+        (tmp_path / folder / "@eaDir").mkdir()
+        for name in (
+            "README",
+            "Icon\r",
+            "0:Zone.Identifier",
+            "0\uf03aZone.Identifier",
+            "Thumbs.db:encryptable",
+        ):
+            (tmp_path / folder / name).write_text("not a sample")
     for index, (scores, label) in enumerate(ROWS):
         (tmp_path / "labelled" / str(index)).write_bytes(
             np.float32(scores).tobytes() + np.int32(label).tobytes()

@@ -9,7 +9,9 @@ import numpy as np
 import onnx
 import pytest
 
+import bittrue
 from bittrue.engines import Runner
+from bittrue.engines.openvino import import_openvino
 from bittrue.errors import BittrueError
 
 HERE = Path(__file__).parent
@@ -87,8 +89,6 @@ def test_quantized_litert_ports_take_float_or_stored_values(images, expected):
 
 def test_openvino_reads_its_own_format_and_fixes_dynamic_shapes(tmp_path):
     arguments("openvino")
-    from bittrue.engines.openvino import import_openvino
-
     model = onnx.parser.parse_model(
         '<ir_version: 10, opset_import: ["": 21]> g (float[N, W] x) => (float[N, W] y) { y = Relu(x) }'
     )
@@ -121,3 +121,49 @@ def test_a_python_without_the_package_names_the_option(tmp_path):
     (tmp_path / "model.ms").write_bytes(b"any")
     with pytest.raises(BittrueError, match=r"No module named 'mindspore_lite'\. Pass --python"):
         Runner(tmp_path / "model.ms")
+
+
+@pytest.mark.parametrize("engine", ["native", "simulator", "remote", "onnxruntime", "openvino", "xml"])
+def test_every_engine_keeps_the_onnx_names(engine, tmp_path, request):
+    """An optimizer merges each output with a tensor whose name sorts before its own."""
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21]>
+        g (float[1,2] z, float[1,2] x) => (float[1,2] y3, float[1,2] y1, float[1,2] y2) {
+            a = Identity(z) b = Sub(a, x) y3 = Identity(b) y1 = Dropout(y3) c = Neg(x) y2 = Identity(c) }""")
+    onnx.save(model, path := tmp_path / "m.onnx")
+    via = str(request.getfixturevalue("build") / "bittrue-run") if engine == "remote" else None
+    if engine in ("openvino", "xml"):
+        arguments("openvino")
+    if engine == "xml":
+        openvino = import_openvino()
+        openvino.save_model(openvino.Core().read_model(path), path := tmp_path / "m.xml")
+    with Runner(path, None if engine == "xml" else engine, via=via) as runner:
+        assert [info.name for info in runner.inputs] == ["z", "x"]
+        results = runner.run({"z": np.float32([[5, 7]]), "x": np.float32([[1, 2]])})
+    assert [(n, y.tolist()) for n, y in results.items()] == [
+        ("y3", [[4, 5]]),
+        ("y1", [[4, 5]]),
+        ("y2", [[-1, -2]]),
+    ]
+
+
+def test_litert_takes_its_names_from_the_signature(tmp_path, images, expected):
+    schema = pytest.importorskip("ai_edge_litert.schema_py_generated")
+    import flatbuffers
+
+    model = schema.ModelT.InitFromPackedBuf((HERE / "float32.tflite").read_bytes(), 0)
+    (graph,) = model.subgraphs
+    graph.tensors[graph.inputs[0]].name = "serving_default_image:0"  # as TensorFlow's converter writes them
+    graph.tensors[graph.outputs[0]].name = "StatefulPartitionedCall:0"
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    (tmp_path / "m.tflite").write_bytes(builder.Output())
+    results = Runner(tmp_path / "m.tflite").run({"image": images[0].reshape(1, 28, 28, 1)})
+    np.testing.assert_allclose(results["scores"], expected[:1], atol=1e-3)
+
+
+def test_verify_is_told_how_to_do_with_outputs_alone(images, expected):
+    path, options = arguments("openvino")
+    options |= {"reference": {"scores": expected[:1]}, "tolerance": bittrue.Tolerance()}
+    with pytest.raises(BittrueError, match="--outputs-only"):
+        bittrue.verify(path, images[:1], **options)
+    assert bittrue.verify(path, images[:1], outputs_only=True, **options).ok

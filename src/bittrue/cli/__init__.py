@@ -1,6 +1,8 @@
 """The command line. Each command is a thin file, and imports what is heavy only when it runs."""
 
 import importlib
+import signal
+import sys
 from typing import Annotated
 
 import typer
@@ -52,4 +54,7 @@ for _name in COMMANDS:
 
 
 def main() -> None:
+    for number in (signal.SIGTERM, signal.SIGHUP):  # unwinding ends devices, and removes partial files
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
     app(prog_name="bittrue")

@@ -10,10 +10,10 @@ OWN = {
     "baseline": option(str, "--baseline", "MODEL", "Score this model too, and test the difference."),
     "baseline_preprocess": option(str, "--baseline-preprocess", "RECIPE", "If the baseline needs another."),
     "scores": option(str, "--scores", "NAME", "The output with the class scores, if there are several."),
-    "predictions": option(str, "--predictions", "FILE.csv", "Write each sample's top five as they come."),
+    "predictions": option(str, "--predictions", "FILE.csv", "Write each sample's answers as they come."),
     "resume": option(bool, "--resume", None, "Keep the rows that the --predictions file has."),
     "skip_unreadable": option(bool, "--skip-unreadable", None, "List unreadable samples, and go on."),
-    "diagnose": option(bool, "--diagnose/--no-diagnose", None, "Look for the cause of a top-1 under 90%."),
+    "diagnose": option(bool, "--diagnose/--no-diagnose", None, "Look for the cause of a low score."),
     "scheduler": option(str, "--scheduler", "ADDRESS", "Spread the work over this Dask cluster."),
     "results": option(str, "--results", "DATA", "Score these outputs of a chip instead of running MODEL."),
 }
@@ -27,11 +27,15 @@ def command(
 ) -> Outcome:
     """Measure a model's accuracy, alone or beside a baseline."""
     from bittrue.report import views
+    from bittrue.validate.scoring.collecting import UnreadableError
     from bittrue.validate.scoring.evaluate import evaluate
 
     reports = Reports(options, source, data)
     if recipe := options.pop("baseline_preprocess", None):
         options["baseline_options"] = {"preprocess": recipe}
-    result = evaluate(source, data, **options)
+    try:
+        result = evaluate(source, data, **options)
+    except UnreadableError as error:  # `deploy` meets these too, and has no such option
+        raise UnreadableError(f"{error} Or pass --skip-unreadable.") from error
     reports.write(result)
     return Outcome(result.summary(), views.evaluation(result), result.ok)

@@ -67,7 +67,10 @@ def _stored(path: Path, file: IO[bytes], size: int) -> StoredArray:
     read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
     shape, fortran, dtype = read_header(file)
     if dtype.hasobject:
-        raise ValueError("it holds pickled Python objects, which are never loaded")
+        raise BittrueError(
+            f"{path}: it holds pickled Python objects, which are never loaded. "
+            "Save plain numbers, with every sample at one shape."
+        )
     if min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize > size - (file.tell() - start):
         raise ValueError(f"it is too short for its shape {shape}")
     return StoredArray(path, file.tell(), shape, dtype, fortran)

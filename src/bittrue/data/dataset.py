@@ -78,6 +78,7 @@ class Dataset:
     guessed_classes: bool = False  # by sorting the names found, which is right only if all occur
     files: Sequence[str] = ()  # what was read besides the samples
     written: Written = Written()  # noqa: RUF009 - a tuple
+    named: bool = False  # the labels were the classes' names, and not their numbers
     doubts: Sequence[str] = ()  # of how the labels were understood
 
     def __len__(self) -> int:
@@ -95,8 +96,8 @@ class Dataset:
 
     @property
     def paths(self) -> list[str]:
-        """Every file that this dataset reads."""
-        return [self.source, *self.files, *(entry.path for entry in self.entries if entry.path)]
+        """Every file of this dataset, also past the limit."""
+        return [self.source, *self.files, *(entry.path for entry in self.written.entries if entry.path)]
 
     @cached_property
     def warnings(self) -> list[str]:

@@ -94,7 +94,10 @@ class Feeder:
             return {name: arrays[name] for name in names}
         if len(arrays) == len(names) == 1:
             return {names[0]: next(iter(arrays.values()))}
-        raise ValueError(f"it holds {list(arrays)[:8]}, but the model's inputs are {names}. Use those names")
+        way_out = "Use those names"
+        if len(names) == 1:
+            way_out = f"Stack the samples, at one shape, in an array named {names[0]!r}; name labels 'labels'"
+        raise ValueError(f"it holds {list(arrays)[:8]}, but the model's inputs are {names}. {way_out}")
 
     def _picture(self, picture: Image.Image, info: TensorInfo) -> NDArray[Any]:
         if self.recipe is None:
@@ -149,24 +152,35 @@ class Feeder:
             if self.recipe is not None and (picture := as_picture(array)):
                 return self._picture(picture, info)
             if dtype.kind == "f":
+                ways_out = ["Convert them"]
+                ways_out += ["if they are pixels, pass --preprocess"] * bool(as_picture(array))
+                ways_out += ["if they are quantized already, pass --quantized"] * (
+                    info.stored_dtype == np.uint8
+                )
                 raise BittrueError(
-                    f"the arrays hold uint8, but input {info.name!r} is {dtype}. If they are pixels, pass "
-                    "--preprocess; if they are quantized already, pass --quantized."
+                    f"the arrays hold uint8, but input {info.name!r} is {dtype}. {'; or '.join(ways_out)}."
                 )
         if have == other:
             return self._reordered(_cast(array, dtype, info), info)
         if have == squeezed(shape):
             return _cast(array, dtype, info).reshape(shape)
-        advice = "Save one sample along each step of the first axis"
-        if len(shape) == 4 and have == squeezed((*shape[2:], shape[1])):
-            advice = "The layout differs: pass --channels-last"
-        elif len(shape) == 4 and have == squeezed((shape[3], *shape[1:3])):
-            advice = "The layout differs: pass --channels-first"
+        advice = _advice_on_shape(have, shape)
         raise ValueError(f"a sample has shape {array.shape}, but input {info.name!r} takes {shape}. {advice}")
 
     def _reordered(self, values: NDArray[Any], info: TensorInfo) -> NDArray[Any]:
         shape, axes = self.shape(info), data_axes(info.shape, self.channels_last)
         return values.reshape([shape[axis] for axis in axes]).transpose(np.argsort(axes).tolist()).copy()
+
+
+def _advice_on_shape(have: Shape, shape: Shape) -> str:
+    for last, flag in ((True, "--channels-last"), (False, "--channels-first")):
+        if have == squeezed(tuple(shape[axis] for axis in data_axes(shape, last))):
+            return f"The layout differs: pass {flag}"
+    if have[1:] == squeezed(shape):
+        return "That is several samples: save each in its own file, or all along the first axis of one"
+    if len(have) < len(squeezed(shape)) or math.prod(have) == math.prod(shape):
+        return "Save each sample in that shape: alone in its file, or along the first axis of one array"
+    return "Resize or pad every sample to that shape"
 
 
 def as_picture(array: NDArray[Any]) -> Image.Image | None:

@@ -104,9 +104,10 @@ def preprocess(picture: Image.Image, recipe: Recipe, info: TensorInfo) -> NDArra
     mode = "L" if channels == 1 else "RGB"
     picture = _fit(picture if picture.mode == mode else picture.convert(mode), recipe, height, width)
     if picture.size != (width, height):
+        key = "crop" if recipe.crop else "resize" if isinstance(recipe.letterbox, bool) else "letterbox"
         raise BittrueError(
             f"the recipe makes pictures {picture.height} high and {picture.width} wide, but input "
-            f"{info.name!r} takes {height} by {width}. Set resize = [{height}, {width}], or crop to that."
+            f"{info.name!r} takes {height} by {width}. Set {key} = [{height}, {width}]."
         )
     planes = np.asarray(picture).reshape(height, width, channels).transpose(2, 0, 1)
     values = (planes[::-1] if recipe.color == "bgr" else planes).astype(np.float32, order="C")
@@ -116,9 +117,10 @@ def preprocess(picture: Image.Image, recipe: Recipe, info: TensorInfo) -> NDArra
     if info.dtype.kind in "iu":
         limits = np.iinfo(info.dtype)
         if (-mean / std).min() < limits.min or ((255 - mean) / std).max() > limits.max or std.max() > 2:
+            way_out = "Set mean = 128 and remove std" if info.dtype == np.int8 else "Remove mean and std"
             raise BittrueError(
                 f"input {info.name!r} is {info.dtype}, which cannot hold the recipe's normalized values. "
-                "Remove mean and std: such a model normalizes its own input."
+                f"{way_out}: such a model normalizes its own input."
             )
         values = np.rint(values)
     if layout == "nhwc":

@@ -31,14 +31,21 @@ def as_classes(dataset: Dataset) -> Dataset:
         entries = attach(entries, labels, limit)
     folders = labels is None and any(entry.label is not None and not entry.place for entry in entries)
     names = read_classes(file) if file else []
-    doubts = _doubts({entry.label for entry in entries if isinstance(entry.label, str)}, names, folders)
+    texts = {entry.label for entry in entries if isinstance(entry.label, str)}
+    doubts = _doubts(texts, names, folders)
+    named = bool(_numerals(texts, names)) or any(as_integer(text) is None for text in texts)
     entries, names = resolve(entries, names, folders)
     entries = [  # a raw file may end in its label
         old if new.label is None and isinstance(old.label, int) else new
         for old, new in zip(dataset.entries, entries, strict=False)
     ]
     return replace(
-        dataset, entries=entries, classes=names, guessed_classes=bool(names and not file), doubts=doubts
+        dataset,
+        entries=entries,
+        classes=names,
+        guessed_classes=bool(names and not file),
+        named=named,
+        doubts=doubts,
     )
 
 

@@ -4,7 +4,6 @@ import difflib
 import functools
 import json
 import math
-import re
 import sys
 import tomllib
 import types
@@ -15,12 +14,11 @@ from typing import Any
 
 from bittrue.data.text import read_text
 from bittrue.errors import BittrueError
-from bittrue.files import StrPath
+from bittrue.files import SCRIPT, StrPath
 
 Size = int | tuple[int, int]
 
 MAX_SIDE = 16384
-_FUNCTION = re.compile(r"(.+\.py)(?::(\w*))?")
 _CHOICES = {
     "interpolation": ("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"),
     "color": ("rgb", "bgr", "gray"),
@@ -56,7 +54,7 @@ class Recipe:
             return Recipe(function=getattr(source, "__name__", "function"), call=source)
         if str(source).lower() in PRESETS:
             return PRESETS[str(source).lower()]
-        if match := _FUNCTION.fullmatch(str(source)):
+        if match := SCRIPT.fullmatch(str(source)):
             script = _Script(match[1], read_text(match[1]), match[2] or "")
             script.load()
             return Recipe(function=f"{Path(script.path).name}:{script.name}", call=script)
@@ -116,7 +114,7 @@ def files_of(source: RecipeLike | None) -> list[str]:
         return [source.call.path] if isinstance(source.call, _Script) else []
     if source is None or callable(source) or str(source).lower() in PRESETS:
         return []
-    return [match[1] if (match := _FUNCTION.fullmatch(str(source))) else str(source)]
+    return [match[1] if (match := SCRIPT.fullmatch(str(source))) else str(source)]
 
 
 def _checked(key: str, value: Any) -> Any:

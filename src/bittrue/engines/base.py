@@ -12,6 +12,8 @@ from bittrue.float_modes import default_float_modes
 
 Tensors = dict[str, NDArray[Any]]
 
+ONLY_OUTPUTS = "Leave out --all-tensors, or give `verify` --outputs-only"
+
 
 @dataclass(frozen=True)
 class TensorInfo:

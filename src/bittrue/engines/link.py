@@ -42,7 +42,7 @@ class Link:
         os.set_blocking(self._stdin.fileno(), False)
         self._unsent, self._received, self._log = bytearray(), bytearray(), b""
         self._failure = ""
-        self.close = weakref.finalize(self, _end, process, self._owner)
+        self.close = weakref.finalize(self, _end, process, _watch(process), self._owner)
 
     def send(self, kind: str, payload: bytes) -> None:
         """Queue a message. `receive` writes it, so that neither side can block the other."""
@@ -146,14 +146,25 @@ def _patience() -> float:
     raise BittrueError(f"{PATIENCE} is {text!r}. Set it to a positive number of seconds.")
 
 
-def _end(process: subprocess.Popen[bytes], owner: int) -> None:
-    assert process.stdin and process.stdout and process.stderr
+def _watch(process: subprocess.Popen[bytes]) -> subprocess.Popen[bytes]:
+    """A shell that ends the command when its input closes, as it does however this process dies."""
+    command, silent = ["/bin/sh", "-c", f"read _; kill -s KILL -- -{process.pid}"], subprocess.DEVNULL
+    return subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=silent, stderr=silent, start_new_session=True
+    )
+
+
+def _end(process: subprocess.Popen[bytes], watcher: subprocess.Popen[bytes], owner: int) -> None:
+    assert process.stdin and process.stdout and process.stderr and watcher.stdin
     process.stdin.close()
     if os.getpid() == owner:  # a forked child must not end its parent's device
         with suppress(subprocess.TimeoutExpired):
             process.wait(EXIT_SECONDS)
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
+        watcher.kill()
+        watcher.wait()
         process.wait()
+    watcher.stdin.close()
     process.stdout.close()
     process.stderr.close()

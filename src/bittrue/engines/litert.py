@@ -6,7 +6,10 @@ import numpy as np
 
 from bittrue.engines import vendor
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
+from bittrue.engines.locks import RunLock
 from bittrue.files import StrPath, read_bytes
+
+Port = dict[str, Any]
 
 
 class LiteRtEngine(Engine):
@@ -15,31 +18,44 @@ class LiteRtEngine(Engine):
     def __init__(self, source: StrPath, options: EngineOptions) -> None:
         vendor.refuse_options("litert", options, "isa", "all_tensors", "model", "outputs")
         litert = vendor.import_extra("ai_edge_litert.interpreter", "litert")
-        self._source = source
+        self._source, self._busy = source, RunLock(fragile=True)
         with vendor.blaming(source, "LiteRT"):
             self._interpreter = litert.Interpreter(
                 model_content=read_bytes(source), num_threads=options.threads
             )
-            ports = self._interpreter.get_input_details()
+            ports, _ = self._ports()
             shapes = vendor.fix_shapes({p["name"]: p["shape_signature"].tolist() for p in ports}, options)
             for port in ports:
                 self._interpreter.resize_tensor_input(port["index"], shapes[port["name"]])
             self._interpreter.allocate_tensors()
-        inputs, outputs = self._interpreter.get_input_details(), self._interpreter.get_output_details()
+        inputs, outputs = self._ports()
         self.inputs, self.outputs = [_describe(p) for p in inputs], [_describe(p) for p in outputs]
-        self._index = {port["name"]: port["index"] for port in inputs + outputs}
+        self._sources, self._targets = ([port["index"] for port in side] for side in (inputs, outputs))
 
     def run(self, feeds: Tensors, out: Tensors, *, raw: bool, timeout: float | None) -> Tensors:
         vendor.refuse_timeout("litert", timeout)
-        with vendor.blaming(self._source, "LiteRT"):
-            for info in self.inputs:
-                self._interpreter.set_tensor(self._index[info.name], _stored(info, feeds[info.name]))
+        with self._busy, vendor.blaming(self._source, "LiteRT"):
+            for info, index in zip(self.inputs, self._sources, strict=True):
+                self._interpreter.set_tensor(index, _stored(info, feeds[info.name]))
             self._interpreter.invoke()
-        stored = {info: self._interpreter.get_tensor(self._index[info.name]) for info in self.outputs}
-        return {info.name: array if raw else info.dequantize(array) for info, array in stored.items()}
+            stored = zip(self.outputs, [self._interpreter.get_tensor(i) for i in self._targets], strict=True)
+        return {info.name: array if raw else info.dequantize(array) for info, array in stored}
+
+    def _ports(self) -> tuple[list[Port], list[Port]]:
+        """A converter calls its tensors `serving_default_x:0`. The model's own names are in its signature."""
+        inputs, outputs = self._interpreter.get_input_details(), self._interpreter.get_output_details()
+        if len(self._interpreter.get_signature_list()) != 1:
+            return inputs, outputs
+        signature = self._interpreter.get_signature_runner()
+        return _named(inputs, signature.get_input_details()), _named(outputs, signature.get_output_details())
 
 
-def _describe(port: dict[str, Any]) -> TensorInfo:
+def _named(ports: list[Port], signature: dict[str, Port]) -> list[Port]:
+    names = {port["index"]: name for name, port in signature.items()}
+    return [port | {"name": names.get(port["index"], port["name"])} for port in ports]
+
+
+def _describe(port: Port) -> TensorInfo:
     name, shape, dtype = port["name"], tuple(port["shape"].tolist()), np.dtype(port["dtype"])
     scale, zero_point = port["quantization"]
     if not scale:

@@ -3,7 +3,6 @@
 import copy
 import ctypes
 import itertools
-import threading
 import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 
 from bittrue.engines import capi
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
+from bittrue.engines.locks import RunLock
 from bittrue.errors import BittrueError
 from bittrue.files import read_bytes
 from bittrue.float_modes import default_float_modes
@@ -109,7 +109,7 @@ class NativeEngine(Engine):
             self._free()
 
     def _create_runner(self) -> None:
-        self._handle, self._busy = ctypes.c_void_p(), threading.Lock()
+        self._handle, self._busy = ctypes.c_void_p(), RunLock()
         self._sources, self._targets = ((capi.Buffer * len(side))() for side in (self.inputs, self.outputs))
         options = capi.RunnerOptions(threads=self._threads)
         status = capi.library().bt_runner_create(self._model.handle, options, self._handle)

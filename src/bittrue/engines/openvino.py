@@ -1,10 +1,12 @@
 """OpenVINO on the CPU, for an .xml model or an ONNX file."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from bittrue.engines import vendor
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
+from bittrue.engines.locks import RunLock
 from bittrue.errors import RunTimeoutError
 from bittrue.files import StrPath
 
@@ -24,30 +26,32 @@ class OpenVinoEngine(Engine):
     def __init__(self, source: StrPath, options: EngineOptions) -> None:
         vendor.refuse_options("openvino", options, "isa", "all_tensors", "model", "outputs")
         core = import_openvino().Core()
-        self._source = source
+        self._source, self._busy = source, RunLock(fragile=True)
         with vendor.blaming(source, "OpenVINO"):
             model = core.read_model(str(source))
+            # Compiling gives each tensor the names of all that were fused into it.
+            inputs, outputs = _names(model.inputs, "input"), _names(model.outputs, "output")
             declared = {
-                port.any_name: [size.get_length() if size.is_static else -1 for size in port.partial_shape]
-                for port in model.inputs
+                name: [size.get_length() if size.is_static else -1 for size in port.partial_shape]
+                for name, port in zip(inputs, model.inputs, strict=True)
             }
-            model.reshape(vendor.fix_shapes(declared, options))
+            model.reshape(dict(enumerate(vendor.fix_shapes(declared, options).values())))
             # Without the hint, a CPU that has bf16 would use it unasked.
             settings = {"INFERENCE_NUM_THREADS": options.threads, "INFERENCE_PRECISION_HINT": "f32"}
             compiled = core.compile_model(model, "CPU", settings)
-            self.inputs = [_describe(port, f"input{i}") for i, port in enumerate(compiled.inputs)]
-            self.outputs = [_describe(port, f"output{i}") for i, port in enumerate(compiled.outputs)]
+            self.inputs = list(map(_describe, inputs, compiled.inputs))
+            self.outputs = list(map(_describe, outputs, compiled.outputs))
             self._request = compiled.create_infer_request()
 
     def run(self, feeds: Tensors, out: Tensors, *, raw: bool, timeout: float | None) -> Tensors:
         arrays = [feeds[info.name] for info in self.inputs]
-        with vendor.blaming(self._source, "OpenVINO"):
+        with self._busy, vendor.blaming(self._source, "OpenVINO"):
             if timeout is None:
                 self._request.infer(arrays, share_inputs=True, share_outputs=True)
             else:
                 self._run_within(arrays, timeout)
-        tensors = zip(self.outputs, self._request.output_tensors, strict=True)
-        return {info.name: tensor.data.copy() for info, tensor in tensors}
+            tensors = zip(self.outputs, self._request.output_tensors, strict=True)
+            return {info.name: tensor.data.copy() for info, tensor in tensors}
 
     def _run_within(self, arrays: list[Any], timeout: float) -> None:
         self._request.start_async(arrays)
@@ -57,7 +61,14 @@ class OpenVinoEngine(Engine):
             raise RunTimeoutError(f"{self._source}: the run took over {timeout:g} s. Raise the timeout.")
 
 
-def _describe(port: Any, fallback: str) -> TensorInfo:
-    return TensorInfo(
-        port.any_name if port.names else fallback, tuple(port.shape), port.element_type.to_dtype()
-    )
+def _names(ports: Sequence[Any], fallback: str) -> list[str]:
+    """A port may have several names. Its node keeps the one that ONNX gave it."""
+    names = []
+    for index, port in enumerate(ports):
+        own = port.node.friendly_name.removesuffix("/sink_port_0")
+        names.append(own if own in port.names else port.any_name if port.names else f"{fallback}{index}")
+    return names
+
+
+def _describe(name: str, port: Any) -> TensorInfo:
+    return TensorInfo(name, tuple(port.shape), port.element_type.to_dtype())

@@ -3,15 +3,15 @@
 import json
 import math
 import shlex
-import threading
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
+from bittrue.engines.base import ONLY_OUTPUTS, Engine, EngineOptions, TensorInfo, Tensors
 from bittrue.engines.link import Link, as_text
+from bittrue.engines.locks import RunLock
 from bittrue.errors import BittrueError, RunTimeoutError
 from bittrue.files import StrPath, read_bytes
 from bittrue.limits import MAX_RANK, MAX_TENSOR_BYTES
@@ -31,7 +31,7 @@ class RemoteEngine(Engine):
         model = source if isinstance(source, bytes) else read_bytes(source)
         self._source = "the model" if isinstance(source, bytes) else str(source)
         self._all_tensors = options.all_tensors
-        self._busy = threading.Lock()
+        self._busy = RunLock()
         self._link = Link(self._command(options))
         try:
             self._load(model, options)
@@ -76,9 +76,7 @@ class RemoteEngine(Engine):
             self._link.garbage(answer)
         if self._all_tensors:
             if not tensors:
-                raise BittrueError(
-                    f"{self._source}: this engine shows only outputs. Leave out --all-tensors."
-                )
+                raise BittrueError(f"{self._source}: this engine shows only outputs. {ONLY_OUTPUTS}.")
             self.tensors = tensors
 
     def run(self, feeds: Tensors, out: Tensors, *, raw: bool, timeout: float | None) -> Tensors:

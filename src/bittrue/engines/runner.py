@@ -41,18 +41,19 @@ SUFFIXES = {
     ".ms": "mindspore",
 }
 MAX_THREADS = 256
+_CLOSED = "this runner is closed. Create another."
 
 
 class Runner:
     """A loaded model, which serves one `run` at a time.
 
     `engine` defaults to the one for the file's suffix. The native engine and the simulator compile
-    an ONNX file as it stands; `shapes`, `batch` and `outputs` apply to ONNX files.
+    an ONNX file as it stands; `shapes`, `batch` and `outputs` apply to ONNX files. Bytes are an artifact's.
     """
 
     def __init__(
         self,
-        source: StrPath | Artifact,
+        source: StrPath | Artifact | bytes,
         engine: str | None = None,
         *,
         threads: int = 1,
@@ -70,7 +71,6 @@ class Runner:
         options = EngineOptions(threads, isa, all_tensors, model, via, python, shapes, batch, outputs)
         self.engine = _engine_name(source, engine, via)
         self._engine: Engine = _open(self.engine, source, options)
-        self._closed = False
         self.inputs, self.outputs = self._engine.inputs, self._engine.outputs
         self.tensors = self._engine.tensors
         self.recipe, self.isa = self._engine.recipe, self._engine.isa
@@ -89,8 +89,6 @@ class Runner:
         stored values likewise. Results are written into the arrays of `out`, where it has them.
         `timeout` is in seconds.
         """
-        if self._closed:
-            raise BittrueError("this runner is closed. Create another.")
         if timeout is not None and not timeout > 0:
             raise BittrueError(f"timeout is {timeout}. Give a positive number of seconds, or None.")
         checked, out = self._checked(feeds), out or {}
@@ -108,6 +106,8 @@ class Runner:
     @property
     def memory(self) -> tuple[int, int]:
         """The bytes of this runner's arena, and of the weights that it shares with its clones."""
+        if isinstance(self._engine, _Closed) and self._engine.memory:
+            return self._engine.memory
         return self._native("measuring memory").memory
 
     @property
@@ -122,8 +122,9 @@ class Runner:
         return other
 
     def close(self) -> None:
-        self._closed = True
-        self._engine.close()
+        """Release the threads, the device and the weights. Clones keep theirs."""
+        engine, self._engine = self._engine, _Closed(self._engine)
+        engine.close()
 
     def __enter__(self) -> Self:
         return self
@@ -132,8 +133,12 @@ class Runner:
         self.close()
 
     def _native(self, purpose: str) -> NativeEngine:
+        if isinstance(self._engine, _Closed):
+            raise BittrueError(_CLOSED)
         if not isinstance(self._engine, NativeEngine):
-            raise BittrueError(f"{purpose} needs the native engine, not {self.engine}. Use --engine native.")
+            ways_out = {"remote": "Leave out --via", "simulator": "Use --engine native"}
+            way_out = ways_out.get(self.engine, "Use --engine native on an artifact or an ONNX file")
+            raise BittrueError(f"{purpose} needs the native engine, not {self.engine}. {way_out}.")
         return self._engine
 
     def _checked(self, feeds: Mapping[str, ArrayLike]) -> Tensors:
@@ -166,6 +171,17 @@ class Runner:
             others.append(array)
 
 
+class _Closed(Engine):
+    """Takes an engine's place, so that its memory goes though the runner is still referenced."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.device_seconds = engine.device_seconds
+        self.memory: tuple[int, int] | None = getattr(engine, "memory", None)
+
+    def run(self, feeds: Tensors, out: Tensors, *, raw: bool, timeout: float | None) -> Tensors:
+        raise BittrueError(_CLOSED)
+
+
 def _check(array: NDArray[Any], info: TensorInfo, dtype: np.dtype[Any]) -> None:
     if array.shape != info.shape:
         way_out = "Transpose or reshape it" if array.size == math.prod(info.shape) else "Pass that shape"
@@ -178,7 +194,7 @@ def _check(array: NDArray[Any], info: TensorInfo, dtype: np.dtype[Any]) -> None:
         )
 
 
-def _engine_name(source: StrPath | Artifact, engine: str | None, via: str | None) -> str:
+def _engine_name(source: StrPath | Artifact | bytes, engine: str | None, via: str | None) -> str:
     if via is not None:
         if engine not in (None, "native", "remote"):
             raise BittrueError(f"--via runs the model on a device, not on {engine}. Leave out one of them.")
@@ -187,13 +203,13 @@ def _engine_name(source: StrPath | Artifact, engine: str | None, via: str | None
         engine = SUFFIXES.get(suffix_of(source))
     if engine is None:
         read_bytes(str(source))  # a wrong path is the likelier fault
-        raise BittrueError(f"{source}: a model's name ends in {', '.join(SUFFIXES)}. Or name its --engine.")
+        raise BittrueError(f"{source!s}: a model's name ends in {', '.join(SUFFIXES)}. Or name its --engine.")
     if engine not in ENGINES:
         raise BittrueError(f"there is no engine {engine!r}. Choose from {', '.join(ENGINES)}.")
     return engine
 
 
-def _open(name: str, source: StrPath | Artifact, options: EngineOptions) -> Engine:
+def _open(name: str, source: StrPath | Artifact | bytes, options: EngineOptions) -> Engine:
     create = getattr(importlib.import_module(f"bittrue.engines.{name}"), ENGINES[name])
     suffix = suffix_of(source)
     if suffix == ".btm" and name not in ("native", "simulator", "remote"):
@@ -203,9 +219,24 @@ def _open(name: str, source: StrPath | Artifact, options: EngineOptions) -> Engi
     if suffix == ".onnx" and name in ("native", "simulator", "remote"):
         source = _compiled(Path(str(source)), options)
     engine: Engine = create(
-        Path(source) if isinstance(source, str | os.PathLike) else source.to_bytes(), options
+        Path(source) if isinstance(source, str | os.PathLike) else content_of(source), options
     )
     return engine
+
+
+def content_of(source: StrPath | Artifact | bytes) -> bytes:
+    """The bytes of a model's file, or of an artifact in memory."""
+    if isinstance(source, str | os.PathLike):
+        return read_bytes(source)
+    if isinstance(source, bytes | bytearray | memoryview):
+        if source[:1] == b"\x08":
+            raise BittrueError("these bytes look like ONNX, and not like an artifact. Give the file's path.")
+        return bytes(source)
+    if isinstance(source, int) or not hasattr(source, "to_bytes"):
+        raise BittrueError(
+            f"a model cannot be a {type(source).__name__}. Give a path, an Artifact or its bytes."
+        )
+    return source.to_bytes()
 
 
 def _compiled(path: Path, options: EngineOptions) -> Artifact:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from bittrue.engines.base import EngineOptions
+from bittrue.engines.base import ONLY_OUTPUTS, EngineOptions
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath
 
@@ -29,7 +29,8 @@ def worker_command(engine: str, options: EngineOptions) -> list[str]:
 def refuse_options(engine: str, options: EngineOptions, *names: str) -> None:
     for name in names:
         if getattr(options, name):
-            raise BittrueError(f"the {engine} engine has no --{name.replace('_', '-')}. Leave it out.")
+            way_out = ONLY_OUTPUTS if name == "all_tensors" else "Leave it out"
+            raise BittrueError(f"the {engine} engine has no --{name.replace('_', '-')}. {way_out}.")
 
 
 def refuse_timeout(engine: str, timeout: float | None) -> None:

@@ -2,7 +2,6 @@
 
 import difflib
 import math
-import os
 from collections.abc import Collection
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -11,6 +10,7 @@ from typing import Self, get_args
 import onnx_ir as ir
 
 from bittrue.errors import BittrueError
+from bittrue.machine import cores
 from bittrue.options import Quantizing, RangeMethod, keywords
 from bittrue.quantizer.writing.writer import EQUALIZED
 from bittrue.targets.profile import Precision, Profile, precision_named
@@ -28,7 +28,7 @@ class Settings(Quantizing):
 
     @classmethod
     def of(cls, options: Quantizing, label_offset: int = 0) -> Self:
-        threads = min(os.cpu_count() or 1, 8) if options.threads is None else options.threads
+        threads = min(cores(), 8) if options.threads is None else options.threads
         resolved = keywords(Quantizing, options, target=Profile.load(options.target), threads=threads)
         return cls(**resolved, label_offset=label_offset)
 

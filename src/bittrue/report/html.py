@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from bittrue.data import Dataset, images
-from bittrue.files import StrPath, replacing
+from bittrue.files import StrPath, refuse_overwrite, replacing
 from bittrue.report import views
 from bittrue.tasks.statistics import heading
 from bittrue.text import printable
@@ -91,9 +91,11 @@ def write_report(
 ) -> None:
     """Write the page for a result. `command` is shown as the way to reproduce it."""
     if isinstance(result, Evaluation):
+        refuse_overwrite(path, *result.models, *result.dataset.paths)
         page = _of_evaluation(result)
     else:
         parts = result.comparisons if isinstance(result, Verification) else [result]
+        refuse_overwrite(path, *(name for part in parts for name in (part.actual, part.expected)))
         main = next((part for part in parts if not part.ok), parts[-1])
         counts = [
             (word, str(main.count(status)), "")

@@ -3,15 +3,17 @@
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from bittrue.files import StrPath, replacing
+from bittrue.files import StrPath, refuse_overwrite, replacing
 from bittrue.text import printable
 from bittrue.validate.comparing.compare import Comparison
 from bittrue.validate.comparing.verify import Verification
 
 
 def write_junit(result: Comparison | Verification, path: StrPath) -> None:
+    parts = result.comparisons if isinstance(result, Verification) else [result]
+    refuse_overwrite(path, *(name for part in parts for name in (part.actual, part.expected)))
     root = Element("testsuites")
-    root.extend(map(_suite, result.comparisons if isinstance(result, Verification) else [result]))
+    root.extend(map(_suite, parts))
     ElementTree.indent(root)
     with replacing(path) as scratch:
         ElementTree.ElementTree(root).write(scratch, "utf-8", xml_declaration=True)

@@ -1,7 +1,7 @@
 """Each result as lines and tables for the terminal."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from bittrue.report.terminal import size, table
@@ -44,7 +44,7 @@ def metrics(result: Evaluation) -> list[tuple[str, str, str]]:
     return rows
 
 
-def warnings(messages: list[str]) -> View:
+def warnings(messages: Iterable[str]) -> View:
     return (f"warning: {message}" for message in messages)
 
 
@@ -57,6 +57,7 @@ def run(result: Run) -> View:
             yield f"... and {len(result.names) - _ROWS} more"
         yield ""
     yield table(("Tensor", "Shape", "Type"), [(n, dims(x.shape), x.dtype) for n, x in result.tensors.items()])
+    yield from warnings(result.warnings)
     median = ms(result.summary()["median_ms"])
     yield f"Wrote {result.output}: {len(result.names)} samples, {median} an inference."
 
@@ -170,6 +171,7 @@ def benchmark(result: Benchmark) -> View:
 
 
 def export(result: Export) -> View:
+    yield from warnings(result.warnings)
     tensors = " and ".join(f"{name} {dims(shape)}" for name, shape in result.shapes.items())
     yield f"Wrote {result.samples} files to {result.folder}, each {tensors} as {result.dtype}."
     if result.scale is not None:

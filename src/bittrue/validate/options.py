@@ -6,11 +6,11 @@ from typing import Any, TypedDict
 
 from bittrue.data import Data, Dataset, Recipe, RecipeLike, open_samples
 from bittrue.engines import Runner
-from bittrue.files import StrPath, read_bytes
+from bittrue.files import StrPath
 from bittrue.program import Artifact
 from bittrue.tasks import vetted
 
-Source = StrPath | Artifact
+Source = StrPath | Artifact | bytes
 
 
 class RunnerOptions(TypedDict, total=False):
@@ -68,8 +68,6 @@ def samples_for(data: Data, runner: Runner, options: Options, **more: Any) -> Da
 def name_of(source: object) -> str:
     if isinstance(source, Artifact):
         return ", ".join(source.names)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return "artifact"
     return os.fspath(source) if isinstance(source, str | os.PathLike) else "arrays"
-
-
-def content_of(model: Source) -> bytes:
-    return model.to_bytes() if isinstance(model, Artifact) else read_bytes(model)

@@ -37,7 +37,7 @@ def label_offset(answers: Sequence[Ranking], truth: Truth[int], classes: int) ->
     pairs = [(a.best, label) for a, label in zip(answers, truth.labels, strict=True) if label is not None]
     shifts = Counter(best - label for best, label in pairs if best is not None)
     fitting = [s for s in (1, -1, -truth.offset or 1) if all(0 <= label + s < classes for _, label in pairs)]
-    if not fitting:
+    if not fitting or truth.dataset.named:  # names allow only one offset
         return None
     shift = max(fitting, key=shifts.__getitem__)
     paired = Paired(0, shifts[shift], shifts[0], len(pairs) - shifts[shift] - shifts[0])

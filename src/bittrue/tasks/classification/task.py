@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -62,6 +62,9 @@ class Classification(Task[Ranking, int, Hits]):
 
     def read_labels(self, dataset: Dataset, offset: int) -> Truth[int]:
         dataset = as_classes(dataset)
+        if len(dataset.classes) == self.classes >= -offset and not dataset.named:
+            # These are all of the model's classes, so the offset moves the labels and not the names.
+            dataset = replace(dataset, classes=[*[""] * -offset, *dataset.classes[max(offset, 0) :]])
         numbers = [
             entry.label + offset if isinstance(entry.label, int) else None for entry in dataset.entries
         ]

@@ -1,8 +1,8 @@
 """`export`: preprocessed inputs as raw files, for a chip that bittrue cannot drive."""
 
-import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Unpack
@@ -15,7 +15,7 @@ from bittrue.data.feeder import data_axes
 from bittrue.data.labels import Labels, as_classes
 from bittrue.engines import Runner
 from bittrue.errors import BittrueError
-from bittrue.files import StrPath
+from bittrue.files import StrPath, writing
 from bittrue.float_modes import default_float_modes
 from bittrue.progress import track
 from bittrue.text import printable, to_json
@@ -43,6 +43,7 @@ class Export:
     zero_point: int
     rounding: str
     clipped: float  # the share of values outside the integer type's range
+    warnings: Sequence[str] = ()
 
     def summary(self) -> dict[str, Any]:
         return asdict(self)
@@ -85,10 +86,7 @@ def export(
     with Runner(source, **runner_options(options)) as runner:
         dataset = as_classes(samples_for(data, runner, options, labels=labels, classes=classes))
 
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=folder.parent))
-    try:
-        (staged := scratch / "files").mkdir()
+    with writing(folder), _staging(folder) as staged:
         clipped = total = 0
         for index, sample in enumerate(track(dataset, "Exporting", len(dataset))):
             arrays = {}
@@ -104,7 +102,16 @@ def export(
         shapes = {name: array.shape for name, array in arrays.items()}
         types = ", ".join(dict.fromkeys(array.dtype.name for array in arrays.values()))
         result = Export(
-            str(folder), len(dataset), labelled, shapes, types, scale, zero_point, rounding, clipped / total
+            str(folder),
+            len(dataset),
+            labelled,
+            shapes,
+            types,
+            scale,
+            zero_point,
+            rounding,
+            clipped / total,
+            dataset.warnings,
         )
         texts = {"samples.txt": [entry.name for entry in dataset.entries]}
         if labelled:
@@ -112,10 +119,18 @@ def export(
         for name, lines in texts.items():
             (staged / name).write_text("".join(f"{printable(line)}\n" for line in lines), "utf-8")
         (staged / "export.json").write_text(to_json(result.summary()), "utf-8")
-        staged.replace(folder)
-    finally:
-        shutil.rmtree(scratch)
     return result
+
+
+@contextmanager
+def _staging(folder: Path) -> Iterator[Path]:
+    """An empty folder that becomes `folder` if the block succeeds."""
+    folder = folder.resolve()
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
+        (staged := Path(scratch, "files")).mkdir()
+        yield staged
+        staged.replace(folder)
 
 
 def _quantized(

@@ -1,6 +1,5 @@
 """Inferences side by side, with results in order."""
 
-import os
 import queue
 import time
 from collections import deque
@@ -10,14 +9,11 @@ from typing import Any, Self, TypeVar
 
 from bittrue.engines import Runner, Tensors
 from bittrue.errors import BittrueError
+from bittrue.machine import cores
 from bittrue.validate.options import Source
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def chunks(items: Sequence[T], size: int) -> list[Sequence[T]]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Unpack
 
 import numpy as np
@@ -31,8 +31,11 @@ class Run:
     milliseconds: list[float]
     top: list[tuple[int, ...]]  # each sample's five best classes, if the model is a classifier
     output: str | None = None
+    warnings: Sequence[str] = ()
+    files: Sequence[object] = field(default=(), repr=False)  # those read, which `save` must not replace
 
     def save(self, path: StrPath) -> None:
+        refuse_overwrite(path, *self.files)
         write_dump(path, self.tensors, self.scales)
 
     def summary(self) -> dict[str, Any]:
@@ -42,6 +45,7 @@ class Run:
             "output": self.output,
             "median_ms": float(np.median(self.milliseconds)),
             "tensors": tensors,
+            "warnings": list(self.warnings),
         }
 
 
@@ -59,8 +63,9 @@ def run(
     """Run the model on each sample, and save the results to `output` as .npz."""
     with Pool(source, runner_options(options) | {"all_tensors": all_tensors}, workers) as pool:
         dataset = open_data(data, pool.runner, options)
+        inputs = [source, *dataset.paths]
         if output is not None:
-            refuse_overwrite(output, source, *dataset.paths)
+            refuse_overwrite(output, *inputs)
         infos = pool.runner.tensors or pool.runner.outputs
         collector = Collector(dataset, infos)
         batch = dataset.feeder.batch
@@ -79,9 +84,8 @@ def run(
     scores = [info.name for info in pool.runner.outputs if is_scores(info, batch) and info.name in tensors]
     top = [rank(row).top for row in tensors[scores[0]].reshape(len(dataset), -1)] if len(scores) == 1 else []
     names = [entry.name for entry in dataset.entries]
-    result = Run(
-        tensors, scales, names, milliseconds[: len(names)], top, None if output is None else str(output)
-    )
+    saved = None if output is None else str(output)
+    result = Run(tensors, scales, names, milliseconds[: len(names)], top, saved, dataset.warnings, inputs)
     if output is not None:
         result.save(output)
     return result

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import os
 import tempfile
 import threading
 import time
@@ -13,10 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from bittrue.data.feeder import Feeder
+from bittrue.engines.runner import content_of
 from bittrue.errors import BittrueError
-from bittrue.files import suffix_of
+from bittrue.files import parts_of, suffix_of
 from bittrue.tasks import AnyTask
-from bittrue.validate.options import content_of
 from bittrue.validate.running.pool import Pool
 from bittrue.validate.scoring.lineup import Entrant
 from bittrue.validate.scoring.scorer import Job, Prediction, Scorer, predict
@@ -79,6 +80,12 @@ def predict_on(
 ) -> Generator[list[Prediction]]:
     """Each piece's predictions as they finish. Dask runs the pieces of a dead worker again."""
     dask: Any = distributed
+    for source, _, _ in entrants:
+        if isinstance(source, str | os.PathLike) and parts_of(source):
+            raise BittrueError(
+                f"{source} has its weights in another file, and only one file travels to a cluster. "
+                "Compile it to an artifact, or leave out --scheduler."
+            )
     shipments = [
         Shipment(content_of(source), suffix_of(source), options, scorer.feeder, scorer.task, scorer.timeout)
         for source, options, scorer in entrants

@@ -21,6 +21,10 @@ from bittrue.validate.scoring.scorer import Job, Prediction, marked, predict, re
 _CLUSTER_CHUNK = 8
 
 
+class UnreadableError(SampleError):
+    """One that `skip_unreadable` would pass over."""
+
+
 @dataclass(frozen=True)
 class Collection:
     entrants: Sequence[Entrant]
@@ -55,12 +59,12 @@ class Collection:
                 meter.add(earlier)
                 for piece in stream:
                     if not skip and (error := next((p.error for p in piece if p.error), None)):
-                        raise SampleError(f"{error} Or pass --skip-unreadable.")
+                        raise UnreadableError(error)
                     if self.log:
                         self.log.append(piece, done.values())
                     done.update((p.row, marked(p, self.task)) for p in piece)
                     meter.add(done[p.row] for p in piece)
-        except (BittrueError, KeyboardInterrupt):
+        except (BittrueError, KeyboardInterrupt, SystemExit):
             if self.log and done:
                 advice = "" if self.returned else " Continue with --resume."
                 print(f"{printable(self.log.path)} keeps {len(done)} predictions.{advice}", file=sys.stderr)

@@ -25,11 +25,10 @@ def cures_for(dataset: Dataset, info: TensorInfo, samples: Sequence[NDArray[Any]
     axis = 1 if images.layout_of(info.shape) == "nchw" else 3
     shape, colour = (1, *info.shape[1:]), info.shape[axis] == 3
     recipe = dataset.feeder.recipe if dataset.read(0).picture is not None else None
-    if recipe is not None and recipe.function is not None:
-        recipe = None
     cures = []
-    if recipe is None:
-        cures += _layouts(shape, axis, dataset.feeder.channels_last)
+    if recipe is None or recipe.function:
+        cures += _layouts(shape, axis, dataset.feeder.channels_last, recipe.function if recipe else None)
+        recipe = None
     if samples[0].dtype.kind != "f":  # pixels or quantized values: only their order can be tried
         return [*cures, *[_colour_order(recipe, lambda x: np.flip(x, axis))] * colour]
 
@@ -86,17 +85,21 @@ def _colour_order(recipe: Recipe | None, change: Change) -> Cure:
     return Cure("color order", f"The color order looks wrong (RGB against BGR). {cure}", change)
 
 
-def _layouts(shape: tuple[int, ...], axis: int, channels_last: bool | None) -> list[Cure]:
+def _layouts(
+    shape: tuple[int, ...], axis: int, channels_last: bool | None, function: str | None
+) -> list[Cure]:
     """Memory read in the wrong order, and pictures on their side."""
     other = (0, 2, 3, 1) if axis == 1 else (0, 3, 1, 2)
     flags = ["--channels-last", "--channels-first"] if axis == 1 else ["--channels-first", "--channels-last"]
     rows, columns = (2, 3) if axis == 1 else (1, 2)
     cures = []
-    if shape[axis] > 1 and channels_last == (axis == 1):
+    if shape[axis] > 1 and channels_last == (axis == 1) and not function:
         advice = f"The layout looks wrong. Leave out {flags[0]}"
         cures.append(Cure("layout", advice, lambda x: x.transpose(other).reshape(shape)))
     elif shape[axis] > 1:
         advice = f"The layout looks wrong. Pass {flags[0]} (or, if arrays were reshaped, transpose them)"
+        if function:  # the flag is for arrays and raw tensors
+            advice = f"The layout looks wrong. In {function}, transpose the pixels where it reshapes them"
         stored, back = [shape[i] for i in other], np.argsort(other).tolist()
         cures.append(Cure("layout", advice, lambda x: x.reshape(stored).transpose(back)))
     if shape[rows] == shape[columns]:

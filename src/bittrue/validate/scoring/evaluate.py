@@ -13,12 +13,12 @@ from bittrue.errors import BittrueError
 from bittrue.files import StrPath, refuse_overwrite
 from bittrue.float_modes import default_float_modes
 from bittrue.tasks import AnyTask, Truth, find_task
-from bittrue.validate.options import Options, Source, name_of, runner_options, samples_for
+from bittrue.validate.options import Options, Source, name_of, samples_for
 from bittrue.validate.running.pool import Pool
 from bittrue.validate.scoring.collecting import Collection
 from bittrue.validate.scoring.diagnosis import diagnosed
 from bittrue.validate.scoring.evaluation import Evaluation
-from bittrue.validate.scoring.lineup import Entrant, inherited_options, open_baseline
+from bittrue.validate.scoring.lineup import Entrant, inherited_options, open_baseline, own_options
 from bittrue.validate.scoring.predictions import PredictionsFile
 from bittrue.validate.scoring.returned import Returned
 from bittrue.validate.scoring.scorer import Scorer, subject_of
@@ -56,7 +56,7 @@ def evaluate(
         (scheduler and options.get("via"), "--via runs on one device, not on a cluster. Leave out one."),
         (results is not None and (resume or scheduler), "--results goes without --resume and --scheduler."),
     )
-    start, settings = time.perf_counter(), runner_options(options)
+    start, settings = time.perf_counter(), own_options(source, baseline, options)
     with ExitStack() as stack:
         pool = stack.enter_context(Pool(source, settings, 1 if scheduler else workers))
         dataset = samples_for(data, pool.runner, options, labels=labels, classes=classes, check=False)

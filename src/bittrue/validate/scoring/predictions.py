@@ -9,11 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from bittrue.data.text import read_text
+from bittrue.engines.runner import content_of
 from bittrue.errors import BittrueError
-from bittrue.files import StrPath, replacing
+from bittrue.files import StrPath, parts_of, replacing, writing
 from bittrue.tasks import AnyTask
 from bittrue.text import printable
-from bittrue.validate.options import content_of
 from bittrue.validate.scoring.lineup import Entrant
 from bittrue.validate.scoring.scorer import Prediction
 
@@ -44,7 +44,7 @@ class PredictionsFile:
     def append(self, new: Iterable[Prediction], earlier: Iterable[Prediction]) -> None:
         if not self._started:
             self.write(earlier)
-        with self.path.open("a", encoding="utf-8", newline="") as file:
+        with writing(self.path), self.path.open("a", encoding="utf-8", newline="") as file:
             file.write(_csv(map(self._cells, new)))
 
     def write(self, predictions: Iterable[Prediction]) -> None:
@@ -96,4 +96,7 @@ def fingerprint(entrants: Sequence[Entrant]) -> bytes:
         reading = (feeder.recipe, script, feeder.channels_last, [info.shape[1:] for info in feeder.inputs])
         settings = (*reading, scorer.task, options.get("engine"), options.get("model"))
         digest.update(content_of(source) + repr(settings).encode())
+        for part in filter(Path.is_file, parts_of(source) if isinstance(source, str | Path) else ()):
+            with part.open("rb") as weights:
+                digest.update(hashlib.file_digest(weights, "sha256").digest())
     return digest.digest()

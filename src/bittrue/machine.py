@@ -1,0 +1,8 @@
+"""What this process may use of its machine."""
+
+import os
+
+
+def cores() -> int:
+    """Those in its affinity mask, where the system has one."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

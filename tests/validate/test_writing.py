@@ -1,0 +1,115 @@
+"""No command writes over anything that it reads, and a write that fails names its file."""
+
+import os
+import resource
+import signal
+import stat
+from pathlib import Path
+
+import onnx
+import pytest
+import tiny
+from tiny import cli
+
+import bittrue
+from bittrue import BittrueError
+
+SCRIPT = "import numpy\ndef f(picture):\n    return numpy.float32(picture).transpose(2, 0, 1)\n"
+READING = "list.txt --preprocess recipe.toml --limit 4"
+
+
+@pytest.fixture
+def t(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    made = tiny.make(tmp_path, count=6)
+    for name, weights in [("ext.onnx", "ext.data"), ("ext.model", "ext.xml"), ("d.onnx", "d.btm")]:
+        onnx.save(onnx.load(made.model), name, "protobuf", save_as_external_data=True, location=weights)
+    Path("pre.py").write_text(SCRIPT)
+    Path("classes.txt").write_text("\n".join("abcdefghij"))
+    Path("all.toml").write_text('[[model]]\npath = "ext.onnx"\ncalib = "list.txt"\npreprocess = "pre.py:f"')
+    Path("soft").symlink_to("ext.data")
+    Path("hard").hardlink_to("model.onnx")
+    Path("here").symlink_to(".")
+    return made
+
+
+def contents():
+    return {
+        path: path.read_bytes() for path in [*Path().iterdir(), *Path("pictures").iterdir()] if path.is_file()
+    }
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *(f"compile ext.onnx -o {name}" for name in ("ext.data", "soft", "here/ext.data")),
+        *(f"compile all.toml -o {name}" for name in ("ext.onnx", "ext.data", "pre.py", "pictures/5.png")),
+        "compile model.onnx -o hard",
+        "compile ext.model -o ext.xml",
+        "compile model.onnx --preprocess pre.py:f -o pre.py",
+        "quantize ext.onnx --precision bf16 -o ext.data",
+        f"quantize model.onnx --calib {READING} -o pictures/5.png",
+        "deploy d.onnx --eval data.npz -o .",
+        *(f"run ext.onnx --input {READING} -o {name}" for name in ("ext.data", "list.txt", "recipe.toml")),
+        "run model.onnx --input pictures --limit 1 --preprocess pre.py:f -o pictures/5.png",
+        "run model.onnx --input pictures --preprocess pre.py:f -o pre.py",
+        "verify ext.model --engine onnxruntime --input data.npz --reference data.npz --junit ext.xml",
+        f"eval model.onnx {READING} --baseline ext.onnx --predictions ext.data",
+        f"eval model.onnx {READING} --classes classes.txt --predictions classes.txt",
+        f"eval model.onnx {READING} --baseline hard.onnx --baseline-preprocess pre.py:f --predictions pre.py",
+    ],
+)
+def test_an_input_is_never_overwritten(t, command):
+    Path("hard.onnx").hardlink_to("model.onnx")
+    before = contents()
+    assert "Choose another name for the output" in cli(*command.split(), status=2).stderr
+    assert contents() == before
+
+
+def test_nor_by_saving_a_result(t):
+    comparison = bittrue.compare("data.npz", "data.npz")
+    for save, path in [
+        (bittrue.run("ext.onnx", "data.npz").save, "ext.data"),
+        (bittrue.compile(bittrue.quantize("ext.onnx", precision="bf16")).save, "ext.data"),
+        (lambda path: bittrue.write_report(bittrue.evaluate("model.onnx", "data.npz"), path), "data.npz"),
+        (lambda path: bittrue.write_report(comparison, path), "data.npz"),
+        (lambda path: bittrue.write_junit(comparison, path), "data.npz"),
+    ]:
+        with pytest.raises(BittrueError, match="Choose another name"):
+            save(path)
+
+
+def test_a_pipe_is_not_replaced_by_a_file(t):
+    os.mkfifo("pipe")
+    assert "Name a file" in cli("compile", "model.onnx", "-o", "pipe", status=2).stderr
+    assert stat.S_ISFIFO(Path("pipe").stat().st_mode)
+
+
+def test_resuming_sees_a_change_in_external_weights(t):
+    command = ("eval", "ext.onnx", "data.npz", "--predictions", "p.csv", "--resume")
+    cli(*command)
+    Path("ext.data").write_bytes(bytes(Path("ext.data").stat().st_size))
+    assert "another model" in cli(*command, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "compile model.onnx -o out",
+        "run model.onnx --input data.npz -o out",
+        "export model.onnx --input data.npz -o out",
+        "eval model.onnx data.npz --predictions out",
+        "eval model.onnx data.npz --report out",
+        "compare data.npz data.npz --junit out",
+    ],
+)
+def test_a_write_that_runs_out_of_room_names_its_file(t, command):
+    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (200, limits[1]))
+    try:
+        message = cli(*command.split(), status=2).stderr
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)
+    assert "error: cannot write out: File too large" in message
+    assert not list(Path().glob(".partial*")) and Path("out").exists() == ("predictions" in command)

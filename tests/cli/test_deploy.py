@@ -84,3 +84,23 @@ def test_the_float_size_counts_weights_in_other_files(t):
     expected = t.model.stat().st_size + (t.folder / "weights").stat().st_size
     assert cli_json(*command(t))["float_bytes"] == expected
     assert cli_json("inspect", t.model)["file_bytes"] == expected
+
+
+@pytest.mark.parametrize(
+    ("calibrated", "evaluated", "ranges"),
+    [
+        ((0, 255), (0, 1), "calibrated for 0 to 255, but in the data it runs from 0 to 1."),
+        ((0, 1), (0, 255), "calibrated for 0 to 1, but in the data it runs from 0 to 255."),
+        ((0, 1), (-1, 1), "calibrated for 0 to 1, but in the data it runs from -1 to 1."),
+        ((0, 255), (20, 230), None),
+    ],
+)
+def test_samples_on_another_scale_are_named(t, calibrated, evaluated, ranges):
+    pixels = np.float32(t.pixels).transpose(0, 3, 1, 2) / 255
+    first, second = (low + (high - low) * pixels for low, high in (calibrated, evaluated))
+    deployed = bittrue.deploy(t.model, first[:20], t.folder / "out", evaluation=second[20:], effort="fast")
+    again = bittrue.evaluate(deployed.files["artifact"], second, labels=t.labels, diagnose=False)
+    floats = bittrue.deploy(t.model, first[:20], t.folder / "out", evaluation=second[20:], precision="bf16")
+    for result in (deployed, again, floats):
+        found = [warning for warning in result.warnings if "calibrated for" in warning]
+        assert [ranges in warning for warning in found] == [True] * bool(ranges)

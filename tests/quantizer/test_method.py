@@ -1,25 +1,49 @@
 """Where roundings go, and what each step does."""
 
+from dataclasses import replace
+
 import graphs
 import numpy as np
 import onnx
 import pytest
 from quantized import fidelity, grids, network, outputs, quantize, runner, samples
+from threadpoolctl import threadpool_limits
 
 import bittrue
 from bittrue.data import open_dataset
+from bittrue.quantizer.fitting import weights as fitting
 from bittrue.quantizer.observing.histograms import Histogram
 from bittrue.quantizer.observing.samples import Samples
+from bittrue.quantizer.searching import tuning
 from bittrue.quantizer.searching.judge import Judge
 
 
-def test_the_default_beats_min_max_and_keeps_only_what_helps():
+def test_the_default_beats_min_max():
     model = network()
     result = quantize(model)
     assert fidelity(model, result) > fidelity(model, quantize(model, effort="fast")) + 1
     assert {step.name for step in result.steps} >= {"equalization", "compensated rounding", "bias correction"}
-    assert all(step.kept == (step.gain_db > 0) for step in result.steps)
     assert result.ok and not result.warnings
+
+
+@pytest.mark.parametrize("name", ["equalization", "compensated rounding", "bias correction"])
+def test_a_step_that_does_harm_is_left_out_of_the_model(monkeypatch, name):
+    model, honest = network(), tuning.finished_plan
+    switch = {"equalization": "equalize", "compensated rounding": "compensate", "bias correction": "correct"}
+    sound = fidelity(model, quantize(model))
+
+    def spoiled(planner, method, precisions):
+        plan = honest(planner, method, precisions)
+        if getattr(method, switch[name]):
+            layer, (form, own) = next(iter(plan.layers.items()))
+            plan.layers[layer] = form, replace(own, bias=own.bias + 1)
+        return plan
+
+    monkeypatch.setattr(tuning, "finished_plan", spoiled)
+    result = quantize(model)
+    (step,) = (step for step in result.steps if step.name == name)
+    assert not step.kept and step.gain_db < -10
+    assert fidelity(model, result) > sound - 4
 
 
 def test_the_same_inputs_give_the_same_bytes_and_the_model_is_unchanged():
@@ -27,6 +51,21 @@ def test_the_same_inputs_give_the_same_bytes_and_the_model_is_unchanged():
     first, second = (graphs.as_proto(quantize(model).model).SerializeToString() for _ in range(2))
     assert first == second
     assert model == network()
+
+
+def test_no_number_of_threads_changes_a_bit(monkeypatch):
+    """BLAS and ONNX Runtime divide this layer. A last bit seldom flips a weight, so floats count too."""
+    text = "(float[1,60,12,12] x) => (float[] y) { a = Conv(x, w) r = Relu(a) y = Conv(r, u) }"
+    model, honest = graphs.parse(text, w=(130, 60, 3, 3), u=(8, 130, 1, 1)), fitting.round_rows
+
+    def written(blas, threads):
+        seen = []
+        monkeypatch.setattr(fitting, "round_rows", lambda *given: seen.append(honest(*given)) or seen[-1])
+        with threadpool_limits(blas):
+            result = bittrue.quantize(model, samples(model, 20), threads=threads)
+        return graphs.as_proto(result.model), result.steps, [variance.tobytes() for _, variance in seen]
+
+    assert written(1, 1) == written(2, 1) == written(1, 3)
 
 
 def test_no_rounding_before_a_residual_add_or_on_the_scores():
@@ -94,6 +133,7 @@ def test_bias_correction_removes_the_offset_of_a_common_value():
     data = np.full((30, 8, 8, 8), 0.3, np.float32)
     data[:, 0, 0, :2] = np.stack([np.full(30, 255), np.arange(30)], axis=1)
     result = quantize(model, data)
+    assert result.steps[-1].name == "bias correction" and result.steps[-1].kept
     assert abs((outputs(result.model, data) - outputs(model, data)).mean()) < 0.05  # 2.4 without
 
 

@@ -1,14 +1,14 @@
 """What `deploy` returns and writes."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import onnx_ir as ir
-
 from bittrue.files import replacing
 from bittrue.flow.compile import Compilation
+from bittrue.graph.edit import serialized
 from bittrue.quantizer import Quantized
 from bittrue.report import html, views
 from bittrue.report.terminal import size
@@ -34,10 +34,11 @@ class Deployment:
     float_bytes: int
     warnings: list[str]
     files: dict[str, Path]
+    differences: Sequence[str] = ()  # where the results leave ONNX Runtime's
 
     @property
     def failures(self) -> list[str]:
-        found = [comparison.verdict for comparison in self.verification.comparisons if not comparison.ok]
+        found = [*self.differences, *(each.verdict for each in self.verification.comparisons if not each.ok)]
         if not self.quantized.ok:
             found.append("FAIL: quantizing missed its budget or spoiled an output; see the warnings.")
         if self.evaluation and not self.evaluation.ok:
@@ -75,6 +76,7 @@ class Deployment:
             "ok": self.ok,
             "verdict": self.verdict,
             "verified": self.verification.ok,
+            "differences": list(self.differences),
             "warnings": self.warnings,
             "files": self.files,
             "size_bytes": self.size_bytes,
@@ -98,7 +100,7 @@ class Deployment:
         page.benchmark, page.comparisons, page.command = self.speed, self.verification.comparisons, command
         page.baseline = "float"
         contents = {
-            "qdq": ir.to_proto(self.quantized.model).SerializeToString(),
+            "qdq": serialized(self.quantized.model),
             "artifact": self.artifact.to_bytes(),
             "summary": to_json(self.summary()).encode(),
             "report": page.render().encode(),

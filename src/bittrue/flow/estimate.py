@@ -128,8 +128,10 @@ def preview(
         str(v.name): random.random(dims(v)).astype(v.dtype.numpy()) for v in model.graph.inputs if v.dtype
     }
     precision = precision or profile.rules.precisions[0]
+    wanted = (precision, *(layer_precision or {}).values())
+    samples = [noise] if any("int" in text.lower() for text in wanted) else None
     model = quantize(
-        model, [noise], effort="fast", precision=precision, layer_precision=layer_precision, target=profile
+        model, samples, effort="fast", precision=precision, layer_precision=layer_precision, target=profile
     ).model
     program = compiler.build(compiler.load(model), name=Path(path).stem)
     for op in program.ops:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 from numpy.typing import ArrayLike, NDArray
 
@@ -69,6 +70,14 @@ def sole_consumer(value: ir.Value) -> ir.Node | None:
     if value.is_graph_output() or len(uses := value.uses()) != 1:
         return None
     return next(iter(uses)).node
+
+
+def serialized(model: ir.Model) -> bytes:
+    if (size := sum(map(nbytes, model.graph.initializers.values()))) > onnx.checker.MAXIMUM_PROTOBUF:
+        raise BittrueError(
+            f"the model's weights take {size:,} bytes, and one ONNX file holds 2 GiB. Cut it with --outputs."
+        )
+    return bytes(ir.to_proto(model).SerializeToString())
 
 
 def describe(node: ir.Node) -> str:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
+from threadpoolctl import threadpool_limits
 
 from bittrue.data import Dataset
 from bittrue.errors import BittrueError
@@ -35,6 +36,11 @@ def is_quantized(model: ir.Model) -> bool:
 
 def quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Quantized:
     """Quantize a canonical model, which is left as it is."""
+    with threadpool_limits(1, "blas"):  # the order of its float sums follows the number of its threads
+        return _quantize(model, dataset, settings)
+
+
+def _quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Quantized:
     if is_quantized(model):
         return _as_it_is(model, settings, calibrated=dataset is not None)
     precisions: Precisions = settings.precisions(

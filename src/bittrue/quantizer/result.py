@@ -7,6 +7,7 @@ from typing import Any
 import onnx_ir as ir
 
 from bittrue.files import StrPath, refuse_overwrite, replacing
+from bittrue.graph.edit import serialized
 from bittrue.program.bounds import Bound
 from bittrue.quantizer.searching.budget import Budget
 from bittrue.quantizer.searching.sensitivity import Sensitivity
@@ -51,7 +52,7 @@ class Quantized:
     def save(self, path: StrPath) -> None:
         refuse_overwrite(path, *self.inputs)
         with replacing(path) as scratch:
-            scratch.write_bytes(ir.to_proto(self.model).SerializeToString())
+            scratch.write_bytes(serialized(self.model))
 
     def summary(self) -> dict[str, Any]:
         return {

@@ -40,8 +40,8 @@ def correct_biases(
         kept = [value for node in nodes for value in node.outputs if unread[value] or node is nodes[-1]]
         run = open_nodes(quantized, nodes, kept, threads)
         spent = [name_of(v) for node in nodes for v in node.inputs if v is not None and not unread[v]]
-        for state in states:
-            state |= run(state)
+        for state, results in zip(states, run.each(states), strict=True):
+            state |= results
             for name in spent:
                 state.pop(name, None)
         layer, name = layers[str(nodes[-1].name)], name_of(nodes[-1].outputs[0])
@@ -60,7 +60,7 @@ def _float_means(
     model: ir.Model, plan: Plan, samples: Sequence[Tensors], threads: int
 ) -> dict[Layer, Floats]:
     run = open_model(model, [layer.output for layer in plan.layers], threads)
-    means = [{name: _means(x) for name, x in run(feeds).items()} for feeds in samples]
+    means = [{name: _means(x) for name, x in results.items()} for results in run.each(samples)]
     return {layer: np.stack([each[layer.output] for each in means]) for layer in plan.layers}
 
 

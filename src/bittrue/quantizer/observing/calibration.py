@@ -127,8 +127,7 @@ def calibrate(
             room -= 4 * layer.groups * width**2
             statistics.moments[layer] = Moments(layer, len(samples), full=room > 0 and width <= MAX_COLUMNS)
     run = open_model(model, statistics.peaks, threads)
-    for index, feeds in enumerate(track(samples, "Calibrating")):
-        results = run(feeds)
+    for index, results in enumerate(track(run.each(samples), "Calibrating", len(samples))):
         for name, peaks in statistics.peaks.items():
             results[name] = peaks.add(index, results[name])
         for layer, moments in statistics.moments.items():

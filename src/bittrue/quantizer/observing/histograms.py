@@ -71,7 +71,7 @@ def counted_ranges(
     histograms = {site: Histogram(limits) for site, limits in extremes.items()}
     sources = {name_of(value): site for site in extremes for value in site.sources}
     run = open_model(model, sources, threads)
-    for feeds in track(samples, "Counting values"):
-        for name, x in run(feeds).items():
+    for results in track(run.each(samples), "Counting values", len(samples)):
+        for name, x in results.items():
             histograms[sources[name]].add(x)
     return {site: h.kl() if method == "kl" else h.percentile(percent) for site, h in histograms.items()}

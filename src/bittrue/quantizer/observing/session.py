@@ -1,6 +1,8 @@
 """Running a model, or a few of its nodes, in ONNX Runtime."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 import onnx
@@ -11,7 +13,49 @@ from bittrue.errors import BittrueError
 from bittrue.graph.session import open_session
 from bittrue.quantizer.layers import name_of
 
-Run = Callable[[Tensors], Tensors]
+AHEAD_BYTES = 1 << 28  # of results that wait to be used
+
+
+class Run:
+    """A session. Each inference has one thread, since the order of a float sum follows their number."""
+
+    def __init__(self, proto: onnx.ModelProto, threads: int) -> None:
+        try:
+            self._session, self._threads = open_session(proto, "simulated"), threads
+        except BittrueError as error:
+            raise _refusal(str(error)) from error
+        self._inputs = [port.name for port in self._session.get_inputs()]
+        self._outputs = [port.name for port in self._session.get_outputs()]
+
+    def __call__(self, feeds: Tensors) -> Tensors:
+        given = {name: feeds[name] for name in self._inputs}
+        try:
+            results = self._session.run(self._outputs, given)
+        except Exception as error:  # its exceptions share no other base
+            raise _refusal(f"onnxruntime could not run the model: {error}") from error
+        return dict(zip(self._outputs, map(np.asarray, results), strict=True))
+
+    def each(self, samples: Iterable[Tensors]) -> Iterator[Tensors]:
+        """The results in order, with several samples running side by side."""
+        running: deque[Future[Tensors]] = deque()
+        ahead = 0
+        with ThreadPoolExecutor(self._threads) as pool:
+            for feeds in samples:
+                running.append(pool.submit(self, feeds))
+                while len(running) > ahead:
+                    results = running.popleft().result()
+                    size = sum(x.nbytes for x in results.values())
+                    ahead = min(self._threads - 1, AHEAD_BYTES // (size or 1))
+                    yield results
+            while running:
+                yield running.popleft().result()
+
+
+def _refusal(cause: str) -> BittrueError:
+    return BittrueError(
+        f"{' '.join(cause.split()).rstrip('.')}. Measuring on samples needs ONNX Runtime. "
+        "Use --precision fp32 or bf16, without --calib."
+    )
 
 
 def open_model(model: ir.Model, names: Iterable[str], threads: int) -> Run:
@@ -19,7 +63,7 @@ def open_model(model: ir.Model, names: Iterable[str], threads: int) -> Run:
     proto = ir.to_proto(model)
     del proto.graph.output[:]
     proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names))
-    return _open(proto, threads)
+    return Run(proto, threads)
 
 
 def open_nodes(model: ir.Model, nodes: Sequence[ir.Node], outputs: Sequence[ir.Value], threads: int) -> Run:
@@ -42,19 +86,4 @@ def open_nodes(model: ir.Model, nodes: Sequence[ir.Node], outputs: Sequence[ir.V
         ],
     )
     opsets = [onnx.helper.make_opsetid(*entry) for entry in model.opset_imports.items()]
-    return _open(onnx.helper.make_model(graph, opset_imports=opsets, ir_version=model.ir_version), threads)
-
-
-def _open(proto: onnx.ModelProto, threads: int) -> Run:
-    session = open_session(proto, "simulated", threads)
-    inputs, outputs = [i.name for i in session.get_inputs()], [o.name for o in session.get_outputs()]
-
-    def run(feeds: Tensors) -> Tensors:
-        given = {name: feeds[name] for name in inputs}
-        try:
-            results = session.run(outputs, given)
-        except Exception as error:  # its exceptions share no other base
-            raise BittrueError(f"onnxruntime could not run the model: {error}") from error
-        return dict(zip(outputs, map(np.asarray, results), strict=True))
-
-    return run
+    return Run(onnx.helper.make_model(graph, opset_imports=opsets, ir_version=model.ir_version), threads)

@@ -79,7 +79,7 @@ class Judge:
 
     def _run(self, model: ir.Model) -> list[Tensors]:
         run = open_model(model, self.outputs + self.probes, self.threads)
-        return [run(feeds) for feeds in self.samples]
+        return list(run.each(self.samples))
 
     def _inferences(self, results: Sequence[Tensors]) -> list[Inference]:
         return inferences(results, self.samples.dataset, self.samples.indices)

@@ -62,7 +62,6 @@ def _accumulated(
     names = [outputs[layer] for layer in layers]
     runs = [open_model(model, names, threads) for model in (reference, quantized)]
     total = np.zeros((len(names), 2))
-    for feeds in samples:
-        expected, actual = (run(feeds) for run in runs)
+    for expected, actual in zip(*(run.each(samples) for run in runs), strict=True):
         total += [energies(expected[name], actual[name]) for name in names]
     return [sqnr(*row) for row in total]

@@ -7,6 +7,7 @@ from typing import Any, Unpack
 
 from bittrue.data import Data, Dataset
 from bittrue.data.labels import Labels
+from bittrue.data.scale import grid_ranges, scale_warnings
 from bittrue.data.sources import checked
 from bittrue.engines import Runner
 from bittrue.errors import BittrueError
@@ -83,9 +84,11 @@ def evaluate(
         names = [
             name_of(each) for each in (source if results is None else results, baseline) if each is not None
         ]
+        unlike = [] if returned else scale_warnings(dataset, grid_ranges(pool.runner.inputs))
+        dataset = replace(truth.dataset, doubts=[*truth.dataset.doubts, *unlike])
         seconds = time.perf_counter() - start
         result = Evaluation(
-            names, truth.dataset, scored, unreadable, label_offset, max_drop, seconds, len(kept), task=task
+            names, dataset, scored, unreadable, label_offset, max_drop, seconds, len(kept), task=task
         )
         return (
             replace(result, diagnosis=diagnosed(result, None if returned else model)) if diagnose else result

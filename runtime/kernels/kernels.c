@@ -8,7 +8,7 @@
 #include <sys/auxv.h>
 #endif
 
-extern const bt_kernels bt_portable, bt_avx2, bt_avxvnni, bt_avx512vnni, bt_neon, bt_neondot;
+extern const bt_kernels bt_portable, bt_avx2, bt_avxvnni, bt_avx512vnni, bt_neon, bt_neondot, bt_neoni8mm;
 
 static bool always(void) { return true; }
 
@@ -47,11 +47,26 @@ static bool has_neondot(void) {
 }
 #endif
 
+#ifdef BT_NEONI8MM
+static bool has_neoni8mm(void) {
+#if defined(__ARM_FEATURE_MATMUL_INT8)
+    return has_neondot();
+#elif defined(__linux__)
+    return has_neondot() && getauxval(AT_HWCAP2) >> 13 & 1; /* HWCAP2_I8MM, which older headers lack */
+#else
+    return false;
+#endif
+}
+#endif
+
 /* Fastest first. */
 static const struct {
     const bt_kernels *kernels;
     bool (*supported)(void);
 } sets[] = {
+#ifdef BT_NEONI8MM
+    {&bt_neoni8mm, has_neoni8mm},
+#endif
 #ifdef BT_NEONDOT
     {&bt_neondot, has_neondot},
 #endif
@@ -89,6 +104,7 @@ bool bt_find_kernels(const char *name, bt_kernels *found) {
     *found = *set;
     for (const bt_kernels *base = set->base; base; base = base->base) {
         if (!found->speeds) found->speeds = base->speeds;
+        found->pivots |= base->pivots;
 #define INHERIT(name, parameters)                                                                            \
     if (!found->name) found->name = base->name;
         BT_KERNELS(INHERIT)

@@ -13,6 +13,9 @@ enum { BT_MAX_LANES = 16, BT_MAX_CHANNELS = 64 }; /* of any kernel */
 
 /* ---- From sums to outputs ---- */
 
+/* The bits of 1.5 * 2^23. Within 2^22 of it, floats are the whole numbers and their bits count along. */
+enum { BT_PIVOT = 0x4B400000 };
+
 /* How the sums of a run of pixels become outputs. Each pointer is at the first pixel's first channel.
  *
  * Integer sums become bytes, and the value before rounding is under 2^31 in size:
@@ -31,6 +34,9 @@ typedef struct {
     int32_t zero_point, residual_zero_point;
     uint8_t low_byte, high_byte;
     const uint8_t *table; /* may be NULL */
+    /* Only for a set that `pivots`: */
+    bool pivoted; /* every sum is under 2^22 in size, and has BT_PIVOT added */
+    bool small;   /* every value rounds to an int16 */
 } bt_finish;
 
 /* The same, from a later pixel and channel on. Outputs take `element` bytes. */
@@ -82,8 +88,9 @@ typedef struct {
 typedef struct {
     const char *name;
     void (*run)(const bt_gemm_args *);
-    bt_dtype input;               /* uint8; int8, which is uint8 less 128; int16; or float32 */
-    bt_dtype weights;             /* int8, int16 or float32 */
+    void (*arrange)(char *panel, size_t bytes); /* if set, it reorders a packed panel for `run` */
+    bt_dtype input;                             /* uint8; int8, which is uint8 less 128; int16; or float32 */
+    bt_dtype weights;                           /* int8, int16 or float32 */
     bt_bound bound;               /* of the packed weights; each run but the last ends where its lanes do */
     size_t rows, channels, lanes; /* the tile; fewer rows and narrower panels cost more for their size */
     size_t group;                 /* a panel is packed as [term / group][channel][group] */
@@ -95,7 +102,8 @@ typedef struct {
 /* ---- Depthwise convolution ----
  *
  * A plane is `group` input rows stacked, so that one 32-bit lane holds a pixel's channel from each: four
- * bytes, two int16 or one float. A weight has the same form, and one multiply then does `group` taps. */
+ * bytes, two int16 or one float. A weight has the same form, and one multiply then does `group` taps.
+ * For an `unstacked` kernel the group is 1, and a lane is as wide as a weight. */
 
 enum { BT_MAX_GROUP = 4, BT_MAX_PLANES = 32, BT_PADDING_BYTES = 64 };
 
@@ -127,13 +135,18 @@ typedef struct {
     void (*run)(const bt_depthwise_args *);
     bt_dtype input;   /* of the tensor */
     bt_dtype weights; /* int8, int16 or float32, which sets the group */
-    int32_t shift;    /* `stack` takes this from each input */
+    bool unstacked;
+    int32_t shift; /* `stack` takes this from each input */
     size_t pixels, lanes;
     size_t finishes; /* as for bt_gemm */
 } bt_depthwise;
 
 BT_INLINE size_t bt_bytes_of(bt_dtype dtype) {
     return dtype == BT_FLOAT32 ? 4 : dtype == BT_UINT8 || dtype == BT_INT8 ? 1 : 2;
+}
+
+BT_INLINE size_t bt_group_of(const bt_depthwise *kernel) {
+    return kernel->unstacked ? 1 : 4 / bt_bytes_of(kernel->weights);
 }
 
 #endif

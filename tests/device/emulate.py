@@ -26,6 +26,7 @@ BUILT = ["googlenet", "resnet18", "resnet50"]
 DEVICES = [
     ("qemu-aarch64 -cpu cortex-a53", "aarch64", "neon"),
     ("qemu-aarch64 -cpu cortex-a76", "aarch64", "neondot"),
+    ("qemu-aarch64 -cpu max,sve=off,sme=off", "aarch64", "neoni8mm"),
     ("qemu-arm -cpu cortex-a7", "arm", "portable"),
     ("qemu-x86_64 -cpu Nehalem", "no-threads", "portable"),
     ("", "simde", "avx512vnni"),

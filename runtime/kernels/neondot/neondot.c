@@ -1,6 +1,81 @@
-/* The kernels for AArch64 with the dot product extension. */
-#include "kernels.h"
+/* The kernels for AArch64 with the dot product extension. sdot takes two signed operands, so inputs are
+ * centred once, when they are copied into a band or a plane. */
+#include "../neon/depthwise.h"
+#include "../neon/lanes.h"
+
+BT_INLINE void multiply_add(method how, size_t vectors, int32x4_t *sums, size_t index, uint8x8_t x,
+                            int32x4_t w) {
+    (void)how;
+    int32x4_t *sum = sums + index % vectors;
+    int8x16_t weights = vreinterpretq_s8_s32(w);
+    int8x8_t words = vreinterpret_s8_u8(x);
+    *sum =
+        index < vectors ? vdotq_lane_s32(*sum, weights, words, 0) : vdotq_lane_s32(*sum, weights, words, 1);
+    PIN(*sum);
+}
+
+BT_INLINE const char *add_run(method how, size_t rows, size_t vectors, int32x4_t *sums, const char *const *a,
+                              size_t at, size_t end, const char *weights) {
+    do {
+        add_step(how, rows, vectors, sums, a, at, weights);
+        weights += 32 * vectors;
+    } while ((at += 8) != end);
+    return weights;
+}
+
+BT_INLINE void add_tap(bt_dtype type, int32x4_t *sums, int32x4_t x, int32x4_t w) {
+    (void)type;
+    *sums = vdotq_s32(*sums, vreinterpretq_s8_s32(x), vreinterpretq_s8_s32(w));
+    PIN(*sums);
+}
+
+static void stack_bytes(const bt_stack_args *args) {
+    bt_stack_args s = *args;
+    uint8_t *out = s.out;
+    const uint8_t *rows[4];
+    size_t moves[4]; /* a row of padding stays where it is */
+    EACH (i, 4) {
+        rows[i] = (const uint8_t *)(s.rows[i] ? s.rows[i] : s.padding);
+        moves[i] = s.rows[i] != NULL;
+    }
+    for (size_t piece = 0; piece < s.pieces; piece++) {
+        const uint8_t *in[4];
+        EACH (i, 4) in[i] = rows[i] + piece * s.pitch * moves[i];
+        size_t left = s.length;
+        for (; left >= 16; left -= 16, out += 64) {
+            uint8x16x4_t x;
+            EACH (i, 4) {
+                x.val[i] = veorq_u8(vld1q_u8(in[i]), vdupq_n_u8(128));
+                in[i] += 16 * moves[i];
+            }
+            vst4q_u8(out, x);
+        }
+        for (size_t at = 0; at < left; at++)
+            EACH (i, 4) *out++ = in[i][at] ^ 128;
+    }
+}
+
+static void gemm_dots(const bt_gemm_args *g) { gemm(DOTS, MAX_ROWS, g); }
+static void depthwise_dots(const bt_depthwise_args *d) { depthwise(BT_INT8, d); }
 
 extern const bt_kernels bt_neon;
 
-const bt_kernels bt_neondot = {.name = "neondot", .base = &bt_neon};
+const bt_kernels bt_neondot = {
+    .name = "neondot",
+    .base = &bt_neon,
+    .speeds = &(const bt_speeds){.bytes = {32, 32, 32, 32}, .int16 = 4, .transform = 1, .fetch = 4},
+    .gemms = {&(const bt_gemm){.name = "dot",
+                               .run = gemm_dots,
+                               .input = BT_INT8,
+                               .weights = BT_INT8,
+                               .group = 4,
+                               .step = 8,
+                               TILE_OF(MAX_ROWS)}},
+    .depthwises = {&(const bt_depthwise){.name = "dot",
+                                         .stack = stack_bytes,
+                                         .run = depthwise_dots,
+                                         .input = BT_UINT8,
+                                         .weights = BT_INT8,
+                                         .shift = 128,
+                                         DEPTHWISE_TILE}},
+};

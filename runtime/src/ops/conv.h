@@ -49,6 +49,7 @@ bt_status bt_plan_gemm(bt_step *step, bt_model *model, const conv_plan *p, const
 void bt_read_weights(const conv_weights *w, size_t channel, size_t first, size_t count, bt_dtype dtype,
                      void *out);
 uint32_t bt_weight_sum(const conv_weights *w, size_t channel);
+uint32_t bt_weight_size(const conv_weights *w, size_t channel); /* the sum of their magnitudes */
 bool bt_weights_are_bytes(const conv_weights *w);
 bt_bound bt_weights_bound(const conv_weights *w);
 

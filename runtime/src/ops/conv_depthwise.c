@@ -5,13 +5,14 @@
  */
 #include "conv.h"
 
-enum { LANE = 4, MAX_COLUMNS = 1 << 12 };
+enum { MAX_COLUMNS = 1 << 12 };
 enum { PLANES_BYTES = 20 << 10, LEAST_WIDTH = 14, MAX_WIDTH = 128, TASK_ROWS = 16 };
 
 typedef struct {
     conv_plan conv;
     const bt_depthwise *kernel;
     size_t group, planes, phases;
+    size_t lane;    /* its bytes */
     size_t kept;    /* planes, from one round of phases to the next */
     size_t spacing; /* between the output rows of a task; dilated windows share rows only that far apart */
     size_t rows, width, channels; /* of a task */
@@ -54,7 +55,7 @@ static void stack_plane(const bt_step *step, const bt_worker *worker, const task
                           .pieces = pieces,
                           .length = pieces == 1 ? t->columns.count * t->channels : t->channels,
                           .pitch = conv->in_pitch,
-                          .out = plane + t->columns.before * t->channels * LANE};
+                          .out = plane + t->columns.before * t->channels * p->lane};
     size_t left = (size_t)bt_origin(&conv->x, t->x) + t->columns.before;
     for (size_t i = 0; i < p->group; i++) {
         size_t y = (size_t)top + i * conv->y.dilation,
@@ -71,7 +72,7 @@ static void run(const bt_step *step, bt_worker *worker, size_t index) {
     const conv_plan *conv = &p->conv;
     task t = task_of(p, index);
     char *sums = worker->scratch, *room = sums + p->sums_bytes, *ring[2 * BT_MAX_PLANES];
-    for (size_t q = 0, column = t.channels * LANE; q < p->planes; q++) {
+    for (size_t q = 0, column = t.channels * p->lane; q < p->planes; q++) {
         ring[q] = ring[p->planes + q] = room + p->sums_bytes + q * p->plane_bytes;
         pad_columns(p, t.columns.before * t.channels, ring[q]);
         pad_columns(p, t.columns.after * t.channels, ring[q] + (t.columns.before + t.columns.count) * column);
@@ -100,7 +101,7 @@ static void run(const bt_step *step, bt_worker *worker, size_t index) {
         target = bt_conv_target(step, worker, patch);
         args.planes = (const char *const *)ring + first;
         args.weights =
-            p->weights + (phase * p->planes * conv->x.kernel * p->weights_pitch + t.channel) * LANE;
+            p->weights + (phase * p->planes * conv->x.kernel * p->weights_pitch + t.channel) * p->lane;
         p->kernel->run(&args);
         if (!args.finish) bt_conv_finish(step, worker, patch, sums, width, (float *)room);
         if (++phase < p->phases) continue;
@@ -117,7 +118,8 @@ bool bt_suits_depthwise(const conv_plan *p) {
 
 static void choose_phases(depthwise_plan *p) {
     const bt_axis *y = &p->conv.y;
-    p->group = LANE / bt_bytes_of(p->kernel->weights);
+    p->group = bt_group_of(p->kernel);
+    p->lane = p->group * bt_bytes_of(p->kernel->weights);
     p->planes = bt_divide_up(y->kernel, p->group);
     p->spacing = y->stride == 1 ? bt_min(y->dilation, y->out) : 1;
     p->phases = 1;
@@ -130,9 +132,9 @@ static void choose_phases(depthwise_plan *p) {
 /* As [phase][plane][column][channel] lanes. */
 static bt_status pack(bt_model *model, depthwise_plan *p) {
     const conv_plan *conv = &p->conv;
-    size_t element = LANE / p->group, columns = conv->x.kernel;
+    size_t element = p->lane / p->group, columns = conv->x.kernel;
     p->weights_pitch = bt_round_up(conv->groups, p->kernel->lanes);
-    uint64_t bytes = (uint64_t)p->phases * p->planes * columns * p->weights_pitch * LANE;
+    uint64_t bytes = (uint64_t)p->phases * p->planes * columns * p->weights_pitch * p->lane;
     conv_layout layout = {.kernel = p->kernel, .sizes = {columns, p->phases, conv->y.stride}};
     bool fresh;
     if (!(p->weights = bt_packed_weights(model, &conv->weights, layout, bytes, &fresh)))
@@ -141,9 +143,9 @@ static bt_status pack(bt_model *model, depthwise_plan *p) {
         for (size_t k = 0; k < conv->weights.terms; k++) {
             size_t row = k / columns + phase * conv->y.stride;
             size_t tap = (phase * p->planes + row / p->group) * columns + k % columns;
-            char *lane = p->weights + tap * p->weights_pitch * LANE + row % p->group * element;
+            char *lane = p->weights + tap * p->weights_pitch * p->lane + row % p->group * element;
             for (size_t c = 0; c < conv->groups; c++)
-                bt_read_weights(&conv->weights, c, k, 1, p->kernel->weights, lane + c * LANE);
+                bt_read_weights(&conv->weights, c, k, 1, p->kernel->weights, lane + c * p->lane);
         }
     return BT_OK;
 }
@@ -152,7 +154,7 @@ static bt_status pack(bt_model *model, depthwise_plan *p) {
 static void choose_tasks(bt_step *step, depthwise_plan *p) {
     const conv_plan *conv = &p->conv;
     const bt_depthwise *kernel = p->kernel;
-    size_t lanes = PLANES_BYTES / LANE / p->planes, line = BT_CACHE_LINE / bt_bytes_of(kernel->input);
+    size_t lanes = PLANES_BYTES / p->lane / p->planes, line = BT_CACHE_LINE / bt_bytes_of(kernel->input);
     size_t fitting = lanes / bt_reach(&conv->x, bt_min(conv->x.out, LEAST_WIDTH)) / line * line;
     p->channels = conv->groups <= fitting + line / 2
                       ? conv->groups
@@ -168,8 +170,8 @@ static void choose_tasks(bt_step *step, depthwise_plan *p) {
     p->down = bt_divide_up(height, p->rows);
     step->tasks = conv->batch * p->down * p->spacing * p->across * p->blocks;
     size_t columns = bt_reach(&conv->x, bt_round_up(p->width, kernel->pixels));
-    p->plane_bytes = bt_round_up((columns * p->channels + kernel->lanes) * LANE, BT_CACHE_LINE);
-    p->sums_bytes = p->width * bt_round_up(p->channels, BT_MAX_LANES) * LANE;
+    p->plane_bytes = bt_round_up((columns * p->channels + kernel->lanes) * p->lane, BT_CACHE_LINE);
+    p->sums_bytes = p->width * bt_round_up(p->channels, BT_MAX_LANES) * sizeof(int32_t);
     step->scratch_bytes = 2 * p->sums_bytes + p->planes * p->plane_bytes;
 }
 

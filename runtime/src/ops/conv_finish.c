@@ -23,6 +23,22 @@ static bool is_plain(const bt_view *v, const conv_plan *p) {
     return small && !v[CONV_OFFSET].tensor;
 }
 
+/* Proves what it can of the sums and values of any input, while `start` is still the bias. */
+static void plan_pivot(const bt_view *v, conv_plan *p) {
+    enum { DEEP = 1024 }; /* past so many terms, the finish is too small a part to matter */
+    if (!p->plain || !p->integer || v[CONV_X].dtype != BT_UINT8 || p->weights.terms > DEEP) return;
+    double input = fmax(v[CONV_X].zero_point, 255 - v[CONV_X].zero_point), sums = 0, values = 0;
+    for (size_t c = 0; c < p->weights.channels; c++) {
+        double sum = fabs((double)p->start[c]) + input * bt_weight_size(&p->weights, c);
+        sums = fmax(sums, sum);
+        values = fmax(values, sum * fabsf(p->finish.multiplier[c]));
+    }
+    if (v[CONV_RESIDUAL].tensor) values += 255 * fabsf(p->finish.residual_scale);
+    p->finish.small = values < INT16_MAX - 1;
+    p->finish.pivoted = sums < 1 << 22;
+    for (size_t c = 0; p->finish.pivoted && c < p->weights.channels; c++) p->start[c] += BT_PIVOT;
+}
+
 bt_status bt_plan_finish(const bt_step *step, bt_model *model, conv_plan *p, int32_t shift) {
     const bt_view *v = step->views, *out = &v[CONV_OUT], *residual = &v[CONV_RESIDUAL];
     size_t channels = p->weights.channels, padded = bt_round_up(channels, BT_MAX_LANES) + BT_MAX_LANES;
@@ -36,9 +52,6 @@ bt_status bt_plan_finish(const bt_step *step, bt_model *model, conv_plan *p, int
     read_channels(&v[CONV_OFFSET], offset);
     read_channels(&v[CONV_MULTIPLIER], multiplier);
     read_channels(&v[CONV_BIAS], p->start);
-    uint32_t zero_point = (uint32_t)(v[CONV_X].zero_point - shift);
-    for (size_t c = 0; p->integer && zero_point && c < channels; c++)
-        p->start[c] = (int32_t)((uint32_t)p->start[c] - zero_point * bt_weight_sum(&p->weights, c));
 
     p->finish = (bt_finish){.multiplier = multiplier,
                             .offset = offset,
@@ -52,6 +65,11 @@ bt_status bt_plan_finish(const bt_step *step, bt_model *model, conv_plan *p, int
                             .low_byte = byte_bound(p->finish.low, out->zero_point),
                             .high_byte = byte_bound(p->finish.high, out->zero_point)};
     p->plain = is_plain(v, p);
+    if (model->kernels.pivots) plan_pivot(v, p);
+
+    uint32_t zero_point = (uint32_t)(v[CONV_X].zero_point - shift);
+    for (size_t c = 0; p->integer && zero_point && c < channels; c++)
+        p->start[c] = (int32_t)((uint32_t)p->start[c] - zero_point * bt_weight_sum(&p->weights, c));
     return BT_OK;
 }
 

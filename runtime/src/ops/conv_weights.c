@@ -1,6 +1,8 @@
 /* Reading a Conv's weights, and packing them for a kernel. */
 #include "conv.h"
 
+#include <stdlib.h>
+
 enum { SCAN = 512 }; /* weights that are read at a time; a multiple of every group and bound */
 
 void bt_read_weights(const conv_weights *w, size_t channel, size_t first, size_t count, bt_dtype dtype,
@@ -27,6 +29,14 @@ uint32_t bt_weight_sum(const conv_weights *w, size_t channel) {
     uint32_t sum = 0;
     for (size_t k = 0; k < w->terms; k++) sum += (uint8_t)(weights[k] + 128);
     return sum - (uint32_t)((w->zeros ? w->zeros[channel] : 0) + 128) * (uint32_t)w->terms;
+}
+
+uint32_t bt_weight_size(const conv_weights *w, size_t channel) {
+    const int8_t *weights = (const int8_t *)w->data + channel * w->terms;
+    int zero = w->zeros ? w->zeros[channel] : 0;
+    uint32_t size = 0;
+    for (size_t k = 0; k < w->terms; k++) size += (uint32_t)abs(weights[k] - zero);
+    return size;
 }
 
 bool bt_weights_are_bytes(const conv_weights *w) {
@@ -103,6 +113,7 @@ void bt_pack_panel(const conv_weights *w, const bt_gemm *gemm, size_t channel, s
                 scatter(row.bytes, bytes, group, lane, width * group);
         }
     }
+    if (gemm->arrange) gemm->arrange(out, bt_round_up(count, gemm->group) * element * width);
 }
 
 struct bt_packing {

@@ -27,12 +27,12 @@ static void test_set(const char *isa) {
     CHECK(bt_find_gemm(&set, BT_INT16, BT_BOUND_NONE) && bt_find_gemm(&set, BT_FLOAT32, BT_BOUND_NONE));
     printf("%s:", isa);
     for (size_t i = 0; i < BT_MAX_VARIANTS && set.gemms[i]; i++) {
-        FOR_EACH_CASE(isa, set.gemms[i]->name, test_gemm(set.gemms[i]))
+        FOR_EACH_CASE(isa, set.gemms[i]->name, test_gemm(&set, set.gemms[i]))
         printf(" gemm_%s", set.gemms[i]->name);
     }
     for (size_t i = 0; i < BT_MAX_VARIANTS && set.depthwises[i]; i++) {
         FOR_EACH_CASE(isa, "stack", test_stack(set.depthwises[i]))
-        FOR_EACH_CASE(isa, "depthwise", test_depthwise(set.depthwises[i]))
+        FOR_EACH_CASE(isa, "depthwise", test_depthwise(&set, set.depthwises[i]))
         printf(" depthwise_%s", set.depthwises[i]->name);
     }
 #define RUN_TEST(name, parameters)                                                                           \

@@ -38,12 +38,34 @@ bt_finish random_finish(bool integer, size_t pixels, size_t channels, size_t wid
     return f;
 }
 
-static uint8_t finished_byte(const bt_finish *f, sum total, size_t x, size_t c) {
-    float value = (float)(int32_t)total.integer * f->multiplier[c];
+sum *random_sums(const bt_kernels *set, bool integer, size_t count) {
+    if (!integer) return (sum *)random_floats(count);
+    int32_t *sums = random_int32s(count), middle = BT_PIVOT * random_in(0, 1), shift = random_in(9, 16);
+    if (set->pivots && random_in(0, 1))
+        for (size_t i = 0; i < count; i++) sums[i] = middle + (sums[i] >> shift);
+    return (sum *)sums;
+}
+
+static float unrounded(const bt_finish *f, sum total, size_t x, size_t c) {
+    float value = (float)(int32_t)(total.integer - (f->pivoted ? BT_PIVOT : 0)) * f->multiplier[c];
     if (f->residual)
         value += (float)((uint8_t)f->residual[x * f->residual_pitch + c] - f->residual_zero_point) *
                  f->residual_scale;
-    uint8_t byte = (uint8_t)fmin(fmax(rint(value) + f->zero_point, f->low_byte), f->high_byte);
+    return value;
+}
+
+void allow_pivot(bt_finish *f, const sum *sums, size_t width, size_t pixels) {
+    f->pivoted = f->small = true;
+    for (size_t i = 0; i < pixels * width; i++)
+        f->pivoted &= fabs((double)sums[i].integer - BT_PIVOT) < 1 << 22;
+    for (size_t x = 0; x < pixels; x++)
+        for (size_t c = 0; c < f->channels; c++)
+            f->small &= fabsf(unrounded(f, sums[x * width + c], x, c)) <= INT16_MAX;
+}
+
+static uint8_t finished_byte(const bt_finish *f, sum total, size_t x, size_t c) {
+    uint8_t byte =
+        (uint8_t)fmin(fmax(rint(unrounded(f, total, x, c)) + f->zero_point, f->low_byte), f->high_byte);
     return f->table ? f->table[byte] : byte;
 }
 
@@ -72,10 +94,11 @@ void check_finished(bool integer, const bt_finish *f, const char *expected, size
 void test_requantize(const bt_kernels *set) {
     size_t pixels = size_in(1, 19), channels = random_in(0, 1) ? 8 * size_in(1, 18) : size_in(1, 150);
     size_t width = bt_round_up(channels, BT_MAX_LANES);
-    const int32_t *sums = random_int32s(pixels * width);
+    const sum *sums = random_sums(set, true, pixels * width);
     bt_finish f = random_finish(true, pixels, channels, width);
-    const char *expected = finished(true, &f, (const sum *)sums, width, pixels);
-    set->requantize(&f, sums, width, pixels);
+    if (set->pivots) allow_pivot(&f, sums, width, pixels);
+    const char *expected = finished(true, &f, sums, width, pixels);
+    set->requantize(&f, (const int32_t *)sums, width, pixels);
     check_finished(true, &f, expected, pixels);
 }
 

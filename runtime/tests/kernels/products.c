@@ -26,10 +26,6 @@ static sum add_term(sum total, bt_dtype input, const void *x, size_t i, bt_dtype
                      total.integer + (uint32_t)(integer_at(input, x, i) * integer_at(type, weights, k))};
 }
 
-static sum *random_sums(bool integer, size_t count) {
-    return integer ? (sum *)random_int32s(count) : (sum *)random_floats(count);
-}
-
 static void check_sums(bool integer, const sum *actual, const sum *expected, size_t count) {
     if (integer)
         SAME(actual, expected, count);
@@ -85,7 +81,7 @@ static size_t finished_channels(size_t finishes, size_t lanes, size_t width) {
                : 0;
 }
 
-void test_gemm(const bt_gemm *gemm) {
+void test_gemm(const bt_kernels *set, const bt_gemm *gemm) {
     bool integer = gemm->input != BT_FLOAT32;
     CHECK(gemm->lanes <= BT_MAX_LANES && gemm->channels <= BT_MAX_CHANNELS && (integer || gemm->step == 1));
     bt_gemm_args g = {.a = random_windows(gemm),
@@ -95,10 +91,10 @@ void test_gemm(const bt_gemm *gemm) {
     void *weights = random_terms(gemm->weights, depth * g.width, INT16_MAX);
     if (gemm->bound) bound_weights(gemm, weights, depth, g.width);
     g.weights = weights;
-    g.sums = random_sums(integer, count);
+    g.sums = random_sums(set, integer, count);
     g.start_pitch = g.width * size_in(0, 1);
-    g.start =
-        g.start_pitch && random_in(0, 1) ? g.sums : random_sums(integer, g.start_pitch ? count : g.width);
+    g.start = g.start_pitch && random_in(0, 1) ? g.sums
+                                               : random_sums(set, integer, g.start_pitch ? count : g.width);
 
     sum *expected = guarded(4 * count), *untouched = copy_of(g.sums, 4 * count);
     for (size_t r = 0; r < rows; r++)
@@ -112,7 +108,9 @@ void test_gemm(const bt_gemm *gemm) {
 
     size_t channels = finished_channels(gemm->finishes, gemm->lanes, g.width);
     bt_finish f = random_finish(integer, rows, bt_max(channels, 1), g.width);
+    if (integer && set->pivots) allow_pivot(&f, expected, g.width, rows);
     const char *outputs = finished(integer, &f, expected, g.width, rows);
+    if (gemm->arrange) gemm->arrange(weights, depth * g.width * bt_bytes_of(gemm->weights));
     g.finish = channels ? &f : NULL;
     gemm->run(&g);
     check_sums(integer, g.sums, channels ? untouched : expected, count);
@@ -123,10 +121,10 @@ static bt_dtype stacked_type(const bt_depthwise *kernel) {
     return kernel->weights == BT_INT8 && !kernel->shift ? BT_UINT8 : kernel->weights;
 }
 
-void test_depthwise(const bt_depthwise *kernel) {
+void test_depthwise(const bt_kernels *set, const bt_depthwise *kernel) {
     bool integer = kernel->weights != BT_FLOAT32,
          usual = random_in(0, 2); /* some shapes have paths of their own */
-    size_t group = 4 / bt_bytes_of(kernel->weights), width = kernel->lanes * size_in(1, 7);
+    size_t group = bt_group_of(kernel), width = kernel->lanes * size_in(1, 7);
     size_t channels = finished_channels(kernel->finishes, kernel->lanes, width);
     const char *planes[3];
     bt_depthwise_args d = {.planes = planes,
@@ -134,16 +132,16 @@ void test_depthwise(const bt_depthwise *kernel) {
                            .columns = usual ? 2 * size_in(1, 2) + 1 : size_in(1, 7),
                            .stride = size_in(1, usual ? 2 : 3),
                            .dilation = size_in(1, usual ? 1 : 3),
-                           .pixels = size_in(1, 2 * kernel->pixels + 3),
+                           .pixels = size_in(1, 2 * kernel->pixels + 15),
                            .channels = channels ? channels : width - size_in(0, kernel->lanes - 1),
                            .weights_pitch = width + kernel->lanes * size_in(0, 2),
-                           .start = random_sums(integer, width)};
+                           .start = random_sums(set, integer, width)};
     size_t last = (bt_round_up(d.pixels, kernel->pixels) - 1) * d.stride + (d.columns - 1) * d.dilation;
     size_t taps = d.plane_count * d.columns, count = d.pixels * width;
     for (size_t q = 0; q < d.plane_count; q++)
         planes[q] = random_terms(stacked_type(kernel), (last * d.channels + width) * group, INT16_MAX);
     d.weights = random_terms(kernel->weights, span(taps, d.weights_pitch, width) * group, 255);
-    d.sums = random_sums(integer, count);
+    d.sums = random_sums(set, integer, count);
 
     sum *expected = guarded(4 * count), *untouched = copy_of(d.sums, 4 * count);
     for (size_t x = 0; x < d.pixels; x++)
@@ -159,6 +157,7 @@ void test_depthwise(const bt_depthwise *kernel) {
         }
 
     bt_finish f = random_finish(integer, d.pixels, d.channels, width);
+    if (integer && set->pivots) allow_pivot(&f, expected, width, d.pixels);
     const char *outputs = finished(integer, &f, expected, width, d.pixels);
     d.finish = channels ? &f : NULL;
     kernel->run(&d);
@@ -167,7 +166,7 @@ void test_depthwise(const bt_depthwise *kernel) {
 }
 
 void test_stack(const bt_depthwise *kernel) {
-    size_t group = 4 / bt_bytes_of(kernel->weights), element = bt_bytes_of(kernel->input);
+    size_t group = bt_group_of(kernel), element = bt_bytes_of(kernel->input);
     char *padding = guarded(BT_PADDING_BYTES);
     for (size_t i = element; i < BT_PADDING_BYTES; i++) padding[i] = padding[i - element];
     bt_stack_args s = {.padding = padding,
@@ -176,7 +175,7 @@ void test_stack(const bt_depthwise *kernel) {
     s.pitch = s.length + size_in(0, 20);
     for (size_t i = 0; i < group; i++)
         if (random_in(0, 3)) s.rows[i] = guarded(span(s.pieces, s.pitch, s.length) * element);
-    s.out = guarded(4 * s.pieces * s.length);
+    s.out = guarded(group * bt_bytes_of(kernel->weights) * s.pieces * s.length);
     kernel->stack(&s);
     for (size_t lane = 0; lane < s.pieces * s.length; lane++)
         for (size_t i = 0; i < group; i++) {

@@ -1,0 +1,42 @@
+/* The kernels that make or move bytes. */
+#include "finish.h"
+
+BT_INLINE void requantize_tile(size_t rows, size_t vectors, const bt_finish *f, const int32_t *sums,
+                               size_t width, size_t pixel, size_t channel) {
+    int32x4_t x[MAX_SUMS];
+    EACH (i, rows * vectors) x[i] = get(sums + (pixel + i / vectors) * width + channel + 4 * (i % vectors));
+    finish_bytes(rows, vectors, x, f, pixel, channel);
+}
+
+BT_INLINE void requantize_columns(size_t vectors, const bt_finish *f, const int32_t *sums, size_t width,
+                                  size_t pixels, size_t channel) {
+    size_t x = 0;
+    for (; x + MAX_ROWS <= pixels; x += MAX_ROWS)
+        requantize_tile(MAX_ROWS, vectors, f, sums, width, x, channel);
+    for (; x < pixels; x++) requantize_tile(1, vectors, f, sums, width, x, channel);
+}
+
+static void requantize(const bt_finish *f, const int32_t *sums, size_t width, size_t pixels) {
+    size_t c = 0;
+    for (; c + 16 <= f->channels; c += 16) requantize_columns(4, f, sums, width, pixels, c);
+    for (; c + 8 <= f->channels; c += 8) requantize_columns(2, f, sums, width, pixels, c);
+    for (size_t x = 0; c < f->channels && x < pixels; x++) { /* the ragged end, through a whole half */
+        bt_finish end = bt_finish_from(*f, x, c, 1);
+        char bytes[8], residual[8] = {0}, *out = end.out;
+        end.out = bytes;
+        if (end.residual) end.residual = memcpy(residual, end.residual, end.channels);
+        requantize_tile(1, 2, &end, sums + x * width + c, 0, 0, 0);
+        memcpy(out, bytes, end.channels);
+    }
+}
+
+static void lookup(const uint8_t *x, const uint8_t table[256], uint8_t *out, size_t n) {
+    size_t at = 0;
+    for (; at + 64 <= n; at += 64) {
+        uint8x16_t bytes[4];
+        EACH (i, 4) bytes[i] = vld1q_u8(x + at + 16 * i);
+        look_up(4, bytes, table);
+        EACH (i, 4) vst1q_u8(out + at + 16 * i, bytes[i]);
+    }
+    for (; at < n; at++) out[at] = table[x[at]];
+}

@@ -1,0 +1,63 @@
+/* Matrix products: a few rows by 16 or 8 channels, summed in registers, eight bytes of each row at a time.
+ * The set defines add_run after including this file. */
+#ifndef BT_NEON_GEMM_H
+#define BT_NEON_GEMM_H
+
+#include "finish.h"
+
+typedef enum { FLOATS, WORDS, PAIRS, QUADS, OCTETS, DOTS, MATRICES } method;
+
+/* Adds bytes `at` to `end` of each row, and returns the weights that follow. */
+BT_INLINE const char *add_run(method how, size_t rows, size_t vectors, int32x4_t *sums, const char *const *a,
+                              size_t at, size_t end, const char *weights);
+
+/* A matrix instruction holds 2 rows by 2 channels in a register. This turns sums into that form, or back. */
+BT_INLINE void exchange_halves(size_t rows, size_t vectors, int32x4_t *sums) {
+    EACH (i, rows / 2 * vectors) {
+        int32x4_t *upper = sums + i / vectors * 2 * vectors + i % vectors, *lower = upper + vectors;
+        int64x2_t a = vreinterpretq_s64_s32(*upper), b = vreinterpretq_s64_s32(*lower);
+        *upper = vreinterpretq_s32_s64(vzip1q_s64(a, b));
+        *lower = vreinterpretq_s32_s64(vzip2q_s64(a, b));
+        PIN(*upper);
+        PIN(*lower);
+    }
+}
+
+BT_INLINE void gemm_tile(method how, size_t rows, size_t vectors, const bt_gemm_args *g, size_t first) {
+    size_t held = how == MATRICES ? bt_round_up(rows, 2) : rows;
+    const char *a[MAX_ROWS];
+    int32x4_t sums[MAX_SUMS];
+    EACH (r, held) a[r] = g->a.data + g->a.rows[first + bt_min(r, rows - 1)];
+    const int32_t *start = (const int32_t *)g->start + first * g->start_pitch;
+    EACH (r, held) {
+        EACH (v, vectors) sums[r * vectors + v] = get(start + 4 * v);
+        if (r + 1 < rows) start += g->start_pitch;
+    }
+    if (how == MATRICES) exchange_halves(held, vectors, sums);
+
+    const char *weights = g->weights;
+    const uint32_t *run = g->a.runs, *end = run + g->a.run_count;
+    do weights = add_run(how, held, vectors, sums, a, *run, *run + g->a.run_bytes, weights);
+    while (++run != end);
+
+    if (how == MATRICES) exchange_halves(held, vectors, sums);
+    end_tile(how != FLOATS, rows, vectors, sums, g->finish, g->sums, 4 * vectors, first, 0);
+}
+
+BT_INLINE void gemm_panel(method how, size_t rows, size_t vectors, bt_gemm_args g) {
+    size_t count = g.a.row_count, r = 0;
+    for (; r + rows <= count; r += rows) gemm_tile(how, rows, vectors, &g, r);
+    for (; rows > 3 && r + 2 <= count; r += 2) gemm_tile(how, 2, vectors, &g, r);
+    for (; r < count; r++) gemm_tile(how, 1, vectors, &g, r);
+}
+
+BT_INLINE void gemm(method how, size_t rows, const bt_gemm_args *g) {
+    if (g->width == 16) gemm_panel(how, rows, 4, *g);
+    if (g->width == 8) gemm_panel(how, rows, 2, *g);
+}
+
+/* The fields of a bt_gemm that follow from this file. A pass's weights take 24 KB, which any L1 cache holds.
+ */
+#define TILE_OF(count) .rows = count, .channels = 16, .lanes = 8, .pass_bytes = 1536, .finishes = 8
+
+#endif

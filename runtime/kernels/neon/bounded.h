@@ -21,49 +21,32 @@ static void arrange_bounded(char *panel, size_t bytes) {
     }
 }
 
-BT_INLINE void widen_lanes(size_t count, int32x4_t *sums, const int16x8_t *lanes) {
-    EACH (i, count) {
-        sums[i] = vpadalq_s16(sums[i], lanes[i]);
-        PIN(sums[i]);
-    }
-}
-
 /* Two vectors of channels, for each row: six products pass before a lane is needed again. */
-BT_INLINE void add_halves(bool fresh, bool swap, size_t rows, size_t vectors, int16x8_t *lanes, int8x16_t *x,
-                          const int32x4_t *weights) {
+BT_INLINE void add_halves(bool fresh, bool swap, size_t rows, size_t vectors, vec *lanes, vec *x,
+                          const vec *w) {
     EACH (i, 2 * rows) {
-        int16x8_t *lane = lanes + i / 2 * vectors + i % 2;
-        int8x8_t a = vget_low_s8(x[i / 2]), w = vget_low_s8(vreinterpretq_s8_s32(weights[i % 2]));
-        *lane = fresh ? vmull_s8(a, w) : vmlal_s8(*lane, a, w);
-        PIN(*lane);
+        vec *lane = lanes + i / 2 * vectors + i % 2;
+        if (fresh) SET("smull %0.8h, %1.8b, %2.8b", *lane, x[i / 2], w[i % 2]);
+        if (!fresh) UPDATE2("smlal %0.8h, %1.8b, %2.8b", *lane, x[i / 2], w[i % 2]);
     }
     EACH (i, 2 * rows) {
-        int16x8_t *lane = lanes + i / 2 * vectors + i % 2;
-        *lane = vmlal_high_s8(*lane, x[i / 2], vreinterpretq_s8_s32(weights[i % 2]));
-        PIN(*lane);
-        if (!swap || i % 2 == 0) continue;
-        x[i / 2] = vreinterpretq_s8_s32(vrev64q_s32(vreinterpretq_s32_s8(x[i / 2])));
-        PIN(x[i / 2]);
+        UPDATE2("smlal2 %0.8h, %1.16b, %2.16b", lanes[i / 2 * vectors + i % 2], x[i / 2], w[i % 2]);
+        if (swap && i % 2) UPDATE0("rev64 %0.4s, %0.4s", x[i / 2]);
     }
 }
 
 /* One step, or two whose lanes go on from the first to the second. */
-BT_INLINE void add_bounded(method how, size_t steps, size_t rows, size_t vectors, int32x4_t *sums,
-                           const char *const *a, size_t at, const char *weights, uint8x16_t order) {
-    int16x8_t lanes[4 * BOUNDED_ROWS];
+BT_INLINE void add_bounded(method how, size_t steps, size_t rows, size_t vectors, vec *sums,
+                           const char *const *a, size_t at, const char *weights, vec order) {
+    vec lanes[4 * BOUNDED_ROWS];
     EACH (step, steps) {
-        int8x16_t x[BOUNDED_ROWS];
-        int32x4_t w[8]; /* in the order of their use: each vector, then each again for the swapped inputs */
+        half bytes[BOUNDED_ROWS];
+        vec x[BOUNDED_ROWS], w[8]; /* each vector of weights, then each again for the swapped inputs */
         const char *from = weights + 32 * vectors * step;
-        EACH (r, rows) {
-            x[r] = vcombine_s8(vld1_s8((const int8_t *)a[r] + at + 8 * step), vdup_n_s8(0));
-            PIN(x[r]);
-        }
+        EACH (r, rows) bytes[r] = get_half(a[r] + at + 8 * step);
         EACH (k, 4) {
             w[k] = get(from + k % vectors * 32 + k / vectors * 16);
-            if (k >= rows) continue;
-            x[k] = vqtbl1q_s8(x[k], order);
-            PIN(x[k]);
+            if (k < rows) SET("tbl %0.16b, {%1.16b}, %2.16b", x[k], bytes[k], order);
         }
         EACH (pair, vectors) {
             size_t k = 2 * pair, v = k % vectors;
@@ -71,7 +54,7 @@ BT_INLINE void add_bounded(method how, size_t steps, size_t rows, size_t vectors
             add_halves(how == PAIRS || !(step || swapped), last && !swapped, rows, vectors, lanes + v, x,
                        w + k);
             if (last && (how == PAIRS || (swapped && step + 1 == steps)))
-                widen_lanes(rows * vectors, sums, lanes);
+                EACH (i, rows * vectors) UPDATE1("sadalp %0.4s, %1.8h", sums[i], lanes[i]);
             if (k + 4 < 2 * vectors)
                 EACH (i, 2) w[k + 4 + i] = get(from + (k + i) * 32 + 16);
         }

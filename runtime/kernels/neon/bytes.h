@@ -3,7 +3,7 @@
 
 BT_INLINE void requantize_tile(size_t rows, size_t vectors, const bt_finish *f, const int32_t *sums,
                                size_t width, size_t pixel, size_t channel) {
-    int32x4_t x[MAX_SUMS];
+    vec x[MAX_SUMS];
     EACH (i, rows * vectors) x[i] = get(sums + (pixel + i / vectors) * width + channel + 4 * (i % vectors));
     finish_bytes(rows, vectors, x, f, pixel, channel);
 }
@@ -33,10 +33,27 @@ static void requantize(const bt_finish *f, const int32_t *sums, size_t width, si
 static void lookup(const uint8_t *x, const uint8_t table[256], uint8_t *out, size_t n) {
     size_t at = 0;
     for (; at + 64 <= n; at += 64) {
-        uint8x16_t bytes[4];
-        EACH (i, 4) bytes[i] = vld1q_u8(x + at + 16 * i);
-        look_up(4, bytes, table);
-        EACH (i, 4) vst1q_u8(out + at + 16 * i, bytes[i]);
+        vec bytes[4];
+        EACH (i, 4) bytes[i] = get(x + at + 16 * i);
+        look_up(4, bytes, 1, table);
+        EACH (i, 4) put(out + at + 16 * i, bytes[i]);
     }
     for (; at < n; at++) out[at] = table[x[at]];
+}
+
+BT_INLINE void center_some(size_t vectors, const uint8_t *in, int8_t *out, vec top_bits) {
+    vec x[8];
+    EACH (v, vectors) x[v] = get(in + 16 * v);
+    EACH (v, vectors) UPDATE1("eor %0.16b, %0.16b, %1.16b", x[v], top_bits);
+    EACH (v, vectors) put(out + 16 * v, x[v]);
+}
+
+static void center(const uint8_t *x, int8_t *out, size_t n) {
+    vec top_bits = (vec)vdupq_n_u8(128);
+    size_t at = 0;
+    for (; at + 128 <= n; at += 128) center_some(8, x + at, out + at, top_bits);
+    for (; at + 32 <= n; at += 32) center_some(2, x + at, out + at, top_bits);
+    for (; at < n && n >= 16; at += 16)
+        center_some(1, x + bt_min(at, n - 16), out + bt_min(at, n - 16), top_bits);
+    for (; at < n; at++) out[at] = (int8_t)(x[at] - 128);
 }

@@ -3,16 +3,15 @@
 #include "finish.h"
 
 /* Adds x times w, channel by channel: to one vector of sums, or to two if the lanes are int16. */
-BT_INLINE void add_tap(bt_dtype type, int32x4_t *sums, int32x4_t x, int32x4_t w);
+BT_INLINE void add_tap(bt_dtype type, vec *sums, vec x, vec w);
 
 BT_INLINE size_t lane_bytes(bt_dtype type) { return type == BT_INT16 ? 2 : 4; }
 
 /* One plane's taps for one register of channels. Each column is loaded once, ahead of its first use. */
-BT_INLINE void slide(bt_dtype type, size_t pixels, size_t vectors, size_t columns, size_t stride,
-                     int32x4_t *sums, const char *plane, size_t pitch, const char *weights,
-                     size_t weights_pitch) {
+BT_INLINE void slide(bt_dtype type, size_t pixels, size_t vectors, size_t columns, size_t stride, vec *sums,
+                     const char *plane, size_t pitch, const char *weights, size_t weights_pitch) {
     size_t reach = (pixels - 1) * stride + columns, ahead = 8 - columns - 1;
-    int32x4_t w[5], x[2 * MAX_ROWS + 5];
+    vec w[5], x[2 * MAX_ROWS + 5];
     EACH (j, columns) w[j] = get(weights + j * weights_pitch);
     EACH (i, bt_min(ahead, reach)) x[i] = get(plane + i * pitch);
     EACH (i, reach) {
@@ -29,8 +28,8 @@ BT_INLINE void depthwise_tile(bt_dtype type, size_t pixels, size_t vectors, size
                               const bt_depthwise_args *d, size_t pixel, size_t channel) {
     size_t lane = lane_bytes(type), pitch = d->channels * lane, weights_pitch = d->weights_pitch * lane;
     size_t registers = vectors * lane / 4, first = pixel * d->stride * pitch + channel * lane;
-    int32x4_t sums[MAX_SUMS];
-    EACH (i, pixels * vectors) sums[i] = get_anew((const int32_t *)d->start + channel, 16 * (i % vectors));
+    vec sums[MAX_SUMS];
+    EACH (i, pixels * vectors) sums[i] = get((const int32_t *)d->start + channel + 4 * (i % vectors));
 
     const char *weights = (const char *)d->weights + channel * lane;
     const char *const *next = d->planes, *const *end = next + d->plane_count;

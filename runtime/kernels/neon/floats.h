@@ -3,22 +3,24 @@
 
 extern const bt_kernels bt_portable;
 
-BT_INLINE void rescale_as(bool integer, bool residual, size_t vectors, bt_rescale_args a, size_t c) {
-    float32x4_t low = vdupq_n_f32(a.low), high = vdupq_n_f32(a.high), multiplier[4], offset[4];
-    EACH (v, vectors) multiplier[v] = vld1q_f32(a.multiplier + c + 4 * v);
-    EACH (v, vectors) offset[v] = vld1q_f32(a.offset + c + 4 * v);
+/* 16 channels of integer sums. */
+BT_INLINE void rescale_columns(bool residual, bt_rescale_args a, size_t c) {
+    vec low = splat_from(&a.low), high = splat_from(&a.high), scale = splat_from(&a.residual_scale);
+    vec multiplier[4], offset[4];
+    EACH (v, 4) multiplier[v] = get(a.multiplier + c + 4 * v);
+    EACH (v, 4) offset[v] = get(a.offset + c + 4 * v);
     for (size_t at = c; at < a.pixels * a.width; at += a.width) {
-        float32x4_t x[4];
-        EACH (v, vectors) {
-            int32x4_t sums = get((const int32_t *)a.sums + at + 4 * v);
-            x[v] = integer ? vcvtq_f32_s32(sums) : AS_FLOATS(sums);
+        vec x[4], terms[4];
+        EACH (v, 4) x[v] = get((const int32_t *)a.sums + at + 4 * v);
+        EACH (v, 4) UPDATE0("scvtf %0.4s, %0.4s", x[v]);
+        EACH (v, 4) FMUL(x[v], multiplier[v]);
+        EACH (v, 4) FADD(x[v], offset[v]);
+        if (residual) {
+            EACH (v, 4) terms[v] = get(a.values + at + 4 * v);
+            add_scaled(4, x, terms, scale);
         }
-        EACH (v, vectors) {
-            x[v] = vaddq_f32(vmulq_f32(x[v], multiplier[v]), offset[v]);
-            if (residual)
-                x[v] = vaddq_f32(x[v], vmulq_n_f32(vld1q_f32(a.values + at + 4 * v), a.residual_scale));
-        }
-        EACH (v, vectors) vst1q_f32(a.values + at + 4 * v, clamp_floats(x[v], low, high));
+        clamp_floats(4, x, low, high);
+        EACH (v, 4) put(a.values + at + 4 * v, x[v]);
     }
 }
 
@@ -28,31 +30,30 @@ static void rescale(const bt_rescale_args *a) {
         return;
     }
     for (size_t c = 0; c < a->width; c += 16) {
-        if (a->residual) rescale_as(true, true, 4, *a, c);
-        if (!a->residual) rescale_as(true, false, 4, *a, c);
+        if (a->residual) rescale_columns(true, *a, c);
+        if (!a->residual) rescale_columns(false, *a, c);
     }
 }
 
 /* 16 values. fcvtns takes NaN as 0, and it and each step after it saturate. */
 BT_INLINE void store_some(bt_dtype dtype, bool divides, const bt_block *b, const float *values, char *out) {
-    int32x4_t x[4];
+    vec x[4];
     EACH (v, 4) x[v] = get(values + 4 * v);
     if (dtype == BT_FLOAT32) {
-        EACH (v, 4) vst1q_f32((float *)out + 4 * v, canonical_floats(AS_FLOATS(x[v])));
+        put_floats(4, (float *)out, x, vdupq_n_s32(0x7FC00000));
         return;
     }
-    EACH (v, 4)
-        x[v] = vcvtnq_s32_f32(divides ? vdivq_f32(AS_FLOATS(x[v]), vdupq_n_f32(b->scale)) : AS_FLOATS(x[v]));
-    if (dtype == BT_INT16)
-        EACH (v, 4) x[v] = vqaddq_s32(x[v], vdupq_n_s32(b->zero_point));
-    int16x8_t words[2];
-    EACH (i, 2) words[i] = vqmovn_high_s32(vqmovn_s32(x[2 * i]), x[2 * i + 1]);
+    if (divides)
+        EACH (v, 4) UPDATE1("fdiv %0.4s, %0.4s, %1.4s", x[v], vdupq_n_f32(b->scale));
     if (dtype == BT_INT16) {
-        EACH (i, 2) vst1q_s16((int16_t *)out + 8 * i, words[i]);
+        EACH (v, 4) x[v] = vqaddq_s32(vcvtnq_s32_f32((float32x4_t)x[v]), vdupq_n_s32(b->zero_point));
+        EACH (i, 2) put(out + 16 * i, (vec)vqmovn_high_s32(vqmovn_s32(x[2 * i]), x[2 * i + 1]));
         return;
     }
-    EACH (i, 2) words[i] = vqaddq_s16(words[i], vdupq_n_s16((int16_t)b->zero_point));
-    vst1q_u8((uint8_t *)out, vqmovun_high_s16(vqmovun_s16(words[0]), words[1]));
+    round_values(4, x);
+    EACH (i, 2) x[2 * i] = (vec)vqaddq_s16((int16x8_t)x[2 * i], vdupq_n_s16((int16_t)b->zero_point));
+    narrow(1, 4, x, 0);
+    put(out, x[0]);
 }
 
 BT_INLINE void store_as(bt_dtype dtype, bool divides, bt_block b, const float *values, size_t pitch) {

@@ -8,25 +8,22 @@
 typedef enum { FLOATS, WORDS, PAIRS, QUADS, OCTETS, DOTS, MATRICES } method;
 
 /* Adds bytes `at` to `end` of each row, and returns the weights that follow. */
-BT_INLINE const char *add_run(method how, size_t rows, size_t vectors, int32x4_t *sums, const char *const *a,
+BT_INLINE const char *add_run(method how, size_t rows, size_t vectors, vec *sums, const char *const *a,
                               size_t at, size_t end, const char *weights);
 
 /* A matrix instruction holds 2 rows by 2 channels in a register. This turns sums into that form, or back. */
-BT_INLINE void exchange_halves(size_t rows, size_t vectors, int32x4_t *sums) {
+BT_INLINE void exchange_halves(size_t rows, size_t vectors, vec *sums) {
     EACH (i, rows / 2 * vectors) {
-        int32x4_t *upper = sums + i / vectors * 2 * vectors + i % vectors, *lower = upper + vectors;
-        int64x2_t a = vreinterpretq_s64_s32(*upper), b = vreinterpretq_s64_s32(*lower);
-        *upper = vreinterpretq_s32_s64(vzip1q_s64(a, b));
-        *lower = vreinterpretq_s32_s64(vzip2q_s64(a, b));
-        PIN(*upper);
-        PIN(*lower);
+        vec *upper = sums + i / vectors * 2 * vectors + i % vectors, *lower = upper + vectors, was = *upper;
+        SET("zip1 %0.2d, %1.2d, %2.2d", *upper, was, *lower);
+        UPDATE1("zip2 %0.2d, %1.2d, %0.2d", *lower, was);
     }
 }
 
 BT_INLINE void gemm_tile(method how, size_t rows, size_t vectors, const bt_gemm_args *g, size_t first) {
     size_t held = how == MATRICES ? bt_round_up(rows, 2) : rows;
     const char *a[MAX_ROWS];
-    int32x4_t sums[MAX_SUMS];
+    vec sums[MAX_SUMS];
     EACH (r, held) a[r] = g->a.data + g->a.rows[first + bt_min(r, rows - 1)];
     const int32_t *start = (const int32_t *)g->start + first * g->start_pitch;
     EACH (r, held) {

@@ -6,49 +6,41 @@
 #include "lanes.h"
 #include "../portable/stack.h"
 
-/* A lane must be a literal. */
-#define BY_LANE(lane, f, ...)                                                                                \
-    ((lane) == 0   ? f(__VA_ARGS__, 0)                                                                       \
-     : (lane) == 1 ? f(__VA_ARGS__, 1)                                                                       \
-     : (lane) == 2 ? f(__VA_ARGS__, 2)                                                                       \
-                   : f(__VA_ARGS__, 3))
+/* Only the first 16 registers can give a lane of int16. */
+#define ADD_WORDS(lane)                                                                                      \
+    __asm__ volatile("smlal %0.4s, %2.4h, %3.h[" #lane "]\n\tsmlal2 %1.4s, %2.8h, %3.h[" #lane "]"           \
+                     : "+&w"(pair[0]), "+w"(pair[1])                                                         \
+                     : "w"(w), "x"(x))
 
-BT_INLINE void multiply_add(method how, size_t vectors, int32x4_t *sums, size_t index, uint8x8_t x,
-                            int32x4_t w) {
-    if (how == FLOATS) {
-        float32x4_t sum = AS_FLOATS(sums[index % vectors]);
-        float32x2_t terms = vreinterpret_f32_u8(x);
-        sum = index < vectors ? vfmaq_lane_f32(sum, AS_FLOATS(w), terms, 0)
-                              : vfmaq_lane_f32(sum, AS_FLOATS(w), terms, 1);
-        PIN(sum);
-        sums[index % vectors] = AS_BITS(sum);
-        return;
+BT_INLINE void multiply_add(method how, size_t vectors, vec *sums, size_t index, half x, vec w) {
+    if (how == FLOATS && index < vectors) UPDATE2("fmla %0.4s, %1.4s, %2.s[0]", sums[index], w, x);
+    if (how == FLOATS && index >= vectors) UPDATE2("fmla %0.4s, %1.4s, %2.s[1]", sums[index - vectors], w, x);
+    if (how == FLOATS) return;
+    vec *pair = sums + 2 * index % vectors;
+    switch (2 * index / vectors) {
+    case 0: ADD_WORDS(0); break;
+    case 1: ADD_WORDS(1); break;
+    case 2: ADD_WORDS(2); break;
+    default: ADD_WORDS(3);
     }
-    int32x4_t *pair = sums + 2 * index % vectors;
-    int16x8_t weights = vreinterpretq_s16_s32(w);
-    pair[0] =
-        BY_LANE(2 * index / vectors, vmlal_lane_s16, pair[0], vget_low_s16(weights), vreinterpret_s16_u8(x));
-    PIN(pair[0]);
-    pair[1] = BY_LANE(2 * index / vectors, vmlal_high_lane_s16, pair[1], weights, vreinterpret_s16_u8(x));
-    PIN(pair[1]);
 }
 
 /* The last float of a run whose length is odd. */
-BT_INLINE void add_float(size_t rows, size_t vectors, int32x4_t *sums, const char *const *a, size_t at,
+BT_INLINE void add_float(size_t rows, size_t vectors, vec *sums, const char *const *a, size_t at,
                          const char *weights) {
-    uint8x8_t x[MAX_ROWS];
-    EACH (r, rows) x[r] = vreinterpret_u8_f32(vld1_dup_f32((const float *)(a[r] + at)));
+    half x[MAX_ROWS];
+    EACH (r, rows) x[r] = (half)vld1_dup_f32((const float *)(a[r] + at));
     EACH (v, vectors) {
-        int32x4_t w = get(weights + 16 * v);
+        vec w = get(weights + 16 * v);
         EACH (r, rows) multiply_add(FLOATS, vectors, sums + r * vectors, v, x[r], w);
     }
 }
 
-BT_INLINE const char *add_run(method how, size_t rows, size_t vectors, int32x4_t *sums, const char *const *a,
+BT_INLINE const char *add_run(method how, size_t rows, size_t vectors, vec *sums, const char *const *a,
                               size_t at, size_t end, const char *weights) {
     size_t step = how == OCTETS ? 16 : 8,
            whole = how == OCTETS || how == FLOATS ? end - (end - at) % step : end;
-    uint8x16_t order = vld1q_u8(spread);
+    vec order = (vec)vld1q_u8(spread);
     for (; at != whole; at += step, weights += 4 * step * vectors) {
         if (how == FLOATS || how == WORDS)
             add_step(how, rows, vectors, sums, a, at, weights);
@@ -61,39 +53,36 @@ BT_INLINE const char *add_run(method how, size_t rows, size_t vectors, int32x4_t
     return weights + 2 * step * vectors;
 }
 
-BT_INLINE void add_tap(bt_dtype type, int32x4_t *sums, int32x4_t x, int32x4_t w) {
+BT_INLINE void add_tap(bt_dtype type, vec *sums, vec x, vec w) {
     if (type == BT_FLOAT32) {
-        float32x4_t sum = vfmaq_f32(AS_FLOATS(*sums), AS_FLOATS(x), AS_FLOATS(w));
-        PIN(sum);
-        *sums = AS_BITS(sum);
-        return;
+        UPDATE2("fmla %0.4s, %1.4s, %2.4s", sums[0], x, w);
+    } else {
+        UPDATE2("smlal %0.4s, %1.4h, %2.4h", sums[0], x, w);
+        UPDATE2("smlal2 %0.4s, %1.8h, %2.8h", sums[1], x, w);
     }
-    int16x8_t a = vreinterpretq_s16_s32(x), b = vreinterpretq_s16_s32(w);
-    sums[0] = vmlal_s16(sums[0], vget_low_s16(a), vget_low_s16(b));
-    PIN(sums[0]);
-    sums[1] = vmlal_high_s16(sums[1], a, b);
-    PIN(sums[1]);
+}
+
+BT_INLINE void to_words(bt_dtype input, size_t vectors, const uint8_t *in, int16_t *out) {
+    vec x[4];
+    half bytes[4];
+    EACH (v, vectors) {
+        if (input == BT_UINT8) bytes[v] = get_half(in + 8 * v);
+        if (input == BT_INT16) x[v] = get(in + 16 * v);
+    }
+    if (input == BT_UINT8)
+        EACH (v, vectors) SET("uxtl %0.8h, %1.8b", x[v], bytes[v], bytes[v]);
+    EACH (v, vectors) put(out + 8 * v, x[v]);
 }
 
 /* smlal does one tap at a time, so a plane is one row, in int16. */
 BT_INLINE void stack_row(bt_dtype input, bt_stack_args s) {
-    size_t element = bt_bytes_of(input), moves = s.rows[0] ? element : 0;
+    size_t element = bt_bytes_of(input), moves = s.rows[0] ? element : 0; /* padding stays where it is */
     int16_t *out = s.out;
     for (size_t piece = 0; piece < s.pieces; piece++) {
         const uint8_t *in = (const uint8_t *)(s.rows[0] ? s.rows[0] : s.padding) + piece * s.pitch * moves;
         size_t left = s.length;
-        for (; left >= 64 / element; left -= 64 / element, in += 64 / element * moves) {
-            uint8x16_t x[4];
-            EACH (i, 4) x[i] = vreinterpretq_u8_s32(get(in + 16 * i));
-            EACH (i, 4) {
-                if (input == BT_UINT8) vst2q_u8((uint8_t *)out, (uint8x16x2_t){{x[i], vdupq_n_u8(0)}});
-                if (input == BT_INT16) vst1q_u8((uint8_t *)out, x[i]);
-                out += 16 / element;
-            }
-        }
-        for (; left >= 8; left -= 8, in += 8 * moves, out += 8)
-            vst1q_s16(out, input == BT_UINT8 ? vreinterpretq_s16_u16(vmovl_u8(vld1_u8(in)))
-                                             : vreinterpretq_s16_u8(vld1q_u8(in)));
+        for (; left >= 32; left -= 32, in += 32 * moves, out += 32) to_words(input, 4, in, out);
+        for (; left >= 8; left -= 8, in += 8 * moves, out += 8) to_words(input, 1, in, out);
         for (size_t i = 0; i < left; i++) *out++ = input == BT_UINT8 ? in[i] : ((const int16_t *)in)[i];
     }
 }
@@ -142,4 +131,5 @@ const bt_kernels bt_neon = {
     .rescale = rescale,
     .store = store,
     .lookup = lookup,
+    .center = center,
 };

@@ -3,18 +3,15 @@
 #include "../neon/depthwise.h"
 #include "../neon/lanes.h"
 
-BT_INLINE void multiply_add(method how, size_t vectors, int32x4_t *sums, size_t index, uint8x8_t x,
-                            int32x4_t w) {
+BT_INLINE void multiply_add(method how, size_t vectors, vec *sums, size_t index, half x, vec w) {
     (void)how;
-    int32x4_t *sum = sums + index % vectors;
-    int8x16_t weights = vreinterpretq_s8_s32(w);
-    int8x8_t words = vreinterpret_s8_u8(x);
-    *sum =
-        index < vectors ? vdotq_lane_s32(*sum, weights, words, 0) : vdotq_lane_s32(*sum, weights, words, 1);
-    PIN(*sum);
+    if (index < vectors)
+        UPDATE2("sdot %0.4s, %1.16b, %2.4b[0]", sums[index], w, x);
+    else
+        UPDATE2("sdot %0.4s, %1.16b, %2.4b[1]", sums[index - vectors], w, x);
 }
 
-BT_INLINE const char *add_run(method how, size_t rows, size_t vectors, int32x4_t *sums, const char *const *a,
+BT_INLINE const char *add_run(method how, size_t rows, size_t vectors, vec *sums, const char *const *a,
                               size_t at, size_t end, const char *weights) {
     do {
         add_step(how, rows, vectors, sums, a, at, weights);
@@ -23,10 +20,9 @@ BT_INLINE const char *add_run(method how, size_t rows, size_t vectors, int32x4_t
     return weights;
 }
 
-BT_INLINE void add_tap(bt_dtype type, int32x4_t *sums, int32x4_t x, int32x4_t w) {
+BT_INLINE void add_tap(bt_dtype type, vec *sums, vec x, vec w) {
     (void)type;
-    *sums = vdotq_s32(*sums, vreinterpretq_s8_s32(x), vreinterpretq_s8_s32(w));
-    PIN(*sums);
+    UPDATE2("sdot %0.4s, %1.16b, %2.16b", *sums, x, w);
 }
 
 static void stack_bytes(const bt_stack_args *args) {

@@ -2,25 +2,20 @@
  * by two channels, so inputs are read as they are. */
 #include "../neon/gemm.h"
 
-BT_INLINE void add_step(size_t rows, size_t vectors, int32x4_t *sums, const char *const *a, size_t at,
+BT_INLINE void add_step(size_t rows, size_t vectors, vec *sums, const char *const *a, size_t at,
                         const char *weights) {
-    uint8x16_t x[MAX_ROWS / 2];
-    EACH (i, rows / 2) {
-        x[i] = vcombine_u8(get_half(a[2 * i] + at), get_half(a[2 * i + 1] + at));
-        PIN(x[i]);
-    }
+    half each[MAX_ROWS];
+    vec x[MAX_ROWS / 2];
+    EACH (r, rows) each[r] = get_half(a[r] + at);
+    EACH (i, rows / 2) SET("zip1 %0.2d, %1.2d, %2.2d", x[i], each[2 * i], each[2 * i + 1]);
     EACH (v, vectors) {
-        int8x16_t w[2];
-        EACH (half, 2) w[half] = vld1q_s8((const int8_t *)weights + 32 * v + 16 * half);
-        EACH (r, rows) {
-            int32x4_t *sum = sums + r * vectors + v;
-            *sum = vusmmlaq_s32(*sum, x[r / 2], w[r % 2]);
-            PIN(*sum);
-        }
+        vec w[2];
+        EACH (i, 2) w[i] = (vec)vld1q_s8((const int8_t *)weights + 32 * v + 16 * i); /* one ldp */
+        EACH (r, rows) UPDATE2("usmmla %0.4s, %1.16b, %2.16b", sums[r * vectors + v], x[r / 2], w[r % 2]);
     }
 }
 
-BT_INLINE const char *add_run(method how, size_t rows, size_t vectors, int32x4_t *sums, const char *const *a,
+BT_INLINE const char *add_run(method how, size_t rows, size_t vectors, vec *sums, const char *const *a,
                               size_t at, size_t end, const char *weights) {
     (void)how;
     do {

@@ -72,6 +72,7 @@ def test_numbers_of_any_size_can_be_names(folders, lines, names):
 
 def test_numbers_that_are_not_all_names_stay_numbers(folders, lines):
     assert labels(read(folders("012"), classes=lines("c.txt", ["2", "cat", "1"]))) == [0, 1, 2]
+    assert "label 0 is none of them" in read("val", classes=lines("c.txt", "213")).warnings[0]
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,22 @@ static size_t rank_of(const session *s, size_t row, size_t classes, size_t truth
     return rank;
 }
 
+/* A model with one score for two classes. Class 1 wins above 0.5, or above 0 if the scores are logits. */
+typedef struct {
+    size_t hits_as_probabilities;
+    size_t hits_as_logits;
+    size_t numbers;
+    bool logits; /* a score lay outside 0..1, by more than rounding explains */
+} binary;
+
+static void count_binary(binary *b, double score, size_t truth) {
+    if (isnan(score)) return;
+    b->hits_as_probabilities += (score > 0.5) == (truth == 1);
+    b->hits_as_logits += (score > 0) == (truth == 1);
+    b->numbers++;
+    b->logits = b->logits || fabs(score - 0.5) > 0.52;
+}
+
 /* Checks a sample's size, and returns the label that it ends in, if that is wanted. */
 static label examine(const char *path, size_t bytes, bool wanted) {
     struct stat status;
@@ -82,6 +98,8 @@ void evaluate(session *s, const options *o) {
     size_t batch = in->rank > 1 && out->rank > 1 && in->shape[0] == out->shape[0] ? in->shape[0] : 1;
     size_t bytes = in->bytes / batch;
     size_t classes = element_count(out) / batch;
+    bool is_binary = classes == 1 && (out->dtype == BT_FLOAT32 || out->dtype == BT_FLOAT16);
+    if (is_binary) classes = 2;
     if (classes < 2) fail("output '%s' is not a score for each class. Use a classifier.", out->name);
 
     size_t limit = o->limit ? (size_t)o->limit : SIZE_MAX;
@@ -99,6 +117,7 @@ void evaluate(session *s, const options *o) {
     s->inputs.buffers[0] = (bt_buffer){.data = input, .bytes = in->bytes};
     size_t top1 = 0;
     size_t top5 = 0;
+    binary two = {0};
     size_t runs = 0;
     double total = 0;
     double seconds;
@@ -115,9 +134,16 @@ void evaluate(session *s, const options *o) {
                 fail("%s: %s", samples.items[done], bt_last_error());
         total += seconds;
         for (size_t row = 0; row < rows; row++) {
-            size_t rank = rank_of(s, row, classes, (size_t)(labels[done++].value + o->label_offset));
-            top1 += rank < 1;
-            top5 += rank < 5;
+            size_t truth = (size_t)(labels[done++].value + o->label_offset);
+            if (is_binary) {
+                count_binary(&two, element(s->outputs.buffers[0].data, out->dtype, row), truth);
+                top1 = two.logits ? two.hits_as_logits : two.hits_as_probabilities;
+                top5 = two.numbers;
+            } else {
+                size_t rank = rank_of(s, row, classes, truth);
+                top1 += rank < 1;
+                top5 += rank < 5;
+            }
             if (done % 100 == 0 && done < count)
                 fprintf(stderr, "%zu of %zu: top-1 %.2f%%, top-5 %.2f%%\n", done, count,
                         100.0 * (double)top1 / (double)done, 100.0 * (double)top5 / (double)done);

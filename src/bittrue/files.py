@@ -27,10 +27,11 @@ def read_bytes(path: StrPath) -> bytes:
 
 def refuse_overwrite(output: StrPath, *inputs: object) -> None:
     """Raise if `output` is, by any name, one of `inputs` or a part of one. What is no path is passed over."""
+    exists = os.path.isfile(output)  # noqa: PTH113 - never raises
     for source in dict.fromkeys(os.fspath(x) for x in inputs if isinstance(x, str | os.PathLike)):
         if _same(source, output):
             raise BittrueError(f"{output} is also an input. Choose another name for the output.")
-        if Path(output).is_file() and any(_same(part, output) for part in parts_of(source)):
+        if exists and any(_same(part, output) for part in parts_of(source)):
             raise BittrueError(
                 f"{output} is a part of the input {source}. Choose another name for the output."
             )
@@ -88,7 +89,7 @@ def _same(first: StrPath, second: StrPath) -> bool:
     try:
         return Path(first).samefile(second)
     except (OSError, ValueError):  # one is yet to be written
-        return os.path.realpath(first) == os.path.realpath(second)
+        return Path(first).name == Path(second).name and os.path.realpath(first) == os.path.realpath(second)
 
 
 def _starts_like_onnx(path: Path) -> bool:

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 import tiny
 from tiny import cli, cli_json
@@ -171,3 +172,11 @@ def test_export_rounds_by_the_rule(t, rounding, wanted):
     result = bittrue.export(t.model, x, t.folder / "in", scale=1 / 128, rounding=rounding)
     assert np.fromfile(t.folder / "in/00000.bin", np.int8)[:6].tolist() == wanted
     assert result.clipped == 1 / 192
+
+
+def test_deploy_gives_its_recipe_to_a_baseline_that_carries_another(t):
+    model = onnx.load(t.model)
+    onnx.helper.set_model_props(model, {"bittrue.recipe": "mean = 5000"})
+    onnx.save(model, t.model)
+    result = bittrue.deploy(t.model, None, t.folder / "out", evaluation=t.list, preprocess=t.recipe)
+    assert result.evaluation.baseline.top1 == result.evaluation.top1 == t.top1

@@ -4,6 +4,8 @@ import os
 import resource
 import signal
 import stat
+import subprocess
+import sys
 from pathlib import Path
 
 import onnx
@@ -13,6 +15,7 @@ from tiny import cli
 
 import bittrue
 from bittrue import BittrueError
+from bittrue.files import writing
 
 SCRIPT = "import numpy\ndef f(picture):\n    return numpy.float32(picture).transpose(2, 0, 1)\n"
 READING = "list.txt --preprocess recipe.toml --limit 4"
@@ -113,3 +116,20 @@ def test_a_write_that_runs_out_of_room_names_its_file(t, command):
         signal.signal(signal.SIGXFSZ, handler)
     assert "error: cannot write out: File too large" in message
     assert not list(Path().glob(".partial*")) and Path("out").exists() == ("predictions" in command)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs Linux's /dev/full")
+def test_a_full_disk_is_called_that():
+    with (
+        pytest.raises(BittrueError, match=r"cannot write out: No space left.*Free some space"),
+        writing("out"),
+    ):
+        Path("/dev/full").write_bytes(b"x")
+    command = [sys.executable, "-m", "bittrue.cli", "compare", *[tiny.EXAMPLE / "test.npz"] * 2, "--json"]
+    with Path("/dev/full").open("w") as full:
+        result = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert result.returncode == 2
+    assert (
+        result.stderr
+        == "error: cannot write to standard output: No space left on device. Send it elsewhere.\n"
+    )

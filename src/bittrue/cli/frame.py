@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import os
 import sys
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any, NamedTuple
@@ -63,10 +64,16 @@ def _fail(error: BaseException, json: bool) -> None:
 
 
 def _finish(outcome: Outcome, json: bool) -> None:
-    if json:
-        print(to_json(outcome.summary))
-    else:
-        from bittrue.report.terminal import show
+    try:
+        if json:
+            print(to_json(outcome.summary), flush=True)
+        else:
+            from bittrue.report.terminal import show
 
-        show(outcome.view)
+            show(outcome.view)
+    except BrokenPipeError:  # its reader has seen enough, and typer ends quietly
+        raise
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python tries again as it exits
+        _fail(BittrueError(f"cannot write to standard output: {error.strerror}. Send it elsewhere."), False)
     raise typer.Exit(0 if outcome.ok else 1)

@@ -183,8 +183,8 @@ def _doubts(texts: set[str], classes: Sequence[str], folders: bool) -> list[str]
         values, numerals = set(map(as_integer, texts)), set(map(as_integer, classes))
         if None not in numerals and (strays := values - numerals - {None}) and values & numerals:
             return [
-                f"the classes have numbers for names, but the label {min(map(str, strays))} is none of them. So "
-                "every label was taken for a place in that list, from 0. If they are names, add the missing one."
+                f"the classes have numbers for names, but the label {min(map(str, strays))} is none of them. "
+                "So every label was taken for a place in that list, from 0. If they are names, add that one."
             ]
         moved = [(text, n) for text, n in sorted(_numerals(texts, classes).items()) if as_integer(text) != n]
         if folders or not moved or not all(as_integer(text) in range(len(classes)) for text in texts):

@@ -13,7 +13,7 @@ from bittrue import compiler, graph
 from bittrue.data import Dataset, batches
 from bittrue.engines import Runner, Tensors
 from bittrue.errors import BittrueError
-from bittrue.files import refuse_overwrite
+from bittrue.files import refuse_overwrite, writing
 from bittrue.float_modes import default_float_modes
 from bittrue.flow import samples
 from bittrue.flow.compile import Compilation, compile
@@ -45,6 +45,8 @@ def deploy(request: DeployRequest) -> Deployment:
     loaded = compiler.load(request.model, **keywords(Importing, request))
     remember_recipe(loaded, request)
     calibration, dataset = samples.open_both(request, loaded)
+    for path in paths.values():
+        refuse_overwrite(path, *dataset.paths, *(calibration.paths if calibration else ()))
     with open_float(Path(request.model), request, loaded) as reference:
         deployment = _deployed(request, loaded, reference, calibration, dataset, paths)
     deployment.save(request.command or _call(request))
@@ -83,7 +85,7 @@ def _deployed(
             artifact,
             dataset,
             baseline=reference.path,
-            baseline_options=cut,
+            baseline_options=cut | {"preprocess": request.preprocess},
             label_offset=request.label_offset,
             max_drop=request.max_drop,
             workers=request.workers,
@@ -142,7 +144,7 @@ def _paths(request: DeployRequest) -> dict[str, Path]:
 
 
 def _errors(artifact: Compilation, reference: ir.Model, dataset: Dataset) -> Iterator[TensorCheck]:
-    with tempfile.TemporaryDirectory() as scratch:
+    with writing(tempfile.gettempdir()), tempfile.TemporaryDirectory() as scratch:
         ir.save(reference, path := Path(scratch, "reference.onnx"))
         theirs = Runner(path, all_tensors=True)
     with theirs, Runner(artifact, all_tensors=True) as ours:

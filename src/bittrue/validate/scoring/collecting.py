@@ -36,6 +36,12 @@ class Collection:
     def task(self) -> AnyTask:
         return self.entrants[0].scorer.task
 
+    @property
+    def files(self) -> list[object]:
+        """All that is read."""
+        results = self.returned.results.paths if self.returned else []
+        return [*(entrant.source for entrant in self.entrants), *self.truth.dataset.paths, *results]
+
     def resumed(self) -> list[Prediction]:
         """Those that an earlier run left in the log."""
         assert self.log

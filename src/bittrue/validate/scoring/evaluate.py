@@ -22,7 +22,7 @@ from bittrue.validate.scoring.evaluation import Evaluation
 from bittrue.validate.scoring.lineup import Entrant, inherited_options, open_baseline, own_options
 from bittrue.validate.scoring.predictions import PredictionsFile
 from bittrue.validate.scoring.returned import Returned
-from bittrue.validate.scoring.scorer import Scorer, subject_of
+from bittrue.validate.scoring.scorer import Prediction, Scorer, subject_of
 
 
 @default_float_modes()
@@ -67,32 +67,19 @@ def evaluate(
             theirs = inherited_options(baseline, options) | (baseline_options or {})
             entrants.append(open_baseline(stack, baseline, theirs, model, dataset, scores))
         truth = _truth(task, dataset, label_offset, required=baseline is None, skip=skip_unreadable)
-        returned = (
-            None if results is None else Returned.open(results, dtype, task, dataset, options.get("limit"))
-        )
+        limit = options.get("limit")
+        returned = None if results is None else Returned.open(results, dtype, task, dataset, limit)
         log = None if predictions is None else PredictionsFile(predictions, task, len(entrants))
-        if log:
-            read = [*dataset.paths, *(returned.results.paths if returned else ())]
-            refuse_overwrite(log.path, source, baseline, *(baseline_options or {}).values(), *read)
-
         collection = Collection(entrants, truth, returned, log)
+        if log:
+            refuse_overwrite(log.path, *collection.files, *(baseline_options or {}).values())
+
         kept = collection.resumed() if resume else []
         found = collection.complete(kept, scheduler, skip_unreadable)
-        scored, unreadable = [p for p in found if not p.error], [p for p in found if p.error]
-        if not scored:
-            raise BittrueError(f"no sample of {dataset.source} can be read. The first: {unreadable[0].error}")
-        names = [
-            name_of(each) for each in (source if results is None else results, baseline) if each is not None
-        ]
-        unlike = [] if returned else scale_warnings(dataset, grid_ranges(pool.runner.inputs))
-        dataset = replace(truth.dataset, doubts=[*truth.dataset.doubts, *unlike])
-        seconds = time.perf_counter() - start
-        result = Evaluation(
-            names, dataset, scored, unreadable, label_offset, max_drop, seconds, len(kept), task=task
-        )
-        return (
-            replace(result, diagnosis=diagnosed(result, None if returned else model)) if diagnose else result
-        )
+        names = [name_of(x) for x in (source if results is None else results, baseline) if x is not None]
+        result = _evaluation(collection, names, found, len(kept), max_drop, start)
+        findings = diagnosed(result, None if returned else model) if diagnose else []
+    return replace(result, diagnosis=findings)
 
 
 def can_score(runner: Runner, dataset: Dataset, label_offset: int) -> bool:
@@ -106,6 +93,27 @@ def _refuse(*conflicts: tuple[object, str]) -> None:
     for conflict, message in conflicts:
         if conflict:
             raise BittrueError(message)
+
+
+def _evaluation(
+    collection: Collection,
+    names: list[str],
+    found: list[Prediction],
+    resumed: int,
+    max_drop: float | None,
+    start: float,
+) -> Evaluation:
+    dataset, offset = collection.truth.dataset, collection.truth.offset
+    scored, unreadable = [p for p in found if not p.error], [p for p in found if p.error]
+    if not scored:
+        raise BittrueError(f"no sample of {dataset.source} can be read. The first: {unreadable[0].error}")
+    if not collection.returned:
+        ranges = grid_ranges(collection.entrants[0].scorer.pool.runner.inputs)
+        dataset = replace(dataset, doubts=[*dataset.doubts, *scale_warnings(dataset, ranges)])
+    seconds = time.perf_counter() - start
+    return Evaluation(
+        names, dataset, scored, unreadable, offset, max_drop, seconds, resumed, task=collection.task
+    )
 
 
 def _truth(task: AnyTask, dataset: Dataset, offset: int, *, required: bool, skip: bool) -> Truth[Any]:

@@ -1,5 +1,7 @@
 """The quantizer as a user meets it: warnings, refusals, files and exit status."""
 
+import re
+
 import graphs
 import numpy as np
 import onnx
@@ -114,3 +116,59 @@ def test_only_floats_need_no_samples():
     assert fidelity(network(), bittrue.quantize(network(), precision="bf16")) > 42
     with pytest.raises(BittrueError, match="--calib"):
         bittrue.quantize(network(), precision="int8")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (
+            {"layer_precision": {"make_a": "int8"}},
+            "make_a=int8 changes nothing: its layers are int8 without it",
+        ),
+        ({"layer_precision": {"make_ar": "fp32"}}, "make_ar=fp32 changes nothing: it matches no layer"),
+        ({"layer_precision": {"make_a": "fp32", "make_[ab]": "int16"}}, "a later one overrides it"),
+        ({"layer_precision": {"make_a": "fp32"}}, None),
+        ({"layer_precision": {"make_peak": "fp32"}}, None),
+        ({"layer_precision": {"make_a": "int8"}, "min_sqnr": 20}, None),
+        ({"percentile": 99}, "without --ranges percentile"),
+        ({"ranges": "kl", "precision": "int16"}, "it is for int8"),
+    ],
+)
+def test_an_option_that_changes_nothing_says_so(options, cause):
+    warnings = quantize(network(), effort="fast", **options).warnings
+    assert [cause in warning for warning in warnings] == [True] * bool(cause)
+
+
+@pytest.mark.parametrize("command", ["quantize", "compile", "deploy"])
+def test_the_advice_for_a_collapsed_output_works(tmp_path, command):
+    spread = np.logspace(-6, 0, 16, dtype=np.float32).reshape(16, 1, 1, 1)
+    model = graphs.parse(
+        "(float[1,16,6,6] x) => (float[] y) { a = Conv<group=16>(x, w) r = Relu(a) y = Conv(r, back) }",
+        w=spread,
+        back=np.eye(16, dtype=np.float32)[..., None, None] / spread,
+    )
+    onnx.save(model, tmp_path / "m.onnx")
+    np.save(tmp_path / "x.npy", samples(model))
+    start = (
+        command,
+        tmp_path / "m.onnx",
+        "--calib",
+        tmp_path / "x.npy",
+        "--effort=fast",
+        "-o",
+        tmp_path / "o",
+    )
+    (warning,) = cli_json(*start, status=1)["warnings"]
+    assert re.findall("--[a-z-]+", warning) == ["--sensitivity", "--layer-precision", "--min-sqnr"]
+    table = cli(*start, "--sensitivity", status=1).stdout
+    worst = re.search(r"make_\w+", table[table.index("alone, dB") :])[0]
+    cli(*start, "--layer-precision", f"{worst}=fp32")
+    cli(*start, "--min-sqnr", 30)
+
+
+def test_the_advice_for_a_budget_works():
+    with pytest.raises(BittrueError, match="at least 3"):
+        quantize(network(), samples(network(), 2), min_sqnr=9)
+    assert quantize(network(), samples(network(), 3), min_sqnr=9).ok
+    assert "--precision fp32." in quantize(network(), min_sqnr=110, effort="fast").warnings[-1]
+    assert quantize(network(), min_sqnr=110, precision="fp32").ok

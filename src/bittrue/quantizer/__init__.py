@@ -1,7 +1,8 @@
 """From a float model to a standard QDQ one. docs/quantization.md describes the method."""
 
 from bittrue.options import RangeMethod
-from bittrue.quantizer.pipeline import is_quantized, quantize
+from bittrue.quantizer.kept import is_quantized
+from bittrue.quantizer.pipeline import quantize
 from bittrue.quantizer.result import Quantized
 from bittrue.quantizer.searching.budget import Budget
 from bittrue.quantizer.settings import Settings

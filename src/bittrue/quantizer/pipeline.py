@@ -11,6 +11,7 @@ from bittrue.errors import BittrueError
 from bittrue.program.bounds import tightest_bound
 from bittrue.quantizer.costs import takes_bound
 from bittrue.quantizer.fitting.planner import Method, Planner, Precisions
+from bittrue.quantizer.kept import has_float_layers, is_quantized, kept_layers
 from bittrue.quantizer.layers import find_layers
 from bittrue.quantizer.observing.samples import Samples, screen
 from bittrue.quantizer.result import LayerChoice, Measurement, Quantized
@@ -19,7 +20,7 @@ from bittrue.quantizer.searching.judge import Judge
 from bittrue.quantizer.searching.sensitivity import rank_layers
 from bittrue.quantizer.searching.tuning import Step, tune
 from bittrue.quantizer.settings import Settings
-from bittrue.quantizer.warnings import doubts, failures
+from bittrue.quantizer.warnings import doubts, failures, idle_options
 from bittrue.quantizer.writing.plan import Plan
 from bittrue.quantizer.writing.writer import write
 
@@ -28,10 +29,7 @@ HELD_OUT = 0.2, 24
 CONFIRMING = 0.3, 1000
 SEARCHING = 300  # the most samples on which a budget's search runs
 PROBING = 8  # and on which one layer's error is measured
-
-
-def is_quantized(model: ir.Model) -> bool:
-    return any(node.op_type in ("QuantizeLinear", "DequantizeLinear") for node in model.graph)
+PARTLY = "the model was partly quantized: that part is kept as it was, and the rest is quantized now."
 
 
 def quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Quantized:
@@ -41,11 +39,11 @@ def quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Qu
 
 
 def _quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Quantized:
-    if is_quantized(model):
-        return _as_it_is(model, settings, calibrated=dataset is not None)
-    precisions: Precisions = settings.precisions(
-        model.graph, find_layers(model.graph), calibrated=dataset is not None
-    )
+    calibrated, partly = dataset is not None, is_quantized(model)
+    if partly and not (calibrated and has_float_layers(model.graph)):
+        return _as_it_is(model, settings, calibrated=calibrated)
+    nodes = [*find_layers(model.graph), *kept_layers(model.graph)]
+    precisions: Precisions = settings.precisions(model.graph, nodes, calibrated=calibrated)
     integer = bool({"int8", "int16"} & {*precisions.values()})
     rules, threads = settings.target.rules, settings.threads
     if dataset is None:
@@ -53,8 +51,13 @@ def _quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Q
             raise BittrueError(
                 "integers, budgets and sensitivity need sample inputs. Give some with --calib."
             )
-        plan = Planner(model, None, rules, moments=False, threads=threads).plan(Method(), precisions)
-        return Quantized(write(model, plan), model, settings.target, _choices(plan, precisions, precisions))
+        planner = Planner(model, None, rules, moments=False, threads=threads)
+        plan, idle = (
+            planner.plan(Method(), precisions),
+            idle_options(planner, settings, precisions, calibrated=False),
+        )
+        layers = _choices(plan, precisions, precisions)
+        return Quantized(write(model, plan), model, settings.target, layers, warnings=idle)
 
     samples, warnings = screen(dataset)
     samples, goals = _goals(model, samples, settings) if settings.has_budget else (samples, None)
@@ -62,6 +65,7 @@ def _quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Q
     fitting, held_out = samples.split(*HELD_OUT)
     thorough = integer and settings.effort != "fast"
     planner = Planner(model, fitting, rules, moments=thorough, threads=threads)
+    warnings += idle_options(planner, settings, precisions, calibrated=True) + [PARTLY] * partly
     judge = Judge(model, held_out, threads)
     method = Method(settings.ranges or ("mse" if thorough else "minmax"), settings.percentile)
     steps: list[Step] = []
@@ -88,7 +92,7 @@ def _quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Q
         judge.agreement(verdict),
         judge.task.kept if judge.task else None,
     )
-    failed = failures(verdict, measured, budget)
+    failed = failures(verdict, measured, budget, settings)
     warnings += doubts(planner, measured) + failed
     layers = _choices(plan, precisions, asked)
     return Quantized(
@@ -108,12 +112,19 @@ def _quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Q
 def _as_it_is(model: ir.Model, settings: Settings, *, calibrated: bool) -> Quantized:
     changes = settings.layer_precision or settings.has_budget or settings.sensitivity
     if changes or not settings.target.is_host or settings.precision not in (None, "int8"):
+        if has_float_layers(model.graph):
+            raise BittrueError(
+                "the model is partly quantized. To change the rest, give samples with --calib."
+            )
         raise BittrueError(
             "the model is quantized already, and its weights and scales are kept as they are. "
             "For another precision, a budget, a target or sensitivity, start from the float model."
         )
-    unused = ["the model is quantized already, so it was left as it is and the calibration data unused."]
-    return Quantized(model, None, settings.target, warnings=unused * calibrated)
+    warnings = ["the model is quantized already, so it was left as it is and the calibration data unused."]
+    if not calibrated:
+        floats = bool(settings.precision) and has_float_layers(model.graph)
+        warnings = ["the model is partly quantized, and without --calib the rest stays in float."] * floats
+    return Quantized(model, None, settings.target, warnings=warnings)
 
 
 def _goals(model: ir.Model, samples: Samples, settings: Settings) -> tuple[Samples, tuple[Goal, Goal]]:

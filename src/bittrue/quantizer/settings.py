@@ -76,7 +76,7 @@ class Settings(Quantizing):
                 close = difflib.get_close_matches(glob, [own[0] for own in names.values()], 3, 0)
                 raise BittrueError(
                     f"--layer-precision {glob!r} matches no node or tensor. "
-                    f"The nearest are {', '.join(close)}; `bittrue inspect` lists them all."
+                    f"The nearest are {', '.join(close)}; `bittrue inspect` lists the layers."
                 )
             chosen |= dict.fromkeys(matches, self._allowed(text))
         return chosen

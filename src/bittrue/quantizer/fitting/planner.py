@@ -11,13 +11,15 @@ import onnx_ir as ir
 from bittrue.options import Quantizing, RangeMethod
 from bittrue.quantizer.costs import seconds, takes_bound
 from bittrue.quantizer.fitting import equalization, ranges
+from bittrue.quantizer.fitting.sites import choose_sites
 from bittrue.quantizer.fitting.weights import Inputs, quantize_weights
-from bittrue.quantizer.grids import Format, Grid, Range
+from bittrue.quantizer.grids import OFF_TIES, Format, Grid, Range
+from bittrue.quantizer.kept import given_grid, kept_layers
 from bittrue.quantizer.layers import Floats, Layer, activations, find_layers, name_of
 from bittrue.quantizer.observing.calibration import Statistics, calibrate
 from bittrue.quantizer.observing.histograms import counted_ranges
 from bittrue.quantizer.observing.samples import Samples
-from bittrue.quantizer.placement import Site, find_sites
+from bittrue.quantizer.placement import Site
 from bittrue.quantizer.writing.plan import Plan, Weights
 from bittrue.targets.profile import PRECISIONS, Precision, Rules
 
@@ -44,15 +46,16 @@ class Planner:
     ) -> None:
         self.model, self.samples, self.rules, self.threads = model, samples, rules, threads
         self.layers = find_layers(model.graph)
-        self.sites = find_sites(model.graph, self.layers, everywhere=rules.round_everything)
+        self.kept = kept_layers(model.graph)
+        readers, everywhere = {*self.layers, *self.kept}, rules.round_everything
         self.statistics = Statistics()
+        self.sites = choose_sites(model.graph, readers, {}, everywhere=everywhere)
         if samples and self.sites:
             tensors = [value for site in self.sites for value in site.tensors]
             self.statistics = calibrate(
                 model, samples, tensors, self.layers.values() if moments else (), threads
             )
-            spans = {name: peaks.span for name, peaks in self.statistics.peaks.items()}
-            self.sites = find_sites(model.graph, self.layers, spans, everywhere=rules.round_everything)
+            self.sites = choose_sites(model.graph, readers, self.statistics.peaks, everywhere=everywhere)
         self._ranges: dict[RangeMethod, dict[Site, Range]] = {}
         self._weights: dict[tuple[Layer, Grid, Method], Weights] = {}
 
@@ -60,8 +63,8 @@ class Planner:
         gains = self.gains(method)
         plan = Plan(rescaled=set(gains))
         sites: dict[str, Site] = {}
-        for site, precision in self._site_precisions(precisions).items():
-            names = [name_of(value) for value in site.tensors]
+        for site, precision in self.site_precisions(precisions).items():
+            names = [name_of(value) for value in (*site.tensors, *self.sites[site])]
             sites |= dict.fromkeys(names, site)
             plan.formats |= dict.fromkeys(names, self._format(site, precision, method))
         for node, layer in self.layers.items():
@@ -78,13 +81,19 @@ class Planner:
     def _format(self, site: Site, precision: Precision, method: Method) -> Format:
         if precision == "bf16" or precision == "fp32":
             return precision
+        if grid := given_grid(site):
+            return grid
         if method.equalize and site in self._equalized[1]:
             limits = self._equalized[1][site]
         else:  # 16 bits need not clip
             limits = self._plain_ranges(
                 "minmax" if precision == "int16" else method.ranges, method.percentile
             )[site]
-        return Grid.over(limits, precision, self.rules)
+        grid = Grid.over(limits, precision, self.rules)
+        names = [name for name in map(name_of, site.sources) if name not in self.gains(method)]
+        if not self.rules.power_of_two and any(grid.ties(self.statistics.peaks[n].values) for n in names):
+            return Grid.over((limits[0] * OFF_TIES, limits[1] * OFF_TIES), precision, self.rules)
+        return grid
 
     def _plain_ranges(self, kind: RangeMethod, percentile: float) -> dict[Site, Range]:
         if kind not in self._ranges:
@@ -111,9 +120,11 @@ class Planner:
 
     @cached_property
     def _equalized(self) -> tuple[dict[str, Floats], dict[Site, Range]]:
-        return equalization.equalize(self.sites, self._channels, self.statistics.peaks, self._importance)
+        return equalization.equalize(
+            list(self.sites), self._channels, self.statistics.peaks, self._importance
+        )
 
-    def _site_precisions(self, precisions: Precisions) -> dict[Site, Precision]:
+    def site_precisions(self, precisions: Precisions) -> dict[Site, Precision]:
         """A site is as fine as its finest reader that has a precision, or else as the nodes before it."""
         inherited: dict[ir.Value, int] = {}
         for node in self.model.graph:

@@ -10,12 +10,14 @@ from scipy.linalg import blas
 
 from bittrue.graph.edit import dims
 from bittrue.progress import track
-from bittrue.quantizer.layers import Floats, Layer, name_of
+from bittrue.quantizer.layers import Floats, Layer, find_layers, name_of
+from bittrue.quantizer.observing.masks import mask_in, suspects
 from bittrue.quantizer.observing.samples import Samples
 from bittrue.quantizer.observing.session import open_model
 
 BUCKETS = 96  # samples whose peaks are kept apart; later ones are merged into these
 HUGE = 1e15  # counts as infinite: sums of its square would overflow
+VALUES = 1024  # of each tensor that are kept, to see whether they lie on a lattice
 MAX_CHANNELS = 8192  # a wider tensor counts as one channel
 MAX_COLUMNS = 5000  # a wider layer gets no covariance
 COVARIANCE_BYTES = 1 << 30  # for all layers together; the narrowest come first
@@ -29,13 +31,15 @@ def channels_of(value: ir.Value) -> int:
 class Peaks:
     """Each sample's least and greatest value in each channel of one tensor, with zero always included."""
 
-    def __init__(self, value: ir.Value, samples: int) -> None:
+    def __init__(self, value: ir.Value, samples: int, *, suspect: bool = False) -> None:
         self.low, self.high = np.zeros((2, min(samples, BUCKETS), channels_of(value)), np.float32)
         self.plane = math.prod(dims(value)) // channels_of(value)
-        self.finite = True
+        self.finite, self.masked, self._suspect = True, False, suspect
+        self.values = np.zeros(0, np.float32)  # a few of them, none zero
 
     def add(self, index: int, x: Floats) -> Floats:
         """Returns `x`, with zero for whatever is not finite."""
+        self.masked = self.masked or (self._suspect and mask_in(x) is not None)
         channels = self.low.shape[1]
         planes = x.reshape(len(x) if channels > 1 else 1, channels, -1)
         low, high = planes.min(axis=(0, 2), initial=0), planes.max(axis=(0, 2), initial=0)
@@ -45,6 +49,9 @@ class Peaks:
         bucket = index % len(self.low)
         np.minimum(self.low[bucket], low, out=self.low[bucket])
         np.maximum(self.high[bucket], high, out=self.high[bucket])
+        if len(self.values) < VALUES:
+            some = x.flat[np.random.default_rng(index).integers(0, x.size, min(x.size, VALUES // 4))]
+            self.values = np.concatenate([self.values, some[some != 0]])
         return x
 
     @property
@@ -119,7 +126,8 @@ def calibrate(
     model: ir.Model, samples: Samples, tensors: Iterable[ir.Value], layers: Collection[Layer], threads: int
 ) -> Statistics:
     """Measure the peaks of `tensors` and the moments of `layers` in the float model."""
-    statistics = Statistics({name_of(value): Peaks(value, len(samples)) for value in tensors})
+    reached = suspects(model.graph, find_layers(model.graph))
+    statistics = Statistics({name_of(v): Peaks(v, len(samples), suspect=v in reached) for v in tensors})
     room = COVARIANCE_BYTES
     for layer in sorted(layers, key=lambda layer: layer.weights[0].size):
         if not layer.transposed:

@@ -14,6 +14,7 @@ from bittrue.data import Dataset
 from bittrue.engines.base import TensorInfo, Tensors
 from bittrue.graph.edit import dims, nbytes
 from bittrue.quantizer.layers import activations, name_of
+from bittrue.quantizer.observing.masks import mask_in
 from bittrue.quantizer.observing.samples import Samples
 from bittrue.quantizer.observing.session import open_model
 from bittrue.quantizer.placement import is_move
@@ -22,22 +23,27 @@ from bittrue.tasks.values import by_sample
 
 MAX_SQNR = 200.0  # dB: what equal tensors score, since JSON has no infinity
 REFERENCE_BYTES = 1 << 28
+LEAST_MASK = 5000  # a score may stand out from the others too, but not this far
 TRIAL = 100  # batches, for a task that must see some outputs to know them
 
 sqnr = partial(noise.sqnr, limit=MAX_SQNR)
 
 
 def energies(expected: NDArray[np.generic], actual: NDArray[np.generic]) -> tuple[float, float]:
-    """The sums of squares of `expected` and of the error, where `expected` is finite."""
+    """The sums of squares of `expected` and of the error, where `expected` is finite and no mask."""
     wanted, got = expected.astype(np.float64).ravel(), actual.astype(np.float64).ravel()
     if not (finite := np.isfinite(wanted)).all():
         wanted, got = wanted[finite], got[finite]
+    if (mask := mask_in(wanted, LEAST_MASK)) is not None and not mask.all():
+        real = ~(mask & np.isclose(got, wanted, rtol=0.01))
+        wanted, got = wanted[real], got[real]
     return float(wanted @ wanted), float((got - wanted) @ (got - wanted))
 
 
 @dataclass(frozen=True)
 class Verdict:
     error: float  # dB: the typical sample's noise over the signal, before any final Softmax or Sigmoid
+    noise: float  # the same as a plain ratio, so that one spoilt head of many still shows
     ranking_error: float  # dB: the same in the part that decides the task's answers; else `error`
     sqnr: dict[str, float]  # dB, by output
     constant: list[str]  # the outputs that no longer depend on the input
@@ -61,9 +67,11 @@ class Judge:
         actual = self._run(model)
         pairs = list(zip(self.expected, actual, strict=True))
         energy = {name: np.array([energies(e[name], a[name]) for e, a in pairs]) for name in actual[0]}
-        error = float(np.mean([_typical_error(energy[name]) for name in self.probes]))
+        errors = np.array([_typical_error(energy[name]) for name in self.probes])
+        error = float(errors.mean())
         return Verdict(
             error,
+            float(np.mean(10 ** (errors / 10))),
             self._ranking_error(self.task, actual) if self.task and self._ranks else error,
             {name: sqnr(*energy[name].sum(axis=0)) for name in self.outputs},
             [name for name in self.outputs if _varies(self.expected, name) and not _varies(actual, name)],

@@ -11,7 +11,7 @@ from bittrue.progress import track
 from bittrue.quantizer.fitting.planner import Method, Planner, Precisions
 from bittrue.quantizer.layers import name_of
 from bittrue.quantizer.observing.session import open_model
-from bittrue.quantizer.searching.judge import Judge, energies, sqnr
+from bittrue.quantizer.searching.judge import MAX_SQNR, Judge, Verdict, energies, sqnr
 from bittrue.quantizer.writing.writer import write
 from bittrue.targets.profile import Precision
 
@@ -19,17 +19,19 @@ from bittrue.targets.profile import Precision
 @dataclass(frozen=True)
 class Sensitivity:
     layer: str
-    alone_db: float  # the SQNR of the model's outputs when only this layer is quantized
+    alone_db: float  # the SQNR of the model's worst output when only this layer is quantized
     share: float  # of the noise of all layers alone
     accumulated_db: float  # the SQNR of this layer's output when all are
 
 
-def noise_alone(planner: Planner, judge: Judge, method: Method, node: ir.Node, precision: Precision) -> float:
-    """The outputs' noise over their signal, with every other layer in fp32."""
-    if precision == "fp32":
-        return 0
+def alone(planner: Planner, judge: Judge, method: Method, node: ir.Node, precision: Precision) -> Verdict:
+    """With every other layer in fp32."""
     precisions: dict[ir.Node, Precision] = {**dict.fromkeys(planner.layers, "fp32"), node: precision}
-    return float(10 ** (judge(write(planner.model, planner.plan(method, precisions))).error / 10))
+    return judge(write(planner.model, planner.plan(method, precisions)))
+
+
+def noise_alone(planner: Planner, judge: Judge, method: Method, node: ir.Node, precision: Precision) -> float:
+    return 0 if precision == "fp32" else alone(planner, judge, method, node, precision).noise
 
 
 def rank_layers(
@@ -42,15 +44,19 @@ def rank_layers(
 ) -> list[Sensitivity]:
     """The layers, from the most harmful to the least. `reference` is `quantized` without its roundings."""
     nodes = list(planner.layers)
-    alone = [
-        noise_alone(planner, judge, method, n, precisions[n]) for n in track(nodes, "Measuring each layer")
+    worst = [
+        MAX_SQNR
+        if precisions[n] == "fp32"
+        else min(alone(planner, judge, method, n, precisions[n]).sqnr.values())
+        for n in track(nodes, "Measuring each layer")
     ]
+    noises = [10 ** (-db / 10) * (db < MAX_SQNR) for db in worst]
     accumulated = _accumulated(
         reference, quantized, [str(node.name) for node in nodes], judge.samples, judge.threads
     )
     rows = [
-        Sensitivity(str(node.name), sqnr(1, noise), noise / (sum(alone) or 1), total)
-        for node, noise, total in zip(nodes, alone, accumulated, strict=True)
+        Sensitivity(str(node.name), db, noise / (sum(noises) or 1), total)
+        for node, db, noise, total in zip(nodes, worst, noises, accumulated, strict=True)
     ]
     return sorted(rows, key=lambda row: row.alone_db)
 

@@ -1,6 +1,5 @@
 """Writing precision decisions into a copy of the float model, as standard ONNX."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import ml_dtypes
@@ -9,7 +8,9 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from bittrue.graph.names import Names
 from bittrue.quantizer.grids import Format, Grid
+from bittrue.quantizer.kept import grid_of
 from bittrue.quantizer.layers import Layer, name_of
 from bittrue.quantizer.writing.plan import BIAS_LIMIT, Plan
 
@@ -26,8 +27,7 @@ def write(model: ir.Model, plan: Plan) -> ir.Model:
 class _Writer:
     def __init__(self, graph: ir.Graph) -> None:
         self.graph = graph
-        self.values: Mapping[str, ir.Value] = ir.convenience.create_value_mapping(graph)
-        self.taken = {*self.values, *(str(node.name) for node in graph)}
+        self.fresh = Names(graph).fresh
         self.nodes: list[ir.Node] = []
         self.rounded: dict[tuple[str, Format], ir.Value] = {}
 
@@ -61,7 +61,7 @@ class _Writer:
 
     def round(self, value: ir.Value, form: Format) -> ir.Value:
         name = name_of(value)
-        if form == "fp32":
+        if form in ("fp32", grid_of(value)):
             return value
         if (name, form) not in self.rounded:
             if isinstance(form, Grid):
@@ -124,11 +124,3 @@ class _Writer:
         value = ir.val(tensor.name, tensor.dtype, tensor.shape, const_value=tensor)
         self.graph.register_initializer(value)
         return value
-
-    def fresh(self, name: str) -> str:
-        candidate, count = name, 1
-        while candidate in self.taken:
-            count += 1
-            candidate = f"{name}{count}"
-        self.taken.add(candidate)
-        return candidate

@@ -48,7 +48,7 @@ def main():
     print("|---|--:|--:|--:|--:|")
     for name in arguments.models:
         artifact = bittrue.compile(quantized(name))
-        preview, _ = preview_of(
+        preview, *_ = preview_of(
             peers.model_path(name), {"shapes": peers.SHAPES.get(name)}, Profile.load("host")
         )
         with bittrue.Runner(artifact) as runner:

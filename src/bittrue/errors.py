@@ -7,3 +7,7 @@ class BittrueError(Exception):
 
 class RunTimeoutError(BittrueError, TimeoutError):
     """An inference passed its time limit."""
+
+
+class DynamicShapeError(BittrueError):
+    """An input has a size that is still open."""

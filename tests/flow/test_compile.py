@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ import onnx
 import pytest
 from graphs import parse
 from PIL import Image
+from tiny import cli, cli_json
 
 import bittrue
 from bittrue import BittrueError, Recipe, Runner
@@ -160,3 +162,22 @@ def test_running_an_artifact_loads_none_of_the_compilers_libraries(tmp_path):
     loaded = set(subprocess.check_output([sys.executable, "-c", script, path], text=True).split())
     assert "numpy" in loaded
     assert not loaded & {"onnx", "onnx_ir", "onnxruntime", "scipy", "PIL", "typer", "rich", "matplotlib"}
+
+
+def test_inspect_shows_a_model_with_open_sizes_and_how_to_fix_them(tmp_path):
+    text = "(float[N,3,H,W] x) => (float[N,4,H,W] y) { a = Conv(x, w) y = Relu(a) }"
+    onnx.save(parse(text, w=(4, 3, 1, 1)), path := tmp_path / "open.onnx")
+    result = bittrue.inspect(path)
+    (model,) = result.models
+    assert (model.inputs[0].shape, model.outputs[0].shape) == (("N", 3, "H", "W"), ("N", 4, "H", "W"))
+    assert (result.operators, model.weight_bytes, model.macs) == ({"Conv": 1, "Relu": 1}, 48, None)
+    printed = " ".join(cli("inspect", path).stdout.split())
+    assert "N x 3 x H x W" in printed
+    advice = re.search(r"--shape \S+SIZE", printed)[0].replace("SIZE", "5").split()
+    assert cli_json("inspect", path, *advice)["models"][0]["macs"] == 4 * 3 * 25
+
+
+def test_estimate_names_a_layer_precision_that_changes_nothing(tmp_path):
+    onnx.save(tiny(), path := tmp_path / "tiny.onnx")
+    (warning,) = bittrue.estimate(path, target="kneron", layer_precision={"y": "int8"}).warnings
+    assert "y=int8 changes nothing" in warning

@@ -24,6 +24,7 @@ def command(
 
 def view(result: "Inspection", file: str, layers: bool) -> Iterator[Any]:
     from bittrue.report.terminal import size
+    from bittrue.report.views import warnings
 
     yield f"{file}: {size(result.file_bytes)}"
     if result.operators:
@@ -31,33 +32,36 @@ def view(result: "Inspection", file: str, layers: bool) -> Iterator[Any]:
     for model in result.models:
         yield ""
         yield from _model(model)
-        if layers:
+        if layers and model.layers:
             yield ""
             yield from _layers(model)
+    yield from warnings(result.warnings)
 
 
 def _model(model: "ModelSummary") -> Iterator[Any]:
     from bittrue.report.terminal import size, table
-    from bittrue.report.views import dims
 
     identity = (f", id {model.id}" if model.id else "") + (
         f", version {model.version}" if model.version else ""
     )
-    shares = ", ".join(
-        f"{macs / model.macs:.0%} {kind}" for kind, macs in model.macs_by_precision.items() if macs
-    )
-    yield (
-        f"{model.name}{identity}: {len(model.layers)} layers, {model.macs / 1e6:,.1f} M MACs"
-        f"{f' ({shares})' if shares else ''}, "
-        f"weights {size(model.weight_bytes)}, arena {size(model.arena_bytes)}"
-    )
+    if model.macs is None or model.arena_bytes is None:
+        yield f"{model.name}: weights {size(model.weight_bytes)}"
+    else:
+        shares = ", ".join(
+            f"{macs / model.macs:.0%} {kind}" for kind, macs in model.macs_by_precision.items() if macs
+        )
+        yield (
+            f"{model.name}{identity}: {len(model.layers)} layers, {model.macs / 1e6:,.1f} M MACs"
+            f"{f' ({shares})' if shares else ''}, "
+            f"weights {size(model.weight_bytes)}, arena {size(model.arena_bytes)}"
+        )
     if model.recipe:
         yield "Recipe: " + "; ".join(model.recipe.splitlines())
     rows = [
         (
             side,
             p.name,
-            dims(p.shape),
+            (" x " if model.macs is None else "x").join(map(str, p.shape)),
             p.dtype,
             f"{p.stored_dtype}, scale {p.scale:g}, zero point {p.zero_point}" if p.scale else "",
         )

@@ -56,6 +56,7 @@ def estimate(request: EstimateRequest) -> Estimate:
     `refit` times this CPU again.
     """
     source, isa, refit, profile = request.source, request.isa, request.refit, Profile.load(request.target)
+    warnings: list[str] = []
     ports = keywords(Importing, request)
     if not profile.is_host and (isa or refit):
         raise BittrueError(
@@ -67,14 +68,16 @@ def estimate(request: EstimateRequest) -> Estimate:
         artifact = source if isinstance(source, Artifact) else Artifact.load(source)
         program, priced_as = artifact.select(request.model), "it stands"
     else:
-        program, priced_as = preview(source, ports, profile, request.precision, request.layer_precision)
+        program, priced_as, warnings = preview(
+            source, ports, profile, request.precision, request.layer_precision
+        )
         Artifact([program]).select(request.model)
 
     weights = resident = sum(tensor.nbytes for tensor in program.constants())
-    warnings: list[str] = []
     if profile.is_host:
         kernels, resident = host.kernels(program, isa)
-        prices, warnings = host.prices(isa, refit=refit)
+        prices, doubts = host.prices(isa, refit=refit)
+        warnings += doubts
         layers = costs.on_host(program, kernels, prices)
     else:
         layers = costs.on_accelerator(program, profile)
@@ -114,15 +117,19 @@ def preview(
     profile: Profile,
     precision: str | None = None,
     layer_precision: Mapping[str, str] | None = None,
-) -> tuple[Program, str]:
-    """A Program with the layers that the model would get. Calibrated on noise, it is of no other use."""
+) -> tuple[Program, str, list[str]]:
+    """A Program with the layers that the model would get, its precision, and warnings about the options.
+
+    Calibrated on noise, it is of no other use.
+    """
     from bittrue import compiler, quantizer  # an artifact needs none of their libraries
     from bittrue.flow.quantize import quantize
     from bittrue.graph.edit import dims
+    from bittrue.quantizer.warnings import IDLE
 
     model = compiler.load(path, **ports)
     if quantizer.is_quantized(model) and not (precision or layer_precision):
-        return compiler.build(model, name=Path(path).stem), "it stands"
+        return compiler.build(model, name=Path(path).stem), "it stands", []
     random = np.random.default_rng(0)
     noise = {
         str(v.name): random.random(dims(v)).astype(v.dtype.numpy()) for v in model.graph.inputs if v.dtype
@@ -130,12 +137,12 @@ def preview(
     precision = precision or profile.rules.precisions[0]
     wanted = (precision, *(layer_precision or {}).values())
     samples = [noise] if any("int" in text.lower() for text in wanted) else None
-    model = quantize(
+    result = quantize(
         model, samples, effort="fast", precision=precision, layer_precision=layer_precision, target=profile
-    ).model
-    program = compiler.build(compiler.load(model), name=Path(path).stem)
+    )
+    program = compiler.build(compiler.load(result.model), name=Path(path).stem)
     for op in program.ops:
         # The default effort bounds most layers' weights, which admits the fastest kernel. So do zeros.
         if profile.rules.weight_bounds and isinstance(op, ops.Conv) and op.weights.dtype.kind == "i":
             op.weights.tensor.data = np.zeros_like(op.weights.tensor.data)
-    return program, precision
+    return program, precision, [warning for warning in result.warnings if warning.startswith(IDLE)]

@@ -3,13 +3,16 @@
 from collections import Counter
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from bittrue.errors import BittrueError
+from bittrue.errors import BittrueError, DynamicShapeError
 from bittrue.files import suffix_of
 from bittrue.flow.requests import InspectRequest, takes
 from bittrue.options import Importing, keywords
 from bittrue.program import Artifact, Port, Program, View, ops
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
 
 _NAMES = {"uint8": "int8", "uint16": "int16", "float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 _WORK = {
@@ -25,7 +28,7 @@ _WORK = {
 @dataclass(frozen=True)
 class PortSummary:
     name: str
-    shape: tuple[int, ...]
+    shape: tuple[int | str, ...]  # a name for a size that is open
     dtype: str
     stored_dtype: str | None = None  # this and the next two: if the model quantizes the port
     scale: float | None = None
@@ -53,21 +56,22 @@ class ModelSummary:
     recipe: str
     inputs: list[PortSummary]
     outputs: list[PortSummary]
-    macs: int
+    macs: int | None  # this and the arena: None, with no layers, while a size is open
     macs_by_precision: dict[str, int]
     weight_bytes: int
-    arena_bytes: int
+    arena_bytes: int | None
     layers: list[LayerSummary]
 
 
 @dataclass(frozen=True)
 class Inspection:
-    """`operators` counts an ONNX model's nodes after import."""
+    """`operators` counts an ONNX model's nodes after import, or as stored while a size is open."""
 
     format: str  # "onnx" or "btm"
     file_bytes: int
     models: list[ModelSummary]
     operators: dict[str, int] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
 
     def summary(self) -> dict[str, Any]:
         return asdict(self)
@@ -88,13 +92,48 @@ def inspect(request: InspectRequest) -> Inspection:
     else:
         from bittrue import compiler, graph  # an artifact needs none of their libraries
 
-        loaded = compiler.load(source, **importing)
+        try:
+            loaded = compiler.load(source, **importing)
+        except DynamicShapeError as error:
+            if any(importing.values()) or model not in (None, Path(source).stem):
+                raise
+            return _as_declared(Path(source), f"{error} Then its layers can be shown.")
         operators.update(node.op_type for node in loaded.graph)
         artifact = Artifact([compiler.build(loaded, name=Path(source).stem)])
         size = graph.stored_bytes(source)
     programs = artifact.programs if model is None else [artifact.select(model)]
     summaries = [_summarize(program) for program in programs]
     return Inspection("btm" if is_artifact else "onnx", size, summaries, dict(operators.most_common()))
+
+
+def _as_declared(path: Path, warning: str) -> Inspection:
+    """What the file says of itself, which needs no sizes."""
+    from bittrue import graph
+
+    model = graph.as_stored(path)
+    inputs, outputs = (
+        [
+            PortSummary(
+                str(value.name),
+                ("...",) if value.shape is None else tuple(map(_declared_size, value.shape)),
+                value.dtype.numpy().name if value.dtype else "unknown",
+            )
+            for value in side
+            if not value.is_initializer()
+        ]
+        for side in (model.graph.inputs, model.graph.outputs)
+    )
+    constants = [value.const_value for value in model.graph.initializers.values()]
+    constants += [node.attributes.get_tensor("value") for node in model.graph if node.op_type == "Constant"]
+    weights = sum(tensor.nbytes for tensor in constants if tensor is not None)
+    recipe = model.metadata_props.get(graph.RECIPE_KEY, "")
+    summary = ModelSummary(path.stem, 0, "", recipe, inputs, outputs, None, {}, weights, None, [])
+    operators = Counter(node.op_type for node in model.graph if node.op_type != "Constant")
+    return Inspection("onnx", graph.stored_bytes(path), [summary], dict(operators.most_common()), [warning])
+
+
+def _declared_size(size: "int | ir.SymbolicDim") -> int | str:
+    return (size if size > 0 else "?") if isinstance(size, int) else str(size.value or "?")
 
 
 def _summarize(program: Program) -> ModelSummary:
@@ -159,7 +198,7 @@ def _why_float(op: ops.Op, is_quantized: bool, is_conversion: bool) -> str:
     if isinstance(op, ops.Conv):
         if "int" in _type(op.x):
             return "its weights are not quantized"
-        return f"its input is left in {_type(op.x)}, by the file, --layer-precision or --max-drop"
+        return f"its input is left in {_type(op.x)}, by the file, --layer-precision or a budget"
     sources = sorted({_type(view) for view in op.reads() if view.tensor.data is None})
     if _selects(op):
         return f"its input is left in {' and '.join(sources)}"

@@ -58,7 +58,7 @@ def load(
             check.check(original, model, rebatcher, known=known)
     except BittrueError as error:
         if isinstance(source, str | os.PathLike) and not str(error).startswith(str(source)):
-            raise BittrueError(f"{source}: {error}") from error
+            raise type(error)(f"{source}: {error}") from error
         raise
     return model
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
-from bittrue.errors import BittrueError
+from bittrue.errors import BittrueError, DynamicShapeError
 from bittrue.graph.edit import dims
 from bittrue.graph.shapes import check_limits
 
@@ -74,7 +74,7 @@ def fix_inputs(
     if unfixed:
         faults = (f"the input {v.name!r} has the dynamic shape {v.shape or '(unknown)'}" for v in unfixed)
         options = (f"--shape {shlex.quote(f'{value.name}={sizes}')}" for value, sizes in unfixed.items())
-        raise BittrueError(f"{', and '.join(faults)}. Fix it with {' '.join(options)}.")
+        raise DynamicShapeError(f"{', and '.join(faults)}. Fix it with {' '.join(options)}.")
     changed = [value for value in batched if dims(value)[0] != (old or 1)]
     return dict.fromkeys(changed, old), dims(changed[0])[0] if changed else 1
 

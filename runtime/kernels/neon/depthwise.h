@@ -7,19 +7,23 @@ BT_INLINE void add_tap(bt_dtype type, vec *sums, vec x, vec w);
 
 BT_INLINE size_t lane_bytes(bt_dtype type) { return type == BT_INT16 ? 2 : 4; }
 
-/* One plane's taps for one register of channels. Each column is loaded once, ahead of its first use. */
+/* One plane's taps, a register of channels at a time. Each column is loaded once, ahead of its first use. */
 BT_INLINE void slide(bt_dtype type, size_t pixels, size_t vectors, size_t columns, size_t stride, vec *sums,
                      const char *plane, size_t pitch, const char *weights, size_t weights_pitch) {
     size_t reach = (pixels - 1) * stride + columns, ahead = 8 - columns - 1;
-    vec w[5], x[2 * MAX_ROWS + 5];
-    EACH (j, columns) w[j] = get(weights + j * weights_pitch);
-    EACH (i, bt_min(ahead, reach)) x[i] = get(plane + i * pitch);
-    EACH (i, reach) {
-        EACH (j, columns) {
-            if (i >= j && (i - j) % stride == 0 && (i - j) / stride < pixels)
-                add_tap(type, sums + (i - j) / stride * vectors, x[i], w[j]);
+    EACH (v, vectors * lane_bytes(type) / 4) {
+        vec w[5], x[2 * MAX_ROWS + 5], *part = sums + v * 4 / lane_bytes(type);
+        EACH (j, columns) w[j] = get(weights + j * weights_pitch);
+        EACH (i, bt_min(ahead, reach)) x[i] = get(plane + i * pitch);
+        EACH (i, reach) {
+            EACH (j, columns) {
+                if (i >= j && (i - j) % stride == 0 && (i - j) / stride < pixels)
+                    add_tap(type, part + (i - j) / stride * vectors, x[i], w[j]);
+            }
+            if (i + ahead < reach) x[i + ahead] = get(plane + (i + ahead) * pitch);
         }
-        if (i + ahead < reach) x[i + ahead] = get(plane + (i + ahead) * pitch);
+        plane += 16;
+        weights += 16;
     }
 }
 
@@ -27,7 +31,7 @@ BT_INLINE void slide(bt_dtype type, size_t pixels, size_t vectors, size_t column
 BT_INLINE void depthwise_tile(bt_dtype type, size_t pixels, size_t vectors, size_t columns, size_t stride,
                               const bt_depthwise_args *d, size_t pixel, size_t channel) {
     size_t lane = lane_bytes(type), pitch = d->channels * lane, weights_pitch = d->weights_pitch * lane;
-    size_t registers = vectors * lane / 4, first = pixel * d->stride * pitch + channel * lane;
+    size_t first = pixel * d->stride * pitch + channel * lane;
     vec sums[MAX_SUMS];
     EACH (i, pixels * vectors) sums[i] = get((const int32_t *)d->start + channel + 4 * (i % vectors));
 
@@ -36,17 +40,12 @@ BT_INLINE void depthwise_tile(bt_dtype type, size_t pixels, size_t vectors, size
     do {
         const char *plane = *next + first;
         if (columns) {
-            EACH (v, registers)
-                slide(type, pixels, vectors, columns, stride, sums + v * 4 / lane, plane + 16 * v, pitch,
-                      weights + 16 * v, weights_pitch);
+            slide(type, pixels, vectors, columns, stride, sums, plane, pitch, weights, weights_pitch);
             weights += columns * weights_pitch;
         }
-        for (size_t j = 0; !columns && j < d->columns;
-             j++, plane += d->dilation * pitch, weights += weights_pitch) {
-            EACH (v, registers)
-                slide(type, pixels, vectors, 1, 1, sums + v * 4 / lane, plane + 16 * v, d->stride * pitch,
-                      weights + 16 * v, 0);
-        }
+        for (size_t j = 0; !columns && j < d->columns; j++, weights += weights_pitch)
+            slide(type, pixels, vectors, 1, 1, sums, plane + j * d->dilation * pitch, d->stride * pitch,
+                  weights, 0);
     } while (++next != end);
     end_tile(type != BT_FLOAT32, pixels, vectors, sums, d->finish, d->sums, bt_round_up(d->channels, 8),
              pixel, channel);
@@ -72,6 +71,8 @@ BT_INLINE void depthwise(bt_dtype type, const bt_depthwise_args *d) {
         depthwise_as(type, 4, 3, 1, *d, 0, wide);
     else if (d->columns == 3 && d->stride == 2 && d->dilation == 1)
         depthwise_as(type, 4, 3, 2, *d, 0, wide);
+    else if (d->columns == 5 && d->stride == 1 && d->dilation == 1)
+        depthwise_as(type, 4, 5, 1, *d, 0, wide);
     else
         depthwise_as(type, 4, 0, 0, *d, 0, wide);
     if (wide < channels) depthwise_as(type, 2, 0, 0, *d, wide, channels);

@@ -44,6 +44,10 @@ BT_INLINE void gemm_tile(method how, size_t rows, size_t vectors, const bt_gemm_
 BT_INLINE void gemm_panel(method how, size_t rows, size_t vectors, bt_gemm_args g) {
     size_t count = g.a.row_count, r = 0;
     for (; r + rows <= count; r += rows) gemm_tile(how, rows, vectors, &g, r);
+    if (rows > 4 && vectors == 4 && r + 4 <= count) {
+        gemm_tile(how, 4, vectors, &g, r);
+        r += 4;
+    }
     for (; rows > 3 && r + 2 <= count; r += 2) gemm_tile(how, 2, vectors, &g, r);
     for (; r < count; r++) gemm_tile(how, 1, vectors, &g, r);
 }

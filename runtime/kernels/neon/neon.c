@@ -4,13 +4,13 @@
 #include "depthwise.h"
 #include "floats.h"
 #include "lanes.h"
+#include "winograd.h"
 #include "../portable/stack.h"
 
 /* Only the first 16 registers can give a lane of int16. */
 #define ADD_WORDS(lane)                                                                                      \
-    __asm__ volatile("smlal %0.4s, %2.4h, %3.h[" #lane "]\n\tsmlal2 %1.4s, %2.8h, %3.h[" #lane "]"           \
-                     : "+&w"(pair[0]), "+w"(pair[1])                                                         \
-                     : "w"(w), "x"(x))
+    __asm__ volatile("smlal %0.4s, %1.4h, %2.h[" #lane "]" : "+w"(pair[0]) : "w"(w), "x"(x));                \
+    __asm__ volatile("smlal2 %0.4s, %1.8h, %2.h[" #lane "]" : "+w"(pair[1]) : "w"(w), "x"(x))
 
 BT_INLINE void multiply_add(method how, size_t vectors, vec *sums, size_t index, half x, vec w) {
     if (how == FLOATS && index < vectors) UPDATE2("fmla %0.4s, %1.4s, %2.s[0]", sums[index], w, x);
@@ -118,7 +118,7 @@ static void depthwise_floats(const bt_depthwise_args *d) { depthwise(BT_FLOAT32,
 const bt_kernels bt_neon = {
     .name = "neon",
     .base = &bt_portable,
-    .speeds = &(const bt_speeds){.bytes = {0, 4, 4.6f, 5}, .int16 = 3.3f, .transform = 0.4f, .fetch = 2},
+    .speeds = &(const bt_speeds){.bytes = {0, 4, 4.6f, 5}, .int16 = 3.3f, .transform = 0.4f, .fetch = 0.75f},
     .pivots = true,
     .gemms = {BOUNDED("octet", gemm_octets, BT_BOUND_OCTET), BOUNDED("quad", gemm_quads, BT_BOUND_QUAD),
               BOUNDED("pair", gemm_pairs, BT_BOUND_PAIR), GEMM("i16", gemm_words, BT_INT16, 4),
@@ -127,6 +127,8 @@ const bt_kernels bt_neon = {
                    DEPTHWISE("i16", stack_words, depthwise_words, BT_INT16, BT_INT16),
                    DEPTHWISE("f32", stack_f32, depthwise_floats, BT_FLOAT32, BT_FLOAT32),
                    DEPTHWISE("f32", stack_bf16, depthwise_floats, BT_BFLOAT16, BT_FLOAT32)},
+    .winograd_input = winograd_input,
+    .winograd_output = winograd_output,
     .requantize = requantize,
     .rescale = rescale,
     .store = store,

@@ -32,6 +32,8 @@ typedef int32x2_t half;
 /* A loop up to a constant. */
 #define EACH(i, count) UNROLLED for (size_t i = 0; i < (count); i++)
 
+#define ROLLED _Pragma("GCC unroll 1")
+
 /* Being volatile, these keep their place too, and a second load does not become a copy of the first: copies
  * compete with multiplies, and loads do not. */
 BT_INLINE vec get(const void *p) {

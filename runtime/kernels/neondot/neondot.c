@@ -25,27 +25,30 @@ BT_INLINE void add_tap(bt_dtype type, vec *sums, vec x, vec w) {
     UPDATE2("sdot %0.4s, %1.16b, %2.16b", *sums, x, w);
 }
 
+/* st4 interleaves four registers byte by byte. */
+BT_INLINE void stack_some(size_t count, const uint8_t **in, const size_t *moves, uint8_t *out) {
+    uint8x16x4_t x[2];
+    EACH (k, count)
+        EACH (i, 4) x[k].val[i] = (uint8x16_t)get(in[i] + 16 * k) ^ 128;
+    EACH (k, count) vst4q_u8(out + 64 * k, x[k]);
+    EACH (i, 4) in[i] += 16 * count * moves[i];
+}
+
 static void stack_bytes(const bt_stack_args *args) {
     bt_stack_args s = *args;
     uint8_t *out = s.out;
-    const uint8_t *rows[4];
+    const uint8_t *in[4];
     size_t moves[4]; /* a row of padding stays where it is */
     EACH (i, 4) {
-        rows[i] = (const uint8_t *)(s.rows[i] ? s.rows[i] : s.padding);
+        in[i] = (const uint8_t *)(s.rows[i] ? s.rows[i] : s.padding);
         moves[i] = s.rows[i] != NULL;
     }
     for (size_t piece = 0; piece < s.pieces; piece++) {
-        const uint8_t *in[4];
-        EACH (i, 4) in[i] = rows[i] + piece * s.pitch * moves[i];
+        if (piece)
+            EACH (i, 4) in[i] += (s.pitch - s.length / 16 * 16) * moves[i];
         size_t left = s.length;
-        for (; left >= 16; left -= 16, out += 64) {
-            uint8x16x4_t x;
-            EACH (i, 4) {
-                x.val[i] = veorq_u8(vld1q_u8(in[i]), vdupq_n_u8(128));
-                in[i] += 16 * moves[i];
-            }
-            vst4q_u8(out, x);
-        }
+        for (; left >= 32; left -= 32, out += 128) stack_some(2, in, moves, out);
+        for (; left >= 16; left -= 16, out += 64) stack_some(1, in, moves, out);
         for (size_t at = 0; at < left; at++)
             EACH (i, 4) *out++ = in[i][at] ^ 128;
     }

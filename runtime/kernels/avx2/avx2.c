@@ -22,7 +22,7 @@ static void stack_u8(const bt_stack_args *s) { stack_bytes(2, 16, *s); }
 static void depthwise_i16(const bt_depthwise_args *d) { depthwise(WORDS, d); }
 static void depthwise_f32(const bt_depthwise_args *d) { depthwise(FLOAT, d); }
 
-#define TILE .channels = 2 * LANES, .lanes = LANES, .pass_bytes = 1024, .finishes = WHOLE_CHANNELS
+#define TILE .channels = 2 * LANES, .lanes = LANES, .pass_bytes = 1024
 #define BYTES(label, kernel, limit, height, terms)                                                           \
     &(const bt_gemm) {                                                                                       \
         .name = label, .run = kernel, .input = BT_UINT8, .weights = BT_INT8, .bound = limit, .rows = height, \

@@ -104,7 +104,7 @@ bool bt_find_kernels(const char *name, bt_kernels *found) {
     *found = *set;
     for (const bt_kernels *base = set->base; base; base = base->base) {
         if (!found->speeds) found->speeds = base->speeds;
-        found->pivots |= base->pivots;
+        if (!found->pivot) found->pivot = base->pivot;
 #define INHERIT(name, parameters)                                                                            \
     if (!found->name) found->name = base->name;
         BT_KERNELS(INHERIT)

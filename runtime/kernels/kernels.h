@@ -93,7 +93,7 @@ typedef struct bt_kernels {
     const char *name;
     const struct bt_kernels *base;
     const bt_speeds *speeds;
-    bool pivots; /* whether it gains from a bt_finish's `pivoted` and `small` */
+    int32_t pivot; /* what its finishes want added to small sums: see products.h */
     /* Fastest first. The base's follow a set's own, for the types and bounds that those leave out. */
     const bt_gemm *gemms[BT_MAX_VARIANTS];
     const bt_depthwise *depthwises[BT_MAX_VARIANTS];

@@ -13,8 +13,14 @@ enum { BT_MAX_LANES = 16, BT_MAX_CHANNELS = 64 }; /* of any kernel */
 
 /* ---- From sums to outputs ---- */
 
-/* The bits of 1.5 * 2^23. Within 2^22 of it, floats are the whole numbers and their bits count along. */
-enum { BT_PIVOT = 0x4B400000 };
+/* Near 2^23, floats are the whole numbers and their bits count along. So a small sum that starts from one of
+ * these pivots is a float already. A set says which one it wants, if any. */
+enum {
+    BT_PIVOT = 0x4B400000, /* 1.5 * 2^23, for sums under 2^22 in size */
+    /* 2^23, for sums under 2^23 in size with no residual, no zero point and no negative multiplier. One fma
+     * with an `offset` of -2^23 * multiplier gives the value; or, for a negative sum, some other negative. */
+    BT_RELU_PIVOT = 0x4B000000,
+};
 
 /* How the sums of a run of pixels become outputs. Each pointer is at the first pixel's first channel.
  *
@@ -34,8 +40,8 @@ typedef struct {
     int32_t zero_point, residual_zero_point;
     uint8_t low_byte, high_byte;
     const uint8_t *table; /* may be NULL */
-    /* Only for a set that `pivots`: */
-    bool pivoted; /* every sum is under 2^22 in size, and has BT_PIVOT added */
+    /* Only for a set with a pivot: */
+    int32_t pivot; /* what every sum has added: the set's, or 0 */
     bool small;   /* every value rounds to an int16 */
 } bt_finish;
 

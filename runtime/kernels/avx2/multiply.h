@@ -21,7 +21,7 @@ BT_INLINE vec multiply_by_memory(vec x, const char *weights) {
 }
 
 BT_INLINE vec multiply_add(method how, vec sum, vec x, vec weights) {
-    if (how == FLOAT) return add_product(sum, x, weights);
+    if (how == FLOAT) return dot_floats(sum, x, weights);
     return how == WORDS ? add_pairs(sum, x, weights)
                         : add_pairs(sum, _mm256_maddubs_epi16(x, weights), splat16(1));
 }

@@ -19,10 +19,10 @@ BT_INLINE vec dot_words(vec sum, vec x, vec weights) {
 /* The widest tile takes 24 registers for sums, four for weights and one for an input. */
 BT_INLINE void gemm(method how, const bt_gemm_args *g) {
     switch (g->width / LANES) {
-    case 1: gemm_panel(how, 8, 1, *g); break;
-    case 2: gemm_panel(how, 8, 2, *g); break;
-    case 3: gemm_panel(how, 8, 3, *g); break;
-    default: gemm_panel(how, 6, 4, *g);
+    case 1: gemm_panel(how, true, 8, 1, *g); break;
+    case 2: gemm_panel(how, true, 8, 2, *g); break;
+    case 3: gemm_panel(how, true, 8, 3, *g); break;
+    default: gemm_panel(how, true, 6, 4, *g);
     }
 }
 

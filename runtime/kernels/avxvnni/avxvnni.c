@@ -15,9 +15,9 @@ BT_INLINE vec dot_words(vec sum, vec x, vec weights) {
 
 BT_INLINE void gemm(method how, const bt_gemm_args *g) {
     if (g->width == LANES)
-        gemm_panel(how, 8, 1, *g);
+        gemm_panel(how, true, 8, 1, *g);
     else
-        gemm_panel(how, 6, 2, *g);
+        gemm_panel(how, true, 6, 2, *g);
 }
 
 static void gemm_u8(const bt_gemm_args *g) { gemm(BYTES, g); }

@@ -81,7 +81,7 @@ BT_INLINE void finish_bytes(size_t rows, size_t vectors, vec *x, const bt_finish
                             size_t channel) {
     size_t count = rows * vectors;
     vec pivot = splat(BT_PIVOT);
-    if (f->pivoted)
+    if (f->pivot)
         EACH (i, count) FSUB(x[i], pivot);
     else
         EACH (i, count) UPDATE0("scvtf %0.4s, %0.4s", x[i]);

@@ -119,7 +119,7 @@ const bt_kernels bt_neon = {
     .name = "neon",
     .base = &bt_portable,
     .speeds = &(const bt_speeds){.bytes = {0, 4, 4.6f, 5}, .int16 = 3.3f, .transform = 0.4f, .fetch = 0.75f},
-    .pivots = true,
+    .pivot = BT_PIVOT,
     .gemms = {BOUNDED("octet", gemm_octets, BT_BOUND_OCTET), BOUNDED("quad", gemm_quads, BT_BOUND_QUAD),
               BOUNDED("pair", gemm_pairs, BT_BOUND_PAIR), GEMM("i16", gemm_words, BT_INT16, 4),
               GEMM("f32", gemm_floats, BT_FLOAT32, 1)},

@@ -1,34 +1,20 @@
 /* The kernels that make or move bytes. */
 #include "../portable/rows.h"
 
-BT_INLINE void requantize_columns(size_t vectors, const finisher *by, const int32_t *sums, size_t width,
-                                  size_t pixels, size_t channel) {
-    size_t rows = 8 / vectors, channels = bt_min(by->f.channels - channel, vectors * LANES);
-    for (size_t x = 0; x < pixels; x += rows) {
-        size_t count = pixels - x;
-        vec tile[8];
-        UNROLLED for (size_t i = 0; i < 8; i++) tile[i] =
-            get(sums + (x + bt_min(i / vectors, count - 1)) * width + channel + i % vectors * LANES);
-        finish_bytes(rows, vectors, tile, by, x, channel, channels, count);
-    }
-}
-
 static void requantize(const bt_finish *f, const int32_t *sums, size_t width, size_t pixels) {
     lookup_table table;
     finisher by = finisher_of(f, &table);
-    size_t c = 0, whole = f->channels / WHOLE_CHANNELS * WHOLE_CHANNELS;
-    for (; c + 3 * LANES < whole; c += 4 * LANES) requantize_columns(4, &by, sums, width, pixels, c);
-    for (; c + LANES < whole; c += 2 * LANES) requantize_columns(2, &by, sums, width, pixels, c);
-    for (; c < whole; c += LANES) requantize_columns(1, &by, sums, width, pixels, c);
+    finish_stored(true, &by, sums, width, 0, pixels);
 
+    size_t whole = f->channels / WHOLE_CHANNELS * WHOLE_CHANNELS;
     for (size_t x = 0; whole < f->channels && x < pixels; x++) { /* the ragged end, through whole vectors */
         bt_finish end = bt_finish_from(*f, x, whole, 1);
         char out[LANES], residual[LANES] = {0};
-        vec tile = get(sums + x * width + whole);
         by.f = end;
         by.f.out = out;
+        by.f.channels = LANES;
         if (end.residual) by.f.residual = memcpy(residual, end.residual, end.channels);
-        finish_bytes(1, 1, &tile, &by, 0, 0, LANES, 1);
+        finish_stored(true, &by, sums + x * width + whole, width, 0, 1);
         memcpy(end.out, out, end.channels);
     }
 }
@@ -44,8 +30,8 @@ static void lookup(const uint8_t *x, const uint8_t table[256], uint8_t *out, siz
 }
 
 /* Too low a value converts to the lowest integer, which saturates as it should. */
-BT_INLINE vec quantized(const float *x, float scale) {
-    return rounded(at_most(unless_nan((floats)get(x) / scale, 0), splat(256)));
+BT_INLINE floats steps_of(const float *x, float scale) {
+    return at_most(unless_nan((floats)get(x) / scale, 0), splat(256));
 }
 
 /* Every quantized model stores its input as bytes. The other types are left to portable/convert.h. */
@@ -62,11 +48,11 @@ static void store_bytes_first(const bt_block *block, const float *values, size_t
     for (size_t r = 0; r < b.rows; r++)
         for (size_t next = 0; next < b.width; next += VECTOR_BYTES) {
             size_t i = bt_min(next, b.width - VECTOR_BYTES);
-            vec four[4];
+            floats four[4];
             UNROLLED for (size_t k = 0; k < 4; k++) four[k] =
-                quantized(values + r * pitch + i + k * LANES, b.scale);
+                steps_of(values + r * pitch + i + k * LANES, b.scale);
             put((uint8_t *)b.data + (ptrdiff_t)r * b.pitch + i,
-                pack(four[0], four[1], four[2], four[3], splat16((int16_t)b.zero_point)));
+                pack(four, true, b.zero_point));
         }
 }
 

@@ -44,6 +44,7 @@ BT_INLINE void depthwise_tile(method how, size_t vectors, bool constant, const b
         }
         weights += d->columns * tap;
     } while (++q < d->plane_count);
+    settle_all(sums, PIXELS * vectors);
     end_tile(how != FLOAT, PIXELS, vectors, sums, by, d->sums, bt_round_up(d->channels, LANES), x, c,
              d->pixels - x);
 }

@@ -1,6 +1,8 @@
 /* Finishing a tile of sums while it is in registers: `rows` pixels of `vectors` vectors each. */
 enum { MAX_SUMS = 28 };
 
+typedef enum { PIVOTED, BARE, RESIDUAL } style;
+
 /* A bt_finish, with what a kernel works out from it once. */
 typedef struct {
     bt_finish f;
@@ -19,38 +21,53 @@ BT_INLINE size_t channels_in(size_t v, size_t vectors, size_t channels) {
     return v + 1 < vectors || WHOLE_CHANNELS > 1 ? LANES : channels - v * LANES;
 }
 
-/* Only the first `count` rows are real. */
+BT_INLINE vec pack(const floats x[4], bool shifts, int32_t zero_point) {
+    vec halves[2];
+    UNROLLED for (size_t i = 0; i < 2; i++) {
+        halves[i] = pack_words(rounded(x[2 * i]), rounded(x[2 * i + 1]));
+        if (shifts) halves[i] = add_words_saturating(halves[i], splat16((int16_t)zero_point));
+    }
+    return pack_bytes(halves[0], halves[1]);
+}
+
+/* The values of one pixel's vector v before rounding. */
+BT_INLINE floats scaled(style how, vec sum, const bt_finish *f, size_t channel, const char *residual, size_t count) {
+    vec multiplier = get(f->multiplier + channel);
+    if (how == PIVOTED) return (floats)add_product(get(f->offset + channel), sum, multiplier);
+    floats value = to_floats(sum) * (floats)multiplier;
+    if (how == BARE) return value;
+    integers steps = (integers)bytes_to_int32(residual + channel, count) - f->residual_zero_point;
+    return value + to_floats((vec)steps) * f->residual_scale;
+}
+
+/* Each vector of bytes takes as many whole pixels as it can. */
+BT_INLINE void pack_tile(style how, size_t rows, size_t vectors, const vec *sums, const bt_finish *f, size_t pixel,
+                         size_t channel, size_t channels, size_t count, vec *bytes) {
+    size_t together = 4 / vectors;
+    UNROLLED for (size_t i = 0; i < rows / together; i++) {
+        floats four[4];
+        UNROLLED for (size_t k = 0; k < 4; k++) {
+            size_t at = i * together * vectors + bt_min(k, together * vectors - 1), v = at % vectors;
+            const char *residual = how == RESIDUAL ? f->residual + (pixel + bt_min(at / vectors, count - 1)) * f->residual_pitch : NULL;
+            four[k] = scaled(how, sums[at], f, channel + v * LANES, residual, channels_in(v, vectors, channels));
+        }
+        bytes[i] = pack(four, how != PIVOTED, f->zero_point);
+        SETTLE(bytes[i]);
+    }
+}
+
+/* The rows fill whole vectors of bytes, but only the first `count` are real. */
 BT_INLINE void finish_bytes(size_t rows, size_t vectors, vec *sums, const finisher *by, size_t pixel,
                             size_t channel, size_t channels, size_t count) {
     const bt_finish *f = &by->f;
-    floats values[MAX_SUMS];
-    UNROLLED for (size_t v = 0; v < vectors; v++) {
-        floats multiplier = (floats)get(f->multiplier + channel + v * LANES);
-        UNROLLED for (size_t r = 0; r < rows; r++) values[r * vectors + v] =
-            to_floats(sums[r * vectors + v]) * multiplier;
-    }
-    if (f->residual) {
-        const char *residual = f->residual + pixel * f->residual_pitch + channel;
-        UNROLLED for (size_t r = 0; r < rows; r++) {
-            UNROLLED for (size_t v = 0; v < vectors; v++) {
-                integers stored =
-                    (integers)bytes_to_int32(residual + v * LANES, channels_in(v, vectors, channels));
-                values[r * vectors + v] +=
-                    to_floats((vec)(stored - f->residual_zero_point)) * f->residual_scale;
-                SETTLE(values[r * vectors + v]);
-            }
-            residual += r + 1 < count ? f->residual_pitch : 0;
-        }
-    }
-
-    size_t together = 4 / vectors, packs = bt_divide_up(rows, together); /* pixels in a vector of bytes */
-    vec bytes[MAX_SUMS], zero_point = splat16((int16_t)f->zero_point);
-    UNROLLED for (size_t i = 0; i < packs; i++) {
-        size_t first = i * together * vectors, last = bt_min(first + together * vectors, rows * vectors) - 1;
-        vec four[4];
-        UNROLLED for (size_t k = 0; k < 4; k++) four[k] = rounded(values[bt_min(first + k, last)]);
-        bytes[i] = pack(four[0], four[1], four[2], four[3], zero_point);
-    }
+    size_t together = 4 / vectors, packs = rows / together;
+    vec bytes[MAX_SUMS];
+    if (f->pivot)
+        pack_tile(PIVOTED, rows, vectors, sums, f, pixel, channel, channels, count, bytes);
+    else if (f->residual)
+        pack_tile(RESIDUAL, rows, vectors, sums, f, pixel, channel, channels, count, bytes);
+    else
+        pack_tile(BARE, rows, vectors, sums, f, pixel, channel, channels, count, bytes);
     if (by->clamps) {
         UNROLLED for (size_t i = 0; i < packs; i++) bytes[i] =
             min_bytes(max_bytes(bytes[i], splat8(f->low_byte)), splat8(f->high_byte));
@@ -59,8 +76,8 @@ BT_INLINE void finish_bytes(size_t rows, size_t vectors, vec *sums, const finish
         UNROLLED for (size_t i = 0; i < packs; i++) bytes[i] = look_up(by->table, bytes[i]);
     }
     char *out = f->out + pixel * f->pitch + channel;
-    UNROLLED for (size_t r = 0; r < rows; r++, out += f->pitch) {
-        size_t size = WHOLE_CHANNELS > 1 ? vectors * LANES : channels;
+    size_t pitch = f->pitch, size = WHOLE_CHANNELS > 1 ? vectors * LANES : channels;
+    UNROLLED for (size_t r = 0; r < rows; r++, out += pitch) {
         if (r < count) put_part(out, bytes[r / together], together, r % together, size);
     }
 }
@@ -97,4 +114,28 @@ BT_INLINE void end_tile(bool integer, size_t rows, size_t vectors, vec *sums, co
         finish_bytes(rows, vectors, sums, by, pixel, channel, channels, count);
     else
         finish_floats(rows, vectors, sums, &by->f, pixel, channel, channels, count);
+}
+
+/* ---- The same for sums that are in memory, as [pixel][width] ---- */
+
+BT_INLINE void finish_columns(bool integer, size_t vectors, const finisher *by, const int32_t *sums, size_t width,
+                              size_t first, size_t pixels, size_t channel) {
+    size_t rows = 4 / vectors;
+    for (size_t x = 0; x < pixels; x += rows) {
+        size_t count = rows == 1 ? 1 : pixels - x;
+        vec tile[4];
+        UNROLLED for (size_t i = 0; i < 4; i++)
+            tile[i] = get(sums + (x + bt_min(i / vectors, count - 1)) * width + channel + i % vectors * LANES);
+        end_tile(integer, rows, vectors, tile, by, NULL, 0, first + x, channel, count);
+    }
+}
+
+/* For the pixels from `first` on, and whole vectors of channels where the set needs that. */
+BT_APART void finish_stored(bool integer, const finisher *given, const int32_t *sums, size_t width, size_t first,
+                            size_t pixels) {
+    const finisher by = *given;
+    size_t c = 0, whole = by.f.channels / WHOLE_CHANNELS * WHOLE_CHANNELS;
+    for (; integer && c + 3 * LANES < whole; c += 4 * LANES) finish_columns(true, 4, &by, sums, width, first, pixels, c);
+    for (; integer && c + LANES < whole; c += 2 * LANES) finish_columns(true, 2, &by, sums, width, first, pixels, c);
+    for (; c < whole; c += LANES) finish_columns(integer, 1, &by, sums, width, first, pixels, c);
 }

@@ -12,6 +12,7 @@ typedef struct {
 
 BT_INLINE void fetch_ahead(stream *w, size_t vectors) {
     _mm_prefetch((const char *)w->ahead, _MM_HINT_T1);
+    if (vectors * VECTOR_BYTES > 2 * BT_CACHE_LINE) _mm_prefetch((const char *)w->ahead + BT_CACHE_LINE, _MM_HINT_T1);
     w->ahead += w->pace * vectors;
 }
 
@@ -34,45 +35,55 @@ BT_INLINE void add_word(method how, size_t rows, size_t vectors, vec *sums, cons
 BT_INLINE void add_run(method how, size_t rows, size_t vectors, vec *sums, const char *const *a, size_t at,
                        size_t end, stream *w);
 
-BT_INLINE void gemm_tile(method how, size_t rows, size_t vectors, const bt_gemm_args *g, const finisher *by,
-                         size_t first, stream *w) {
+BT_INLINE void sum_tile(method how, size_t rows, size_t vectors, const bt_gemm_args *g, size_t first, stream *w,
+                        vec *sums) {
     const char *a[MAX_ROWS];
-    vec sums[MAX_SUMS];
-    UNROLLED for (size_t r = 0; r < rows; r++) a[r] = g->a.data + g->a.rows[first + r];
+    UNROLLED for (size_t r = 0; r < rows; r++) {
+        a[r] = g->a.data + g->a.rows[first + r];
+        __asm__("" : "+r"(a[r])); /* or they are added as a vector, and moved out of it */
+    }
+    const vec *start = g->start;
     if (g->start_pitch) {
-        UNROLLED for (size_t i = 0; i < rows * vectors; i++) sums[i] =
-            get((const vec *)g->start + first * vectors + i);
+        UNROLLED for (size_t i = 0; i < rows * vectors; i++) sums[i] = get(start + first * vectors + i);
     } else {
-        UNROLLED for (size_t i = 0; i < rows * vectors; i++) sums[i] =
-            get((const vec *)g->start + i % vectors);
+        UNROLLED for (size_t i = 0; i < rows * vectors; i++) sums[i] = get(start + i % vectors);
     }
     w->next = g->weights;
     const uint32_t *run = g->a.runs, *end = run + g->a.run_count;
     do add_run(how, rows, vectors, sums, a, *run, *run + g->a.run_bytes, w);
     while (++run != end);
-    end_tile(how != FLOAT, rows, vectors, sums, by, g->sums, vectors * LANES, first, 0, rows);
+    settle_all(sums, rows * vectors);
 }
 
-BT_INLINE void gemm_panel(method how, size_t rows, size_t vectors, bt_gemm_args g) {
+/* The rows that are left over, in smaller tiles whose sums go to `out`. */
+BT_INLINE void sum_rest(method how, size_t rows, size_t vectors, const bt_gemm_args *g, size_t first, stream *w, vec *out) {
+    vec sums[MAX_SUMS];
+    UNROLLED for (size_t power = 0; power < 3; power++) {
+        size_t part = (size_t)4 >> power;
+        if (part >= rows || first + part > g->a.row_count) continue;
+        sum_tile(how, part, vectors, g, first, w, sums);
+        UNROLLED for (size_t i = 0; i < part * vectors; i++) put(out++, sums[i]);
+        first += part;
+    }
+}
+
+BT_INLINE void gemm_panel(method how, bool finishes, size_t rows, size_t vectors, bt_gemm_args g) {
     lookup_table table;
     finisher made;
-    const finisher *by = g.finish ? &made : NULL;
+    const finisher *by = finishes && g.finish ? &made : NULL;
     if (by) made = finisher_of(g.finish, &table);
 
     /* The next call's weights are fetched at a pace that ends with this call. */
     size_t count = g.a.row_count, r = 0;
     stream w = {.ahead = (uintptr_t)g.weights + g.a.run_count * g.a.run_bytes * vectors * LANES,
-                .pace =
-                    bt_min(VECTOR_BYTES / (uint32_t)bt_max(count / rows, 1) + 1, BT_CACHE_LINE / vectors)};
-    for (; r + rows <= count; r += rows) gemm_tile(how, rows, vectors, &g, by, r, &w);
-    w.pace = 0;
-    if (rows > 4 && r + 4 <= count) {
-        gemm_tile(how, 4, vectors, &g, by, r, &w);
-        r += 4;
+                .pace = VECTOR_BYTES / (uint32_t)bt_divide_up(count, rows)};
+    for (; r + rows <= count; r += rows) {
+        vec sums[MAX_SUMS];
+        sum_tile(how, rows, vectors, &g, r, &w, sums);
+        end_tile(how != FLOAT, rows, vectors, sums, by, g.sums, vectors * LANES, r, 0, rows);
     }
-    if (r + 2 <= count) {
-        gemm_tile(how, 2, vectors, &g, by, r, &w);
-        r += 2;
-    }
-    if (r < count) gemm_tile(how, 1, vectors, &g, by, r, &w);
+    if (r == count) return;
+    vec rest[MAX_SUMS];
+    sum_rest(how, rows, vectors, &g, r, &w, by ? rest : (vec *)g.sums + r * vectors);
+    if (by) finish_stored(how != FLOAT, by, (const int32_t *)rest, vectors * LANES, r, count - r);
 }

@@ -25,6 +25,11 @@ BT_INLINE vec broadcast(const void *p) {
 #endif
 }
 
+/* For the end of a loop. Otherwise GCC carries a second copy of each sum through it, as floats. */
+BT_INLINE void settle_all(vec *sums, size_t count) {
+    UNROLLED for (size_t i = 0; i < count; i++) SETTLE(sums[i]);
+}
+
 BT_INLINE floats unless_nan(floats x, int32_t bits) {
     integers nan = x != x;
     return (floats)((nan & bits) | (~nan & (integers)x));

@@ -49,11 +49,17 @@ BT_INLINE vec add_product(vec sum, vec a, vec b) {
     return (vec)_mm256_fmadd_ps((__m256)a, (__m256)b, (__m256)sum);
 }
 
-/* Saturates four vectors of int32 to bytes, adding an int16 on the way. */
-BT_INLINE vec pack(vec a, vec b, vec c, vec d, vec zero_point) {
-    vec bytes = _mm256_packus_epi16(_mm256_adds_epi16(_mm256_packs_epi32(a, b), zero_point),
-                                    _mm256_adds_epi16(_mm256_packs_epi32(c, d), zero_point));
-    return _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+/* The same for a sum that stays in its register. */
+BT_INLINE vec dot_floats(vec sum, vec x, vec weights) {
+    DOT("vfmadd231ps", add_product, sum, x, weights);
+    return sum;
+}
+
+/* Two rounds of saturation take four vectors of int32 to one of bytes. Between them they are out of order. */
+BT_INLINE vec pack_words(vec a, vec b) { return _mm256_packs_epi32(a, b); }
+BT_INLINE vec add_words_saturating(vec a, vec b) { return _mm256_adds_epi16(a, b); }
+BT_INLINE vec pack_bytes(vec a, vec b) {
+    return _mm256_permutevar8x32_epi32(_mm256_packus_epi16(a, b), _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
 }
 
 /* Four rows of bytes to four vectors of lanes that each hold a column. */

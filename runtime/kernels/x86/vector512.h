@@ -56,16 +56,23 @@ BT_INLINE vec add_product(vec sum, vec a, vec b) {
     return (vec)_mm512_fmadd_ps((__m512)a, (__m512)b, (__m512)sum);
 }
 
+/* The same for a sum that stays in its register. */
+BT_INLINE vec dot_floats(vec sum, vec x, vec weights) {
+    DOT("vfmadd231ps", add_product, sum, x, weights);
+    return sum;
+}
+
 /* Packs and unpacks work within 128 bits. This undoes the order that two rounds of them make. */
 BT_INLINE vec reorder(vec x) {
     return _mm512_permutexvar_epi32(_mm512_set_epi32(15, 11, 7, 3, 14, 10, 6, 2, 13, 9, 5, 1, 12, 8, 4, 0),
                                     x);
 }
 
-/* Saturates four vectors of int32 to bytes, adding an int16 on the way. */
-BT_INLINE vec pack(vec a, vec b, vec c, vec d, vec zero_point) {
-    return reorder(_mm512_packus_epi16(_mm512_adds_epi16(_mm512_packs_epi32(a, b), zero_point),
-                                       _mm512_adds_epi16(_mm512_packs_epi32(c, d), zero_point)));
+/* Two rounds of saturation take four vectors of int32 to one of bytes. Between them they are out of order. */
+BT_INLINE vec pack_words(vec a, vec b) { return _mm512_packs_epi32(a, b); }
+BT_INLINE vec add_words_saturating(vec a, vec b) { return _mm512_adds_epi16(a, b); }
+BT_INLINE vec pack_bytes(vec a, vec b) {
+    return reorder(_mm512_packus_epi16(a, b));
 }
 
 /* Four rows of bytes to four vectors of lanes that each hold a column. */

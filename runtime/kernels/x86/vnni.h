@@ -3,7 +3,7 @@
 typedef enum { BYTES, WORDS, FLOAT } method;
 
 BT_INLINE vec multiply_add(method how, vec sum, vec x, vec weights) {
-    if (how == FLOAT) return add_product(sum, x, weights);
+    if (how == FLOAT) return dot_floats(sum, x, weights);
     return how == BYTES ? dot_bytes(sum, x, weights) : dot_words(sum, x, weights);
 }
 

@@ -24,19 +24,25 @@ static bool is_plain(const bt_view *v, const conv_plan *p) {
 }
 
 /* Proves what it can of the sums and values of any input, while `start` is still the bias. */
-static void plan_pivot(const bt_view *v, conv_plan *p) {
+static void plan_pivot(const bt_view *v, conv_plan *p, int32_t pivot, float *offset) {
     enum { DEEP = 1024 }; /* past so many terms, the finish is too small a part to matter */
     if (!p->plain || !p->integer || v[CONV_X].dtype != BT_UINT8 || p->weights.terms > DEEP) return;
     double input = fmax(v[CONV_X].zero_point, 255 - v[CONV_X].zero_point), sums = 0, values = 0;
+    bool relu = !v[CONV_RESIDUAL].tensor && !v[CONV_OUT].zero_point;
     for (size_t c = 0; c < p->weights.channels; c++) {
+        relu &= p->finish.multiplier[c] >= 0;
         double sum = fabs((double)p->start[c]) + input * bt_weight_size(&p->weights, c);
         sums = fmax(sums, sum);
         values = fmax(values, sum * fabsf(p->finish.multiplier[c]));
     }
     if (v[CONV_RESIDUAL].tensor) values += 255 * fabsf(p->finish.residual_scale);
     p->finish.small = values < INT16_MAX - 1;
-    p->finish.pivoted = sums < 1 << 22;
-    for (size_t c = 0; p->finish.pivoted && c < p->weights.channels; c++) p->start[c] += BT_PIVOT;
+    if (pivot == BT_PIVOT ? sums >= 1 << 22 : !relu || sums >= 1 << 23) return;
+    p->finish.pivot = pivot;
+    for (size_t c = 0; c < p->weights.channels; c++) {
+        p->start[c] += pivot;
+        if (pivot == BT_RELU_PIVOT) offset[c] = -0x1p23f * p->finish.multiplier[c];
+    }
 }
 
 bt_status bt_plan_finish(const bt_step *step, bt_model *model, conv_plan *p, int32_t shift) {
@@ -65,7 +71,7 @@ bt_status bt_plan_finish(const bt_step *step, bt_model *model, conv_plan *p, int
                             .low_byte = byte_bound(p->finish.low, out->zero_point),
                             .high_byte = byte_bound(p->finish.high, out->zero_point)};
     p->plain = is_plain(v, p);
-    if (model->kernels.pivots) plan_pivot(v, p);
+    if (model->kernels.pivot) plan_pivot(v, p, model->kernels.pivot, offset);
 
     uint32_t zero_point = (uint32_t)(v[CONV_X].zero_point - shift);
     for (size_t c = 0; p->integer && zero_point && c < channels; c++)

@@ -40,24 +40,36 @@ bt_finish random_finish(bool integer, size_t pixels, size_t channels, size_t wid
 
 sum *random_sums(const bt_kernels *set, bool integer, size_t count) {
     if (!integer) return (sum *)random_floats(count);
-    int32_t *sums = random_int32s(count), middle = BT_PIVOT * random_in(0, 1), shift = random_in(9, 16);
-    if (set->pivots && random_in(0, 1))
+    int32_t *sums = random_int32s(count), middle = set->pivot * random_in(0, 1), shift = random_in(8, 16);
+    if (set->pivot && random_in(0, 1))
         for (size_t i = 0; i < count; i++) sums[i] = middle + (sums[i] >> shift);
     return (sum *)sums;
 }
 
 static float unrounded(const bt_finish *f, sum total, size_t x, size_t c) {
-    float value = (float)(int32_t)(total.integer - (f->pivoted ? BT_PIVOT : 0)) * f->multiplier[c];
+    float value = (float)(int32_t)(total.integer - (uint32_t)f->pivot) * f->multiplier[c];
     if (f->residual)
         value += (float)((uint8_t)f->residual[x * f->residual_pitch + c] - f->residual_zero_point) *
                  f->residual_scale;
     return value;
 }
 
-void allow_pivot(bt_finish *f, const sum *sums, size_t width, size_t pixels) {
-    f->pivoted = f->small = true;
+/* Makes it a ReLU's, which the pivot of that name needs. */
+static void choose_relu(bt_finish *f, size_t width) {
+    f->residual = NULL;
+    f->zero_point = 0;
+    for (size_t c = 0; c < width; c++) {
+        ((float *)f->multiplier)[c] = fabsf(f->multiplier[c]);
+        ((float *)f->offset)[c] = -0x1p23f * f->multiplier[c];
+    }
+}
+
+void allow_pivot(int32_t pivot, bt_finish *f, const sum *sums, size_t width, size_t pixels) {
+    f->pivot = pivot;
+    f->small = true;
     for (size_t i = 0; i < pixels * width; i++)
-        f->pivoted &= fabs((double)sums[i].integer - BT_PIVOT) < 1 << 22;
+        if (fabs((double)sums[i].integer - pivot) >= (pivot == BT_PIVOT ? 1 << 22 : 1 << 23)) f->pivot = 0;
+    if (f->pivot == BT_RELU_PIVOT) choose_relu(f, width);
     for (size_t x = 0; x < pixels; x++)
         for (size_t c = 0; c < f->channels; c++)
             f->small &= fabsf(unrounded(f, sums[x * width + c], x, c)) <= INT16_MAX;
@@ -96,7 +108,7 @@ void test_requantize(const bt_kernels *set) {
     size_t width = bt_round_up(channels, BT_MAX_LANES);
     const sum *sums = random_sums(set, true, pixels * width);
     bt_finish f = random_finish(true, pixels, channels, width);
-    if (set->pivots) allow_pivot(&f, sums, width, pixels);
+    if (set->pivot) allow_pivot(set->pivot, &f, sums, width, pixels);
     const char *expected = finished(true, &f, sums, width, pixels);
     set->requantize(&f, (const int32_t *)sums, width, pixels);
     check_finished(true, &f, expected, pixels);

@@ -108,7 +108,7 @@ void test_gemm(const bt_kernels *set, const bt_gemm *gemm) {
 
     size_t channels = finished_channels(gemm->finishes, gemm->lanes, g.width);
     bt_finish f = random_finish(integer, rows, bt_max(channels, 1), g.width);
-    if (integer && set->pivots) allow_pivot(&f, expected, g.width, rows);
+    if (integer && set->pivot) allow_pivot(set->pivot, &f, expected, g.width, rows);
     const char *outputs = finished(integer, &f, expected, g.width, rows);
     if (gemm->arrange) gemm->arrange(weights, depth * g.width * bt_bytes_of(gemm->weights));
     g.finish = channels ? &f : NULL;
@@ -157,7 +157,7 @@ void test_depthwise(const bt_kernels *set, const bt_depthwise *kernel) {
         }
 
     bt_finish f = random_finish(integer, d.pixels, d.channels, width);
-    if (integer && set->pivots) allow_pivot(&f, expected, width, d.pixels);
+    if (integer && set->pivot) allow_pivot(set->pivot, &f, expected, width, d.pixels);
     const char *outputs = finished(integer, &f, expected, width, d.pixels);
     d.finish = channels ? &f : NULL;
     kernel->run(&d);

@@ -42,7 +42,7 @@ typedef struct {
     const uint8_t *table; /* may be NULL */
     /* Only for a set with a pivot: */
     int32_t pivot; /* what every sum has added: the set's, or 0 */
-    bool small;   /* every value rounds to an int16 */
+    bool small;    /* every value rounds to an int16 */
 } bt_finish;
 
 /* The same, from a later pixel and channel on. Outputs take `element` bytes. */

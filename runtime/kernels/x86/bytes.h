@@ -51,8 +51,7 @@ static void store_bytes_first(const bt_block *block, const float *values, size_t
             floats four[4];
             UNROLLED for (size_t k = 0; k < 4; k++) four[k] =
                 steps_of(values + r * pitch + i + k * LANES, b.scale);
-            put((uint8_t *)b.data + (ptrdiff_t)r * b.pitch + i,
-                pack(four, true, b.zero_point));
+            put((uint8_t *)b.data + (ptrdiff_t)r * b.pitch + i, pack(four, true, b.zero_point));
         }
 }
 

@@ -61,6 +61,7 @@ BT_INLINE void depthwise_pixels(method how, size_t vectors, bt_depthwise_args d,
     SHAPE(3, 1)
     SHAPE(3, 2)
     SHAPE(5, 1)
+    SHAPE(5, 2)
 #undef SHAPE
     for (size_t x = 0; x < d.pixels; x += PIXELS) depthwise_tile(how, vectors, false, &d, by, x, c);
 }
@@ -80,25 +81,31 @@ BT_INLINE void depthwise(method how, const bt_depthwise_args *d) {
 /* Stacks `group` rows of bytes, `most` columns at a time. */
 BT_INLINE void stack_columns(size_t group, const char *const *rows, char *out, size_t count);
 
-BT_INLINE void stack_bytes(size_t group, size_t most, bt_stack_args s) {
-    size_t moves[BT_MAX_GROUP]; /* a mask, since a row of padding stays where it is */
+/* `count` columns of each piece from `first` on, `most` at a time. A row of padding does not move. */
+BT_INLINE void stack_block(size_t group, size_t most, const bt_stack_args *s, size_t first, size_t turns,
+                           size_t step, size_t out_step) {
+    const char *rows[BT_MAX_GROUP];
+    size_t steps[BT_MAX_GROUP];
     UNROLLED for (size_t i = 0; i < group; i++) {
-        moves[i] = s.rows[i] ? SIZE_MAX : 0;
-        if (!s.rows[i]) s.rows[i] = s.padding;
+        rows[i] = s->rows[i] ? s->rows[i] + first : s->padding;
+        steps[i] = s->rows[i] ? step : 0;
     }
-    for (size_t piece = 0; piece < s.pieces; piece++) {
-        char *out = (char *)s.out + 4 * piece * s.length;
-        for (size_t next = 0; next < s.length; next += most) {
-            size_t first = s.length < most ? 0 : bt_min(next, s.length - most);
-            const char *rows[BT_MAX_GROUP];
-            UNROLLED for (size_t i = 0; i < group; i++) rows[i] =
-                s.rows[i] + ((piece * s.pitch + first) & moves[i]);
-            if (s.length < most)
-                stack_columns(group, rows, out, s.length);
-            else
-                stack_columns(group, rows, out + 4 * first, most);
-        }
+    for (char *out = (char *)s->out + 4 * first; turns; turns--, out += 4 * out_step) {
+        stack_columns(group, rows, out, most);
+        UNROLLED for (size_t i = 0; i < group; i++) rows[i] += steps[i];
     }
+}
+
+/* The loop that is innermost runs along the only piece, or else across the pieces. */
+BT_INLINE void stack_bytes(size_t group, size_t most, const bt_stack_args *s) {
+    size_t done = s->pieces == 1 ? s->length / most * most : 0;
+    if (done) stack_block(group, most, s, 0, done / most, most, most);
+    for (; done + most <= s->length; done += most)
+        stack_block(group, most, s, done, s->pieces, s->pitch, s->length);
+    if (s->length - done == most / 2)
+        stack_block(group, most / 2, s, done, s->pieces, s->pitch, s->length);
+    else if (done < s->length)
+        stack_block(group, s->length - done, s, done, s->pieces, s->pitch, s->length);
 }
 
 #define DEPTHWISE(label, stacker, kernel, from, type)                                                        \

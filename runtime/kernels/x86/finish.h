@@ -31,7 +31,8 @@ BT_INLINE vec pack(const floats x[4], bool shifts, int32_t zero_point) {
 }
 
 /* The values of one pixel's vector v before rounding. */
-BT_INLINE floats scaled(style how, vec sum, const bt_finish *f, size_t channel, const char *residual, size_t count) {
+BT_INLINE floats scaled(style how, vec sum, const bt_finish *f, size_t channel, const char *residual,
+                        size_t count) {
     vec multiplier = get(f->multiplier + channel);
     if (how == PIVOTED) return (floats)add_product(get(f->offset + channel), sum, multiplier);
     floats value = to_floats(sum) * (floats)multiplier;
@@ -41,18 +42,28 @@ BT_INLINE floats scaled(style how, vec sum, const bt_finish *f, size_t channel, 
 }
 
 /* Each vector of bytes takes as many whole pixels as it can. */
-BT_INLINE void pack_tile(style how, size_t rows, size_t vectors, const vec *sums, const bt_finish *f, size_t pixel,
-                         size_t channel, size_t channels, size_t count, vec *bytes) {
+BT_INLINE void pack_tile(style how, size_t rows, size_t vectors, const vec *sums, const bt_finish *f,
+                         size_t pixel, size_t channel, size_t channels, size_t count, vec *bytes) {
     size_t together = 4 / vectors;
     UNROLLED for (size_t i = 0; i < rows / together; i++) {
         floats four[4];
         UNROLLED for (size_t k = 0; k < 4; k++) {
             size_t at = i * together * vectors + bt_min(k, together * vectors - 1), v = at % vectors;
-            const char *residual = how == RESIDUAL ? f->residual + (pixel + bt_min(at / vectors, count - 1)) * f->residual_pitch : NULL;
-            four[k] = scaled(how, sums[at], f, channel + v * LANES, residual, channels_in(v, vectors, channels));
+            const char *residual =
+                how == RESIDUAL ? f->residual + (pixel + bt_min(at / vectors, count - 1)) * f->residual_pitch
+                                : NULL;
+            four[k] =
+                scaled(how, sums[at], f, channel + v * LANES, residual, channels_in(v, vectors, channels));
         }
         bytes[i] = pack(four, how != PIVOTED, f->zero_point);
         SETTLE(bytes[i]);
+    }
+}
+
+BT_INLINE void put_rows(size_t rows, size_t together, const vec *bytes, char *out, size_t pitch,
+                        size_t channels, size_t count) {
+    UNROLLED for (size_t r = 0; r < rows; r++, out += pitch) {
+        if (r < count) put_part(out, bytes[r / together], together, r % together, channels);
     }
 }
 
@@ -76,9 +87,13 @@ BT_INLINE void finish_bytes(size_t rows, size_t vectors, vec *sums, const finish
         UNROLLED for (size_t i = 0; i < packs; i++) bytes[i] = look_up(by->table, bytes[i]);
     }
     char *out = f->out + pixel * f->pitch + channel;
-    size_t pitch = f->pitch, size = WHOLE_CHANNELS > 1 ? vectors * LANES : channels;
-    UNROLLED for (size_t r = 0; r < rows; r++, out += pitch) {
-        if (r < count) put_part(out, bytes[r / together], together, r % together, size);
+    size_t pitch = f->pitch, whole = vectors * LANES;
+    if (together > 1 && count >= rows && pitch == whole && channels == whole) {
+        UNROLLED for (size_t i = 0; i < packs; i++) put(out + i * VECTOR_BYTES, bytes[i]);
+    } else if (WHOLE_CHANNELS > 1 || channels == whole) {
+        put_rows(rows, together, bytes, out, pitch, whole, count);
+    } else {
+        put_rows(rows, together, bytes, out, pitch, channels, count);
     }
 }
 
@@ -118,24 +133,26 @@ BT_INLINE void end_tile(bool integer, size_t rows, size_t vectors, vec *sums, co
 
 /* ---- The same for sums that are in memory, as [pixel][width] ---- */
 
-BT_INLINE void finish_columns(bool integer, size_t vectors, const finisher *by, const int32_t *sums, size_t width,
-                              size_t first, size_t pixels, size_t channel) {
+BT_INLINE void finish_columns(bool integer, size_t vectors, const finisher *by, const int32_t *sums,
+                              size_t width, size_t first, size_t pixels, size_t channel) {
     size_t rows = 4 / vectors;
     for (size_t x = 0; x < pixels; x += rows) {
         size_t count = rows == 1 ? 1 : pixels - x;
         vec tile[4];
-        UNROLLED for (size_t i = 0; i < 4; i++)
-            tile[i] = get(sums + (x + bt_min(i / vectors, count - 1)) * width + channel + i % vectors * LANES);
+        UNROLLED for (size_t i = 0; i < 4; i++) tile[i] =
+            get(sums + (x + bt_min(i / vectors, count - 1)) * width + channel + i % vectors * LANES);
         end_tile(integer, rows, vectors, tile, by, NULL, 0, first + x, channel, count);
     }
 }
 
 /* For the pixels from `first` on, and whole vectors of channels where the set needs that. */
-BT_APART void finish_stored(bool integer, const finisher *given, const int32_t *sums, size_t width, size_t first,
-                            size_t pixels) {
+BT_APART void finish_stored(bool integer, const finisher *given, const int32_t *sums, size_t width,
+                            size_t first, size_t pixels) {
     const finisher by = *given;
     size_t c = 0, whole = by.f.channels / WHOLE_CHANNELS * WHOLE_CHANNELS;
-    for (; integer && c + 3 * LANES < whole; c += 4 * LANES) finish_columns(true, 4, &by, sums, width, first, pixels, c);
-    for (; integer && c + LANES < whole; c += 2 * LANES) finish_columns(true, 2, &by, sums, width, first, pixels, c);
+    for (; integer && c + 3 * LANES < whole; c += 4 * LANES)
+        finish_columns(true, 4, &by, sums, width, first, pixels, c);
+    for (; integer && c + LANES < whole; c += 2 * LANES)
+        finish_columns(true, 2, &by, sums, width, first, pixels, c);
     for (; c < whole; c += LANES) finish_columns(integer, 1, &by, sums, width, first, pixels, c);
 }

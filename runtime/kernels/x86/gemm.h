@@ -12,7 +12,8 @@ typedef struct {
 
 BT_INLINE void fetch_ahead(stream *w, size_t vectors) {
     _mm_prefetch((const char *)w->ahead, _MM_HINT_T1);
-    if (vectors * VECTOR_BYTES > 2 * BT_CACHE_LINE) _mm_prefetch((const char *)w->ahead + BT_CACHE_LINE, _MM_HINT_T1);
+    if (vectors * VECTOR_BYTES > 2 * BT_CACHE_LINE)
+        _mm_prefetch((const char *)w->ahead + BT_CACHE_LINE, _MM_HINT_T1);
     w->ahead += w->pace * vectors;
 }
 
@@ -35,8 +36,8 @@ BT_INLINE void add_word(method how, size_t rows, size_t vectors, vec *sums, cons
 BT_INLINE void add_run(method how, size_t rows, size_t vectors, vec *sums, const char *const *a, size_t at,
                        size_t end, stream *w);
 
-BT_INLINE void sum_tile(method how, size_t rows, size_t vectors, const bt_gemm_args *g, size_t first, stream *w,
-                        vec *sums) {
+BT_INLINE void sum_tile(method how, size_t rows, size_t vectors, const bt_gemm_args *g, size_t first,
+                        stream *w, vec *sums) {
     const char *a[MAX_ROWS];
     UNROLLED for (size_t r = 0; r < rows; r++) {
         a[r] = g->a.data + g->a.rows[first + r];
@@ -56,7 +57,8 @@ BT_INLINE void sum_tile(method how, size_t rows, size_t vectors, const bt_gemm_a
 }
 
 /* The rows that are left over, in smaller tiles whose sums go to `out`. */
-BT_INLINE void sum_rest(method how, size_t rows, size_t vectors, const bt_gemm_args *g, size_t first, stream *w, vec *out) {
+BT_INLINE void sum_rest(method how, size_t rows, size_t vectors, const bt_gemm_args *g, size_t first,
+                        stream *w, vec *out) {
     vec sums[MAX_SUMS];
     UNROLLED for (size_t power = 0; power < 3; power++) {
         size_t part = (size_t)4 >> power;

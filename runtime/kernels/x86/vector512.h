@@ -26,13 +26,19 @@ BT_INLINE void put_part(void *p, vec x, size_t parts, size_t part, size_t bytes)
         put_some(p, x, bytes);
     } else if (parts == 2) {
         __m256i half = part ? _mm512_extracti64x4_epi64(x, 1) : _mm512_castsi512_si256(x);
-        _mm256_mask_storeu_epi8(p, (uint32_t)mask_of(bytes), half);
+        if (IS_CONSTANT(bytes, 32))
+            _mm256_storeu_si256(p, half);
+        else
+            _mm256_mask_storeu_epi8(p, (uint32_t)mask_of(bytes), half);
     } else {
         __m128i quarter = part == 0   ? _mm512_castsi512_si128(x)
                           : part == 1 ? _mm512_extracti32x4_epi32(x, 1)
                           : part == 2 ? _mm512_extracti32x4_epi32(x, 2)
                                       : _mm512_extracti32x4_epi32(x, 3);
-        _mm_mask_storeu_epi8(p, (uint16_t)mask_of(bytes), quarter);
+        if (IS_CONSTANT(bytes, 16))
+            _mm_storeu_si128(p, quarter);
+        else
+            _mm_mask_storeu_epi8(p, (uint16_t)mask_of(bytes), quarter);
     }
 }
 
@@ -42,7 +48,9 @@ BT_INLINE vec bytes_to_int32(const void *p, size_t count) {
 }
 
 BT_INLINE vec bytes_to_int16(const void *p, size_t count) {
-    return _mm512_cvtepu8_epi16(_mm256_maskz_loadu_epi8((uint32_t)mask_of(count), p));
+    return _mm512_cvtepu8_epi16(IS_CONSTANT(count, 32)
+                                    ? _mm256_loadu_si256(p)
+                                    : _mm256_maskz_loadu_epi8((uint32_t)mask_of(count), p));
 }
 
 BT_INLINE vec splat16(int16_t x) { return _mm512_set1_epi16(x); }
@@ -71,9 +79,7 @@ BT_INLINE vec reorder(vec x) {
 /* Two rounds of saturation take four vectors of int32 to one of bytes. Between them they are out of order. */
 BT_INLINE vec pack_words(vec a, vec b) { return _mm512_packs_epi32(a, b); }
 BT_INLINE vec add_words_saturating(vec a, vec b) { return _mm512_adds_epi16(a, b); }
-BT_INLINE vec pack_bytes(vec a, vec b) {
-    return reorder(_mm512_packus_epi16(a, b));
-}
+BT_INLINE vec pack_bytes(vec a, vec b) { return reorder(_mm512_packus_epi16(a, b)); }
 
 /* Four rows of bytes to four vectors of lanes that each hold a column. */
 BT_INLINE void transpose(vec x[4]) {

@@ -78,7 +78,7 @@ BT_INLINE void gemm_panel(method how, bool finishes, size_t rows, size_t vectors
     /* The next call's weights are fetched at a pace that ends with this call. */
     size_t count = g.a.row_count, r = 0;
     stream w = {.ahead = (uintptr_t)g.weights + g.a.run_count * g.a.run_bytes * vectors * LANES,
-                .pace = VECTOR_BYTES / (uint32_t)bt_divide_up(count, rows)};
+                .pace = (VECTOR_BYTES - 1) / (uint32_t)bt_divide_up(count, rows) + 1};
     for (; r + rows <= count; r += rows) {
         vec sums[MAX_SUMS];
         sum_tile(how, rows, vectors, &g, r, &w, sums);

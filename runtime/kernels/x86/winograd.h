@@ -1,5 +1,4 @@
 /* The transforms of portable/winograd.h, which compilers leave in narrow vectors. */
-#define ROLLED _Pragma("GCC unroll 1")
 
 BT_INLINE void input_line(const words d[6], words out[6]) {
     words a = d[4] - 4 * d[2], b = d[3] - 4 * d[1], even = d[4] - d[2], odd = 2 * (d[3] - d[1]);
@@ -11,23 +10,32 @@ BT_INLINE void input_line(const words d[6], words out[6]) {
     out[5] = d[5] - d[3] - 2 * odd;
 }
 
-static void winograd_input(const uint8_t *const pixels[36], size_t channels, int16_t *out, size_t stride) {
-    size_t count = 2 * LANES > BT_WINOGRAD_INPUTS ? bt_min(channels, 2 * LANES) : 2 * LANES;
-    for (size_t next = 0; next < channels; next += count) {
-        size_t first = bt_min(next, channels - count);
-        words half[6][6], line[6], result[6];
-        for (size_t y = 0; y < 6; y++) {
-            UNROLLED for (size_t x = 0; x < 6; x++) line[x] =
-                (words)bytes_to_int16(pixels[6 * y + x] + first, count);
-            input_line(line, half[y]);
-        }
-        ROLLED for (size_t x = 0; x < 6; x++) {
-            UNROLLED for (size_t y = 0; y < 6; y++) line[y] = half[y][x];
-            input_line(line, result);
-            UNROLLED for (size_t y = 0; y < 6; y++)
-                put_some(out + (6 * y + x) * stride + first, (vec)result[y], 2 * count);
+/* Down the columns first. With 32 registers, most of that half stays in them. */
+BT_INLINE void transform_input(const uint8_t *const pixels[36], size_t first, size_t count, int16_t *out,
+                               size_t stride) {
+    words half[6][6], line[6], result[6];
+    UNROLLED for (size_t x = 0; x < 6; x++) {
+        UNROLLED for (size_t y = 0; y < 6; y++) line[y] =
+            (words)bytes_to_int16(pixels[6 * y + x] + first, count);
+        input_line(line, half[x]);
+    }
+    out += first;
+    UNROLLED for (size_t y = 0; y < 6; y++) {
+        UNROLLED for (size_t x = 0; x < 6; x++) line[x] = half[x][y];
+        input_line(line, result);
+        UNROLLED for (size_t x = 0; x < 6; x++, out += stride) {
+            put_some(out, (vec)result[x], 2 * count);
+            __asm__("" : "+r"(out)); /* or all 36 addresses are worked out first, and spilled */
         }
     }
+}
+
+static void winograd_input(const uint8_t *const pixels[36], size_t channels, int16_t *out, size_t stride) {
+    if (2 * LANES > BT_WINOGRAD_INPUTS && channels < 2 * LANES)
+        transform_input(pixels, 0, channels, out, stride);
+    else
+        for (size_t next = 0; next < channels; next += 2 * LANES)
+            transform_input(pixels, bt_min(next, channels - 2 * LANES), 2 * LANES, out, stride);
 }
 
 BT_INLINE void output_line(const doublewords m[6], doublewords out[4]) {
@@ -45,9 +53,12 @@ static void winograd_output(const int32_t *products, size_t stride, size_t width
     SETTLE(inverse_of_9);
     for (size_t c = 0; c < width; c += LANES) {
         doublewords half[6][4], m[6], result[4], bias = (doublewords)get(start + c);
+        const int32_t *in = products + c;
         UNROLLED for (size_t y = 0; y < 6; y++) {
-            UNROLLED for (size_t x = 0; x < 6; x++) m[x] =
-                (doublewords)get(products + (6 * y + x) * stride + c);
+            UNROLLED for (size_t x = 0; x < 6; x++, in += stride) {
+                m[x] = (doublewords)get(in);
+                __asm__("" : "+r"(in));
+            }
             output_line(m, half[y]);
         }
         UNROLLED for (size_t x = 0; x < 4; x++) {

@@ -54,14 +54,19 @@ static const bt_gemm *choose_gemm(const bt_kernels *kernels, bt_dtype input, con
     return bt_find_gemm(kernels, p->integer ? BT_INT16 : BT_FLOAT32, BT_BOUND_NONE);
 }
 
+/* The positions that Winograd multiplies along an axis: six for four outputs, and four for a last two. */
+static float positions(const bt_axis *axis) {
+    return (float)((axis->out + 1) / 4 * 6 + ((axis->out + 1) % 4 >= 2 ? 4 : 0));
+}
+
 static bool winograd_pays(const bt_speeds *speeds, const bt_gemm *direct, const conv_plan *p) {
-    float pixels = (float)(p->batch * p->y.out * p->x.out);
-    float squares = (float)(p->batch * bt_divide_up(p->y.out, 4) * bt_divide_up(p->x.out, 4));
+    float batch = (float)p->batch, pixels = batch * (float)(p->y.out * p->x.out);
+    float squares = batch * (float)(bt_divide_up(p->y.out, 4) * bt_divide_up(p->x.out, 4));
     float rate = direct->input == BT_INT16 ? speeds->int16 : speeds->bytes[direct->bound];
     float plain = 9 * (pixels / rate + (float)bt_bytes_of(direct->weights) / speeds->fetch);
-    float transforms =
-        1 / (speeds->transform * (float)p->inputs) + 1 / (speeds->transform * (float)p->outputs);
-    return 36 * (squares * (1 / speeds->int16 + transforms) + 2 / speeds->fetch) < plain;
+    float products = batch * positions(&p->y) * positions(&p->x) / speeds->int16;
+    float transforms = 36 * squares / speeds->transform * (1 / (float)p->inputs + 1 / (float)p->outputs);
+    return products + transforms + 72 / speeds->fetch < plain;
 }
 
 static bt_status prepare(bt_step *step, bt_model *model) {

@@ -4,6 +4,10 @@
  * is a quarter of that so as to fit int16; the output transform restores the 4. The sums are then 576 times
  * too large, and wrap. Multiplying by the inverse of 9 modulo 2^32 and shifting by 6 recovers any true sum
  * under 2^25.
+ *
+ * A square at the edge may need only two outputs along an axis. It then reads its four inputs in the order
+ * (0, 1, 2, 1, 2, 3). That makes positions 3 and 4 zero, so they are not multiplied, and it puts the second
+ * output in the fourth place.
  */
 #include "conv.h"
 
@@ -21,44 +25,73 @@ typedef struct {
     size_t products, sums, room, padding; /* bytes into scratch, which starts with the inputs */
 } winograd_plan;
 
+/* A tile's squares, in the order that leaves each position a run of them to multiply: those that are halved
+ * across, then the whole ones, those halved down, and the one halved both ways. */
+typedef struct {
+    size_t down, across; /* whole squares */
+    bool half_down, half_across;
+} square_grid;
+
+static square_grid squares_of(const conv_task *task) {
+    return (square_grid){.down = (task->rows + 1) / 4,
+                         .across = (task->width + 1) / 4,
+                         .half_down = (task->rows + 1) % 4 >= 2,
+                         .half_across = (task->width + 1) % 4 >= 2};
+}
+
+static size_t index_of(square_grid s, size_t y, size_t x) {
+    return x == s.across && y < s.down ? y : s.half_across * s.down + y * s.across + x;
+}
+
 static void transform_inputs(const bt_step *step, bt_worker *worker, const conv_task *task) {
+    static const size_t orders[2][6] = {{0, 1, 2, 3, 4, 5}, {0, 1, 2, 1, 2, 3}};
     const winograd_plan *p = step->plan;
     const conv_plan *conv = &p->conv;
-    const bt_view *x = &step->views[CONV_X];
-    const uint8_t *image = (const uint8_t *)bt_at(
-        worker, x, (ptrdiff_t)(task->image * conv->y.in * conv->x.in * conv->in_pitch));
-    const uint8_t *padding = memset(worker->scratch + p->padding, x->zero_point, conv->inputs);
-    int16_t *out = (int16_t *)worker->scratch;
-    for (size_t down = 0; down < task->rows; down += 4)
-        for (size_t across = 0; across < task->width; across += 4, out += p->depth) {
-            size_t top = (size_t)bt_origin(&conv->y, task->y + down);
-            size_t left = (size_t)bt_origin(&conv->x, task->x + across);
+    const bt_view *in = &step->views[CONV_X];
+    size_t line = conv->x.in * conv->in_pitch;
+    const uint8_t *image = (const uint8_t *)bt_at(worker, in, (ptrdiff_t)(task->image * conv->y.in * line));
+    const uint8_t *padding = memset(worker->scratch + p->padding, in->zero_point, conv->inputs);
+    square_grid s = squares_of(task);
+    for (size_t y = 0; y < s.down + s.half_down; y++)
+        for (size_t x = 0; x < s.across + s.half_across; x++) {
+            size_t top = (size_t)bt_origin(&conv->y, task->y + 4 * y);
+            size_t left = (size_t)bt_origin(&conv->x, task->x + 4 * x);
             const uint8_t *pixels[POSITIONS];
-            for (size_t i = 0; i < 6; i++) {
-                size_t width = top + i < conv->y.in ? conv->x.in : 0;
-                size_t at = ((top + i) * conv->x.in + left) * conv->in_pitch;
-                for (size_t j = 0; j < 6; j++, at += conv->in_pitch)
-                    pixels[6 * i + j] = left + j < width ? image + at : padding;
+            for (size_t j = 0; j < 6; j++) {
+                size_t column = left + orders[x == s.across][j],
+                       height = column < conv->x.in ? conv->y.in : 0;
+                for (size_t i = 0; i < 6; i++) {
+                    size_t row = top + orders[y == s.down][i];
+                    pixels[6 * i + j] = row < height ? image + row * line + column * conv->in_pitch : padding;
+                }
             }
+            int16_t *out = (int16_t *)worker->scratch + index_of(s, y, x) * p->depth;
             worker->kernels->winograd_input(pixels, conv->inputs, out, p->input_stride);
         }
 }
 
-static void multiply(const winograd_plan *p, char *scratch, size_t squares, size_t channel, size_t width) {
+static bool is_zero_in_halves(size_t position) { return position == 3 || position == 4; }
+
+static void multiply(const winograd_plan *p, char *scratch, square_grid s, size_t channel, size_t width) {
     static const uint32_t one_run[1];
     static const int32_t zeros[BT_MAX_CHANNELS];
-    bt_gemm_args product = {.a = {.rows = p->rows,
-                                  .runs = one_run,
-                                  .row_count = squares,
-                                  .run_count = 1,
-                                  .run_bytes = 2 * p->depth},
-                            .width = width,
-                            .start = zeros};
+    size_t count = (s.down + s.half_down) * (s.across + s.half_across), right = s.half_across * s.down;
+    bt_gemm_args product = {
+        .a = {.runs = one_run, .run_count = 1, .run_bytes = 2 * p->depth}, .width = width, .start = zeros};
     for (size_t i = 0; i < POSITIONS; i++) {
+        bool no_right = is_zero_in_halves(i % 6), no_bottom = is_zero_in_halves(i / 6);
+        size_t first = no_right ? right : 0;
+        size_t end =
+            no_bottom ? right + s.down * s.across : count - (no_right && s.half_down && s.half_across);
+        int32_t *products = (int32_t *)(scratch + p->products) + i * p->product_stride;
+        if (first) memset(products, 0, first * width * sizeof *products);
+        if (end < count) memset(products + end * width, 0, (count - end) * width * sizeof *products);
         product.a.data = scratch + i * p->input_stride * sizeof(int16_t);
+        product.a.rows = p->rows + first;
+        product.a.row_count = end - first;
         product.weights = p->weights + (channel * POSITIONS + i * width) * p->depth;
-        product.sums = (int32_t *)(scratch + p->products) + i * p->product_stride;
-        p->gemm->run(&product);
+        product.sums = products + first * width;
+        if (first < end) p->gemm->run(&product);
     }
 }
 
@@ -70,12 +103,15 @@ static void transform_outputs(const bt_step *step, const bt_worker *worker, cons
     const int32_t *products = (const int32_t *)(worker->scratch + p->products);
     int32_t *sums = (int32_t *)(worker->scratch + p->sums);
     size_t line = bt_round_up(task->width, 4) * width;
+    square_grid s = squares_of(task);
     for (size_t y = 0; y < task->rows; y++) {
-        for (size_t x = 0; y % 4 == 0 && x < task->width; x += 4, products += width)
-            worker->kernels->winograd_output(products, p->product_stride, width, conv->start + patch.channel,
-                                             sums + x * width, line);
+        for (size_t x = 0; y % 4 == 0 && x < s.across + s.half_across; x++)
+            worker->kernels->winograd_output(products + index_of(s, y / 4, x) * width, p->product_stride,
+                                             width, conv->start + patch.channel, sums + 4 * x * width, line);
+        int32_t *row = sums + (y == 4 * s.down + 1 ? 3 : y % 4) * line, *half = row + 4 * s.across * width;
+        if (task->width % 4 == 2) memcpy(half + width, half + 3 * width, width * sizeof *half);
         patch.pixel = (task->image * conv->y.out + task->y + y) * conv->x.out + task->x;
-        bt_conv_finish(step, worker, patch, sums + y % 4 * line, width, (float *)(worker->scratch + p->room));
+        bt_conv_finish(step, worker, patch, row, width, (float *)(worker->scratch + p->room));
     }
 }
 
@@ -88,7 +124,7 @@ static void run(const bt_step *step, bt_worker *worker, size_t index) {
         conv_patch patch = {
             .pixels = task.width, .channel = c, .channels = bt_min(p->gemm->channels, task.end - c)};
         size_t width = bt_round_up(patch.channels, p->gemm->lanes);
-        multiply(p, worker->scratch, bt_divide_up(task.rows, 4) * bt_divide_up(task.width, 4), c, width);
+        multiply(p, worker->scratch, squares_of(&task), c, width);
         transform_outputs(step, worker, &task, patch, width);
     }
 }

@@ -131,7 +131,8 @@ class Quantizing:
 
 def flags(group: Any) -> dict[str, Flag]:
     """The options of a dataclass that can be written outside Python, by their keywords."""
-    types: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(group)}
+    fields = sorted(dataclasses.fields(group), key=lambda field: bool(field.kw_only))
+    types: dict[str, Any] = {field.name: field.type for field in fields}
     return {name: kind.__metadata__[0] for name, kind in types.items() if get_origin(kind) is Annotated}
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import pytest
+from google.protobuf.message import EncodeError
 from graphs import parse
 from quantized import network, samples
 from tiny import cli, cli_json
@@ -198,3 +199,19 @@ def test_a_model_that_onnx_runtime_cannot_run_is_refused_with_advice_that_works(
     assert "--precision fp32" in message
     cli("compile", path, "--precision", "fp32", "-o", tmp_path / "m.btm")
     cli("estimate", path, "--precision", "fp32")
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["quantize --calib x.npy", "quantize --precision fp32", "compile --calib x.npy", "deploy --calib x.npy"],
+)
+def test_a_model_over_2_gib_is_refused_with_that_cause(tmp_path, monkeypatch, command):
+    def too_large(model):
+        raise EncodeError("Failed to serialize proto")  # as protobuf does
+
+    monkeypatch.chdir(tmp_path)
+    onnx.save(network(), "m.onnx")
+    np.save("x.npy", samples(network()))
+    monkeypatch.setattr(onnx.ModelProto, "SerializeToString", too_large)
+    assert "over 2 GiB" in cli(*command.split(), "m.onnx", "-o", "out", status=2).stderr
+    assert not (tmp_path / "out").exists()

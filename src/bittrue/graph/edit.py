@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import onnx
 import onnx_ir as ir
+from google.protobuf.message import EncodeError
 from numpy.typing import ArrayLike, NDArray
 
 from bittrue.errors import BittrueError
@@ -73,11 +73,12 @@ def sole_consumer(value: ir.Value) -> ir.Node | None:
 
 
 def serialized(model: ir.Model) -> bytes:
-    if (size := sum(map(nbytes, model.graph.initializers.values()))) > onnx.checker.MAXIMUM_PROTOBUF:
+    try:
+        return bytes(ir.to_proto(model).SerializeToString())
+    except (EncodeError, ValueError) as error:
         raise BittrueError(
-            f"the model's weights take {size:,} bytes, and one ONNX file holds 2 GiB. Cut it with --outputs."
-        )
-    return bytes(ir.to_proto(model).SerializeToString())
+            "the model is over 2 GiB, which one ONNX file cannot hold. Take a part with --outputs."
+        ) from error
 
 
 def describe(node: ir.Node) -> str:

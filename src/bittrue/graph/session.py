@@ -7,6 +7,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when the library loads
 
 import onnx
 import onnxruntime
+from google.protobuf.message import EncodeError
 
 from bittrue.errors import BittrueError
 
@@ -28,7 +29,6 @@ def open_session(
     options.log_severity_level = 4
     if mode == "simulated":
         options.add_session_config_entry("session.disable_quant_qdq", "1")
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # BLAS needs the cores next
     else:
         options.add_session_config_entry("session.x64quantprecision", "1")  # its fast int8 saturates on AVX2
     if mode == "written":
@@ -38,6 +38,11 @@ def open_session(
         options.enable_cpu_mem_arena = False
     try:
         content = model.SerializeToString()
+    except (EncodeError, ValueError) as error:
+        raise BittrueError(
+            f"{name}: onnxruntime could not load it: it is over 2 GiB. Take a part with --outputs."
+        ) from error
+    try:
         return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"], enable_fallback=False)
     except Exception as error:  # its exceptions share no other base
         raise BittrueError(f"{name}: onnxruntime could not load it: {error}") from error

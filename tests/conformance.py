@@ -29,7 +29,7 @@ as weights are. Each case runs again with all its float inputs live, and must no
 
 An operator marked * is rewritten into others during [import](compiling.md#import). Any other standard
 operator is accepted where its inputs are constants or shapes, since it then folds away. Bools work
-inside a model but not as its inputs or outputs, which is where the cases of the logical operators have them.
+inside a model but not as its inputs or outputs, so the cases that have them there are given Casts.
 A port, which is an input or output, may be float32, float16, bfloat16, int32, int64, or an integer of 8 or
 16 bits.
 
@@ -55,6 +55,21 @@ def _array(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
 
+def _bools_as_floats(model, feeds):
+    """Ports cannot be bools, so Casts stand between them and the node."""
+    graph, kinds = model.graph, onnx.TensorProto
+    for port in (*graph.input, *graph.output):
+        if port.type.tensor_type.elem_type == kinds.BOOL and (port.name in feeds or port in graph.output):
+            inner, outer = port.name, f"{port.name}.float"
+            port.name, port.type.tensor_type.elem_type = outer, kinds.FLOAT
+            model.opset_import[0].version = max(model.opset_import[0].version, 7)
+            if inner in feeds:
+                feeds[outer] = np.float32(feeds.pop(inner))
+                graph.node.insert(0, onnx.helper.make_node("Cast", [outer], [inner], to=kinds.BOOL))
+            else:
+                graph.node.append(onnx.helper.make_node("Cast", [inner], [outer], to=kinds.FLOAT))
+
+
 def run(case, *, live_floats=False):
     """Return None if the case passes, or why it is refused. Raise if the answer is wrong."""
     inputs, expected = ([_array(value) for value in values] for values in case.data_sets[0])
@@ -72,13 +87,14 @@ def run(case, *, live_floats=False):
         return None
     if any(0 in value.shape for value in feeds.values()):
         return "an input is empty"
+    _bools_as_floats(model, feeds)
     try:
         artifact = bittrue.compile(model)
     except bittrue.BittrueError as error:
         return str(error)
     native, simulated = (bittrue.Runner(artifact, engine).run(feeds) for engine in ("native", "simulator"))
     for port, want in zip(model.graph.output, expected, strict=True):
-        got = native[port.name]
+        got, want = native[port.name], np.float32(want) if want.dtype == bool else want
         assert got.tobytes() == simulated[port.name].tobytes(), "the runtime differs from the simulator"
         assert (got.shape, got.dtype) == (want.shape, want.dtype)
         if want.dtype.kind in "iub":
@@ -106,11 +122,11 @@ def survey():
     return outcomes, wrong
 
 
-def _gist(message):
+def gist(message):
     """A refusal without its names, sizes and advice, so that like ones merge."""
     first, *rest = message.splitlines()
     if "which an input or output cannot have" in first:
-        return "a port is bool" if "bool" in first else "a port's type is not supported"
+        return "a port's type is not supported"
     if "no longer matches" in first:
         return "the import's result differs from the original in ONNX Runtime"
     if "empty" in first:
@@ -128,7 +144,7 @@ def _gist(message):
 def page(outcomes):
     rows = []
     for operator, results in sorted(outcomes.items()):
-        reasons = "; ".join(sorted({_gist(result) for result in results if result}))
+        reasons = "; ".join(sorted({gist(result) for result in results if result}))
         mark = "" if operator in compiler.OPERATORS else "*"
         passed = results.count(None)
         rows.append(f"| {operator}{mark} | {passed} | {len(results) - passed} | {reasons} |\n")

@@ -5,12 +5,28 @@ import onnx
 
 from bittrue import compiler
 
+ADVICE = "run `python tests/conformance.py`"
+# The gaps that are meant. A case that is refused for any other reason is a fault.
+GAPS = (
+    "a port's type is not supported", "a tensor is empty", "sequences and optionals", "not a tensor of",
+    "computes on integers", "has the type", "not valid in opset 21", "training mode", "has one scale",
+    "its last, dilated window", "window has 3 axes", "its output is not supported", "crops a whole axis",
+    "antialiases", "tf_crop_and_resize", "mode is cubic", "differs from the original",
+)  # fmt: skip
 
-def test_no_case_is_wrong_and_the_page_is_current():
+
+def test_the_conformance_cases():
     outcomes, wrong = conformance.survey()
     assert not wrong
+
+    # A refusal is not wrong, so refusing too much needs its own check, which a new page does not move.
+    assert [name for name, results in outcomes.items() if results and None not in results] == []
+    reasons = {conformance.gist(result) for results in outcomes.values() for result in results if result}
+    assert [reason for reason in reasons if not any(gap in reason for gap in GAPS)] == []
+    results = [result for each in outcomes.values() for result in each]
+    assert results.count(None) > max(2 * len(results) // 3, 400)
+
     written = conformance.PAGE.read_text()
-    advice = "run `python tests/conformance.py`"
-    assert set(re.findall(r"^\| (\w+) \| \d", written, re.MULTILINE)) == set(compiler.OPERATORS), advice
+    assert set(re.findall(r"^\| (\w+) \| \d", written, re.MULTILINE)) == set(compiler.OPERATORS), ADVICE
     if f"onnx {onnx.__version__}:" in written:  # other releases have other cases
-        assert written == conformance.page(outcomes), advice
+        assert written == conformance.page(outcomes), ADVICE

@@ -10,18 +10,19 @@
 
 enum { MAX_ROWS = 6, MAX_SUMS = 4 * MAX_ROWS };
 
-/* The vectors x[0], x[step], ... tbx reads 64 entries, and leaves a lane as it was if its index is past them.
- */
+/* For x[0], x[step] and so on. tbl reads 64 entries, and gives 0 for an index past them. */
 BT_INLINE void look_up(size_t count, vec *x, size_t step, const uint8_t *table) {
-    uint8x16_t index[MAX_ROWS];
+    vec index[MAX_ROWS], found[MAX_ROWS], quarter = splat(0x40404040);
     EACH (part, 4) {
         uint8x16x4_t entries = vld1q_u8_x4(table + 64 * part);
-        EACH (i, count) index[i] = part ? vsubq_u8(index[i], vdupq_n_u8(64)) : (uint8x16_t)x[i * step];
         EACH (i, count) {
-            uint8x16_t found = (uint8x16_t)x[i * step];
-            x[i * step] = (vec)(part ? vqtbx4q_u8(found, entries, index[i]) : vqtbl4q_u8(entries, index[i]));
-            PIN(x[i * step]);
+            if (part == 0) index[i] = x[i * step];
+            found[i] = (vec)vqtbl4q_u8(entries, (uint8x16_t)index[i]);
+            PIN(found[i]);
         }
+        if (part < 3)
+            EACH (i, count) SET("sub %0.16b, %1.16b, %2.16b", index[i], index[i], quarter);
+        EACH (i, count) x[i * step] = part ? x[i * step] | found[i] : found[i];
     }
 }
 
@@ -66,12 +67,12 @@ BT_INLINE void round_small_values(size_t count, vec *x, vec pivot) {
     EACH (i, count / 2) UPDATE1("uzp1 %0.8h, %0.8h, %1.8h", x[2 * i], x[2 * i + 1]);
 }
 
+BT_INLINE void add_words(size_t count, vec *x, vec words) {
+    EACH (i, count / 2) UPDATE1("sqadd %0.8h, %0.8h, %1.8h", x[2 * i], words);
+}
+
 /* From there to bytes, in each row's first vector. */
-BT_INLINE void narrow(size_t rows, size_t vectors, vec *x, int32_t zero_point) {
-    if (zero_point) {
-        vec words = splat(zero_point * 0x10001);
-        EACH (i, rows * vectors / 2) UPDATE1("sqadd %0.8h, %0.8h, %1.8h", x[2 * i], words);
-    }
+BT_INLINE void narrow(size_t rows, size_t vectors, vec *x) {
     EACH (r, rows) UPDATE0("sqxtun %0.8b, %0.8h", x[r * vectors]);
     if (vectors == 4)
         EACH (r, rows) UPDATE1("sqxtun2 %0.16b, %1.8h", x[4 * r], x[4 * r + 2]);
@@ -94,7 +95,8 @@ BT_INLINE void finish_bytes(size_t rows, size_t vectors, vec *x, const bt_finish
         round_small_values(count, x, pivot);
     else
         round_values(count, x);
-    narrow(rows, vectors, x, f->zero_point);
+    if (f->zero_point) add_words(count, x, splat(f->zero_point * 0x10001));
+    narrow(rows, vectors, x);
 
     if (f->low_byte > 0 || f->high_byte < 255) {
         vec low = splat((int32_t)(f->low_byte * 0x01010101u)),

@@ -98,6 +98,8 @@ void test_store(const bt_kernels *set) {
     uint8_t *expected = copy_of(l.memory, l.bytes);
     for (size_t r = 0; r < l.block.rows; r++)
         for (size_t i = 0; i < l.block.width; i++) {
+            if (!random_in(0, 3)) /* so near a tie that the last bit of the quotient counts */
+                values[r * l.pitch + i] = ((float)random_in(-255, 255) + 0.5f) * l.block.scale;
             uint64_t bits = encoded(l.type, &l.block, values[r * l.pitch + i]);
             memcpy(expected + (element_at(&l, r, i) - l.memory), &bits, l.type->bytes);
         }

@@ -5,24 +5,12 @@
 #include "floats.h"
 #include "lanes.h"
 #include "winograd.h"
+#include "words.h"
 #include "../portable/stack.h"
 
-/* Only the first 16 registers can give a lane of int16. */
-#define ADD_WORDS(lane)                                                                                      \
-    __asm__ volatile("smlal %0.4s, %1.4h, %2.h[" #lane "]" : "+w"(pair[0]) : "w"(w), "x"(x));                \
-    __asm__ volatile("smlal2 %0.4s, %1.8h, %2.h[" #lane "]" : "+w"(pair[1]) : "w"(w), "x"(x))
-
-BT_INLINE void multiply_add(method how, size_t vectors, vec *sums, size_t index, half x, vec w) {
-    if (how == FLOATS && index < vectors) UPDATE2("fmla %0.4s, %1.4s, %2.s[0]", sums[index], w, x);
-    if (how == FLOATS && index >= vectors) UPDATE2("fmla %0.4s, %1.4s, %2.s[1]", sums[index - vectors], w, x);
-    if (how == FLOATS) return;
-    vec *pair = sums + 2 * index % vectors;
-    switch (2 * index / vectors) {
-    case 0: ADD_WORDS(0); break;
-    case 1: ADD_WORDS(1); break;
-    case 2: ADD_WORDS(2); break;
-    default: ADD_WORDS(3);
-    }
+BT_INLINE void multiply_add(vec *sum, vec w, half x, size_t lane) {
+    if (lane == 0) UPDATE2("fmla %0.4s, %1.4s, %2.s[0]", *sum, w, x);
+    if (lane == 1) UPDATE2("fmla %0.4s, %1.4s, %2.s[1]", *sum, w, x);
 }
 
 /* The last float of a run whose length is odd. */
@@ -32,7 +20,7 @@ BT_INLINE void add_float(size_t rows, size_t vectors, vec *sums, const char *con
     EACH (r, rows) x[r] = (half)vld1_dup_f32((const float *)(a[r] + at));
     EACH (v, vectors) {
         vec w = get(weights + 16 * v);
-        EACH (r, rows) multiply_add(FLOATS, vectors, sums + r * vectors, v, x[r], w);
+        EACH (r, rows) multiply_add(sums + r * vectors + v, w, x[r], 0);
     }
 }
 
@@ -42,8 +30,10 @@ BT_INLINE const char *add_run(method how, size_t rows, size_t vectors, vec *sums
            whole = how == OCTETS || how == FLOATS ? end - (end - at) % step : end;
     vec order = (vec)vld1q_u8(spread);
     for (; at != whole; at += step, weights += 4 * step * vectors) {
-        if (how == FLOATS || how == WORDS)
-            add_step(how, rows, vectors, sums, a, at, weights);
+        if (how == FLOATS)
+            add_step(rows, vectors, sums, a, at, weights);
+        else if (how == WORDS)
+            add_word_step(rows, vectors, sums, a, at, weights);
         else
             add_bounded(how, step / 8, rows, vectors, sums, a, at, weights, order);
     }

@@ -3,18 +3,16 @@
 #include "../neon/depthwise.h"
 #include "../neon/lanes.h"
 
-BT_INLINE void multiply_add(method how, size_t vectors, vec *sums, size_t index, half x, vec w) {
-    (void)how;
-    if (index < vectors)
-        UPDATE2("sdot %0.4s, %1.16b, %2.4b[0]", sums[index], w, x);
-    else
-        UPDATE2("sdot %0.4s, %1.16b, %2.4b[1]", sums[index - vectors], w, x);
+BT_INLINE void multiply_add(vec *sum, vec w, half x, size_t lane) {
+    if (lane == 0) UPDATE2("sdot %0.4s, %1.16b, %2.4b[0]", *sum, w, x);
+    if (lane == 1) UPDATE2("sdot %0.4s, %1.16b, %2.4b[1]", *sum, w, x);
 }
 
 BT_INLINE const char *add_run(method how, size_t rows, size_t vectors, vec *sums, const char *const *a,
                               size_t at, size_t end, const char *weights) {
+    (void)how;
     do {
-        add_step(how, rows, vectors, sums, a, at, weights);
+        add_step(rows, vectors, sums, a, at, weights);
         weights += 32 * vectors;
     } while ((at += 8) != end);
     return weights;

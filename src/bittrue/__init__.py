@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from bittrue.data import Recipe as Recipe
+    from bittrue.data.applying import preprocess as preprocess
     from bittrue.engines import Runner as Runner
     from bittrue.engines import TensorInfo as TensorInfo
     from bittrue.errors import BittrueError as BittrueError
@@ -44,6 +45,7 @@ _HOMES = {
     "evaluate": "validate.scoring.evaluate",
     "export": "validate.running.export",
     "inspect": "flow.inspect",
+    "preprocess": "data.applying",
     "quantize": "flow.quantize",
     "run": "validate.running.run",
     "verify": "validate.comparing.verify",

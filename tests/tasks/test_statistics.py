@@ -36,12 +36,18 @@ def test_the_sentence_says_whether_a_difference_is_real():
     assert "equals" in Paired(10, 0, 0, 0).sentence
 
 
+def resampled(ours, theirs):
+    return Resampled.between(
+        lambda rows: sum(ours[r] - theirs[r] for r in rows) / len(rows), len(ours), "mAP"
+    )
+
+
 def test_the_bootstrap_of_a_mean_is_near_the_exact_figures():
     ours, theirs = [1] * 800 + [1] * 10 + [0] * 30 + [0] * 160, [1] * 800 + [0] * 10 + [1] * 30 + [0] * 160
     estimate = bootstrap(lambda marks: {"mean": sum(marks) / len(marks)}, ours)["mean"]
     assert estimate == (0.81, pytest.approx(wilson(810, 1000), abs=0.005))
     drawn, exact = (
-        Resampled.of(lambda marks: sum(marks) / 1000, ours, theirs, "mAP"),
+        resampled(ours, theirs),
         Paired(800, 10, 30, 160),
     )
     assert drawn.interval == pytest.approx(exact.interval, abs=0.002)
@@ -49,5 +55,5 @@ def test_the_bootstrap_of_a_mean_is_near_the_exact_figures():
 
 
 def test_a_bootstrap_finds_nothing_real_in_equal_models_or_in_two_samples():
-    assert Resampled.of(sum, [1, 0, 1], [1, 0, 1], "mAP").p_value == 1
-    assert Resampled.of(sum, [1, 1], [0, 0], "mAP").p_value == 0.5
+    assert resampled([1, 0, 1], [1, 0, 1]).p_value == 1
+    assert resampled([1, 1], [0, 0]).p_value == 0.5

@@ -1,5 +1,6 @@
 """A dataset: named, labelled samples that are read when asked for."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -97,7 +98,8 @@ class Dataset:
     @property
     def paths(self) -> list[str]:
         """Every file of this dataset, also past the limit."""
-        return [self.source, *self.files, *(entry.path for entry in self.written.entries if entry.path)]
+        source = re.sub(r"(?i)(?<=\.yaml):\w+$|(?<=\.yml):\w+$", "", self.source)  # less its split
+        return [source, *self.files, *(entry.path for entry in self.written.entries if entry.path)]
 
     @cached_property
     def warnings(self) -> list[str]:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from bittrue.data import images
+from bittrue.data.framing import Framing, Pair, frame
 from bittrue.data.recipe import PRESETS, Recipe
 from bittrue.engines.base import TensorInfo, Tensors
 from bittrue.errors import BittrueError
@@ -80,12 +81,35 @@ class Feeder:
             if len(self.inputs) != 1:
                 raise BittrueError(f"the model has {len(self.inputs)} inputs. Give an .npz keyed by name.")
             picture = images.decode(stored.picture, self.recipe.exif if self.recipe else None)
-            return {self.inputs[0].name: self._picture(picture, self.inputs[0])}
+            return {self.inputs[0].name: self.from_picture(picture, self.inputs[0])}
         if stored.raw is not None:
             return self._raw(stored.raw)
         assert stored.arrays is not None
         arrays = self.by_input(stored.arrays)
         return {info.name: self._array(arrays[info.name], info) for info in self.inputs}
+
+    def original(self, stored: Stored) -> Image.Image | None:
+        """The picture that the recipe is applied to. None for a sample that is an input already."""
+        if stored.picture is not None:
+            return images.decode(stored.picture, self.recipe.exif if self.recipe else None)
+        if stored.arrays is None or self.recipe is None:
+            return None
+        array = self.by_input(stored.arrays)[self.inputs[0].name]
+        return as_picture(array) if self._are_pixels(array, self.inputs[0]) else None
+
+    @property
+    def picture_size(self) -> Pair:
+        """The height and width of the first input."""
+        return images.geometry(self.inputs[0], self.recipe or Recipe())[2:]
+
+    def framing(self, stored: Stored) -> Framing:
+        """Where the sample's picture lies in the input."""
+        recipe = self.recipe or Recipe()
+        if stored.picture is not None:
+            return frame(recipe, images.size_of(stored.picture, recipe.exif), self.picture_size)
+        if picture := self.original(stored):
+            return frame(recipe, (picture.height, picture.width), self.picture_size)
+        return Framing.whole(self.picture_size)
 
     def by_input(self, arrays: dict[str, Any]) -> dict[str, Any]:
         """The array for each input. A lone one needs no matching name."""
@@ -99,7 +123,7 @@ class Feeder:
             way_out = f"Stack the samples, at one shape, in an array named {names[0]!r}; name labels 'labels'"
         raise ValueError(f"it holds {list(arrays)[:8]}, but the model's inputs are {names}. {way_out}")
 
-    def _picture(self, picture: Image.Image, info: TensorInfo) -> NDArray[Any]:
+    def from_picture(self, picture: Image.Image, info: TensorInfo) -> NDArray[Any]:
         if self.recipe is None:
             raise BittrueError(
                 "pictures need a recipe, and the model carries none. "
@@ -144,13 +168,9 @@ class Feeder:
         shape, dtype = self.shape(info), self.dtype(info)
         have, axes = squeezed(array.shape), data_axes(info.shape, self.channels_last)
         other = squeezed(tuple(shape[axis] for axis in axes))
-        if (
-            array.dtype == np.uint8
-            and not self.quantized
-            and (dtype != np.uint8 or have not in (squeezed(shape), other))
-        ):
+        if self._are_pixels(array, info):
             if self.recipe is not None and (picture := as_picture(array)):
-                return self._picture(picture, info)
+                return self.from_picture(picture, info)
             if dtype.kind == "f":
                 ways_out = ["Convert them"]
                 ways_out += ["if they are pixels, pass --preprocess"] * bool(as_picture(array))
@@ -166,6 +186,12 @@ class Feeder:
             return _cast(array, dtype, info).reshape(shape)
         advice = _advice_on_shape(have, shape)
         raise ValueError(f"a sample has shape {array.shape}, but input {info.name!r} takes {shape}. {advice}")
+
+    def _are_pixels(self, array: NDArray[Any], info: TensorInfo) -> bool:
+        """Whether an array is for the recipe, and not the input as it stands."""
+        shape, axes = self.shape(info), data_axes(info.shape, self.channels_last)
+        fits = squeezed(array.shape) in (squeezed(shape), squeezed(tuple(shape[axis] for axis in axes)))
+        return array.dtype == np.uint8 and not self.quantized and (info.dtype != np.uint8 or not fits)
 
     def _reordered(self, values: NDArray[Any], info: TensorInfo) -> NDArray[Any]:
         shape, axes = self.shape(info), data_axes(info.shape, self.channels_last)

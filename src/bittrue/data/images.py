@@ -3,6 +3,8 @@
 import io
 import math
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,8 +12,9 @@ from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 from PIL.ExifTags import Base
 
-from bittrue.data import orientation
-from bittrue.data.recipe import Recipe, Size
+from bittrue.data import bilinear, orientation
+from bittrue.data.framing import Pair, frame
+from bittrue.data.recipe import Recipe
 from bittrue.engines.base import TensorInfo
 from bittrue.errors import BittrueError
 
@@ -24,14 +27,30 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 def decode(content: bytes, exif: bool | None = None) -> Image.Image:
     """The picture in RGB; `exif` is the recipe's key. Raises ValueError with the cause."""
-    too_large = f"the picture has over {MAX_PIXELS:,} pixels, the limit. Shrink it"
-    try:
-        picture: Image.Image = Image.open(io.BytesIO(content), formats=orientation.FORMATS)
-        if picture.width * picture.height > MAX_PIXELS:
-            raise Image.DecompressionBombError
+    with opened(content) as picture:
         tags = dict(getattr(picture, "tag_v2", {}))  # a TIFF's, which loading changes
         picture.load()
         turned = orientation.applied(picture, exif, tags)
+    return as_rgb(turned, picture.format, tags)
+
+
+def size_of(content: bytes, exif: bool | None = None) -> Pair:
+    """The height and width that `decode` gives. Unless the picture may be turned, its header tells them."""
+    with opened(content) as picture:
+        size, plain = picture.size, picture.format != "TIFF"
+        plain = plain and not (exif and picture.getexif().get(Base.Orientation, 1) != 1)
+    return (size if plain else decode(content, exif).size)[::-1]
+
+
+@contextmanager
+def opened(content: bytes) -> Iterator[Image.Image]:
+    """The picture, yet to be decoded. Whatever fails in the block becomes a ValueError with the cause."""
+    too_large = f"the picture has over {MAX_PIXELS:,} pixels, the limit. Shrink it"
+    try:
+        picture = Image.open(io.BytesIO(content), formats=orientation.FORMATS)
+        if picture.width * picture.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        yield picture
     except Image.DecompressionBombError as error:
         raise ValueError(too_large) from error
     except UnidentifiedImageError as error:
@@ -39,7 +58,10 @@ def decode(content: bytes, exif: bool | None = None) -> Image.Image:
         raise ValueError(f"not a picture ({known}) of up to 16 bits. Replace or remove it") from error
     except Exception as error:  # decoders raise many types
         raise ValueError(f"the picture is damaged ({error}). Replace or remove it") from error
-    picture = _eight_bits(turned, picture.format, tags)
+
+
+def as_rgb(picture: Image.Image, form: str | None, tags: dict[int, Any]) -> Image.Image:
+    picture = _eight_bits(picture, form, tags)
     if picture.mode == "P":
         picture = picture.convert("RGBA")
     return picture if picture.mode == "RGB" else picture.convert("RGB")
@@ -104,7 +126,7 @@ def preprocess(picture: Image.Image, recipe: Recipe, info: TensorInfo) -> NDArra
     mode = "L" if channels == 1 else "RGB"
     picture = _fit(picture if picture.mode == mode else picture.convert(mode), recipe, height, width)
     if picture.size != (width, height):
-        key = "crop" if recipe.crop else "resize" if isinstance(recipe.letterbox, bool) else "letterbox"
+        key = "crop" if recipe.crop else "resize" if isinstance(recipe.letterbox, bool | str) else "letterbox"
         raise BittrueError(
             f"the recipe makes pictures {picture.height} high and {picture.width} wide, but input "
             f"{info.name!r} takes {height} by {width}. Set {key} = [{height}, {width}]."
@@ -129,38 +151,17 @@ def preprocess(picture: Image.Image, recipe: Recipe, info: TensorInfo) -> NDArra
 
 
 def _fit(picture: Image.Image, recipe: Recipe, height: int, width: int) -> Image.Image:
-    """Resize, pad and crop, rounding sizes and offsets as torchvision does."""
-    resize, crop = recipe.resize, recipe.crop
-    if fraction := recipe.crop_fraction:
-        crop = (height, width)
-        resize = (
-            int(height / fraction) if height == width else (int(height / fraction), int(width / fraction))
-        )
-    if recipe.letterbox:
-        h, w = _pair((resize or (height, width)) if recipe.letterbox is True else recipe.letterbox)
-        ratio = min(h / picture.height, w / picture.width)
-        inner = _resized(picture, (round(picture.height * ratio), round(picture.width * ratio)), recipe)
-        picture = Image.new(picture.mode, (w, h), (recipe.fill,) * len(picture.getbands()))
-        picture.paste(inner, ((w - inner.width) // 2, (h - inner.height) // 2))
-    elif isinstance(resize, int):
-        long = int(resize * max(picture.size) / min(picture.size))
-        picture = _resized(
-            picture, (long, resize) if picture.width <= picture.height else (resize, long), recipe
-        )
-    elif resize or not crop:
-        picture = _resized(picture, resize or (height, width), recipe)
-    if crop:
-        h, w = _pair(crop)
-        top, left = (round(n / 2) if n > 0 else int(n / 2) for n in (picture.height - h, picture.width - w))
-        picture = picture.crop((left, top, left + w, top + h))
-    return picture
-
-
-def _resized(picture: Image.Image, size: tuple[int, int], recipe: Recipe) -> Image.Image:
-    if math.prod(size) > MAX_PIXELS:
+    """Resize, pad and crop."""
+    plan = frame(recipe, (picture.height, picture.width), (height, width))
+    if math.prod(plan.scaled) > MAX_PIXELS:
         raise ValueError(f"resized, the picture would pass the limit of {MAX_PIXELS:,} pixels. Crop it")
-    return picture.resize((max(size[1], 1), max(size[0], 1)), Image.Resampling[recipe.interpolation.upper()])
-
-
-def _pair(size: Size) -> tuple[int, int]:
-    return (size, size) if isinstance(size, int) else size
+    if recipe.antialias:
+        picture = picture.resize(plan.scaled[::-1], Image.Resampling[recipe.interpolation.upper()])
+    else:
+        picture = Image.fromarray(bilinear.resize(np.asarray(picture), *plan.scaled))
+    if plan.canvas != plan.scaled:
+        canvas = Image.new(picture.mode, plan.canvas[::-1], (recipe.fill,) * len(picture.getbands()))
+        canvas.paste(picture, plan.laid_at[::-1])
+        picture = canvas
+    top, left = plan.cut_at
+    return picture.crop((left, top, left + plan.size[1], top + plan.size[0]))

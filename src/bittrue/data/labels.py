@@ -16,8 +16,18 @@ from bittrue.data.text import LABEL_TITLE, Table, as_integer, composed, read_lin
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath
 
-__all__ = ["Labels", "as_classes", "in_order", "is_class_list", "of_array", "short_name"]
+__all__ = [
+    "Labels",
+    "as_classes",
+    "in_order",
+    "is_class_list",
+    "name_key",
+    "of_array",
+    "read_classes",
+    "short_name",
+]
 
+BOX_SUFFIXES = (".json", ".yaml", ".yml")
 _SYNSET = r"n[0-9]{8}"
 
 
@@ -67,6 +77,11 @@ def attach(entries: list[Entry], labels: Labels, limit: int | None) -> list[Entr
     """Give each sample its line of `labels`: by file name where lines have one, or else in order."""
     if not isinstance(labels, str | Path):
         return in_order(entries, of_array(np.asarray(labels), "labels"), "labels", limit)
+    if Path(labels).is_dir() or Path(labels).suffix.lower() in BOX_SUFFIXES:
+        raise BittrueError(
+            f"{labels} is no list of labels. For a classifier give one; for boxes or masks, add a [task] to "
+            "the recipe."
+        )
     if Path(labels).suffix.lower() in ARRAY_SUFFIXES:
         arrays = read_arrays(labels)
         if "labels" not in arrays and len(arrays) != 1:
@@ -146,10 +161,12 @@ def is_class_list(entries: Sequence[Entry], labels: Labels | None) -> bool:
     named = any(isinstance(entry.label, str) and as_integer(entry.label) is None for entry in entries)
     if not named or not isinstance(labels, str | Path) or Path(labels).suffix.lower() in ARRAY_SUFFIXES:
         return False
+    if Path(labels).is_dir() or Path(labels).suffix.lower() in BOX_SUFFIXES:
+        return False
     classes = read_classes(labels)
     index = _index(classes)
     repeats = len(classes) - len(set(classes))  # ImageNet has two cranes and two maillots
-    return repeats * 100 <= len(classes) and any(_key(str(entry.label)) in index for entry in entries)
+    return repeats * 100 <= len(classes) and any(name_key(str(entry.label)) in index for entry in entries)
 
 
 def resolve(entries: list[Entry], classes: list[str], folders: bool) -> tuple[list[Entry], list[str]]:
@@ -214,7 +231,7 @@ def _number(entry: Entry, index: dict[str, set[int]], numerals: dict[str, int]) 
         return entry.label
     if (number := as_integer(entry.label)) is not None:
         return numerals.get(entry.label, number)
-    found = index.get(_key(entry.label), set())
+    found = index.get(name_key(entry.label), set())
     if len(found) == 1:
         return min(found)
     if found:
@@ -232,7 +249,7 @@ def short_name(line: str) -> str:
     return match[1] if match else line
 
 
-def _key(name: str) -> str:
+def name_key(name: str) -> str:
     return " ".join(composed(name.casefold()).replace("_", " ").split())
 
 
@@ -244,7 +261,7 @@ def _index(classes: Sequence[str]) -> dict[str, set[int]]:
         match = re.fullmatch(rf"({_SYNSET})[\s,;:]+(.*)", line)
         synset, words = (match[1], unquote(match[2])) if match else (line, line)
         for name in (line, synset, words):
-            whole.setdefault(_key(name), set()).add(number)
+            whole.setdefault(name_key(name), set()).add(number)
         for name in words.split(","):
-            synonyms.setdefault(_key(name), set()).add(number)
+            synonyms.setdefault(name_key(name), set()).add(number)
     return synonyms | whole

@@ -41,12 +41,12 @@ def by_number(name: str) -> list[tuple[str, int]]:
     return [(text, int(digits or -1)) for text, digits in re.findall(r"([^0-9]*)([0-9]*)", name)]
 
 
-def _children(folder: Path) -> list[Path]:
+def children(folder: Path) -> list[Path]:
     try:
-        children = [path for path in folder.iterdir() if not _LITTER.fullmatch(path.name)]
+        found = [path for path in folder.iterdir() if not _LITTER.fullmatch(path.name)]
     except OSError as error:
         raise BittrueError(f"{folder}: {error.strerror}. Check the path.") from error
-    return sorted(children, key=lambda path: (by_number(composed(path.name)), path.name))
+    return sorted(found, key=lambda path: (by_number(composed(path.name)), path.name))
 
 
 def _is_sample(path: Path) -> bool:
@@ -57,11 +57,11 @@ def _is_sample(path: Path) -> bool:
 
 def from_folder(folder: Path) -> list[Entry]:
     """The folder's files; or those of its subfolders, each labelled with the subfolder's name."""
-    children = _children(folder)
-    loose = [path for path in children if _is_sample(path)]
+    inside = children(folder)
+    loose = [path for path in inside if _is_sample(path)]
     nested = [
         Entry(path.relative_to(folder).as_posix(), str(path), child.name)
-        for child in children
+        for child in inside
         if child.is_dir()
         for path in _descendants(child)
     ]
@@ -83,7 +83,7 @@ def from_folder(folder: Path) -> list[Entry]:
 
 def _descendants(folder: Path) -> list[Path]:
     found = []
-    for path in _children(folder):
+    for path in children(folder):
         if path.is_dir() and not folder.resolve().is_relative_to(path.resolve()):
             found += _descendants(path)
         elif _is_sample(path):
@@ -99,7 +99,7 @@ def from_pattern(pattern: Path) -> list[Entry]:
     template = before.replace("%", "%%") + field[0] + after.replace("%", "%%")
     numbers = {
         int(match[1]): path
-        for path in _children(pattern.parent)
+        for path in children(pattern.parent)
         if (match := re.fullmatch(f"{re.escape(before)}([0-9]+){re.escape(after)}", path.name))
         and template % int(match[1]) == path.name
     }
@@ -132,11 +132,11 @@ def from_list(path: StrPath) -> list[Entry]:
     entries = []
     for place, name, label in rows:
         name = name.replace("\\", "/")
-        entries.append(Entry(name, _on_disk(folder, name), label or None, place))
+        entries.append(Entry(name, on_disk(folder, name), label or None, place))
     return entries
 
 
-def _on_disk(folder: Path, name: str) -> str:
+def on_disk(folder: Path, name: str) -> str:
     """The file may have its accents in the other of Unicode's two forms."""
     path = os.path.join(folder, name)  # noqa: PTH118 - 10x faster
     if name.isascii():

@@ -41,9 +41,8 @@ def warnings(paths: Sequence[str], recipe: Recipe | None) -> list[str]:
     if recipe.function:
         way_out = f"If {recipe.function} does not call PIL.ImageOps.exif_transpose, add that"
     elif recipe in PRESETS.values():
-        way_out += (
-            f". The preset is a .toml file with these lines: {'; '.join(recipe.to_toml().splitlines())}"
-        )
+        lines = filter(None, recipe.to_toml().splitlines())
+        way_out += f". The preset is a .toml file with these lines: {'; '.join(lines)}"
     return [
         f"{len(found)} of {len(paths)} pictures, starting with {found[0]}, have an EXIF orientation that was "
         f"not applied. {way_out}."

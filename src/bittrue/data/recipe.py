@@ -4,14 +4,16 @@ import difflib
 import functools
 import json
 import math
+import re
 import sys
 import tomllib
 import types
-from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+from bittrue.data.task_keys import TaskKeys
 from bittrue.data.text import read_text
 from bittrue.errors import BittrueError
 from bittrue.files import SCRIPT, StrPath
@@ -33,7 +35,7 @@ class Recipe:
     resize: Size | None = None
     crop: Size | None = None
     crop_fraction: float | None = None
-    letterbox: bool | Size = False
+    letterbox: bool | Literal["top-left"] | Size = False
     fill: int = 114
     interpolation: str = "bilinear"
     color: str | None = None
@@ -44,6 +46,8 @@ class Recipe:
     # Never read from TOML, so that opening someone's model cannot run their code.
     call: Callable[[Any], Any] | None = field(default=None, compare=False, repr=False)
     exif: bool | None = None
+    antialias: bool = True
+    task: TaskKeys | None = None
 
     @staticmethod
     def load(source: "RecipeLike") -> "Recipe":
@@ -75,29 +79,28 @@ class Recipe:
             table = tomllib.loads(text)
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise BittrueError(f"{where}: not valid TOML: {error}. Write `key = value` lines.") from error
-        if len(table) == 1 and isinstance(inner := next(iter(table.values())), dict):
-            table = inner  # everything under one [heading]
         try:
-            values = {key.lower(): _checked(key.lower(), value) for key, value in table.items()}
-            if len(values) < len(table):
-                raise ValueError("a key is given twice. Keep one")
-            recipe = Recipe(**values)
+            own, task = _sections(table)
+            values = {key: _checked(key, value) for key, value in own.items()}
+            recipe = Recipe(**values, task=None if task is None else TaskKeys.read(task, where))
             recipe._check()
         except ValueError as error:
             raise BittrueError(f"{where}: {error}.") from error
         return recipe
 
     def to_toml(self) -> str:
-        changed = [f.name for f in fields(self) if f.compare and getattr(self, f.name) != f.default]
-        return "".join(f"{key} = {json.dumps(getattr(self, key))}\n" for key in changed or ["std"])
+        own = _lines(replace(self, task=None)) or "std = [1.0]\n"
+        return f"{own}\n[task]\n{_lines(self.task)}" if self.task else own
 
     def _check(self) -> None:
         if self.crop_fraction and (self.resize or self.crop or self.letterbox):
             raise ValueError("crop_fraction replaces resize, crop and letterbox. Keep one or the other")
-        if not isinstance(self.letterbox, bool) and self.resize:
+        if not isinstance(self.letterbox, bool | str) and self.resize:
             raise ValueError(
                 "letterbox and resize both give a size. Write `letterbox = true`; `fill` is the border's grey"
             )
+        if not self.antialias and self.interpolation != "bilinear":
+            raise ValueError("antialias = false is OpenCV's bilinear resizing. Remove it, or interpolation")
         if self.color == "gray" and max(len(self.mean), len(self.std)) > 1:
             raise ValueError("gray has one channel. Give one number for mean and one for std")
         if len(self.std) == 3 and max(self.std) < 1 and 0 < max(self.mean) < 1:
@@ -117,6 +120,35 @@ def files_of(source: RecipeLike | None) -> list[str]:
     return [match[1] if (match := SCRIPT.fullmatch(str(source))) else str(source)]
 
 
+def _lines(keys: Recipe | TaskKeys) -> str:
+    changed = [f.name for f in fields(keys) if f.compare and getattr(keys, f.name) != f.default]
+    return "".join(f"{key} = {json.dumps(getattr(keys, key), ensure_ascii=False)}\n" for key in changed)
+
+
+def _sections(table: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any] | None]:
+    """The recipe's own keys, and those of its [task]."""
+    own = _lowered(table.items())
+    task = own.pop("task", None)
+    if len(own) == 1 and isinstance(inner := next(iter(own.values())), dict):
+        own = _lowered(inner.items())  # everything under one [heading]
+        task = own.pop("task", task)
+    if task is None:
+        return own, None
+    if not isinstance(task, dict):
+        raise ValueError("task is a table. Write the line [task], and its kind below that")
+    task = _lowered(task.items())
+    # A line that is added at the file's end lands in [task].
+    late = [(f.name, task.pop(f.name)) for f in fields(Recipe) if f.name in task]
+    return _lowered([*own.items(), *late]), task
+
+
+def _lowered(pairs: Collection[tuple[str, Any]]) -> dict[str, Any]:
+    table = {key.lower(): value for key, value in pairs}
+    if len(table) < len(pairs):
+        raise ValueError("a key is given twice. Keep one")
+    return table
+
+
 def _checked(key: str, value: Any) -> Any:
     """One key's value in the form that `Recipe` holds."""
     items = value if isinstance(value, list) else [value]
@@ -129,9 +161,12 @@ def _checked(key: str, value: Any) -> Any:
     elif key in ("resize", "crop", "letterbox"):
         if key == "letterbox" and isinstance(value, bool):
             return value
+        if key == "letterbox" and re.fullmatch(r"top[ _-]?left", str(value).strip(), re.I):
+            return "top-left"
         if numbers and len(items) in (1, 2) and all(n == int(n) and 0 < n <= MAX_SIDE for n in items):
             return int(items[0]) if len(items) == 1 else (int(items[0]), int(items[1]))
         wanted = f"a whole number from 1 to {MAX_SIDE}, or [height, width]"
+        wanted = f'true, "top-left", {wanted}' if key == "letterbox" else wanted
     elif key in ("mean", "std"):
         if numbers and len(items) in (1, 3) and (key == "mean" or min(items) > 1e-30):
             return tuple(float(item) for item in items)
@@ -144,7 +179,7 @@ def _checked(key: str, value: Any) -> Any:
         if type(value) is int and 0 <= value <= 255:
             return value
         wanted = "a whole number from 0 to 255"
-    elif key == "exif":
+    elif key in ("exif", "antialias"):
         if isinstance(value, bool):
             return value
         wanted = "true or false"
@@ -184,6 +219,13 @@ class _Script:
 
 
 _TORCHVISION = Recipe(crop_fraction=0.875, mean=(123.675, 116.28, 103.53), std=(58.395, 57.12, 57.375))
+
+
+def _detector(preset: str, head: str, iou: float | None, **keys: Any) -> Recipe:
+    task = TaskKeys("detect", head, iou, origin=f"the preset {preset!r}")
+    return Recipe(antialias=False, task=task, **keys)
+
+
 PRESETS = {
     "imagenet": _TORCHVISION,
     "torchvision": _TORCHVISION,
@@ -191,4 +233,16 @@ PRESETS = {
     "tensorflow": Recipe(crop_fraction=0.875, mean=(127.5,), std=(127.5,)),
     "unit": Recipe(std=(255.0,)),
     "pixels": Recipe(),
+    "yolox": _detector("yolox", "yolox", 0.65, letterbox="top-left", color="bgr"),
+    **{
+        name: _detector(name, head, iou, letterbox=True, std=(255.0,))
+        for head, iou, names in [
+            ("yolov5", 0.6, ("yolov5", "yolov7")),
+            ("yolov8", 0.7, ("yolov8", "yolov9", "yolo11")),
+            ("boxes", None, ("yolov10",)),
+        ]
+        for name in names
+    },
+    "picodet": _detector("picodet", "gfl", 0.6, mean=_TORCHVISION.mean, std=_TORCHVISION.std),
+    "ssd": _detector("ssd", "boxes", None),
 }

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from bittrue.data import images, listing
 from bittrue.data import labels as labelling
+from bittrue.data.annotations import layouts
 from bittrue.data.arrays import Array, read_arrays
 from bittrue.data.dataset import ARRAY_SUFFIXES, Dataset, Entry, Labels, Written, blaming
 from bittrue.data.feeder import Feeder, squeezed
@@ -155,7 +156,9 @@ def _of_arrays(source: str, found: dict[str, Array], feeder: Feeder) -> Dataset:
 
 
 def _of_files(path: Path, feeder: Feeder) -> Dataset:
-    if path.is_dir():
+    if (found := layouts.entries(path, bool(feeder.recipe and feeder.recipe.task))) is not None:
+        entries = found
+    elif path.is_dir():
         entries = listing.from_folder(path)
     elif listing.PATTERN.search(path.name) and not path.exists():
         entries = listing.from_pattern(path)

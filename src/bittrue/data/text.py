@@ -17,9 +17,9 @@ LABEL_TITLE = re.compile(
 )
 
 
-def read_text(path: StrPath) -> str:
-    if Path(path).is_file() and Path(path).stat().st_size > MAX_TEXT_BYTES:
-        raise BittrueError(f"{path}: a text file may hold {MAX_TEXT_BYTES >> 20} MiB at most. Split it.")
+def read_text(path: StrPath, limit: int = MAX_TEXT_BYTES) -> str:
+    if Path(path).is_file() and Path(path).stat().st_size > limit:
+        raise BittrueError(f"{path}: a text file may hold {limit >> 20} MiB at most. Split it.")
     try:
         return read_bytes(path).decode("utf-8-sig")
     except UnicodeDecodeError as error:

@@ -17,7 +17,7 @@ from bittrue.validate.scoring.evaluation import Evaluation
 View = Iterator[Any]
 
 TENSOR_HEADERS = ("", "Tensor", "Shape", ">Cosine", ">Euclidean", ">SQNR dB", ">Max error", "")
-_ROWS = 20
+_ROWS, _CLASSES = 20, 10
 
 
 def ms(value: float) -> str:
@@ -29,7 +29,7 @@ def dims(shape: tuple[int, ...]) -> str:
 
 
 def accuracy(estimate: Estimate | None) -> str:
-    if estimate is None:
+    if estimate is None or math.isnan(estimate.value):
         return "-"
     value, (low, high) = estimate
     return f"{value:.2%} ({100 * low:.1f} to {100 * high:.1f})"
@@ -101,6 +101,8 @@ def verification(result: Verification) -> View:
 
 def budget(result: Evaluation) -> str:
     lost = f"{result.drop:.2f}% of answers flip"
+    if result.task.placed:
+        lost = f"the answers are {result.drop:.2f}% away from the baseline's"
     if result.paired:
         lost = f"{result.task.metric_name} drops {result.drop:.2f} points"
     return f"{'PASS' if result.ok else 'FAIL'}: {lost}; --max-drop allows {result.max_drop:g}."
@@ -108,6 +110,8 @@ def budget(result: Evaluation) -> str:
 
 def against_baseline(result: Evaluation) -> View:
     flips = f"{len(result.flips)} of {result.samples} answers differ from the baseline's"
+    if result.task.placed:
+        flips = f"The answers agree with the baseline's to {result.agreement:.1%}"
     if paired := result.paired:
         yield f"{flips}: {paired.changes}." if paired.changes else f"{flips}."
         yield paired.sentence
@@ -135,7 +139,9 @@ def evaluation(result: Evaluation) -> View:
         yield from against_baseline(result)
     for title, headers, rows in result.tables:
         yield ""
-        yield table((title, *headers[1:]), rows)
+        yield table((title, *headers[1:]), rows[:_CLASSES])
+        if len(rows) > _CLASSES:
+            yield f"... and {len(rows) - _CLASSES} more in --json and --report"
     yield from (f"unreadable: {prediction.error}" for prediction in result.unreadable)
     yield from warnings(result.warnings)
     if result.max_drop is not None:

@@ -6,12 +6,14 @@ from typing import Any
 from bittrue.data import Dataset
 from bittrue.engines.base import TensorInfo
 from bittrue.tasks.classification import Binary, Classification
+from bittrue.tasks.detection import Detection
+from bittrue.tasks.segmentation import Segmentation
 from bittrue.tasks.task import Task
 from bittrue.tasks.values import Subject
 
 AnyTask = Task[Any, Any, Any]
 
-TASKS: list[type[AnyTask]] = [Classification, Binary]
+TASKS: list[type[AnyTask]] = [Detection, Segmentation, Classification, Binary]
 
 
 def find_task(subject: Subject) -> AnyTask | None:
@@ -21,6 +23,8 @@ def find_task(subject: Subject) -> AnyTask | None:
 
 def vetted(dataset: Dataset, outputs: Sequence[TensorInfo]) -> Dataset:
     """For work that needs no labels: the dataset, unless the task finds a fault in those that it has."""
+    if dataset.feeder.recipe and dataset.feeder.recipe.task:  # its labels are read only to be scored
+        return dataset
     given = dataset.written.labels is not None or any(entry.label is not None for entry in dataset.entries)
     if given and (task := find_task(Subject(outputs, dataset, trial=tuple))):
         task.read_labels(dataset, 0)
@@ -29,4 +33,4 @@ def vetted(dataset: Dataset, outputs: Sequence[TensorInfo]) -> Dataset:
 
 def needs() -> str:
     """For a message about a model that has no task."""
-    return ", or ".join(kind.needs for kind in TASKS)
+    return ", or ".join(kind.needs for kind in sorted(TASKS, key=lambda kind: kind.placed))

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 Z = 1.959963984540054
 DRAWS = 400  # of a bootstrap
@@ -121,8 +121,10 @@ def bootstrap(
     measure: Callable[[Sequence[M]], Mapping[str, float]], marks: Sequence[M]
 ) -> dict[str, Estimate]:
     """Percentile intervals for any metrics of a set of samples. The same marks give the same intervals."""
-    drawn = [measure([marks[row] for row in rows]) for rows in _draws(len(marks))]
-    return {key: Estimate(value, _span([d[key] for d in drawn])) for key, value in measure(marks).items()}
+    drawn, estimates = [measure([marks[row] for row in rows]) for rows in _draws(len(marks))], {}
+    for key, value in measure(marks).items():
+        estimates[key] = Estimate(value, _span(_centred([d[key] for d in drawn], value).clip(0, 1)))
+    return estimates
 
 
 @dataclass(frozen=True)
@@ -137,17 +139,14 @@ class Resampled:
     changes: str = ""
 
     @classmethod
-    def of(
-        cls, measure: Callable[[Sequence[M]], float], ours: Sequence[M], theirs: Sequence[M], name: str
-    ) -> Self:
-        def difference(rows: Sequence[int]) -> float:
-            return measure([ours[row] for row in rows]) - measure([theirs[row] for row in rows])
-
-        drawn = np.array([difference(rows) for rows in _draws(len(ours))])
+    def between(cls, difference: Callable[[Sequence[int]], float], samples: int, name: str) -> Self:
+        """`difference` is that on some rows, of which each may occur several times."""
+        value = difference(range(samples))
+        drawn = _centred([difference(rows) for rows in _draws(samples)], value)
         against = min(np.count_nonzero(~(drawn > 0)), np.count_nonzero(~(drawn < 0)))
         # However alike the draws, n samples can show no more than n coins that fall the same way.
-        p_value = min(1.0, max(2 * (int(against) + 1) / (DRAWS + 1), 2.0 ** (1 - len(ours))))
-        return cls(name, len(ours), difference(range(len(ours))), _span(drawn), p_value)
+        p_value = min(1.0, max(2 * (int(against) + 1) / (DRAWS + 1), 2.0 ** (1 - samples)))
+        return cls(name, samples, value, _span(drawn), p_value)
 
     @property
     def drop(self) -> float:
@@ -169,6 +168,13 @@ def heading(name: str) -> str:
 def _draws(samples: int) -> Iterator[list[int]]:
     random = np.random.default_rng(0)
     return (random.integers(0, samples, samples).tolist() for _ in range(DRAWS))
+
+
+def _centred(drawn: Sequence[float], value: float) -> NDArray[np.float64]:
+    """A draw holds fewer distinct samples, which flatters a metric such as mAP. Only its spread is kept."""
+    values = np.array(drawn, np.float64)
+    known = values[~np.isnan(values)]
+    return values + (value - np.median(known)) if known.size else values
 
 
 def _span(drawn: ArrayLike) -> tuple[float, float]:

@@ -9,23 +9,26 @@ its confusion counts. Intervals and the paired comparison then come from drawing
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
 from numpy.typing import NDArray
+from PIL import Image
 
 from bittrue.data import Dataset
 from bittrue.data.dataset import Entry, SampleError
 from bittrue.engines.base import TensorInfo
 from bittrue.errors import BittrueError
-from bittrue.tasks import statistics
+from bittrue.tasks import drawing, statistics
 from bittrue.tasks.statistics import Contrast, Estimate
 from bittrue.tasks.values import Answer, Finding, Inference, Subject, Table, Truth
 
 A = TypeVar("A", bound=Answer)
 L = TypeVar("L")  # a label. Its `str` stands in the predictions file, and must tell any two apart.
 M = TypeVar("M")  # a mark
+
+SHOWN = 0.25  # the least score of a box that people see
 
 
 class Drop(Protocol):
@@ -51,6 +54,8 @@ class Task(ABC, Generic[A, L, M]):
     columns: ClassVar[Sequence[str]]  # an answer's, in the predictions file
     kept: ClassVar[str] = "answer"  # as in "98% keep their answer"
     good_enough: ClassVar[float] = 0.9  # above this main metric, no mistake is looked for
+    noticeable: ClassVar[float] = 0  # a larger distance makes an answer another one
+    placed: ClassVar[bool] = False  # answers lie on the picture, and each is partly right
 
     @classmethod
     @abstractmethod
@@ -109,15 +114,22 @@ class Task(ABC, Generic[A, L, M]):
             refuse_gaps(truth.dataset, truth.labels, skip)
 
     def estimate(self, marks: Sequence[M]) -> dict[str, Estimate]:
-        return statistics.bootstrap(self.measure, marks)
+        return statistics.bootstrap(self.measurer(marks), range(len(marks)))
+
+    def measurer(self, marks: Sequence[M]) -> Callable[[Sequence[int]], dict[str, float]]:
+        """`measure` for any rows of these marks. An interval calls it 400 times."""
+        return lambda rows: self.measure([marks[row] for row in rows])
 
     def contrast(self, marks: Sequence[M], baseline: Sequence[M]) -> Contrast:
         """The main metric of two models, on the same samples."""
-        return statistics.Resampled.of(self._main, marks, baseline, self.metric_name)
+        ours, theirs = self.measurer(marks), self.measurer(baseline)
+        return statistics.Resampled.between(
+            lambda rows: ours(rows)[self.metric] - theirs(rows)[self.metric], len(marks), self.metric_name
+        )
 
     def credit(self, mark: M) -> float:
         """How right one sample is, from 0 to 1. It steers the diagnosis, and marks the report's pictures."""
-        return 1.0 if math.isnan(value := self._main([mark])) else value
+        return 1.0 if math.isnan(value := self.measure([mark])[self.metric]) else value
 
     def drop(self, reference: Sequence[Inference], truth: Truth[L] | None) -> Drop:
         """For the budget search. With a `truth`, every sample has a label."""
@@ -138,8 +150,25 @@ class Task(ABC, Generic[A, L, M]):
         """Finer figures, such as each class's: as JSON keys, and as tables for people."""
         return {}, []
 
-    def _main(self, marks: Sequence[M]) -> float:
-        return self.measure(marks)[self.metric]
+    def figures(self, marks: Sequence[M], truth: Truth[L]) -> list[dict[str, Any]]:
+        """For each class: `class`, `name`, how much of it the labels have, and some of `metrics`."""
+        return []
+
+    def read_names(self, dataset: Dataset, offset: int) -> Truth[L]:
+        """For showing answers: the classes' names, with or without the labels."""
+        return self.read_labels(dataset, offset)
+
+    def sure(self, answer: A, least: float) -> A:
+        """The part of an answer that has at least this score."""
+        return answer
+
+    def draw(self, picture: Image.Image, answer: A, truth: Truth[L], zoom: float) -> None:
+        """On the sample's picture, which has been resized by `zoom`."""
+        drawing.legend(picture, [(self.describe(answer, truth), drawing.colour_of(0))])
+
+    def records(self, answer: A, truth: Truth[L], row: int) -> list[dict[str, Any]]:
+        """What `predict` writes as JSON."""
+        return [dict(zip(self.columns, self.to_cells(answer), strict=True))]
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from bittrue.data import Dataset
 from bittrue.tasks import AnyTask, Finding, Table, Truth
 from bittrue.tasks.classification.mistakes import ClassScore, worst_classes
 from bittrue.tasks.statistics import Contrast, Estimate
+from bittrue.validate.scoring import per_class
 from bittrue.validate.scoring.scorer import Prediction
 
 
@@ -93,7 +94,7 @@ class Evaluation:
     @property
     def flips(self) -> list[Prediction]:
         """The samples whose answer differs from the baseline's, the furthest first."""
-        moved = (index for index, distance in enumerate(self._distances) if distance)
+        moved = (index for index, distance in enumerate(self._distances) if distance > self.task.noticeable)
         return [self.predictions[index] for index in sorted(moved, key=lambda index: -self._distances[index])]
 
     @cached_property
@@ -111,7 +112,20 @@ class Evaluation:
 
     @property
     def tables(self) -> list[Table]:
-        return self._details[1]
+        return [*self._details[1], *per_class.tables(self.classes, self.task)]
+
+    @cached_property
+    def classes(self) -> list[dict[str, Any]]:
+        """The figures of each class, with the baseline's beside them."""
+        if not self.labelled:
+            return []
+        sides = [self.task.figures(self._marks(column), self.truth) for column in range(len(self.models))]
+        return per_class.joined(sides, self.task)
+
+    @property
+    def agreement(self) -> float | None:
+        """How much of the baseline's answers the model keeps, from 0 to 1."""
+        return 1 - sum(self._distances) / self.samples if self.baseline else None
 
     @property
     def warnings(self) -> list[str]:
@@ -120,7 +134,7 @@ class Evaluation:
             found += self.task.warnings(model, self._answers(column), self.truth)
         if self.unreadable:
             found.append(f"{len(self.unreadable)} unreadable samples are left out of the score.")
-        return found
+        return list(dict.fromkeys(found))
 
     def summary(self) -> dict[str, Any]:
         findings = [
@@ -138,8 +152,11 @@ class Evaluation:
             "diagnosis": findings,
             "warnings": self.warnings,
         }
+        if self.classes:
+            summary["per_class"] = self.classes
         if self.baseline:
             summary |= {"baseline": self.baseline.summary(), "flips": len(self.flips), "drop": self.drop}
+            summary["agreement"] = self.agreement
         if self.paired:
             summary["paired"] = self.paired.summary()
         return summary

@@ -1,0 +1,136 @@
+"""COCO's JSON: one file with `images`, `annotations` and `categories`."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+
+from bittrue.data import listing
+from bittrue.data.annotations.boxes import Annotations, Box, check_boxes, check_size, size_of
+from bittrue.data.dataset import Dataset, Entry
+from bittrue.data.framing import Pair
+from bittrue.data.text import as_integer, composed, read_text
+from bittrue.errors import BittrueError
+
+MAX_BYTES = 1 << 30
+_KEYS = ("images", "annotations", "categories")
+
+
+class _Picture(NamedTuple):
+    place: str
+    id: object
+    name: str
+    size: Pair | None
+    boxes: list[Box]
+
+
+def entries(path: Path) -> list[Entry]:
+    """The file's pictures, in the order that their folder would give."""
+    pictures = sorted(_parse(path)[0], key=lambda picture: listing.by_number(composed(picture.name)))
+    split, here = path.stem.rpartition("_")[2], path.parent  # instances_val2017.json is for val2017
+    inner = (path.stem, split, f"images/{split}", "", "images", "data")
+    folders = [base / name for base in (here, here.resolve().parent) for name in inner]
+    for folder in folders:
+        if any(Path(listing.on_disk(folder, picture.name)).is_file() for picture in pictures[:20]):
+            return [Entry(p.name, listing.on_disk(folder, p.name), None, p.place) for p in pictures]
+    raise BittrueError(
+        f"{pictures[0].place}: the picture {pictures[0].name} is not beside the file, nor in {split}/ or "
+        f"images/. Give the pictures' folder as the data, and this file as --labels."
+    )
+
+
+def read(path: Path, dataset: Dataset, complete: bool) -> Annotations:
+    """With `complete`, each picture of the file must be a sample."""
+    pictures, categories = _parse(path)
+    by_name: dict[str, list[_Picture]] = {}
+    for picture in pictures:
+        by_name.setdefault(composed(PurePosixPath(picture.name).name), []).append(picture)
+    listed = [_picture_of(entry, by_name, path) for entry in dataset.written.entries]
+    used = {picture.place for picture in listed}
+    if complete and (missing := next((p for p in pictures if p.place not in used), None)):
+        raise BittrueError(
+            f"{missing.place}: the picture {missing.name} is not in {dataset.source}. "
+            "Restore it, or give a list file of the pictures to score."
+        )
+    boxes: list[list[Box] | None] = []
+    for entry, picture in zip(dataset.entries, listed, strict=False):
+        if size := size_of(dataset, entry):
+            check_size(entry, size, picture.size or size, picture.place)
+            check_boxes(picture.boxes, size)
+        boxes.append(picture.boxes if size else None)
+    return Annotations(str(path), boxes, categories, [str(path)], picture_ids=[p.id for p in listed])
+
+
+def _picture_of(entry: Entry, by_name: dict[str, list[_Picture]], path: Path) -> _Picture:
+    found = by_name.get(composed(PurePosixPath(entry.name).name), [])
+    if len(found) > 1:
+        whole = composed(f"/{Path(entry.path or '').absolute().as_posix()}")
+        found = [p for p in found if p.name == entry.name] or [
+            p for p in found if whole.endswith(composed(f"/{p.name}"))
+        ]
+    if len(found) != 1:
+        raise BittrueError(
+            f"{path} lists {entry.name} {len(found)} times among its images. List it once, also if it has "
+            "no objects."
+        )
+    return found[0]
+
+
+def _parse(path: Path) -> tuple[list[_Picture], dict[int, str]]:
+    try:
+        content = json.loads(read_text(path, MAX_BYTES))
+    except (ValueError, RecursionError) as error:
+        raise BittrueError(f"{path}: not valid JSON: {error}. Export it again.") from error
+    if not (isinstance(content, dict) and all(isinstance(content.get(key), list) for key in _KEYS)):
+        raise BittrueError(f"{path}: not COCO's format, which has the lists {', '.join(_KEYS)}. Convert it.")
+    categories: dict[int, str] = {}
+    for index, item in enumerate(content["categories"]):
+        with _fields(f"{path} categories[{index}]", "a whole id of its own, and a name"):
+            categories[_fresh(_whole(item["id"]), categories)] = str(item["name"]).strip()
+    pictures: dict[object, _Picture] = {}
+    for index, item in enumerate(content["images"]):
+        with _fields(place := f"{path} images[{index}]", "an id of its own, and a file_name"):
+            stated = _whole(item.get("height") or 0), _whole(item.get("width") or 0)
+            name = item["file_name"].strip().replace("\\", "/")
+            picture = _Picture(place, item["id"], name, stated if min(stated) > 0 else None, [])
+            pictures[_fresh(_key(item["id"]), pictures)] = picture
+    if not pictures:
+        raise BittrueError(f"{path} lists no images. Export it again.")
+    for index, item in enumerate(content["annotations"]):
+        wanted = "an image_id, a whole category_id and bbox = [left, top, width, height]"
+        with _fields(place := f"{path} annotations[{index}]", wanted):
+            owner, category = _key(item["image_id"]), _whole(item["category_id"])
+            left, top, width, height = map(float, item["bbox"])
+            crowd = bool(_whole(item.get("iscrowd") or 0))
+        if owner not in pictures:
+            raise BittrueError(f"{place}: image_id {owner!r} is none of the file's images. Add that picture.")
+        if category not in categories:
+            raise BittrueError(f"{place}: category_id {category} is none of the file's categories. Add it.")
+        pictures[owner].boxes.append(Box(place, category, (left, top, left + width, top + height), crowd))
+    return list(pictures.values()), categories
+
+
+@contextmanager
+def _fields(place: str, wanted: str) -> Iterator[None]:
+    try:
+        yield
+    except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
+        raise BittrueError(f"{place} must have {wanted}. Fix it.") from error
+
+
+def _whole(value: Any) -> int:
+    if (number := int(value) if isinstance(value, bool) else as_integer(str(value).strip())) is None:
+        raise ValueError(value)
+    return number
+
+
+def _key(value: Any) -> object:
+    """An id may be 7 in one list and "7" in another."""
+    return str(value) if (number := as_integer(str(value))) is None else number
+
+
+def _fresh(key: Any, known: dict[Any, Any]) -> Any:
+    if key in known:
+        raise KeyError(key)
+    return key

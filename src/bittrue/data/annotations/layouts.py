@@ -1,0 +1,117 @@
+"""Where a labelled set keeps its pictures, and where each picture's labels lie."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from bittrue.data import images, listing
+from bittrue.data.annotations import coco, yolo
+from bittrue.data.dataset import Dataset, Entry
+from bittrue.data.text import read_lines
+from bittrue.errors import BittrueError
+
+PICTURES = ("images", "JPEGImages")  # a folder of this name has its labels in one beside it
+CLASS_LIST = "classes.txt"
+
+
+def entries(path: Path, labelled: bool) -> list[Entry] | None:
+    """The pictures, if `path` is a set's own file; or with `labelled`, its root or its folder of XML."""
+    if (match := yolo.YAML.fullmatch(str(path))) and not path.is_dir():
+        return yolo.entries(Path(match["file"]), match["split"] or "val")
+    if path.suffix.lower() == ".json" and not path.is_dir():
+        return coco.entries(path)
+    if path.is_file() and (sets := path.absolute().parent.parent).name == "ImageSets":
+        stems = [(place, line.split()[0]) for place, line in read_lines(path)]
+        return [Entry(f"{s}.jpg", str(sets.parent / "JPEGImages" / f"{s}.jpg"), None, at) for at, s in stems]
+    if not (labelled and path.is_dir()):
+        return None
+    if (path / "data.yaml").is_file():
+        raise BittrueError(f"{path} holds all splits. Give {path / 'data.yaml'}, or that with :train.")
+    root = path.absolute().parent if path.name.lower() == "annotations" else path
+    return next((listing.from_folder(root / name) for name in PICTURES if (root / name).is_dir()), None)
+
+
+class Found(NamedTuple):
+    """The label file of each listed picture, of which some may not exist."""
+
+    files: list[Path]
+    folder: str
+
+
+def label_files(dataset: Dataset, suffixes: Sequence[str], folders: Sequence[str]) -> Found | None:
+    """From the list's lines, from the folder that --labels names, or from one of the usual `folders`.
+
+    "" stands for the picture's own. A label file whose picture is missing is an error.
+    """
+    listed, given = dataset.written.entries, dataset.written.labels
+    named = [str(entry.label or "").replace("\\", "/") for entry in listed]
+    if given is None and any(name.lower().endswith(tuple(suffixes)) for name in named):
+        return Found([_named(dataset, *pair) for pair in zip(listed, named, strict=True)], dataset.source)
+    if not all(entry.path for entry in listed):
+        return None
+    folder = Path(given) if isinstance(given, str | os.PathLike) and Path(given).is_dir() else None
+    for stems in _stems(listed, folder, folders):
+        for suffix in (*suffixes, *map(str.upper, suffixes)):
+            files = [Path(listing.on_disk(stem.parent, stem.name + suffix)) for stem in stems]
+            if found := next(filter(Path.is_file, files), None):
+                _refuse_orphans(dataset, files)
+                return Found(files, str(found.parent))
+    if folder:
+        raise BittrueError(
+            f"{folder} has no {' or '.join(suffixes[:2])} file for any picture, such as "
+            f"{Path(listed[0].name).stem}{suffixes[0]}. Give the folder that holds them."
+        )
+    return None
+
+
+def is_whole(dataset: Dataset) -> bool:
+    """Whether the samples are all that a folder holds, and not a choice among them."""
+    return Path(dataset.source).is_dir() or (
+        yolo.YAML.fullmatch(dataset.source) is not None and not dataset.written.entries[0].place
+    )
+
+
+def _named(dataset: Dataset, entry: Entry, name: str) -> Path:
+    if not name:
+        raise BittrueError(f"{entry.where} has no label file, though other samples do. Give it one.")
+    path = Path(listing.on_disk(Path(dataset.source).parent, name))
+    if not path.is_file():
+        raise BittrueError(f"{entry.place}: there is no file {path}. Restore it.")
+    return path
+
+
+def _stems(listed: Sequence[Entry], given: Path | None, folders: Sequence[str]) -> Iterator[list[Path]]:
+    """For each place in which the labels may be: each picture's file there, without its suffix."""
+    pictures = [Path(entry.path or "").with_suffix("") for entry in listed]
+    if given:
+        if not any(Path(entry.name).is_absolute() for entry in listed):
+            yield [given / Path(entry.name).with_suffix("") for entry in listed]
+        yield [given / picture.name for picture in pictures]
+        return
+    for name in folders:
+        yield [_beside(picture, name) if name else picture for picture in pictures]
+
+
+def _beside(picture: Path, folder: str) -> Path:
+    """images/val/a becomes labels/val/a; and photos/a, labels/a."""
+    for parts in (picture.parts, picture.absolute().parts):
+        if places := [index for index, part in enumerate(parts[:-1]) if part in PICTURES]:
+            return Path(*parts[: places[-1]], folder, *parts[places[-1] + 1 :])
+    return picture.absolute().parent.parent / folder / picture.name
+
+
+def _refuse_orphans(dataset: Dataset, files: Sequence[Path]) -> None:
+    if not is_whole(dataset):
+        return
+    known, suffix = set(files), files[0].suffix
+    for folder in filter(Path.is_dir, dict.fromkeys(file.parent for file in files)):
+        children = listing.children(folder)
+        if suffix == ".txt" and any(path.suffix.lower() in images.SUFFIXES for path in children):
+            continue  # among pictures, a text file may be any note
+        for path in children:
+            if path.suffix == suffix and path not in known and path.name != CLASS_LIST:
+                raise BittrueError(
+                    f"{path} has no picture in {dataset.source}. "
+                    "Restore it, or give a list file of the pictures to score."
+                )

@@ -1,0 +1,58 @@
+"""A dataset's labelled boxes, in whichever format they are."""
+
+import os
+from pathlib import Path
+
+from bittrue.data.annotations import coco, layouts, voc, yolo
+from bittrue.data.annotations.boxes import Annotations, Box, check_boxes, size_of
+from bittrue.data.dataset import Dataset
+from bittrue.data.labels import read_classes
+from bittrue.errors import BittrueError
+
+_FORMS = "COCO's .json, a data.yaml, or a folder with an .xml or a .txt for each picture"
+
+
+def is_described(dataset: Dataset) -> bool:
+    """Whether the user has named the labels, so that they need not be looked for."""
+    source = dataset.source
+    return dataset.written.labels is not None or _is_json(source) or bool(yolo.YAML.fullmatch(source))
+
+
+def read_boxes(dataset: Dataset) -> Annotations | None:
+    given = dataset.written.labels
+    if not (given is None or isinstance(given, str | os.PathLike)):
+        raise BittrueError(f"a detector's labels are files. Give {_FORMS}.")
+    origin = dataset.source if given is None else os.fspath(given)
+    if _is_json(origin):
+        return coco.read(Path(origin), dataset, layouts.is_whole(dataset))
+    config = Path(match["file"]) if (match := yolo.YAML.fullmatch(origin)) else None
+    if given is not None and not (config or Path(origin).is_dir()):
+        fault = "holds no boxes" if Path(origin).exists() else "does not exist"
+        raise BittrueError(f"{origin} {fault}. Give --labels {_FORMS}.")
+    categories = yolo.names(config) if config else {}
+    suffixes = (".txt",) if config else (".xml", ".txt")
+    found = layouts.label_files(dataset, suffixes, ("labels", "Annotations", "annotations", ""))
+    if found is None:
+        return Annotations(origin, [None] * len(dataset), categories, [str(config)]) if config else None
+    files = [str(path) for path in (config, *found.files) if path]
+    if not config and (listed := Path(found.folder, layouts.CLASS_LIST)).is_file():
+        categories, files = dict(enumerate(read_classes(listed))), [*files, str(listed)]
+    boxes = [_boxes(dataset, row, path) for row, path in enumerate(found.files[: len(dataset)])]
+    absent = [p for p in found.files[: len(dataset)] if p.suffix.lower() == ".xml" and not p.is_file()]
+    doubts = [f"{len(absent)} pictures have no file such as {p}, and count as empty." for p in absent[:1]]
+    return Annotations(str(config or found.folder), boxes, categories, files, doubts)
+
+
+def _boxes(dataset: Dataset, row: int, path: Path) -> list[Box] | None:
+    entry = dataset.entries[row]
+    if (size := size_of(dataset, entry)) is None:
+        return None
+    if not path.is_file():
+        return []
+    boxes = voc.read(path, entry, size) if path.suffix.lower() == ".xml" else yolo.read(path, size)
+    check_boxes(boxes, size)
+    return boxes
+
+
+def _is_json(path: str) -> bool:
+    return path.lower().endswith(".json") and not Path(path).is_dir()

@@ -1,0 +1,104 @@
+"""Ultralytics' format: a data.yaml, and for each picture a text file with a line for each object."""
+
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+from bittrue.data import listing
+from bittrue.data.annotations.boxes import SLACK_SHARE, Box
+from bittrue.data.dataset import Entry
+from bittrue.data.framing import Pair
+from bittrue.data.text import as_integer, read_text
+from bittrue.errors import BittrueError
+
+YAML = re.compile(r"(?P<file>.+\.ya?ml)(?::(?P<split>\w+))?", re.I | re.S)  # data.yaml:train
+
+
+def entries(path: Path, split: str) -> list[Entry]:
+    """The pictures of one split."""
+    config = _load(path)
+    if not (parts := config.get(split)):
+        splits = [f"{path}:{key}" for key in ("train", "val", "test") if config.get(key)]
+        way_out = f"Give {' or '.join(splits)}" if splits else "Add that key, with the pictures' folder"
+        raise BittrueError(f"{path} has no {split!r}. {way_out}.")
+    found = []
+    for part in parts if isinstance(parts, list) else [parts]:
+        place = _locate(path, str(config.get("path") or ""), str(part))
+        listed = listing.from_folder(place) if place.is_dir() else listing.from_list(place)
+        found += [entry._replace(label=None) for entry in listed]
+    return found
+
+
+def names(path: Path) -> dict[int, str]:
+    config = _load(path)
+    if config.get("kpt_shape"):
+        raise BittrueError(f"{path} is for keypoints, which are not scored. Give labels of boxes alone.")
+    given = config.get("names") or []
+    pairs = given.items() if isinstance(given, dict) else enumerate(given) if isinstance(given, list) else ()
+    found = {n: name for key, name in pairs if (n := as_integer(str(key))) is not None}
+    if sorted(found) != list(range(len(given))) or not all(isinstance(name, str) for name in found.values()):
+        raise BittrueError(f"{path}: `names` must be a list of names, or number them from 0. Fix it.")
+    if found and (count := config.get("nc")) and as_integer(str(count)) != len(found):
+        raise BittrueError(f"{path}: nc is {count}, but there are {len(found)} names. Fix one of them.")
+    return found
+
+
+def read(path: Path, size: Pair) -> list[Box]:
+    """A line is a class and a box, or a class and an outline, which stands for the box around it."""
+    boxes = []
+    for number, line in enumerate(read_text(path).splitlines() if path.stat().st_size else (), 1):
+        if not (cells := _cells(line)):
+            continue
+        place, category = f"{path} line {number}", as_integer(re.sub(r"\.0+$", "", cells[0]))
+        try:
+            values = [float(cell) for cell in cells[1:]]
+        except ValueError:
+            values = []
+        if category is None or len(values) < 4 or len(values) % 2 or not all(map(math.isfinite, values)):
+            raise BittrueError(
+                f"{place}: {line[:60]!r} is not `class x y width height`, with a class's number. Fix it."
+            )
+        if max(values) > 1 + SLACK_SHARE:
+            cause = "pixels where fractions belong" if max(values) >= 2 else "outside its picture"
+            raise BittrueError(
+                f"{place}: the box has {max(values):g}, so it looks like {cause}. "
+                "Give each value as a share of the picture's width or height, from 0 to 1."
+            )
+        if len(values) == 4:
+            x, y, width, height = values
+            left, top, right, bottom = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+        else:
+            left, top, right, bottom = (f(values[axis::2]) for f in (min, max) for axis in (0, 1))
+        boxes.append(Box(place, category, (left * size[1], top * size[0], right * size[1], bottom * size[0])))
+    return boxes
+
+
+def _cells(line: str) -> list[str]:
+    """Commas separate the cells, unless they are decimal commas."""
+    line = line.partition("#")[0].replace('"', " ").replace(";", " ").strip(" \t\xa0,")
+    decimal = "." not in line and len(line.replace(", ", ",").split()) >= 5
+    return line.replace(",", "." if decimal else " ").split()
+
+
+def _load(path: Path) -> dict[str, Any]:
+    import yaml
+
+    try:
+        config = yaml.load(read_text(path), yaml.BaseLoader)  # all stays text, also a class called `no`
+    except (yaml.YAMLError, RecursionError) as error:
+        raise BittrueError(f"{path}: not valid YAML: {' '.join(str(error).split())}. Fix it.") from error
+    if not isinstance(config, dict):
+        raise BittrueError(f"{path}: not a data.yaml, which has the keys `val` and `names`. Check the file.")
+    return {key.lower(): value for key, value in config.items() if value not in ("null", "~")}
+
+
+def _locate(path: Path, root: str, part: str) -> Path:
+    """`path:` is often another machine's, and Roboflow starts each split with a `../` too many."""
+    root, part, here = root.replace("\\", "/"), part.replace("\\", "/"), path.parent
+    places = [here / root / part, here / part, here / part.removeprefix("../"), here.parent / root / part]
+    if (found := next(filter(Path.exists, places), None)) is None:
+        raise BittrueError(
+            f"{path}: the pictures are not at {places[0]}. Fix `path`, or the split's own key."
+        )
+    return found

@@ -1,0 +1,58 @@
+"""`bittrue.preprocess`: a recipe, applied to one picture."""
+
+import os
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from bittrue.data import images
+from bittrue.data.dataset import Entry, blaming
+from bittrue.data.feeder import Feeder, as_picture
+from bittrue.data.recipe import Recipe, RecipeLike
+from bittrue.engines import Runner, TensorInfo
+from bittrue.errors import BittrueError
+from bittrue.files import StrPath, read_bytes
+from bittrue.float_modes import default_float_modes
+
+Picture = StrPath | Image.Image | NDArray[np.uint8]
+
+
+@default_float_modes()
+def preprocess(
+    picture: Picture, model: Runner | StrPath | TensorInfo | tuple[int, ...], recipe: RecipeLike | None = None
+) -> NDArray[Any]:
+    """The input that every command makes of this picture: a file, a Pillow image or RGB pixels.
+
+    `model` may also be its input, or the shape of a float32 one. `recipe` defaults to the model's own.
+    """
+    if isinstance(model, str | os.PathLike):
+        with Runner(model) as runner:
+            return preprocess(picture, runner, recipe)
+    if isinstance(model, Runner):
+        if len(model.inputs) != 1:
+            raise BittrueError(f"the model has {len(model.inputs)} inputs. Pass the one that takes pictures.")
+        own = Recipe.from_toml(model.recipe) if recipe is None and model.recipe else recipe
+        return preprocess(picture, model.inputs[0], own)
+    info = model if isinstance(model, TensorInfo) else TensorInfo("input", tuple(model), np.dtype(np.float32))
+    if recipe is None:
+        raise BittrueError("the model carries no recipe. Pass one: a .toml file or a preset's name.")
+    loaded = Recipe.load(recipe)
+    with blaming(
+        Entry(os.fspath(picture) if isinstance(picture, str | os.PathLike) else "the picture", None)
+    ):
+        return Feeder((info,), loaded).from_picture(_opened(picture, loaded), info)
+
+
+def _opened(picture: Picture, recipe: Recipe) -> Image.Image:
+    if isinstance(picture, str | os.PathLike):
+        return images.decode(read_bytes(picture), recipe.exif)
+    if isinstance(picture, Image.Image):
+        return images.as_rgb(picture, picture.format, getattr(picture, "tag_v2", {}))
+    pixels = np.asarray(picture)
+    if pixels.dtype == np.uint8 and pixels.shape[2:] == (3,):  # also with one row or column
+        return Image.fromarray(pixels)
+    if pixels.dtype != np.uint8 or (found := as_picture(pixels)) is None:
+        raise ValueError(f"it is {pixels.dtype} {pixels.shape}. Give uint8 of (height, width, 3)")
+    return found

@@ -1,0 +1,68 @@
+"""Where a recipe puts a picture in the model's input. Sizes are (height, width), and corners (top, left)."""
+
+from typing import NamedTuple
+
+from bittrue.data.recipe import Recipe, Size
+
+Pair = tuple[int, int]
+
+
+class Framing(NamedTuple):
+    """The picture is resized to `scaled` and laid on a `canvas`, from which `size` is cut."""
+
+    picture: Pair
+    scaled: Pair
+    canvas: Pair
+    laid_at: Pair
+    size: Pair
+    cut_at: Pair
+
+    @classmethod
+    def whole(cls, size: Pair) -> "Framing":
+        return cls(size, size, size, (0, 0), size, (0, 0))
+
+    @property
+    def scale(self) -> tuple[float, float]:
+        """A point of the picture is at point * scale + shift in the input."""
+        return self.scaled[0] / self.picture[0], self.scaled[1] / self.picture[1]
+
+    @property
+    def shift(self) -> Pair:
+        return self.laid_at[0] - self.cut_at[0], self.laid_at[1] - self.cut_at[1]
+
+
+def frame(recipe: Recipe, picture: Pair, wanted: Pair) -> Framing:
+    """Sizes and offsets round as torchvision's do, and a letterbox's as in the YOLO that it comes from."""
+    resize, crop = recipe.resize, recipe.crop
+    if fraction := recipe.crop_fraction:
+        height, width = (int(side / fraction) for side in wanted)
+        resize, crop = height if wanted[0] == wanted[1] else (height, width), wanted
+    canvas, laid_at = None, (0, 0)
+    if recipe.letterbox:
+        canvas = _pair(resize or wanted if isinstance(recipe.letterbox, bool | str) else recipe.letterbox)
+        scaled = _inside(picture, canvas, down=recipe.letterbox == "top-left")
+        if recipe.letterbox != "top-left":
+            laid_at = (canvas[0] - scaled[0]) // 2, (canvas[1] - scaled[1]) // 2
+    elif isinstance(resize, int):
+        long = int(resize * max(picture) / min(picture))
+        scaled = (long, resize) if picture[1] <= picture[0] else (resize, long)
+    else:
+        scaled = resize or (picture if crop else wanted)
+    canvas = canvas or scaled
+    size = _pair(crop) if crop else canvas
+    top, left = (round(n / 2) if n > 0 else int(n / 2) for n in (canvas[0] - size[0], canvas[1] - size[1]))
+    return Framing(picture, scaled, canvas, laid_at, size, (top, left))
+
+
+def _inside(picture: Pair, canvas: Pair, down: bool) -> Pair:
+    if down:
+        height = min(canvas[0], picture[0] * canvas[1] // picture[1])
+        width = min(canvas[1], picture[1] * canvas[0] // picture[0])
+    else:
+        ratio = min(canvas[0] / picture[0], canvas[1] / picture[1])
+        height, width = round(picture[0] * ratio), round(picture[1] * ratio)
+    return max(height, 1), max(width, 1)
+
+
+def _pair(size: Size) -> Pair:
+    return (size, size) if isinstance(size, int) else size

@@ -1,0 +1,105 @@
+"""COCO's mAP. pycocotools matches each picture's boxes once, and any draw of pictures is summed up here."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bittrue.tasks.detection.boxes import Detections, Floats, Objects, with_sizes
+
+THRESHOLDS = 10  # of IoU, from 0.5 to 0.95
+RECALLS = np.linspace(0, 1, 101)
+
+
+class Matches(NamedTuple):
+    """One picture's boxes against its objects."""
+
+    classes: NDArray[np.int64]
+    scores: Floats
+    right: NDArray[np.bool_]  # for each threshold and box
+    ignored: NDArray[np.bool_]  # it lies on a crowd
+    objects: NDArray[np.int64]  # the class of each that was to be found
+
+
+def match(found: Detections, objects: Objects) -> Matches:
+    from pycocotools.cocoeval import COCOeval
+
+    # Its own `evaluate` prints, and visits every class for every size of object.
+    scorer: Any = COCOeval(iouType="bbox")
+    scorer._gts = _by_class(objects.boxes, objects.classes, "iscrowd", objects.crowds)
+    scorer._dts = _by_class(found.boxes, found.classes, "score", found.scores)
+    right, ignored = np.zeros((2, THRESHOLDS, len(found)), bool)
+    for key in scorer._gts.keys() & scorer._dts.keys():
+        scorer.ious[key] = scorer.computeIoU(*key)
+        result = scorer.evaluateImg(*key, (-np.inf, np.inf), len(found))
+        columns = np.array(result["dtIds"]) - 1
+        right[:, columns], ignored[:, columns] = result["dtMatches"] > 0, result["dtIgnore"]
+    return Matches(found.classes, found.scores, right & ~ignored, ignored, objects.classes[~objects.crowds])
+
+
+def _by_class(boxes: Floats, classes: NDArray[Any], key: str, values: NDArray[Any]) -> dict[Any, list[Any]]:
+    records = defaultdict(list)
+    for index, (box, number, value) in enumerate(zip(with_sizes(boxes), classes, values, strict=True), 1):
+        record = {"id": index, "bbox": box.tolist(), "area": box[2] * box[3], key: value.item()}
+        records[0, int(number)].append(record | {"ignore": record.get("iscrowd")})
+    return records
+
+
+class Curves:
+    """Precision against recall for each threshold and class.
+
+    The boxes are sorted once. A draw only weights them by how often it has their picture, and only the
+    right ones are visited, since precision peaks nowhere else.
+    """
+
+    def __init__(self, marks: Sequence[Matches]) -> None:
+        self._pictures = len(marks)
+        self.classes, self._object_classes = np.unique(_joined(marks, "objects"), return_inverse=True)
+        self._object_owners = np.repeat(np.arange(len(marks)), [len(mark.objects) for mark in marks])
+        classes, scores = _joined(marks, "classes"), _joined(marks, "scores")
+        order = np.lexsort((-scores, classes))
+        classes, owners = classes[order], np.repeat(np.arange(len(marks)), [len(m.scores) for m in marks])
+        self._owners = owners[order]
+        levels, self._right = np.nonzero(_joined(marks, "right")[:, order])
+        self._class_of = np.searchsorted(self.classes, classes[self._right])
+        self._curve = levels * len(self.classes) + self._class_of
+        self._first_right = np.searchsorted(self._curve, self._curve)
+        self._first_box = np.searchsorted(classes, classes[self._right])
+        ignored = np.flatnonzero(_joined(marks, "ignored")[:, order])
+        self._ignored_owners = self._owners[ignored % max(len(order), 1)]
+        self._ignored_span = np.searchsorted(ignored, levels * len(order) + [self._first_box, self._right])
+
+    def precisions(self, rows: Sequence[int]) -> NDArray[np.float64]:
+        """The average precision at each threshold of each of `classes`; NaN if the rows lack that class."""
+        weights = np.bincount(rows, minlength=self._pictures)
+        objects = np.bincount(self._object_classes, weights[self._object_owners], len(self.classes))
+        boxes, ignored = _running(weights[self._owners]), _running(weights[self._ignored_owners])
+        right = _running(weights[self._owners[self._right]])
+        hits = right[1:] - right[self._first_right]
+        answers = (
+            boxes[self._right + 1] - boxes[self._first_box] - np.diff(ignored[self._ignored_span], axis=0)[0]
+        )
+        # The best precision at this recall or a higher one. The offset keeps each curve to itself.
+        best = np.maximum.accumulate((hits / np.maximum(answers, 1) - 2 * self._curve)[::-1])[::-1]
+        reached = np.searchsorted(RECALLS, hits / np.maximum(objects[self._class_of], 1), "right")
+        steps = np.where(self._first_right == np.arange(len(hits)), reached, np.diff(reached, prepend=0))
+        areas = np.bincount(self._curve, steps * (best + 2 * self._curve), THRESHOLDS * len(self.classes))
+        return np.where(objects > 0, areas.reshape(THRESHOLDS, -1) / len(RECALLS), np.nan)
+
+    def __call__(self, rows: Sequence[int]) -> dict[str, float]:
+        precisions = self.precisions(rows)
+        present = precisions[:, ~np.isnan(precisions[0])]
+        if not present.size:
+            return {"map": np.nan, "map50": np.nan}
+        return {"map": float(present.mean()), "map50": float(present[0].mean())}
+
+
+def _joined(marks: Sequence[Matches], field: str) -> NDArray[Any]:
+    return np.concatenate([getattr(mark, field) for mark in marks], axis=-1)
+
+
+def _running(values: NDArray[Any]) -> NDArray[Any]:
+    """The sum of those before each value, and of all."""
+    return np.concatenate([[0], np.cumsum(values)])

@@ -1,0 +1,77 @@
+"""What detection and segmentation share: answers that lie on the picture, and a recipe that declares them."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import PurePosixPath
+from typing import Any, ClassVar, Self
+
+from bittrue.data.feeder import Feeder
+from bittrue.data.task_keys import TaskKeys
+from bittrue.engines.base import Tensors
+from bittrue.errors import BittrueError
+from bittrue.tasks.task import A, L, M, Task
+from bittrue.tasks.values import Finding, Subject, Truth
+
+_TRIAL, _SHIFTED = 3, 200  # samples that show a model's form, and that show a wrong offset
+
+
+class MisfitError(Exception):
+    """Why the outputs are not what the recipe says, and the way out."""
+
+
+@dataclass(frozen=True)
+class PlacedTask(Task[A, L, M]):
+    feeder: Feeder  # it knows where a picture lies in the input
+
+    kind: ClassVar[str]
+    placed = True
+    noticeable = 0.01
+
+    @classmethod
+    def of(cls, subject: Subject) -> Self | None:
+        feeder = subject.dataset.feeder
+        if not (feeder.recipe and (keys := feeder.recipe.task) and keys.kind == cls.kind):
+            return None
+        if feeder.recipe.function:
+            raise BittrueError(
+                f"{keys.origin}: answers cannot be placed on a picture that a function has resized. "
+                "Write its steps as the recipe's keys."
+            )
+        try:
+            return cls.fitted(subject, keys, list(islice(subject.trial(), _TRIAL)))
+        except MisfitError as error:
+            shapes = ", ".join(str(info.shape) for info in subject.candidates[:12]) or "none"
+            raise BittrueError(
+                f"{keys.origin} does not fit the model's outputs, {shapes}: {error}."
+            ) from error
+
+    @classmethod
+    @abstractmethod
+    def fitted(cls, subject: Subject, keys: TaskKeys, trial: Sequence[Tensors]) -> Self:
+        """Raises MisfitError. `trial` has the outputs of a few samples, or of none."""
+
+    @abstractmethod
+    def shifted(self, answer: A, by: int) -> A:
+        """With each class's number raised."""
+
+    def picture_id(self, truth: Truth[L], row: int) -> object:
+        """For COCO's results: the file's name, as a number if it is one."""
+        stem = PurePosixPath(truth.dataset.entries[row].name).stem
+        return int(stem) if stem.isdecimal() else stem
+
+    def mislabelling(self, answers: Sequence[A], truth: Truth[L]) -> Finding | None:
+        pairs = [(a, label) for a, label in zip(answers, truth.labels, strict=True) if label is not None]
+        pairs = pairs[:: -(-len(pairs) // _SHIFTED)]
+
+        def score(shift: int) -> float:
+            marks: list[Any] = [self.mark(self.shifted(answer, -shift), label) for answer, label in pairs]
+            return self.measure(marks)[self.metric]
+
+        now = score(0)
+        value, shift = max((score(shift), shift) for shift in (1, -1, -truth.offset or 1))
+        if not value > 2 * now + 0.02:
+            return None
+        cure = f"with --label-offset {truth.offset + shift}, {self.metric_name} would be about {value:.1%}"
+        return Finding("label offset", f"The label offset looks wrong: {cure}.", value)

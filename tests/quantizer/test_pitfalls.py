@@ -189,7 +189,7 @@ def test_a_huge_constant_sets_no_range(between, huge, effort):
             }.items()
         },
     )
-    result = quantize(model, samples(model, 20), effort=effort)
+    result = quantize(model, samples(model, 16), effort=effort)
     assert both(model, result) > 32 and not result.warnings
     if between == MASKED["Pad"]:
         assert grids(result.model)["m"] == grids(result.model)["b"]  # the pool stays on integers

@@ -23,6 +23,7 @@ from bittrue.graph.edit import dims
 from bittrue.program import Artifact
 
 Shape = tuple[int, ...]
+_WEIGHING = ("Conv", "ConvTranspose", "Gemm", "MatMul", "Resize", "Upsample")
 _SUMS = re.compile("^Reduce(?!Max|Min)|^Global(?!Max)|Softmax|(?<!Batch)Normalization")
 
 
@@ -101,7 +102,7 @@ def _first_in_value(
         for feeds in samples:
             stored = runner.run(feeds, raw=True)
             expected = run(feeds, stored)
-            doubtful = _after_nan(reference, expected, held)
+            doubtful = _left_open(reference, feeds | expected, held)
             for name in held.keys() - doubtful:
                 mismatches[name].add(*held[name].pair(stored, expected[name]), held[name].info)
     for name, mismatch in mismatches.items():
@@ -118,12 +119,14 @@ def _names(model: ir.Model) -> list[str]:
     return list(dict.fromkeys([*computed, *(str(value.name) for value in model.graph.outputs)]))
 
 
-def _after_nan(model: ir.Model, tensors: Tensors, held: Mapping[str, Held]) -> set[str]:
-    """What is computed from a NaN: ONNX leaves open what Relu, MaxPool, ArgMax and others make of one."""
-    spoiled = {name for name, x in tensors.items() if x.dtype.kind == "f" and np.isnan(x).any()}
+def _left_open(model: ir.Model, tensors: Tensors, held: Mapping[str, Held]) -> set[str]:
+    """ONNX does not say what Relu or ArgMax makes of a NaN, or whether a weight of 0 meets an infinity."""
+    floats = {name: x for name, x in tensors.items() if x.dtype.kind == "f" and not np.isfinite(x).all()}
+    spoiled = {name for name, x in floats.items() if np.isnan(x).any()}
     doubtful: set[str] = set()
     for node in model.graph:
-        if any(value is not None and value.name in spoiled for value in node.inputs):
+        read = {value.name for value in node.inputs if value is not None}
+        if read & spoiled or (node.op_type in _WEIGHING and read & floats.keys()):
             doubtful.update(results := {str(value.name) for value in node.outputs})
             spoiled |= results - held.keys()
     return doubtful

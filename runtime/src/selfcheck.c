@@ -35,7 +35,11 @@ static uint32_t absorb(uint32_t hash, const bt_kernels *kernels, const float *va
                       .dtype = dtype,
                       .scale = dtype == BT_INT32 ? 0x1.234568p-27f : 0x1.234568p-4f};
     kernels->store(&block, values, COUNT);
-    for (size_t i = 0; i < COUNT; i++) hash = mix(hash, stored[i]);
+    for (size_t i = 0; i < COUNT; i++) {
+        uint32_t word;
+        memcpy(&word, &stored[i], sizeof word); /* it was written as another type */
+        hash = mix(hash, word);
+    }
     return hash;
 }
 

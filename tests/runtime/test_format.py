@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pytest
 from graphs import parse
 
 import bittrue
-from bittrue.program import Artifact, ops, writer
+from bittrue.program import Artifact, View, ops, reader, writer
 from bittrue.program.ops import Function, steps_of
+from bittrue.simulator import simulate
+from bittrue.simulator.meanings import meaning
+from bittrue.targets import work
 from runtime import faults
 
 
@@ -31,6 +35,27 @@ def test_a_file_has_the_version_of_its_newest_model():
     )
     assert version_of(Artifact([plain]).to_bytes()) == 1
     assert version_of(Artifact([plain, newer]).to_bytes()) == 2
+
+
+def test_a_new_operator_is_a_record_a_meaning_and_a_row(monkeypatch):
+    @dataclass(eq=False)
+    class Roll(ops.Op):
+        x: View
+        by: int
+        version = 2
+
+    @meaning.register
+    def roll(op: Roll, memory):
+        memory[op.out] = np.roll(memory[op.x], op.by)
+
+    for module in (reader, writer):
+        monkeypatch.setattr(module, "OPS", (*ops.OPS, Roll))
+    content = faults.alone(Roll("roll", faults.f32(4), faults.f32(4, 1), 1))
+    program = Artifact.from_bytes(content).select()
+    (op,) = program.ops
+    (y,) = simulate(program, {"4x1": np.float32([1, 2, 3, 4])}, [op.out])
+    assert (version_of(content), y.tolist()) == (2, [4, 1, 2, 3])
+    assert work.count(op, "roll") == {"layer": 1, "copy bytes": 32}
 
 
 def test_parameters_that_do_not_fit_are_refused(monkeypatch):

@@ -11,7 +11,7 @@ from bittrue import BittrueError, Runner
 from bittrue.engines.base import EngineOptions
 from bittrue.engines.native import LoadedModel
 from bittrue.program import Artifact, Port, Program, constant
-from bittrue.program.ops import Gather
+from bittrue.program.ops import Conv, Gather
 from runtime import faults
 
 SOURCES = Path(__file__).parents[2] / "runtime" / "src"
@@ -70,6 +70,20 @@ def test_equal_constants_are_kept_once():
     assert tables.nbytes < runner.memory[1] < 1.2 * tables.nbytes
     rows = list(runner.run({"ids": np.int32([7])}).values())
     np.testing.assert_array_equal(np.reshape(rows, (20, 3, 100)), [tables[:, 0, 7]] * 20)
+
+
+@pytest.mark.parametrize(("dtype", "kernel"), [(np.int8, 1), (np.int8, 3), (np.float32, 1)])
+def test_layers_that_share_a_weight_pack_it_once(dtype, kernel):
+    channels = 768 // kernel
+    x = port("x", (1, 12, 12, channels), np.uint8 if dtype == np.int8 else dtype)
+    weights = np.random.default_rng(0).integers(-127, 128, (channels, kernel, kernel, channels)).astype(dtype)
+
+    def loaded_bytes(count):
+        outputs = [port(f"y{i}", (1, 13 - kernel, 13 - kernel, channels), np.uint8) for i in range(count)]
+        ops = [Conv("", y, x, constant(weights), faults.ones(channels)) for y in outputs]
+        return load(layers(ops).to_bytes()).info.weight_bytes
+
+    assert loaded_bytes(20) < 2 * loaded_bytes(1)
 
 
 def test_a_small_file_cannot_take_gigabytes():

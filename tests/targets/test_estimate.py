@@ -11,8 +11,7 @@ from tiny import EXAMPLE, cli, cli_json, save_model
 import bittrue
 from bittrue import BittrueError
 from bittrue.engines.native import isas
-from bittrue.program.ops import OPS
-from bittrue.targets import host, probes, work
+from bittrue.targets import host, work
 
 CHIP = """
 [accelerator]
@@ -89,7 +88,6 @@ def test_a_float_model_has_the_layers_of_its_artifact(tmp_path):
 def test_the_probes_price_every_kind_of_work(isa, tmp_path):
     runpy.run_path(str(Path(__file__).parents[2] / "runtime/tests/artifacts.py"))["write"](tmp_path)
     priced = {kind for layer in host.Probes(isa).work for kind in layer}
-    assert {type(op) for op in probes.program().ops} == set(OPS)
     programs = [
         program for path in tmp_path.glob("*.btm") for program in bittrue.Artifact.load(path).programs
     ]

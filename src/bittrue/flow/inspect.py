@@ -202,4 +202,5 @@ def _why_float(op: ops.Op, is_quantized: bool, is_conversion: bool) -> str:
     sources = sorted({_type(view) for view in op.reads() if view.tensor.data is None})
     if _selects(op):
         return f"its input is left in {' and '.join(sources)}"
-    return f"{_WORK[type(op)]} has no integer form; it reads {' and '.join(sources)} and computes in fp32"
+    work = _WORK.get(type(op), type(op).__name__)
+    return f"{work} has no integer form; it reads {' and '.join(sources)} and computes in fp32"

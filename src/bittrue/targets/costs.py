@@ -18,8 +18,8 @@ _FUNCTIONS = {function: function.name.title().replace("_", "") for function in F
 _OTHERS = {ops.Lerp: "Resize", ops.Lrn: "LRN"}
 # What a profile's `operators` may list.
 OPERATORS = (
-    *("Conv", "MatMul", "MaxPool", "AveragePool", "Table", "Copy", "Gather"),
-    *_OTHERS.values(),
+    *(_OTHERS.get(kind, kind.__name__) for kind in ops.OPS if kind not in (ops.Pool, ops.Reduce, ops.Map)),
+    *("MaxPool", "AveragePool"),
     *_REDUCTIONS.values(),
     *_FUNCTIONS.values(),
 )

@@ -53,9 +53,9 @@ tiny (float[1,2,3,3] image) => (float[1,7] scores) {
 
 # Every operator again, each large enough for a runner to share it among its threads.
 WIDE = """
-wide (float[1,32,48,48] image) => (float[1,32,576] rows, float[1,576] sums, float[1,32,24,48] larger)
-<float[4] twice = {1, 1, 1, 2}, int64[3] flat = {1, 32, -1}, int64[1] one = {1},
- int64[32] shuffle = {SHUFFLE}> {
+wide (float[1,32,48,48] image) => (float[4,8,576] rows, float[1,32,24,48] larger)
+<float[4] twice = {1, 1, 1, 2}, int64[3] flat = {4, 8, -1}, int64[1] one = {1},
+ int64[8] shuffle = {3, 0, 7, 7, 1, 6, 2, 4}> {
     square = Conv<pads=[1,1,1,1]>(image, w_32x32x3x3)
     depthwise = Conv<group=32, pads=[1,1,1,1]>(square, w_32x1x3x3)
     most = MaxPool<kernel_shape=[2,2], strides=[2,2]>(depthwise)
@@ -65,12 +65,13 @@ wide (float[1,32,48,48] image) => (float[1,32,576] rows, float[1,576] sums, floa
     mean = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(normal)
     larger = Resize<mode="linear">(mean, , twice)
     left = Reshape(features, flat)
-    sums = ReduceSum<keepdims=0>(left, one)
+    sums = ReduceSum(left, one)
+    centred = Sub(left, sums)
     right = Transpose<perm=[0,2,1]>(left)
     product = MatMul(left, right)
-    mixed = MatMul(product, left)
+    mixed = MatMul(product, centred)
     rows = Gather<axis=1>(mixed, shuffle)
-}""".replace("SHUFFLE", ",".join(str(i * i % 32) for i in range(32)))
+}"""
 
 # Indices that come with the input, and the functions of format version 2.
 LOOKUP = """

@@ -1,5 +1,7 @@
 """Programs built by hand, to reach the runtime without the compiler."""
 
+import os
+
 import numpy as np
 
 from bittrue import Runner
@@ -7,6 +9,8 @@ from bittrue.engines.native import isas
 from bittrue.program import Artifact, Port, Program, Tensor, View
 from bittrue.program.tensors import dense_strides
 
+# A command, as for --via, whose own kernel set is tested in place of this CPU's.
+VIA = os.environ.get("BITTRUE_TEST_VIA")
 SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1e-42, -1e-42, 3e38, -3e38, 0.5, 1.5, 2.5, -0.5, 1.0, -1.0]
 
 
@@ -30,11 +34,11 @@ def simulated(op, **feeds):
 def same_everywhere(op, **feeds):
     """The simulator's result, once every kernel set has given its bytes at 1, 2 and 3 threads."""
     artifact, expected = artifact_of(op), simulated(op, **feeds)
-    for isa in isas():
-        for threads in (1, 2, 3):
-            with Runner(artifact, isa=isa, threads=threads) as runner:
+    for isa in [None] if VIA else isas():
+        for threads in [2] if VIA else (1, 2, 3):
+            with Runner(artifact, isa=isa, threads=threads, via=VIA) as runner:
                 actual = op.out.of(runner.run(feeds)[op.out.tensor.name])
-            assert actual.tobytes() == expected.tobytes(), f"{isa} on {threads} threads"
+            assert actual.tobytes() == expected.tobytes(), f"{isa or VIA} on {threads} threads"
     return expected
 
 

@@ -19,6 +19,7 @@ import bittrue
 
 ROOT = Path(__file__).resolve().parents[2]
 SHARED = Path(os.environ.get("BITTRUE_SHARED", ROOT.parent / "shared"))
+RELEASED = ROOT / "tests" / "compatibility" / "v1"
 SHAPES = {"ppocr_v4_det": {"x": (1, 3, 320, 320)}, "ppocr_v4_rec": {"x": (1, 3, 48, 320)}}
 BUILT = ["googlenet", "resnet18", "resnet50"]
 
@@ -43,6 +44,8 @@ def cases(names: list[str]) -> Iterator[tuple[Path, object]]:
     """Each artifact, with the data to run it on."""
     for path in sorted((ROOT / "build" / "artifacts").glob("*.btm")):
         yield path, noise(path, 1)
+    for precision in ("int8", "int16", "bf16", "fp32"):
+        yield RELEASED / f"{precision}.btm", {"image": np.load(RELEASED / "image.npy")}
     if not (SHARED / "models").is_dir():
         print("skipping the real models: set BITTRUE_SHARED to their folder")
         return

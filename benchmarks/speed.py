@@ -1,6 +1,6 @@
 """Batch-1 latency from float input to float output through Python, beside other INT8 runtimes.
 
-    python benchmarks/speed.py [MODEL...] [--threads 1 2] [--rounds 15] [--chart docs/speed.svg] [--fp32]
+    python benchmarks/speed.py [MODEL...] [--threads 1 2] [--rounds 15] [--chart FILE] [--fp32] [--avx2]
 
 Each round gives every runtime one short turn, so that they all meet the same noise. A ratio is the peer's
 time over ours in the same round; the table has its median and quartiles. LiteRT joins for the models that
@@ -8,7 +8,10 @@ benchmarks/litert.py has converted.
 """
 
 import argparse
+import os
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -17,6 +20,7 @@ import numpy as np
 import peers
 
 from bittrue import Runner
+from bittrue.engines.native import isas
 
 CLASSIFIERS = [
     "resnet18",
@@ -81,7 +85,7 @@ def table(models: list[str], threads: int, rounds: int, fp32: bool) -> dict[str,
         medians = {runtime: np.median(values) for runtime, values in times.items()}
         fastest = min(set(times) - {"bittrue"}, key=medians.get)
         ratios[name] = low, middle, high = np.quantile(times[fastest] / times["bittrue"], [0.25, 0.5, 0.75])
-        cells = [f"{medians[runtime]:.1f}" if runtime in medians else "" for runtime in columns]
+        cells = [f"{medians[runtime]:.{1 if medians[runtime] >= 10 else 2}f}" if runtime in medians else "" for runtime in columns]
         print(f"| {name} | {' | '.join(cells)} | {middle:.2f} ({low:.2f} to {high:.2f}) |", flush=True)
     if classifiers := [ratios[name][1] for name in ratios if name in CLASSIFIERS]:
         mean = statistics.geometric_mean(classifiers)
@@ -112,6 +116,13 @@ def draw(ratios: dict[int, dict[str, np.ndarray]], path: Path) -> None:
     figure.savefig(path, metadata={"Date": None, "Creator": None})
 
 
+def restart_as_avx2() -> None:
+    library = peers.ROOT / "build" / "only_avx2.so"
+    source = Path(__file__).with_name("only_avx2.c")
+    subprocess.run(["cc", "-O2", "-shared", "-fPIC", source, "-o", library], check=True)
+    os.execve(sys.executable, sys.orig_argv, os.environ | {"LD_PRELOAD": str(library)})
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("models", nargs="*", default=CLASSIFIERS + OTHERS)
@@ -119,7 +130,11 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--chart", type=Path)
     parser.add_argument("--fp32", action="store_true", help="compare float builds with ONNX Runtime instead")
+    parser.add_argument("--avx2", action="store_true", help="hold every runtime to AVX2 on a newer CPU")
     args = parser.parse_args()
+    if args.avx2 and "vnni" in isas()[0]:
+        restart_as_avx2()
+    print(f"Kernels: {isas()[0]}")
     ratios = {threads: table(args.models, threads, args.rounds, args.fp32) for threads in args.threads}
     if args.chart:
         draw(ratios, args.chart)

@@ -91,9 +91,25 @@ typedef struct {
     const bt_finish *finish; /* if set, it takes the sums, and `sums` is left alone */
 } bt_gemm_args;
 
+enum { BT_SPARSE_CHANNELS = 64, BT_SPARSE_BYTES = 256 };
+
+/* The same for a part of one run, 64 to BT_SPARSE_BYTES long, and whole panels of BT_SPARSE_CHANNELS in all.
+ * Each four bytes of input that are all zero are skipped. */
+typedef struct {
+    const char *data;
+    const uint32_t *rows;
+    size_t row_count, bytes;
+    const void *weights, *next; /* in the first panel: this call's, and the next one's */
+    size_t panel_bytes;
+    const void *start;
+    size_t start_pitch;
+    void *sums;
+} bt_sparse_args;
+
 typedef struct {
     const char *name;
     void (*run)(const bt_gemm_args *);
+    void (*sparse)(const bt_sparse_args *);     /* may be NULL */
     void (*arrange)(char *panel, size_t bytes); /* if set, it reorders a packed panel for `run` */
     bt_dtype input;                             /* uint8; int8, which is uint8 less 128; int16; or float32 */
     bt_dtype weights;                           /* int8, int16 or float32 */

@@ -18,6 +18,8 @@ static void gemm_quad(const bt_gemm_args *g) { gemm(QUAD, 4, g); }
 static void gemm_pair(const bt_gemm_args *g) { gemm(PAIR, 4, g); }
 static void gemm_i16(const bt_gemm_args *g) { gemm(WORDS, 6, g); }
 static void gemm_f32(const bt_gemm_args *g) { gemm(FLOAT, 6, g); }
+static void sparse_u8(const bt_sparse_args *s) { sparse(PAIR, 2, *s); }
+static void sparse_f32(const bt_sparse_args *s) { sparse(FLOAT, 2, *s); }
 static void stack_u8(const bt_stack_args *s) { stack_bytes(2, 16, s); }
 static void depthwise_i16(const bt_depthwise_args *d) { depthwise(WORDS, d); }
 static void depthwise_f32(const bt_depthwise_args *d) { depthwise(FLOAT, d); }
@@ -28,7 +30,7 @@ static void depthwise_f32(const bt_depthwise_args *d) { depthwise(FLOAT, d); }
     &(const bt_gemm) {                                                                                       \
         .name = label, .run = kernel, .channels = 2 * LANES, .lanes = LANES, .pass_bytes = 1024, __VA_ARGS__ \
     }
-#define BYTES .input = BT_UINT8, .weights = BT_INT8, .group = 4
+#define BYTES .sparse = sparse_u8, .input = BT_UINT8, .weights = BT_INT8, .group = 4
 
 extern const bt_kernels bt_portable;
 
@@ -41,8 +43,8 @@ const bt_kernels bt_avx2 = {
               GEMM("quad", gemm_quad, BYTES, .bound = BT_BOUND_QUAD, .rows = 4, .step = 8),
               GEMM("pair", gemm_pair, BYTES, .bound = BT_BOUND_PAIR, .rows = 4, .step = 4),
               GEMM("i16", gemm_i16, .input = BT_INT16, .weights = BT_INT16, .rows = 6, .group = 2, .step = 2),
-              GEMM("f32", gemm_f32, .input = BT_FLOAT32, .weights = BT_FLOAT32, .rows = 6, .group = 1,
-                   .step = 1, .finishes = WHOLE_CHANNELS)},
+              GEMM("f32", gemm_f32, .sparse = sparse_f32, .input = BT_FLOAT32, .weights = BT_FLOAT32,
+                   .rows = 6, .group = 1, .step = 1, .finishes = WHOLE_CHANNELS)},
     .depthwises = {DEPTHWISE("i16", stack_u8, depthwise_i16, BT_UINT8, BT_INT16),
                    DEPTHWISE("i16", stack_i16, depthwise_i16, BT_INT16, BT_INT16),
                    DEPTHWISE("f32", stack_f32, depthwise_f32, BT_FLOAT32, BT_FLOAT32),

@@ -30,6 +30,7 @@ BT_INLINE vec multiply_add(method how, vec sum, vec x, vec weights) {
 
 #include "x86/depthwise.h"
 #include "x86/gemm.h"
+#include "x86/sparse.h"
 
 /* Two or four words of each row, which share one widening. Registers hold five vectors of their weights. */
 BT_INLINE void add_words(size_t count, size_t rows, size_t vectors, vec *sums, const char *const *a,

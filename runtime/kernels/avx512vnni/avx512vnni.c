@@ -30,11 +30,14 @@ static void gemm_u8(const bt_gemm_args *g) { gemm(BYTES, g); }
 static void gemm_i16(const bt_gemm_args *g) { gemm(WORDS, g); }
 static void gemm_f32(const bt_gemm_args *g) { gemm(FLOAT, g); }
 static void depthwise_f32(const bt_depthwise_args *d) { depthwise(FLOAT, d); }
+static void sparse_u8(const bt_sparse_args *s) { sparse(BYTES, 4, *s); }
+static void sparse_f32(const bt_sparse_args *s) { sparse(FLOAT, 4, *s); }
 
-#define GEMM(label, kernel, from, type, terms)                                                               \
+#define GEMM(label, kernel, skipping, from, type, terms)                                                     \
     &(const bt_gemm) {                                                                                       \
-        .name = label, .run = kernel, .input = from, .weights = type, .rows = 6, .channels = 4 * LANES,      \
-        .lanes = LANES, .group = terms, .step = terms, .pass_bytes = 2048, .finishes = WHOLE_CHANNELS        \
+        .name = label, .run = kernel, .sparse = skipping, .input = from, .weights = type, .rows = 6,         \
+        .channels = 4 * LANES, .lanes = LANES, .group = terms, .step = terms, .pass_bytes = 2048,            \
+        .finishes = WHOLE_CHANNELS                                                                           \
     }
 
 extern const bt_kernels bt_avx2;
@@ -43,8 +46,9 @@ const bt_kernels bt_avx512vnni = {
     .name = "avx512vnni",
     .base = &bt_avx2,
     .speeds = &(const bt_speeds){.bytes = {60}, .int16 = 30, .transform = 5, .fetch = 12},
-    .gemms = {GEMM("u8", gemm_u8, BT_UINT8, BT_INT8, 4), GEMM("i16", gemm_i16, BT_INT16, BT_INT16, 2),
-              GEMM("f32", gemm_f32, BT_FLOAT32, BT_FLOAT32, 1)},
+    .gemms = {GEMM("u8", gemm_u8, sparse_u8, BT_UINT8, BT_INT8, 4),
+              GEMM("i16", gemm_i16, NULL, BT_INT16, BT_INT16, 2),
+              GEMM("f32", gemm_f32, sparse_f32, BT_FLOAT32, BT_FLOAT32, 1)},
     .depthwises = {DEPTHWISE("u8", stack_u8, depthwise_u8, BT_UINT8, BT_INT8),
                    DEPTHWISE("f32", stack_f32, depthwise_f32, BT_FLOAT32, BT_FLOAT32),
                    DEPTHWISE("f32", stack_bf16, depthwise_f32, BT_BFLOAT16, BT_FLOAT32)},

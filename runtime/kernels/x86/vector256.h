@@ -42,6 +42,7 @@ BT_INLINE vec splat16(int16_t x) { return _mm256_set1_epi16(x); }
 BT_INLINE vec splat8(uint8_t x) { return _mm256_set1_epi8((char)x); }
 BT_INLINE vec min_bytes(vec a, vec b) { return _mm256_min_epu8(a, b); }
 BT_INLINE vec max_bytes(vec a, vec b) { return _mm256_max_epu8(a, b); }
+BT_INLINE uint64_t nonzero_lanes(vec x) { return (uint8_t)~_mm256_movemask_ps((__m256)((integers)x == 0)); }
 BT_INLINE vec rounded(floats x) { return _mm256_cvtps_epi32((__m256)x); }
 BT_INLINE floats at_most(floats x, floats high) { return (floats)_mm256_min_ps((__m256)high, (__m256)x); }
 BT_INLINE floats at_least(floats x, floats low) { return (floats)_mm256_max_ps((__m256)low, (__m256)x); }

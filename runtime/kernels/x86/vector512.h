@@ -57,6 +57,7 @@ BT_INLINE vec splat16(int16_t x) { return _mm512_set1_epi16(x); }
 BT_INLINE vec splat8(uint8_t x) { return _mm512_set1_epi8((char)x); }
 BT_INLINE vec min_bytes(vec a, vec b) { return _mm512_min_epu8(a, b); }
 BT_INLINE vec max_bytes(vec a, vec b) { return _mm512_max_epu8(a, b); }
+BT_INLINE uint64_t nonzero_lanes(vec x) { return _mm512_test_epi32_mask(x, x); }
 BT_INLINE vec rounded(floats x) { return _mm512_cvtps_epi32((__m512)x); }
 BT_INLINE floats at_most(floats x, floats high) { return (floats)_mm512_min_ps((__m512)high, (__m512)x); }
 BT_INLINE floats at_least(floats x, floats low) { return (floats)_mm512_max_ps((__m512)low, (__m512)x); }

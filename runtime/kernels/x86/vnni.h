@@ -11,6 +11,7 @@ BT_INLINE vec multiply_add(method how, vec sum, vec x, vec weights) {
 
 #include "depthwise.h"
 #include "gemm.h"
+#include "sparse.h"
 
 BT_INLINE void add_run(method how, size_t rows, size_t vectors, vec *sums, const char *const *a, size_t at,
                        size_t end, stream *w) {

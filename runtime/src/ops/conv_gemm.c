@@ -1,10 +1,14 @@
 /* Conv as a matrix product, with a row for each output pixel's window. It suits every shape. */
 #include "conv.h"
 
+#include <math.h>
+
 enum {
     TILE_BYTES = 256 << 10, /* of windows, which stay in L2 while every panel meets them */
     FEWEST_PIXELS = 64,     /* that share one reading of the weights */
     MOST_PIXELS = 256,
+    SPARSE_PIXELS = 16,  /* the fewest that repay bringing weights into L1 */
+    SPARSE_PERCENT = 36, /* of zeros, from which skipping them pays */
 };
 
 typedef struct {
@@ -16,6 +20,7 @@ typedef struct {
     size_t channel_bytes, group_bytes; /* of those weights */
     size_t pass_runs, pass_bytes;      /* what one call of the kernel sums: whole runs, or a part of one */
     size_t sums_bytes;
+    bool may_skip; /* zeros */
 } gemm_plan;
 
 /* Long rows take several passes, over each of which the weights stay in the nearest cache. */
@@ -40,6 +45,43 @@ static void multiply(const gemm_plan *p, bt_gemm_args whole) {
         }
 }
 
+/* Judged from a sample. Either answer gives the same outputs. */
+static bool is_sparse(const bt_windows *a) {
+    enum { SAMPLES = 16, WORDS = 16 };
+    uint32_t zeros = 0, words[WORDS], lines = (uint32_t)(a->run_bytes / sizeof words);
+    for (uint32_t i = 0; i < SAMPLES; i++) {
+        size_t row = a->rows[(2 * i + 1) * a->row_count / (2 * SAMPLES)],
+               run = a->runs[i % (uint32_t)a->run_count];
+        memcpy(words, a->data + row + run + i * 7 % lines * sizeof words, sizeof words);
+        for (size_t k = 0; k < WORDS; k++) zeros += !words[k];
+    }
+    return 100 * zeros >= SPARSE_PERCENT * SAMPLES * WORDS;
+}
+
+static void multiply_sparse(const gemm_plan *p, bt_gemm_args whole) {
+    size_t channels = p->gemm->channels,
+           most = bt_round_up(bt_even_part(whole.a.run_bytes, BT_SPARSE_BYTES), 4);
+    bt_sparse_args pass = {.rows = whole.a.rows,
+                           .row_count = whole.a.row_count,
+                           .next = whole.weights,
+                           .panel_bytes = channels * p->channel_bytes,
+                           .start = whole.start,
+                           .sums = whole.sums};
+    for (size_t t = 0; t < whole.a.run_count; t++)
+        for (size_t at = 0; at < whole.a.run_bytes; at += pass.bytes) {
+            size_t left = whole.a.run_bytes - at; /* the last pass must not be too short */
+            pass.bytes = left <= BT_SPARSE_BYTES ? left : bt_min(most, left - BT_CACHE_LINE);
+            pass.data = whole.a.data + whole.a.runs[t] + at;
+            pass.weights = pass.next;
+            pass.next = (const char *)pass.weights + pass.bytes * channels;
+            if (t + 1 == whole.a.run_count && pass.bytes == left)
+                pass.next = (const char *)whole.weights + BT_SPARSE_CHANNELS * p->channel_bytes;
+            p->gemm->sparse(&pass);
+            pass.start = whole.sums;
+            pass.start_pitch = BT_SPARSE_CHANNELS;
+        }
+}
+
 static void run(const bt_step *step, bt_worker *worker, size_t index) {
     const gemm_plan *p = step->plan;
     const conv_plan *conv = &p->conv;
@@ -49,15 +91,17 @@ static void run(const bt_step *step, bt_worker *worker, size_t index) {
                             .sums = sums};
     conv_patch patch = {.pixel = (task.image * conv->y.out + task.y) * conv->x.out + task.x,
                         .pixels = product.a.row_count};
-    for (size_t c = task.first; c < task.end; c += p->gemm->channels) {
+    bool sparse = p->may_skip && is_sparse(&product.a);
+    for (size_t c = task.first; c < task.end; c += patch.channels) {
+        sparse &= task.end - c >= BT_SPARSE_CHANNELS;
         patch.channel = task.group * conv->outputs + c;
-        patch.channels = bt_min(p->gemm->channels, task.end - c);
+        patch.channels = sparse ? BT_SPARSE_CHANNELS : bt_min(p->gemm->channels, task.end - c);
         bt_finish target = bt_conv_target(step, worker, patch);
         product.width = bt_round_up(patch.channels, p->gemm->lanes);
         product.weights = p->weights + task.group * p->group_bytes + c * p->channel_bytes;
         product.start = conv->start + patch.channel;
-        product.finish = conv_is_fused(conv, p->gemm->finishes, patch.channels) ? &target : NULL;
-        multiply(p, product);
+        product.finish = !sparse && conv_is_fused(conv, p->gemm->finishes, patch.channels) ? &target : NULL;
+        (sparse ? multiply_sparse : multiply)(p, product);
         if (!product.finish) bt_conv_finish(step, worker, patch, sums, product.width, (float *)room);
     }
 }
@@ -108,6 +152,16 @@ static void choose_passes(gemm_plan *p) {
     p->pass_bytes = single ? a->run_bytes : bt_round_up(bt_even_part(a->run_bytes, most), BT_CACHE_LINE);
 }
 
+/* Skipping a float's step can change only the sign of a zero sum, if the weights are finite. Adding any
+ * offset but -0 hides that. */
+static bool zeros_add_nothing(const bt_step *step, const conv_plan *p) {
+    if (p->integer) return step->views[CONV_X].zero_point == 0; /* or zeros are rare */
+    bool hidden = bt_weights_are_finite(&p->weights);
+    for (size_t c = 0; c < p->weights.channels; c++)
+        hidden &= p->finish.offset[c] != 0 || !signbit(p->finish.offset[c]);
+    return hidden;
+}
+
 bt_status bt_plan_gemm(bt_step *step, bt_model *model, const conv_plan *conv, const bt_gemm *gemm) {
     gemm_plan p = {.conv = *conv, .gemm = gemm};
     if (is_identity(&conv->y) && is_identity(&conv->x)) { /* one long row of pixels */
@@ -117,10 +171,14 @@ bt_status bt_plan_gemm(bt_step *step, bt_model *model, const conv_plan *conv, co
     BT_TRY(bt_plan_finish(step, model, &p.conv, gemm->input == BT_INT8 ? 128 : 0));
     BT_TRY(pack(model, &p));
     choose_tile(&p);
-    bt_conv_divide(step, &p.conv, &p.tiling, gemm->channels);
     BT_TRY(bt_plan_windows(step, model, gemm, &p.conv, &p.tiling, &p.windows));
     choose_passes(&p);
-    p.sums_bytes = bt_round_up(p.tiling.rows * p.tiling.width * gemm->channels * 4, BT_CACHE_LINE);
+    size_t pixels = p.tiling.rows * p.tiling.width;
+    p.may_skip = gemm->sparse && conv->outputs >= BT_SPARSE_CHANNELS && pixels >= SPARSE_PIXELS &&
+                 p.windows.final.run_bytes >= BT_SPARSE_BYTES / 2 && zeros_add_nothing(step, &p.conv);
+    size_t panel = p.may_skip ? BT_SPARSE_CHANNELS : gemm->channels;
+    bt_conv_divide(step, &p.conv, &p.tiling, panel);
+    p.sums_bytes = bt_round_up(pixels * panel * sizeof(int32_t), BT_CACHE_LINE);
     step->run = run;
     step->scratch_bytes = 2 * p.sums_bytes + p.windows.bytes;
     bt_name_kernel(step, "gemm", gemm->name);

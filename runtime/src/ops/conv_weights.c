@@ -47,6 +47,17 @@ bool bt_weights_are_bytes(const conv_weights *w) {
     return !beyond;
 }
 
+bool bt_weights_are_finite(const conv_weights *w) {
+    size_t element = bt_bytes_of(w->dtype);
+    bool finite = true;
+    for (size_t at = element - 2; at < w->channels * w->terms * element; at += element) {
+        uint16_t high;
+        memcpy(&high, w->data + at, sizeof high);
+        finite &= (high & 0x7F80) != 0x7F80;
+    }
+    return finite;
+}
+
 /* Adds up 16 magnitudes by the int16 lanes of each bound, and marks the top bit of any that passes 128. */
 static void mark_excess(const uint64_t sizes[2], uint64_t excess[BT_BOUNDS]) {
     const uint64_t lanes = 0x0001000100010001, headroom = (0x8000 - 129) * lanes;

@@ -27,6 +27,8 @@
 #define UNROLLED _Pragma("GCC unroll 32")
 #endif
 
+/* For a loop that should become vectors. Unrolled first, it would not. */
+#define ROLLED _Pragma("GCC unroll 1")
 #define UNROLLED_BY_8 _Pragma("GCC unroll 8")
 
 enum { BT_CACHE_LINE = 64 };

@@ -50,6 +50,14 @@ typedef struct {
     float alpha, beta, bias;
 } bt_lrn_parameters;
 
+/* out[x][c] = the largest of in[x * step + i * line + j * pitch + c] over a window, or 0 if it is empty. */
+typedef struct {
+    const uint8_t *in;
+    size_t pixels, step, rows, line, columns, pitch, channels;
+    uint8_t *out;
+    size_t out_pitch;
+} bt_max_args;
+
 /* The kernels that a set has at most one of, as X(name, parameters). */
 #define BT_KERNELS(X)                                                                                        \
     /* F(4, 3) of a 6x6 patch. Position p goes to out + p * stride. */                                       \
@@ -76,8 +84,7 @@ typedef struct {
     X(lookup, (const uint8_t *x, const uint8_t table[256], uint8_t *out, size_t n))                          \
     /* Three planes of n bytes, `plane` apart, to n pixels. */                                               \
     X(interleave, (const uint8_t *x, size_t plane, uint8_t *out, size_t n))                                  \
-    /* The largest of `rows` rows, or 0 if there are none. */                                                \
-    X(max_u8, (const uint8_t *x, size_t rows, size_t pitch, uint8_t *out, size_t n))
+    X(max_u8, (const bt_max_args *))
 
 enum { BT_MAX_VARIANTS = 6, BT_WINOGRAD_INPUTS = 16 /* the fewest that winograd_input takes */ };
 

@@ -160,7 +160,7 @@ typedef struct {
     bool unstacked;
     int32_t shift; /* `stack` takes this from each input */
     size_t pixels, lanes;
-    size_t finishes; /* as for bt_gemm */
+    size_t finishes; /* as for bt_gemm, but never with a residual */
 } bt_depthwise;
 
 BT_INLINE size_t bt_bytes_of(bt_dtype dtype) {

@@ -19,10 +19,10 @@ BT_INLINE vec dot_words(vec sum, vec x, vec weights) {
 /* The widest tile takes 24 registers for sums, four for weights and one for an input. */
 BT_INLINE void gemm(method how, const bt_gemm_args *g) {
     switch (g->width / LANES) {
-    case 1: gemm_panel(how, true, 8, 1, *g); break;
-    case 2: gemm_panel(how, true, 8, 2, *g); break;
-    case 3: gemm_panel(how, true, 8, 3, *g); break;
-    default: gemm_panel(how, true, 6, 4, *g);
+    case 1: gemm_panel(how, 8, 1, *g); break;
+    case 2: gemm_panel(how, 8, 2, *g); break;
+    case 3: gemm_panel(how, 8, 3, *g); break;
+    default: gemm_panel(how, 6, 4, *g);
     }
 }
 
@@ -33,12 +33,7 @@ static void depthwise_f32(const bt_depthwise_args *d) { depthwise(FLOAT, d); }
 static void sparse_u8(const bt_sparse_args *s) { sparse(BYTES, 4, *s); }
 static void sparse_f32(const bt_sparse_args *s) { sparse(FLOAT, 4, *s); }
 
-#define GEMM(label, kernel, skipping, from, type, terms)                                                     \
-    &(const bt_gemm) {                                                                                       \
-        .name = label, .run = kernel, .sparse = skipping, .input = from, .weights = type, .rows = 6,         \
-        .channels = 4 * LANES, .lanes = LANES, .group = terms, .step = terms, .pass_bytes = 2048,            \
-        .finishes = WHOLE_CHANNELS                                                                           \
-    }
+#define TILE .channels = 4 * LANES, .lanes = LANES, .pass_bytes = 2048
 
 extern const bt_kernels bt_avx2;
 
@@ -46,9 +41,10 @@ const bt_kernels bt_avx512vnni = {
     .name = "avx512vnni",
     .base = &bt_avx2,
     .speeds = &(const bt_speeds){.bytes = {60}, .int16 = 30, .transform = 5, .fetch = 12},
-    .gemms = {GEMM("u8", gemm_u8, sparse_u8, BT_UINT8, BT_INT8, 4),
-              GEMM("i16", gemm_i16, NULL, BT_INT16, BT_INT16, 2),
-              GEMM("f32", gemm_f32, sparse_f32, BT_FLOAT32, BT_FLOAT32, 1)},
+    .gemms = {&(const bt_gemm){
+                  .name = "u8", .run = gemm_u8, .sparse = sparse_u8, BYTE_PRODUCT(4), .rows = 6, TILE},
+              &(const bt_gemm){WORD_PRODUCT, .rows = 6, TILE},
+              &(const bt_gemm){FLOAT_PRODUCT, .rows = 6, TILE}},
     .depthwises = {DEPTHWISE("u8", stack_u8, depthwise_u8, BT_UINT8, BT_INT8),
                    DEPTHWISE("f32", stack_f32, depthwise_f32, BT_FLOAT32, BT_FLOAT32),
                    DEPTHWISE("f32", stack_bf16, depthwise_f32, BT_BFLOAT16, BT_FLOAT32)},

@@ -15,21 +15,16 @@ BT_INLINE vec dot_words(vec sum, vec x, vec weights) {
 
 BT_INLINE void gemm(method how, const bt_gemm_args *g) {
     if (g->width == LANES)
-        gemm_panel(how, true, 8, 1, *g);
+        gemm_panel(how, 8, 1, *g);
     else
-        gemm_panel(how, true, 6, 2, *g);
+        gemm_panel(how, 6, 2, *g);
 }
 
 static void gemm_u8(const bt_gemm_args *g) { gemm(BYTES, g); }
 static void gemm_i16(const bt_gemm_args *g) { gemm(WORDS, g); }
 static void sparse_u8(const bt_sparse_args *s) { sparse(BYTES, 2, *s); }
 
-#define GEMM(label, kernel, skipping, from, type, terms)                                                     \
-    &(const bt_gemm) {                                                                                       \
-        .name = label, .run = kernel, .sparse = skipping, .input = from, .weights = type, .rows = 6,         \
-        .channels = 2 * LANES, .lanes = LANES, .group = terms, .step = terms, .pass_bytes = 1024,            \
-        .finishes = WHOLE_CHANNELS                                                                           \
-    }
+#define TILE .channels = 2 * LANES, .lanes = LANES, .pass_bytes = 1024
 
 extern const bt_kernels bt_avx2;
 
@@ -37,7 +32,8 @@ const bt_kernels bt_avxvnni = {
     .name = "avxvnni",
     .base = &bt_avx2,
     .speeds = &(const bt_speeds){.bytes = {58}, .int16 = 29, .transform = 4, .fetch = 12},
-    .gemms = {GEMM("u8", gemm_u8, sparse_u8, BT_UINT8, BT_INT8, 4),
-              GEMM("i16", gemm_i16, NULL, BT_INT16, BT_INT16, 2)},
+    .gemms = {&(const bt_gemm){
+                  .name = "u8", .run = gemm_u8, .sparse = sparse_u8, BYTE_PRODUCT(4), .rows = 6, TILE},
+              &(const bt_gemm){WORD_PRODUCT, .rows = 6, TILE}},
     .depthwises = {DEPTHWISE("u8", stack_u8, depthwise_u8, BT_UINT8, BT_INT8)},
 };

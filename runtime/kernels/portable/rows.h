@@ -87,17 +87,33 @@ static void interleave(const uint8_t *x, size_t plane, uint8_t *restrict out, si
         out[3 * i] = x[i], out[3 * i + 1] = x[plane + i], out[3 * i + 2] = x[2 * plane + i];
 }
 
-static void max_u8(const uint8_t *x, size_t rows, size_t pitch, uint8_t *restrict out, size_t n) {
-    if (rows == 0) memset(out, 0, n);
-    /* Three rows a pass, repeating the last where there are fewer. */
-    for (size_t r = 0; r < rows; r += 3) {
-        const uint8_t *a = x + r * pitch, *b = r + 1 < rows ? a + pitch : a,
-                      *c = r + 2 < rows ? b + pitch : b;
-        uint8_t keep = r ? 0xFF : 0;
-        for (size_t i = 0; i < n; i++) {
-            uint8_t left = a[i] > b[i] ? a[i] : b[i], right = out[i] & keep;
-            right = right > c[i] ? right : c[i];
-            out[i] = left > right ? left : right;
+/* `width` channels at a time, which a constant makes one vector. The last may overlap the one before. */
+BT_INLINE void max_of(size_t width, size_t columns, bt_max_args m) {
+    for (size_t x = 0; x < m.pixels; x++)
+        for (size_t next = 0; next < m.channels; next += width) {
+            size_t first = bt_min(next, m.channels - width);
+            uint8_t most[BT_CACHE_LINE] = {0};
+            for (size_t i = 0; i < m.rows; i++)
+                for (size_t j = 0; j < columns; j++) {
+                    const uint8_t *in = m.in + x * m.step + i * m.line + j * m.pitch + first;
+                    ROLLED for (size_t c = 0; c < width; c++) most[c] = in[c] > most[c] ? in[c] : most[c];
+                }
+            memcpy(m.out + x * m.out_pitch + first, most, width);
         }
-    }
+}
+
+BT_INLINE void max_in_parts(size_t width, const bt_max_args *m) {
+    if (m->columns == 3)
+        max_of(width, 3, *m);
+    else
+        max_of(width, m->columns, *m);
+}
+
+static void max_u8(const bt_max_args *m) {
+    if (m->channels >= 64)
+        max_in_parts(64, m);
+    else if (m->channels >= 16)
+        max_in_parts(16, m);
+    else
+        max_of(1, m->columns, *m);
 }

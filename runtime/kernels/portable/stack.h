@@ -19,16 +19,14 @@ BT_INLINE void stack_run(bt_dtype input, const void *first, const void *second, 
 
 BT_INLINE void stack_as(bt_dtype input, bt_stack_args s) {
     size_t element = bt_bytes_of(input), most = BT_PADDING_BYTES / element;
+    bool padded = !s.rows[0] || (!s.rows[1] && (input == BT_UINT8 || input == BT_INT16));
     for (size_t piece = 0; piece < s.pieces; piece++)
-        for (size_t i = 0; i < s.length; i += most) {
+        for (size_t i = 0, count; i < s.length; i += count) {
             size_t at = (piece * s.pitch + i) * element;
             const char *first = s.rows[0] ? s.rows[0] + at : s.padding;
             const char *second = s.rows[1] ? s.rows[1] + at : s.padding;
-            uint32_t *out = (uint32_t *)s.out + piece * s.length + i;
-            if (i + most <= s.length)
-                stack_run(input, first, second, out, most);
-            else
-                stack_run(input, first, second, out, s.length - i);
+            count = padded ? bt_min(most, s.length - i) : s.length;
+            stack_run(input, first, second, (uint32_t *)s.out + piece * s.length + i, count);
         }
 }
 

@@ -5,65 +5,69 @@
 
 enum { PIXELS = 4, WIDEST = LANES / 4 };
 
-/* With a constant shape, neighbouring pixels share each load of a plane. */
-BT_INLINE void depthwise_tile(method how, size_t vectors, bool constant, const bt_depthwise_args *d,
-                              const finisher *by, size_t x, size_t c) {
-    size_t pitch = 4 * d->channels, tap = 4 * d->weights_pitch;
-    const char *weights = (const char *)d->weights + 4 * c;
-    vec sums[MAX_SUMS];
-    UNROLLED for (size_t i = 0; i < PIXELS * vectors; i++) sums[i] =
-        get((const int32_t *)d->start + c + i % vectors * LANES);
-    size_t q = 0;
-    do {
-        const char *plane = d->planes[q] + x * d->stride * pitch + 4 * c;
-        UNROLLED for (size_t v = 0; v < vectors; v++, plane += VECTOR_BYTES) {
-            if (constant) {
-                vec w[5];
-                UNROLLED for (size_t j = 0; j < d->columns; j++) {
-                    w[j] = get(weights + j * tap + v * VECTOR_BYTES);
-                    SETTLE(w[j]);
-                }
-                UNROLLED for (size_t column = 0; column < (PIXELS - 1) * d->stride + d->columns; column++) {
-                    vec in = get(plane + column * pitch);
-                    SETTLE(in);
-                    UNROLLED for (size_t r = 0; r < PIXELS; r++) {
-                        size_t j = column - r * d->stride;
-                        if (j < d->columns)
-                            sums[r * vectors + v] = multiply_add(how, sums[r * vectors + v], in, w[j]);
-                    }
-                }
-                continue;
-            }
-            for (size_t j = 0; j < d->columns; j++) {
-                vec w = get(weights + j * tap + v * VECTOR_BYTES);
-                UNROLLED for (size_t r = 0; r < PIXELS; r++) {
-                    vec in = get(plane + (r * d->stride + j * d->dilation) * pitch);
-                    sums[r * vectors + v] = multiply_add(how, sums[r * vectors + v], in, w);
-                }
+/* For a constant number of columns and stride: neighbouring pixels share each load of the plane. */
+BT_INLINE void add_plane(method how, size_t columns, size_t stride, size_t vectors, vec *sums,
+                         const char *plane, size_t pitch, const char *weights, size_t tap) {
+    UNROLLED for (size_t v = 0; v < vectors; v++) {
+        vec w[5];
+        UNROLLED for (size_t j = 0; j < columns; j++) {
+            w[j] = get(weights + j * tap + v * VECTOR_BYTES);
+            SETTLE(w[j]);
+        }
+        UNROLLED for (size_t column = 0; column < (PIXELS - 1) * stride + columns; column++) {
+            vec in = get(plane + column * pitch + v * VECTOR_BYTES);
+            SETTLE(in);
+            UNROLLED for (size_t r = 0; r < PIXELS; r++) {
+                size_t j = column - r * stride;
+                if (j < columns) sums[r * vectors + v] = multiply_add(how, sums[r * vectors + v], in, w[j]);
             }
         }
+    }
+}
+
+/* `columns` is 0 for any shape, which goes a column at a time. */
+BT_INLINE void add_planes(method how, size_t columns, size_t stride, size_t vectors, vec *sums,
+                          const bt_depthwise_args *d, size_t at, const char *weights) {
+    size_t pitch = 4 * d->channels, tap = 4 * d->weights_pitch, q = 0;
+    do {
+        const char *plane = d->planes[q] + at;
+        if (columns) add_plane(how, columns, stride, vectors, sums, plane, pitch, weights, tap);
+        for (size_t j = 0; !columns && j < d->columns; j++)
+            add_plane(how, 1, 1, vectors, sums, plane + j * d->dilation * pitch, d->stride * pitch,
+                      weights + j * tap, 0);
         weights += d->columns * tap;
     } while (++q < d->plane_count);
     settle_all(sums, PIXELS * vectors);
-    end_tile(how != FLOAT, PIXELS, vectors, sums, by, d->sums, bt_round_up(d->channels, LANES), x, c,
-             d->pixels - x);
 }
 
+BT_INLINE void depthwise_row(method how, size_t columns, size_t stride, size_t vectors,
+                             const bt_depthwise_args *d, const finisher *by, size_t c) {
+    for (size_t x = 0; x < d->pixels; x += PIXELS) {
+        vec sums[MAX_SUMS];
+        UNROLLED for (size_t i = 0; i < PIXELS * vectors; i++) sums[i] =
+            get((const int32_t *)d->start + c + i % vectors * LANES);
+        add_planes(how, columns, stride, vectors, sums, d, 4 * (x * d->stride * d->channels + c),
+                   (const char *)d->weights + 4 * c);
+        end_tile(how != FLOAT, false, PIXELS, vectors, sums, by, d->sums, bt_round_up(d->channels, LANES), x,
+                 c, d->pixels - x);
+    }
+}
+
+/* The rarer shapes have loops of their own only at the widest. */
 BT_INLINE void depthwise_pixels(method how, size_t vectors, bt_depthwise_args d, const finisher *by,
                                 size_t c) {
-#define SHAPE(kernel, step)                                                                                  \
-    if (d.columns == kernel && d.stride == step && d.dilation == 1) {                                        \
-        d.columns = kernel;                                                                                  \
-        d.stride = step;                                                                                     \
-        for (size_t x = 0; x < d.pixels; x += PIXELS) depthwise_tile(how, vectors, true, &d, by, x, c);      \
-        return;                                                                                              \
-    }
-    SHAPE(3, 1)
-    SHAPE(3, 2)
-    SHAPE(5, 1)
-    SHAPE(5, 2)
-#undef SHAPE
-    for (size_t x = 0; x < d.pixels; x += PIXELS) depthwise_tile(how, vectors, false, &d, by, x, c);
+    bool three = d.dilation == 1 && d.columns == 3,
+         five = d.dilation == 1 && d.columns == 5 && vectors == WIDEST;
+    if (three && d.stride == 1)
+        depthwise_row(how, 3, 1, vectors, &d, by, c);
+    else if (three && d.stride == 2)
+        depthwise_row(how, 3, 2, vectors, &d, by, c);
+    else if (five && d.stride == 1)
+        depthwise_row(how, 5, 1, vectors, &d, by, c);
+    else if (five && d.stride == 2 && how != FLOAT)
+        depthwise_row(how, 5, 2, vectors, &d, by, c);
+    else
+        depthwise_row(how, 0, 0, vectors, &d, by, c);
 }
 
 BT_INLINE void depthwise(method how, const bt_depthwise_args *d) {
@@ -74,7 +78,8 @@ BT_INLINE void depthwise(method how, const bt_depthwise_args *d) {
     size_t c = 0;
     for (; c + (WIDEST - 1) * LANES < d->channels; c += WIDEST * LANES)
         depthwise_pixels(how, WIDEST, *d, by, c);
-    for (; WIDEST > 2 && c + LANES < d->channels; c += 2 * LANES) depthwise_pixels(how, 2, *d, by, c);
+    for (; how != FLOAT && WIDEST > 2 && c + LANES < d->channels; c += 2 * LANES)
+        depthwise_pixels(how, 2, *d, by, c);
     for (; c < d->channels; c += LANES) depthwise_pixels(how, 1, *d, by, c);
 }
 

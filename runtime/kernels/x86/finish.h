@@ -6,14 +6,15 @@ typedef enum { PIVOTED, BARE, RESIDUAL } style;
 /* A bt_finish, with what a kernel works out from it once. */
 typedef struct {
     bt_finish f;
-    bool clamps; /* more than packing does */
+    bool alters; /* the bytes that packing gives, by a tighter clamp or a table */
     const lookup_table *table;
 } finisher;
 
 BT_INLINE finisher finisher_of(const bt_finish *f, lookup_table *room) {
     if (f->table) prepare_table(f->table, room);
-    return (finisher){
-        .f = *f, .clamps = f->low_byte > 0 || f->high_byte < 255, .table = f->table ? room : NULL};
+    return (finisher){.f = *f,
+                      .alters = f->low_byte > 0 || f->high_byte < 255 || f->table,
+                      .table = f->table ? room : NULL};
 }
 
 /* The channels in the tile's vector v. Only the last vector can be short. */
@@ -45,10 +46,12 @@ BT_INLINE floats scaled(style how, vec sum, const bt_finish *f, size_t channel, 
 BT_INLINE void pack_tile(style how, size_t rows, size_t vectors, const vec *sums, const bt_finish *f,
                          size_t pixel, size_t channel, size_t channels, size_t count, vec *bytes) {
     size_t together = 4 / vectors;
-    UNROLLED for (size_t i = 0; i < rows / together; i++) {
+    UNROLLED for (size_t i = 0; i < bt_divide_up(rows, together); i++) {
         floats four[4];
         UNROLLED for (size_t k = 0; k < 4; k++) {
-            size_t at = i * together * vectors + bt_min(k, together * vectors - 1), v = at % vectors;
+            size_t at =
+                       bt_min(i * together * vectors + bt_min(k, together * vectors - 1), rows * vectors - 1),
+                   v = at % vectors;
             const char *residual =
                 how == RESIDUAL ? f->residual + (pixel + bt_min(at / vectors, count - 1)) * f->residual_pitch
                                 : NULL;
@@ -67,28 +70,28 @@ BT_INLINE void put_rows(size_t rows, size_t together, const vec *bytes, char *ou
     }
 }
 
-/* The rows fill whole vectors of bytes, but only the first `count` are real. */
-BT_INLINE void finish_bytes(size_t rows, size_t vectors, vec *sums, const finisher *by, size_t pixel,
-                            size_t channel, size_t channels, size_t count) {
+/* Only the first `count` rows are real. */
+BT_INLINE void finish_bytes(bool residuals, size_t rows, size_t vectors, vec *sums, const finisher *by,
+                            size_t pixel, size_t channel, size_t channels, size_t count) {
     const bt_finish *f = &by->f;
-    size_t together = 4 / vectors, packs = rows / together;
+    size_t together = 4 / vectors, packs = bt_divide_up(rows, together);
     vec bytes[MAX_SUMS];
     if (f->pivot)
         pack_tile(PIVOTED, rows, vectors, sums, f, pixel, channel, channels, count, bytes);
-    else if (f->residual)
+    else if (residuals && f->residual)
         pack_tile(RESIDUAL, rows, vectors, sums, f, pixel, channel, channels, count, bytes);
     else
         pack_tile(BARE, rows, vectors, sums, f, pixel, channel, channels, count, bytes);
-    if (by->clamps) {
+    if (by->alters) {
         UNROLLED for (size_t i = 0; i < packs; i++) bytes[i] =
             min_bytes(max_bytes(bytes[i], splat8(f->low_byte)), splat8(f->high_byte));
-    }
-    if (by->table) {
-        UNROLLED for (size_t i = 0; i < packs; i++) bytes[i] = look_up(by->table, bytes[i]);
+        if (by->table) {
+            UNROLLED for (size_t i = 0; i < packs; i++) bytes[i] = look_up(by->table, bytes[i]);
+        }
     }
     char *out = f->out + pixel * f->pitch + channel;
     size_t pitch = f->pitch, whole = vectors * LANES;
-    if (together > 1 && count >= rows && pitch == whole && channels == whole) {
+    if (together > 1 && rows % together == 0 && count >= rows && pitch == whole && channels == whole) {
         UNROLLED for (size_t i = 0; i < packs; i++) put(out + i * VECTOR_BYTES, bytes[i]);
     } else if (WHOLE_CHANNELS > 1 || channels == whole) {
         put_rows(rows, together, bytes, out, pitch, whole, count);
@@ -97,15 +100,15 @@ BT_INLINE void finish_bytes(size_t rows, size_t vectors, vec *sums, const finish
     }
 }
 
-BT_INLINE void finish_floats(size_t rows, size_t vectors, vec *sums, const bt_finish *f, size_t pixel,
-                             size_t channel, size_t channels, size_t count) {
+BT_INLINE void finish_floats(bool residuals, size_t rows, size_t vectors, vec *sums, const bt_finish *f,
+                             size_t pixel, size_t channel, size_t channels, size_t count) {
     UNROLLED for (size_t r = 0; r < rows; r++) {
         if (r >= count) break;
         UNROLLED for (size_t v = 0; v < vectors; v++) {
             size_t c = channel + v * LANES, bytes = 4 * channels_in(v, vectors, channels);
             floats x =
                 (floats)sums[r * vectors + v] * (floats)get(f->multiplier + c) + (floats)get(f->offset + c);
-            if (f->residual)
+            if (residuals && f->residual)
                 x += (floats)get_some(f->residual + (pixel + r) * f->residual_pitch + 4 * c, bytes) *
                      f->residual_scale;
             x = at_most(at_least(x, splat(f->low)), splat(f->high));
@@ -115,8 +118,9 @@ BT_INLINE void finish_floats(size_t rows, size_t vectors, vec *sums, const bt_fi
 }
 
 /* Ends a tile: in the outputs if there is a finisher, and otherwise as sums that are `width` apart. */
-BT_INLINE void end_tile(bool integer, size_t rows, size_t vectors, vec *sums, const finisher *by, void *raw,
-                        size_t width, size_t pixel, size_t channel, size_t count) {
+BT_INLINE void end_tile(bool integer, bool residuals, size_t rows, size_t vectors, vec *sums,
+                        const finisher *by, void *raw, size_t width, size_t pixel, size_t channel,
+                        size_t count) {
     if (!by) {
         UNROLLED for (size_t i = 0; i < rows * vectors; i++) {
             if (i / vectors < count)
@@ -126,9 +130,9 @@ BT_INLINE void end_tile(bool integer, size_t rows, size_t vectors, vec *sums, co
     }
     size_t channels = bt_min(by->f.channels - channel, vectors * LANES);
     if (integer)
-        finish_bytes(rows, vectors, sums, by, pixel, channel, channels, count);
+        finish_bytes(residuals, rows, vectors, sums, by, pixel, channel, channels, count);
     else
-        finish_floats(rows, vectors, sums, &by->f, pixel, channel, channels, count);
+        finish_floats(residuals, rows, vectors, sums, &by->f, pixel, channel, channels, count);
 }
 
 /* ---- The same for sums that are in memory, as [pixel][width] ---- */
@@ -137,11 +141,11 @@ BT_INLINE void finish_columns(bool integer, size_t vectors, const finisher *by, 
                               size_t width, size_t first, size_t pixels, size_t channel) {
     size_t rows = 4 / vectors;
     for (size_t x = 0; x < pixels; x += rows) {
-        size_t count = rows == 1 ? 1 : pixels - x;
         vec tile[4];
+        size_t count = rows == 1 ? 1 : pixels - x;
         UNROLLED for (size_t i = 0; i < 4; i++) tile[i] =
             get(sums + (x + bt_min(i / vectors, count - 1)) * width + channel + i % vectors * LANES);
-        end_tile(integer, rows, vectors, tile, by, NULL, 0, first + x, channel, count);
+        end_tile(integer, true, rows, vectors, tile, by, NULL, 0, first + x, channel, count);
     }
 }
 

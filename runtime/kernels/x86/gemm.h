@@ -1,6 +1,7 @@
 /* Matrix products: a few rows by a few vectors of channels, summed in registers.
  *
- * The set defines `method`, with FLOAT among its values, and multiply_add. It may define add_run too. */
+ * The set defines `method`, with WORDS and FLOAT among its values, multiply_add and add_run. Sums of WORDS
+ * seldom become bytes directly, so they are not finished here. */
 enum { MAX_ROWS = 8 };
 
 /* Where a tile reads its weights, and where it fetches those of the next call from. */
@@ -59,20 +60,20 @@ BT_INLINE void sum_tile(method how, size_t rows, size_t vectors, const bt_gemm_a
 /* The rows that are left over, in smaller tiles whose sums go to `out`. */
 BT_INLINE void sum_rest(method how, size_t rows, size_t vectors, const bt_gemm_args *g, size_t first,
                         stream *w, vec *out) {
-    vec sums[MAX_SUMS];
     UNROLLED for (size_t power = 0; power < 3; power++) {
         size_t part = (size_t)4 >> power;
         if (part >= rows || first + part > g->a.row_count) continue;
+        vec sums[MAX_SUMS];
         sum_tile(how, part, vectors, g, first, w, sums);
         UNROLLED for (size_t i = 0; i < part * vectors; i++) put(out++, sums[i]);
         first += part;
     }
 }
 
-BT_INLINE void gemm_panel(method how, bool finishes, size_t rows, size_t vectors, bt_gemm_args g) {
+BT_INLINE void gemm_panel(method how, size_t rows, size_t vectors, bt_gemm_args g) {
     lookup_table table;
     finisher made;
-    const finisher *by = finishes && g.finish ? &made : NULL;
+    const finisher *by = how != WORDS && g.finish ? &made : NULL;
     if (by) made = finisher_of(g.finish, &table);
 
     /* The next call's weights are fetched at a pace that ends with this call. */
@@ -82,10 +83,19 @@ BT_INLINE void gemm_panel(method how, bool finishes, size_t rows, size_t vectors
     for (; r + rows <= count; r += rows) {
         vec sums[MAX_SUMS];
         sum_tile(how, rows, vectors, &g, r, &w, sums);
-        end_tile(how != FLOAT, rows, vectors, sums, by, g.sums, vectors * LANES, r, 0, rows);
+        end_tile(how != FLOAT, true, rows, vectors, sums, by, g.sums, vectors * LANES, r, 0, rows);
     }
     if (r == count) return;
     vec rest[MAX_SUMS];
     sum_rest(how, rows, vectors, &g, r, &w, by ? rest : (vec *)g.sums + r * vectors);
     if (by) finish_stored(how != FLOAT, by, (const int32_t *)rest, vectors * LANES, r, count - r);
 }
+
+/* What every x86 set declares alike. */
+#define BYTE_PRODUCT(terms)                                                                                  \
+    .input = BT_UINT8, .weights = BT_INT8, .group = 4, .step = terms, .finishes = WHOLE_CHANNELS
+#define WORD_PRODUCT                                                                                         \
+    .name = "i16", .run = gemm_i16, .input = BT_INT16, .weights = BT_INT16, .group = 2, .step = 2
+#define FLOAT_PRODUCT                                                                                        \
+    .name = "f32", .run = gemm_f32, .sparse = sparse_f32, .input = BT_FLOAT32, .weights = BT_FLOAT32,        \
+    .group = 1, .step = 1, .finishes = WHOLE_CHANNELS

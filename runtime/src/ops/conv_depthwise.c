@@ -6,7 +6,13 @@
 #include "conv.h"
 
 enum { MAX_COLUMNS = 1 << 12 };
-enum { PLANES_BYTES = 20 << 10, LEAST_WIDTH = 14, MAX_WIDTH = 128, TASK_ROWS = 16 };
+enum {
+    PLANES_BYTES = 20 << 10,
+    FLOAT_PLANES_BYTES = 96 << 10,
+    LEAST_WIDTH = 14,
+    MAX_WIDTH = 128,
+    TASK_ROWS = 16
+};
 
 typedef struct {
     conv_plan conv;
@@ -79,6 +85,7 @@ static void run(const bt_step *step, bt_worker *worker, size_t index) {
     }
 
     bt_finish target;
+    bool fused = conv_is_fused(conv, p->kernel->finishes, t.channels) && !step->views[CONV_RESIDUAL].tensor;
     bt_depthwise_args args = {.plane_count = p->planes,
                               .columns = conv->x.kernel,
                               .stride = conv->x.stride,
@@ -88,8 +95,7 @@ static void run(const bt_step *step, bt_worker *worker, size_t index) {
                               .weights_pitch = p->weights_pitch,
                               .start = conv->start + t.channel,
                               .sums = sums,
-                              .finish =
-                                  conv_is_fused(conv, p->kernel->finishes, t.channels) ? &target : NULL};
+                              .finish = fused ? &target : NULL};
     conv_patch patch = {.pixels = t.width, .channel = t.channel, .channels = t.channels};
     size_t first = 0, kept = 0, phase = 0, width = bt_round_up(t.channels, p->kernel->lanes);
     for (size_t y = t.y; y < bt_min(t.y + p->rows * p->spacing, conv->y.out); y += p->spacing) {
@@ -150,11 +156,13 @@ static bt_status pack(bt_model *model, depthwise_plan *p) {
     return BT_OK;
 }
 
-/* A task's planes stay in the L1 cache. */
+/* A task's planes stay in the L1 cache. Floats outgrow it, and gain more from reading whole pixels in order.
+ */
 static void choose_tasks(bt_step *step, depthwise_plan *p) {
     const conv_plan *conv = &p->conv;
     const bt_depthwise *kernel = p->kernel;
-    size_t lanes = PLANES_BYTES / p->lane / p->planes, line = BT_CACHE_LINE / bt_bytes_of(kernel->input);
+    size_t lanes = (conv->integer ? PLANES_BYTES : FLOAT_PLANES_BYTES) / p->lane / p->planes,
+           line = BT_CACHE_LINE / bt_bytes_of(kernel->input);
     size_t fitting = lanes / bt_reach(&conv->x, bt_min(conv->x.out, LEAST_WIDTH)) / line * line;
     p->channels = conv->groups <= fitting + line / 2
                       ? conv->groups

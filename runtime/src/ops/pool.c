@@ -30,20 +30,45 @@ static taps taps_of(const bt_axis *axis, size_t out) {
                   taps_before(axis, origin, axis->in + axis->after)};
 }
 
-/* Down the columns first, so that windows which overlap share the work. */
+/* Large windows go down the columns first, so that those which overlap share that work. */
+static bool shares_columns(const plan *p) {
+    return p->y.kernel * p->x.kernel > 9 && p->x.kernel > p->x.stride;
+}
+
 static void run_bytes(const bt_step *step, bt_worker *worker, size_t task) {
     const plan *p = step->plan;
     taps rows = taps_of(&p->y, task % p->y.out);
-    size_t line = p->x.in * p->channels;
-    uint8_t *columns = (uint8_t *)worker->scratch;
+    size_t line = p->x.in * p->in_pitch, pitch = p->in_pitch;
     uint8_t *in = (uint8_t *)bt_at(worker, &step->views[1],
                                    (ptrdiff_t)((task / p->y.out * p->y.in + rows.first) * line));
     uint8_t *out = (uint8_t *)bt_at(worker, &step->views[0], (ptrdiff_t)(task * p->x.out * p->out_pitch));
-    worker->kernels->max_u8(in, rows.count, p->y.dilation * line, columns, line);
-    for (size_t x = 0; x < p->x.out; x++) {
+    bt_max_args m = {.in = in,
+                     .pixels = p->x.in,
+                     .step = pitch,
+                     .rows = rows.count,
+                     .line = p->y.dilation * line,
+                     .columns = 1,
+                     .channels = p->channels,
+                     .out = (uint8_t *)worker->scratch,
+                     .out_pitch = p->channels};
+    if (shares_columns(p)) {
+        worker->kernels->max_u8(&m);
+        in = m.out;
+        pitch = p->channels;
+        m.rows = 1;
+    }
+    m.pitch = p->x.dilation * pitch;
+    m.step = p->x.stride * pitch;
+    m.out_pitch = p->out_pitch;
+    for (size_t x = 0; x < p->x.out; x += m.pixels) {
         taps t = taps_of(&p->x, x);
-        worker->kernels->max_u8(columns + t.first * p->channels, t.count, p->x.dilation * p->channels,
-                                out + x * p->out_pitch, p->channels);
+        size_t whole =
+            t.count == p->x.kernel ? (p->x.in - t.first - bt_reach(&p->x, 1)) / p->x.stride + 1 : 1;
+        m.pixels = bt_min(whole, p->x.out - x);
+        m.columns = t.count;
+        m.in = in + t.first * pitch;
+        m.out = out + x * p->out_pitch;
+        worker->kernels->max_u8(&m);
     }
 }
 
@@ -90,8 +115,7 @@ static bt_status prepare(bt_step *step, bt_model *model) {
 
     /* Within this range of scales, loading and storing a byte gives the same byte. */
     bool same = in->scale == out->scale && in->zero_point == out->zero_point && in->scale < 1e30f;
-    bool bytes = p.reduction == BT_MAXIMUM && in->dtype == BT_UINT8 && out->dtype == BT_UINT8 && same &&
-                 bt_is_dense(in);
+    bool bytes = p.reduction == BT_MAXIMUM && in->dtype == BT_UINT8 && out->dtype == BT_UINT8 && same;
     step->run = bytes ? run_bytes : run_floats;
     step->tasks = out->shape[0] * p.y.out;
     step->scratch_bytes = bytes ? p.x.in * p.channels : 2 * BT_BLOCK * sizeof(float);

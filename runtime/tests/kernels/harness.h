@@ -10,6 +10,7 @@
 BT_KERNELS(DECLARE_TEST)
 void test_gemm(const bt_kernels *set, const bt_gemm *gemm);
 void test_depthwise(const bt_kernels *set, const bt_depthwise *kernel);
+void test_sparse(const bt_gemm *gemm);
 void test_stack(const bt_depthwise *kernel);
 
 /* Random bytes that last for one case. Alternate cases put a guard page right after them, or right before. */

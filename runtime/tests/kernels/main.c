@@ -28,6 +28,7 @@ static void test_set(const char *isa) {
     printf("%s:", isa);
     for (size_t i = 0; i < BT_MAX_VARIANTS && set.gemms[i]; i++) {
         FOR_EACH_CASE(isa, set.gemms[i]->name, test_gemm(&set, set.gemms[i]))
+        if (set.gemms[i]->sparse) FOR_EACH_CASE(isa, "sparse", test_sparse(set.gemms[i]))
         printf(" gemm_%s", set.gemms[i]->name);
     }
     for (size_t i = 0; i < BT_MAX_VARIANTS && set.depthwises[i]; i++) {

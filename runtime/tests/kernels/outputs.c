@@ -170,12 +170,26 @@ void test_lookup(const bt_kernels *set) {
 }
 
 void test_max_u8(const bt_kernels *set) {
-    size_t n = size_in(1, 140), rows = size_in(0, 8), pitch = n + size_in(0, 3);
-    uint8_t *x = random_bytes(rows ? span(rows, pitch, n) : 0), *out = guarded(n);
-    set->max_u8(x, rows, pitch, out, n);
-    for (size_t i = 0; i < n; i++) {
-        uint8_t most = 0;
-        for (size_t r = 0; r < rows; r++) most = x[r * pitch + i] > most ? x[r * pitch + i] : most;
-        CHECK(out[i] == most);
-    }
+    bt_max_args m = {.pixels = size_in(1, 5),
+                     .rows = size_in(0, 4),
+                     .columns = size_in(0, 4),
+                     .channels = size_in(1, 140)};
+    m.pitch = m.channels + size_in(0, 3);
+    m.step = m.pitch * size_in(1, 3);
+    m.line = m.step * size_in(1, 8);
+    m.out_pitch = m.channels + size_in(0, 3);
+    size_t window = m.rows && m.columns ? span(m.rows, m.line, span(m.columns, m.pitch, m.channels)) : 0;
+    size_t bytes = span(m.pixels, m.out_pitch, m.channels);
+    m.in = random_bytes(span(m.pixels, m.step, window));
+    m.out = guarded(bytes);
+    uint8_t *expected = copy_of(m.out, bytes);
+    for (size_t x = 0; x < m.pixels; x++)
+        for (size_t c = 0; c < m.channels; c++) {
+            size_t most = 0;
+            for (size_t t = 0; t < m.rows * m.columns; t++)
+                most = bt_max(most, m.in[x * m.step + t / m.columns * m.line + t % m.columns * m.pitch + c]);
+            expected[x * m.out_pitch + c] = (uint8_t)most;
+        }
+    set->max_u8(&m);
+    SAME(m.out, expected, bytes);
 }

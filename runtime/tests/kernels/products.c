@@ -117,6 +117,43 @@ void test_gemm(const bt_kernels *set, const bt_gemm *gemm) {
     if (channels) check_finished(integer, &f, outputs, rows);
 }
 
+void test_sparse(const bt_gemm *gemm) {
+    bool integer = gemm->input != BT_FLOAT32;
+    size_t element = bt_bytes_of(gemm->input), rows = size_in(1, 9), last = size_in(0, 200);
+    size_t bytes = random_in(0, 1) ? BT_SPARSE_BYTES : 4 * size_in(16, BT_SPARSE_BYTES / 4),
+           depth = bytes / element;
+    size_t panels = BT_SPARSE_CHANNELS / gemm->channels, panel = (bytes + 4 * size_in(0, 3)) * gemm->channels;
+    char *data = random_terms(gemm->input, last * 4 / element + depth, 0);
+    for (int32_t at = 0, tenths = random_in(0, 10); at < (int32_t)(4 * last + bytes); at += 4)
+        if (random_in(0, 9) < tenths) memset(data + at, 0, 4);
+    char *weights = random_terms(gemm->weights, span(panels, panel, bytes * gemm->channels) / element, 0);
+    for (size_t i = 0; gemm->bound && i < panels; i++)
+        bound_weights(gemm, weights + i * panel, depth, gemm->channels);
+    bt_sparse_args s = {.data = data,
+                        .rows = random_offsets(rows, last, 4),
+                        .row_count = rows,
+                        .bytes = bytes,
+                        .weights = weights,
+                        .panel_bytes = panel,
+                        .start_pitch = BT_SPARSE_CHANNELS * size_in(0, 1),
+                        .sums = random_terms(BT_FLOAT32, rows * BT_SPARSE_CHANNELS, 0)};
+    s.start = s.start_pitch ? s.sums : random_terms(BT_FLOAT32, BT_SPARSE_CHANNELS, 0);
+
+    sum *expected = guarded(4 * rows * BT_SPARSE_CHANNELS);
+    for (size_t r = 0; r < rows; r++)
+        for (size_t c = 0; c < BT_SPARSE_CHANNELS; c++) {
+            sum total = ((const sum *)s.start)[r * s.start_pitch + c];
+            for (size_t k = 0; k < depth; k++)
+                if (integer || memcmp(data + s.rows[r] + 4 * k, &(float){0}, 4))
+                    total = add_term(total, gemm->input, data + s.rows[r], k, gemm->weights,
+                                     weights + c / gemm->channels * panel,
+                                     packed_at(gemm, gemm->channels, k, c % gemm->channels));
+            expected[r * BT_SPARSE_CHANNELS + c] = total;
+        }
+    gemm->sparse(&s);
+    check_sums(integer, s.sums, expected, rows * BT_SPARSE_CHANNELS);
+}
+
 static bt_dtype stacked_type(const bt_depthwise *kernel) {
     return kernel->weights == BT_INT8 && !kernel->shift ? BT_UINT8 : kernel->weights;
 }
@@ -157,6 +194,7 @@ void test_depthwise(const bt_kernels *set, const bt_depthwise *kernel) {
         }
 
     bt_finish f = random_finish(integer, d.pixels, d.channels, width);
+    f.residual = NULL;
     if (integer && set->pivot) allow_pivot(set->pivot, &f, expected, width, d.pixels);
     const char *outputs = finished(integer, &f, expected, width, d.pixels);
     d.finish = channels ? &f : NULL;

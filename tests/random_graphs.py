@@ -13,6 +13,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as ort
 
 from bittrue import BittrueError
 
+MIN_ELEMENTS = 4  # fewer may all be near 0, and so give a tolerance no scale
 MAX_ELEMENTS = 20_000
 SMOOTH = "Relu LeakyRelu Sigmoid Tanh HardSigmoid HardSwish Gelu Elu Mish Softplus Erf Abs Neg Selu Softsign"
 MISFITS = (
@@ -90,7 +91,7 @@ class Builder:
         self.nodes.append(onnx.helper.make_node(op_type, inputs, names, f"n{len(self.nodes)}", **attributes))
         model = self.model(names)
         for name, value in reference(model, random_feeds(model)).items():
-            if not (0 < value.ndim <= 6 and 0 < value.size <= MAX_ELEMENTS):
+            if not (0 < value.ndim <= 6 and MIN_ELEMENTS <= value.size <= MAX_ELEMENTS):
                 raise ValueError
             self.shapes[name] = list(value.shape)
         return self.pick(*names)

@@ -171,7 +171,7 @@ static void choose_tasks(bt_step *step, depthwise_plan *p) {
     size_t most = bt_min(bt_max(lanes / p->channels / conv->x.stride, BT_MAX_LANES), MAX_WIDTH);
     p->width = bt_min(bt_round_up(bt_even_part(conv->x.out, most), kernel->pixels), conv->x.out);
     size_t height = bt_divide_up(conv->y.out, p->spacing);
-    p->rows = bt_round_up(bt_even_part(height, TASK_ROWS), p->phases);
+    p->rows = bt_round_up(bt_even_part(height, bt_min(TASK_ROWS, bt_divide_up(height, 2))), p->phases);
 
     p->blocks = bt_divide_up(conv->groups, p->channels);
     p->across = bt_divide_up(conv->x.out, p->width);

@@ -7,6 +7,7 @@ enum {
     TILE_BYTES = 256 << 10, /* of windows, which stay in L2 while every panel meets them */
     FEWEST_PIXELS = 64,     /* that share one reading of the weights */
     MOST_PIXELS = 256,
+    PIXEL_WORTH = 4,     /* a byte from another core costs as much as this many from a shared cache */
     SPARSE_PIXELS = 16,  /* the fewest that repay bringing weights into L1 */
     SPARSE_PERCENT = 36, /* of zeros, from which skipping them pays */
 };
@@ -134,12 +135,17 @@ static void choose_tile(gemm_plan *p) {
     size_t row_bytes = conv->weights.terms * bt_bytes_of(p->gemm->input), tile = p->gemm->rows;
     size_t most = bt_min(bt_max(TILE_BYTES / row_bytes, FEWEST_PIXELS), MOST_PIXELS);
     if ((uint64_t)most * row_bytes > BT_MAX_TENSOR_BYTES / 4) most = 1;
+    /* Threads that divide the pixels each keep their own, which beats dividing all but large weights. */
+    size_t pixels = conv->y.out * conv->x.out;
+    if (conv->weights.terms * conv->outputs < PIXEL_WORTH * pixels * (conv->inputs + conv->outputs) &&
+        pixels >= 4 * tile)
+        most = bt_min(most, bt_round_up(bt_divide_up(pixels, 2), conv->y.out > 1 ? conv->x.out : tile));
     if (conv->x.out <= most) {
         p->tiling.width = conv->x.out;
         p->tiling.rows = bt_even_part(conv->y.out, most / conv->x.out);
     } else {
         p->tiling.width =
-            bt_min(bt_round_up(bt_even_part(conv->x.out, most), most > 1 ? 4 * tile : 1), conv->x.out);
+            bt_min(bt_round_up(bt_even_part(conv->x.out, most), most > 1 ? tile : 1), conv->x.out);
         p->tiling.rows = 1;
     }
 }

@@ -95,6 +95,10 @@ class Quantizing:
         Mapping[str, str] | None,
         Flag("pairs", "--layer-precision", "GLOB=TYPE", "Override it for some layers."),
     ] = None
+    plain: Annotated[
+        bool,
+        Flag("switch", "--plain", None, "Plain int8: one scale for each tensor, and no layer raised."),
+    ] = False
     effort: Annotated[
         str,
         Flag("text", "--effort", "LEVEL", "`fast` for plain min-max in seconds."),

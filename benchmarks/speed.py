@@ -85,7 +85,7 @@ def table(models: list[str], threads: int, rounds: int, fp32: bool) -> dict[str,
         medians = {runtime: np.median(values) for runtime, values in times.items()}
         fastest = min(set(times) - {"bittrue"}, key=medians.get)
         ratios[name] = low, middle, high = np.quantile(times[fastest] / times["bittrue"], [0.25, 0.5, 0.75])
-        cells = [f"{medians[runtime]:.{1 if medians[runtime] >= 10 else 2}f}" if runtime in medians else "" for runtime in columns]
+        cells = [f"{medians[runtime]:#.3g}" if runtime in medians else "" for runtime in columns]
         print(f"| {name} | {' | '.join(cells)} | {middle:.2f} ({low:.2f} to {high:.2f}) |", flush=True)
     if classifiers := [ratios[name][1] for name in ratios if name in CLASSIFIERS]:
         mean = statistics.geometric_mean(classifiers)

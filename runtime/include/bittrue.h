@@ -114,6 +114,7 @@ typedef struct {
     const char *name;
     const char *kernel;
     uint64_t macs;
+    uint64_t multiplies; /* that the kernel does for them: more for idle lanes, fewer by Winograd */
 } bt_layer_info;
 
 BT_API bt_status bt_model_describe(const bt_model *model, bt_model_info *info);
@@ -122,6 +123,18 @@ BT_API bt_status bt_model_output(const bt_model *model, size_t index, bt_tensor_
 /* Every tensor that a run reads or computes, inputs and outputs included, in graph order. */
 BT_API bt_status bt_model_tensor(const bt_model *model, size_t index, bt_tensor_info *info);
 BT_API bt_status bt_model_layer(const bt_model *model, size_t index, bt_layer_info *info);
+
+/* For quantizers: a convolution of 8-bit inputs. Pairs are (height, width); channels are those of one group.
+ */
+typedef struct {
+    size_t size;
+    size_t batch, groups, inputs, outputs;
+    size_t out[2], kernel[2], strides[2], dilations[2];
+} bt_conv_shape;
+
+/* How the avx2 kernels run it: "gemm", which alone gains from bounded weights, "winograd" or "depthwise".
+ * The answer is the same on every CPU. */
+BT_API bt_status bt_conv_method(const bt_conv_shape *shape, const char **method);
 
 /* ---- Runners ---- */
 

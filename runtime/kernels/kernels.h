@@ -95,6 +95,9 @@ typedef struct {
     float fetch;                   /* bytes of weights that arrive from beyond the core's own caches */
 } bt_speeds;
 
+/* In every build, since the quantizer plans for them on any CPU. */
+extern const bt_speeds bt_avx2_speeds;
+
 /* One instruction set's kernels. Those that it leaves out come from `base`. */
 typedef struct bt_kernels {
     const char *name;

@@ -64,6 +64,7 @@ bt_status bt_model_tensor(const bt_model *model, size_t index, bt_tensor_info *i
 bt_status bt_model_layer(const bt_model *model, size_t index, bt_layer_info *info) {
     if (!model || index >= model->step_count) return no_such("layer", index);
     const bt_step *step = &model->steps[index];
-    bt_layer_info ours = {.name = step->name, .kernel = step->kernel, .macs = step->macs};
+    bt_layer_info ours = {
+        .name = step->name, .kernel = step->kernel, .macs = step->macs, .multiplies = step->multiplies};
     return bt_write_info(info, &ours, sizeof ours);
 }

@@ -65,7 +65,7 @@ struct bt_step {
     bt_status (*check)(const bt_step *, const bt_worker *);
     void (*run)(const bt_step *, bt_worker *, size_t task);
     size_t tasks, scratch_bytes;
-    uint64_t macs;
+    uint64_t macs, multiplies;
     size_t bypass; /* for a port's conversion: the port's index plus 1 */
 };
 

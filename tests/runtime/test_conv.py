@@ -1,10 +1,14 @@
 """Every way to run a Conv gives the simulator's bytes."""
 
+import dataclasses
+import math
+
 import numpy as np
 import pytest
 from programs import kernel_of, port, random_port, random_values, same_everywhere
 
-from bittrue.engines.native import isas
+from bittrue.engines.capi import ConvShape
+from bittrue.engines.native import conv_method, isas
 from bittrue.program import bounds, constant
 from bittrue.program.ops import Conv
 from bittrue.program.tensors import BFLOAT16, FLOAT32, INT8, INT16, INT32, UINT8
@@ -24,10 +28,29 @@ def random_conv(rng, family):
     elif family == "stem":
         kernel, groups, inputs = pick((3, 3), (7, 7), (10, 4)), 1, pick(1, 3, 3, 12)
     elif family == "depthwise":
-        kernel, groups, inputs, outputs = pick((3, 3), (5, 5), kernel), pick(8, 32, rng.integers(2, 90)), 1, 1
+        kernel, groups, inputs, outputs = (
+            pick((3, 3), (5, 5), kernel),
+            pick(8, 32, 400, rng.integers(2, 90)),
+            1,
+            1,
+        )
+    elif family == "deep":  # several passes over a row, whole panels, and enough pixels to skip zeros in
+        kernel, groups, size = pick((1, 1), (3, 3), (1, 2)), 1, rng.integers(3, 9, 2) * strides
+        inputs, outputs = (
+            pick(272, 2100, rng.integers(260, 700)) // math.prod(kernel) + 128,
+            pick(64, 128, 150),
+        )
+        inputs = pick(inputs, inputs // 16 * 16, inputs // 16 * 16)
+    elif family == "wide":  # several tiles across
+        kernel, size = pick((1, 3), (3, 3), (2, 5)), (rng.integers(3), rng.integers(270, 900))
+        groups, inputs, outputs = pick((1, 4, 9), (1, 3, 20), (24, 1, 1), (70, 1, 1))
+    elif family == "spread":  # windows that leave most of the input unread, or lie wholly in the padding
+        strides, dilations, pads = rng.integers(1, 9, 2), rng.integers(1, 12, 2), rng.integers(0, 30, 4)
+        groups, inputs, outputs = pick((1, 5, 9), (2, 8, 3), (20, 1, 1))
     elif family == "winograd":
         kernel, strides, dilations, groups = (3, 3), (1, 1), (1, 1), 1
-        inputs, size = rng.integers(16, 50), pick(rng.integers(10, 30, 2), (10, 125))
+        inputs, outputs = rng.integers(16, 100), rng.integers(48, 140)
+        size = pick(rng.integers(12, 30, 2), (10, 125))
 
     extent = (np.array(kernel) - 1) * dilations + 1
     size = np.maximum(extent + size - pads[:2] - np.array(pads[2:]), 1)
@@ -56,13 +79,83 @@ def random_conv(rng, family):
     return op
 
 
-@pytest.mark.parametrize("seed", range(40))
-@pytest.mark.parametrize("family", ["any", "pointwise", "stem", "depthwise", "winograd"])
+FAMILIES = {
+    "any": 40,
+    "pointwise": 30,
+    "stem": 30,
+    "depthwise": 40,
+    "winograd": 16,
+    "deep": 16,
+    "wide": 12,
+    "spread": 16,
+}
+
+
+@pytest.mark.parametrize(
+    ("family", "seed"), [(name, i) for name, count in FAMILIES.items() for i in range(count)]
+)
 def test_random_convolutions(family, seed):
     rng = np.random.default_rng([seed, len(family), ord(family[0])])
     op = random_conv(rng, family)
     views = [view for view in (op.x, op.residual) if view]
-    same_everywhere(op, **{view.tensor.name: random_values(rng, view, seed % 8 == 0) for view in views})
+    feeds = {view.tensor.name: random_values(rng, view, seed % 8 == 0) for view in views}
+    if family == "deep" and seed % 4:  # as after a ReLU
+        op.x = dataclasses.replace(op.x, zero_point=0)
+        if op.x.dtype.kind not in "iu":
+            op.offset = constant(rng.normal(size=op.out.shape[3]), FLOAT32)
+        feeds["x"][rng.random(feeds["x"].shape) < 0.9] = 0
+    same_everywhere(op, **feeds)
+
+
+@pytest.mark.parametrize(
+    ("weight", "offset", "expected"),
+    [(np.inf, 1.0, np.nan), (1e-30, None, 0.0), (1e-30, -0.0, 0.0), (1e-30, 0.0, 0.0)],
+)
+def test_a_float_zero_is_skipped_only_where_that_cannot_show(weight, offset, expected):
+    """The first product underflows to -0. The zeros after it make that +0, or NaN against an infinity."""
+    x, out = port("x", (1, 1, 32, 64), FLOAT32), port("y", (1, 1, 32, 64), FLOAT32)
+    op = Conv(
+        "conv", out, x, constant(np.full((64, 1, 1, 64), weight), FLOAT32), constant(np.ones(64), FLOAT32)
+    )
+    op.offset = None if offset is None else constant(np.full(64, offset), FLOAT32)
+    values = np.zeros(x.shape, FLOAT32)
+    values[..., 0] = -1e-30
+    assert same_everywhere(op, x=values).tobytes() == np.full(out.shape, expected, FLOAT32).tobytes()
+
+
+@pytest.mark.parametrize(
+    "bias", [-(1 << 30), -(1 << 23), -(1 << 22), 1 << 22, (1 << 23) - 256, 1 << 23, 1 << 30]
+)
+def test_sums_at_the_edge_of_a_pivot_give_their_own_value(bias):
+    x, out = port("x", (1, 1, 256, 1), UINT8), port("y", (1, 1, 256, 1), UINT8)
+    multiplier = np.float32(100.5 / (bias + 127) if bias > 0 else 0.5)
+    op = Conv("conv", out, x, constant(np.ones((1, 1, 1, 1)), INT8), constant([multiplier], FLOAT32))
+    op.bias = constant([bias], INT32)
+    expected = np.rint((bias + np.arange(256)).astype(np.float32) * multiplier).clip(0, 255)
+    assert (same_everywhere(op, x=np.arange(256, dtype=UINT8).reshape(x.shape)).ravel() == expected).all()
+
+
+@needs_avx2
+@pytest.mark.parametrize(
+    ("side", "inputs", "groups", "stride", "method"),
+    [
+        (28, 64, 1, 1, "winograd"),
+        (7, 64, 1, 1, "gemm"),
+        (28, 64, 1, 2, "gemm"),
+        (28, 8, 1, 1, "gemm"),
+        (28, 1, 64, 1, "depthwise"),
+    ],
+)
+def test_the_quantizer_is_told_the_method_that_the_loader_picks(side, inputs, groups, stride, method):
+    reach = (side - 1) * stride + 3
+    x, out = port("x", (1, reach, reach, inputs * groups), UINT8), port("y", (1, side, side, 64), UINT8)
+    weights, multiplier = constant(np.full((64, 3, 3, inputs), 25), INT8), constant(np.zeros(64), FLOAT32)
+    op = Conv("conv", out, x, weights, multiplier, strides=(stride, stride))
+    axes = {"out": (side, side), "kernel": (3, 3), "strides": op.strides, "dilations": (1, 1)}
+    assert (
+        conv_method(ConvShape(batch=1, groups=groups, inputs=inputs, outputs=64 // groups, **axes)) == method
+    )
+    assert kernel_of(op, "avx2", x=np.zeros(x.shape, UINT8)).split()[0] == method
 
 
 def exact_sums(weights, size=1):
@@ -104,6 +197,5 @@ def test_the_loader_and_the_quantizer_agree_on_the_bounds(row, bound):
 @pytest.mark.parametrize(("inputs", "kernel"), [(115, "winograd i16"), (116, "gemm i16")])
 def test_winograd_is_exact_up_to_its_limit_and_unused_past_it(inputs, kernel, sign):
     op, x = exact_sums(np.full((32, 3, 3, inputs), 127 * sign), size=10)
-    assert bounds.takes_winograd((3, 3), (1, 1), (1, 1), 1, inputs, (10, 10))
     assert kernel_of(op, "avx2", x=x) == kernel
     assert (same_everywhere(op, x=x) == np.float32(sign * 255 * 127 * 9 * inputs)).all()

@@ -36,7 +36,7 @@ extern const bt_kernels bt_portable;
 const bt_kernels bt_avx2 = {
     .name = "avx2",
     .base = &bt_portable,
-    .speeds = &(const bt_speeds){.bytes = {0, 28, 34, 37}, .int16 = 24, .transform = 6, .fetch = 9},
+    .speeds = &bt_avx2_speeds,
     .pivot = BT_RELU_PIVOT,
     .gemms = {BOUNDED("octet", gemm_octet, BT_BOUND_OCTET, 3, 8),
               BOUNDED("quad", gemm_quad, BT_BOUND_QUAD, 4, 8),

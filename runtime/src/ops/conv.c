@@ -54,21 +54,6 @@ static const bt_gemm *choose_gemm(const bt_kernels *kernels, bt_dtype input, con
     return bt_find_gemm(kernels, p->integer ? BT_INT16 : BT_FLOAT32, BT_BOUND_NONE);
 }
 
-/* The positions that Winograd multiplies along an axis: six for four outputs, and four for a last two. */
-static float positions(const bt_axis *axis) {
-    return (float)((axis->out + 1) / 4 * 6 + ((axis->out + 1) % 4 >= 2 ? 4 : 0));
-}
-
-static bool winograd_pays(const bt_speeds *speeds, const bt_gemm *direct, const conv_plan *p) {
-    float batch = (float)p->batch, pixels = batch * (float)(p->y.out * p->x.out);
-    float squares = batch * (float)(bt_divide_up(p->y.out, 4) * bt_divide_up(p->x.out, 4));
-    float rate = direct->input == BT_INT16 ? speeds->int16 : speeds->bytes[direct->bound];
-    float plain = 9 * (pixels / rate + (float)bt_bytes_of(direct->weights) / speeds->fetch);
-    float products = batch * positions(&p->y) * positions(&p->x) / speeds->int16;
-    float transforms = 36 * squares / speeds->transform * (1 / (float)p->inputs + 1 / (float)p->outputs);
-    return products + transforms + 72 / speeds->fetch < plain;
-}
-
 static bt_status prepare(bt_step *step, bt_model *model) {
     const bt_view *v = step->views, *out = &v[CONV_OUT], *x = &v[CONV_X], *weights = &v[CONV_WEIGHTS];
     conv_plan p = {.integer = weights->dtype == BT_INT8,
@@ -91,18 +76,18 @@ static bt_status prepare(bt_step *step, bt_model *model) {
     p.weights = weights_of(step);
     step->macs = (uint64_t)out->count * p.weights.terms;
 
-    if (bt_suits_depthwise(&p)) return bt_plan_depthwise(step, model, &p);
     const bt_gemm *gemm = choose_gemm(&model->kernels, x->dtype, &p);
-    if (x->dtype == BT_UINT8 && winograd_pays(model->kernels.speeds, gemm, &p) && bt_suits_winograd(&p))
-        return bt_plan_winograd(step, model, &p);
+    conv_method method = bt_choose_method(&p, x->dtype, model->kernels.speeds, gemm);
+    if (method == CONV_DEPTHWISE) return bt_plan_depthwise(step, model, &p);
+    if (method == CONV_WINOGRAD && bt_winograd_is_exact(&p)) return bt_plan_winograd(step, model, &p);
     return bt_plan_gemm(step, model, &p, gemm);
 }
 
 const bt_operator bt_conv = {
-    "conv",
-    prepare,
-    CONV_VIEWS,
-    CONV_VIEWS,
+    .name = "conv",
+    .prepare = prepare,
+    .min_views = CONV_VIEWS,
+    .max_views = CONV_VIEWS,
     .optional =
         1 << CONV_WEIGHT_ZERO | 1 << CONV_BIAS | 1 << CONV_OFFSET | 1 << CONV_RESIDUAL | 1 << CONV_TABLE,
     .repacked =

@@ -37,11 +37,21 @@ typedef struct {
     bool plain;       /* whether a bt_finish describes the outputs */
 } conv_plan;
 
-bool bt_suits_depthwise(const conv_plan *p);
-bool bt_suits_winograd(const conv_plan *p);
+typedef enum { CONV_GEMM, CONV_WINOGRAD, CONV_DEPTHWISE } conv_method;
+enum { CONV_MAX_COLUMNS = 1 << 12 }; /* that a few outputs of the depthwise method may span */
+
+/* From the shape alone. `direct` is the product that it would have otherwise. */
+conv_method bt_choose_method(const conv_plan *p, bt_dtype input, const bt_speeds *speeds,
+                             const bt_gemm *direct);
+bool bt_winograd_is_exact(const conv_plan *p);
 bt_status bt_plan_depthwise(bt_step *step, bt_model *model, const conv_plan *p);
 bt_status bt_plan_winograd(bt_step *step, bt_model *model, const conv_plan *p);
 bt_status bt_plan_gemm(bt_step *step, bt_model *model, const conv_plan *p, const bt_gemm *gemm);
+
+/* The positions that Winograd multiplies along an axis: six for four outputs, and four for a last two. */
+static inline size_t conv_positions(const bt_axis *axis) {
+    return (axis->out + 1) / 4 * 6 + ((axis->out + 1) % 4 >= 2 ? 4 : 0);
+}
 
 /* ---- conv_weights.c ---- */
 

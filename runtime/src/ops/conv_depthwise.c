@@ -5,7 +5,6 @@
  */
 #include "conv.h"
 
-enum { MAX_COLUMNS = 1 << 12 };
 enum {
     PLANES_BYTES = 20 << 10,
     FLOAT_PLANES_BYTES = 96 << 10,
@@ -117,11 +116,6 @@ static void run(const bt_step *step, bt_worker *worker, size_t index) {
     }
 }
 
-bool bt_suits_depthwise(const conv_plan *p) {
-    return p->inputs == 1 && p->outputs == 1 && p->groups > 1 && p->y.kernel <= BT_MAX_PLANES &&
-           (uint64_t)BT_MAX_LANES * p->x.stride + (p->x.kernel - 1) * p->x.dilation <= MAX_COLUMNS;
-}
-
 static void choose_phases(depthwise_plan *p) {
     const bt_axis *y = &p->conv.y;
     p->group = bt_group_of(p->kernel);
@@ -193,6 +187,8 @@ bt_status bt_plan_depthwise(bt_step *step, bt_model *model, const conv_plan *con
     choose_phases(&p);
     BT_TRY(pack(model, &p));
     choose_tasks(step, &p);
+    step->multiplies = (uint64_t)conv->batch * conv->y.out * bt_round_up(conv->x.out, p.kernel->pixels) *
+                       p.weights_pitch * p.planes * p.group * conv->x.kernel;
     step->run = run;
     bt_name_kernel(step, "depthwise", p.kernel->name);
     return bt_keep_plan(step, model, &p, sizeof p);

@@ -185,6 +185,8 @@ bt_status bt_plan_gemm(bt_step *step, bt_model *model, const conv_plan *conv, co
     size_t panel = p.may_skip ? BT_SPARSE_CHANNELS : gemm->channels;
     bt_conv_divide(step, &p.conv, &p.tiling, panel);
     p.sums_bytes = bt_round_up(pixels * panel * sizeof(int32_t), BT_CACHE_LINE);
+    step->multiplies = (uint64_t)conv->batch * conv->y.out * conv->x.out * conv->groups *
+                       (p.group_bytes / bt_bytes_of(gemm->weights));
     step->run = run;
     step->scratch_bytes = 2 * p.sums_bytes + p.windows.bytes;
     bt_name_kernel(step, "gemm", gemm->name);

@@ -184,15 +184,10 @@ static bool fits(const conv_weights *weights, size_t channel) {
     return largest <= MAX_WEIGHT && (size + (sum < 0 ? -sum : sum)) / 2 < (1 << 25) / 255;
 }
 
-static bool suits_axis(const bt_axis *axis) {
-    return axis->kernel == 3 && axis->stride == 1 && axis->dilation == 1;
-}
-
-bool bt_suits_winograd(const conv_plan *p) {
-    bool suits = p->groups == 1 && p->inputs >= BT_WINOGRAD_INPUTS && p->inputs <= MAX_CHANNELS &&
-                 suits_axis(&p->y) && suits_axis(&p->x);
-    for (size_t channel = 0; suits && channel < p->outputs; channel++) suits = fits(&p->weights, channel);
-    return suits;
+bool bt_winograd_is_exact(const conv_plan *p) {
+    bool exact = p->inputs <= MAX_CHANNELS;
+    for (size_t channel = 0; exact && channel < p->outputs; channel++) exact = fits(&p->weights, channel);
+    return exact;
 }
 
 /* An odd number of cache lines, so that the positions fall in different cache sets. */
@@ -222,6 +217,8 @@ bt_status bt_plan_winograd(bt_step *step, bt_model *model, const conv_plan *conv
     p.tiling.rows = 4 * bt_even_part(bt_divide_up(conv->y.out, 4), SQUARES / across);
     bt_conv_divide(step, conv, &p.tiling, p.gemm->channels);
     lay_out_scratch(step, &p);
+    step->multiplies = (uint64_t)conv->batch * conv_positions(&conv->y) * conv_positions(&conv->x) * p.depth *
+                       bt_round_up(conv->outputs, p.gemm->lanes);
     step->run = run;
     bt_name_kernel(step, "winograd", p.gemm->name);
     return bt_keep_plan(step, model, &p, sizeof p);

@@ -59,6 +59,7 @@ static bt_status prepare(bt_step *step, bt_model *model) {
     step->tasks = out[0] * bt_divide_up(out[1], ROWS) * bt_divide_up(out[2], gemm->channels);
     step->scratch_bytes = ((ROWS + DEPTH) * BT_MAX_CHANNELS + ROWS * DEPTH) * sizeof(float);
     step->macs = (uint64_t)step->views[0].count * a[2];
+    step->multiplies = (uint64_t)out[0] * out[1] * bt_round_up(out[2], gemm->lanes) * a[2];
     bt_name_kernel(step, "matmul", "f32");
     return bt_keep_plan(step, model, gemm, sizeof *gemm);
 }

@@ -67,7 +67,14 @@ class TensorInfo(Sized):
 
 
 class LayerInfo(Sized):
-    _fields_ = (("name", c_char_p), ("kernel", c_char_p), ("macs", c_uint64))
+    _fields_ = (("name", c_char_p), ("kernel", c_char_p), ("macs", c_uint64), ("multiplies", c_uint64))
+
+
+class ConvShape(Sized):
+    _fields_ = (
+        *((name, c_size_t) for name in ("batch", "groups", "inputs", "outputs")),
+        *((name, c_size_t * 2) for name in ("out", "kernel", "strides", "dilations")),
+    )
 
 
 class RunnerOptions(Sized):

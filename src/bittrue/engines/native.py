@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +36,22 @@ def isas() -> list[str]:
     return [capi.text(name) for name in itertools.takewhile(bool, names)]
 
 
+def conv_method(shape: capi.ConvShape) -> str:
+    """How the avx2 kernels run an 8-bit convolution: gemm, winograd or depthwise."""
+    name = ctypes.c_char_p()
+    capi.check(capi.library().bt_conv_method(ctypes.byref(shape), ctypes.byref(name)), "a layer")
+    return capi.text(name.value or b"")
+
+
+class Kernel(NamedTuple):
+    """What the runtime chose for a layer."""
+
+    layer: str
+    name: str
+    macs: int
+    multiplies: int
+
+
 class LoadedModel:
     """A bt_model, which lives as long as any engine holds it."""
 
@@ -59,12 +75,11 @@ class LoadedModel:
             found.append(TensorInfo(capi.text(info.name), shape, capi.dtype(info.dtype), *stored))
         return found
 
-    def layers(self) -> list[tuple[str, str, int]]:
-        """Each layer's name, kernel and MACs."""
+    def layers(self) -> list[Kernel]:
         found, info = [], capi.LayerInfo()
         for index in range(self.info.layers):
             capi.check(capi.library().bt_model_layer(self.handle, index, info), self.origin)
-            found.append((capi.text(info.name), capi.text(info.kernel), info.macs))
+            found.append(Kernel(capi.text(info.name), capi.text(info.kernel), info.macs, info.multiplies))
         return found
 
 
@@ -97,7 +112,8 @@ class NativeEngine(Engine):
         seconds = (ctypes.c_double * self._model.info.layers)()
         outputs = [_destination(info, raw=False) for info in self.outputs]
         self._run(feeds, outputs, capi.RunOptions(layer_seconds=seconds))
-        return [LayerTime(*layer, time) for layer, time in zip(self._model.layers(), seconds, strict=True)]
+        timed = zip(self._model.layers(), seconds, strict=True)
+        return [LayerTime(kernel.layer, kernel.name, kernel.macs, time) for kernel, time in timed]
 
     def clone(self) -> Self:
         other = copy.copy(self)

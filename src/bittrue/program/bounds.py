@@ -1,9 +1,8 @@
-"""Conditions on a layer that admit its fastest kernels. They change speed, never results.
+"""The bounds on weights that admit the fastest byte products. They change speed, never results.
 
-runtime/src/ops/conv_gemm.c and conv_winograd.c apply the same conditions when they pick a kernel.
+The quantizer rounds weights to meet one, and the loader finds which they meet. A test holds the two equal.
 """
 
-from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -30,16 +29,3 @@ def tightest_bound(rows: NDArray[Any]) -> Bound:
         if padded.max() <= 127 and pairs.reshape(-1, words, 2).sum(axis=1).max() <= LANE_LIMIT:
             return bound
     return "none"
-
-
-def takes_winograd(
-    kernel: Sequence[int],
-    strides: Sequence[int],
-    dilations: Sequence[int],
-    groups: int,
-    in_channels: int,
-    out_hw: Sequence[int],
-) -> bool:
-    """Whether an 8-bit convolution of this shape runs as Winograd, which needs no bound."""
-    plain = tuple(kernel) == (3, 3) and tuple(strides) == tuple(dilations) == (1, 1) and groups == 1
-    return plain and in_channels >= 16 and min(out_hw) >= 10

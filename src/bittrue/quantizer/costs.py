@@ -1,7 +1,8 @@
 """Rough times of layers on one AVX2 core, for weighing speed against error. Only their ratios matter."""
 
+from bittrue.engines.capi import ConvShape
+from bittrue.engines.native import conv_method
 from bittrue.graph.edit import dims
-from bittrue.program import bounds
 from bittrue.program.bounds import Bound
 from bittrue.quantizer.layers import Layer
 from bittrue.targets.profile import Precision
@@ -15,23 +16,25 @@ BANDWIDTH = 17e9  # bytes of weights a second, which is what limits a classifier
 
 
 def takes_bound(layer: Layer) -> bool:
-    return not layer.transposed and not _is_depthwise(layer) and not _is_winograd(layer)
+    return not layer.transposed and _method(layer) == "gemm"
 
 
 def seconds(layer: Layer, precision: Precision, bound: Bound = "quad") -> float:
-    if _is_depthwise(layer):
+    if (method := _method(layer)) == "depthwise":
         return layer.macs / DEPTHWISE[precision]
     if precision == "int8":
-        rate, width = (WINOGRAD if _is_winograd(layer) else BOUNDED[bound]), 2 if bound == "none" else 1
+        rate, width = (WINOGRAD if method == "winograd" else BOUNDED[bound]), 2 if bound == "none" else 1
     else:
         rate, width = DENSE[precision], 2 if precision == "int16" else 4
     return max(layer.macs / rate, layer.weights.size * width / BANDWIDTH)
 
 
-def _is_depthwise(layer: Layer) -> bool:
-    return layer.groups > 1 and layer.weights.shape[1] == 1
-
-
-def _is_winograd(layer: Layer) -> bool:
-    geometry = layer.weights.shape[2:], layer.ints("strides", 1), layer.ints("dilations", 1), layer.groups
-    return bounds.takes_winograd(*geometry, layer.weights.shape[1], dims(layer.node.outputs[0])[2:])
+def _method(layer: Layer) -> str:
+    outputs, inputs, *kernel = layer.weights.shape
+    if not kernel:
+        return "gemm"
+    batch, _, *out = dims(layer.node.outputs[0])
+    axes = {"out": out, "kernel": kernel, **{name: layer.ints(name, 1) for name in ("strides", "dilations")}}
+    pairs = {name: (1, *sizes)[-2:] for name, sizes in axes.items()}  # a 1-D layer is one row
+    channels = {"groups": layer.groups, "inputs": inputs, "outputs": outputs // layer.groups}
+    return conv_method(ConvShape(batch=batch, **channels, **pairs))

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from bittrue.engines.native import Kernel
 from bittrue.errors import BittrueError
 from bittrue.program import Program, View, ops
 from bittrue.program.ops import Function, Reduction
@@ -38,7 +39,7 @@ class LayerCost:
     reason: str | None = None  # why it is left to the CPU
 
 
-def on_host(program: Program, kernels: Sequence[str], prices: Mapping[str, float]) -> list[LayerCost]:
+def on_host(program: Program, kernels: Sequence[Kernel], prices: Mapping[str, float]) -> list[LayerCost]:
     layers = []
     for op, kernel in zip(program.ops, kernels, strict=True):
         seconds: dict[str, float] = dict.fromkeys(("compute", "memory", "overhead"), 0.0)

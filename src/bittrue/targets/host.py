@@ -13,7 +13,7 @@ import platformdirs
 
 from bittrue.engines import Runner
 from bittrue.engines.base import EngineOptions
-from bittrue.engines.native import LoadedModel, isas
+from bittrue.engines.native import Kernel, LoadedModel, isas
 from bittrue.errors import BittrueError
 from bittrue.files import replacing
 from bittrue.program import Artifact, Program
@@ -31,8 +31,8 @@ class Probes:
         self._program = probes.program()
         self._runner = Runner(Artifact([self._program]), isa=isa)
         self._feeds = {info.name: np.ones(info.shape, info.dtype) for info in self._runner.inputs}
-        layers = zip(self._program.ops, self._runner.profile(self._feeds), strict=True)
-        self.work = [work.count(op, layer.kernel) for op, layer in layers]
+        layers = zip(self._program.ops, kernels(self._program, isa)[0], strict=True)
+        self.work = [work.count(op, kernel) for op, kernel in layers]
 
     def time(self) -> list[float]:
         return [layer.seconds for layer in self._runner.profile(self._feeds)]
@@ -68,10 +68,10 @@ def prices(isa: str | None = None, *, refit: bool = False) -> tuple[Prices, list
     return fitted, []
 
 
-def kernels(program: Program, isa: str | None) -> tuple[list[str], int]:
+def kernels(program: Program, isa: str | None) -> tuple[list[Kernel], int]:
     """The kernel that the runtime picks for each layer, and the bytes of the repacked weights."""
     model = LoadedModel(Artifact([program]).to_bytes(), program.name, EngineOptions(isa=isa))
-    return [kernel for _, kernel, _ in model.layers()], model.info.weight_bytes
+    return model.layers(), model.info.weight_bytes
 
 
 def _identity(isa: str | None) -> str:

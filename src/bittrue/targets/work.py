@@ -1,25 +1,25 @@
 """The work that the runtime does for a layer, counted in kinds. `host` finds the price of each kind.
 
-Nothing here is a speed. The counts follow the loops of runtime/src/ops.
+Nothing here is a speed. The runtime says which kernel a layer has and how much it multiplies; the other
+counts follow the loops of runtime/src/ops.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from bittrue.engines.native import Kernel
 from bittrue.program import View, ops
 from bittrue.program.ops import Function
 
 Work = dict[str, float]
 Counts = Iterator[tuple[str, float]]
 
-STRIP = 16  # output channels that the kernels compute together
 MEMORY = ("weights", "load", "store", "copy", "gather")  # kinds that start so are moving data
 TYPES = ("uint8", "int16", "bfloat16", "float32")  # the others share one slow path
 
 
-def count(op: ops.Op, kernel: str) -> Work:
-    """`kernel` is the runtime's name for what it runs `op` with."""
+def count(op: ops.Op, kernel: Kernel) -> Work:
     work: Work = defaultdict(float, layer=1)
     for kind, amount in _counts(op, kernel):
         work[kind] += amount
@@ -30,21 +30,20 @@ def category(kind: str) -> str:
     return "overhead" if kind == "layer" else "memory" if kind.startswith(MEMORY) else "compute"
 
 
-def _counts(op: ops.Op, kernel: str) -> Counts:
+def _counts(op: ops.Op, kernel: Kernel) -> Counts:
     out, size = op.out, op.out.size
     match op:
         case ops.Conv():
             yield from _conv(op, kernel)
         case ops.MatMul():
-            batch, rows, columns = out.shape
-            yield "matmul", batch * rows * _up(columns, STRIP) * op.a.shape[2]
-            yield from _access("load", op.b, repeats=math.ceil(rows / 144))
+            yield "matmul", kernel.multiplies
+            yield from _access("load", op.b, repeats=math.ceil(out.shape[1] / 144))
             yield from _access("load", op.a)
-            yield from _access("store", out, width=min(columns, STRIP))
-        case ops.Pool() if kernel.endswith("u8"):
-            yield "pool bytes", math.prod(out.shape[:2]) * math.prod(op.x.shape[2:]) * op.kernel[0]
-            yield "pool windows", size / out.shape[3]
-            yield "pool outputs", size * op.kernel[1]
+            yield from _access("store", out, width=min(out.shape[2], 64))
+        case ops.Pool() if kernel.name.endswith("u8"):
+            taps = min(math.prod(op.kernel), max(9, sum(op.kernel)))
+            yield "pool bytes", size * taps
+            yield "pool windows", size / out.shape[3] * taps
         case ops.Pool():
             yield f"fold {_type(op.x)}", size * math.prod(op.kernel)
             yield "fold calls", size / out.shape[3] * op.kernel[0]
@@ -53,7 +52,7 @@ def _counts(op: ops.Op, kernel: str) -> Counts:
             narrow = op.x.shape[2] < 8 or op.reduction == ops.Reduction.ARGMAX
             yield f"fold {_type(op.x)}", op.x.size
             yield "fold narrow", op.x.size * narrow
-            yield "fold calls", out.shape[0] / (STRIP if op.x.shape[2] == 1 else 1)
+            yield "fold calls", out.shape[0] / (16 if op.x.shape[2] == 1 else 1)
         case ops.Map():
             width = _run_length([out, *op.inputs])
             yield from _access("store", out, width=width)
@@ -79,38 +78,32 @@ def _counts(op: ops.Op, kernel: str) -> Counts:
             yield "copy bytes", sum(view.size * view.dtype.itemsize for view in op.views() if view)
 
 
-def _conv(op: ops.Conv, kernel: str) -> Counts:
+def _conv(op: ops.Conv, kernel: Kernel) -> Counts:
     channels, height, width, inputs = op.weights.shape
     pixels, terms = op.out.size // channels, height * width * inputs
-    lanes = _up(channels, STRIP)
-    if kernel.startswith("depthwise"):
-        cells = height * (math.ceil(width / 2) if op.weights.dtype.kind == "i" else width)
-        tall, wide = ((k - 1) * d for k, d in zip((height, width), op.dilations, strict=True))
-        read = (
-            op.x.size / channels * (1 + tall / min(op.x.shape[1], 12)) * (1 + wide / min(op.x.shape[2], 16))
-        )
-        yield f"{kernel} {'3x3' if (height, width) == (3, 3) else 'taps'}", pixels * lanes * cells
-        yield f"load cells {_type(op.x)} {'strided' if op.strides[1] > 1 else 'dense'}", read * lanes
-        yield "load ragged cells", read * (channels % 8 > 0)
-        yield "depthwise strips", lanes
-    elif kernel.startswith("winograd"):
+    lanes = _up(channels // op.groups if inputs > 1 else channels, 8) * (op.groups if inputs > 1 else 1)
+    method = kernel.name.split()[0]
+    if method == "depthwise":
+        yield f"{kernel.name} {'3x3' if (height, width) == (3, 3) else 'taps'}", kernel.multiplies
+        yield f"load planes {_type(op.x)}", op.x.size
+        yield "load ragged planes", op.x.size / channels * (channels % 16 > 0)
+        yield "depthwise rows", pixels / op.out.shape[2] * math.ceil(channels / 256)
+    elif method == "winograd":
         squares = op.out.shape[0] * math.ceil(op.out.shape[1] / 4) * math.ceil(op.out.shape[2] / 4)
-        yield kernel, squares * lanes * inputs
-        yield "winograd inputs", squares * _up(inputs, STRIP)
+        yield kernel.name, kernel.multiplies
+        yield "winograd inputs", squares * _up(inputs, 16)
         yield "winograd outputs", squares * lanes
         yield "weights", lanes * inputs * 72
     else:
-        lanes = _up(channels // op.groups, STRIP) * op.groups
-        yield kernel, pixels * lanes * _up(terms, 8)
-        yield f"{kernel} sums", pixels * lanes
-        yield "gemm strips", math.ceil(pixels / 96) * lanes
+        yield kernel.name, kernel.multiplies
+        yield f"{kernel.name} sums", pixels * lanes
+        yield "gemm narrow", kernel.multiplies * op.x.dtype.itemsize * (lanes <= 16)
+        yield "gemm rows", pixels * op.groups
         yield "weights", lanes * terms * (op.x.dtype.itemsize if op.weights.dtype.kind == "i" else 4)
-        if height * width > 1 or op.strides != (1, 1) or terms % 8:
-            edges = op.out.shape[0] * (op.out.shape[1] + op.out.shape[2]) * sum(op.pads) / 2 / op.strides[0]
-            scattered = op.dilations[1] > 1 or op.x.strides[2] != inputs
+        if any(op.pads):
+            yield "gather band", op.x.size * op.x.dtype.itemsize
+        if height > 1 and width * inputs % 4:
             yield "gather window rows", pixels * op.groups * height
-            yield "gather window bytes", pixels * op.groups * terms * op.x.dtype.itemsize
-            yield "gather taps", op.groups * height * (pixels * width if scattered else min(edges, pixels))
     yield f"finish {_type(op.out)}", pixels * lanes
     yield "finish ragged", pixels * (channels % 8 > 0)
     if op.residual:

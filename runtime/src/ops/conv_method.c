@@ -1,0 +1,48 @@
+/* Which method a Conv runs by. The quantizer asks too, so this is the one place that says. */
+#include "conv.h"
+
+static bool suits_depthwise(const conv_plan *p) {
+    return p->inputs == 1 && p->outputs == 1 && p->groups > 1 && p->y.kernel <= BT_MAX_PLANES &&
+           (uint64_t)BT_MAX_LANES * p->x.stride + (uint64_t)(p->x.kernel - 1) * p->x.dilation <=
+               CONV_MAX_COLUMNS;
+}
+
+static bool is_plain_three(const bt_axis *axis) {
+    return axis->kernel == 3 && axis->stride == 1 && axis->dilation == 1;
+}
+
+/* Compares cycles for each pair of an input and an output channel. Winograd's weights are larger, and on a
+ * small map they cost more to fetch than its multiplies save. */
+static bool winograd_pays(const conv_plan *p, const bt_speeds *speeds, const bt_gemm *direct) {
+    float batch = (float)p->batch, pixels = batch * (float)(p->y.out * p->x.out);
+    float squares = batch * (float)(bt_divide_up(p->y.out, 4) * bt_divide_up(p->x.out, 4));
+    float rate = direct->input == BT_INT16 ? speeds->int16 : speeds->bytes[direct->bound];
+    float plain = 9 * (pixels / rate + (float)bt_bytes_of(direct->weights) / speeds->fetch);
+    float products = batch * (float)(conv_positions(&p->y) * conv_positions(&p->x)) / speeds->int16;
+    float transforms = 36 * squares / speeds->transform * (1 / (float)p->inputs + 1 / (float)p->outputs);
+    return products + transforms + 72 / speeds->fetch < plain;
+}
+
+conv_method bt_choose_method(const conv_plan *p, bt_dtype input, const bt_speeds *speeds,
+                             const bt_gemm *direct) {
+    if (suits_depthwise(p)) return CONV_DEPTHWISE;
+    bool suits = input == BT_UINT8 && p->groups == 1 && p->inputs >= BT_WINOGRAD_INPUTS &&
+                 is_plain_three(&p->y) && is_plain_three(&p->x);
+    return suits && winograd_pays(p, speeds, direct) ? CONV_WINOGRAD : CONV_GEMM;
+}
+
+bt_status bt_conv_method(const bt_conv_shape *given, const char **method) {
+    static const char *const names[] = {
+        [CONV_GEMM] = "gemm", [CONV_WINOGRAD] = "winograd", [CONV_DEPTHWISE] = "depthwise"};
+    static const bt_gemm bounded = {.input = BT_UINT8, .weights = BT_INT8, .bound = BT_BOUND_QUAD};
+    if (!given || !method)
+        return bt_fail(BT_ERROR_ARGUMENT, "bt_conv_method needs a shape and a place for the name.");
+    bt_conv_shape s;
+    BT_TRY(bt_read_options(&s, sizeof s, given));
+    conv_plan p = {.batch = s.batch, .groups = s.groups, .inputs = s.inputs, .outputs = s.outputs};
+    for (size_t i = 0; i < 2; i++)
+        *(i ? &p.x : &p.y) = (bt_axis){
+            .out = s.out[i], .kernel = s.kernel[i], .stride = s.strides[i], .dilation = s.dilations[i]};
+    *method = names[bt_choose_method(&p, BT_UINT8, &bt_avx2_speeds, &bounded)];
+    return BT_OK;
+}

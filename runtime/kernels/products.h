@@ -114,6 +114,7 @@ typedef struct {
     bt_dtype input;                             /* uint8; int8, which is uint8 less 128; int16; or float32 */
     bt_dtype weights;                           /* int8, int16 or float32 */
     bt_bound bound;               /* of the packed weights; each run but the last ends where its lanes do */
+    bool symmetric;               /* whether it also needs that no weight is -128 */
     size_t rows, channels, lanes; /* the tile; fewer rows and narrower panels cost more for their size */
     size_t group;                 /* a panel is packed as [term / group][channel][group] */
     size_t step;       /* a run's terms are a multiple of this, and this of `group`; 1 for floats */

@@ -199,3 +199,11 @@ def test_winograd_is_exact_up_to_its_limit_and_unused_past_it(inputs, kernel, si
     op, x = exact_sums(np.full((32, 3, 3, inputs), 127 * sign), size=10)
     assert kernel_of(op, "avx2", x=x) == kernel
     assert (same_everywhere(op, x=x) == np.float32(sign * 255 * 127 * 9 * inputs)).all()
+
+
+@pytest.mark.parametrize(("stored", "zero"), [(-127, 0), (-128, 0), (-28, 100), (127, 0)])
+def test_the_largest_products_of_centred_bytes(stored, zero):
+    op, x = exact_sums(np.full((1, 1, 1, 8), stored))
+    op.weight_zero = constant([zero], INT8)
+    op.x = port("x", x.shape, UINT8, zero_point=128)
+    assert same_everywhere(op, x=0 * x).item() == 8 * -128 * (stored - zero)

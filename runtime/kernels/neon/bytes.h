@@ -57,3 +57,29 @@ static void center(const uint8_t *x, int8_t *out, size_t n) {
         center_some(1, x + bt_min(at, n - 16), out + bt_min(at, n - 16), top_bits);
     for (; at < n; at++) out[at] = (int8_t)(x[at] - 128);
 }
+
+/* Up to four vectors of channels at a time. The last may overlap those before them. */
+BT_INLINE void max_of(size_t vectors, size_t columns, bt_max_args m) {
+    for (size_t x = 0; x < m.pixels; x++, m.in += m.step, m.out += m.out_pitch)
+        for (size_t next = 0; next < m.channels; next += 16 * vectors) {
+            size_t first = bt_min(next, m.channels - 16 * vectors);
+            vec most[4] = {0}, taps[4];
+            for (size_t i = 0; i < m.rows; i++)
+                for (size_t j = 0; j < columns; j++) {
+                    EACH (v, vectors) taps[v] = get(m.in + i * m.line + j * m.pitch + first + 16 * v);
+                    EACH (v, vectors) most[v] = (vec)vmaxq_u8((uint8x16_t)most[v], (uint8x16_t)taps[v]);
+                }
+            EACH (v, vectors) put(m.out + first + 16 * v, most[v]);
+        }
+}
+
+static void max_u8(const bt_max_args *m) {
+    if (m->channels >= 64 && m->columns == 3)
+        max_of(4, 3, *m);
+    else if (m->channels >= 64)
+        max_of(4, m->columns, *m);
+    else if (m->channels >= 16)
+        max_of(1, m->columns, *m);
+    else
+        bt_portable.max_u8(m);
+}

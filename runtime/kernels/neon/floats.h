@@ -1,8 +1,6 @@
 /* The kernels over rows of floats that compilers make too little of. */
 #include "finish.h"
 
-extern const bt_kernels bt_portable;
-
 /* 16 channels of integer sums. */
 BT_INLINE void rescale_columns(bool residual, bt_rescale_args a, size_t c) {
     vec low = splat_from(&a.low), high = splat_from(&a.high), scale = splat_from(&a.residual_scale);

@@ -90,7 +90,7 @@ static void depthwise_floats(const bt_depthwise_args *d) { depthwise(BT_FLOAT32,
 #define BOUNDED(label, kernel, needed)                                                                       \
     &(const bt_gemm) {                                                                                       \
         .name = label, .run = kernel, .arrange = arrange_bounded, .input = BT_INT8, .weights = BT_INT8,      \
-        .bound = needed, .group = 8, .step = 8, TILE_OF(BOUNDED_ROWS)                                        \
+        .bound = needed, .symmetric = !needed, .group = 8, .step = 8, TILE_OF(BOUNDED_ROWS)                  \
     }
 
 #define GEMM(label, kernel, type, terms)                                                                     \
@@ -108,10 +108,11 @@ static void depthwise_floats(const bt_depthwise_args *d) { depthwise(BT_FLOAT32,
 const bt_kernels bt_neon = {
     .name = "neon",
     .base = &bt_portable,
-    .speeds = &(const bt_speeds){.bytes = {0, 4, 4.6f, 5}, .int16 = 3.3f, .transform = 0.4f, .fetch = 0.75f},
+    .speeds =
+        &(const bt_speeds){.bytes = {3.6f, 3.6f, 4.6f, 5}, .int16 = 3.3f, .transform = 0.4f, .fetch = 0.75f},
     .pivot = BT_PIVOT,
     .gemms = {BOUNDED("octet", gemm_octets, BT_BOUND_OCTET), BOUNDED("quad", gemm_quads, BT_BOUND_QUAD),
-              BOUNDED("pair", gemm_pairs, BT_BOUND_PAIR), GEMM("i16", gemm_words, BT_INT16, 4),
+              BOUNDED("pair", gemm_pairs, BT_BOUND_NONE), GEMM("i16", gemm_words, BT_INT16, 4),
               GEMM("f32", gemm_floats, BT_FLOAT32, 1)},
     .depthwises = {DEPTHWISE("i16", stack_bytes, depthwise_words, BT_UINT8, BT_INT16),
                    DEPTHWISE("i16", stack_words, depthwise_words, BT_INT16, BT_INT16),
@@ -124,4 +125,5 @@ const bt_kernels bt_neon = {
     .store = store,
     .lookup = lookup,
     .center = center,
+    .max_u8 = max_u8,
 };

@@ -12,6 +12,8 @@
 #include <arm_neon.h>
 #include <math.h>
 
+extern const bt_kernels bt_portable; /* for the rare cases */
+
 /* A register, or its low half. The instruction says what its lanes are. */
 typedef int32x4_t vec;
 typedef int32x2_t half;

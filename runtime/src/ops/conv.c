@@ -49,7 +49,7 @@ static const bt_gemm *choose_gemm(const bt_kernels *kernels, bt_dtype input, con
     if (input == BT_UINT8 && bt_weights_are_bytes(&p->weights)) {
         const bt_gemm *best = bt_find_gemm(kernels, BT_UINT8, BT_BOUND_OCTET);
         if (best && best->bound) best = bt_find_gemm(kernels, BT_UINT8, bt_weights_bound(&p->weights));
-        if (best) return best;
+        if (best && (!best->symmetric || bt_weights_are_symmetric(&p->weights))) return best;
     }
     return bt_find_gemm(kernels, p->integer ? BT_INT16 : BT_FLOAT32, BT_BOUND_NONE);
 }

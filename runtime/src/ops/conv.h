@@ -61,6 +61,7 @@ void bt_read_weights(const conv_weights *w, size_t channel, size_t first, size_t
 uint32_t bt_weight_sum(const conv_weights *w, size_t channel);
 uint32_t bt_weight_size(const conv_weights *w, size_t channel); /* the sum of their magnitudes */
 bool bt_weights_are_bytes(const conv_weights *w);
+bool bt_weights_are_symmetric(const conv_weights *w); /* none is -128 */
 bool bt_weights_are_finite(const conv_weights *w);
 bt_bound bt_weights_bound(const conv_weights *w);
 

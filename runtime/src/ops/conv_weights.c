@@ -47,6 +47,16 @@ bool bt_weights_are_bytes(const conv_weights *w) {
     return !beyond;
 }
 
+bool bt_weights_are_symmetric(const conv_weights *w) {
+    const int8_t *weights = (const int8_t *)w->data;
+    uint8_t lowest = 0;
+    for (size_t c = 0; !lowest && c < w->channels; c++, weights += w->terms) {
+        int8_t stored = (int8_t)((w->zeros ? w->zeros[c] : 0) ^ INT8_MIN);
+        for (size_t k = 0; k < w->terms; k++) lowest |= weights[k] == stored;
+    }
+    return !lowest;
+}
+
 bool bt_weights_are_finite(const conv_weights *w) {
     size_t element = bt_bytes_of(w->dtype);
     bool finite = true;

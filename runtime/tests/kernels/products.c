@@ -90,6 +90,8 @@ void test_gemm(const bt_kernels *set, const bt_gemm *gemm) {
     size_t rows = g.a.row_count, count = rows * g.width;
     void *weights = random_terms(gemm->weights, depth * g.width, INT16_MAX);
     if (gemm->bound) bound_weights(gemm, weights, depth, g.width);
+    for (int8_t *w = weights; gemm->symmetric && w < (int8_t *)weights + depth * g.width; w++)
+        *w = *w == INT8_MIN ? -INT8_MAX : *w;
     g.weights = weights;
     g.sums = random_sums(set, integer, count);
     g.start_pitch = g.width * size_in(0, 1);

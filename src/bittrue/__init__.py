@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from bittrue.validate.comparing.compare import compare as compare
     from bittrue.validate.comparing.metrics import Tolerance as Tolerance
     from bittrue.validate.comparing.verify import verify as verify
+    from bittrue.validate.predict import predict as predict
     from bittrue.validate.running.bench import bench as bench
     from bittrue.validate.running.export import export as export
     from bittrue.validate.running.run import run as run
@@ -45,6 +46,7 @@ _HOMES = {
     "evaluate": "validate.scoring.evaluate",
     "export": "validate.running.export",
     "inspect": "flow.inspect",
+    "predict": "validate.predict",
     "preprocess": "data.applying",
     "quantize": "flow.quantize",
     "run": "validate.running.run",

@@ -1,5 +1,6 @@
 """What was released keeps working. The files in v1 are never made again: a later format gets a folder."""
 
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -55,3 +56,12 @@ def test_public_names_are_those_on_record():
     current, recorded = public.current(), public.recorded()
     assert sorted(recorded - current) == [], "these were released, and must keep working"
     assert sorted(current - recorded) == [], "record these with `python tests/compatibility/public.py`"
+
+
+def test_a_released_predictions_file_resumes(tmp_path):
+    model, log = V1 / "fp32.btm", shutil.copy(V1 / "predictions.csv", tmp_path)
+    options = {"labels": [1], "scores": "scores", "preprocess": V1 / "recipe.toml", "baseline": model}
+    result = bittrue.evaluate(
+        model, V1 / "image.npy", predictions=log, resume=True, diagnose=False, **options
+    )
+    assert result.resumed == 1

@@ -146,7 +146,7 @@ def test_every_engine_keeps_the_onnx_names(engine, tmp_path, request):
     ]
 
 
-def test_litert_takes_its_names_from_the_signature(tmp_path, images, expected):
+def test_litert_answers_to_its_tensors_names_and_to_those_of_the_signature(tmp_path, images, expected):
     schema = pytest.importorskip("ai_edge_litert.schema_py_generated")
     import flatbuffers
 
@@ -157,8 +157,12 @@ def test_litert_takes_its_names_from_the_signature(tmp_path, images, expected):
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), b"TFL3")
     (tmp_path / "m.tflite").write_bytes(builder.Output())
-    results = Runner(tmp_path / "m.tflite").run({"image": images[0].reshape(1, 28, 28, 1)})
-    np.testing.assert_allclose(results["scores"], expected[:1], atol=1e-3)
+    for port, output in ("serving_default_image:0", "StatefulPartitionedCall:0"), ("image", "scores"):
+        runner = Runner(tmp_path / "m.tflite", shapes={port: (1, 28, 28, 1)})
+        out = {output: np.zeros((1, 10), np.float32)}
+        results = runner.run({port: images[0].reshape(1, 28, 28, 1)}, out)
+        assert list(results) == [info.name for info in runner.outputs] == ["StatefulPartitionedCall:0"]
+        np.testing.assert_allclose([results[output], out[output]], [expected[:1]] * 2, atol=1e-3)
 
 
 def test_verify_is_told_how_to_do_with_outputs_alone(images, expected):

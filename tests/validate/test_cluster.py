@@ -1,4 +1,5 @@
 import pytest
+import scenes
 import tiny
 
 import bittrue
@@ -28,6 +29,13 @@ def test_a_cluster_gives_the_same_answers_though_a_worker_dies(tmp_path):
     with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **loopback, **private) as cluster:
         options = {"preprocess": f"{script}:f", "baseline": t.model, "diagnose": False}
         result = bittrue.evaluate(t.model, t.list, scheduler=cluster.scheduler_address, **options)
+        s = scenes.make(tmp_path / "scenes", count=3, slips=True)
+        for model, recipe in (s.detector, "yolov8"), (s.segmenter, s.segment):
+            here, there = (
+                bittrue.evaluate(model, s.pictures, preprocess=recipe, diagnose=False, scheduler=address)
+                for address in (None, cluster.scheduler_address)
+            )
+            assert 0 < here.value == there.value
     assert marker.exists()
     assert [p.answers[0].best for p in result.predictions] == t.scores.argmax(1).tolist()
     assert (result.top1, result.flips) == (t.top1, [])

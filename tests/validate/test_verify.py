@@ -84,3 +84,12 @@ def test_bench_accounts_for_every_layer(artifact):
     assert sum(layer["share_of_time"] for layer in summary["layers"]) == pytest.approx(1)
     assert summary["arena_bytes"] == model.arena_bytes
     assert "GMAC/s" in cli("bench", artifact, "--repeat", 1, "--profile").stdout
+
+
+def test_notes_on_a_reference_name_only_what_verify_can_do(tmp_path):
+    t = tiny.make(tmp_path, count=1)
+    (tmp_path / "short.bin").write_bytes(bytes(10))
+    np.savez(tmp_path / "whole.npz", scores=np.ones((1, 10), np.int8))
+    for name in "short.bin", "whole.npz":
+        (check,) = bittrue.verify(t.model, t.npz, reference=tmp_path / name).reference.tensors
+        assert "save the reference as" in check.note and "--" not in check.note

@@ -15,6 +15,7 @@ COMMANDS = (
     "quantize",
     "compile",
     "run",
+    "predict",
     "compare",
     "verify",
     "eval",

@@ -97,6 +97,18 @@ class Feeder:
         array = self.by_input(stored.arrays)[self.inputs[0].name]
         return as_picture(array) if self._are_pixels(array, self.inputs[0]) else None
 
+    def visible(self, stored: Stored) -> Image.Image | None:
+        """For people to see: the original; or else the input, if it is shaped like a picture."""
+        if picture := self.original(stored):
+            return picture
+        array = next(iter(self(stored).values()))
+        if not (layout := images.layout_of(array.shape)):
+            return None
+        values = np.nan_to_num(array[0].astype(np.float64))
+        values = values.transpose(1, 2, 0) if layout == "nchw" else values
+        pixels = ((values - values.min()) * 255 / (np.ptp(values) or 1)).astype(np.uint8)
+        return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("RGB")
+
     @property
     def picture_size(self) -> Pair:
         """The height and width of the first input."""

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from bittrue.float_modes import default_float_modes
 
 Tensors = dict[str, NDArray[Any]]
+T = TypeVar("T")
 
 ONLY_OUTPUTS = "Leave out --all-tensors, or give `verify` --outputs-only"
 
@@ -52,6 +53,10 @@ class EngineOptions:
     outputs: Sequence[str] | None = None
 
 
+def unaliased(values: Mapping[str, T], aliases: Mapping[str, str]) -> dict[str, T]:
+    return {aliases.get(name, name): value for name, value in values.items()}
+
+
 class Engine(ABC):
     """One way to run a model. Built as `Engine(source, options)` from a path or an artifact's bytes."""
 
@@ -60,6 +65,7 @@ class Engine(ABC):
     tensors: Sequence[TensorInfo] = ()  # with all_tensors: every tensor, in graph order
     recipe: str | None = None  # the preprocessing recipe, as TOML
     isa: str | None = None  # the kernel set in use
+    aliases: Mapping[str, str] = {}  # other names for inputs and outputs
     device_seconds: float | None = None  # the latest run, as timed where it ran, if that was elsewhere
 
     @abstractmethod

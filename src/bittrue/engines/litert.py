@@ -1,11 +1,12 @@
 """LiteRT (TensorFlow Lite) with XNNPACK, for a .tflite model."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from bittrue.engines import vendor
-from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
+from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors, unaliased
 from bittrue.engines.locks import RunLock
 from bittrue.files import StrPath, read_bytes
 
@@ -23,12 +24,14 @@ class LiteRtEngine(Engine):
             self._interpreter = litert.Interpreter(
                 model_content=read_bytes(source), num_threads=options.threads
             )
-            ports, _ = self._ports()
+            ports = self._interpreter.get_input_details()
+            self.aliases = self._aliases(ports + self._interpreter.get_output_details())
+            options = replace(options, shapes=unaliased(options.shapes or {}, self.aliases))
             shapes = vendor.fix_shapes({p["name"]: p["shape_signature"].tolist() for p in ports}, options)
             for port in ports:
                 self._interpreter.resize_tensor_input(port["index"], shapes[port["name"]])
             self._interpreter.allocate_tensors()
-        inputs, outputs = self._ports()
+        inputs, outputs = self._interpreter.get_input_details(), self._interpreter.get_output_details()
         self.inputs, self.outputs = [_describe(p) for p in inputs], [_describe(p) for p in outputs]
         self._sources, self._targets = ([port["index"] for port in side] for side in (inputs, outputs))
 
@@ -41,18 +44,13 @@ class LiteRtEngine(Engine):
             stored = zip(self.outputs, [self._interpreter.get_tensor(i) for i in self._targets], strict=True)
         return {info.name: array if raw else info.dequantize(array) for info, array in stored}
 
-    def _ports(self) -> tuple[list[Port], list[Port]]:
+    def _aliases(self, ports: list[Port]) -> dict[str, str]:
         """A converter calls its tensors `serving_default_x:0`. The model's own names are in its signature."""
-        inputs, outputs = self._interpreter.get_input_details(), self._interpreter.get_output_details()
         if len(self._interpreter.get_signature_list()) != 1:
-            return inputs, outputs
-        signature = self._interpreter.get_signature_runner()
-        return _named(inputs, signature.get_input_details()), _named(outputs, signature.get_output_details())
-
-
-def _named(ports: list[Port], signature: dict[str, Port]) -> list[Port]:
-    names = {port["index"]: name for name, port in signature.items()}
-    return [port | {"name": names.get(port["index"], port["name"])} for port in ports]
+            return {}
+        signature, names = self._interpreter.get_signature_runner(), {p["index"]: p["name"] for p in ports}
+        own = signature.get_output_details() | signature.get_input_details()
+        return {name: names[p["index"]] for name, p in own.items() if name not in names.values()}
 
 
 def _describe(port: Port) -> TensorInfo:

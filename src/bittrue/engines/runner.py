@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
+from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors, unaliased
 from bittrue.engines.native import LayerTime, NativeEngine
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath, read_bytes, suffix_of
@@ -73,6 +73,7 @@ class Runner:
         self._engine: Engine = _open(self.engine, source, options)
         self.inputs, self.outputs = self._engine.inputs, self._engine.outputs
         self.tensors = self._engine.tensors
+        self._aliases = self._engine.aliases
         self.recipe, self.isa = self._engine.recipe, self._engine.isa
 
     def run(
@@ -91,13 +92,13 @@ class Runner:
         """
         if timeout is not None and not timeout > 0:
             raise BittrueError(f"timeout is {timeout}. Give a positive number of seconds, or None.")
-        checked, out = self._checked(feeds), out or {}
+        checked, out = self._checked(feeds), unaliased(out, self._aliases) if out else {}
         self._check_destinations(out, checked, raw)
         results = self._engine.run(checked, out, raw=raw, timeout=timeout)
         for name, array in out.items():
             if results[name] is not array:
                 array[...] = results[name]
-        return results | out
+        return _Aliased(results | out, self._aliases) if self._aliases else results | out
 
     def profile(self, feeds: Mapping[str, ArrayLike]) -> list[LayerTime]:
         """Run once, and time each layer."""
@@ -145,6 +146,7 @@ class Runner:
         names = [info.name for info in self.inputs]
         if not isinstance(feeds, Mapping):
             raise BittrueError(f"the model's inputs are {names}. Pass a dict with an array for each.")
+        feeds = unaliased(feeds, self._aliases) if self._aliases else feeds
         if feeds.keys() != set(names):
             raise BittrueError(f"the model's inputs are {names}, not {list(feeds)}. Pass an array for each.")
         checked = {}
@@ -169,6 +171,17 @@ class Runner:
             if not array.flags.writeable or any(np.may_share_memory(array, other) for other in others):
                 raise BittrueError(f"out[{name!r}] is read-only or overlaps another array. Pass a fresh one.")
             others.append(array)
+
+
+class _Aliased(dict[str, NDArray[Any]]):
+    """Results that also answer to their other names."""
+
+    def __init__(self, results: Tensors, aliases: Mapping[str, str]) -> None:
+        super().__init__(results)
+        self._aliases = aliases
+
+    def __missing__(self, name: str) -> NDArray[Any]:
+        return self[self._aliases[name]]
 
 
 class _Closed(Engine):

@@ -1,7 +1,5 @@
 """The report: one page with no script, which needs no other file."""
 
-import base64
-import io
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,11 +8,9 @@ from typing import NamedTuple
 
 import jinja2
 import numpy as np
-from PIL import Image, ImageOps
 
-from bittrue.data import Dataset, images
 from bittrue.files import StrPath, refuse_overwrite, replacing
-from bittrue.report import views
+from bittrue.report import pictures, views
 from bittrue.tasks.statistics import heading
 from bittrue.text import printable
 from bittrue.validate.comparing.compare import Comparison
@@ -23,7 +19,6 @@ from bittrue.validate.comparing.verify import Verification
 from bittrue.validate.running.bench import Benchmark
 from bittrue.validate.scoring.evaluation import Evaluation
 
-_PICTURES, _THUMBNAIL = 24, (128, 128)
 _TOP_DB = 80  # where the bar of an exact tensor ends
 
 
@@ -56,7 +51,7 @@ class Page:
             lstrip_blocks=True,
             finalize=lambda value: printable(value) if type(value) is str else value,
         )
-        helpers = {"views": views, "ticks": _ticks, "thumbnail": _thumbnail, "pictures": _PICTURES}
+        helpers = {"views": views, "ticks": _ticks, "pictures": pictures}
         bars = {"error_bars": self._error_bars(), "time_bars": self._time_bars()}
         return environment.get_template("page.html").render(
             **vars(self), **helpers, **bars, version=metadata.version("bittrue")
@@ -135,20 +130,3 @@ def _ticks(low: float, high: float) -> list[float]:
     step = next(unit * n for n in (1, 2, 5, 10) if span / (unit * n) <= 6)
     first = math.floor(low / step)
     return [round(n * step, 12) for n in range(first, max(math.ceil(high / step), first + 1) + 1)]
-
-
-def _thumbnail(dataset: Dataset, row: int) -> str | None:
-    """A data URL of the sample, if it is a picture or an array shaped like one."""
-    if content := dataset.read(row).picture:
-        picture = images.decode(content, dataset.feeder.recipe.exif if dataset.feeder.recipe else None)
-    else:
-        array = next(iter(dataset[row].feeds.values()))
-        if not (layout := images.layout_of(array.shape)):
-            return None
-        values = np.nan_to_num(array[0].astype(np.float64))
-        values = values.transpose(1, 2, 0) if layout == "nchw" else values
-        pixels = ((values - values.min()) * 255 / (np.ptp(values) or 1)).astype(np.uint8)
-        picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    file = io.BytesIO()
-    ImageOps.fit(picture, _THUMBNAIL).save(file, "JPEG", quality=80)
-    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"

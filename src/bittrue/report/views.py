@@ -9,6 +9,7 @@ from bittrue.tasks.statistics import Estimate, heading
 from bittrue.validate.comparing.compare import Comparison
 from bittrue.validate.comparing.metrics import TensorCheck
 from bittrue.validate.comparing.verify import Verification
+from bittrue.validate.predict import RESULTS, Predictions
 from bittrue.validate.running.bench import Benchmark
 from bittrue.validate.running.export import Export
 from bittrue.validate.running.run import Run
@@ -60,6 +61,15 @@ def run(result: Run) -> View:
     yield from warnings(result.warnings)
     median = ms(result.summary()["median_ms"])
     yield f"Wrote {result.output}: {len(result.names)} samples, {median} an inference."
+
+
+def predictions(result: Predictions) -> View:
+    yield table(("Sample", "Answer"), [(sample.name, sample.text) for sample in result.samples[:_ROWS]])
+    if len(result.samples) > _ROWS:
+        yield f"... and {len(result.samples) - _ROWS} more"
+    yield from warnings(result.warnings)
+    drawn = sum(sample.picture is not None for sample in result.samples)
+    yield f"Wrote {drawn} picture{'s' * (drawn != 1)} and {RESULTS} to {result.output}."
 
 
 def tensor_cells(check: TensorCheck) -> tuple[str, ...]:

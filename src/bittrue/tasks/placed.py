@@ -11,7 +11,7 @@ from bittrue.data.feeder import Feeder
 from bittrue.data.task_keys import TaskKeys
 from bittrue.engines.base import Tensors
 from bittrue.errors import BittrueError
-from bittrue.tasks.task import A, L, M, Task
+from bittrue.tasks.task import A, L, M, Task, refuse_gaps
 from bittrue.tasks.values import Finding, Subject, Truth
 
 _TRIAL, _SHIFTED = 3, 200  # samples that show a model's form, and that show a wrong offset
@@ -55,6 +55,11 @@ class PlacedTask(Task[A, L, M]):
     @abstractmethod
     def shifted(self, answer: A, by: int) -> A:
         """With each class's number raised."""
+
+    def check(self, truth: Truth[L], skip: bool) -> None:
+        """Only a picture that cannot be read has no label, and reading it says why."""
+        if any(label is not None for label in truth.labels):
+            refuse_gaps(truth.dataset, truth.labels, skip=True)
 
     def picture_id(self, truth: Truth[L], row: int) -> object:
         """For COCO's results: the file's name, as a number if it is one."""

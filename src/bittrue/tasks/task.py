@@ -43,7 +43,7 @@ class Drop(Protocol):
 
 @dataclass(frozen=True)
 class Task(ABC, Generic[A, L, M]):
-    """A task for one model. It travels to a cluster, and its `repr` holds all that decides its answers."""
+    """A task for one model. It travels to a cluster."""
 
     outputs: tuple[TensorInfo, ...]  # those that it reads, as they are for one sample
 
@@ -107,6 +107,11 @@ class Task(ABC, Generic[A, L, M]):
     def scope(self) -> str:
         """What a baseline must share with the model: "10 classes"."""
         return self.needs
+
+    @property
+    def signature(self) -> str:
+        """All that decides its answers, for the digests in a predictions file."""
+        return repr(self)
 
     def check(self, truth: Truth[L], skip: bool) -> None:
         """Raise if the labels cannot give a true score. With `skip`, unreadable samples need none."""

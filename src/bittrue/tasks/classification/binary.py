@@ -38,6 +38,10 @@ class Binary(Classification):
     def classes(self) -> int:
         return 2
 
+    @property
+    def signature(self) -> str:
+        return repr(self)
+
     def scores(self, inference: Inference) -> NDArray[Any]:
         score = super().scores(inference).item()
         return np.array([0 if self.logit else 1 - score, score])

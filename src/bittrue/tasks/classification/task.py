@@ -56,6 +56,10 @@ class Classification(Task[Ranking, int, Hits]):
     def scope(self) -> str:
         return f"{self.classes} classes"
 
+    @property
+    def signature(self) -> str:
+        return self.outputs[0].name
+
     def scores(self, inference: Inference) -> NDArray[Any]:
         """One for each class."""
         return inference.outputs[self.outputs[0].name].ravel()
@@ -106,6 +110,17 @@ class Classification(Task[Ranking, int, Hits]):
 
     def describe(self, answer: Ranking, truth: Truth[int]) -> str:
         return truth.class_name(answer.best)
+
+    def records(self, answer: Ranking, truth: Truth[int], row: int) -> list[dict[str, Any]]:
+        top = [
+            {
+                "class": number,
+                "name": truth.class_name(number),
+                "score": score if math.isfinite(score) else None,
+            }
+            for number, score in zip(answer.top, answer.scores, strict=True)
+        ]
+        return [{**(top[0] if top else dict.fromkeys(("class", "name", "score"))), "top": top}]
 
     def to_cells(self, answer: Ranking) -> list[str]:
         blanks = [""] * (TOP - len(answer.top))

@@ -1,31 +1,82 @@
 """How far a detector's boxes are from the float model's, with no labels.
 
-It is made to be near the share of mAP that is lost. The float model's own boxes and scores are far from the
-truth, so a small change is as often for the better, and counts by its square. A box that comes, goes or
-changes its class counts in full, by its score. No threshold makes the figure jump.
+It stands for the share of mAP that is lost. A box weighs the square of its score: it is right that often, and
+is ranked among boxes that are. The float model is itself far from the truth, so a small change is as often
+for the better, and counts by its square too. A box that comes, goes or changes its class counts in full.
 """
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from bittrue.tasks.detection.boxes import Detections, overlaps
+from bittrue.tasks.detection.boxes import Detections, Floats, overlap
+from bittrue.tasks.statistics import bootstrap
+from bittrue.tasks.values import Inference
 
-FLOOR = 0.05  # a box weighs its score less this
+FAINT = 0.02  # a score that weighs next to nothing
 OWN_ERROR = 0.2  # 1 - IoU between a good box and its object
 MOST_ERROR = 0.5  # a box that is this much further off is wrong at every threshold
-EMPTY = 0.25  # weight that a picture has besides its boxes, so that one faint box does not decide
+EMPTY = 0.25  # weight besides the boxes', so that one doubtful box does not decide
+USUAL_MAP = 0.4  # turns a share of mAP into points
+
+Candidates = tuple[Floats, Floats]  # every box before suppression, and its score for each class
 
 
-def distance(answer: Detections, reference: Detections) -> float:
+class Change(NamedTuple):
+    """In the weight of two models' boxes."""
+
+    lost: float
+    total: float
+
+    @property
+    def share(self) -> float:
+        return max(0.0, round(self.lost / (self.total + EMPTY), 12))
+
+
+def between_answers(answer: Detections, reference: Detections) -> Change:
     from scipy.optimize import linear_sum_assignment
 
-    first, second = (side.only(side.scores > FLOOR) for side in (answer, reference))
-    a, b = (side.scores.astype(np.float64) - FLOOR for side in (first, second))
-    same = (first.boxes[:, None] == second.boxes).all(axis=2)  # also if they have no area
-    errors = np.hypot(OWN_ERROR, np.where(same, 0, 1 - overlaps(first.boxes, second.boxes))) - OWN_ERROR
-    fits = np.maximum(1 - errors / MOST_ERROR, 0) * (first.classes[:, None] == second.classes)
-    # A pair's weight is a + b. Of that, (a - b)² / (a + b) is lost to the scores, and this much is left.
-    shared = fits * 4 * a[:, None] * b / (a[:, None] + b)
-    total = a.sum() + b.sum()
-    return max(
-        0.0, round(float((total - shared[linear_sum_assignment(-shared)].sum()) / (total + EMPTY)), 12)
-    )
+    a, b = (side.scores.astype(np.float64) for side in (answer, reference))
+    alike = np.equal.outer(answer.classes, reference.classes)
+    shared = alike * _shared(a[:, None], b, answer.boxes[:, None], reference.boxes)
+    return _change(a, b, shared[linear_sum_assignment(-shared)])
+
+
+def between_candidates(answer: Candidates, reference: Candidates) -> Change:
+    """Row against row. This is steadier: it does not matter which of two like boxes suppresses the other."""
+    rows, classes = np.nonzero((answer[1] > FAINT) | (reference[1] > FAINT))
+    a, b = (np.fmax(scores[rows, classes].astype(np.float64), 0) for _, scores in (answer, reference))
+    return _change(a, b, _shared(a, b, answer[0][rows], reference[0][rows]))
+
+
+class BoxDrop:
+    """The points of mAP that a detector of `USUAL_MAP` would lose. As in mAP, pictures pool their boxes."""
+
+    def __init__(
+        self, between: Callable[[Inference, Inference], Change], reference: Sequence[Inference]
+    ) -> None:
+        self._between, self._reference = between, reference
+
+    def measured(self, actual: Sequence[Inference]) -> tuple[float, float]:
+        changes = list(map(self._between, actual, self._reference))
+        share, (low, high) = bootstrap(_pooled, changes)["share"]
+        return 100 * USUAL_MAP * share, 50 * USUAL_MAP * (high - low)
+
+    def expected(self, actual: Sequence[Inference]) -> float:
+        return self.measured(actual)[0]
+
+
+def _pooled(changes: Sequence[Change]) -> dict[str, float]:
+    return {"share": Change(*map(sum, zip(*changes, strict=True))).share}
+
+
+def _shared(a: Floats, b: Floats, first: Floats, second: Floats) -> Floats:
+    """What is left of a pair's weight, a² + b². Their scores alone cost (a - b)²."""
+    apart = np.where((first == second).all(axis=-1), 0, 1 - overlap(first, second))  # they may have no area
+    return np.asarray(2 * a * b * np.fmax(1 - (np.hypot(OWN_ERROR, apart) - OWN_ERROR) / MOST_ERROR, 0))
+
+
+def _change(a: Floats, b: Floats, shared: Floats) -> Change:
+    total = float(a @ a + b @ b)
+    return Change(total - float(shared.sum()), total) if np.isfinite(total) else Change(1e30, 1e30)

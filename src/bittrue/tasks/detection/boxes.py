@@ -59,8 +59,12 @@ def with_sizes(boxes: Floats) -> NDArray[np.float64]:
 
 
 def overlaps(first: Floats, second: Floats) -> Floats:
-    """The intersection over union of each pair."""
-    a, b = first.astype(np.float64).T[:, :, None], second.astype(np.float64).T[:, None, :]
+    """The intersection over union of each of the first with each of the second."""
+    return overlap(first[:, None], second)
+
+
+def overlap(first: Floats, second: Floats) -> Floats:
+    a, b = (np.moveaxis(boxes.astype(np.float64), -1, 0) for boxes in (first, second))
     width, height = (np.maximum(np.minimum(a[i + 2], b[i + 2]) - np.maximum(a[i], b[i]), 0) for i in (0, 1))
     union = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - width * height
     shares: Floats = width * height / np.maximum(union, 1e-30)

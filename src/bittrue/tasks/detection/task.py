@@ -16,12 +16,12 @@ from bittrue.engines.base import Tensors
 from bittrue.tasks import drawing
 from bittrue.tasks.detection import agreement
 from bittrue.tasks.detection.boxes import Detections, Objects, with_sizes
-from bittrue.tasks.detection.heads import Evidence, Head, find_head
+from bittrue.tasks.detection.heads import Dense, Evidence, Head, find_head
 from bittrue.tasks.detection.numbering import Classes, Numbering, numbering
 from bittrue.tasks.detection.precision import Curves, Matches, match
 from bittrue.tasks.names import COCO, COCO_BY_ID, given_names, name_of
 from bittrue.tasks.placed import PlacedTask
-from bittrue.tasks.task import SHOWN
+from bittrue.tasks.task import SHOWN, Drop
 from bittrue.tasks.values import Inference, Subject, Truth
 
 
@@ -96,7 +96,16 @@ class Detection(PlacedTask[Detections, Objects, Matches]):
         return Curves(marks)
 
     def distance(self, answer: Detections, reference: Detections) -> float:
-        return agreement.distance(answer, reference)
+        return agreement.between_answers(answer, reference).share
+
+    def drop(self, reference: Sequence[Inference], truth: Truth[Objects] | None) -> Drop:
+        return super().drop(reference, truth) if truth else agreement.BoxDrop(self._between, reference)
+
+    def _between(self, *pair: Inference) -> agreement.Change:
+        with np.errstate(invalid="ignore", over="ignore"):
+            if isinstance(self.head, Dense):
+                return agreement.between_candidates(*(self.head.candidates(x.outputs) for x in pair))
+            return agreement.between_answers(*(self.head(x.outputs) for x in pair))
 
     def shifted(self, answer: Detections, by: int) -> Detections:
         return replace(answer, classes=answer.classes + by)

@@ -9,10 +9,12 @@ from numpy.typing import NDArray
 
 from bittrue.tasks.segmentation.maps import Maps
 from bittrue.tasks.segmentation.masks import Mask, Overlap, Totals, overlap
-from bittrue.tasks.statistics import Resampled, Z
+from bittrue.tasks.statistics import bootstrap
 from bittrue.tasks.values import Inference
 
 WEIGHTY = 0.05  # the share of a picture from which a class counts in full
+SPECK = 0.5  # the same over all pictures, as a share of one
+USUAL_MIOU = 0.6  # turns a share of mIoU into points
 PIXELS = 1 << 14  # of each map that are looked at
 
 
@@ -25,33 +27,31 @@ def distance(answer: Mask, reference: Mask) -> float:
 
 
 class BelievedDrop:
-    """The mIoU that is lost if each pixel's class is as likely as the float model believes.
+    """The points of mIoU that a model of `USUAL_MIOU` would lose.
 
-    Most pixels that change lie on an edge, where the new class is as likely as the old, and cost nothing.
+    A pixel that changes costs the float model's belief in its old class, less that in its new one. Most lie
+    on an edge, where the two are as likely, and cost nothing.
     """
 
     def __init__(self, maps: Maps, reference: Sequence[Inference]) -> None:
         self._maps, self._step = maps, math.ceil(math.sqrt(math.prod(maps.size) / PIXELS))
         self._beliefs = [self._belief(inference) for inference in reference]
-        self._own = self._totals(reference)
-        # The many classes that are barely believed in would dilute the loss.
-        self._said = np.unique([self._scores(inference).argmax(axis=0) for inference in reference])
 
     def measured(self, actual: Sequence[Inference]) -> tuple[float, float]:
-        theirs = self._totals(actual)
-        contrast = Resampled.between(
-            lambda rows: self._miou(theirs, rows) - self._miou(self._own, rows), len(actual), "mIoU"
-        )
-        low, high = contrast.interval
-        return contrast.drop, 50 * (high - low)
+        pairs = zip(actual, self._beliefs, strict=True)
+        totals = Totals([_believed(self._scores(x).argmax(axis=0), belief) for x, belief in pairs])
+        speck = SPECK * self._beliefs[0].shape[1]
+
+        def lost(rows: Sequence[int]) -> dict[str, float]:
+            _, both, either, _ = totals.of(rows)
+            weights = np.minimum(either, speck)
+            return {"share": float(np.average(1 - both / np.maximum(either, 1e-9), weights=weights))}
+
+        share, (low, high) = bootstrap(lost, range(len(actual)))["share"]
+        return 100 * USUAL_MIOU * share, 50 * USUAL_MIOU * (high - low)
 
     def expected(self, actual: Sequence[Inference]) -> float:
-        drop, doubt = self.measured(actual)
-        return drop + doubt / Z
-
-    def _miou(self, totals: Totals, rows: Sequence[int]) -> float:
-        both, either = (counts[self._said] for counts in totals.of(rows)[1:3])
-        return float(np.mean(both / np.maximum(either, 1e-9)))
+        return self.measured(actual)[0]
 
     def _scores(self, inference: Inference) -> NDArray[np.float32]:
         scores = self._maps.scores(inference.outputs)[:, :: self._step, :: self._step]
@@ -63,14 +63,10 @@ class BelievedDrop:
         belief: NDArray[np.float32] = weights / weights.sum(axis=0)
         return belief
 
-    def _totals(self, inferences: Sequence[Inference]) -> Totals:
-        pairs = zip(inferences, self._beliefs, strict=True)
-        return Totals([_expected(self._scores(x).argmax(axis=0), belief) for x, belief in pairs])
 
-
-def _expected(answer: NDArray[Any], belief: NDArray[np.float32]) -> Overlap:
-    classes, labelled = len(belief), belief.sum(axis=1, dtype=np.float64)
-    both = np.bincount(answer, belief[answer, np.arange(len(answer))], classes)
-    return Overlap(
-        np.arange(classes), both, np.bincount(answer, minlength=classes) + labelled - both, labelled
-    )
+def _believed(answer: NDArray[Any], belief: NDArray[np.float32]) -> Overlap:
+    own, classes = belief.argmax(axis=0), len(belief)
+    regret = belief.max(axis=0) - belief[answer, np.arange(len(answer))]
+    areas = np.bincount(own, minlength=classes)
+    taken, given = (np.bincount(side, regret, classes) for side in (own, answer))
+    return Overlap(np.arange(classes), areas - taken, areas + given, areas)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,13 @@ from bittrue.validate.comparing.metrics import Tally, TensorCheck, Tolerance, Va
 from bittrue.validate.options import name_of
 from bittrue.validate.running import dumps
 from bittrue.validate.running.dumps import Dump, DumpSource, Raw
+
+
+class Advice(NamedTuple):
+    """The ways out that the command has."""
+
+    raw: str = "check --dtype"
+    unscaled: str = "give --scale or --scales"
 
 
 @dataclass(frozen=True)
@@ -99,7 +106,11 @@ def compare(
 
 
 def compare_dumps(
-    actual: Dump, expected: Dump, tolerance: Tolerance | None, dtype: np.dtype[Any] | None = None
+    actual: Dump,
+    expected: Dump,
+    tolerance: Tolerance | None,
+    dtype: np.dtype[Any] | None = None,
+    advice: Advice = Advice(),  # noqa: B008 - a tuple
 ) -> tuple[list[TensorCheck], list[str]]:
     """The checks in graph order with the absent last, and the names that were not checked."""
     pairs = pair_names(actual.tensors, expected.tensors, actual.nameless or expected.nameless)
@@ -113,10 +124,12 @@ def compare_dumps(
             a = _load(actual.tensors[own], expected.tensors[name], dtype)
             e = _load(expected.tensors[name], actual.tensors[own], dtype)
         except ValueError as error:
-            checks.append(TensorCheck(shown, "FAIL", str(error)))
+            checks.append(TensorCheck(shown, "FAIL", f"{error}: {advice.raw}"))
             continue
         left, right = actual.scales.get(own), expected.scales.get(name)
-        checks.append(_check(shown, _scaled(a, left, e, right), _scaled(e, right, a, left), tolerance))
+        checks.append(
+            _check(shown, _scaled(a, left, e, right), _scaled(e, right, a, left), tolerance, advice)
+        )
     checks += [
         TensorCheck(name, "ABSENT", "not among the actual tensors")
         for name in expected.tensors
@@ -148,7 +161,7 @@ def _load(tensor: Array | Raw, other: Array | Raw, dtype: np.dtype[Any] | None) 
         dtype = np.dtype(np.float32) if isinstance(other, Raw) else other.dtype
     count = len(content) // dtype.itemsize if isinstance(other, Raw) else int(np.prod(other.shape))
     if len(content) != count * dtype.itemsize:
-        raise ValueError(f"the raw file has {len(content)} bytes, not {count} {dtype} values: check --dtype")
+        raise ValueError(f"the raw file has {len(content)} bytes, not {count} {dtype} values")
     return np.frombuffer(content, dtype).reshape(-1 if isinstance(other, Raw) else other.shape)
 
 
@@ -168,7 +181,9 @@ def _scaled(
     return Values(array, (theirs[0], theirs[1] + shift))
 
 
-def _check(name: str, actual: Values, expected: Values, tolerance: Tolerance | None) -> TensorCheck:
+def _check(
+    name: str, actual: Values, expected: Values, tolerance: Tolerance | None, advice: Advice
+) -> TensorCheck:
     a, e = actual.real(), expected.real()
     for array in (a, e):
         if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
@@ -184,5 +199,5 @@ def _check(name: str, actual: Values, expected: Values, tolerance: Tolerance | N
     if check.status == "PASS":
         return check
     if (a.dtype.kind in "iu") != (e.dtype.kind in "iu"):
-        return replace(check, note=f"{a.dtype} against {e.dtype} with no scale: give --scale or --scales")
+        return replace(check, note=f"{a.dtype} against {e.dtype} with no scale: {advice.unscaled}")
     return replace(check, note=transposition(a, e) or check.note)

@@ -9,11 +9,16 @@ from bittrue.engines import Runner, TensorInfo, Tensors
 from bittrue.errors import BittrueError
 from bittrue.float_modes import default_float_modes
 from bittrue.progress import track
-from bittrue.validate.comparing.compare import Comparison, compare_dumps, pair_names
+from bittrue.validate.comparing.compare import Advice, Comparison, compare_dumps, pair_names
 from bittrue.validate.comparing.metrics import Tally, TensorCheck, Tolerance, Values
 from bittrue.validate.options import Options, Source, name_of, open_data, runner_options
 from bittrue.validate.running.dumps import Dump, DumpSource, read_dump
 from bittrue.validate.running.run import Collector
+
+_ADVICE = Advice(
+    raw="save the reference as .npz, with its shape and type",
+    unscaled="save the reference as floats",
+)
 
 
 @dataclass(frozen=True)
@@ -110,7 +115,7 @@ def verify(
         against_simulator = Comparison(engine, "simulator", None, checks)
     if expected is not None:
         scales = {info.name: (info.scale, info.zero_point or 0) for info in kept if info.scale}
-        checks, _ = compare_dumps(Dump(collector.finish(), scales), expected, tolerance)
+        checks, _ = compare_dumps(Dump(collector.finish(), scales), expected, tolerance, advice=_ADVICE)
         names = {info.name for info in kept}
         unchecked = [name for name in infos if name not in names]
         against_reference = Comparison(engine, name_of(reference), tolerance, checks, unchecked, allow_absent)

@@ -84,7 +84,9 @@ def export(
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise BittrueError(f"{folder} is not an empty folder. Choose another, so that no old sample stays.")
     with Runner(source, **runner_options(options)) as runner:
-        dataset = as_classes(samples_for(data, runner, options, labels=labels, classes=classes))
+        dataset = samples_for(data, runner, options, labels=labels, classes=classes)
+    classified = not (dataset.feeder.recipe and dataset.feeder.recipe.task)  # boxes and masks stay here
+    dataset = as_classes(dataset) if classified else dataset
 
     with writing(folder), _staging(folder) as staged:
         clipped = total = 0
@@ -98,7 +100,7 @@ def export(
                 arrays[info.name] = array if kind is None else array.astype(kind)
                 total += array.size
             (staged / f"{index:05d}.bin").write_bytes(b"".join(array.tobytes() for array in arrays.values()))
-        labelled = all(entry.label is not None for entry in dataset.entries)
+        labelled = classified and all(entry.label is not None for entry in dataset.entries)
         shapes = {name: array.shape for name, array in arrays.items()}
         types = ", ".join(dict.fromkeys(array.dtype.name for array in arrays.values()))
         result = Export(

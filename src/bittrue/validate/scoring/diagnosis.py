@@ -11,6 +11,7 @@ from bittrue.data import Dataset, images
 from bittrue.tasks import AnyTask, Finding
 from bittrue.validate.scoring.cures import Cure, cures_for
 from bittrue.validate.scoring.evaluation import Evaluation
+from bittrue.validate.scoring.graded import better_recipe
 from bittrue.validate.scoring.scorer import Decoded, Prediction, Scorer
 
 _ROUND, _ROUNDS = 16, 12
@@ -24,7 +25,7 @@ def diagnosed(result: Evaluation, model: Scorer | None) -> list[Finding]:
         return []
     finding = result.task.mislabelling([p.answers[0] for p in result.predictions], result.truth)
     if finding is None and model is not None:
-        finding = _preprocessing(model, result, result.value)
+        finding = (better_recipe if result.task.placed else _preprocessing)(model, result, result.value)
     return [finding] if finding else []
 
 

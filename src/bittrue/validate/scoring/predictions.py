@@ -5,9 +5,10 @@ import hashlib
 import io
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 
+from bittrue.data import Recipe
 from bittrue.data.text import read_text
 from bittrue.engines.runner import content_of
 from bittrue.errors import BittrueError
@@ -16,6 +17,13 @@ from bittrue.tasks import AnyTask
 from bittrue.text import printable
 from bittrue.validate.scoring.lineup import Entrant
 from bittrue.validate.scoring.scorer import Prediction
+
+MAX_BYTES = (1 << 31) - 1
+# Every recipe's digest names these. A later key counts only where it is set, so that older files resume.
+_FIRST_KEYS = (
+    *("resize", "crop", "crop_fraction", "letterbox", "fill", "interpolation"),
+    *("color", "mean", "std", "layout", "function"),
+)
 
 
 class PredictionsFile:
@@ -29,7 +37,8 @@ class PredictionsFile:
         """The finished rows of an earlier run. Samples that were unreadable get another try."""
         if not self.path.exists() or not self.path.stat().st_size:
             return {}
-        text = read_text(self.path)
+        text = read_text(self.path, MAX_BYTES)
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))  # a mask is one cell
         reader = csv.DictReader(text[: text.rfind("\n") + 1].splitlines())  # a kill can cut the last row
         try:
             if reader.fieldnames != self._header:
@@ -87,14 +96,32 @@ def _text(value: str) -> str:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
+class _Verbatim(str):
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def _spelled(recipe: Recipe | None) -> str:
+    if recipe is None:
+        return "None"
+    later = [f.name for f in fields(recipe) if f.compare and getattr(recipe, f.name) != f.default]
+    keys = dict.fromkeys([*_FIRST_KEYS, *later])
+    return f"Recipe({', '.join(f'{key}={getattr(recipe, key)!r}' for key in keys)})"
+
+
 def fingerprint(entrants: Sequence[Entrant]) -> bytes:
     """Of all that decides the answers. Threads, workers and the batch size do not."""
     digest = hashlib.sha256()
     for source, options, scorer in entrants:
         feeder = scorer.feeder
         script = getattr(feeder.recipe and feeder.recipe.call, "source", "")
-        reading = (feeder.recipe, script, feeder.channels_last, [info.shape[1:] for info in feeder.inputs])
-        settings = (*reading, scorer.task, options.get("engine"), options.get("model"))
+        reading = (
+            _Verbatim(_spelled(feeder.recipe)),
+            script,
+            feeder.channels_last,
+            [info.shape[1:] for info in feeder.inputs],
+        )
+        settings = (*reading, scorer.task.signature, options.get("engine"), options.get("model"))
         digest.update(content_of(source) + repr(settings).encode())
         for part in filter(Path.is_file, parts_of(source) if isinstance(source, str | Path) else ()):
             with part.open("rb") as weights:

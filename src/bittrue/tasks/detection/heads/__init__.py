@@ -5,10 +5,10 @@ from contextlib import suppress
 
 from bittrue.data.task_keys import HEADS, TaskKeys
 from bittrue.tasks.detection.heads import gfl, listed, yolo
-from bittrue.tasks.detection.heads.head import Evidence, Head
+from bittrue.tasks.detection.heads.head import Dense, Evidence, Head
 from bittrue.tasks.placed import MisfitError
 
-__all__ = ["Evidence", "Head", "find_head"]
+__all__ = ["Dense", "Evidence", "Head", "find_head"]
 
 _FINDERS: dict[str, Callable[[TaskKeys, Evidence], Head]] = {
     "yolox": yolo.find,

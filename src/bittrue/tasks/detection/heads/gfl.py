@@ -7,18 +7,17 @@ import numpy as np
 from bittrue.data.framing import Pair
 from bittrue.data.task_keys import TaskKeys
 from bittrue.engines.base import Tensors
-from bittrue.tasks.detection.boxes import Detections, Floats
+from bittrue.tasks.detection.boxes import Floats
 from bittrue.tasks.detection.heads import grids
 from bittrue.tasks.detection.heads.grids import Levels, Part
-from bittrue.tasks.detection.heads.head import DEFAULT_IOU, Evidence
-from bittrue.tasks.detection.suppression import suppressed
+from bittrue.tasks.detection.heads.head import DEFAULT_IOU, Dense, Evidence
 from bittrue.tasks.placed import MisfitError
 
 _USUAL_BINS = (8, 16, 17)
 
 
 @dataclass(frozen=True)
-class Gfl:
+class Gfl(Dense):
     levels: Levels  # of each: the distances, then the scores
     size: Pair
     strides: tuple[int, ...]
@@ -26,7 +25,7 @@ class Gfl:
     logits: bool  # it has not applied the scores' sigmoid
     iou: float
 
-    gaps, typical = False, True
+    typical = True
 
     @property
     def names(self) -> list[str]:
@@ -36,14 +35,14 @@ class Gfl:
     def classes(self) -> int:
         return self.levels[0][1].width
 
-    def __call__(self, outputs: Tensors) -> Detections:
+    def candidates(self, outputs: Tensors) -> tuple[Floats, Floats]:
         bins, scores = np.hsplit(grids.table(self.levels, outputs), [self.levels[0][0].width])
         bins = bins.reshape(len(bins), 4, -1)
         weights = bins if self.normalized else np.exp(bins - bins.max(axis=2, keepdims=True))
         distances = (weights * np.arange(bins.shape[2])).sum(axis=2) / np.maximum(weights.sum(axis=2), 1e-30)
         cells, strides = grids.cells(self.strides, self.size)
         boxes = np.hstack([cells + 0.5 - distances[:, :2], cells + 0.5 + distances[:, 2:]]) * strides
-        return suppressed(boxes, grids.sigmoid(scores) if self.logits else scores, self.iou)
+        return boxes, grids.sigmoid(scores) if self.logits else scores
 
 
 def find(keys: TaskKeys, evidence: Evidence) -> Gfl:

@@ -13,7 +13,7 @@ from bittrue.engines.base import TensorInfo, Tensors
 from bittrue.tasks.detection.boxes import Floats
 
 _STRIDES = (2, 4, 8, 16, 32, 64, 128)
-_RUNS = [_STRIDES[start:stop] for start, stop in itertools.combinations(range(len(_STRIDES) + 1), 2)]
+_RUNS = [_STRIDES[start:stop] for start in range(5) for stop in range(start + 1, len(_STRIDES) + 1)]
 
 
 class Part(NamedTuple):

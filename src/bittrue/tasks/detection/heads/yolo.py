@@ -7,18 +7,17 @@ import numpy as np
 from bittrue.data.framing import Pair
 from bittrue.data.task_keys import TaskKeys
 from bittrue.engines.base import Tensors
-from bittrue.tasks.detection.boxes import Detections, Floats
+from bittrue.tasks.detection.boxes import Floats
 from bittrue.tasks.detection.heads import grids
 from bittrue.tasks.detection.heads.grids import Levels, Part
-from bittrue.tasks.detection.heads.head import DEFAULT_IOU, MOST_FRACTION, Evidence
-from bittrue.tasks.detection.suppression import suppressed
+from bittrue.tasks.detection.heads.head import DEFAULT_IOU, MOST_FRACTION, Dense, Evidence
 from bittrue.tasks.placed import MisfitError
 
 _MOST_LOG_SIZE = 20  # a size over its stride has a smaller logarithm, and a size in pixels is often larger
 
 
 @dataclass(frozen=True)
-class Yolo:
+class Yolo(Dense):
     levels: Levels
     size: Pair
     objectness: bool  # a column after the box, by which each class's score is multiplied
@@ -28,8 +27,6 @@ class Yolo:
     iou: float
     typical: bool
 
-    gaps = False
-
     @property
     def names(self) -> list[str]:
         return [part.name for level in self.levels for part in level]
@@ -38,7 +35,7 @@ class Yolo:
     def classes(self) -> int:
         return sum(part.width for part in self.levels[0]) - 4 - self.objectness
 
-    def __call__(self, outputs: Tensors) -> Detections:
+    def candidates(self, outputs: Tensors) -> tuple[Floats, Floats]:
         rows = grids.table(self.levels, outputs)
         centres, sizes, scores = rows[:, :2], rows[:, 2:4], rows[:, 4:]
         if self.strides:
@@ -48,7 +45,7 @@ class Yolo:
             centres, sizes = centres * self.size[::-1], sizes * self.size[::-1]
         scores = grids.sigmoid(scores) if self.logits else scores
         scores = scores[:, 1:] * scores[:, :1] if self.objectness else scores
-        return suppressed(np.hstack([centres - sizes / 2, centres + sizes / 2]), scores, self.iou)
+        return np.hstack([centres - sizes / 2, centres + sizes / 2]), scores
 
 
 def find(keys: TaskKeys, evidence: Evidence) -> Yolo:

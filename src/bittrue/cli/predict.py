@@ -1,0 +1,26 @@
+from typing import Annotated, Any
+
+import typer
+
+from bittrue.cli.frame import Outcome, framed
+from bittrue.cli.options import DATA, ENGINE, LABELS, Model, option
+
+OWN = {
+    "min_score": option(float, "--min-score", "X", "Leave out boxes under this score. Default: 0.25."),
+    "scores": option(str, "--scores", "NAME", "The output with the class scores, if there are several."),
+}
+
+
+@framed(*LABELS, *DATA, *ENGINE, "workers", **OWN)
+def command(
+    source: Model,
+    data: Annotated[str, typer.Argument(metavar="PICTURES", help="A picture, a folder of them or a list.")],
+    output: Annotated[str, typer.Option("--output", "-o", metavar="DIR", help="The folder to write to.")],
+    **options: Any,
+) -> Outcome:
+    """Draw labels, boxes or masks on pictures, and write the same as JSON."""
+    from bittrue.report import views
+    from bittrue.validate.predict import predict
+
+    result = predict(source, data, output, **options)
+    return Outcome(result.summary(), views.predictions(result))

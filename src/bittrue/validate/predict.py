@@ -1,0 +1,143 @@
+"""`predict`: a model's answers, drawn on the pictures and written as JSON."""
+
+import io
+import json
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple, Unpack
+
+from bittrue.data import Data, Dataset
+from bittrue.data.dataset import SampleError, blaming
+from bittrue.data.labels import Labels
+from bittrue.data.sources import checked
+from bittrue.errors import BittrueError
+from bittrue.files import StrPath, parts_of, refuse_overwrite, replacing
+from bittrue.float_modes import default_float_modes
+from bittrue.progress import track
+from bittrue.tasks import Truth
+from bittrue.tasks.task import SHOWN
+from bittrue.validate.options import Options, Source, name_of, runner_options, samples_for
+from bittrue.validate.running.pool import Pool, chunks
+from bittrue.validate.scoring import scorer
+from bittrue.validate.scoring.scorer import Scorer
+
+RESULTS = "predictions.json"
+
+
+class Shown(NamedTuple):
+    """What the model said of one sample."""
+
+    name: str
+    answer: Any  # the task's: a Ranking, Detections or a Mask
+    text: str
+    records: list[dict[str, Any]]
+    picture: str | None  # the file that it is drawn in
+
+
+@dataclass(frozen=True)
+class Predictions:
+    samples: list[Shown] = field(repr=False)
+    output: str | None
+    warnings: Sequence[str]
+
+    @property
+    def records(self) -> list[dict[str, Any]]:
+        """The content of predictions.json."""
+        return [record for sample in self.samples for record in sample.records]
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "samples": len(self.samples),
+            "output": self.output,
+            "results": self.output and str(Path(self.output, RESULTS)),
+            "pictures": [sample.picture for sample in self.samples if sample.picture],
+            "predictions": self.records,
+            "warnings": list(self.warnings),
+        }
+
+
+@default_float_modes()
+def predict(
+    source: Source,
+    data: Data,
+    output: StrPath | None = None,
+    *,
+    min_score: float = SHOWN,
+    labels: Labels | None = None,
+    classes: StrPath | None = None,
+    label_offset: int = 0,
+    scores: str | None = None,
+    workers: int | None = None,
+    **options: Unpack[Options],
+) -> Predictions:
+    """Each sample's class, boxes or mask. The folder `output` gets them on the pictures, and as JSON.
+
+    Boxes under `min_score` are left out. `labels` serve only for their names and ids.
+    """
+    if not 0 <= min_score <= 1:
+        raise BittrueError(f"--min-score is {min_score}. Give a number from 0 to 1.")
+    with Pool(source, runner_options(options), workers) as pool, ExitStack() as files:
+        dataset = checked(samples_for(data, pool.runner, options, labels=labels, classes=classes))
+        model = Scorer.of(pool, dataset, scores, options.get("timeout"), name_of(source))
+        truth = model.task.read_names(dataset, label_offset)
+        paths = [] if output is None else _paths(Path(output), source, truth.dataset)
+        steps, samples = chunks(range(len(dataset)), dataset.feeder.batch), []
+        work = pool.map(lambda rows: list(_shown(model, truth, rows, min_score, paths)), steps)
+        for piece in track(work, "Predicting", len(steps)):
+            for sample, content in piece:
+                samples.append(sample)
+                if sample.picture:
+                    files.enter_context(replacing(sample.picture)).write_bytes(content)
+        result = Predictions(samples, None if output is None else str(output), truth.dataset.warnings)
+        if output is not None:
+            lines = ",\n".join(map(json.dumps, result.records))
+            files.enter_context(replacing(Path(output, RESULTS))).write_text(f"[\n{lines}\n]\n", "utf-8")
+    return result
+
+
+def _shown(
+    model: Scorer, truth: Truth[Any], rows: Sequence[int], min_score: float, paths: Sequence[Path]
+) -> Iterator[tuple[Shown, bytes]]:
+    jobs, task = [scorer.read_job(truth, row, b"") for row in rows], model.task
+    for job, prediction in zip(jobs, scorer.predict([model], jobs), strict=True):
+        if job.stored is None or prediction.error:
+            raise SampleError(prediction.error)
+        answer, row, file = task.sure(prediction.answers[0], min_score), prediction.row, io.BytesIO()
+        with blaming(job.entry):
+            picture = model.feeder.visible(job.stored) if paths else None
+        if picture:
+            task.draw(picture, answer, truth, 1)
+            picture.info = {}  # the original's orientation must not turn it again
+            picture.save(file, "JPEG" if paths[row].suffix.lower() != ".png" else "PNG", quality=92)
+        records = [record | {"file_name": job.entry.name} for record in task.records(answer, truth, row)]
+        path = str(paths[row]) if picture else None
+        yield Shown(job.entry.name, answer, task.describe(answer, truth), records, path), file.getvalue()
+
+
+def _paths(folder: Path, source: Source, dataset: Dataset) -> list[Path]:
+    """A file for each sample, under its own name where no other has that."""
+    if folder.exists() and not folder.is_dir():
+        raise BittrueError(f"{folder} is a file. Name a folder for the pictures.")
+    names = [PurePosixPath(entry.name) for entry in dataset.entries]
+    names = [n if n.suffix.lower() in (".jpg", ".jpeg", ".png") else PurePosixPath(f"{n}.png") for n in names]
+    clash = Counter(name.name.casefold() for name in names).most_common(1)[0][1] > 1
+    paths = [folder / (f"{row}-{name.name}" if clash else name.name) for row, name in enumerate(names)]
+    model = [source, *parts_of(source)] if isinstance(source, str | os.PathLike) else []
+    inputs = {_identity(path): path for path in (*model, *dataset.paths)}
+    for path in (*paths, folder / RESULTS):
+        if identity := _identity(path):
+            refuse_overwrite(path, inputs.get(identity))
+        if path.is_dir():
+            raise BittrueError(f"cannot write {path}: it is a folder. Move it.")
+    return paths
+
+
+def _identity(path: StrPath) -> tuple[int, int] | None:
+    with suppress(OSError, ValueError):
+        status = Path(path).stat()
+        return status.st_dev, status.st_ino
+    return None

@@ -1,0 +1,109 @@
+"""Coloured squares on grey, a detector and a segmenter that find them, and their labels in each format."""
+
+import json
+from types import SimpleNamespace
+
+import numpy as np
+from onnx import helper
+from PIL import Image
+from tiny import save_model
+
+NAMES, IDS = ["red", "green", "blue"], [1, 4, 7]
+HEIGHT, WIDTH, SQUARE = 64, 96, 16  # of a picture; the models see it at half that size
+SIDE, STRIDE = 48, 8
+COLOURS = np.eye(3) * 2 - 1  # what each class responds to
+SEGMENT = 'std = 255\n[task]\nkind = "segment"\n'
+
+
+def detector(path, classes=(0, 1, 2), batch=1):
+    """Its output is YOLOv8's, with a box of one cell for each cell."""
+    cells = SIDE // STRIDE
+    centres = (np.indices((cells, cells))[::-1] + 0.5) * STRIDE
+    boxes = np.concatenate([centres, np.full_like(centres, STRIDE)]).reshape(1, 4, -1).repeat(batch, 0)
+    weights = (
+        np.ones((len(classes), 3, STRIDE, STRIDE)) * COLOURS[list(classes), :, None, None] * 12 / STRIDE**2
+    )
+    nodes = [
+        helper.make_node("Conv", ["images", "w", "b"], ["logits"], strides=[STRIDE] * 2),
+        helper.make_node("Sigmoid", ["logits"], ["maps"]),
+        helper.make_node("Constant", [], ["shape"], value_ints=[batch, len(classes), -1]),
+        helper.make_node("Reshape", ["maps", "shape"], ["scores"]),
+        helper.make_node("Concat", ["boxes", "scores"], ["output0"], axis=1),
+    ]
+    ports = {"images": [batch, 3, SIDE, SIDE]}, {"output0": [batch, 4 + len(classes), cells**2]}
+    return save_model(path, nodes, *ports, w=weights, b=[-6] * len(classes), boxes=boxes)
+
+
+def segmenter(path, classes=(0, 1, 2)):
+    weights = np.vstack([np.zeros(3), COLOURS[list(classes)] * 20])[..., None, None]
+    ports = {"x": [1, 3, HEIGHT // 2, WIDTH // 2]}, {"y": [1, 4, HEIGHT // 2, WIDTH // 2]}
+    return save_model(
+        path, [helper.make_node("Conv", ["x", "w", "b"], ["y"])], *ports, w=weights, b=[3, 0, 0, 0]
+    )
+
+
+def make(folder, count=12, slips=False):
+    """The first picture is empty. With `slips`, some labels are a few pixels off, and some are missing."""
+    random, places = (
+        np.random.default_rng(0),
+        np.argwhere(np.ones((HEIGHT // SQUARE, WIDTH // SQUARE))) * SQUARE,
+    )
+    for name in ("images/val", "labels/val", "masks/val", "xml"):
+        (folder / name).mkdir(parents=True)
+    objects = []
+    for index in range(count):
+        pixels = random.integers(100, 128, (HEIGHT, WIDTH, 3), np.uint8)
+        mask, found = np.zeros((HEIGHT, WIDTH), np.uint8), []
+        for number, (top, left) in enumerate(random.permutation(places)[: 3 * bool(index)].tolist()):
+            square = np.s_[top : top + SQUARE, left : left + SQUARE]
+            pixels[square], mask[square] = np.eye(3)[number] * random.integers(190, 256), number + 1
+            slip = int(random.integers(0, 8)) * slips
+            found += [(number, left + slip, top, SQUARE - slip, SQUARE)] * (slip < 7)
+        Image.fromarray(pixels).save(folder / f"images/val/{index}.png")
+        Image.fromarray(mask).save(folder / f"masks/val/{index}.png")
+        objects.append(found)
+    write_labels(folder, objects)
+    (folder / "names.txt").write_text("\n".join(NAMES))
+    (folder / "segment.toml").write_text(SEGMENT)
+    return SimpleNamespace(
+        folder=folder,
+        pictures=folder / "images/val",
+        json=folder / "val.json",
+        yaml=folder / "data.yaml",
+        objects=objects,
+        detector=detector(folder / "detector.onnx"),
+        segmenter=segmenter(folder / "segmenter.onnx"),
+        segment=folder / "segment.toml",
+    )
+
+
+def write_labels(folder, objects):
+    """`objects` has for each picture its rows of class, left, top, width and height."""
+    images = [
+        {"id": 100 + i, "file_name": f"{i}.png", "width": WIDTH, "height": HEIGHT}
+        for i in range(len(objects))
+    ]
+    boxes = [(100 + index, IDS[c], box) for index, rows in enumerate(objects) for c, *box in rows]
+    annotations = [
+        {"id": n, "image_id": owner, "category_id": c, "bbox": box, "area": box[2] * box[3], "iscrowd": 0}
+        for n, (owner, c, box) in enumerate(boxes, 1)
+    ]
+    categories = [{"id": id, "name": name} for id, name in zip(IDS, NAMES, strict=True)]
+    content = {"info": {}, "images": images, "annotations": annotations, "categories": categories[::-1]}
+    (folder / "val.json").write_text(json.dumps(content))
+    (folder / "data.yaml").write_text(
+        f"path: /elsewhere\ntrain: images/val\nval: images/val\nnames: {NAMES}\n"
+    )
+    for index, rows in enumerate(objects):
+        lines = [
+            f"{c} {(x + w / 2) / WIDTH} {(y + h / 2) / HEIGHT} {w / WIDTH} {h / HEIGHT}\n"
+            for c, x, y, w, h in rows
+        ]
+        (folder / f"labels/val/{index}.txt").write_text("".join(lines))
+        corners = "<xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax>".format
+        items = [
+            f"<object><name>{NAMES[c]}</name><bndbox>{corners(x, y, x + w, y + h)}</bndbox></object>\n"
+            for c, x, y, w, h in rows
+        ]
+        size = f"<size><width>{WIDTH}</width><height>{HEIGHT}</height></size>"
+        (folder / f"xml/{index}.xml").write_text(f"<annotation>{size}\n{''.join(items)}</annotation>")

@@ -10,7 +10,7 @@
 
 extern const bt_kernels bt_portable, bt_avx2, bt_avxvnni, bt_avx512vnni, bt_neon, bt_neondot, bt_neoni8mm;
 
-const bt_speeds bt_avx2_speeds = {.bytes = {0, 28, 34, 37}, .int16 = 24, .transform = 6, .fetch = 9};
+const bt_speeds bt_avx2_speeds = {.bytes = {0, 28, 34, 37}, .int16 = 24, .transform = 6, .fetch = 7};
 
 static bool always(void) { return true; }
 

@@ -285,6 +285,7 @@ bt_status bt_model_load(const void *bytes, size_t size, const bt_load_options *g
     if (!l.model) return bt_out_of_memory();
     l.model->allocations = allocations;
     l.model->kernels = kernels;
+    l.model->file_bytes = size;
     l.model->max_bytes = ((uint64_t)BT_MODEL_SPARE_MIB << 20) + (uint64_t)BT_MODEL_GROWTH * size;
 
     fenv_t callers;

@@ -74,6 +74,12 @@ typedef struct {
     const bt_view *stored; /* the quantized side of its conversion, if it has one */
 } bt_port;
 
+/* Zeroed memory to hand out, in huge pages as far as the system gives them. */
+typedef struct {
+    char *next;
+    size_t left;
+} bt_region;
+
 struct bt_model {
     bt_kernels kernels;
     const char *name, *version, *recipe;
@@ -85,6 +91,8 @@ struct bt_model {
     bt_port *ports; /* inputs, then outputs */
     size_t input_count, output_count;
     size_t arena_bytes, scratch_bytes, allocated_bytes;
+    size_t file_bytes;
+    bt_region region;
     uint64_t max_bytes; /* the limit of allocated_bytes */
     bool too_large;     /* whether an allocation would have passed it */
     void *allocations;
@@ -130,6 +138,10 @@ bt_status bt_write_info(void *theirs, const void *ours, size_t size);
 /* Zeroed and aligned to 64 bytes, or NULL. It joins the list `*owner`, which bt_free_all frees. */
 void *bt_allocate(void **owner, uint64_t count, size_t size);
 void bt_free_all(void *owner);
+
+/* It is empty where huge pages would not help, or cannot be had. Then bt_allocate_in is bt_allocate. */
+bt_region bt_reserve(void **owner, size_t bytes);
+void *bt_allocate_in(bt_region *region, void **owner, size_t bytes);
 
 /* Lives as long as the model. NULL also if the model would pass its limit. */
 void *bt_model_allocate(bt_model *model, uint64_t count, size_t size);

@@ -21,7 +21,10 @@ struct bt_runner {
 static bt_status equip(bt_runner *runner, size_t threads) {
     const bt_model *model = runner->model;
     void **owner = &runner->allocations;
-    char *arena = bt_allocate(owner, model->arena_bytes, 1);
+    uint64_t bytes =
+        model->arena_bytes + (uint64_t)threads * (model->scratch_bytes + BT_CACHE_LINE) + BT_CACHE_LINE;
+    bt_region region = bt_reserve(owner, bytes < BT_MAX_ARENA_BYTES ? (size_t)bytes : 0);
+    char *arena = bt_allocate_in(&region, owner, model->arena_bytes);
     runner->data = bt_allocate(owner, model->tensor_count, sizeof(char *));
     runner->raw = bt_allocate(owner, model->input_count + model->output_count, sizeof(bool));
     runner->workers = bt_allocate(owner, threads, sizeof(bt_worker));
@@ -33,7 +36,7 @@ static bt_status equip(bt_runner *runner, size_t threads) {
     for (size_t i = 0; i < threads; i++) {
         runner->workers[i] = (bt_worker){.kernels = &model->kernels,
                                          .data = runner->data,
-                                         .scratch = bt_allocate(owner, model->scratch_bytes, 1)};
+                                         .scratch = bt_allocate_in(&region, owner, model->scratch_bytes)};
         if (!runner->workers[i].scratch) return bt_out_of_memory();
     }
     return threads > 1 ? bt_pool_create(runner->workers, threads, &runner->pool) : BT_OK;

@@ -48,9 +48,9 @@ bt_status bt_plan_depthwise(bt_step *step, bt_model *model, const conv_plan *p);
 bt_status bt_plan_winograd(bt_step *step, bt_model *model, const conv_plan *p);
 bt_status bt_plan_gemm(bt_step *step, bt_model *model, const conv_plan *p, const bt_gemm *gemm);
 
-/* The positions that Winograd multiplies along an axis: six for four outputs, and four for a last two. */
+/* The positions that Winograd multiplies along an axis: two more than the outputs of each square. */
 static inline size_t conv_positions(const bt_axis *axis) {
-    return (axis->out + 1) / 4 * 6 + ((axis->out + 1) % 4 >= 2 ? 4 : 0);
+    return axis->out + 2 * bt_divide_up(axis->out, 4);
 }
 
 /* ---- conv_weights.c ---- */
@@ -130,10 +130,9 @@ typedef struct {
         WINDOWS_APART,    /* copied tap by tap, because they leave most of a band unread */
     } place;
     bt_dtype dtype;
-    size_t band_width;
-    size_t joined_at, bytes; /* of scratch */
-    bt_windows source;       /* in the input or the band, but for `data` and `row_count` */
-    bt_windows final;        /* what the kernel reads */
+    size_t band_width, column_bytes; /* the last, of joined runs */
+    size_t joined_at, bytes;         /* of scratch */
+    bt_windows found;                /* but for `data` and `row_count` */
 } conv_windows;
 
 bt_status bt_plan_windows(const bt_step *step, bt_model *model, const bt_gemm *gemm, const conv_plan *p,

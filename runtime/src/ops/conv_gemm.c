@@ -6,7 +6,7 @@
 enum {
     TILE_BYTES = 256 << 10, /* of windows, which stay in L2 while every panel meets them */
     FEWEST_PIXELS = 64,     /* that share one reading of the weights */
-    MOST_PIXELS = 256,
+    MOST_PIXELS = 512,
     PIXEL_WORTH = 4,     /* a byte from another core costs as much as this many from a shared cache */
     SPARSE_PIXELS = 16,  /* the fewest that repay bringing weights into L1 */
     SPARSE_PERCENT = 36, /* of zeros, from which skipping them pays */
@@ -151,7 +151,7 @@ static void choose_tile(gemm_plan *p) {
 }
 
 static void choose_passes(gemm_plan *p) {
-    const bt_windows *a = &p->windows.final;
+    const bt_windows *a = &p->windows.found;
     size_t most = p->gemm->pass_bytes;
     bool single = !most || p->tiling.rows * p->tiling.width <= p->gemm->rows; /* no weight is read twice */
     p->pass_runs = single ? a->run_count : bt_even_part(a->run_count, most / a->run_bytes);
@@ -181,7 +181,7 @@ bt_status bt_plan_gemm(bt_step *step, bt_model *model, const conv_plan *conv, co
     choose_passes(&p);
     size_t pixels = p.tiling.rows * p.tiling.width;
     p.may_skip = gemm->sparse && conv->outputs >= BT_SPARSE_CHANNELS && pixels >= SPARSE_PIXELS &&
-                 p.windows.final.run_bytes >= BT_SPARSE_BYTES / 2 && zeros_add_nothing(step, &p.conv);
+                 p.windows.found.run_bytes >= BT_SPARSE_BYTES / 2 && zeros_add_nothing(step, &p.conv);
     size_t panel = p.may_skip ? BT_SPARSE_CHANNELS : gemm->channels;
     bt_conv_divide(step, &p.conv, &p.tiling, panel);
     p.sums_bytes = bt_round_up(pixels * panel * sizeof(int32_t), BT_CACHE_LINE);

@@ -69,24 +69,26 @@ static void copy_apart(const copier *c, const conv_task *task, size_t pitch, cha
                                 out + (i * p->x.kernel + j) * bytes);
 }
 
-BT_INLINE void join_as(size_t runs, size_t chunks, bt_windows a, char *restrict out, size_t pitch) {
-    for (size_t r = 0; r < a.row_count; r++, out += pitch)
-        for (size_t t = 0; t < runs; t++)
-            for (size_t at = 0; at < chunks * CHUNK; at += CHUNK)
-                memcpy(out + t * a.run_bytes + at, a.data + a.rows[r] + a.runs[t] + at, CHUNK);
+BT_INLINE void join_as(size_t chunks, const char *in, size_t step, size_t line, size_t rows, size_t run,
+                       char *restrict out, size_t pitch, size_t count) {
+    for (size_t i = 0; i < rows; i++)
+        UNROLLED_BY_8 for (size_t x = 0; x < count; x++) for (size_t at = 0; at < chunks * CHUNK; at += CHUNK)
+            memcpy(out + x * pitch + i * run + at, in + i * line + x * step + at, CHUNK);
 }
 
-/* Most first layers have one of these shapes, and too few multiplies to hide a slow copy. */
-static void join(bt_windows a, char *out, size_t pitch) {
-    size_t chunks = bt_divide_up(a.run_bytes, CHUNK);
-    if (a.run_count == 3 && chunks == 1)
-        join_as(3, 1, a, out, pitch);
-    else if (a.run_count == 3 && chunks == 2)
-        join_as(3, 2, a, out, pitch);
-    else if (a.run_count == 7 && chunks == 2)
-        join_as(7, 2, a, out, pitch);
+/* For each column of outputs, its runs from all of the band's rows, end to end. Any window of that column
+ * is then one run. Most first layers have short ones, and too few multiplies to hide a slow copy. */
+static void join(const conv_plan *p, const conv_windows *w, const conv_task *task, const char *band,
+                 char *out) {
+    size_t pixel = p->inputs * bt_bytes_of(w->dtype), run = p->x.kernel * pixel, step = p->x.stride * pixel;
+    size_t line = w->band_width * pixel, rows = bt_reach(&p->y, task->rows),
+           chunks = bt_divide_up(run, CHUNK);
+    if (chunks == 1)
+        join_as(1, band, step, line, rows, run, out, w->column_bytes, task->width);
+    else if (chunks == 2)
+        join_as(2, band, step, line, rows, run, out, w->column_bytes, task->width);
     else
-        join_as(a.run_count, chunks, a, out, pitch);
+        join_as(chunks, band, step, line, rows, run, out, w->column_bytes, task->width);
 }
 
 bt_windows bt_find_windows(const bt_step *step, bt_worker *worker, const conv_windows *w,
@@ -94,7 +96,7 @@ bt_windows bt_find_windows(const bt_step *step, bt_worker *worker, const conv_wi
     const conv_plan *p = step->plan;
     const bt_view *x = &step->views[CONV_X];
     size_t image = task->image * p->y.in * p->x.in * p->in_pitch + task->group * p->inputs;
-    bt_windows found = w->final;
+    bt_windows found = w->found;
     found.row_count = task->rows * task->width;
     if (w->place == WINDOWS_IN_PLACE) {
         size_t corner = task->y * p->y.stride * p->x.in + task->x * p->x.stride;
@@ -114,12 +116,7 @@ bt_windows bt_find_windows(const bt_step *step, bt_worker *worker, const conv_wi
         copy_apart(&c, task, found.run_bytes, room);
     else
         copy_band(&c, task, w->band_width, room);
-    if (w->place == WINDOWS_JOINED) {
-        bt_windows band = w->source;
-        band.data = room;
-        band.row_count = found.row_count;
-        join(band, room + w->joined_at, found.run_bytes);
-    }
+    if (w->place == WINDOWS_JOINED) join(p, w, task, room, room + w->joined_at);
     return found;
 }
 
@@ -156,30 +153,33 @@ bt_status bt_plan_windows(const bt_step *step, bt_model *model, const bt_gemm *g
     bool readable = step->views[CONV_X].dtype == gemm->input && !is_padded(&p->y) && !is_padded(&p->x) &&
                     (taps == 1 || p->in_pitch == p->inputs);
     *w = (conv_windows){.dtype = gemm->input, .band_width = bt_reach(&p->x, tiling->width)};
-    uint64_t band = (uint64_t)bt_reach(&p->y, tiling->rows) * w->band_width,
-             joined = (uint64_t)pixels * depth;
+    size_t height = bt_reach(&p->y, tiling->rows);
+    uint64_t band = (uint64_t)height * w->band_width, bytes = 0;
+    bool joinable = p->y.dilation == 1 && p->x.dilation == 1;
 
     if (readable && whole) {
         w->place = WINDOWS_IN_PLACE;
-        w->source =
-            windows_in(model, p, tiling, p->x.in * p->in_pitch * element, p->in_pitch * element, taps);
-    } else if (band > 2 * joined / pixel) {
+        w->found = windows_in(model, p, tiling, p->x.in * p->in_pitch * element, p->in_pitch * element, taps);
+    } else if (band > 2 * ((uint64_t)pixels * depth / pixel) || !(whole || single || joinable)) {
         w->place = WINDOWS_APART;
+        w->found = (bt_windows){.rows = grid(model, 1, 0, pixels, depth), .runs = one_run, .run_count = 1};
+        bytes = (uint64_t)pixels * depth;
+    } else if (whole || single) {
+        w->place = WINDOWS_IN_BAND;
+        w->found = windows_in(model, p, tiling, w->band_width * pixel, pixel, taps);
+        bytes = band * pixel;
     } else {
-        w->place = whole || single ? WINDOWS_IN_BAND : WINDOWS_JOINED;
-        w->source = windows_in(model, p, tiling, w->band_width * pixel, pixel, taps);
+        w->place = WINDOWS_JOINED;
+        w->joined_at = bt_round_up((size_t)(band * pixel) + SLACK, BT_CACHE_LINE);
+        w->column_bytes = bt_round_up(height * run * element + CHUNK, CHUNK);
+        w->found = (bt_windows){
+            .rows = grid(model, tiling->rows, p->y.stride * run * element, tiling->width, w->column_bytes),
+            .runs = one_run,
+            .run_count = 1};
+        bytes = band * pixel + 2 * SLACK +
+                (uint64_t)tiling->width * ((uint64_t)height * run * element + 2 * CHUNK);
     }
-    w->source.run_bytes = single ? depth : run * element;
-    w->final = w->source;
-    bool in_band = w->place == WINDOWS_IN_BAND || w->place == WINDOWS_JOINED;
-    uint64_t bytes = in_band ? band * pixel / BT_CACHE_LINE * BT_CACHE_LINE + BT_CACHE_LINE + SLACK : 0;
-    if (w->place == WINDOWS_APART || w->place == WINDOWS_JOINED) {
-        w->final = (bt_windows){
-            .rows = grid(model, 1, 0, pixels, depth), .runs = one_run, .run_count = 1, .run_bytes = depth};
-        w->joined_at = (size_t)bytes;
-        bytes += joined + SLACK;
-    }
-    w->bytes = (size_t)bytes;
-    bool made = w->final.rows && w->final.runs && (!in_band || (w->source.rows && w->source.runs));
-    return made && bytes <= BT_MAX_ARENA_BYTES ? BT_OK : bt_out_of_memory();
+    w->found.run_bytes = w->found.run_count == 1 ? depth : run * element;
+    w->bytes = (size_t)bytes + SLACK;
+    return w->found.rows && w->found.runs && bytes < BT_MAX_TENSOR_BYTES ? BT_OK : bt_out_of_memory();
 }

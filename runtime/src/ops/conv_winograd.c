@@ -5,9 +5,9 @@
  * too large, and wrap. Multiplying by the inverse of 9 modulo 2^32 and shifting by 6 recovers any true sum
  * under 2^25.
  *
- * A square at the edge may need only two outputs along an axis. It then reads its four inputs in the order
- * (0, 1, 2, 1, 2, 3). That makes positions 3 and 4 zero, so they are not multiplied, and it puts the second
- * output in the fourth place.
+ * A square at the edge has fewer outputs along an axis, and needs fewer positions. Position 5 serves only
+ * the fourth output. For one or two outputs the square reads its inputs in the order (0, 1, 2, 1, 2, 3),
+ * which makes positions 3 and 4 zero, and puts the second output in the fourth place.
  */
 #include "conv.h"
 
@@ -25,22 +25,27 @@ typedef struct {
     size_t products, sums, room, padding; /* bytes into scratch, which starts with the inputs */
 } winograd_plan;
 
-/* A tile's squares, in the order that leaves each position a run of them to multiply: those that are halved
- * across, then the whole ones, those halved down, and the one halved both ways. */
+/* A tile's squares, in the order that leaves each position a run of them to multiply: those at the right
+ * edge, then the whole ones, those at the bottom edge, and the corner. */
 typedef struct {
-    size_t down, across; /* whole squares */
-    bool half_down, half_across;
+    size_t down, across;  /* whole squares */
+    size_t bottom, right; /* the outputs past those */
 } square_grid;
 
 static square_grid squares_of(const conv_task *task) {
-    return (square_grid){.down = (task->rows + 1) / 4,
-                         .across = (task->width + 1) / 4,
-                         .half_down = (task->rows + 1) % 4 >= 2,
-                         .half_across = (task->width + 1) % 4 >= 2};
+    return (square_grid){.down = task->rows / 4,
+                         .across = task->width / 4,
+                         .bottom = task->rows % 4,
+                         .right = task->width % 4};
 }
 
 static size_t index_of(square_grid s, size_t y, size_t x) {
-    return x == s.across && y < s.down ? y : s.half_across * s.down + y * s.across + x;
+    return x == s.across && y < s.down ? y : (s.right ? s.down : 0) + y * s.across + x;
+}
+
+/* Whether a square at the edge, of so many outputs, multiplies this position. */
+static bool needs(size_t outputs, size_t position) {
+    return position < 3 || (position == 5 ? outputs == 2 : outputs == 3);
 }
 
 static void transform_inputs(const bt_step *step, bt_worker *worker, const conv_task *task) {
@@ -52,16 +57,16 @@ static void transform_inputs(const bt_step *step, bt_worker *worker, const conv_
     const uint8_t *image = (const uint8_t *)bt_at(worker, in, (ptrdiff_t)(task->image * conv->y.in * line));
     const uint8_t *padding = memset(worker->scratch + p->padding, in->zero_point, conv->inputs);
     square_grid s = squares_of(task);
-    for (size_t y = 0; y < s.down + s.half_down; y++)
-        for (size_t x = 0; x < s.across + s.half_across; x++) {
+    for (size_t y = 0; 4 * y < task->rows; y++)
+        for (size_t x = 0; 4 * x < task->width; x++) {
             size_t top = (size_t)bt_origin(&conv->y, task->y + 4 * y);
             size_t left = (size_t)bt_origin(&conv->x, task->x + 4 * x);
             const uint8_t *pixels[POSITIONS];
             for (size_t j = 0; j < 6; j++) {
-                size_t column = left + orders[x == s.across][j],
+                size_t column = left + orders[x == s.across && s.right < 3][j],
                        height = column < conv->x.in ? conv->y.in : 0;
                 for (size_t i = 0; i < 6; i++) {
-                    size_t row = top + orders[y == s.down][i];
+                    size_t row = top + orders[y == s.down && s.bottom < 3][i];
                     pixels[6 * i + j] = row < height ? image + row * line + column * conv->in_pitch : padding;
                 }
             }
@@ -70,19 +75,17 @@ static void transform_inputs(const bt_step *step, bt_worker *worker, const conv_
         }
 }
 
-static bool is_zero_in_halves(size_t position) { return position == 3 || position == 4; }
-
 static void multiply(const winograd_plan *p, char *scratch, square_grid s, size_t channel, size_t width) {
     static const uint32_t one_run[1];
     static const int32_t zeros[BT_MAX_CHANNELS];
-    size_t count = (s.down + s.half_down) * (s.across + s.half_across), right = s.half_across * s.down;
+    size_t right = s.right ? s.down : 0,
+           count = right + s.down * s.across + (s.bottom ? s.across + !!s.right : 0);
     bt_gemm_args product = {
         .a = {.runs = one_run, .run_count = 1, .run_bytes = 2 * p->depth}, .width = width, .start = zeros};
     for (size_t i = 0; i < POSITIONS; i++) {
-        bool no_right = is_zero_in_halves(i % 6), no_bottom = is_zero_in_halves(i / 6);
+        bool no_right = !needs(s.right, i % 6), no_bottom = !needs(s.bottom, i / 6);
         size_t first = no_right ? right : 0;
-        size_t end =
-            no_bottom ? right + s.down * s.across : count - (no_right && s.half_down && s.half_across);
+        size_t end = no_bottom ? right + s.down * s.across : count - (no_right && s.bottom && s.right);
         int32_t *products = (int32_t *)(scratch + p->products) + i * p->product_stride;
         if (first) memset(products, 0, first * width * sizeof *products);
         if (end < count) memset(products + end * width, 0, (count - end) * width * sizeof *products);
@@ -105,11 +108,12 @@ static void transform_outputs(const bt_step *step, const bt_worker *worker, cons
     size_t line = bt_round_up(task->width, 4) * width;
     square_grid s = squares_of(task);
     for (size_t y = 0; y < task->rows; y++) {
-        for (size_t x = 0; y % 4 == 0 && x < s.across + s.half_across; x++)
+        for (size_t x = 0; y % 4 == 0 && 4 * x < task->width; x++)
             worker->kernels->winograd_output(products + index_of(s, y / 4, x) * width, p->product_stride,
                                              width, conv->start + patch.channel, sums + 4 * x * width, line);
-        int32_t *row = sums + (y == 4 * s.down + 1 ? 3 : y % 4) * line, *half = row + 4 * s.across * width;
-        if (task->width % 4 == 2) memcpy(half + width, half + 3 * width, width * sizeof *half);
+        int32_t *row = sums + (s.bottom == 2 && y + 1 == task->rows ? 3 : y % 4) * line,
+                *half = row + 4 * s.across * width;
+        if (s.right == 2) memcpy(half + width, half + 3 * width, width * sizeof *half);
         patch.pixel = (task->image * conv->y.out + task->y + y) * conv->x.out + task->x;
         bt_conv_finish(step, worker, patch, row, width, (float *)(worker->scratch + p->room));
     }

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-enum { SCAN = 512 }; /* weights that are read at a time; a multiple of every group and bound */
+enum { SCAN = 256 }; /* weights that are read at a time; a multiple of every group and bound */
 
 void bt_read_weights(const conv_weights *w, size_t channel, size_t first, size_t count, bt_dtype dtype,
                      void *restrict out) {
@@ -106,7 +106,7 @@ bt_bound bt_weights_bound(const conv_weights *w) {
 }
 
 BT_INLINE void scatter(const char *row, size_t bytes, size_t group, char *out, size_t pitch) {
-    for (size_t at = 0; at < bytes; at += group, out += pitch) memcpy(out, row + at, group);
+    UNROLLED_BY_8 for (size_t at = 0; at < bytes; at += group, out += pitch) memcpy(out, row + at, group);
 }
 
 void bt_pack_panel(const conv_weights *w, const bt_gemm *gemm, size_t channel, size_t channels, size_t first,
@@ -123,15 +123,19 @@ void bt_pack_panel(const conv_weights *w, const bt_gemm *gemm, size_t channel, s
         memset(&row, 0, bytes);
         for (size_t c = 0; c < channels; c++) {
             char *lane = out + k * element * width + c * group;
-            bt_read_weights(w, channel + c, first + k, terms, gemm->weights, &row);
+            const char *source = w->data + ((channel + c) * w->terms + first + k) * element;
+            if (w->zeros || w->dtype != gemm->weights || bytes != terms * element) {
+                bt_read_weights(w, channel + c, first + k, terms, gemm->weights, &row);
+                source = row.bytes;
+            }
             if (group == 4)
-                scatter(row.bytes, bytes, 4, lane, width * group);
+                scatter(source, bytes, 4, lane, width * group);
             else if (group == 8)
-                scatter(row.bytes, bytes, 8, lane, width * group);
+                scatter(source, bytes, 8, lane, width * group);
             else if (group == 2)
-                scatter(row.bytes, bytes, 2, lane, width * group);
+                scatter(source, bytes, 2, lane, width * group);
             else
-                scatter(row.bytes, bytes, group, lane, width * group);
+                scatter(source, bytes, group, lane, width * group);
         }
     }
     if (gemm->arrange) gemm->arrange(out, bt_round_up(count, gemm->group) * element * width);

@@ -9,7 +9,12 @@
 #include <stdbool.h>
 #include <string.h>
 
-#if defined(__GNUC__)
+/* Under a sanitizer or emulation, specialized copies of every loop would take minutes to compile. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || defined(BT_EMULATED)
+#define BT_UNSPECIALIZED
+#endif
+
+#if defined(__GNUC__) && !defined(BT_UNSPECIALIZED)
 /* For a function that is specialized by being called with constants. */
 #define BT_INLINE static inline __attribute__((always_inline))
 /* For a loop that needs the registers to itself. */
@@ -20,7 +25,9 @@
 #endif
 
 /* For a loop whose count is a constant after inlining. Given a number, Clang would unroll before that. */
-#if defined(__clang__)
+#if defined(BT_UNSPECIALIZED)
+#define UNROLLED
+#elif defined(__clang__)
 #define UNROLLED _Pragma("clang loop unroll(full)")
 #pragma clang diagnostic ignored "-Wpass-failed"
 #else

@@ -159,6 +159,8 @@ typedef struct {
     bt_dtype input;   /* of the tensor */
     bt_dtype weights; /* int8, int16 or float32, which sets the group */
     bool unstacked;
+    bool
+        folds; /* whether it finishes all of a vector's lanes if told to, though `channels` is half of them */
     int32_t shift; /* `stack` takes this from each input */
     size_t pixels, lanes;
     size_t finishes; /* as for bt_gemm, but never with a residual */

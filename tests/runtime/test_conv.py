@@ -47,6 +47,10 @@ def random_conv(rng, family):
     elif family == "spread":  # windows that leave most of the input unread, or lie wholly in the padding
         strides, dilations, pads = rng.integers(1, 9, 2), rng.integers(1, 12, 2), rng.integers(0, 30, 4)
         groups, inputs, outputs = pick((1, 5, 9), (2, 8, 3), (20, 1, 1))
+    elif family == "narrow":  # half a vector of channels
+        kernel, strides, dilations = pick((3, 3), (2, 5)), pick((1, 1), (1, 1), (2, 2)), (1, 1)
+        groups, inputs, outputs = pick((1, 3, 8), (1, 8, 8), (8, 1, 1), (8, 1, 1), (4, 1, 1))
+        size[1] += (size[1] // strides[1] + 1) % 2 * strides[1]  # an even width
     elif family == "winograd":
         kernel, strides, dilations, groups = (3, 3), (1, 1), (1, 1), 1
         inputs, outputs = rng.integers(16, 100), rng.integers(48, 140)
@@ -56,7 +60,9 @@ def random_conv(rng, family):
     size = np.maximum(extent + size - pads[:2] - np.array(pads[2:]), 1)
     out_size = (size + pads[:2] + np.array(pads[2:]) - extent) // strides + 1
     batch, channels, shape = pick(1, 1, 2), groups * outputs, (groups * outputs, *kernel, inputs)
-    x_type = UINT8 if family == "winograd" else pick(UINT8, UINT8, UINT8, INT16, FLOAT32, BFLOAT16)
+    x_type = (
+        UINT8 if family in ("winograd", "narrow") else pick(UINT8, UINT8, UINT8, INT16, FLOAT32, BFLOAT16)
+    )
     x = random_port(rng, "x", (batch, *size, groups * inputs), x_type, pick(0, 0, 5))
     out_shape, out_type = (batch, *out_size, channels), pick(UINT8, UINT8, UINT8, INT16, FLOAT32, BFLOAT16)
     out = random_port(rng, "y", out_shape, out_type, pick(0, 3))
@@ -88,6 +94,7 @@ FAMILIES = {
     "deep": 16,
     "wide": 12,
     "spread": 16,
+    "narrow": 24,
 }
 
 

@@ -115,6 +115,6 @@ BT_INLINE void stack_bytes(size_t group, size_t most, const bt_stack_args *s) {
 
 #define DEPTHWISE(label, stacker, kernel, from, type)                                                        \
     &(const bt_depthwise) {                                                                                  \
-        .name = label, .stack = stacker, .run = kernel, .input = from, .weights = type, .pixels = PIXELS,    \
-        .lanes = LANES, .finishes = WHOLE_CHANNELS                                                           \
+        .name = label, .stack = stacker, .run = kernel, .input = from, .weights = type, .folds = true,       \
+        .pixels = PIXELS, .lanes = LANES, .finishes = WHOLE_CHANNELS                                         \
     }

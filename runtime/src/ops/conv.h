@@ -101,6 +101,15 @@ bt_finish bt_conv_target(const bt_step *step, const bt_worker *worker, conv_patc
 void bt_conv_finish(const bt_step *step, const bt_worker *worker, conv_patch patch, const void *sums,
                     size_t width, float *room);
 
+/* ---- conv_fold.c ---- */
+
+/* Whether two pixels' outputs fill a kernel's vector, and lie as one pixel's would. It follows
+ * bt_plan_finish. */
+bool bt_folds(const conv_plan *p, size_t lanes);
+void bt_fold_outputs(conv_plan *p);
+/* Then, for a product of bytes: each pixel's weights go in its part of the wider window. */
+bt_status bt_fold_weights(bt_model *model, conv_plan *p);
+
 /* ---- conv_tiles.c ---- */
 
 /* A task is a tile of one image's outputs, and some of their channels. */

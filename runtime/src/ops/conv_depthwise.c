@@ -16,7 +16,7 @@ enum {
 typedef struct {
     conv_plan conv;
     const bt_depthwise *kernel;
-    size_t group, planes, phases;
+    size_t group, planes, columns, phases;
     size_t lane;    /* its bytes */
     size_t kept;    /* planes, from one round of phases to the next */
     size_t spacing; /* between the output rows of a task; dilated windows share rows only that far apart */
@@ -25,6 +25,7 @@ typedef struct {
     size_t plane_bytes, sums_bytes;
     char *weights;
     size_t weights_pitch;
+    size_t fold; /* pixels in one of the kernel's, which then runs on into the next column's lanes */
     _Alignas(4) char padding[BT_PADDING_BYTES];
 } depthwise_plan;
 
@@ -84,9 +85,10 @@ static void run(const bt_step *step, bt_worker *worker, size_t index) {
     }
 
     bt_finish target;
-    bool fused = conv_is_fused(conv, p->kernel->finishes, t.channels) && !step->views[CONV_RESIDUAL].tensor;
+    bool fused =
+        conv_is_fused(conv, p->kernel->finishes, p->fold * t.channels) && !step->views[CONV_RESIDUAL].tensor;
     bt_depthwise_args args = {.plane_count = p->planes,
-                              .columns = conv->x.kernel,
+                              .columns = p->columns,
                               .stride = conv->x.stride,
                               .dilation = conv->x.dilation,
                               .pixels = t.width,
@@ -95,7 +97,7 @@ static void run(const bt_step *step, bt_worker *worker, size_t index) {
                               .start = conv->start + t.channel,
                               .sums = sums,
                               .finish = fused ? &target : NULL};
-    conv_patch patch = {.pixels = t.width, .channel = t.channel, .channels = t.channels};
+    conv_patch patch = {.pixels = t.width, .channel = t.channel, .channels = p->fold * t.channels};
     size_t first = 0, kept = 0, phase = 0, width = bt_round_up(t.channels, p->kernel->lanes);
     for (size_t y = t.y; y < bt_min(t.y + p->rows * p->spacing, conv->y.out); y += p->spacing) {
         for (size_t q = kept; !phase && t.columns.count && q < p->planes; q++) {
@@ -105,8 +107,7 @@ static void run(const bt_step *step, bt_worker *worker, size_t index) {
         patch.pixel = (t.image * conv->y.out + y) * conv->x.out + t.x;
         target = bt_conv_target(step, worker, patch);
         args.planes = (const char *const *)ring + first;
-        args.weights =
-            p->weights + (phase * p->planes * conv->x.kernel * p->weights_pitch + t.channel) * p->lane;
+        args.weights = p->weights + (phase * p->planes * p->columns * p->weights_pitch + t.channel) * p->lane;
         p->kernel->run(&args);
         if (!args.finish) bt_conv_finish(step, worker, patch, sums, width, (float *)room);
         if (++phase < p->phases) continue;
@@ -132,10 +133,10 @@ static void choose_phases(depthwise_plan *p) {
 /* As [phase][plane][column][channel] lanes. */
 static bt_status pack(bt_model *model, depthwise_plan *p) {
     const conv_plan *conv = &p->conv;
-    size_t element = p->lane / p->group, columns = conv->x.kernel;
+    size_t element = p->lane / p->group, columns = p->columns;
     p->weights_pitch = bt_round_up(conv->groups, p->kernel->lanes);
     uint64_t bytes = (uint64_t)p->phases * p->planes * columns * p->weights_pitch * p->lane;
-    conv_layout layout = {.kernel = p->kernel, .sizes = {columns, p->phases, conv->y.stride}};
+    conv_layout layout = {.kernel = p->kernel, .sizes = {columns, p->phases, conv->y.stride, p->fold}};
     bool fresh;
     if (!(p->weights = bt_packed_weights(model, &conv->weights, layout, bytes, &fresh)))
         return bt_out_of_memory();
@@ -144,8 +145,9 @@ static bt_status pack(bt_model *model, depthwise_plan *p) {
             size_t row = k / columns + phase * conv->y.stride;
             size_t tap = (phase * p->planes + row / p->group) * columns + k % columns;
             char *lane = p->weights + tap * p->weights_pitch * p->lane + row % p->group * element;
-            for (size_t c = 0; c < conv->groups; c++)
-                bt_read_weights(&conv->weights, c, k, 1, p->kernel->weights, lane + c * p->lane);
+            for (size_t c = 0; c < p->fold * conv->groups; c++)
+                bt_read_weights(&conv->weights, c % conv->groups, k, 1, p->kernel->weights,
+                                lane + c * p->lane);
         }
     return BT_OK;
 }
@@ -184,10 +186,13 @@ bt_status bt_plan_depthwise(bt_step *step, bt_model *model, const conv_plan *con
     for (size_t at = 0; conv->integer && at < sizeof p.padding; at += x->element)
         memcpy(p.padding + at, &x->zero_point, x->element);
     BT_TRY(bt_plan_finish(step, model, &p.conv, p.kernel->shift));
+    p.columns = conv->x.kernel;
+    p.fold = conv->x.stride == 1 && p.kernel->folds && bt_folds(&p.conv, p.kernel->lanes) ? 2 : 1;
+    if (p.fold > 1) bt_fold_outputs(&p.conv);
     choose_phases(&p);
     BT_TRY(pack(model, &p));
     choose_tasks(step, &p);
-    step->multiplies = (uint64_t)conv->batch * conv->y.out * bt_round_up(conv->x.out, p.kernel->pixels) *
+    step->multiplies = (uint64_t)conv->batch * conv->y.out * bt_round_up(p.conv.x.out, p.kernel->pixels) *
                        p.weights_pitch * p.planes * p.group * conv->x.kernel;
     step->run = run;
     bt_name_kernel(step, "depthwise", p.kernel->name);

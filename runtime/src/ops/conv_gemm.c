@@ -175,6 +175,12 @@ bt_status bt_plan_gemm(bt_step *step, bt_model *model, const conv_plan *conv, co
         p.conv.y.in = p.conv.y.out = p.conv.batch = 1;
     }
     BT_TRY(bt_plan_finish(step, model, &p.conv, gemm->input == BT_INT8 ? 128 : 0));
+    bool overlap = conv->x.kernel > conv->x.stride; /* or the wider window would cost as much as it saves */
+    if (overlap && conv->groups == 1 && gemm->weights == BT_INT8 && !gemm->bound &&
+        bt_folds(&p.conv, gemm->lanes)) {
+        bt_fold_outputs(&p.conv);
+        BT_TRY(bt_fold_weights(model, &p.conv));
+    }
     BT_TRY(pack(model, &p));
     choose_tile(&p);
     BT_TRY(bt_plan_windows(step, model, gemm, &p.conv, &p.tiling, &p.windows));
@@ -185,7 +191,7 @@ bt_status bt_plan_gemm(bt_step *step, bt_model *model, const conv_plan *conv, co
     size_t panel = p.may_skip ? BT_SPARSE_CHANNELS : gemm->channels;
     bt_conv_divide(step, &p.conv, &p.tiling, panel);
     p.sums_bytes = bt_round_up(pixels * panel * sizeof(int32_t), BT_CACHE_LINE);
-    step->multiplies = (uint64_t)conv->batch * conv->y.out * conv->x.out * conv->groups *
+    step->multiplies = (uint64_t)p.conv.batch * p.conv.y.out * p.conv.x.out * conv->groups *
                        (p.group_bytes / bt_bytes_of(gemm->weights));
     step->run = run;
     step->scratch_bytes = 2 * p.sums_bytes + p.windows.bytes;

@@ -175,6 +175,7 @@ void test_depthwise(const bt_kernels *set, const bt_depthwise *kernel) {
                            .channels = channels ? channels : width - size_in(0, kernel->lanes - 1),
                            .weights_pitch = width + kernel->lanes * size_in(0, 2),
                            .start = random_sums(set, integer, width)};
+    if (kernel->folds && channels == kernel->lanes && random_in(0, 1)) d.channels /= 2;
     size_t last = (bt_round_up(d.pixels, kernel->pixels) - 1) * d.stride + (d.columns - 1) * d.dilation;
     size_t taps = d.plane_count * d.columns, count = d.pixels * width;
     for (size_t q = 0; q < d.plane_count; q++)
@@ -195,7 +196,7 @@ void test_depthwise(const bt_kernels *set, const bt_depthwise *kernel) {
             expected[x * width + c] = total;
         }
 
-    bt_finish f = random_finish(integer, d.pixels, d.channels, width);
+    bt_finish f = random_finish(integer, d.pixels, bt_max(channels, 1), width);
     f.residual = NULL;
     if (integer && set->pivot) allow_pivot(set->pivot, &f, expected, width, d.pixels);
     const char *outputs = finished(integer, &f, expected, width, d.pixels);

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scenes
 
 import bittrue
 from bittrue.flow.manifest import read_manifest
@@ -65,6 +66,7 @@ def files(tmp_path_factory):
     (folder / "outputs").mkdir()
     for index, row in enumerate(scores):
         np.rint(row * 4).astype(np.int8).tofile(folder / f"outputs/{index:05d}.bin")
+    scenes.make(folder / "shop").detector.rename(folder / "yolo.onnx")
     return folder
 
 

@@ -74,6 +74,10 @@ def test_every_format_gives_the_score_of_pycocotools(tmp_path):
     (s.folder / "list.txt").write_text("".join(f"images/val/{n}.png xml/{n}.xml\n" for n in range(12)))
     shutil.copytree(s.pictures, s.folder / "voc/JPEGImages")
     shutil.copytree(s.folder / "xml", s.folder / "voc/Annotations")
+    (split := s.folder / "voc/ImageSets/Main/val.txt").parent.mkdir(parents=True)
+    split.write_text("".join(f"{n}\n" for n in range(12)))
+    for picture in s.folder.glob("voc/JPEGImages/*"):
+        picture.rename(picture.with_suffix(".jpg"))
     (s.folder / "labels/val/0.txt").unlink()  # as good as an empty one
     for data, options in [
         (s.json, {}),
@@ -85,11 +89,14 @@ def test_every_format_gives_the_score_of_pycocotools(tmp_path):
         (s.pictures, {"labels": s.folder / "xml", "classes": classes}),
         (s.folder / "list.txt", {"classes": classes}),
         (s.folder / "voc", {"classes": classes}),
+        (split, {"classes": classes}),
     ]:
-        summary = score(s, data, **options).summary()
-        assert {key: summary[key] for key in expected} == expected
-        assert 0.2 < summary["map_interval"][0] < summary["map"] < summary["map_interval"][1] < 0.9
-        assert summary["warnings"] == []
+        result = score(s, data, **options)
+        assert result.task.measure([p.marks[0] for p in result.predictions]) == expected
+        assert result.warnings == []
+    summary = result.summary()
+    assert {key: summary[key] for key in expected} == expected
+    assert 0.2 < summary["map_interval"][0] < summary["map"] < summary["map_interval"][1] < 0.9
     assert [c["name"] for c in summary["per_class"]] == scenes.NAMES
     assert np.mean([c["map"] for c in summary["per_class"]]) == expected["map"]
 
@@ -205,6 +212,8 @@ def test_categories_find_the_models_classes():
     assert number(5, {2: "person", 5: "dog"}, 80) == 16  # some of COCO's classes
     assert number(2, {0: "pets", 1: "cat", 2: "dog"}, 2) == 1  # as Roboflow writes it
     assert number(1, {1: "cat", 2: "dog"}, 2, given=["Dog", "Cat"]) == 1
+    bare = Annotations("labels", [[Box("here", 20, (0, 0, 1, 1))]])
+    assert [len(numbering(bare, Classes(count, (), False, 0)).doubts) for count in (80, 90)] == [0, 1]
     with pytest.raises(bittrue.BittrueError, match="--label-offset 1"):
         number(90, coco, 91)
 

@@ -29,7 +29,9 @@ from bittrue.validate.running.bench import bench
 from bittrue.validate.scoring.evaluate import can_score, evaluate
 
 _VERIFIED, _COMPARED, _TIMED = 3, 16, 30  # samples, samples and inferences
-_UNSCORED = "the model is no classifier, so --eval gives each output's SQNR and no top-1."
+_UNSCORED = (
+    "the model is no classifier and its recipe has no [task], so --eval gives only each output's SQNR."
+)
 
 
 @takes(DeployRequest)
@@ -64,7 +66,10 @@ def _deployed(
     with reference.runner() as runner:
         scored = request.evaluation is not None and can_score(runner, dataset, request.label_offset)
     if request.max_drop is not None and calibration is None and not scored:
-        raise BittrueError("--max-drop is a loss of top-1, and the model is no classifier. Leave it out.")
+        raise BittrueError(
+            "--max-drop needs a score, but the model is no classifier. Give the recipe a [task], or leave "
+            "it out."
+        )
     max_drop = None if calibration is None else request.max_drop  # without, it is only checked
     asked = QuantizingRequest(**keywords(QuantizingRequest, request, threads=None, max_drop=max_drop))
     quantized = quantize_loaded(loaded, calibration, asked)

@@ -10,7 +10,7 @@ from bittrue.tasks.task import SHOWN
 from bittrue.validate.scoring.evaluation import Evaluation
 from bittrue.validate.scoring.scorer import Prediction
 
-_THUMBNAIL, _SCENE = (128, 128), (400, 400)
+_THUMBNAIL, _SCENE = (128, 128), (350, 280)
 
 
 def thumbnail(dataset: Dataset, row: int) -> str | None:

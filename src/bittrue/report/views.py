@@ -112,7 +112,9 @@ def verification(result: Verification) -> View:
 def budget(result: Evaluation) -> str:
     lost = f"{result.drop:.2f}% of answers flip"
     if result.task.placed:
-        lost = f"the answers are {result.drop:.2f}% away from the baseline's"
+        lost = (
+            f"the answers have moved by what may cost {result.drop:.2f} points of {result.task.metric_name}"
+        )
     if result.paired:
         lost = f"{result.task.metric_name} drops {result.drop:.2f} points"
     return f"{'PASS' if result.ok else 'FAIL'}: {lost}; --max-drop allows {result.max_drop:g}."

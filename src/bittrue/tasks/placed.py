@@ -56,6 +56,11 @@ class PlacedTask(Task[A, L, M]):
     def shifted(self, answer: A, by: int) -> A:
         """With each class's number raised."""
 
+    @property
+    def signature(self) -> str:
+        """The feeder and the outputs would bring in the batch size."""
+        return repr({key: value for key, value in vars(self).items() if key not in ("feeder", "outputs")})
+
     def check(self, truth: Truth[L], skip: bool) -> None:
         """Only a picture that cannot be read has no label, and reading it says why."""
         if any(label is not None for label in truth.labels):

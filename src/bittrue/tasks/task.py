@@ -140,6 +140,10 @@ class Task(ABC, Generic[A, L, M]):
         """For the budget search. With a `truth`, every sample has a label."""
         return _MetricDrop(self, [self.decode(inference) for inference in reference], truth)
 
+    def loss(self, distance: float) -> float:
+        """The points of the main metric that answers at this mean distance may have lost."""
+        return 100 * distance
+
     def decisive(self, expected: NDArray[Any], actual: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
         """Of a sample's lone output, flat and before any Softmax or Sigmoid: the part that decides."""
         return expected, actual

@@ -90,7 +90,7 @@ def _parse(path: Path) -> tuple[list[_Picture], dict[int, str]]:
             categories[_fresh(_whole(item["id"]), categories)] = str(item["name"]).strip()
     pictures: dict[object, _Picture] = {}
     for index, item in enumerate(content["images"]):
-        with _fields(place := f"{path} images[{index}]", "an id of its own, and a file_name"):
+        with _fields(place := f"{path} images[{index}]", "an id of its own, a file_name and whole sizes"):
             stated = _whole(item.get("height") or 0), _whole(item.get("width") or 0)
             name = item["file_name"].strip().replace("\\", "/")
             picture = _Picture(place, item["id"], name, stated if min(stated) > 0 else None, [])

@@ -21,7 +21,8 @@ def entries(path: Path, labelled: bool) -> list[Entry] | None:
         return yolo.entries(Path(match["file"]), match["split"] or "val")
     if path.suffix.lower() == ".json" and not path.is_dir():
         return coco.entries(path)
-    if path.is_file() and (sets := path.absolute().parent.parent).name == "ImageSets":
+    sets = path.absolute().parent.parent
+    if sets.name == "ImageSets" and path.is_file() and (sets.parent / "JPEGImages").is_dir():
         stems = [(place, line.split()[0]) for place, line in read_lines(path)]
         return [Entry(f"{s}.jpg", str(sets.parent / "JPEGImages" / f"{s}.jpg"), None, at) for at, s in stems]
     if not (labelled and path.is_dir()):
@@ -90,15 +91,17 @@ def _stems(listed: Sequence[Entry], given: Path | None, folders: Sequence[str]) 
         yield [given / picture.name for picture in pictures]
         return
     for name in folders:
-        yield [_beside(picture, name) if name else picture for picture in pictures]
+        stems = [_beside(picture, name) if name else picture for picture in pictures]
+        if all(stems):
+            yield list(filter(None, stems))
 
 
-def _beside(picture: Path, folder: str) -> Path:
-    """images/val/a becomes labels/val/a; and photos/a, labels/a."""
+def _beside(picture: Path, folder: str) -> Path | None:
+    """images/val/a becomes labels/val/a."""
     for parts in (picture.parts, picture.absolute().parts):
         if places := [index for index, part in enumerate(parts[:-1]) if part in PICTURES]:
             return Path(*parts[: places[-1]], folder, *parts[places[-1] + 1 :])
-    return picture.absolute().parent.parent / folder / picture.name
+    return None
 
 
 def _refuse_orphans(dataset: Dataset, files: Sequence[Path]) -> None:

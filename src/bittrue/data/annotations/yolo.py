@@ -87,7 +87,8 @@ def _load(path: Path) -> dict[str, Any]:
     try:
         config = yaml.load(read_text(path), yaml.BaseLoader)  # all stays text, also a class called `no`
     except (yaml.YAMLError, RecursionError) as error:
-        raise BittrueError(f"{path}: not valid YAML: {' '.join(str(error).split())}. Fix it.") from error
+        cause = " ".join(str(error).replace('"<unicode string>", ', "").split())
+        raise BittrueError(f"{path}: not valid YAML: {cause}. Fix it.") from error
     if not isinstance(config, dict):
         raise BittrueError(f"{path}: not a data.yaml, which has the keys `val` and `names`. Check the file.")
     return {key.lower(): value for key, value in config.items() if value not in ("null", "~")}

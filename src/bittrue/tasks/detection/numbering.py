@@ -10,6 +10,10 @@ from bittrue.errors import BittrueError
 from bittrue.tasks.names import COCO, COCO_BY_ID, VOC
 
 _GIVE_CLASSES = "Give --classes with every class of the model, one a line in its order"
+_UNNAMED = (
+    "the numbers in {} were taken for the model's, which have gaps. If they have none, give the data.yaml "
+    "that names them as --labels."
+)
 
 
 class Numbering(NamedTuple):
@@ -52,7 +56,9 @@ def numbering(labels: Annotations, model: Classes) -> Numbering:
     elif labels.categories:
         found = _by_ids(dict(sorted(labels.categories.items())), used, labels, model)
     else:
-        found = Numbering({c: int(c) for c in used}, model.names or (model.usual if model.count else ()))
+        names = model.names or (model.usual if model.count else ())
+        doubts = [_UNNAMED.format(labels.origin)] * bool(used and (model.gaps or "" in names))
+        found = Numbering({c: int(c) for c in used}, names, doubts)
     _check_range(
         found, used, model, model.count or len(found.names) + max(model.offset, 0) * bool(found.names)
     )

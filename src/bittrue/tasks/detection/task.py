@@ -101,6 +101,9 @@ class Detection(PlacedTask[Detections, Objects, Matches]):
     def drop(self, reference: Sequence[Inference], truth: Truth[Objects] | None) -> Drop:
         return super().drop(reference, truth) if truth else agreement.BoxDrop(self._between, reference)
 
+    def loss(self, distance: float) -> float:
+        return 100 * agreement.USUAL_MAP * distance
+
     def _between(self, *pair: Inference) -> agreement.Change:
         with np.errstate(invalid="ignore", over="ignore"):
             if isinstance(self.head, Dense):

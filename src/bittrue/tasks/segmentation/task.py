@@ -81,6 +81,10 @@ class Segmentation(PlacedTask[Mask, Mask, Overlap]):
             return agreement.BelievedDrop(self.maps, reference)
         return super().drop(reference, truth)
 
+    def loss(self, distance: float) -> float:
+        """An edge that moves a little is as often nearer the truth."""
+        return 100 * distance**2
+
     def shifted(self, answer: Mask, by: int) -> Mask:
         return Mask.of((answer.classes.astype(np.int32) + by) % IGNORED)
 

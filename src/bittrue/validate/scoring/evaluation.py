@@ -103,8 +103,8 @@ class Evaluation:
 
     @property
     def drop(self) -> float:
-        """Points of the main metric lost to the baseline. Without labels, all that moved counts as lost."""
-        return self.paired.drop if self.paired else 100 * sum(self._distances) / self.samples
+        """Points of the main metric lost to the baseline. Without labels, the task's estimate."""
+        return self.paired.drop if self.paired else self.task.loss(sum(self._distances) / self.samples)
 
     @property
     def ok(self) -> bool:

@@ -9,6 +9,8 @@
 /* Handing out a step costs about as much as this many multiply-adds, or a sixteenth as many elements. */
 enum { WORTH_SHARING = 1 << 18 };
 
+enum { LARGE_ARENA = 1 << 19 }; /* enough to be worth a huge page */
+
 struct bt_runner {
     const bt_model *model;
     void *allocations;
@@ -23,7 +25,8 @@ static bt_status equip(bt_runner *runner, size_t threads) {
     void **owner = &runner->allocations;
     uint64_t bytes =
         model->arena_bytes + (uint64_t)threads * (model->scratch_bytes + BT_CACHE_LINE) + BT_CACHE_LINE;
-    bt_region region = bt_reserve(owner, bytes < BT_MAX_ARENA_BYTES ? (size_t)bytes : 0);
+    bool large = model->arena_bytes >= LARGE_ARENA && bytes < BT_MAX_ARENA_BYTES;
+    bt_region region = bt_reserve(owner, large ? (size_t)bytes : 0);
     char *arena = bt_allocate_in(&region, owner, model->arena_bytes);
     runner->data = bt_allocate(owner, model->tensor_count, sizeof(char *));
     runner->raw = bt_allocate(owner, model->input_count + model->output_count, sizeof(bool));

@@ -287,6 +287,8 @@ def test_a_chips_results_are_scored(s):
     bittrue.export(s.detector, s.json, s.folder / "inputs", preprocess="yolov8")
     outputs = bittrue.run(s.detector, s.folder / "inputs").tensors["output0"]
     assert score(s, s.json, results=outputs).value == 1
+    with pytest.raises(bittrue.BittrueError, match="integers, whose scale is unknown"):
+        score(s, s.json, results=outputs.astype(np.int8), dtype="int8")
 
 
 def test_deploy_keeps_a_budget_and_the_artifact_remembers_its_task(s):
@@ -307,3 +309,10 @@ def test_the_loss_without_labels_grows_with_the_harm(s):
     ]
     # Two pixels of eight leave an IoU of 0.6.
     assert losses == pytest.approx([0, 0.12, 80 * (np.hypot(0.2, 0.4) - 0.2), 40, 40], rel=0.05)
+
+
+def test_a_camera_artifact_beside_its_float_model(s):
+    bittrue.compile(s.detector, preprocess="yolov8", camera="bgr").save(artifact := s.folder / "m.btm")
+    command = ("eval", artifact, s.json, "--baseline", s.detector)
+    assert "--baseline-preprocess" in cli(*command, status=2).stderr
+    assert cli_json(*command, "--baseline-preprocess", "yolov8")["agreement"] > 0.999

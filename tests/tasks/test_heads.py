@@ -110,6 +110,7 @@ def test_a_head_that_does_not_fit_names_one_that_does():
         ("yolox", pixels[None], 'as pixels do. Try head = "yolov5"$'),
         ("yolov5", raw[None], 'negative. Try head = "yolox"$'),
         ("gfl", pixels.T[None], 'Try head = "yolov8"$'),
+        ("yolox", raw.reshape(1, 5, 63, 8), "Use this model's recipe"),
         ("yolox", raw[None, 1:], "315 at strides 8, 16 and 32"),
     ]:
         with pytest.raises(MisfitError, match=advice):

@@ -34,7 +34,7 @@ def test_boxes_are_drawn_and_written_as_cocos_results(s):
 
 
 def test_without_labels_a_picture_has_its_name_and_a_class_its_number(s):
-    options = {"preprocess": "yolov8", "classes": s.folder / "names.txt"}
+    options = {"preprocess": "yolov8", "classes": s.yaml}
     records = bittrue.predict(s.detector, s.pictures / "2.png", **options).records
     assert sorted((r["image_id"], r["category_id"], r["name"]) for r in records) == [
         (2, *c) for c in enumerate(scenes.NAMES)

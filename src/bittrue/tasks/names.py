@@ -1,6 +1,9 @@
 """The names of a model's classes: those that the user gives, and those of the two best-known sets."""
 
+from pathlib import Path
+
 from bittrue.data import Dataset
+from bittrue.data.annotations import yolo
 from bittrue.data.labels import read_classes
 
 # By COCO's id, from 1. Ten ids have no class.
@@ -26,6 +29,8 @@ SETS = {"coco": COCO, "voc": VOC}
 def given_names(dataset: Dataset) -> list[str]:
     """From --classes, or else from the recipe."""
     recipe, file = dataset.feeder.recipe, dataset.written.classes
+    if file is not None and yolo.YAML.fullmatch(str(file)):
+        return [name for _, name in sorted(yolo.names(Path(file)).items())]
     if file is not None:
         return list(SETS.get(str(file)) or read_classes(file))
     return list(recipe.task.classes) if recipe and recipe.task else []

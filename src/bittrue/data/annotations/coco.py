@@ -70,10 +70,8 @@ def _picture_of(entry: Entry, by_name: dict[str, list[_Picture]], path: Path) ->
             p for p in found if whole.endswith(composed(f"/{p.name}"))
         ]
     if len(found) != 1:
-        raise BittrueError(
-            f"{path} lists {entry.name} {len(found)} times among its images. List it once, also if it has "
-            "no objects."
-        )
+        fault = f"{len(found)} times among its images" if found else "nowhere among its images"
+        raise BittrueError(f"{path} has {entry.name} {fault}. List it once, also if it has no objects.")
     return found[0]
 
 

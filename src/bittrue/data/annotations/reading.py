@@ -27,7 +27,7 @@ def read_boxes(dataset: Dataset) -> Annotations | None:
         return coco.read(Path(origin), dataset, layouts.is_whole(dataset))
     config = Path(match["file"]) if (match := yolo.YAML.fullmatch(origin)) else None
     if given is not None and not (config or Path(origin).is_dir()):
-        fault = "holds no boxes" if Path(origin).exists() else "does not exist"
+        fault = "is no set of boxes" if Path(origin).exists() else "does not exist"
         raise BittrueError(f"{origin} {fault}. Give --labels {_FORMS}.")
     categories = yolo.names(config) if config else {}
     suffixes = (".txt",) if config else (".xml", ".txt")

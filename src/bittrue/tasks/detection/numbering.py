@@ -99,7 +99,7 @@ def _by_names(
         names, doubts = model.usual, [model.guess(model.usual)]
     elif not names and not listed and model.fit(len(wanted)):
         names = sorted({name_key(name): name for name in categories.values()}.values())
-        doubts = [f"the classes were numbered in sorted order. To be sure: {_GIVE_CLASSES}."]
+        doubts = [f"the classes were numbered in sorted order, and the model may differ. {_GIVE_CLASSES}."]
     elif not names:
         raise _count_error(labels.origin, len(listed or wanted), model)
     index = {name_key(name): number for number, name in reversed(list(enumerate(names)))}

@@ -30,6 +30,12 @@ def open_baseline(
     if ours != theirs and feeder.channels_last is None:
         feeder = replace(feeder, channels_last=ours == "nhwc")
     recipe = recipe_for(pool.runner, options.get("preprocess")) or feeder.recipe
+    pictures = dataset.entries[0].name.lower().endswith(images.SUFFIXES)
+    if pictures and recipe and recipe is feeder.recipe and recipe.layout and ours != theirs:
+        raise BittrueError(
+            f"{name} has another layout than the model, so the model's recipe does not fit it. "
+            "Give its own with --baseline-preprocess."
+        )
     dataset = replace(dataset, feeder=replace(feeder, inputs=inputs, recipe=recipe))
     scorer = Scorer.of(pool, dataset, chosen if len(pool.runner.outputs) > 1 else None, None, name)
     if scorer.task.scope != model.task.scope:

@@ -62,9 +62,9 @@ class Scorer:
             way_out = (
                 f"Choose with --scores: {' or '.join(usable)}"
                 if usable
-                else "Check it with `run` and `compare`"
+                else "Check it with `run` and `compare`; or for a detector, try a preset such as yolov8"
             )
-            raise BittrueError(f"{name}: eval needs {tasks.needs()}, and has {listed}. {way_out}.")
+            raise BittrueError(f"{name} has {listed}, but an answer needs {tasks.needs()}. {way_out}.")
         return Scorer(pool, dataset.feeder, task, timeout)
 
     def answer(self, samples: Sequence[Decoded]) -> list[Any]:

@@ -20,6 +20,8 @@ _FINDERS: dict[str, Callable[[TaskKeys, Evidence], Head]] = {
 
 
 def find_head(keys: TaskKeys, evidence: Evidence) -> Head:
+    if evidence.outputs and all(info.dtype.kind in "biu" for info in evidence.outputs):
+        raise MisfitError("they are integers, whose scale is unknown. Give them as floats")
     try:
         return _FINDERS[str(keys.head)](keys, evidence)
     except MisfitError as error:

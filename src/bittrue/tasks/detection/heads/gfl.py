@@ -46,7 +46,7 @@ class Gfl(Dense):
 
 
 def find(keys: TaskKeys, evidence: Evidence) -> Gfl:
-    for levels in grids.arrangements(evidence.outputs):
+    for levels in grids.arrangements(evidence.outputs, evidence.size):
         strides = grids.strides_of(levels, evidence.size)
         if strides and len(levels[0]) == 2 and any(map(_may_be_bins, levels[0])):
             levels = _in_order(levels, evidence)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bittrue.data.feeder import squeezed
 from bittrue.data.framing import Pair
 from bittrue.engines.base import TensorInfo, Tensors
 from bittrue.tasks.detection.boxes import Floats
@@ -32,22 +33,28 @@ class Part(NamedTuple):
 Levels = tuple[tuple[Part, ...], ...]  # the finest grid first; the parts of each stand side by side
 
 
-def arrangements(outputs: Sequence[TensorInfo]) -> Iterator[Levels]:
+def arrangements(outputs: Sequence[TensorInfo], size: Pair) -> Iterator[Levels]:
     """Each way to read all outputs as one table. Many outputs are taken to share a layout."""
     if not outputs or any(len(info.shape) < 2 or 0 in info.shape for info in outputs):
         return
     few = len(outputs) <= 3
     for layouts in itertools.product((False, True), repeat=len(outputs) if few else 1):
-        parts = sorted(map(_part, outputs, itertools.cycle(layouts)), key=lambda p: (-p.rows, p.width))
+        found = [_part(info, layout, size) for info, layout in zip(outputs, itertools.cycle(layouts))]
+        if not all(found):
+            continue
+        parts = sorted(filter(None, found), key=lambda part: (-part.rows, part.width))
         levels = tuple(tuple(level) for _, level in itertools.groupby(parts, lambda part: part.rows))
         if len({tuple(part.width for part in level) for level in levels}) == 1:
             yield levels
 
 
-def _part(info: TensorInfo, transposed: bool) -> Part:
+def _part(info: TensorInfo, transposed: bool, size: Pair) -> Part | None:
+    """None if its rows would be a map, but no stride's."""
     shape = info.shape[1:] if len(info.shape) > 2 and info.shape[0] == 1 else info.shape
-    width = shape[0 if transposed else -1]
-    return Part(info.name, math.prod(shape) // width, width, transposed)
+    width, rows = (shape[0], shape[1:]) if transposed else (shape[-1], shape[:-1])
+    if len(squeezed(rows)) > 1 and squeezed(rows) not in [_grid(size, stride) for stride in _STRIDES]:
+        return None
+    return Part(info.name, math.prod(rows), width, transposed)
 
 
 def table(levels: Levels, outputs: Tensors) -> Floats:

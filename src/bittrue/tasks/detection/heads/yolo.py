@@ -73,7 +73,7 @@ def _arranged(evidence: Evidence, raw: bool, objectness: bool) -> Levels:
     # Older exports of YOLOv5 have each grid's raw values beside the boxes.
     outputs = [info for info in evidence.outputs if len(info.shape) < 5]
     found = []
-    for levels in grids.arrangements(outputs):
+    for levels in grids.arrangements(outputs, evidence.size):
         widths = [part.width for part in levels[0]]
         whole = sum(widths) > 4 + objectness and (len(widths) == 1 or 4 in widths)
         parted = len(widths) < 3 or (len(widths) == 3 and objectness and 1 in widths)

@@ -47,6 +47,8 @@ def every_name() -> list[str]:
 def model_path(name: str) -> Path:
     if (path := SHARED / "models" / f"{name}.onnx").exists():
         return path
+    if name.startswith("tasks/"):  # a recipe there may be for a model of the folder above
+        return model_path(name.removeprefix("tasks/"))
     built = ROOT / "build" / "models"
     if not (built / path.name).exists():
         subprocess.run([sys.executable, SHARED / "tools" / "build_models.py", built], check=True)
@@ -58,6 +60,8 @@ def recipe_path(name: str) -> Path:
 
 
 def calibration_path(name: str) -> Path:
+    if name.startswith("tasks/"):
+        return SHARED / "data" / "coco" / "calib"
     return _rendered_text(name, seed=0) if name in SHAPES else SHARED / "data" / "imagenet" / "calib"
 
 

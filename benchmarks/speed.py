@@ -36,7 +36,9 @@ TURN_SECONDS = 0.12
 REST_SECONDS = 0.06  # lets the last runtime's threads stop spinning
 
 
-def contestants(name: str, threads: int, fp32: bool) -> dict[str, Callable[[], object]]:
+def contestants(
+    name: str, threads: int, fp32: bool, rivals: tuple[str, ...] = peers.PEERS
+) -> dict[str, Callable[[], object]]:
     feeds = peers.dataset(name, peers.calibration_path(name))[0].feeds
     if fp32:
         options = {"threads": threads, "shapes": peers.SHAPES.get(name)}
@@ -44,7 +46,7 @@ def contestants(name: str, threads: int, fp32: bool) -> dict[str, Callable[[], o
         runs["ort-fp32"] = peers.load(name, "ort-fp32", threads)
     else:
         runs = {"bittrue": Runner(peers.ours(name), "native", threads=threads).run}
-        runs |= {peer: peers.load(name, peer, threads) for peer in peers.PEERS}
+        runs |= {peer: peers.load(name, peer, threads) for peer in rivals}
     calls = {runtime: lambda run=run: run(feeds) for runtime, run in runs.items()}
     if not fp32 and (converted := peers.CACHE / f"{name}.litert.tflite").exists():
         litert = Runner(converted, threads=threads)

@@ -33,8 +33,7 @@ def score(name, tool):
     builders = {"float": peers.model_path, "bittrue": peers.ours}
     model = builders[tool](task) if tool in builders else peers.build(task, tool)
     data = peers.SHARED / "data" / MODELS[name]
-    result = bittrue.evaluate(model, data, preprocess=peers.recipe_path(task), diagnose=False).to_dict()
-    points = 100 * result.get("map", result.get("miou"))
+    points = 100 * bittrue.evaluate(model, data, preprocess=peers.recipe_path(task), diagnose=False).value
     kept.parent.mkdir(parents=True, exist_ok=True)
     kept.write_text(str(points))
     return points

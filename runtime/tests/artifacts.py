@@ -82,6 +82,18 @@ lookup (int32[3] ids) => (float[3,4] y) {
     y = Where(below, rows, b_4)
 }"""
 
+# Every selection.
+SELECT = """
+select (float[1,6,4] boxes) => (float[n] best)
+<int64[1] most = {3}, float[1] overlap = {0.3}, float[1] least = {-0.5}> {
+    scores = Transpose<perm=[0,2,1]>(boxes)
+    found = NonMaxSuppression(boxes, scores, most, overlap, least)
+    kept = GatherND(scores, found)
+    count = Shape(kept)
+    k = Min(count, most)
+    best, order = TopK(kept, k)
+}"""
+
 HEAVY = "heavy (float[1,1024] x) => (float[1,1024] y) { y = Gemm(x, w_1024x1024) }"
 
 
@@ -100,7 +112,7 @@ def with_weights(text: str) -> onnx.ModelProto:
 
 def write(folder: Path) -> None:
     plan = [("tiny", TINY, "int8"), ("wide", WIDE, "int8"), ("heavy", HEAVY, "int8")]
-    plan += [("lookup", LOOKUP, "fp32")]
+    plan += [("lookup", LOOKUP, "fp32"), ("select", SELECT, "fp32")]
     for name, text, precision in plan + [(each, ZOO, each) for each in PRECISIONS]:
         model = with_weights(text)
         shape = [size.dim_value for size in model.graph.input[0].type.tensor_type.shape.dim[1:]]

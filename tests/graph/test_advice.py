@@ -21,15 +21,15 @@ def refusal(model, **options):
 @pytest.mark.parametrize(
     ("tail", "opset", "expected"),
     [
-        ("g = Greater(r, k) y = NonZero(g)", 21, "r"),
+        ("g = Greater(r, k) y = Unique(g)", 21, "r"),
         ("d = Cast<to=11>(r) s = Sin(d) y = Cast<to=7>(s)", 21, "r"),
         ("h = Hardmax<axis=1>(r) y = Cast<to=7>(h)", 11, "r"),  # the import puts a Reshape before it
-        ("a = ArgMax(r) b = Add(a, a) y = NonZero(b)", 21, "a"),
-        ("a = ArgMax(r) y = Add(a, a)", 21, "a"),
-        ("s = Softmax(r) a = ArgMax(s) b = Mul(a, a) c = Cast<to=1>(b) y = ArgMin(c)", 21, "a"),
-        ("c = Cast<to=10>(r) n = Neg(c) a = ArgMax(n) y = Add(a, a)", 21, "a"),
+        ("a = ArgMax(r) b = Div(a, a) y = Unique(b)", 21, "a"),
+        ("a = ArgMax(r) y = Div(a, a)", 21, "a"),
+        ("s = Softmax(r) a = ArgMax(s) b = Div(a, a) c = Cast<to=1>(b) y = ArgMin(c)", 21, "a"),
+        ("c = Cast<to=10>(r) n = Neg(c) a = ArgMax(n) y = Div(a, a)", 21, "a"),
         ("s = Sigmoid(x) y = Greater(r, s)", 21, "r,s"),
-        ("s = Sigmoid(x) g = Less(r, s) n = Not(g) y = NonZero(n)", 21, "r,s"),
+        ("s = Sigmoid(x) g = Less(r, s) n = Not(g) y = Unique(n)", 21, "r,s"),
     ],
 )
 def test_the_suggested_outputs_compile(tail, opset, expected, tmp_path):
@@ -42,12 +42,12 @@ def test_the_suggested_outputs_compile(tail, opset, expected, tmp_path):
 
 
 def test_a_name_that_the_option_cannot_carry_is_passed_over():
-    model = parse('(float[3] x) => (int64[] y) { "it\'s" = Relu(x) "a,b" = Neg("it\'s") y = NonZero("a,b") }')
+    model = parse('(float[3] x) => (int64[] y) { "it\'s" = Relu(x) "a,b" = Neg("it\'s") y = Unique("a,b") }')
     assert shlex.split(refusal(model).rpartition("--outputs")[2]) == ["it's"]
 
 
 def test_no_outputs_are_suggested_if_none_would_work():
-    model = parse("(float[3] x) => (int64[] y) { g = IsNaN(x) y = NonZero(g) }")
+    model = parse("(float[3] x) => (int64[] y) { g = IsNaN(x) y = Unique(g) }")
     assert "--outputs" not in refusal(model)
 
 

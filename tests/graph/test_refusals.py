@@ -42,7 +42,7 @@ def test_one_message_lists_every_unsupported_operator():
     [
         (
             "y = NonMaxSuppression(boxes, scores)",
-            "NonMaxSuppression (its output's shape depends on the data)",
+            "NonMaxSuppression (its result is always empty)",
         ),
         (
             """m = ReduceMax<keepdims=0>(scores) c = Cast<to=9>(m) y = If(c) <

@@ -11,7 +11,7 @@ GAPS = (
     "a port's type is not supported", "a tensor is empty", "sequences and optionals", "not a tensor of",
     "computes on integers", "has the type", "not valid in opset 21", "training mode", "has one scale",
     "its last, dilated window", "window has 3 axes", "its output is not supported", "crops a whole axis",
-    "antialiases", "tf_crop_and_resize", "mode is cubic", "differs from the original",
+    "antialiases", "tf_crop_and_resize", "mode is cubic", "differs from the original", "has a reduction",
 )  # fmt: skip
 
 

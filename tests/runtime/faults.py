@@ -7,7 +7,24 @@ import numpy as np
 from programs import artifact_of, port
 
 from bittrue.program import Artifact, Port, Program, Tensor, constant
-from bittrue.program.ops import Conv, Copy, Gather, Lerp, Lrn, Map, MatMul, Pool, Reduce, Reduction, Table
+from bittrue.program.ops import (
+    OPS,
+    Conv,
+    Copy,
+    Find,
+    Gather,
+    Lerp,
+    Lrn,
+    Map,
+    MatMul,
+    Pick,
+    Pool,
+    Rank,
+    Reduce,
+    Reduction,
+    Suppress,
+    Table,
+)
 
 
 def _words(names):
@@ -49,6 +66,10 @@ def u8(*shape):
     return port("bytes", shape, np.uint8)
 
 
+def i64(*shape):
+    return port("indices", shape, np.int64)
+
+
 def ones(*shape, dtype=np.float32):
     return constant(np.ones(shape), dtype)
 
@@ -78,6 +99,10 @@ TABLE = Table("table", u8(4), u8(4), ones(256, dtype=np.uint8))
 COPY = Copy("copy", f32(4), f32(4))
 GATHER = Gather("gather", f32(2, 5, 4), f32(2, 3, 4), ones(5, dtype=np.int32))
 LERP = Lerp("lerp", f32(2, 5, 4), f32(2, 3, 4), ones(5, 2, dtype=np.int32), ones(5))
+PICK = Pick("pick", f32(2, 3), f32(5, 2, 3), [ones(2, 3, dtype=np.int32)])
+RANK = Rank("rank", i64(2, 3), f32(2, 5))
+SUPPRESS = Suppress("suppress", i64(1, 2, 3), f32(1, 5, 4), f32(1, 2, 5), ones(1), None, 0)
+FIND = Find("find", i64(2, 6), f32(2, 3))
 LRN = Lrn("lrn", f32(2, 4), f32(2, 4), 3, 1.0, 0.75, 1.0)
 SOUND = [CONV, FLOAT_CONV, POOL, MATMUL, REDUCE, MAP, TABLE, COPY, GATHER, LERP, LRN]
 
@@ -104,7 +129,7 @@ def sealed(content):
 
 # What a later format may hold, by the noun that the message gives.
 NEWER = {
-    "operator": [in_chain(ops_1_kind=10), in_chain(ops_1_kind=NONE)],
+    "operator": [in_chain(ops_1_kind=len(OPS)), in_chain(ops_1_kind=NONE)],
     "operand": [in_chain(ops_1_view_count=4), alone(MAP, inputs=MAP.inputs * 17)],
     "type": [in_chain(tensors_1_dtype=9), in_chain(tensors_4_dtype=0)],
     "space": [in_chain(tensors_1_space=3)],
@@ -116,6 +141,7 @@ NEWER = {
     ],
     "parameter": [
         alone(POOL, ceil=2),
+        alone(SUPPRESS, centered=2),
         in_chain(ops_0_parameters={11: 1}),
         *(
             edited(artifact_of(op), ops_0_parameters={{CONV: 10, REDUCE: 1, LRN: 4}.get(op, 0): 1})
@@ -281,6 +307,26 @@ DAMAGED = {
     "lerp: bad indices": [alone(LERP, indices=GATHER.indices)],
     "an index is out of range": [alone(LERP, indices=steps(*[(0, 1)] * 4, (2, last))) for last in (3, -1)],
     "bad fractions": [alone(LERP, fractions=ones(4))],
+    "pick: wrong shapes": [
+        alone(PICK, x=f32(*shape)) for shape in ((5, 3), (5, 2, 2), (5, 3, 3), (5, 1, 2, 3))
+    ],
+    "pick: wrong types": [alone(PICK, x=u8(5, 2, 3))],
+    "pick: bad indices": [alone(PICK, indices=[view]) for view in (ones(2, 3), ones(3, 2, dtype=np.int32))],
+    "rank: wrong shapes": [alone(RANK, x=f32(*shape)) for shape in ((2, 2), (1, 5), (2, 5, 1))],
+    "rank: wrong types": [alone(RANK, out=f32(2, 3))],
+    "rank: bad size": [alone(RANK, out=i64(1, 1 << 23), x=f32(1, 1 << 23))],
+    "suppress: wrong shapes": [
+        *(alone(SUPPRESS, boxes=f32(*shape)) for shape in ((1, 5, 3), (2, 5, 4), (1, 4, 4), (5, 4))),
+        *(alone(SUPPRESS, scores=f32(*shape)) for shape in ((2, 2, 5), (1, 1, 5), (2, 5))),
+        *(alone(SUPPRESS, out=i64(*shape)) for shape in ((1, 2, 6), (1, 2))),
+        alone(SUPPRESS, overlap=ones(2)),
+        alone(SUPPRESS, threshold=ones(2)),
+    ],
+    "suppress: wrong types": [alone(SUPPRESS, out=u8(1, 2, 3))],
+    "suppress: bad size": [alone(SUPPRESS, boxes=f32(1, 1 << 23, 4), scores=f32(1, 2, 1 << 23))],
+    "find: wrong shapes": [alone(FIND, out=i64(*shape)) for shape in ((1, 6), (2, 5), (12,))],
+    "find: wrong types": [alone(FIND, out=f32(2, 6))],
+    "find: its views are not dense": [alone(FIND, x=f32(3, 2).transpose((1, 0)))],
     "lrn: wrong shapes": [alone(LRN, x=f32(2, 5)), alone(LRN, x=f32(4), out=f32(4))],
     "lrn: bad size": [
         alone(LRN, size=0),

@@ -14,7 +14,11 @@
     X(bt_copy, 0)                                                                                            \
     X(bt_gather, 0)                                                                                          \
     X(bt_lerp, 0)                                                                                            \
-    X(bt_lrn, 4)
+    X(bt_lrn, 4)                                                                                             \
+    X(bt_pick, 0)                                                                                            \
+    X(bt_rank, 0)                                                                                            \
+    X(bt_suppress, 1)                                                                                        \
+    X(bt_find, 0)
 
 #define DECLARATION(name, count) extern const bt_operator name;
 OPERATORS(DECLARATION)

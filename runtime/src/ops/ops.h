@@ -26,6 +26,15 @@ bool bt_is_conversion(const bt_step *step);
 /* Floats that an operator works on at a time: few enough that several such blocks stay in cache. */
 enum { BT_BLOCK = 1024 };
 
+/* ---- Indices, for Gather and Pick ---- */
+
+bt_status bt_check_index(const bt_step *step, int64_t index, size_t size);
+
+/* The bound matters only if the caller changed an input after the check. */
+static inline size_t bt_wrap(int64_t index, size_t size) {
+    return bt_min((size_t)(index < 0 ? index + (int64_t)size : index), size - 1);
+}
+
 /* ---- Reductions, for Reduce and Pool ---- */
 
 void bt_start_fold(bt_reduction reduction, float *total, size_t n);

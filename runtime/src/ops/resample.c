@@ -19,18 +19,20 @@ static int64_t index_at(const bt_view *list, const void *indices, size_t i) {
     return list->dtype == BT_INT32 ? ((const int32_t *)indices)[i] : ((const int64_t *)indices)[i];
 }
 
+bt_status bt_check_index(const bt_step *step, int64_t index, size_t size) {
+    long long n = (long long)size;
+    if (index >= -n && index < n) return BT_OK;
+    return bt_fail(
+        BT_ERROR_INDEX,
+        "layer %.200s: index %lld is outside its axis of size %lld. Give indices from %lld to %lld.",
+        step->name, (long long)index, n, -n, n - 1);
+}
+
 static bt_status check_indices(const bt_step *step, const bt_worker *worker) {
     const bt_view *list = &step->views[INDICES];
     const void *indices = bt_at(worker, list, 0);
-    long long n = (long long)step->views[X].shape[1];
-    for (size_t i = 0; i < list->count; i++) {
-        long long index = index_at(list, indices, i);
-        if (index < -n || index >= n)
-            return bt_fail(
-                BT_ERROR_INDEX,
-                "layer %.200s: index %lld is outside its axis of size %lld. Give indices from %lld to %lld.",
-                step->name, index, n, -n, n - 1);
-    }
+    for (size_t i = 0; i < list->count; i++)
+        BT_TRY(bt_check_index(step, index_at(list, indices, i), step->views[X].shape[1]));
     return BT_OK;
 }
 
@@ -45,9 +47,7 @@ static void gather(const bt_step *step, bt_worker *worker, size_t task) {
     size_t first = task * gathered_together(out);
     size_t end = bt_min(first + gathered_together(out), out->shape[0] * m);
     for (size_t row = first; row < end; row++) {
-        int64_t index = index_at(list, indices, row % m);
-        /* The bound matters only if the caller changed an input after the check. */
-        size_t source = bt_min((size_t)(index < 0 ? index + (int64_t)n : index), n - 1);
+        size_t source = bt_wrap(index_at(list, indices, row % m), n);
         memcpy(bt_at(worker, out, 0) + row * bytes, bt_at(worker, x, 0) + (row / m * n + source) * bytes,
                bytes);
     }

@@ -12,7 +12,7 @@ import numpy as np
 from bittrue.compiler import formula, layout
 from bittrue.compiler.formula import Read
 from bittrue.compiler.traits import Finish
-from bittrue.program.ops import Conv, Copy, Gather, Lerp, Map, Op, Pool, Table
+from bittrue.program.ops import Conv, Copy, Gather, Lerp, Map, Op, Pick, Pool, Table
 from bittrue.program.tensors import FLOAT32, UINT8, Tensor, View, constant
 
 
@@ -221,7 +221,9 @@ def _redirected(writer: Op, target: View, converts: bool) -> Op | None:
         out = layout.reshaped(target, writer.out.shape) if layout.is_whole(writer.out) else None
     if out is None or (isinstance(writer, Conv | Pool) and not layout.has_even_rows(out)):
         return None
-    if (isinstance(writer, Gather | Lerp) and not out.is_dense) or (isinstance(writer, Gather) and converts):
+    if (isinstance(writer, Gather | Lerp) and not out.is_dense) or (
+        isinstance(writer, Gather | Pick) and converts
+    ):
         return None
     if not converts:
         return replace(writer, out=replace(out, scale=writer.out.scale, zero_point=writer.out.zero_point))

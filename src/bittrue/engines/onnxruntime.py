@@ -13,9 +13,11 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from bittrue import graph
+from bittrue import extents, graph
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
 from bittrue.errors import BittrueError, RunTimeoutError
+from bittrue.graph.edit import dims
+from bittrue.graph.selecting import SOURCES, after_selection
 from bittrue.graph.session import onnxruntime, open_session
 from bittrue.limits import MAX_TENSOR_BYTES
 
@@ -31,15 +33,17 @@ class OnnxRuntimeEngine(Engine):
         outputs = [str(value.name) for value in model.graph.outputs]
         self._names = outputs
         proto = ir.to_proto(model)
+        self._capacities, varying = _selected(model)
         if options.all_tensors:
-            self._names = list(dict.fromkeys([*activations(model), *outputs]))
+            inner = [name for name in activations(model) if name not in varying]
+            self._names = list(dict.fromkeys([*inner, *outputs]))
             proto.graph.output.extend(onnx.ValueInfoProto(name=n) for n in self._names if n not in outputs)
         self._session = open_session(proto, "deployed", options.threads, self._name)
         # One run gives every shape, also those that inference leaves open, and shows that the model runs.
         ones = {info.name: np.ones(info.shape, info.dtype) for info in self.inputs}
         results = self.run(ones, {}, raw=False, timeout=None)
         infos = {name: TensorInfo(name, array.shape, array.dtype) for name, array in results.items()}
-        self.outputs = [infos[name] for name in outputs]
+        self.outputs = [infos[name] for name in (*outputs, *(n + extents.SUFFIX for n in self._capacities))]
         self.tensors = list(infos.values()) if options.all_tensors else ()
 
     def run(self, feeds: Tensors, out: Tensors, *, raw: bool, timeout: float | None) -> Tensors:
@@ -60,7 +64,11 @@ class OnnxRuntimeEngine(Engine):
         for name, result in zip(self._names, results, strict=True):
             if not isinstance(result, np.ndarray):
                 raise BittrueError(f"{self._name}: {name!r} is not a tensor. Choose others with --outputs.")
-        return dict(zip(self._names, results, strict=True))
+        tensors: Tensors = dict(zip(self._names, results, strict=True))
+        for name, shape in self._capacities.items():
+            tensors[name + extents.SUFFIX] = np.array(tensors[name].shape, np.int64)
+            tensors[name] = extents.padded(tensors[name], shape)
+        return tensors
 
     def _input(self, value: ir.Value) -> TensorInfo:
         if not isinstance(value.type, ir.TensorType) or value.shape is None or not value.type.dtype:
@@ -75,6 +83,24 @@ class OnnxRuntimeEngine(Engine):
                 f"{MAX_TENSOR_BYTES:,} bytes. Choose another --shape or --batch."
             )
         return info
+
+
+def _selected(model: ir.Model) -> tuple[dict[str, tuple[int, ...]], set[str]]:
+    """The capacities that an artifact gives the outputs, and the tensors that may have no fixed shape.
+
+    With them, results can be stacked and compared as an artifact's are.
+    """
+    if not (later := {str(value.name) for value in after_selection(model.graph, SOURCES)}):
+        return {}, set()
+    try:
+        imported = graph.load(model).graph
+    except BittrueError:  # ONNX Runtime may still run it
+        return {}, set()
+    own = {value.name for value in model.graph.outputs}
+    outputs = {str(value.name): value for value in imported.outputs}
+    added = [name for name, extent in extents.extents_among(outputs).items() if extent not in own]
+    fixed = {v.name for node in imported for v in node.outputs if v.shape and v.shape.is_static()}
+    return {name: dims(outputs[name]) for name in added}, later - fixed
 
 
 def as_written(source: Path | bytes, options: EngineOptions) -> ir.Model:
@@ -114,20 +140,21 @@ def _fix_shapes(origin: str, model: ir.Model, options: EngineOptions) -> bool:
     fixed: dict[str, list[Any]] = {}
     for name, value in inputs.items():
         declared = [n if isinstance(n, int) and n > 0 else None for n in value.shape or ()]
-        dims = fixed[name] = list(shapes.get(name, declared))
-        if dims and name not in shapes:
-            dims[0] = options.batch or dims[0] or 1
-        if None in dims or (value.shape is None and name not in shapes):
+        sizes = fixed[name] = list(shapes.get(name, declared))
+        if sizes and name not in shapes:
+            sizes[0] = options.batch or sizes[0] or 1
+        if None in sizes or (value.shape is None and name not in shapes):
             raise BittrueError(
                 f"{origin}: input {name!r} has the open shape {value.shape}. "
-                f"Fix it with --shape {name}={','.join(str(n or 'N') for n in dims)}."
+                f"Fix it with --shape {name}={','.join(str(n or 'N') for n in sizes)}."
             )
         if value.shape is not None and (
-            len(dims) != len(declared) or any(a not in (None, b) for a, b in zip(declared, dims, strict=True))
+            len(sizes) != len(declared)
+            or any(a not in (None, b) for a, b in zip(declared, sizes, strict=True))
         ):
             return False
-    for name, dims in fixed.items():
-        inputs[name].shape = ir.Shape(dims)
+    for name, sizes in fixed.items():
+        inputs[name].shape = ir.Shape(sizes)
     return True
 
 

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors, unaliased
 from bittrue.engines.native import LayerTime, NativeEngine
 from bittrue.errors import BittrueError
+from bittrue.extents import extents_among, trimmed
 from bittrue.files import StrPath, read_bytes, suffix_of
 
 if TYPE_CHECKING:
@@ -71,7 +72,10 @@ class Runner:
         options = EngineOptions(threads, isa, all_tensors, model, via, python, shapes, batch, outputs)
         self.engine = _engine_name(source, engine, via)
         self._engine: Engine = _open(self.engine, source, options)
-        self.inputs, self.outputs = self._engine.inputs, self._engine.outputs
+        self.inputs, ports = self._engine.inputs, {info.name: info for info in self._engine.outputs}
+        self._extents = extents_among(ports)
+        self.extents = [ports.pop(name) for name in self._extents.values()]
+        self.outputs = list(ports.values()) if self.extents else self._engine.outputs
         self.tensors = self._engine.tensors
         self._aliases = self._engine.aliases
         self.recipe, self.isa = self._engine.recipe, self._engine.isa
@@ -83,12 +87,16 @@ class Runner:
         *,
         raw: bool = False,
         timeout: float | None = None,
+        trim: bool = True,
     ) -> Tensors:
         """Run once, and return the outputs by name, or every tensor if `all_tensors` was set.
 
         An input that the model quantizes can also be given in its `stored_dtype`, and `raw` returns
         stored values likewise. Results are written into the arrays of `out`, where it has them.
         `timeout` is in seconds.
+
+        An output whose size depends on the data is cut to that size, unless `trim` is false or `all_tensors`
+        was set. It then has its shape in `outputs`, with zeros after its values, and `extents` come too.
         """
         if timeout is not None and not timeout > 0:
             raise BittrueError(f"timeout is {timeout}. Give a positive number of seconds, or None.")
@@ -98,7 +106,10 @@ class Runner:
         for name, array in out.items():
             if results[name] is not array:
                 array[...] = results[name]
-        return _Aliased(results | out, self._aliases) if self._aliases else results | out
+        results = results | out
+        if trim and self._extents and not self.tensors:
+            results = trimmed(results, self._extents)
+        return _Aliased(results, self._aliases) if self._aliases else results
 
     def profile(self, feeds: Mapping[str, ArrayLike]) -> list[LayerTime]:
         """Run once, and time each layer."""
@@ -161,7 +172,7 @@ class Runner:
     def _check_destinations(self, out: Tensors, feeds: Tensors, raw: bool) -> None:
         if not out:
             return
-        known = {info.name: info for info in (*self.tensors, *self.outputs)}
+        known = {info.name: info for info in (*self.tensors, *self.outputs, *self.extents)}
         others = list(feeds.values())
         for name, array in out.items():
             if name not in known:

@@ -22,6 +22,7 @@ _WORK = {
     ops.Reduce: "a reduction",
     ops.Lerp: "interpolation",
     ops.Lrn: "LRN",
+    **dict.fromkeys((ops.Rank, ops.Suppress, ops.Find), "a selection"),
 }
 
 

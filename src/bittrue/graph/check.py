@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from bittrue import extents
 from bittrue.errors import BittrueError
 from bittrue.graph.batch import Rebatcher
 from bittrue.graph.edit import IR_VERSION, Array, attribute, describe, dims, nbytes
@@ -51,7 +52,13 @@ def is_too_large(graph: ir.Graph) -> bool:
 def _wrong_shape(reference: ir.Model, model: ir.Model, feeds: Feeds) -> str | None:
     """The shapes that we inferred must be those that a run gives."""
     ours = _tensors(model.graph) | dict(model.graph.initializers)
-    theirs = {name: value for name, value in _tensors(reference.graph).items() if name in ours}
+    varying = {
+        *_capacities(model.graph),
+        *(name for name, v in ours.items() if v.shape and v.shape.is_dynamic()),
+    }
+    theirs = {
+        name: v for name, v in _tensors(reference.graph).items() if name in ours and name not in varying
+    }
     if not theirs:
         return None
     for (name, value), shape in zip(
@@ -67,7 +74,8 @@ def _wrong_shape(reference: ir.Model, model: ir.Model, feeds: Feeds) -> str | No
 
 def _wrong_values(original: ir.Model, model: ir.Model, feeds: Feeds) -> str | None:
     coarse = _rounds(original.graph, model.graph)
-    if not (differing := _differing(_runner(model)(feeds), _runner(original), feeds, coarse=coarse)):
+    ours = _runner(model)(feeds)[: len(original.graph.outputs)]  # any others are extents
+    if not (differing := _differing(ours, _padding(original, model), feeds, coarse=coarse)):
         return None
     names = ", ".join(repr(model.graph.outputs[index].name) for index in differing)
     theirs = _tensors(original.graph)
@@ -89,6 +97,19 @@ def _wrong_batch(original: ir.Model, model: ir.Model, batch: Rebatcher, feeds: F
     nodes = batch.rewritten or _first_to_lose_batch(model.graph, batch.new)
     cause = "".join(f"; {describe(node)} fixes the batch" for node in nodes[:5])
     return _batch_fault(batch, f"{names} would differ from separate runs{cause}")
+
+
+def _capacities(graph: ir.Graph) -> dict[str, tuple[int, ...]]:
+    """Those of the outputs whose size depends on the data."""
+    outputs = {str(value.name): value for value in graph.outputs}
+    return {name: dims(outputs[name]) for name in extents.extents_among(outputs)}
+
+
+def _padding(original: ir.Model, model: ir.Model) -> Run:
+    """Gives the original's outputs, at the capacities that `model` has for them."""
+    run, capacities = _runner(original), _capacities(model.graph)
+    shapes = [capacities.get(str(value.name), ()) for value in original.graph.outputs]
+    return lambda feeds: list(map(extents.padded, run(feeds), shapes))
 
 
 def _tensors(graph: ir.Graph) -> dict[str, ir.Value]:

@@ -1,6 +1,7 @@
 """Reading and changing a graph: what all the passes share."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from bittrue.limits import MAX_FOLDED_BYTES
 
 OPSET = 21
 IR_VERSION = 10
+_AT_MOST = "at_most_"
 
 Array = NDArray[Any]
 
@@ -28,12 +30,27 @@ def constant(value: ir.Value | None) -> Array | None:
 
 
 def is_static(value: ir.Value) -> bool:
-    return isinstance(value.type, ir.TensorType) and value.shape is not None and value.shape.is_static()
+    if not isinstance(value.type, ir.TensorType) or value.shape is None:
+        return False
+    return value.shape.is_static() or None not in map(_capacity, value.shape)
+
+
+def at_most(capacity: int, value: ir.Value) -> str:
+    """An axis of a selection's result. Other tools see it as open, and `dims` gives its capacity."""
+    return f"{_AT_MOST}{capacity}_{value.name}"
+
+
+def _capacity(size: int | ir.SymbolicDim) -> int | None:
+    if isinstance(size, int):
+        return size
+    return int(found[1]) if (found := re.match(rf"{_AT_MOST}(\d+)_", str(size.value))) else None
 
 
 def dims(value: ir.Value | None) -> tuple[int, ...]:
     if value is None or value.shape is None:
         raise ValueError("a required input is missing")
+    if value.shape.is_dynamic() and is_static(value):
+        return tuple(_capacity(size) or 0 for size in value.shape)
     return value.shape.numpy()
 
 

@@ -44,7 +44,7 @@ def fold(editor: Editor, node: ir.Node) -> bool:
         return False
 
     values = []
-    for output, result in zip(node.outputs, _evaluate(node, feeds), strict=False):
+    for output, result in zip(node.outputs, evaluate(node, feeds), strict=False):
         dtype = None if output.dtype is None else output.dtype.numpy()
         array = np.reshape(result, dims(output)) if is_static(output) else result
         values.append(editor.constant(array, "constant", dtype))
@@ -52,7 +52,7 @@ def fold(editor: Editor, node: ir.Node) -> bool:
     return True
 
 
-def _evaluate(node: ir.Node, feeds: dict[str, Any]) -> Any:
+def evaluate(node: ir.Node, feeds: dict[str, Any]) -> Any:
     """Both libraries are slow to import, and most models need neither."""
     proto = ir.serde.serialize_node(node)
     if node.op_type.endswith(_SLOW):

@@ -13,6 +13,7 @@ from bittrue.graph import affine, check, fit, gemm, half, pads, ports, refusals,
 from bittrue.graph.batch import Rebatcher
 from bittrue.graph.edit import IR_VERSION, OPSET, Editor
 from bittrue.graph.read import SOURCE_NAMES, Source, read
+from bittrue.graph.selecting.whole import compute_indices_in_float
 from bittrue.graph.sweep import sweep
 
 
@@ -44,6 +45,7 @@ def load(
         original = model.clone()
         editor = Editor(model.graph)
         sweep(editor, supported, rebatcher)
+        compute_indices_in_float(editor)
         model.ir_version, model.opset_imports[""] = IR_VERSION, OPSET
         common.RemoveUnusedNodesPass()(model)
         refusals.refuse_unsupported(model.graph, supported, objections)

@@ -17,6 +17,7 @@ from bittrue.program import DTYPES
 # Finds the nodes that the compiler cannot take although it knows their operators, each with the reason.
 Objections = Callable[[ir.Graph], Mapping[ir.Node, str]]
 
+REASON = "bittrue.reason"  # in a node's meta: why a pass left it without a shape
 _NAMES_SHOWN = 10
 
 
@@ -99,6 +100,8 @@ def _reads(node: ir.Node) -> list[ir.Value]:
 
 
 def _fault(node: ir.Node, supported: Collection[str] | None, *, blocked: bool) -> str | None:
+    if REASON in node.meta:
+        return f"{node.op_type} ({node.meta[REASON]})"
     rewritten = (
         node.op_type in (*simplify.REMOVED, "Upsample") or (node.domain, node.op_type) in qlinear.CONVERTED
     )

@@ -12,17 +12,19 @@ from bittrue.errors import BittrueError
 from bittrue.graph import expand, fold, opset, qlinear, shapes, simplify, sizes, windows
 from bittrue.graph.batch import Rebatcher
 from bittrue.graph.edit import Editor, describe, is_static
+from bittrue.graph.selecting import Selections
 
 
 def sweep(editor: Editor, supported: Collection[str] | None, rebatcher: Rebatcher | None = None) -> None:
     """Visit the nodes that have no shape yet. Those that cannot have one are left for `refusals`."""
+    selections = Selections(editor)
     for node in editor.graph:
         inputs = [value for value in node.inputs if value is not None]
         if (node.outputs and is_static(node.outputs[0])) or not all(map(is_static, inputs)):
             continue
         editor.after(node)
         try:
-            _visit(editor, node, supported, rebatcher)
+            _visit(editor, node, supported, rebatcher, selections)
         except BittrueError:
             raise
         except Exception as error:  # any attribute or operand of a node from a file can be wrong
@@ -31,16 +33,23 @@ def sweep(editor: Editor, supported: Collection[str] | None, rebatcher: Rebatche
                 f"{describe(node)} is not valid for inputs of {given}: {str(error).strip()[:300]}"
                 "\nIf you gave --shape or --batch, try the model's own sizes; if not, export it again."
             ) from error
+    selections.finish()
 
 
 def _visit(
-    editor: Editor, node: ir.Node, supported: Collection[str] | None, rebatcher: Rebatcher | None
+    editor: Editor,
+    node: ir.Node,
+    supported: Collection[str] | None,
+    rebatcher: Rebatcher | None,
+    selections: Selections,
 ) -> None:
     if qlinear.to_qdq(editor, node) or node.domain:
         return
     if expand.inline_branch(editor, node) or expand.has_subgraph(node):
         return
-    if opset.lift(editor, node) or simplify.simplify(editor, node):
+    if opset.lift(editor, node) or selections.measure(node) or simplify.simplify(editor, node):
+        return
+    if selections.visit(node):
         return
     windows.resolve(node)
     if rebatcher:

@@ -238,5 +238,56 @@ class Lrn(Op):
     bias: float
 
 
+@dataclass(eq=False)
+class Selection(Op):
+    """The operators that came with format 2, to choose elements by their values."""
+
+    @property
+    def version(self) -> int:
+        return 2
+
+
+@dataclass(eq=False)
+class Pick(Selection):
+    """out[p] = x[i[p], j[p], ..., p], with a view of indices for each leading axis of x.
+
+    Each other axis of x has the size that it has in the output, or is broadcast from 1.
+    """
+
+    x: View
+    indices: list[View]
+
+
+@dataclass(eq=False)
+class Rank(Selection):
+    """(rows, n) to (rows, k): the indices of each row's largest values, from the largest down."""
+
+    x: View
+
+
+@dataclass(eq=False)
+class Suppress(Selection):
+    """To (batch, classes, m): the boxes that each class keeps, from the best down, and then -1."""
+
+    boxes: View  # (batch, n, 4)
+    scores: View  # (batch, classes, n)
+    overlap: View
+    threshold: View | None
+    centered: int  # 1 if a box is a centre and a size, and not two corners
+
+    def unknown(self) -> str | None:
+        return None if self.centered in (0, 1) else "parameter"
+
+
+@dataclass(eq=False)
+class Find(Selection):
+    """To (rank, count of elements): the coordinates of what is not zero, and then -1."""
+
+    x: View
+
+
 # An operator's index here is its number in an artifact.
-OPS: tuple[type[Op], ...] = (Conv, MatMul, Pool, Reduce, Map, Table, Copy, Gather, Lerp, Lrn)
+OPS: tuple[type[Op], ...] = (
+    *(Conv, MatMul, Pool, Reduce, Map, Table, Copy, Gather, Lerp, Lrn),
+    *(Pick, Rank, Suppress, Find),
+)

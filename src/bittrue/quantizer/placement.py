@@ -15,6 +15,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from bittrue.compiler.formula import Expression
 from bittrue.compiler.traits import Finish, Operand, Role, expression_of, operand_of, traits_of
 from bittrue.graph.edit import constant, dims
+from bittrue.graph.selecting import after_selection
 from bittrue.quantizer.layers import activations, name_of
 
 SMALL = 8192  # elements: up to here float costs no time
@@ -59,6 +60,9 @@ def find_sites(
     """The roundings of `graph`. `spans`, the width of each tensor's range, shows which Concats are uneven."""
     values = (*graph.inputs, *(value for node in graph for value in node.outputs))
     order = {value: index for index, value in enumerate(values) if value.dtype == ir.DataType.FLOAT}
+    # What follows a selection holds indices and counts, so it is rounded only where a layer needs it.
+    for value in after_selection(graph) - _before(graph, layers):
+        order.pop(value, None)
     needed = {activations(node)[0] for node in layers}
     if everywhere:
         needed |= {v for v in order if (v.uses() or v.is_graph_output()) and not _is_clamped(v)}

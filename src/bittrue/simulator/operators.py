@@ -1,9 +1,10 @@
 """The operators that have no window."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bittrue.errors import BittrueError
-from bittrue.program.ops import Copy, Gather, Lerp, Lrn, Map, MatMul, Reduce, Reduction, Table
+from bittrue.program.ops import Copy, Gather, Lerp, Lrn, Map, MatMul, Op, Reduce, Reduction, Table
 from bittrue.simulator import fma
 from bittrue.simulator.boxes import boxes
 from bittrue.simulator.functions import FUNCTIONS, power
@@ -65,13 +66,17 @@ def copy(op: Copy, memory: Memory) -> None:
 
 @meaning.register
 def gather(op: Gather, memory: Memory) -> None:
-    indices, n = memory[op.indices].ravel(), op.x.shape[1]
+    indices = memory[op.indices].ravel()
+    check_indices(op, indices, op.x.shape[1])
+    memory[op.out] = memory[op.x][:, indices]
+
+
+def check_indices(op: Op, indices: NDArray[np.integer], n: int) -> None:
     if (outside := indices[(indices < -n) | (indices >= n)]).size:
         raise BittrueError(
             f"layer {op.name}: index {outside[0]} is outside its axis of size {n}. "
             f"Give indices from {-n} to {n - 1}."
         )
-    memory[op.out] = memory[op.x][:, indices]
 
 
 @meaning.register

@@ -14,6 +14,7 @@ from bittrue.compiler.lowering import (  # noqa: F401 - imported for their rules
     products,
     reductions,
     resize,
+    selections,
 )
 from bittrue.compiler.lowering.builder import RULES, Builder, UnsupportedError, dtype_of
 from bittrue.compiler.lowering.elementwise import elementwise

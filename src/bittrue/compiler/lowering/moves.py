@@ -93,6 +93,25 @@ def _look_up(b: Builder, x: View, axis: int, indices: View) -> View:
     return out
 
 
+@lowers("ScatterND")
+def scatter_nd(b: Builder, node: ir.Node) -> View:
+    """As in `out[i] = rows`. With constant indices, each row comes from a known place."""
+    x, updates, indices = b.view(node.inputs[0]), b.view(node.inputs[2]), required(node, 1, "indices")
+    if edit.attribute(node, "reduction", "none") != "none":
+        raise UnsupportedError("it has a reduction")
+    outer, places = x.shape[: indices.shape[-1]], indices.reshape(-1, indices.shape[-1])
+    if updates.shape != indices.shape[:-1] + x.shape[len(outer) :]:
+        raise UnsupportedError(f"its updates of shape {updates.shape} do not fit its indices")
+    if ((places < np.negative(outer)) | (places >= outer)).any():
+        raise UnsupportedError(f"an index is outside its axes of sizes {outer}")
+    sources = np.arange(rows := math.prod(outer))
+    sources[np.ravel_multi_index(tuple(places.T), outer, "wrap")] = rows + np.arange(len(places))
+    both = join(
+        b, [b.reshape(part, (part.size * rows // x.size, x.size // rows)) for part in (x, updates)], 0, None
+    )
+    return b.reshape(take(b, both, 0, sources), x.shape, node.outputs[0].name)
+
+
 @lowers("Concat")
 def concat(b: Builder, node: ir.Node) -> View:
     parts = [b.view(value) for value in node.inputs]

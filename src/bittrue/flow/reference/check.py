@@ -14,9 +14,10 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from bittrue.engines import Runner, TensorInfo, Tensors
+from bittrue.engines import Runner, Tensors
 from bittrue.engines.onnxruntime import activations
 from bittrue.errors import BittrueError
+from bittrue.extents import extents_among
 from bittrue.flow.reference.mismatch import Mismatch
 from bittrue.flow.reference.stepping import Held, held_tensors, open_reference, rounds
 from bittrue.graph.edit import dims
@@ -56,11 +57,14 @@ def first_difference(
     artifact = compile(None)
     outputs = [str(value.name) for value in reference.graph.outputs]
     with Runner(artifact) as runner:
-        run, mismatches = open_reference(reference, outputs), {name: Mismatch(False) for name in outputs}
+        run = open_reference(reference, outputs, _capacities(runner))
+        mismatches = {name: Mismatch(False) for name in outputs}
         for feeds in samples:
-            actual, expected = runner.run(feeds), run(feeds)
+            actual, expected = runner.run(feeds, trim=False), run(feeds)
+            for info in runner.extents:
+                expected.setdefault(info.name, actual[info.name])  # the zeros show a wrong count
             if {name: x.shape for name, x in actual.items()} != {n: x.shape for n, x in expected.items()}:
-                return _first_in_shape(reference, imported, runner.outputs, feeds)
+                return _first_in_shape(reference, imported, runner, feeds)
             for info in runner.outputs:
                 mismatches[info.name].add(actual[info.name], expected[info.name], info)
     if not any(mismatches.values()):
@@ -74,13 +78,12 @@ def first_difference(
     return found
 
 
-def _first_in_shape(
-    reference: ir.Model, imported: ir.Model, outputs: Sequence[TensorInfo], feeds: Tensors
-) -> Difference:
+def _first_in_shape(reference: ir.Model, imported: ir.Model, runner: Runner, feeds: Tensors) -> Difference:
+    outputs = [*runner.outputs, *runner.extents]
     ours: dict[str, Shape | None] = {str(value.name): None for value in reference.graph.outputs}
     ours |= {str(value.name): dims(value) for node in imported.graph for value in node.outputs if value.name}
     ours |= {info.name: info.shape for info in outputs}
-    expected = open_reference(reference, _names(reference))(feeds)
+    expected = open_reference(reference, _names(reference), _capacities(runner))(feeds)
     for name, array in expected.items():
         if ours.get(name, array.shape) != array.shape:
             return _at(reference, name, f"has the shape {ours[name]}, and in ONNX Runtime {array.shape}")
@@ -91,13 +94,13 @@ def _first_in_value(
     reference: ir.Model, imported: ir.Model, artifact: Artifact, samples: Sequence[Tensors]
 ) -> Difference | None:
     names = _names(reference)
-    plain = open_reference(reference, names)(samples[0])
-    coarse, floats = rounds(reference, plain), {name for name, x in plain.items() if x.dtype.kind == "f"}
     with Runner(artifact, all_tensors=True) as runner:
+        plain = open_reference(reference, names, _capacities(runner))(samples[0])
+        coarse, floats = rounds(reference, plain), {name for name, x in plain.items() if x.dtype.kind == "f"}
         held = held_tensors(plain, imported, runner.tensors)
         terms = _terms(reference, plain | samples[0], held)
         del plain
-        run = open_reference(reference, names, held)
+        run = open_reference(reference, names, _capacities(runner), held)
         mismatches = {name: Mismatch(coarse, terms[name]) for name in held}
         for feeds in samples:
             stored = runner.run(feeds, raw=True)
@@ -110,6 +113,11 @@ def _first_in_value(
             finding = f"is off by up to {mismatch.worst:.3g}"
             return _at(reference, name, finding, [n for n in _fused(reference, name, held) if n in floats])
     return None
+
+
+def _capacities(runner: Runner) -> dict[str, Shape]:
+    shapes = {info.name: info.shape for info in (*runner.outputs, *runner.extents)}
+    return {name: shapes[name] for name in extents_among(shapes)}
 
 
 def _names(model: ir.Model) -> list[str]:

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from bittrue.engines import TensorInfo, Tensors
 from bittrue.errors import BittrueError
+from bittrue.extents import padded
 from bittrue.graph.edit import IR_VERSION, Array, Editor
 from bittrue.graph.session import open_session
 
@@ -53,6 +54,8 @@ def held_tensors(reference: Tensors, imported: ir.Model, tensors: Sequence[Tenso
     """The tensors that both sides have, by the reference's names and in its order."""
     ours = {info.name: info for info in tensors}
     for node in imported.graph:
+        if (shape := node.outputs[0].shape) is not None and shape.is_dynamic():  # only we hold it whole
+            ours.pop(str(node.outputs[0].name), None)
         # The result of a QLinear operator goes by the name of a float tensor that the file does not have.
         source = node.inputs[0] if node.op_type == "QuantizeLinear" else None
         if source is not None and source.name in ours and source.name not in reference:
@@ -76,13 +79,19 @@ def rounds(model: ir.Model, tensors: Tensors) -> bool:
 
 
 def open_reference(
-    model: ir.Model, names: Sequence[str], held: Mapping[str, Held] | None = None
+    model: ir.Model,
+    names: Sequence[str],
+    capacities: Mapping[str, Sequence[int]],
+    held: Mapping[str, Held] | None = None,
 ) -> Callable[..., Tensors]:
-    """A function from the feeds, and with `held` the artifact's stored tensors, to the tensors `names`."""
+    """A function from the feeds, and with `held` the artifact's stored tensors, to the tensors `names`.
+
+    Those whose size depends on the data are padded to their `capacities`.
+    """
     model, given = model.clone(), {}
     editor = Editor(model.graph)
     for value in [value for node in model.graph for value in node.outputs]:
-        own = (held or {}).get(str(value.name))
+        own = None if value.name in capacities else (held or {}).get(str(value.name))
         readers = [use.node.op_type for use in value.uses()]
         if own and readers and not (own.is_rounded and (len(readers) > 1 or readers[0] not in _ROUNDINGS)):
             port = ir.val(
@@ -105,6 +114,7 @@ def open_reference(
             results = session.run(outputs, {name: feeds[name] for name in inputs})
         except Exception as error:  # its exceptions share no other base
             raise BittrueError(f"onnxruntime could not run it: {error}") from error
-        return {name: x for name, x in zip(outputs, results, strict=True) if isinstance(x, np.ndarray)}
+        arrays = {name: x for name, x in zip(outputs, results, strict=True) if isinstance(x, np.ndarray)}
+        return {name: padded(x, capacities.get(name, ())) for name, x in arrays.items()}
 
     return run

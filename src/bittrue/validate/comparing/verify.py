@@ -80,8 +80,8 @@ def verify(
         elif expected is None:
             raise BittrueError(f"there is nothing to check {runner.engine} against. Give a --reference.")
         dataset = open_data(data, runner, options)
-        infos = {info.name: info for info in runner.tensors or runner.outputs}
-        simulated = (simulator.tensors or simulator.outputs) if simulator else ()
+        infos = {info.name: info for info in runner.tensors or (*runner.outputs, *runner.extents)}
+        simulated = (simulator.tensors or (*simulator.outputs, *simulator.extents)) if simulator else ()
         tallies = {
             t.name: Tally(t.name, t.shape)
             for t in simulated
@@ -92,14 +92,14 @@ def verify(
         steps = -(-len(dataset) // dataset.feeder.batch)
         for step, feeds in enumerate(track(batches(dataset, runner.inputs), "Verifying", steps)):
             try:
-                results = runner.run(feeds, raw=True, timeout=options.get("timeout"))
+                results = runner.run(feeds, raw=True, timeout=options.get("timeout"), trim=False)
             except BittrueError as error:
                 if step and simulator:
                     differing = sum(tally.check(None).status != "PASS" for tally in tallies.values())
                     error.add_note(f"In the {step} inferences before this, {differing} tensors differed.")
                 raise
             collector.add(results)
-            truth = simulator.run(feeds, raw=True) if simulator else {}
+            truth = simulator.run(feeds, raw=True, trim=False) if simulator else {}
             for info in simulated:
                 if info.name in tallies:
                     tallies[info.name].add(_values(results, infos[info.name]), _values(truth, info))

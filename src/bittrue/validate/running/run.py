@@ -66,13 +66,13 @@ def run(
         inputs = [source, *dataset.paths]
         if output is not None:
             refuse_overwrite(output, *inputs)
-        infos = pool.runner.tensors or pool.runner.outputs
+        infos = pool.runner.tensors or [*pool.runner.outputs, *pool.runner.extents]
         collector = Collector(dataset, infos)
         batch = dataset.feeder.batch
 
         def infer(rows: Sequence[int]) -> tuple[Tensors, float]:
             feeds = join([dataset[row].feeds for row in rows], batch)
-            return pool.run(feeds, raw=raw, timeout=options.get("timeout"))
+            return pool.run(feeds, raw=raw, timeout=options.get("timeout"), trim=False)
 
         milliseconds = []
         steps = chunks(range(len(dataset)), batch)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from bittrue.data.framing import Pair
 from bittrue.data.task_keys import TaskKeys
 from bittrue.engines.base import TensorInfo, Tensors
+from bittrue.extents import extents_among
 from bittrue.tasks.detection.boxes import Detections
 from bittrue.tasks.detection.heads.head import MOST_FRACTION, Evidence
 from bittrue.tasks.detection.suppression import LEAST_SCORE, MOST_BOXES
@@ -69,6 +70,8 @@ def find(keys: TaskKeys, evidence: Evidence) -> Listed:
 
 
 def _arranged(outputs: Sequence[TensorInfo], size: Pair) -> Listed:
+    extents = extents_among([info.name for info in outputs]).values()  # zeros already mark the padding
+    outputs = [info for info in outputs if info.name not in extents]
     tables = [info for info in outputs if len(info.shape) > 1]
     for transposed in (False, True):
         for table in sorted(tables, key=lambda info: (-math.prod(info.shape), -len(info.shape))):

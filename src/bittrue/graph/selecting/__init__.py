@@ -1,0 +1,94 @@
+"""Gives a static shape to each tensor whose size depends on the data, in standard ONNX.
+
+Such a tensor is ragged: one axis is as long as it could ever be, and a count says how much of it is in use.
+What lies past the count is arbitrary, so a rule fills it in before any node could tell.
+"""
+
+from collections.abc import Collection
+
+import onnx_ir as ir
+
+from bittrue import extents
+from bittrue.errors import BittrueError
+from bittrue.graph.edit import Editor, dims
+from bittrue.graph.refusals import REASON
+from bittrue.graph.selecting import arithmetic, indexing, sources, streams  # noqa: F401 - for their rules
+from bittrue.graph.selecting.counts import UnboundedError
+from bittrue.graph.selecting.scope import RULES, Scope
+
+SOURCES = ("Compress", "NonMaxSuppression", "NonZero")
+_TAKE_SIZES = ("ConstantOfShape", "Expand", "Pad", "Range", "Reshape", "Slice", "TopK")
+
+
+def after_selection(graph: ir.Graph, op_types: Collection[str] = (*SOURCES, "TopK")) -> set[ir.Value]:
+    """The tensors that follow from a selection among live values. Small changes can reorder their rows."""
+    live, later = {value for value in graph.inputs if not value.is_initializer()}, set[ir.Value]()
+    for node in graph:
+        if node.op_type in ("Shape", "Size") and later.isdisjoint(node.inputs):
+            continue
+        if not live.isdisjoint(node.inputs):
+            live.update(node.outputs)
+            if node.op_type in op_types or not later.isdisjoint(node.inputs):
+                later.update(node.outputs)
+    return later
+
+
+class Selections:
+    """Follows one sweep."""
+
+    def __init__(self, editor: Editor) -> None:
+        self._scope = Scope(editor)
+
+    def measure(self, node: ir.Node) -> bool:
+        """Answer a Shape or Size of a ragged tensor. True if `node` is gone."""
+        if node.op_type not in ("Shape", "Size") or node.inputs[0] not in self._scope.ragged:
+            return False
+        arithmetic.measure(self._scope, node)
+        return True
+
+    def visit(self, node: ir.Node) -> bool:
+        """True if `node` is gone, or is left for `refusals`."""
+        s = self._scope
+        ragged = any(value in s.ragged for value in node.inputs)
+        sized = any(value in s.tables for value in node.inputs)
+        if sized and not ragged and arithmetic.tabulate(s, node):
+            return True
+        if node.op_type in SOURCES:
+            if all(value is None or value.const_value is not None for value in node.inputs):
+                return False
+        elif not (ragged or (sized and node.op_type in _TAKE_SIZES)):
+            return False
+        try:
+            if node.op_type not in RULES:
+                raise UnboundedError("its input's shape depends on the data")
+            RULES[node.op_type](s, node)
+        except UnboundedError as error:
+            node.meta[REASON] = str(error)
+            for value in node.outputs:
+                value.shape = None
+        return True
+
+    def finish(self) -> None:
+        """Give each ragged output zeros past its count, and an extent."""
+        s, graph = self._scope, self._scope.editor.graph
+        if not s.ragged:
+            return
+        s.editor.after(graph[-1])
+        # A padded tensor is not the file's tensor, and must not be compared with it.
+        names = {value: str(value.name) for value in s.ragged}
+        for value, name in names.items():
+            value.name = s.editor.fresh(f"{name}.padded")
+        for index, value in enumerate(list(graph.outputs)):
+            if value not in names:
+                continue
+            name = names[value] + extents.SUFFIX
+            if s.editor.fresh(name) != name:
+                raise BittrueError(
+                    f"the shape of the output {names[value]!r} depends on the data, and is given as "
+                    f"{name!r}, which is the name of another tensor. Rename that one."
+                )
+            filled, extent = s.filled(value, 0), s.look_up(arithmetic.shape_table(s.shape(value)))
+            assert dims(filled) == dims(value)
+            filled.name, extent.name = names[value], name
+            graph.outputs[index] = filled
+            graph.outputs.append(extent)

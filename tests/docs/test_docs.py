@@ -94,7 +94,8 @@ def test_the_long_commands_exist():
         if program == "make":
             assert set(arguments) <= set(targets), command
         elif program != "pip":
-            script = (ROOT / (arguments[0] if program == "python" else program)).read_text()
+            path = ROOT / (arguments[0] if program == "python" else program)
+            script = (path / "__main__.py" if path.is_dir() else path).read_text()
             assert all(flag in script for flag in arguments if flag.startswith("--")), command
 
 

@@ -177,6 +177,39 @@ typedef struct {
 BT_API bt_status bt_run(bt_runner *runner, const bt_buffer *inputs, size_t input_count,
                         const bt_buffer *outputs, size_t output_count, const bt_run_options *options);
 
+/* ---- Frames ---- */
+
+typedef enum {
+    BT_RGB = 1, /* three bytes a pixel */
+    BT_BGR = 2,
+    BT_GRAY = 3, /* one byte a pixel */
+    BT_NV12 = 4  /* rows of Y, and half as many of U, V pairs; BT.601 with Y from 16 to 235; even sides */
+} bt_pixel_format;
+
+typedef struct {
+    size_t size;
+    bt_pixel_format format;
+    size_t width, height; /* at most 65,535 each, and 64,000,000 pixels */
+    const void *pixels;
+    size_t bytes;       /* that can be read at `pixels` */
+    size_t stride;      /* bytes from one row to the next; default: the rows have no padding */
+    const void *chroma; /* NV12's rows of U and V, with the same stride; default: after the rows of Y */
+    size_t chroma_bytes;
+} bt_frame;
+
+/* Where a frame lies in the input. The input's point x is the frame's (x - offset_x) / scale_x. */
+typedef struct {
+    size_t size;
+    double scale_x, scale_y, offset_x, offset_y;
+} bt_placement;
+
+/* Resizes, pads and crops a frame by the model's recipe, to the bytes that `bittrue.preprocess` gives. The
+ * model must take uint8 pixels, as one compiled with --camera does. `input` receives one picture of its
+ * batch, and must not overlap the frame. `placement` may be NULL. It allocates nothing, and any number of
+ * threads may call it. BT_ERROR_UNSUPPORTED means that the recipe needs Python. */
+BT_API bt_status bt_preprocess(const bt_model *model, const bt_frame *frame, bt_buffer input,
+                               bt_placement *placement);
+
 #ifdef __cplusplus
 }
 #endif

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from bittrue.data import images
+from bittrue.data import frames, images
 from bittrue.data.dataset import Entry, blaming
 from bittrue.data.feeder import Feeder, as_picture
 from bittrue.data.recipe import Recipe, RecipeLike
@@ -21,20 +21,25 @@ Picture = StrPath | Image.Image | NDArray[np.uint8]
 
 @default_float_modes()
 def preprocess(
-    picture: Picture, model: Runner | StrPath | TensorInfo | tuple[int, ...], recipe: RecipeLike | None = None
+    picture: Picture,
+    model: Runner | StrPath | TensorInfo | tuple[int, ...],
+    recipe: RecipeLike | None = None,
+    *,
+    format: str | None = None,
 ) -> NDArray[Any]:
     """The input that every command makes of this picture: a file, a Pillow image or RGB pixels.
 
     `model` may also be its input, or the shape of a float32 one. `recipe` defaults to the model's own.
+    With `format`, the picture is a camera's frame: an array of rgb, bgr, gray or nv12 bytes.
     """
     if isinstance(model, str | os.PathLike):
         with Runner(model) as runner:
-            return preprocess(picture, runner, recipe)
+            return preprocess(picture, runner, recipe, format=format)
     if isinstance(model, Runner):
         if len(model.inputs) != 1:
             raise BittrueError(f"the model has {len(model.inputs)} inputs. Pass the one that takes pictures.")
         own = Recipe.from_toml(model.recipe) if recipe is None and model.recipe else recipe
-        return preprocess(picture, model.inputs[0], own)
+        return preprocess(picture, model.inputs[0], own, format=format)
     info = model if isinstance(model, TensorInfo) else TensorInfo("input", tuple(model), np.dtype(np.float32))
     if recipe is None:
         raise BittrueError("the model carries no recipe. Pass one: a .toml file or a preset's name.")
@@ -42,7 +47,8 @@ def preprocess(
     with blaming(
         Entry(os.fspath(picture) if isinstance(picture, str | os.PathLike) else "the picture", None)
     ):
-        return Feeder((info,), loaded).from_picture(_opened(picture, loaded), info)
+        opened = _opened(picture, loaded) if format is None else frames.decode(np.asarray(picture), format)
+        return Feeder((info,), loaded).from_picture(opened, info)
 
 
 def _opened(picture: Picture, recipe: Recipe) -> Image.Image:

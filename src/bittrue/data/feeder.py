@@ -53,6 +53,7 @@ class Feeder:
     channels_last: bool | None = None  # the order of arrays and raw tensors; None: the model's
     quantized: bool = False  # arrays and raw tensors hold the input's stored values
     whole: bool = False  # a sample fills the input, whose first axis is then no batch
+    only_pictures: bool = False  # uint8 arrays are for the recipe, even in the shape of a uint8 input
 
     @property
     def batch(self) -> int:
@@ -203,7 +204,8 @@ class Feeder:
         """Whether an array is for the recipe, and not the input as it stands."""
         shape, axes = self.shape(info), data_axes(info.shape, self.channels_last)
         fits = squeezed(array.shape) in (squeezed(shape), squeezed(tuple(shape[axis] for axis in axes)))
-        return array.dtype == np.uint8 and not self.quantized and (info.dtype != np.uint8 or not fits)
+        is_input = info.dtype == np.uint8 and fits and not self.only_pictures
+        return array.dtype == np.uint8 and not self.quantized and not is_input
 
     def _reordered(self, values: NDArray[Any], info: TensorInfo) -> NDArray[Any]:
         shape, axes = self.shape(info), data_axes(info.shape, self.channels_last)

@@ -1,5 +1,6 @@
 """Where a recipe puts a picture in the model's input. Sizes are (height, width), and corners (top, left)."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from bittrue.data.recipe import Recipe, Size
@@ -31,12 +32,19 @@ class Framing(NamedTuple):
         return self.laid_at[0] - self.cut_at[0], self.laid_at[1] - self.cut_at[1]
 
 
+def in_pixels(recipe: Recipe, wanted: Pair) -> Recipe:
+    """The same recipe for an input of this size, with no crop_fraction."""
+    if not (fraction := recipe.crop_fraction):
+        return recipe
+    height, width = (int(side / fraction) for side in wanted)
+    resize = height if wanted[0] == wanted[1] else (height, width)
+    return replace(recipe, resize=resize, crop=wanted, crop_fraction=None)
+
+
 def frame(recipe: Recipe, picture: Pair, wanted: Pair) -> Framing:
     """Sizes and offsets round as torchvision's do, and a letterbox's as in the YOLO that it comes from."""
+    recipe = in_pixels(recipe, wanted)
     resize, crop = recipe.resize, recipe.crop
-    if fraction := recipe.crop_fraction:
-        height, width = (int(side / fraction) for side in wanted)
-        resize, crop = height if wanted[0] == wanted[1] else (height, width), wanted
     canvas, laid_at = None, (0, 0)
     if recipe.letterbox:
         canvas = _pair(resize or wanted if isinstance(recipe.letterbox, bool | str) else recipe.letterbox)

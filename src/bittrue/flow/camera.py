@@ -2,9 +2,12 @@
 
 from dataclasses import replace
 
+import numpy as np
 import onnx_ir as ir
 
-from bittrue.data import Recipe
+from bittrue.data import Dataset, Recipe
+from bittrue.data.feeder import Feeder
+from bittrue.data.framing import in_pixels
 from bittrue.data.images import geometry
 from bittrue.engines import TensorInfo
 from bittrue.errors import BittrueError
@@ -45,6 +48,24 @@ def with_camera(model: ir.Model, order: str) -> ir.Model:
         mean=recipe.mean,
         std=recipe.std,
     )
-    geometry_only = replace(recipe, color=order, mean=(0.0,), std=(1.0,), layout="nhwc")
-    result.metadata_props[RECIPE_KEY] = geometry_only.to_toml()
+    result.metadata_props[RECIPE_KEY] = _geometry_only(recipe, order, shape).to_toml()
     return result
+
+
+def as_frames(dataset: Dataset, model: ir.Model, order: str) -> Dataset:
+    """The samples of `model`, as `with_camera(model, order)` takes them."""
+    recipe, _, shape = check_camera(model, order)
+    if dataset.feeder.original(dataset.read(0)) is None:
+        raise BittrueError(
+            f"--camera: {dataset.source} holds the model's own inputs, and the artifact will take pixels. "
+            "Give pictures as --eval."
+        )
+    pixels = TensorInfo(dataset.feeder.inputs[0].name, shape, np.dtype(np.uint8))
+    feeder = Feeder((pixels,), _geometry_only(recipe, order, shape), only_pictures=True)
+    return replace(dataset, feeder=feeder)
+
+
+def _geometry_only(recipe: Recipe, order: str, shape: tuple[int, ...]) -> Recipe:
+    """What is left for the caller to do, in the form that the C library reads."""
+    sized = in_pixels(recipe, (shape[1], shape[2]))
+    return replace(sized, color=order, mean=(0.0,), std=(1.0,), layout="nhwc")

@@ -16,6 +16,7 @@ from bittrue.errors import BittrueError
 from bittrue.files import refuse_overwrite, writing
 from bittrue.float_modes import default_float_modes
 from bittrue.flow import samples
+from bittrue.flow.camera import as_frames
 from bittrue.flow.compile import Compilation, compile
 from bittrue.flow.deployment import Deployment
 from bittrue.flow.quantize import quantize_loaded, remember_recipe
@@ -41,6 +42,7 @@ def deploy(request: DeployRequest) -> Deployment:
 
     `labels` are those of `evaluation`, if there is one. `threads` are those of one inference. With `via`, the
     artifact is verified and timed on that device. `command` is what the report gives for reproducing it.
+    With `camera`, the artifact takes pixels, as in `compile`.
     """
     paths = _paths(request)
     # Faults in the model and the data show now, before the long work.
@@ -63,6 +65,7 @@ def _deployed(
     dataset: Dataset,
     paths: dict[str, Path],
 ) -> Deployment:
+    fed = dataset if request.camera is None else as_frames(dataset, loaded, request.camera)
     with reference.runner() as runner:
         scored = request.evaluation is not None and can_score(runner, dataset, request.label_offset)
     if request.max_drop is not None and calibration is None and not scored:
@@ -74,23 +77,28 @@ def _deployed(
     asked = QuantizingRequest(**keywords(QuantizingRequest, request, threads=None, max_drop=max_drop))
     quantized = quantize_loaded(loaded, calibration, asked)
     name = Path(request.model).stem
-    artifact = compile(quantized, name=name)
-    reference.check(quantized, artifact, list(_first(dataset, _VERIFIED)))
+    artifact = ordinary = compile(quantized, name=name)  # it takes what the float model takes
+    reference.check(quantized, ordinary, list(_first(dataset, _VERIFIED)))
+    differences = list(reference.failures)
+    if request.camera is not None:
+        artifact = compile(quantized, name=name, camera=request.camera)
+        if _output_bytes(artifact, fed) != _output_bytes(ordinary, dataset):
+            differences.append("FAIL: --camera changes the outputs. Deploy without it.")
 
     running: Options = {"isa": request.isa, "threads": request.threads, "via": request.via}
     cut = cast(Options, keywords(Importing, reference.options))
-    verification = verify(artifact, dataset, **(running | {"limit": _VERIFIED}))
+    verification = verify(artifact, fed, **(running | {"limit": _VERIFIED}))
     warnings = [*filter(None, [quantized.target.caveat]), *reference.warnings, *quantized.warnings]
     if request.evaluation is not None:
-        warnings += samples.doubts(calibration, dataset, artifact)
+        warnings += samples.doubts(calibration, dataset, ordinary)
         warnings += [] if scored else [_UNSCORED]
     result = None
     if scored and not reference.failures:  # their outputs may not even have one shape
         result = evaluate(
             artifact,
-            dataset,
+            fed,
             baseline=reference.path,
-            baseline_options=cut | {"preprocess": request.preprocess},
+            baseline_options=cut | {"preprocess": dataset.feeder.recipe},
             label_offset=request.label_offset,
             max_drop=request.max_drop,
             workers=request.workers,
@@ -103,20 +111,25 @@ def _deployed(
         artifact=artifact,
         verification=verification,
         evaluation=result,
-        errors=list(_errors(artifact, quantized.reference or loaded, dataset)),
+        errors=list(_errors(ordinary, quantized.reference or loaded, dataset)),
         outputs=[port.tensor.name for port in artifact.programs[0].outputs],
-        speed=bench(artifact, dataset, repeat=_TIMED, profile=request.via is None, **running),
+        speed=bench(artifact, fed, repeat=_TIMED, profile=request.via is None, **running),
         float_speed=bench(reference.path, dataset, repeat=_TIMED, **(cut | floating)),
         size_bytes=len(artifact.to_bytes()),
         float_bytes=graph.stored_bytes(request.model),
         warnings=list(dict.fromkeys(warnings)),
         files=paths,
-        differences=reference.failures,
+        differences=differences,
     )
 
 
 def _first(dataset: Dataset, count: int) -> Iterator[Tensors]:
     return batches((dataset[row] for row in range(min(count, len(dataset)))), dataset.feeder.inputs)
+
+
+def _output_bytes(artifact: Compilation, dataset: Dataset) -> list[bytes]:
+    with Runner(artifact) as runner:
+        return [out.tobytes() for feeds in _first(dataset, _VERIFIED) for out in runner.run(feeds).values()]
 
 
 def _call(request: DeployRequest) -> str:

@@ -20,6 +20,9 @@ Arguments = ParamSpec("Arguments")
 Request = TypeVar("Request")
 Result = TypeVar("Result")
 Calibration = Annotated["Data | None", Flag("path", "--calib", "DATA", "Samples to calibrate on.")]
+Camera = Annotated[
+    str | None, Flag("text", "--camera", "rgb|bgr|gray", "Take uint8 pixels in this order, channels last.")
+]
 
 
 @dataclass(frozen=True)
@@ -38,10 +41,7 @@ class CompileRequest(QuantizingRequest):
     model: "Source | Quantized | Sequence[Source | Quantized]"
     calibration: Calibration = None
     _: KW_ONLY
-    camera: Annotated[
-        str | None,
-        Flag("text", "--camera", "rgb|bgr|gray", "Take uint8 pixels in this order, channels last."),
-    ] = None
+    camera: Camera = None
     name: Annotated[
         str | None,
         Flag("text", "--name", "NAME", "The model's name in the artifact. Default: the file's."),
@@ -66,6 +66,7 @@ class DeployRequest(QuantizingRequest):
         "Data | None",
         Flag("path", "--eval", "DATA", "Samples to measure accuracy on."),
     ] = None
+    camera: Camera = None
     isa: str | None = None
     threads: int = 1  # in one inference, as for the other commands that run an artifact
     workers: int | None = None

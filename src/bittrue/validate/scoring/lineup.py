@@ -29,7 +29,14 @@ def open_baseline(
     ours, theirs = (images.layout_of(side[0].shape) for side in (feeder.inputs, inputs))
     if ours != theirs and feeder.channels_last is None:
         feeder = replace(feeder, channels_last=ours == "nhwc")
-    recipe = recipe_for(pool.runner, options.get("preprocess")) or feeder.recipe
+    recipe = recipe_for(pool.runner, options.get("preprocess"))
+    takes_frames = feeder.recipe and feeder.recipe.layout == "nhwc" and feeder.inputs[0].dtype == "uint8"
+    if recipe is None and takes_frames and inputs[0].dtype.kind == "f":
+        raise BittrueError(
+            f"the model takes a camera's pixels, so its recipe does not fit {name}. "
+            "Pass the recipe that it was compiled with as --baseline-preprocess."
+        )
+    recipe = recipe or feeder.recipe
     pictures = dataset.entries[0].name.lower().endswith(images.SUFFIXES)
     if pictures and recipe and recipe is feeder.recipe and recipe.layout and ours != theirs:
         raise BittrueError(

@@ -4,6 +4,7 @@ import json
 import subprocess
 
 import numpy as np
+import onnx
 import pytest
 import scenes
 from onnx import helper, numpy_helper
@@ -77,6 +78,11 @@ def test_the_example_refuses_a_frame_of_another_size(shop, boxes):
     assert "too few" in boxes(shop.artifact, "rgb", frame[1:], status=2)
 
 
+def compiled(model, head, folder):
+    recipe = Recipe(letterbox=True, fill=0, antialias=False, task=TaskKeys("detect", head))
+    return bittrue.compile(model, preprocess=recipe, camera="rgb").save(folder / "head.btm")
+
+
 def rows(count, at):
     table = np.zeros((1, count, len(next(iter(at.values())))), np.float32)
     table[0, list(at)] = list(at.values())
@@ -85,6 +91,7 @@ def rows(count, at):
 
 # Each is one box of class 1 from (8, 16) to (24, 24) in the input. A YOLO's has a worse twin.
 CORNERS, SCORES = np.float32([[8, 16, 24, 24], [0, 0, 0, 0]]), np.float32([0.75, 0])
+BLACK, FOUND = np.zeros((64, 96), np.uint8), [[1, 0.75, 16, 16, 48, 32]]
 HEADS = {
     "table": ("boxes", [rows(8, {0: [8, 16, 24, 24, 0.75, 1]})]),
     "lists": ("boxes", [CORNERS, SCORES, np.int64([1, 0])]),
@@ -116,6 +123,21 @@ def test_the_example_reads_each_head(boxes, tmp_path, head, outputs):
         [numpy_helper.from_array(y.astype(np.float32), f"c{i}") for i, y in enumerate(outputs)],
     )
     model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 21)])
-    recipe = Recipe(letterbox=True, fill=0, antialias=False, task=TaskKeys("detect", head))
-    artifact = bittrue.compile(model, preprocess=recipe, camera="rgb").save(tmp_path / "head.btm")
-    assert boxes(artifact, "gray", np.zeros((64, 96), np.uint8)) == [[1, 0.75, 16, 16, 48, 32]]
+    assert boxes(compiled(model, head, tmp_path), "gray", BLACK) == FOUND
+
+
+def test_the_example_reads_a_model_that_suppresses(boxes, tmp_path):
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21]>
+        g (float[1,3,48,48] x) => (float[N,4] corners, float[N] scores, int64[N] classes)
+        <float[1,3,4] all = {9,16,25,24, 8,16,24,24, 0,8,4,12}, float[1,2,3] given = {0,0,0, 0.5,0.75,0},
+         int64[1] most = {3}, float[1] half = {0.5}, float[1] least = {0.1}, int64 one = {1}, int64 two = {2},
+         int64[2] flat = {3,4}> {
+            black = ReduceMax<keepdims=0>(x)
+            each = Add(black, given)
+            kept = NonMaxSuppression(all, each, most, half, least)
+            classes = Gather<axis=1>(kept, one)
+            rows = Gather<axis=1>(kept, two)
+            table = Reshape(all, flat)
+            corners = Gather(table, rows)
+            scores = GatherND(each, kept) }""")
+    assert boxes(compiled(model, "boxes", tmp_path), "gray", BLACK) == FOUND

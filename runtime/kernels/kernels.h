@@ -67,6 +67,8 @@ typedef struct {
                         int32_t *sums, size_t line))                                                         \
     /* Finishes integer sums of [pixel][width]. */                                                           \
     X(requantize, (const bt_finish *, const int32_t *sums, size_t width, size_t pixels))                     \
+    X(requantize_activated, (const bt_finish *, const int32_t *sums, size_t width, size_t pixels))           \
+    X(activate, (const bt_activate_args *))                                                                  \
     X(rescale, (const bt_rescale_args *))                                                                    \
     /* Between a block and floats whose rows are `pitch` apart. */                                           \
     X(load, (const bt_block *, float *values, size_t pitch))                                                 \

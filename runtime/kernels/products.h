@@ -22,6 +22,9 @@ enum {
     BT_RELU_PIVOT = 0x4B000000,
 };
 
+/* Numbered as in an artifact. */
+typedef enum { BT_NO_ACTIVATION, BT_SILU, BT_HARD_SWISH, BT_ACTIVATIONS } bt_activation;
+
 /* How the sums of a run of pixels become outputs. Each pointer is at the first pixel's first channel.
  *
  * Integer sums become bytes, and the value before rounding is under 2^31 in size:
@@ -43,6 +46,10 @@ typedef struct {
     /* Only for a set with a pivot: */
     int32_t pivot; /* what every sum has added: the set's, or 0 */
     bool small;    /* every value rounds to an int16 */
+    /* Only for requantize_activated, which takes activation(sum * multiplier) * gain in place of that
+     * product. Its values are finite but of any size, and it has no clamp, table or pivot. */
+    bt_activation activation;
+    const float *gain;
 } bt_finish;
 
 /* The same, from a later pixel and channel on. Outputs take `element` bytes. */
@@ -50,6 +57,7 @@ BT_INLINE bt_finish bt_finish_from(bt_finish f, size_t pixel, size_t channel, si
     f.channels -= channel;
     f.multiplier += channel;
     f.offset += channel;
+    if (f.gain) f.gain += channel;
     f.out += pixel * f.pitch + channel * element;
     if (f.residual) f.residual += pixel * f.residual_pitch + channel * element;
     return f;
@@ -64,6 +72,15 @@ typedef struct {
     float residual_scale, low, high;
     float *values;
 } bt_rescale_args;
+
+/* For those with an activation, first and in place: floats = activation(sum * multiplier + offset). */
+typedef struct {
+    size_t pixels, width;
+    void *sums;
+    bool integer;
+    const float *multiplier, *offset;
+    bt_activation activation;
+} bt_activate_args;
 
 /* ---- Matrix products ---- */
 

@@ -81,7 +81,7 @@ def test_a_table_is_rounded_on_both_sides_and_only_where_it_changes():
         w=np.float32(np.random.default_rng(0).normal(0, 8, (16, 4, 1, 1))),
         v=(2, 16, 1, 1),
     )
-    found = grids(quantize(model).model)
+    found = grids(quantize(model, plain=True).model)
     assert set(found) == {"x", "a", "h"}
     scale, zero_point = found["a"]
     assert -int(zero_point) * scale == pytest.approx(-3, abs=0.2)

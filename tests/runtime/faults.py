@@ -134,6 +134,7 @@ NEWER = {
     "type": [in_chain(tensors_1_dtype=9), in_chain(tensors_4_dtype=0)],
     "space": [in_chain(tensors_1_space=3)],
     "function": [with_formula((19, 0, 0)), with_formula((0, 0, 0), (-1, 0, 0))],
+    "activation": [alone(CONV, activation=number, gain=ones(2)) for number in (3, -1)],
     "form of steps": [with_formula((0, 0, 0, 0, 0))],
     "reduction": [
         *(alone(POOL, reduction=number) for number in (4, 6)),
@@ -144,7 +145,7 @@ NEWER = {
         alone(SUPPRESS, centered=2),
         in_chain(ops_0_parameters={11: 1}),
         *(
-            edited(artifact_of(op), ops_0_parameters={{CONV: 10, REDUCE: 1, LRN: 4}.get(op, 0): 1})
+            edited(artifact_of(op), ops_0_parameters={{CONV: 11, REDUCE: 1, LRN: 4}.get(op, 0): 1})
             for op in SOUND
             if op not in (POOL, FLOAT_CONV)
         ),
@@ -269,6 +270,11 @@ DAMAGED = {
     ],
     "bad residual": [
         alone(CONV, residual=view) for view in (f32(1, 3, 3, 3), f32(1, 2, 3, 3).transpose((0, 2, 3, 1)))
+    ],
+    "bad gain": [
+        alone(CONV, activation=1),
+        alone(CONV, gain=ones(2)),
+        alone(CONV, activation=1, gain=ones(3)),
     ],
     "bad clamp": [alone(CONV, low=1.0, high=0.0), alone(CONV, low=np.nan)],
     # The other operators

@@ -80,6 +80,27 @@ static void requantize(const bt_finish *finish, const int32_t *sums, size_t widt
     }
 }
 
+BT_INLINE void activate_pixel(bt_activation kind, bool residual, bt_finish f, const int32_t *sums,
+                              uint8_t *restrict out) {
+    float low = (float)-f.zero_point, high = (float)(255 - f.zero_point);
+    for (size_t c = 0; c < f.channels; c++) {
+        float value = activation(kind, (float)sums[c] * f.multiplier[c]) * f.gain[c];
+        if (residual) value += (float)((uint8_t)f.residual[c] - f.residual_zero_point) * f.residual_scale;
+        out[c] = (uint8_t)(nearest(clamp(value, low, high)) + f.zero_point);
+    }
+}
+
+static void requantize_activated(const bt_finish *finish, const int32_t *sums, size_t width, size_t pixels) {
+    bool silu = finish->activation == BT_SILU;
+    for (size_t x = 0; x < pixels; x++, sums += width) {
+        bt_finish f = bt_finish_from(*finish, x, 0, 1);
+        if (silu && f.residual) activate_pixel(BT_SILU, true, f, sums, (uint8_t *)f.out);
+        if (silu && !f.residual) activate_pixel(BT_SILU, false, f, sums, (uint8_t *)f.out);
+        if (!silu && f.residual) activate_pixel(BT_HARD_SWISH, true, f, sums, (uint8_t *)f.out);
+        if (!silu && !f.residual) activate_pixel(BT_HARD_SWISH, false, f, sums, (uint8_t *)f.out);
+    }
+}
+
 #define GEMM(label, kernel, type, terms)                                                                     \
     &(const bt_gemm) {                                                                                       \
         .name = label, .run = kernel, .input = type, .weights = type, .rows = 1, .channels = LANES,          \
@@ -103,6 +124,8 @@ const bt_kernels bt_portable = {
     .winograd_input = winograd_input,
     .winograd_output = winograd_output,
     .requantize = requantize,
+    .requantize_activated = requantize_activated,
+    .activate = activate,
     .lookup = lookup,
     .store = store,
     BT_ROW_KERNELS,

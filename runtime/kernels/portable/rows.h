@@ -22,6 +22,27 @@ static void rescale(const bt_rescale_args *a) {
     if (!a->integer && !a->residual) rescale_as(false, false, *a, a->values);
 }
 
+/* Through memcpy, because the sums change their type where they lie. */
+BT_INLINE void activate_as(bt_activation kind, bool integer, bt_activate_args a, char *restrict sums) {
+    for (size_t at = 0; at < a.pixels * a.width; at += a.width)
+        for (size_t c = 0; c < a.width; c++) {
+            int32_t bits;
+            memcpy(&bits, sums + 4 * (at + c), sizeof bits);
+            float sum = integer ? (float)bits : float_of((uint32_t)bits);
+            float x = activation(kind, sum * a.multiplier[c] + a.offset[c]);
+            memcpy(sums + 4 * (at + c), &x, sizeof x);
+        }
+}
+
+/* Few layers need it, so the wider sets inherit it to save space. */
+static inline void activate(const bt_activate_args *a) {
+    bool silu = a->activation == BT_SILU;
+    if (silu && a->integer) activate_as(BT_SILU, true, *a, a->sums);
+    if (silu && !a->integer) activate_as(BT_SILU, false, *a, a->sums);
+    if (!silu && a->integer) activate_as(BT_HARD_SWISH, true, *a, a->sums);
+    if (!silu && !a->integer) activate_as(BT_HARD_SWISH, false, *a, a->sums);
+}
+
 static void apply(bt_function function, const float *a, const float *b, const float *c, float *restrict out,
                   size_t n) {
 #define CASE(name, arity)                                                                                    \

@@ -9,6 +9,10 @@
 #include <string.h>
 
 #define BT_ROUNDER 12582912.0f /* adding 1.5 * 2^23 leaves the nearest integer in the low bits */
+#define BT_EXPONENT_ROUNDER (BT_ROUNDER + 127) /* and this, the exponent field of two to its power */
+#define BT_EXP2_1 0.69328293f
+#define BT_EXP2_2 0.24221097f
+#define BT_EXP2_3 0.05500893f
 #define BT_LN2_HIGH 0.693359375f
 #define BT_LN2_LOW -2.12194440e-4f
 
@@ -102,6 +106,15 @@ BT_INLINE float exact_pow(float a, float b) {
     negative = floorf(b) == b ? negative : NAN;
     size = a < 0.0f ? negative : size;
     return b == 0.0f ? 1.0f : size;
+}
+
+BT_INLINE float activation(bt_activation kind, float x) {
+    if (kind == BT_HARD_SWISH) return x * clamp(fmaf(x, 1.0f / 6, 0.5f), 0, 1);
+    float t = clamp(x * -1.44269504f, -120, 120);
+    float n = t + BT_EXPONENT_ROUNDER;
+    float r = t - (n - BT_EXPONENT_ROUNDER);
+    float p = fmaf(fmaf(fmaf(BT_EXP2_3, r, BT_EXP2_2), r, BT_EXP2_1), r, 1);
+    return x / fmaf(p, float_of(bits_of(n) << 23), 1);
 }
 
 /* A function ignores the arguments that it does not take. */

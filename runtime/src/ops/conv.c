@@ -30,6 +30,11 @@ static bt_status check_operands(const bt_step *step, const conv_plan *p) {
     BT_REQUIRE(step, !v[CONV_RESIDUAL].tensor || (bt_same_shape(&v[CONV_RESIDUAL], out) && p->residual_pitch),
                "bad residual");
     BT_REQUIRE(step, p->finish.low <= p->finish.high, "bad clamp");
+    BT_REQUIRE(step,
+               p->finish.activation
+                   ? step->view_count > CONV_GAIN && bt_is_constant(&v[CONV_GAIN], BT_FLOAT32, channels)
+                   : step->view_count == CONV_GAIN,
+               "bad gain");
     return BT_OK;
 }
 
@@ -72,6 +77,9 @@ static bt_status prepare(bt_step *step, bt_model *model) {
     p.outputs = out->shape[3] / p.groups;
     memcpy(&p.finish.low, &step->parameters[8], sizeof(float));
     memcpy(&p.finish.high, &step->parameters[9], sizeof(float));
+    uint32_t activation = (uint32_t)step->parameters[10];
+    BT_REQUIRE_KNOWN(step, activation < BT_ACTIVATIONS, "activation");
+    p.finish.activation = (bt_activation)activation;
     BT_TRY(check_operands(step, &p));
     p.weights = weights_of(step);
     step->macs = (uint64_t)out->count * p.weights.terms;
@@ -86,10 +94,10 @@ static bt_status prepare(bt_step *step, bt_model *model) {
 const bt_operator bt_conv = {
     .name = "conv",
     .prepare = prepare,
-    .min_views = CONV_VIEWS,
+    .min_views = CONV_GAIN,
     .max_views = CONV_VIEWS,
     .optional =
         1 << CONV_WEIGHT_ZERO | 1 << CONV_BIAS | 1 << CONV_OFFSET | 1 << CONV_RESIDUAL | 1 << CONV_TABLE,
-    .repacked =
-        1 << CONV_WEIGHTS | 1 << CONV_MULTIPLIER | 1 << CONV_WEIGHT_ZERO | 1 << CONV_BIAS | 1 << CONV_OFFSET,
+    .repacked = 1 << CONV_WEIGHTS | 1 << CONV_MULTIPLIER | 1 << CONV_WEIGHT_ZERO | 1 << CONV_BIAS |
+                1 << CONV_OFFSET | 1 << CONV_GAIN,
 };

@@ -14,6 +14,7 @@ enum {
     CONV_OFFSET,
     CONV_RESIDUAL,
     CONV_TABLE,
+    CONV_GAIN, /* a step without an activation has no such view */
     CONV_VIEWS
 };
 
@@ -34,7 +35,8 @@ typedef struct {
 
     int32_t *start;   /* for each channel, the bias less what the input's zero point adds; 0 for floats */
     bt_finish finish; /* without the pointers that belong to a run */
-    bool plain;       /* whether a bt_finish describes the outputs */
+    const float *no_offset; /* -0 for each channel, to go with a gain */
+    bool plain;             /* whether a bt_finish describes the outputs */
 } conv_plan;
 
 typedef enum { CONV_GEMM, CONV_WINOGRAD, CONV_DEPTHWISE } conv_method;
@@ -92,14 +94,14 @@ typedef struct {
 
 /* Whether a kernel with this `finishes` can finish so many channels itself. */
 static inline bool conv_is_fused(const conv_plan *p, size_t finishes, size_t channels) {
-    return p->plain && finishes && (finishes == 1 || channels % finishes == 0);
+    return p->plain && !p->finish.activation && finishes && (finishes == 1 || channels % finishes == 0);
 }
 
 bt_finish bt_conv_target(const bt_step *step, const bt_worker *worker, conv_patch patch);
 
-/* Turns sums of [pixel][width] into outputs. `room` holds as many floats. */
-void bt_conv_finish(const bt_step *step, const bt_worker *worker, conv_patch patch, const void *sums,
-                    size_t width, float *room);
+/* Turns sums of [pixel][width] into outputs. It may spoil them. `room` holds as many floats. */
+void bt_conv_finish(const bt_step *step, const bt_worker *worker, conv_patch patch, void *sums, size_t width,
+                    float *room);
 
 /* ---- conv_fold.c ---- */
 

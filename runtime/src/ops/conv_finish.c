@@ -12,10 +12,21 @@ static uint8_t byte_bound(float bound, int32_t zero_point) {
     return (uint8_t)fminf(fmaxf(rintf(bound) + (float)zero_point, 0), 255);
 }
 
+/* With these limits, every value is finite. */
+static bool activates_plainly(const bt_view *v, const conv_plan *p) {
+    const bt_finish *f = &p->finish;
+    bool plain = p->integer && !v[CONV_OFFSET].tensor && !v[CONV_TABLE].tensor && f->low_byte == 0 &&
+                 f->high_byte == 255 && fabsf(f->residual_scale) < 0x1p40f;
+    for (size_t c = 0; c < p->weights.channels; c++)
+        plain &= fabsf(f->multiplier[c]) < 0x1p40f && fabsf(f->gain[c]) < 0x1p40f;
+    return plain;
+}
+
 static bool is_plain(const bt_view *v, const conv_plan *p) {
     const bt_view *residual = &v[CONV_RESIDUAL];
     bt_dtype dtype = p->integer ? BT_UINT8 : BT_FLOAT32;
     if (v[CONV_OUT].dtype != dtype || (residual->tensor && residual->dtype != dtype)) return false;
+    if (p->finish.activation) return activates_plainly(v, p);
     if (!p->integer) return true;
     /* With small enough scales no value is NaN or past int32, so clamping can wait until after rounding. */
     bool small = !residual->tensor || residual->scale < 1 << 14;
@@ -45,10 +56,18 @@ static void plan_pivot(const bt_view *v, conv_plan *p, int32_t pivot, float *off
     }
 }
 
+/* `room` holds twice `padded` floats. */
+static void plan_gain(const bt_view *v, conv_plan *p, float *room, size_t padded) {
+    read_channels(&v[CONV_GAIN], room);
+    for (size_t c = 0; c < padded; c++) room[padded + c] = -0.0f;
+    p->finish.gain = room;
+    p->no_offset = room + padded;
+}
+
 bt_status bt_plan_finish(const bt_step *step, bt_model *model, conv_plan *p, int32_t shift) {
     const bt_view *v = step->views, *out = &v[CONV_OUT], *residual = &v[CONV_RESIDUAL];
     size_t channels = p->weights.channels, padded = bt_round_up(channels, BT_MAX_LANES) + BT_MAX_LANES;
-    float *multiplier = bt_model_allocate(model, 3 * padded, sizeof(float));
+    float *multiplier = bt_model_allocate(model, (p->finish.activation ? 5 : 3) * padded, sizeof(float));
     if (!multiplier) return bt_out_of_memory();
     float *offset = multiplier + padded;
     p->start = (int32_t *)(offset + padded);
@@ -66,12 +85,14 @@ bt_status bt_plan_finish(const bt_step *step, bt_model *model, conv_plan *p, int
                             .residual_scale = residual->scale,
                             .low = p->finish.low,
                             .high = p->finish.high,
+                            .activation = p->finish.activation,
                             .zero_point = out->zero_point,
                             .residual_zero_point = residual->zero_point,
                             .low_byte = byte_bound(p->finish.low, out->zero_point),
                             .high_byte = byte_bound(p->finish.high, out->zero_point)};
+    if (p->finish.activation) plan_gain(v, p, multiplier + 3 * padded, padded);
     p->plain = is_plain(v, p);
-    if (model->kernels.pivot) plan_pivot(v, p, model->kernels.pivot, offset);
+    if (model->kernels.pivot && !p->finish.activation) plan_pivot(v, p, model->kernels.pivot, offset);
 
     uint32_t zero_point = (uint32_t)(v[CONV_X].zero_point - shift);
     for (size_t c = 0; p->integer && zero_point && c < channels; c++)
@@ -86,6 +107,7 @@ bt_finish bt_conv_target(const bt_step *step, const bt_worker *worker, conv_patc
     f.channels = patch.channels;
     f.multiplier += patch.channel;
     f.offset += patch.channel;
+    if (f.gain) f.gain += patch.channel;
     f.out = bt_at(worker, &v[CONV_OUT], (ptrdiff_t)(patch.pixel * p->out_pitch + patch.channel));
     if (v[CONV_RESIDUAL].tensor)
         f.residual =
@@ -106,14 +128,25 @@ static bt_block steps_of(const bt_view *view, const char *data, size_t pitch, co
                       .zero_point = view->zero_point};
 }
 
-void bt_conv_finish(const bt_step *step, const bt_worker *worker, conv_patch patch, const void *sums,
-                    size_t width, float *room) {
+void bt_conv_finish(const bt_step *step, const bt_worker *worker, conv_patch patch, void *sums, size_t width,
+                    float *room) {
     const conv_plan *p = step->plan;
     const bt_kernels *kernels = worker->kernels;
     bt_finish f = bt_conv_target(step, worker, patch);
     if (p->plain && p->integer) {
-        kernels->requantize(&f, sums, width, patch.pixels);
+        (f.activation ? kernels->requantize_activated : kernels->requantize)(&f, sums, width, patch.pixels);
         return;
+    }
+    if (f.activation) {
+        kernels->activate(&(bt_activate_args){.pixels = patch.pixels,
+                                              .width = width,
+                                              .sums = sums,
+                                              .integer = p->integer,
+                                              .multiplier = f.multiplier,
+                                              .offset = f.offset,
+                                              .activation = f.activation});
+        f.multiplier = f.gain;
+        f.offset = p->no_offset;
     }
     if (f.residual) {
         bt_block residual = steps_of(&step->views[CONV_RESIDUAL], f.residual, p->residual_pitch, patch);
@@ -122,7 +155,7 @@ void bt_conv_finish(const bt_step *step, const bt_worker *worker, conv_patch pat
     kernels->rescale(&(bt_rescale_args){.pixels = patch.pixels,
                                         .width = width,
                                         .sums = sums,
-                                        .integer = p->integer,
+                                        .integer = p->integer && !f.activation,
                                         .residual = f.residual != NULL,
                                         .multiplier = f.multiplier,
                                         .offset = f.offset,

@@ -9,8 +9,8 @@ bool bt_folds(const conv_plan *p, size_t lanes) {
 
 void bt_fold_outputs(conv_plan *p) {
     size_t channels = p->weights.channels;
-    const void *arrays[] = {p->start, p->finish.multiplier, p->finish.offset};
-    for (size_t i = 0; i < 3; i++)
+    const void *arrays[] = {p->start, p->finish.multiplier, p->finish.offset, p->finish.gain};
+    for (size_t i = 0; i < 4 && arrays[i]; i++)
         memcpy((int32_t *)arrays[i] + channels, arrays[i], channels * sizeof(int32_t));
     p->x.out /= 2;
     p->x.kernel += p->x.stride;

@@ -5,7 +5,7 @@
 
 /* In an artifact's order, as X(operator, count of parameters). */
 #define OPERATORS(X)                                                                                         \
-    X(bt_conv, 10)                                                                                           \
+    X(bt_conv, 11)                                                                                           \
     X(bt_matmul, 0)                                                                                          \
     X(bt_pool2d, 12)                                                                                         \
     X(bt_reduce, 1)                                                                                          \

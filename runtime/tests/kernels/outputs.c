@@ -114,6 +114,56 @@ void test_requantize(const bt_kernels *set) {
     check_finished(true, &f, expected, pixels);
 }
 
+static float activated(bt_activation kind, float x) {
+    if (kind == BT_HARD_SWISH) return x * fminf(fmaxf(fmaf(x, 1.0f / 6, 0.5f), 0), 1);
+    float t = fminf(fmaxf(x * -1.44269504f, -120), 120);
+    float r = t - rintf(t);
+    float p = fmaf(fmaf(fmaf(0.05500893f, r, 0.24221097f), r, 0.69328293f), r, 1);
+    return x / (ldexpf(p, (int)rintf(t)) + 1);
+}
+
+void test_requantize_activated(const bt_kernels *set) {
+    size_t pixels = size_in(1, 39), channels = size_in(1, random_in(0, 1) ? 20 : 150);
+    size_t width = bt_round_up(channels, BT_MAX_LANES);
+    int32_t *sums = random_int32s(pixels * width), shift = random_in(0, 28);
+    for (size_t i = 0; i < pixels * width; i++) sums[i] >>= shift;
+    float *gain = guarded(4 * width);
+    for (size_t c = 0; c < width; c++) gain[c] = ldexpf((float)random_in(-999, 9999), -random_in(0, 12));
+    bt_finish f = random_finish(true, pixels, channels, width);
+    f.activation = random_in(0, 1) ? BT_SILU : BT_HARD_SWISH;
+    f.gain = gain;
+    uint8_t *expected = copy_of(f.out, output_bytes(true, &f, pixels));
+    for (size_t x = 0; x < pixels; x++)
+        for (size_t c = 0; c < channels; c++) {
+            float value = activated(f.activation, (float)sums[x * width + c] * f.multiplier[c]) * gain[c];
+            if (f.residual)
+                value += (float)((uint8_t)f.residual[x * f.residual_pitch + c] - f.residual_zero_point) *
+                         f.residual_scale;
+            expected[x * f.pitch + c] = (uint8_t)fmin(fmax(rint(value) + f.zero_point, 0), 255);
+        }
+    set->requantize_activated(&f, sums, width, pixels);
+    check_finished(true, &f, (const char *)expected, pixels);
+}
+
+void test_activate(const bt_kernels *set) {
+    bt_activate_args a = {.pixels = size_in(1, 9),
+                          .width = 4 * size_in(1, 16),
+                          .integer = random_in(0, 1),
+                          .activation = random_in(0, 1) ? BT_SILU : BT_HARD_SWISH};
+    size_t count = a.pixels * a.width;
+    sum *sums = a.integer ? (sum *)random_int32s(count) : (sum *)random_floats(count);
+    a.sums = sums;
+    a.multiplier = random_floats(a.width);
+    a.offset = random_floats(a.width);
+    float *expected = guarded(4 * count);
+    for (size_t i = 0; i < count; i++) {
+        float x = a.integer ? (float)(int32_t)sums[i].integer : sums[i].real;
+        expected[i] = activated(a.activation, x * a.multiplier[i % a.width] + a.offset[i % a.width]);
+    }
+    set->activate(&a);
+    CHECK(same_floats(a.sums, expected, count));
+}
+
 void test_rescale(const bt_kernels *set) {
     bt_rescale_args a = {.pixels = size_in(1, 9),
                          .width = 4 * size_in(1, 16),

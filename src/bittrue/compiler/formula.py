@@ -139,14 +139,14 @@ _NUMPY: dict[Function, Callable[..., Any]] = {
 
 
 def evaluate(expression: Expression, x: NDArray[np.float32]) -> NDArray[np.float32]:
-    """The value of an expression that reads one view, where that view holds `x`."""
+    """The value of an expression that reads one tensor, where that tensor holds `x`."""
     values: dict[Expression, NDArray[np.float32]] = {}
     with np.errstate(all="ignore"):
         for part in parts_of(expression):
             if isinstance(part, Call):
                 values[part] = _NUMPY[part.function](*(values[each] for each in part.arguments))
             else:
-                values[part] = x if isinstance(part, Read) else np.full_like(x, _value(part))
+                values[part] = np.full_like(x, part.value) if isinstance(part, Number) else x
     return values[expression]
 
 

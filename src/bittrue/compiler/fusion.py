@@ -10,10 +10,11 @@ from dataclasses import replace
 import numpy as np
 
 from bittrue.compiler import formula, layout
-from bittrue.compiler.formula import Read
+from bittrue.compiler.activations import activation_of
+from bittrue.compiler.formula import Call, Expression, Number, Read
 from bittrue.compiler.traits import Finish
-from bittrue.program.ops import Conv, Copy, Gather, Lerp, Map, Op, Pick, Pool, Table
-from bittrue.program.tensors import FLOAT32, UINT8, Tensor, View, constant
+from bittrue.program.ops import Conv, Copy, Function, Gather, Lerp, Map, Op, Pick, Pool, Table
+from bittrue.program.tensors import FLOAT32, INT16, UINT8, Tensor, View, constant
 
 
 class Flow:
@@ -70,7 +71,15 @@ class Flow:
 
 def fuse(ops: Iterable[Op], ports: Collection[Tensor]) -> list[Op]:
     flow = Flow(ops, ports)
-    for rule in (merge_maps, narrow_before_copy, finish_conv, write_in_place, tabulate, attach_table):
+    for rule in (
+        merge_maps,
+        narrow_before_copy,
+        finish_conv,
+        activate_conv,
+        write_in_place,
+        tabulate,
+        attach_table,
+    ):
         flow.rewrite(rule)
     return flow.ops
 
@@ -122,8 +131,7 @@ def finish_conv(flow: Flow, op: Op) -> bool:
         return False
     views = [term.view for term in finish.terms if isinstance(term, Read)]
     for view in views:
-        conv = flow.private_writer(view, op) if view.dtype == FLOAT32 else None
-        if not isinstance(conv, Conv) or conv.residual or (conv.low, conv.high) != (-np.inf, np.inf):
+        if (conv := _bare_conv(flow, view, op)) is None:
             continue
         out, *others = (_as_pixels(x, conv) for x in (op.out, *(x for x in views if x != view)))
         if out and all(others):
@@ -131,6 +139,32 @@ def finish_conv(flow: Flow, op: Op) -> bool:
             flow.replace(conv)
             flow.replace(op, _storing_as(finished, out))
             return True
+    return False
+
+
+def activate_conv(flow: Flow, op: Op) -> bool:
+    """Before it rounds, a Conv can also do activation(sum) * gain + residual."""
+    if not isinstance(op, Map) or op.out.dtype not in (UINT8, INT16):
+        return False
+    finish = Finish.of(formula.from_map(op))
+    for index, term in enumerate(finish.terms):
+        others = [x.view for x in finish.terms[:index] + finish.terms[index + 1 :] if isinstance(x, Read)]
+        if len(others) + 1 != len(finish.terms) or not finish.low <= finish.high:
+            continue
+        for core, factor in _factorings(term):
+            kind, argument = activation_of(core) or (None, None)
+            if kind is None or not isinstance(argument, Read) or argument.view in others:
+                continue
+            conv = _bare_conv(flow, argument.view, op)
+            if conv is None or (gain := _by_channel(factor, conv)) is None:
+                continue
+            out, *residuals = (_as_pixels(x, conv) for x in (op.out, *others))
+            if out and all(residuals):
+                activated = replace(conv, activation=kind, gain=gain, low=finish.low, high=finish.high)
+                activated.residual = residuals[0] if residuals else None
+                flow.replace(conv)
+                flow.replace(op, _storing_as(activated, out))
+                return True
     return False
 
 
@@ -184,6 +218,30 @@ def attach_table(flow: Flow, op: Op) -> bool:
     return True
 
 
+def _bare_conv(flow: Flow, view: View, reader: Op) -> Conv | None:
+    """The Conv whose scaled sums `view` holds, for `reader` alone."""
+    conv = flow.private_writer(view, reader) if view.dtype == FLOAT32 else None
+    if not isinstance(conv, Conv) or conv.residual or (conv.low, conv.high) != (-np.inf, np.inf):
+        return None
+    return conv
+
+
+def _factorings(term: Expression) -> list[tuple[Expression, Expression]]:
+    if isinstance(term, Call) and term.function == Function.MUL:
+        return [(term, Number(1)), (term.first, term.second), (term.second, term.first)]
+    return [(term, Number(1))]
+
+
+def _by_channel(factor: Expression, conv: Conv) -> View | None:
+    """`factor` for each of the Conv's channels, if it is a constant that varies with nothing else."""
+    if isinstance(factor, Number):
+        return constant(np.full(conv.out.shape[3], factor.value), FLOAT32)
+    if not isinstance(factor, Read) or factor.view.tensor.data is None or factor.view.dtype != FLOAT32:
+        return None
+    values = factor.view.values().reshape(-1, conv.out.shape[3])
+    return constant(values[0]) if (values == values[0]).all() else None
+
+
 def _only_input(op: Map) -> View | None:
     views = {view for view in op.inputs if isinstance(formula.read(view), Read)}
     return views.pop() if len(views) == 1 else None
@@ -202,11 +260,14 @@ def _storing_as(conv: Conv, out: View) -> Conv:
         return float(np.float32(value) / scale)
 
     with np.errstate(over="ignore"):
+        if conv.gain:
+            conv = replace(conv, gain=constant(conv.gain.values() / scale))
+        else:
+            offset = conv.offset and constant(conv.offset.values() / scale)
+            conv = replace(conv, multiplier=constant(conv.multiplier.values() / scale), offset=offset)
         return replace(
             conv,
             out=out,
-            multiplier=constant(conv.multiplier.values() / scale),
-            offset=conv.offset and constant(conv.offset.values() / scale),
             residual=conv.residual and replace(conv.residual, scale=divided(conv.residual.scale)),
             low=divided(conv.low),
             high=divided(conv.high),

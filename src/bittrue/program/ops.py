@@ -3,6 +3,7 @@
 The order of an operator's fields is the order of its views and parameters in an artifact.
 """
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -13,6 +14,7 @@ from bittrue.program.tensors import INT32, View, constant
 
 MAX_MAP_INPUTS = 16
 MAX_MAP_STEPS = 48
+ADDED = {"added": True}  # marks a last view that is left out when absent, as version 1 knows none there
 
 
 class Function(IntEnum):
@@ -59,6 +61,12 @@ class Reduction(IntEnum):
     PADDED_MEAN = 5  # Pool only: padding counts as zeros
 
 
+class Activation(IntEnum):
+    NONE = 0
+    SILU = 1
+    HARD_SWISH = 2
+
+
 @dataclass(eq=False)
 class Op:
     name: str  # of the ONNX node
@@ -69,7 +77,7 @@ class Op:
         found: list[View | None] = []
         for field in fields(self):
             value = getattr(self, field.name)
-            if field.type in (View, View | None):
+            if field.type in (View, View | None) and (value or field.metadata != ADDED):
                 found.append(value)
             elif field.type == list[View]:
                 found += value
@@ -94,7 +102,7 @@ class Op:
 
 @dataclass(eq=False)
 class Conv(Op):
-    """A convolution over (n, h, w, c), with what follows it: scaling, a residual, a clamp and a table."""
+    """A convolution over (n, h, w, c), and then scaling, an activation, a residual, a clamp and a table."""
 
     x: View
     weights: View  # (outputs, height, width, inputs in a group)
@@ -109,6 +117,12 @@ class Conv(Op):
     pads: tuple[int, int, int, int] = (0, 0, 0, 0)  # top, left, bottom, right
     low: float = -math.inf
     high: float = math.inf
+    activation: Activation = Activation.NONE
+    gain: View | None = dataclasses.field(default=None, metadata=ADDED)  # on each channel of an activation
+
+    @property
+    def version(self) -> int:
+        return 2 if self.activation else 1
 
     @property
     def groups(self) -> int:

@@ -14,7 +14,7 @@ from bittrue.errors import BittrueError
 from bittrue.float_modes import default_float_modes
 from bittrue.limits import MAX_RANK, MAX_TENSOR_BYTES
 from bittrue.program import records
-from bittrue.program.ops import MAX_MAP_INPUTS, OPS, Map, Op
+from bittrue.program.ops import ADDED, MAX_MAP_INPUTS, OPS, Map, Op
 from bittrue.program.program import Port, Program
 from bittrue.program.records import NONE, Space
 from bittrue.program.tensors import DTYPES, Shape, Tensor, View
@@ -123,7 +123,9 @@ def _op(kind: type[Op], name: str, views: list[View | None], parameters: bytes) 
     values: list[Any] = [name]
     at = 0
     for field in fields(kind)[1:]:
-        if field.type in (View, View | None):
+        if field.metadata == ADDED and not views:
+            values.append(None)
+        elif field.type in (View, View | None):
             values.append(views.pop(0))
         elif field.type == list[View]:
             values.append(views[:MAX_MAP_INPUTS])

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from bittrue.graph.edit import constant, dims, operand
+from bittrue.graph.edit import constant, dims, operand, producer
 
 Floats = NDArray[np.float32]
 
@@ -37,6 +37,8 @@ class Layer:
     def of(cls, node: ir.Node) -> "Layer | None":
         if node.op_type not in ("Conv", "ConvTranspose", "Gemm") or activations(node) != [node.inputs[0]]:
             return None
+        if node.op_type == "Conv" and dims(node.outputs[0])[1] == 1 and producer(node.inputs[0], "Softmax"):
+            return None  # a mean under probabilities, as for a box's sides: little work, and 8 bits bias it
         weights, bias = constant(operand(node, 1)), constant(operand(node, 2))
         channels = dims(node.outputs[0])[1]
         if weights is None:

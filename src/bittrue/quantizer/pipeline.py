@@ -45,7 +45,7 @@ def _quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Q
     nodes = [*find_layers(model.graph), *kept_layers(model.graph)]
     precisions: Precisions = settings.precisions(model.graph, nodes, calibrated=calibrated)
     integer = bool({"int8", "int16"} & {*precisions.values()})
-    rules, threads = settings.target.rules, settings.threads
+    rules, threads = settings.rules, settings.threads
     if dataset is None:
         if integer or settings.has_budget or settings.sensitivity:
             raise BittrueError(

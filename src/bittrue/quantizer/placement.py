@@ -12,6 +12,7 @@ from functools import cached_property
 import onnx_ir as ir
 from scipy.cluster.hierarchy import DisjointSet
 
+from bittrue.compiler.activations import activation_of
 from bittrue.compiler.formula import Expression
 from bittrue.compiler.traits import Finish, Operand, Role, expression_of, operand_of, traits_of
 from bittrue.graph.edit import constant, dims
@@ -20,6 +21,8 @@ from bittrue.quantizer.layers import activations, name_of
 
 SMALL = 8192  # elements: up to here float costs no time
 UNLIKE = 8  # the ratio of ranges past which a Concat's inputs are not forced to share a scale
+
+Activated = Mapping[ir.Node, tuple[ir.Node, ...]]  # layers, and the nodes that spell the activation of each
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,12 +53,26 @@ def ceiling(node: ir.Node | None) -> float:
     return Finish.of(expression_of(node)).high if node is not None and traits_of(node).exact else math.inf
 
 
+def find_activated(layers: Collection[ir.Node]) -> Activated:
+    """The layers that apply SiLU or hard-swish to their unrounded sums."""
+    chains = {node: _table(node.outputs[0]) for node in layers if node.op_type == "Conv"}
+    return {node: chain for node, chain in chains.items() if chain and activation_of(_formula(chain))}
+
+
+def _formula(chain: tuple[ir.Node, ...]) -> Expression:
+    known: dict[ir.Value, Expression] = {}
+    for node in chain:
+        known[node.outputs[0]] = expression_of(node, lambda v: known.get(v) or operand_of(v))
+    return known[chain[-1].outputs[0]]
+
+
 def find_sites(
     graph: ir.Graph,
     layers: Collection[ir.Node],
     spans: Mapping[str, float] | None = None,
     *,
     everywhere: bool = False,
+    activated: Activated | None = None,
 ) -> list[Site]:
     """The roundings of `graph`. `spans`, the width of each tensor's range, shows which Concats are uneven."""
     values = (*graph.inputs, *(value for node in graph for value in node.outputs))
@@ -67,7 +84,7 @@ def find_sites(
     if everywhere:
         needed |= {v for v in order if (v.uses() or v.is_graph_output()) and not _is_clamped(v)}
     early = set(order) if everywhere else _before(graph, layers)
-    stored, tables = (set(), {}) if everywhere else _materialized(graph, layers)
+    stored, tables = (set(), {}) if everywhere else _materialized(graph, layers, activated or {})
     worthwhile = set(filter(_is_heavy, stored & early))
 
     shared = DisjointSet(order)
@@ -139,7 +156,7 @@ def _is_heavy(value: ir.Value) -> bool:
 
 
 def _materialized(
-    graph: ir.Graph, layers: Collection[ir.Node]
+    graph: ir.Graph, layers: Collection[ir.Node], activated: Activated
 ) -> tuple[set[ir.Value], dict[ir.Value, tuple[ir.Node, ...]]]:
     """The feature maps that reach memory after fusion, and the table that reads each, if one does."""
     tables = {}
@@ -148,7 +165,8 @@ def _materialized(
     for node in reversed(graph):  # backwards, so that an Add goes to the later of two layers
         if node not in layers:
             continue
-        finishing = _finishing(node.outputs[0], fused)
+        finishing = [*activated.get(node, ())]
+        finishing += _finishing([node, *finishing][-1].outputs[0], fused)
         fused.update(finishing)
         value = [node, *finishing][-1].outputs[0]
         stored.add(value)

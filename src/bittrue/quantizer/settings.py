@@ -3,7 +3,7 @@
 import difflib
 import math
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Self, get_args
 
@@ -13,7 +13,7 @@ from bittrue.errors import BittrueError
 from bittrue.machine import cores
 from bittrue.options import Quantizing, RangeMethod, keywords
 from bittrue.quantizer.writing.writer import EQUALIZED
-from bittrue.targets.profile import Precision, Profile, precision_named
+from bittrue.targets.profile import Precision, Profile, Rules, precision_named
 
 EFFORTS = ("default", "fast")
 
@@ -52,6 +52,10 @@ class Settings(Quantizing):
             raise BittrueError(f"--min-sqnr is {self.min_sqnr}. Give a number of decibels, such as 30.")
         if self.threads < 1:
             raise BittrueError(f"--threads is {self.threads}. Give 1 or more.")
+
+    @property
+    def rules(self) -> Rules:
+        return replace(self.target.rules, fused_activations=False) if self.plain else self.target.rules
 
     @property
     def has_budget(self) -> bool:

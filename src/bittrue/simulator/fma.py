@@ -1,4 +1,4 @@
-"""Float matrix products in the stated order: from zero, one fused multiply-add for each term."""
+"""Fused multiply-adds, and float matrix products in the stated order: from zero, one for each term."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +28,12 @@ def matmul(a: Floats, b: Floats) -> Floats:
             total = _add(column * row, total, careful)
         result[..., start : start + width] = total
     return result
+
+
+def fma(a: Floats | np.float32, b: Floats | np.float32, c: float) -> Floats:
+    """a * b + c, rounded once, for a `c` that keeps the result from being subnormal."""
+    product = np.multiply(a, b, dtype=np.float64, order="C")
+    return _add(product, np.broadcast_to(np.float32(c), product.shape), careful=False)
 
 
 def _add(product: Doubles, addend: Floats, careful: bool) -> Floats:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from bittrue.program.ops import Function
+from bittrue.program.ops import Activation, Function
+from bittrue.simulator.fma import fma
 from bittrue.simulator.memory import Floats
 
 f32 = np.float32
@@ -29,6 +30,18 @@ def exp(x: Floats) -> Floats:
     r = x - n * LN2_HIGH - n * LN2_LOW
     series = _horner(r, [1, 1, 1 / 2, 1 / 6, 1 / 24, 1 / 120, 1 / 720, 1 / 5040])
     result: Floats = np.ldexp(series, np.nan_to_num(n).astype(np.int32))
+    return result
+
+
+def activate(kind: Activation, x: Floats) -> Floats:
+    if kind == Activation.HARD_SWISH:
+        return x * minimum(maximum(fma(x, f32(1 / 6), 0.5), f32(0)), f32(1))
+    t = minimum(maximum(x * f32(-1.44269504), f32(-120)), f32(120))
+    n = np.rint(t)
+    r = t - n
+    series = fma(fma(fma(f32(0.05500893), r, 0.24221097), r, 0.69328293), r, 1)
+    power: Floats = np.ldexp(series, np.nan_to_num(n).astype(np.int32))
+    result: Floats = np.divide(x, power + f32(1), dtype=f32)
     return result
 
 

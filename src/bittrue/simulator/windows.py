@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from bittrue.program.ops import Conv, Pool, Reduction
 from bittrue.simulator import fma
 from bittrue.simulator.boxes import Box, boxes
-from bittrue.simulator.functions import maximum, minimum
+from bittrue.simulator.functions import activate, maximum, minimum
 from bittrue.simulator.meanings import meaning
 from bittrue.simulator.memory import Floats, Memory, decode, encode
 
@@ -57,6 +57,8 @@ def _finish(op: Conv, memory: Memory, sums: NDArray[Any], box: Box) -> None:
     values = sums.astype(np.float32) * memory[op.multiplier][channels]
     if op.offset:
         values = values + memory[op.offset][channels]
+    if op.gain:
+        values = activate(op.activation, values) * memory[op.gain][channels]
     if op.residual:
         steps = memory[op.residual][box].astype(np.float32) - np.float32(op.residual.zero_point)
         values = values + steps * np.float32(op.residual.scale)

@@ -114,7 +114,7 @@ def _refusals(program: Program, profile: Profile) -> dict[str, str]:
 def _operators(op: ops.Op) -> tuple[str, ...]:
     match op:
         case ops.Conv():
-            return ("Conv", *["Add"] * bool(op.residual), *["Table"] * bool(op.table))
+            return ("Conv", *["Add"] * bool(op.residual), *["Table"] * bool(op.table or op.activation))
         case ops.Pool():
             return ("MaxPool" if op.reduction == Reduction.MAX else "AveragePool",)
         case ops.Reduce():

@@ -27,6 +27,7 @@ class Rules:
     round_everything: bool = False
     weight_bounds: bool = False
     precisions: tuple[Precision, ...] = PRECISIONS
+    fused_activations: bool = False
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,13 @@
 A channel is multiplied by a gain in the layers that write it and divided by it in those that read it,
 which leaves the float model's outputs as they were. In between may lie any operator that commutes with a
 positive gain. So may ReLU6: no gain takes a channel past 6, and the grid ends there too.
+SiLU and hard-swish do not commute, so their results are multiplied, which costs their layers nothing.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -15,11 +17,11 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from bittrue.graph.edit import constant, dims, operand
+from bittrue.graph.edit import constant, dims, operand, producer
 from bittrue.quantizer.fitting.ranges import Evidence, least_error
 from bittrue.quantizer.grids import Range
 from bittrue.quantizer.layers import Floats, Layer, activations, name_of
-from bittrue.quantizer.observing.calibration import Peaks, channels_of
+from bittrue.quantizer.observing.calibration import MAX_CHANNELS, Peaks, channels_of
 from bittrue.quantizer.placement import Site, ceiling
 
 # For each tensor, the gain that each channel takes. Gain 0 is fixed at 1.
@@ -29,10 +31,21 @@ FOLDS = 4
 MAX_GAIN = 1e6
 # Each is (power, caution): gain = (range widened by caution times its spread) ** -power.
 STRENGTHS = [(0.0, 0.0), (0.5, 0.0), (0.75, 0.5), (1.0, 1.0), (1.0, 0.3)]
+# Channels share a zero point, and SiLU and hard-swish dip only a little under it. So with them, the grid may
+# be this many times longer above zero than below.
+SKEWS = (1.0, 2.5, 6.0)
 
 
-def tie_channels(graph: ir.Graph, layers: Mapping[ir.Node, Layer], rounded: set[ir.Value]) -> Channels:
-    """Find the channels that must take the same gain."""
+class Strength(NamedTuple):
+    power: float
+    caution: float
+    skew: float
+
+
+def tie_channels(
+    graph: ir.Graph, layers: Mapping[ir.Node, Layer], rounded: set[ir.Value], free: Collection[ir.Value] = ()
+) -> Channels:
+    """Find the channels that must take the same gain. Tensors in `free` can be multiplied by any."""
     ids: dict[ir.Value, NDArray[np.intp]] = {}
     count = 1
     for value in (*graph.inputs, *(value for node in graph for value in node.outputs)):
@@ -41,8 +54,20 @@ def tie_channels(graph: ir.Graph, layers: Mapping[ir.Node, Layer], rounded: set[
             count += channels_of(value)
     ties = [np.zeros((2, 1), np.intp)]
     fixed = [*graph.inputs, *graph.outputs, *(v for v in ids if dims(v)[1:2] != (channels_of(v),))]
+    shuffles = [shuffle for node in graph if (shuffle := _shuffle(node))]
+    for first, _, last in shuffles:
+        order = ids[activations(first)[0]].reshape(dims(first.outputs[0])[1:3]).T.ravel()
+        ties.append(np.stack([order, ids[last.outputs[0]]]))
+        fixed += [*first.outputs, *activations(last)]
+    shuffling = {node for shuffle in shuffles for node in shuffle}
     for node in graph:
-        if node in layers and not layers[node].tangled:
+        if (node in layers and not layers[node].tangled) or node in shuffling:
+            continue
+        if node.outputs[0] in free:
+            fixed += activations(node)
+            continue
+        if _splits_channels(node):
+            ties.append(np.stack([ids[activations(node)[0]], np.concatenate([ids[v] for v in node.outputs])]))
             continue
         carried = _carried(node, rounded)
         own = ids.get(node.outputs[0], np.zeros(0, np.intp))
@@ -59,6 +84,27 @@ def tie_channels(graph: ir.Graph, layers: Mapping[ir.Node, Layer], rounded: set[
         coo_array((np.ones(edges.shape[1]), tuple(edges)), (count, count)), directed=False
     )
     return {name_of(value): labels[own].astype(np.intp) for value, own in ids.items() if labels[own].any()}
+
+
+def _splits_channels(node: ir.Node) -> bool:
+    if node.op_type != "Split" or not activations(node):
+        return False
+    shape = dims(node.inputs[0])
+    return node.attributes.get_int("axis", 0) % len(shape) == 1 and shape[1] <= MAX_CHANNELS
+
+
+def _shuffle(node: ir.Node) -> tuple[ir.Node, ir.Node, ir.Node] | None:
+    """The Reshape, Transpose and Reshape of ShuffleNet's channel shuffle, if `node` is the second."""
+    first = producer(node.inputs[0], "Reshape") if node.op_type == "Transpose" else None
+    if first is None or not activations(first):
+        return None
+    if any(len(v.consumers()) != 1 or v.is_graph_output() for v in (*first.outputs, *node.outputs)):
+        return None
+    (last,), shape, grouped = node.outputs[0].consumers(), dims(first.inputs[0]), dims(first.outputs[0])
+    swaps = list(node.attributes.get_ints("perm", ())) == [0, 2, 1, *range(3, len(grouped))]
+    whole = grouped[0] == shape[0] and shape[1:2] == (math.prod(grouped[1:3]),) and shape[1] <= MAX_CHANNELS
+    back = last.op_type == "Reshape" and dims(last.outputs[0]) == shape
+    return (first, node, last) if swaps and whole and back else None
 
 
 def _carried(node: ir.Node, rounded: set[ir.Value]) -> list[ir.Value]:
@@ -114,7 +160,11 @@ def importance(
 
 
 def equalize(
-    sites: Sequence[Site], channels: Channels, peaks: Mapping[str, Peaks], weights: Mapping[str, Floats]
+    sites: Sequence[Site],
+    channels: Channels,
+    peaks: Mapping[str, Peaks],
+    weights: Mapping[str, Floats],
+    dipping: Collection[str] = (),
 ) -> tuple[dict[str, Floats], dict[Site, Range]]:
     """Each tensor's gains, and the ranges that go with them.
 
@@ -123,11 +173,17 @@ def equalize(
     """
     table = np.ones(1 + max((int(ids.max()) for ids in channels.values()), default=0), np.float32)
     ranges: dict[Site, Range] = {}
+    dips = [gain for name in dipping for gain in channels.get(name, ()) if gain]
     for family in _families(sites, channels):
-        trials = [_cross_validate(family, channels, peaks, weights, strength) for strength in STRENGTHS]
+        own = np.concatenate([channels.get(name_of(v), [0]) for site in family for v in site.sources])
+        skews = SKEWS if np.isin(own, dips).any() else SKEWS[:1]
+        strengths = [
+            Strength(*pair, skew) for pair in STRENGTHS for skew in (skews if pair[0] else skews[:1])
+        ]
+        trials = [_cross_validate(family, channels, peaks, weights, strength) for strength in strengths]
         best = int(np.argmin([sum(error for _, error in trial) for trial in trials]))
         ranges |= {site: limits for site, (limits, _) in zip(family, trials[best], strict=True)}
-        ids, gains = _fit(family, channels, peaks, STRENGTHS[best], slice(None))
+        ids, gains = _fit(family, channels, peaks, strengths[best], slice(None))
         table[ids] = gains
     return {name: table[ids] for name, ids in channels.items() if (table[ids] != 1).any()}, ranges
 
@@ -158,17 +214,17 @@ def _fit(
     family: Sequence[Site],
     channels: Channels,
     peaks: Mapping[str, Peaks],
-    strength: tuple[float, float],
+    strength: Strength,
     samples: slice | NDArray[np.bool_],
 ) -> tuple[NDArray[np.intp], Floats]:
     """The gains that `family` takes, in order, and their values as fitted on `samples`."""
-    power, caution = strength
+    power, caution, skew = strength
     ids, shares = [np.zeros(1, np.intp)], [np.ones(1)]
     for site in family:
         extents = {}
         for value in site.sources:
             own = peaks[name_of(value)]
-            each = np.maximum(own.high, -own.low)[samples]
+            each = np.maximum(own.high, -skew * own.low)[samples]
             top = each.max(axis=0)
             extents[value] = np.minimum(top + caution * (top - each.mean(axis=0)), ceiling(value.producer()))
         widest = max(float(extent.max()) for extent in extents.values())
@@ -188,7 +244,7 @@ def _cross_validate(
     channels: Channels,
     peaks: Mapping[str, Peaks],
     weights: Mapping[str, Floats],
-    strength: tuple[float, float],
+    strength: Strength,
 ) -> list[tuple[Range, float]]:
     fold = np.arange(len(peaks[name_of(family[0].sources[0])].low)) % FOLDS
     ids, gains = _fit(family, channels, peaks, strength, slice(None))

@@ -19,7 +19,7 @@ from bittrue.quantizer.layers import Floats, Layer, activations, find_layers, na
 from bittrue.quantizer.observing.calibration import Statistics, calibrate
 from bittrue.quantizer.observing.histograms import counted_ranges
 from bittrue.quantizer.observing.samples import Samples
-from bittrue.quantizer.placement import Site
+from bittrue.quantizer.placement import Site, find_activated
 from bittrue.quantizer.writing.plan import Plan, Weights
 from bittrue.targets.profile import PRECISIONS, Precision, Rules
 
@@ -49,19 +49,24 @@ class Planner:
         self.kept = kept_layers(model.graph)
         readers, everywhere = {*self.layers, *self.kept}, rules.round_everything
         self.statistics = Statistics()
-        self.sites = choose_sites(model.graph, readers, {}, everywhere=everywhere)
+        activated = find_activated(readers) if rules.fused_activations and not everywhere else {}
+        self._activations = [chain[-1].outputs[0] for chain in activated.values()]
+        self.sites = choose_sites(model.graph, readers, {}, activated, everywhere=everywhere)
         if samples and self.sites:
             tensors = [value for site in self.sites for value in site.tensors]
             self.statistics = calibrate(
                 model, samples, tensors, self.layers.values() if moments else (), threads
             )
-            self.sites = choose_sites(model.graph, readers, self.statistics.peaks, everywhere=everywhere)
+            self.sites = choose_sites(
+                model.graph, readers, self.statistics.peaks, activated, everywhere=everywhere
+            )
         self._ranges: dict[RangeMethod, dict[Site, Range]] = {}
         self._weights: dict[tuple[Layer, Grid, Method], Weights] = {}
 
     def plan(self, method: Method, precisions: Precisions) -> Plan:
         gains = self.gains(method)
-        plan = Plan(rescaled=set(gains))
+        multiplied = {name: gains[name] for name in map(name_of, self._activations) if name in gains}
+        plan = Plan(rescaled=set(gains), multiplied=multiplied)
         sites: dict[str, Site] = {}
         for site, precision in self.site_precisions(precisions).items():
             names = [name_of(value) for value in (*site.tensors, *self.sites[site])]
@@ -112,7 +117,7 @@ class Planner:
     @cached_property
     def _channels(self) -> equalization.Channels:
         rounded = {value for site in self.sites for value in site.tensors}
-        return equalization.tie_channels(self.model.graph, self.layers, rounded)
+        return equalization.tie_channels(self.model.graph, self.layers, rounded, set(self._activations))
 
     @cached_property
     def _importance(self) -> dict[str, Floats]:
@@ -121,7 +126,11 @@ class Planner:
     @cached_property
     def _equalized(self) -> tuple[dict[str, Floats], dict[Site, Range]]:
         return equalization.equalize(
-            list(self.sites), self._channels, self.statistics.peaks, self._importance
+            list(self.sites),
+            self._channels,
+            self.statistics.peaks,
+            self._importance,
+            set(map(name_of, self._activations)),
         )
 
     def site_precisions(self, precisions: Precisions) -> dict[Site, Precision]:

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from bittrue.quantizer.kept import is_settled, live_values
 from bittrue.quantizer.layers import name_of
 from bittrue.quantizer.observing.calibration import Peaks
-from bittrue.quantizer.placement import Site, find_sites
+from bittrue.quantizer.placement import Activated, Site, find_sites
 
 _PEAKS = ("GlobalMaxPool", "MaxPool", "ReduceMax")
 
@@ -16,13 +16,18 @@ Sites = dict[Site, list[ir.Value]]
 
 
 def choose_sites(
-    graph: ir.Graph, layers: Collection[ir.Node], peaks: Mapping[str, Peaks], *, everywhere: bool
+    graph: ir.Graph,
+    layers: Collection[ir.Node],
+    peaks: Mapping[str, Peaks],
+    activated: Activated,
+    *,
+    everywhere: bool,
 ) -> Sites:
     """`peaks` is empty before calibration."""
     spans, live = {name: own.span for name, own in peaks.items()}, live_values(graph)
     read = {node.inputs[0] for node in layers}
     sites: Sites = {}
-    for site in find_sites(graph, layers, spans, everywhere=everywhere):
+    for site in find_sites(graph, layers, spans, everywhere=everywhere, activated=activated):
         if read.isdisjoint(site.tensors) and is_settled(site, live):
             continue
         masked = [value for value in site.tensors if (own := peaks.get(name_of(value))) and own.masked]

@@ -25,3 +25,4 @@ class Plan:
     formats: dict[str, Format] = field(default_factory=dict)  # how each tensor is stored
     layers: dict[Layer, tuple[Format, Weights]] = field(default_factory=dict)  # how each reads, and by what
     rescaled: set[str] = field(default_factory=set)
+    multiplied: dict[str, Floats] = field(default_factory=dict)  # those of them whose gains need a Mul

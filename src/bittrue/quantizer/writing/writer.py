@@ -8,6 +8,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from bittrue.graph.edit import dims
 from bittrue.graph.names import Names
 from bittrue.quantizer.grids import Format, Grid
 from bittrue.quantizer.kept import grid_of
@@ -49,9 +50,12 @@ class _Writer:
 
     def store(self, value: ir.Value, plan: Plan) -> None:
         name = name_of(value)
-        if name in plan.rescaled:
-            value.name = self.fresh(name + EQUALIZED)
         readers = list(value.uses())
+        if name in plan.multiplied:
+            gains = plan.multiplied[name].reshape(-1, *[1] * (len(dims(value)) - 2))
+            value = self.add("Mul", [value, self.constant(f"{name}.gain", gains)], name + EQUALIZED)
+        elif name in plan.rescaled:
+            value.name = self.fresh(name + EQUALIZED)
         rounded = self.round(value, plan.formats.get(name, "fp32"))
         for reader, index in readers:
             reader.replace_input_with(index, rounded)

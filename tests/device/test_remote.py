@@ -76,3 +76,11 @@ def test_eval_keeps_its_predictions_when_the_device_dies(artifacts, via, tmp_pat
     assert 10 < len((tmp_path / "kept.csv").read_text().splitlines()) < 99
     resumed = bittrue.evaluate(*arguments, via=via, predictions=tmp_path / "kept.csv", resume=True)
     assert (resumed.samples, resumed.top1) == (99, bittrue.evaluate(*arguments).top1)
+
+
+def test_a_device_s_selections_are_cut_to_their_size(artifacts, via):
+    with Runner(artifacts / "select.btm", via=via) as device:
+        for value, count in ((1, 3), (-1, 0)):
+            feeds = {"boxes": np.full((1, 6, 4), value, np.float32)}
+            assert contents(device.run(feeds)) == contents({"best": np.ones(count, np.float32)})
+            assert device.run(feeds, trim=False)["best.extent"].tolist() == [count]

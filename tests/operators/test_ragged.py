@@ -28,7 +28,7 @@ CONSTANTS = {
 }
 NMS = "found = NonMaxSuppression(boxes, scores, i4, iou, half) "
 CHOSEN = NMS + "at = Gather<axis=1>(found, s2) all = Squeeze(boxes, i0) rows = Gather(all, at) "
-LIVE = "a = Abs(scores) t = ReduceMax<keepdims=0>(a) n = Cast<to=7>(t) "
+LIVE = "a = Sqrt(scores) t = ReduceMax<keepdims=0>(a) n = Cast<to=7>(t) "
 MASKED = "all = Squeeze(boxes, i0) by = Squeeze(scores, i0) one = Gather(by, s0) mask = Greater(one, half) "
 
 FORMS = {
@@ -83,6 +83,14 @@ FORMS = {
         y = ReduceSum(rows, i0) z = ReduceMean(rows, i1) left, right = Split<axis=1, num_outputs=2>(rows)
         w = Reshape(right, m1)""",
     "counted": CHOSEN + "n = Size(at) y = Range(s1, n, s2) z = Mul(n, s3) w = Add(at, i1)",
+    "as many as are asked for": LIVE + "k = Reshape(n, i1) y, z = TopK(scores, k)",
+    "padded indices": NMS + """
+        third = Slice(found, i2, i3, i1) flat = Squeeze(third, i1) narrow = Cast<to=6>(flat) n = Shape(narrow)
+        rest = Sub(i8, n) real = Cast<to=1>(rest) some = Relu(real) after = Cast<to=7>(some)
+        pads = Concat<axis=0>(i0, after) y = Pad(narrow, pads) z = Cast<to=6>(n)""",
+    "in half precision": CHOSEN + """
+        small = Cast<to=10>(rows) y = Add(small, small) edge = Gather<axis=1>(y, s0) n = Shape(edge)
+        k = Min(n, i2) z, w = TopK(edge, k)""",
     "coordinates": "mask = Greater(scores, half) y = NonZero(mask)",
     "filtered twice": CHOSEN + """
         edge = Gather<axis=1>(rows, s0) mask = Less(edge, half) y = Compress<axis=0>(rows, mask)""",
@@ -122,6 +130,49 @@ def test_a_form_gives_what_onnx_runtime_gives(form, caplog):
         for feeds in samples():
             assert_same(runner.run(feeds), reference(model, feeds))
     run_everywhere(artifact, list(samples())[3])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_indexing_gives_what_onnx_runtime_gives(seed):
+    random = np.random.default_rng(seed)
+    shape = random.integers(1, 5, random.integers(2, 5))
+    axis, batch = random.integers(-len(shape), len(shape)), random.integers(len(shape) - 1)
+    depth = random.integers(1, len(shape) - batch + 1)
+    each, sizes = random.integers(1, shape + 1), shape[batch : batch + depth]
+    each[axis] = 5
+    feeds = {
+        "x": np.float32(random.integers(-2, 3, shape[::-1])),
+        "each": random.integers(-shape[axis], shape[axis], each, np.int32),
+        "places": random.integers(-sizes, sizes, (*shape[:batch], *[3, 2][: seed % 3], depth)),
+    }
+    kinds = {"x": "float", "each": "int32", "places": "int64"}
+    inputs = ", ".join(f"{kinds[name]}{list(x.shape)} {name}" for name, x in feeds.items())
+    model = parse(
+        f"""({inputs}) => (best, order, elements, rows) {{
+            t = Transpose(x) best, order = TopK<axis={axis}, largest={seed % 2}>(t, k)
+            elements = GatherElements<axis={axis}>(t, each)
+            rows = GatherND<batch_dims={batch}>(t, places) }}""",
+        k=random.integers(1, shape[axis] + 1, 1),
+    )
+    assert_same(Runner(bittrue.compile(model)).run(feeds), reference(model, feeds))
+
+
+@pytest.mark.parametrize("step", [1, 3, -1, -2])
+def test_random_slices_of_a_varying_axis(step):
+    random = np.random.default_rng(abs(step))
+    bounds = [(a, b) for a, b in random.integers(-7, 8, (30, 2)).tolist() if range(6)[a:b:step]][:6]
+    nodes = " ".join(f"y{i} = Slice(rows, a{i}, b{i}, axis, step)" for i in range(len(bounds)))
+    outputs = ", ".join(f"y{i}" for i in range(len(bounds)))
+    model = parse(
+        f"(float[6] x) => ({outputs}) {{ mask = Cast<to=9>(x) rows = Compress(x, mask) {nodes} }}",
+        **{f"{side}{i}": [n] for i, pair in enumerate(bounds) for side, n in zip("ab", pair, strict=True)},
+        axis=[0],
+        step=[step],
+    )
+    with Runner(bittrue.compile(model)) as runner:
+        for count in range(7):
+            feeds = {"x": np.float32(random.permutation(np.maximum(np.arange(6) + count - 5, 0)))}
+            assert_same(runner.run(feeds), reference(model, feeds))
 
 
 def test_a_batch_is_suppressed_sample_by_sample():
@@ -175,10 +226,7 @@ def test_dumps_of_the_file_and_of_the_artifact_compare(tmp_path):
             LIVE + "y = NonMaxSuppression(boxes, a, n)",
             r"NonMaxSuppression \(its max_output_boxes_per_class must be constant",
         ),
-        (
-            LIVE + "k = Reshape(n, i1) y, z = TopK(a, k)",
-            r"TopK \(its output's shape depends",
-        ),
+        (LIVE + "k = Reshape(n, i1) y = Slice(a, i0, k)", r"Slice \(its output's shape depends"),
     ],
 )
 def test_what_has_no_capacity_is_refused_with_a_way_out(body, reason):

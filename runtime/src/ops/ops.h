@@ -28,7 +28,12 @@ enum { BT_BLOCK = 1024 };
 
 /* ---- Indices, for Gather and Pick ---- */
 
-bt_status bt_check_index(const bt_step *step, int64_t index, size_t size);
+bt_status bt_bad_index(const bt_step *step, long long index, long long size);
+
+static inline bt_status bt_check_index(const bt_step *step, int64_t index, size_t size) {
+    long long n = (long long)size;
+    return index >= -n && index < n ? BT_OK : bt_bad_index(step, index, n);
+}
 
 /* The bound matters only if the caller changed an input after the check. */
 static inline size_t bt_wrap(int64_t index, size_t size) {

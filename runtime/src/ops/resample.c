@@ -19,13 +19,11 @@ static int64_t index_at(const bt_view *list, const void *indices, size_t i) {
     return list->dtype == BT_INT32 ? ((const int32_t *)indices)[i] : ((const int64_t *)indices)[i];
 }
 
-bt_status bt_check_index(const bt_step *step, int64_t index, size_t size) {
-    long long n = (long long)size;
-    if (index >= -n && index < n) return BT_OK;
+bt_status bt_bad_index(const bt_step *step, long long index, long long size) {
     return bt_fail(
         BT_ERROR_INDEX,
         "layer %.200s: index %lld is outside its axis of size %lld. Give indices from %lld to %lld.",
-        step->name, (long long)index, n, -n, n - 1);
+        step->name, index, size, -size, size - 1);
 }
 
 static bt_status check_indices(const bt_step *step, const bt_worker *worker) {

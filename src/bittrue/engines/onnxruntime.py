@@ -17,7 +17,7 @@ from bittrue import extents, graph
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
 from bittrue.errors import BittrueError, RunTimeoutError
 from bittrue.graph.edit import dims
-from bittrue.graph.selecting import SOURCES, after_selection
+from bittrue.graph.selecting import after_selection
 from bittrue.graph.session import onnxruntime, open_session
 from bittrue.limits import MAX_TENSOR_BYTES
 
@@ -90,7 +90,7 @@ def _selected(model: ir.Model) -> tuple[dict[str, tuple[int, ...]], set[str]]:
 
     With them, results can be stacked and compared as an artifact's are.
     """
-    if not (later := {str(value.name) for value in after_selection(model.graph, SOURCES)}):
+    if not (later := {str(value.name) for value in after_selection(model.graph, varying=True)}):
         return {}, set()
     try:
         imported = graph.load(model).graph

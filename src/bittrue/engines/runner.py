@@ -73,7 +73,11 @@ class Runner:
         self.engine = _engine_name(source, engine, via)
         self._engine: Engine = _open(self.engine, source, options)
         self.inputs, ports = self._engine.inputs, {info.name: info for info in self._engine.outputs}
-        self._extents = extents_among(ports)
+        self._extents = {
+            name: extent
+            for name, extent in extents_among(ports).items()
+            if ports[extent].shape == (len(ports[name].shape),) and ports[extent].dtype == np.int64
+        }
         self.extents = [ports.pop(name) for name in self._extents.values()]
         self.outputs = list(ports.values()) if self.extents else self._engine.outputs
         self.tensors = self._engine.tensors

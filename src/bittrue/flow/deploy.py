@@ -22,6 +22,7 @@ from bittrue.flow.deployment import Deployment
 from bittrue.flow.quantize import quantize_loaded, remember_recipe
 from bittrue.flow.reference import Reference, open_float
 from bittrue.flow.requests import DeployRequest, QuantizingRequest, takes
+from bittrue.graph.selecting import after_selection
 from bittrue.options import Importing, keywords
 from bittrue.validate.comparing.metrics import Tally, TensorCheck, Values
 from bittrue.validate.comparing.verify import verify
@@ -165,11 +166,12 @@ def _errors(artifact: Compilation, reference: ir.Model, dataset: Dataset) -> Ite
     with writing(tempfile.gettempdir()), tempfile.TemporaryDirectory() as scratch:
         ir.save(reference, path := Path(scratch, "reference.onnx"))
         theirs = Runner(path, all_tensors=True)
+    reordered = {value.name for value in after_selection(reference.graph)}  # row by row, these say nothing
     with theirs, Runner(artifact, all_tensors=True) as ours:
         shapes = {
             info.name: info.shape
             for info in theirs.tensors
-            if info.dtype.kind == "f" or info in theirs.outputs
+            if (info.dtype.kind == "f" or info in theirs.outputs) and info.name not in reordered
         }
         tallies = {t.name: Tally(t.name, t.shape) for t in ours.tensors if shapes.get(t.name) == t.shape}
         for feeds in _first(dataset, _COMPARED):

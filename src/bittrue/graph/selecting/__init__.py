@@ -4,8 +4,6 @@ Such a tensor is ragged: one axis is as long as it could ever be, and a count sa
 What lies past the count is arbitrary, so a rule fills it in before any node could tell.
 """
 
-from collections.abc import Collection
-
 import onnx_ir as ir
 
 from bittrue import extents
@@ -16,19 +14,29 @@ from bittrue.graph.selecting import arithmetic, indexing, sources, streams  # no
 from bittrue.graph.selecting.counts import UnboundedError
 from bittrue.graph.selecting.scope import RULES, Scope
 
-SOURCES = ("Compress", "NonMaxSuppression", "NonZero")
+_SELECTIONS = ("Compress", "NonMaxSuppression", "NonZero", "TopK")
 _TAKE_SIZES = ("ConstantOfShape", "Expand", "Pad", "Range", "Reshape", "Slice", "TopK")
 
 
-def after_selection(graph: ir.Graph, op_types: Collection[str] = (*SOURCES, "TopK")) -> set[ir.Value]:
-    """The tensors that follow from a selection among live values. Small changes can reorder their rows."""
+def is_source(node: ir.Node) -> bool:
+    """Whether the size of the node's result depends on values that are not constant."""
+    deciding = node.inputs[1:] if node.op_type == "TopK" else node.inputs
+    return node.op_type in _SELECTIONS and any(v is not None and v.const_value is None for v in deciding)
+
+
+def after_selection(graph: ir.Graph, *, varying: bool = False) -> set[ir.Value]:
+    """The tensors that follow from a selection among live values. Small changes can reorder their rows.
+
+    With `varying`, a TopK of a constant size does not count.
+    """
     live, later = {value for value in graph.inputs if not value.is_initializer()}, set[ir.Value]()
     for node in graph:
         if node.op_type in ("Shape", "Size") and later.isdisjoint(node.inputs):
             continue
         if not live.isdisjoint(node.inputs):
             live.update(node.outputs)
-            if node.op_type in op_types or not later.isdisjoint(node.inputs):
+            selects = is_source(node) if varying else node.op_type in _SELECTIONS
+            if selects or not later.isdisjoint(node.inputs):
                 later.update(node.outputs)
     return later
 
@@ -53,10 +61,7 @@ class Selections:
         sized = any(value in s.tables for value in node.inputs)
         if sized and not ragged and arithmetic.tabulate(s, node):
             return True
-        if node.op_type in SOURCES:
-            if all(value is None or value.const_value is not None for value in node.inputs):
-                return False
-        elif not (ragged or (sized and node.op_type in _TAKE_SIZES)):
+        if not (ragged or is_source(node) or (sized and node.op_type in _TAKE_SIZES)):
             return False
         try:
             if node.op_type not in RULES:

@@ -81,6 +81,7 @@ def tabulate(s: Scope, node: ir.Node) -> bool:
 
 def _become(s: Scope, node: ir.Node, result: Table | Array) -> None:
     if isinstance(result, Table):
+        s.editor.reserve(result.entries.nbytes, node)
         value = s.look_up(result)
         s.tables[value] = result
     else:

@@ -8,6 +8,7 @@ import onnx_ir as ir
 from bittrue.graph.edit import Array, attribute, constant, dims, operand
 from bittrue.graph.selecting.counts import Size, Table, UnboundedError, capacity, combine
 from bittrue.graph.selecting.scope import FLOAT, INT64, Scope, rule
+from bittrue.limits import MAX_CANDIDATES
 
 _FAR = 1 << 40  # past any axis, and far from overflow
 _VIEWS = ("Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
@@ -93,12 +94,19 @@ def _total(s: Scope, sizes: list[Size]) -> Size:
 def top_k(s: Scope, node: ir.Node) -> None:
     x, shape, axis = node.inputs[0], s.shape(node.inputs[0]), attribute(node, "axis", -1)
     assert x is not None and x.dtype is not None
+    if constant(k := node.inputs[1]) is None and dims(x)[axis] > MAX_CANDIDATES:
+        raise UnboundedError(f"it may select {dims(x)[axis]:,} elements, and the limit is {MAX_CANDIDATES:,}")
     if isinstance(shape[axis], Table):
         if not x.dtype.is_floating_point():
             raise UnboundedError("it sorts integers whose number depends on the data")
         # Ties go to the lower index, so the filling comes last.
         x = s.filled(x, -np.inf if attribute(node, "largest", 1) else np.inf)
-    shape[axis] = combine(np.minimum, shape[axis], *s.sizes(node.inputs[1]))
+    if k in s.tables or constant(k) is not None:
+        shape[axis] = combine(np.minimum, shape[axis], *s.sizes(k))
+    else:  # it may ask for all
+        asked = s.op("Reshape", s.cast(k, FLOAT), s.ints([]))
+        count = s.op("Clip", asked, s.floats(0), s.number(shape[axis]))
+        shape[axis] = Table(count, np.arange(capacity(shape[axis]) + 1))
     s.settle(node, s.again(node, x, s.ints([capacity(shape[axis])])), shape, shape)
 
 

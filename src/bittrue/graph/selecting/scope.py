@@ -12,6 +12,7 @@ from bittrue.graph.edit import OPSET, Editor, constant, dims
 from bittrue.graph.selecting.counts import Size, Table, UnboundedError, capacity
 
 FLOAT, INT64 = ir.DataType.FLOAT, ir.DataType.INT64
+EXACT = 1 << 23  # below this, float32 holds sums of whole numbers, and no quotient rounds up to one
 
 Rule = Callable[["Scope", ir.Node], None]
 RULES: dict[str, Rule] = {}
@@ -91,18 +92,24 @@ class Scope(Writer):
         self.ragged.update(marks)
 
     def look_up(self, table: Table) -> ir.Value:
-        """The table's entry, as the model runs."""
-        last = _last_change(table)
-        row = self.cast(self.op("Min", table.count, self.floats(last)), INT64)
-        return self.op("Gather", self.editor.constant(table.entries[: last + 1], "by_count"), row)
+        """The table's entry, as the model runs. Most tables are straight lines, and need not be stored."""
+        entries = table.entries[: _last_change(table) + 1]
+        row = self.op("Min", table.count, self.floats(len(entries) - 1))
+        wide = entries.astype(np.float64)
+        steps = np.diff(wide, axis=0)
+        if np.abs(wide).max() < EXACT and (wide == np.rint(wide)).all() and (steps == steps[0]).all():
+            line = self.op("Add", self.op("Mul", row, self.floats(steps[0])), self.floats(wide[0]))
+            return (
+                line
+                if entries.dtype == np.float32
+                else self.cast(line, ir.DataType.from_numpy(entries.dtype))
+            )
+        return self.op("Gather", self.editor.constant(entries, "by_count"), self.cast(row, INT64))
 
     def number(self, size: Size) -> ir.Value:
-        """As a float32 scalar, which is exact."""
+        """As a float32 scalar."""
         if not isinstance(size, Table):
             return self.floats(size)
-        last = _last_change(size)
-        if np.array_equal(size.entries[: last + 1], np.arange(last + 1)):
-            return self.op("Min", size.count, self.floats(last))
         return self.look_up(Table(size.count, size.entries.astype(np.float32)))
 
     def filled(self, value: ir.Value | None, fill: float) -> ir.Value:

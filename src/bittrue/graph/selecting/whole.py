@@ -6,9 +6,8 @@ import numpy as np
 import onnx_ir as ir
 
 from bittrue.graph.edit import Editor, attribute, constant, dims, is_static
-from bittrue.graph.selecting.scope import FLOAT, Writer
+from bittrue.graph.selecting.scope import EXACT, FLOAT, Writer
 
-_EXACT = 1 << 23  # below this, even a quotient never rounds up to the next whole number
 _WIDE = (ir.DataType.INT32, ir.DataType.INT64)
 _MOVES = (
     "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Reshape", "Slice", "Split", "Squeeze",
@@ -45,7 +44,7 @@ def compute_indices_in_float(editor: Editor) -> None:
             reach = {"Add": sum(sizes), "Sub": sum(sizes), "Mul": math.prod(sizes)}.get(
                 node.op_type, max(sizes)
             )
-            if max(reach, *sizes) < _EXACT:
+            if max(reach, *sizes) < EXACT:
                 bounds[_in_float(Writer(editor), node)] = reach
 
 

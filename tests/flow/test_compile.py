@@ -181,3 +181,14 @@ def test_estimate_names_a_layer_precision_that_changes_nothing(tmp_path):
     onnx.save(tiny(), path := tmp_path / "tiny.onnx")
     (warning,) = bittrue.estimate(path, target="kneron", layer_precision={"y": "int8"}).warnings
     assert "y=int8 changes nothing" in warning
+
+
+def test_an_artifact_in_memory_can_be_inspected_and_estimated():
+    artifact = bittrue.compile(parse("(float[1,8] x) => (float[1,3] y) { y = Gemm(x, w) }", w=(8, 3)))
+    content = artifact.to_bytes()
+    assert bittrue.inspect(content).summary() == bittrue.inspect(artifact).summary()
+    assert bittrue.estimate(content, target="kneron") == bittrue.estimate(artifact, target="kneron")
+    for function in (bittrue.inspect, bittrue.estimate):
+        for wrong in (content[:40], 7):
+            with pytest.raises(bittrue.BittrueError):
+                function(wrong)

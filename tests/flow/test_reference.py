@@ -166,6 +166,12 @@ def test_samples_that_are_not_finite_raise_no_alarm(tmp_path):
     assert not deploy(tmp_path, network(), data).differences
 
 
+def test_a_nan_with_the_simulators_bytes_is_verified_and_named(tmp_path):
+    model = parse("(float[1,64] x) => (float[1,64] y) { y = Sqrt(x) }")
+    result = deploy(tmp_path, model, precision="fp32")
+    assert result.verification.ok and any("output 'y' has" in warning for warning in result.warnings)
+
+
 def test_a_nan_that_only_the_artifact_makes_is_a_fault(tmp_path, monkeypatch, unchecked_import):
     plant_in_import(monkeypatch, "Elu", alpha=float("nan"))
     model = parse("(float[1,64] x) => (float[1,64] y) { e = Elu(x) y = Neg(e) }")

@@ -54,7 +54,7 @@ def test_a_top1_budget_holds_on_new_samples(labelled):
     def flips(result):
         return np.mean(outputs(result.model, new).argmax(axis=1) != outputs(model, new).argmax(axis=1))
 
-    assert flips(result) < 0.04 < 0.08 < flips(quantize(model, data))
+    assert flips(result) < 0.04 < 0.08 < flips(quantize(model, data, plain=True))
 
 
 def test_a_budget_that_holds_already_raises_nothing():

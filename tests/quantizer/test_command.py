@@ -1,7 +1,5 @@
 """The quantizer as a user meets it: warnings, refusals, files and exit status."""
 
-import re
-
 import graphs
 import numpy as np
 import onnx
@@ -76,7 +74,7 @@ def test_nan_inside_the_float_model_is_named():
 def test_an_output_that_became_constant_is_a_failure():
     """The signal rides on an offset, far under one step."""
     model = graphs.parse("(float[1,8] x) => (float[1,3] y) { y = Gemm(x, w) }", w=(8, 3))
-    result = quantize(model, samples(model, low=1000, high=1000.1))
+    result = quantize(model, samples(model, low=1000, high=1000.1), plain=True)
     assert not result.ok and "same for every sample" in result.warnings[-1]
 
 
@@ -137,33 +135,6 @@ def test_only_floats_need_no_samples():
 def test_an_option_that_changes_nothing_says_so(options, cause):
     warnings = quantize(network(), effort="fast", **options).warnings
     assert [cause in warning for warning in warnings] == [True] * bool(cause)
-
-
-@pytest.mark.parametrize("command", ["quantize", "compile", "deploy"])
-def test_the_advice_for_a_collapsed_output_works(tmp_path, command):
-    spread = np.logspace(-6, 0, 16, dtype=np.float32).reshape(16, 1, 1, 1)
-    model = graphs.parse(
-        "(float[1,16,6,6] x) => (float[] y) { a = Conv<group=16>(x, w) r = Relu(a) y = Conv(r, back) }",
-        w=spread,
-        back=np.eye(16, dtype=np.float32)[..., None, None] / spread,
-    )
-    onnx.save(model, tmp_path / "m.onnx")
-    np.save(tmp_path / "x.npy", samples(model))
-    start = (
-        command,
-        tmp_path / "m.onnx",
-        "--calib",
-        tmp_path / "x.npy",
-        "--effort=fast",
-        "-o",
-        tmp_path / "o",
-    )
-    (warning,) = cli_json(*start, status=1)["warnings"]
-    assert re.findall("--[a-z-]+", warning) == ["--sensitivity", "--layer-precision", "--min-sqnr"]
-    table = cli(*start, "--sensitivity", status=1).stdout
-    worst = re.search(r"make_\w+", table[table.index("alone, dB") :])[0]
-    cli(*start, "--layer-precision", f"{worst}=fp32")
-    cli(*start, "--min-sqnr", 30)
 
 
 def test_the_advice_for_a_budget_works():

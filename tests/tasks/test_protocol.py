@@ -133,7 +133,7 @@ def test_the_budget_search_keeps_its_metric(s, tmp_path, labelled):
         "-o",
         tmp_path / "q.onnx",
     )
-    assert "keep their spot" in cli(*command, status=1).stdout
+    assert "keep their spot" in cli(*command, "--plain", status=1).stdout
     assert ap(tmp_path / "q.onnx") < s.ap(GOOD) - 0.3
     printed = cli(*command, "--max-drop", 5).stdout
     assert "AP falls" in printed and ("the labels" if labelled else "agreement") in printed

@@ -105,6 +105,13 @@ def _deployed(
             workers=request.workers,
         )
         warnings += result.warnings
+    errors = list(_errors(artifact, quantized.reference or loaded, dataset))
+    outputs = [port.tensor.name for port in artifact.programs[0].outputs]
+    warnings += [
+        f"output {check.name!r} has {check.note}. Check the weights and the preprocessing."
+        for check in errors
+        if check.name in outputs and "NaN" in check.note
+    ]
     floating: Options = {"threads": request.threads, "engine": "onnxruntime"}
     return Deployment(
         name=name,

@@ -9,8 +9,8 @@ from typing import Any
 from bittrue.files import replacing
 from bittrue.flow.compile import Compilation
 from bittrue.graph.edit import serialized
-from bittrue.quantizer import Quantized
-from bittrue.report import html, views
+from bittrue.quantizer import FAR_POINTS, Quantized
+from bittrue.report import html, quantization, views
 from bittrue.report.terminal import size
 from bittrue.text import to_json
 from bittrue.validate.comparing.metrics import TensorCheck
@@ -40,9 +40,14 @@ class Deployment:
     def failures(self) -> list[str]:
         found = [*self.differences, *(each.verdict for each in self.verification.comparisons if not each.ok)]
         if not self.quantized.ok:
-            found.append("FAIL: quantizing missed its budget or spoiled an output; see the warnings.")
+            found.append("FAIL: the model is far from float, or missed its budget; see the warnings.")
         if self.evaluation and not self.evaluation.ok:
             found.append(views.budget(self.evaluation))
+        elif (result := self.evaluation) and result.max_drop is None and _surely_far(result):
+            found.append(
+                f"FAIL: on the --eval samples, {result.task.metric_name} is {result.drop:.1f} points under "
+                "float's. Calibrate on samples like them, or say with --max-drop what loss will do."
+            )
         return found
 
     @property
@@ -98,7 +103,7 @@ class Deployment:
         """Write all of `files`, or none."""
         page = html.Page(self.name, self.verdict, self.warnings, self.figures(), self.evaluation, self.errors)
         page.benchmark, page.comparisons, page.command = self.speed, self.verification.comparisons, command
-        page.baseline = "float"
+        page.baseline, page.quantizing = "float", list(quantization.checks(self.quantized))
         contents = {
             "qdq": serialized(self.quantized.model),
             "artifact": self.artifact.to_bytes(),
@@ -108,3 +113,7 @@ class Deployment:
         with ExitStack() as stack:
             for key, content in contents.items():
                 stack.enter_context(replacing(self.files[key])).write_bytes(content)
+
+
+def _surely_far(evaluation: Evaluation) -> bool:
+    return evaluation.paired is not None and -100 * evaluation.paired.interval[1] > FAR_POINTS

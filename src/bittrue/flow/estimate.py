@@ -1,7 +1,8 @@
 """`bittrue.estimate`."""
 
+import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,9 @@ import numpy as np
 
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath, suffix_of
+from bittrue.flow.inspect import artifact_of
 from bittrue.flow.requests import EstimateRequest, takes
-from bittrue.options import Importing, keywords
+from bittrue.options import Importing, Quantizing, Reading, keywords
 from bittrue.program import Artifact, Program, ops
 from bittrue.targets import costs, host
 from bittrue.targets.costs import LayerCost
@@ -62,11 +64,10 @@ def estimate(request: EstimateRequest) -> Estimate:
         raise BittrueError(
             f"--isa and --refit are for the target host, not {profile.name!r}. Leave them out."
         )
-    if isinstance(source, Artifact) or suffix_of(source) == ".btm":
+    if not isinstance(source, str | os.PathLike) or suffix_of(source) == ".btm":
         if any(ports.values()) or request.precision or request.layer_precision:
             raise BittrueError("an artifact's shapes, outputs and precision are fixed. Give its ONNX file.")
-        artifact = source if isinstance(source, Artifact) else Artifact.load(source)
-        program, priced_as = artifact.select(request.model), "it stands"
+        program, priced_as = artifact_of(source).select(request.model), "it stands"
     else:
         program, priced_as, warnings = preview(
             source, ports, profile, request.precision, request.layer_precision
@@ -123,7 +124,7 @@ def preview(
     Calibrated on noise, it is of no other use.
     """
     from bittrue import compiler, quantizer  # an artifact needs none of their libraries
-    from bittrue.flow.quantize import quantize
+    from bittrue.flow.quantize import open_for
     from bittrue.graph.edit import dims
     from bittrue.quantizer.warnings import IDLE
 
@@ -137,9 +138,9 @@ def preview(
     precision = precision or profile.rules.precisions[0]
     wanted = (precision, *(layer_precision or {}).values())
     samples = [noise] if any("int" in text.lower() for text in wanted) else None
-    result = quantize(
-        model, samples, effort="fast", precision=precision, layer_precision=layer_precision, target=profile
-    )
+    options = Quantizing(effort="fast", precision=precision, layer_precision=layer_precision, target=profile)
+    settings = replace(quantizer.Settings.of(options), seeks_mend=False)
+    result = quantizer.quantize(model, open_for(model, samples, Reading()) if samples else None, settings)
     program = compiler.build(compiler.load(result.model), name=Path(path).stem)
     for op in program.ops:
         # The default effort bounds most layers' weights, which admits the fastest kernel. So do zeros.

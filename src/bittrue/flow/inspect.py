@@ -1,12 +1,14 @@
 """What a model or an artifact holds, and how each layer will run."""
 
+import os
 from collections import Counter
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from bittrue.engines.runner import content_of
 from bittrue.errors import BittrueError, DynamicShapeError
-from bittrue.files import suffix_of
+from bittrue.files import StrPath, suffix_of
 from bittrue.flow.requests import InspectRequest, takes
 from bittrue.options import Importing, keywords
 from bittrue.program import Artifact, Port, Program, View, ops
@@ -86,10 +88,8 @@ def inspect(request: InspectRequest) -> Inspection:
     is_artifact = suffix_of(source) == ".btm"
     if is_artifact and any(importing.values()):
         raise BittrueError("an artifact's shapes and outputs are fixed. Choose them when compiling it.")
-    if isinstance(source, Artifact):
-        artifact, size = source, len(source.to_bytes())
-    elif is_artifact:
-        artifact, size = Artifact.load(source), Path(source).stat().st_size
+    if is_artifact or not isinstance(source, str | os.PathLike):
+        artifact, size = artifact_of(source), len(content_of(source))
     else:
         from bittrue import compiler, graph  # an artifact needs none of their libraries
 
@@ -105,6 +105,12 @@ def inspect(request: InspectRequest) -> Inspection:
     programs = artifact.programs if model is None else [artifact.select(model)]
     summaries = [_summarize(program) for program in programs]
     return Inspection("btm" if is_artifact else "onnx", size, summaries, dict(operators.most_common()))
+
+
+def artifact_of(source: StrPath | Artifact | bytes) -> Artifact:
+    if isinstance(source, str | os.PathLike):
+        return Artifact.load(source)
+    return source if isinstance(source, Artifact) else Artifact.from_bytes(content_of(source))
 
 
 def _as_declared(path: Path, warning: str) -> Inspection:

@@ -76,7 +76,7 @@ class DeployRequest(QuantizingRequest):
 
 @dataclass(frozen=True)
 class InspectRequest(Importing):
-    source: "StrPath | Artifact"
+    source: "StrPath | Artifact | bytes"
     _: KW_ONLY
     model: str | None = None
 

@@ -16,6 +16,12 @@ def is_quantized(model: ir.Model) -> bool:
     return any(node.op_type in ("QuantizeLinear", "DequantizeLinear") for node in model.graph)
 
 
+def is_ours(graph: ir.Graph) -> bool:
+    """Whether bittrue quantized it, by the names that every release has given to a layer's bias."""
+    biases = {node.name: operand(node, 2) for node in kept_layers(graph)}
+    return any(bias is not None and bias.name == f"{name}.bias.dq" for name, bias in biases.items())
+
+
 def has_float_layers(graph: ir.Graph) -> bool:
     """Whether some layer has float weights, or reads floats that were never rounded."""
     return bool(find_layers(graph)) or not all(_is_rounded(node.inputs[0]) for node in kept_layers(graph))

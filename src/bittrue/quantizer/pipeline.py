@@ -11,12 +11,14 @@ from bittrue.errors import BittrueError
 from bittrue.program.bounds import tightest_bound
 from bittrue.quantizer.costs import takes_bound
 from bittrue.quantizer.fitting.planner import Method, Planner, Precisions
-from bittrue.quantizer.kept import has_float_layers, is_quantized, kept_layers
+from bittrue.quantizer.kept import has_float_layers, is_ours, is_quantized, kept_layers
 from bittrue.quantizer.layers import find_layers
 from bittrue.quantizer.observing.samples import Samples, screen
 from bittrue.quantizer.result import LayerChoice, Measurement, Quantized
 from bittrue.quantizer.searching.budget import Goal, meet_budget
+from bittrue.quantizer.searching.distance import Gauge
 from bittrue.quantizer.searching.judge import Judge
+from bittrue.quantizer.searching.mending import self_check
 from bittrue.quantizer.searching.sensitivity import rank_layers
 from bittrue.quantizer.searching.tuning import Step, tune
 from bittrue.quantizer.settings import Settings
@@ -29,6 +31,7 @@ HELD_OUT = 0.2, 24
 CONFIRMING = 0.3, 1000
 SEARCHING = 300  # the most samples on which a budget's search runs
 PROBING = 8  # and on which one layer's error is measured
+CHECKING = 8  # the least on which the result is checked, even if some were fitted to
 PARTLY = "the model was partly quantized: that part is kept as it was, and the rest is quantized now."
 
 
@@ -40,7 +43,7 @@ def quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Qu
 
 def _quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Quantized:
     calibrated, partly = dataset is not None, is_quantized(model)
-    if partly and not (calibrated and has_float_layers(model.graph)):
+    if partly and not (calibrated and _is_unfinished(model)):
         return _as_it_is(model, settings, calibrated=calibrated)
     nodes = [*find_layers(model.graph), *kept_layers(model.graph)]
     precisions: Precisions = settings.precisions(model.graph, nodes, calibrated=calibrated)
@@ -81,10 +84,29 @@ def _quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Q
         precisions, plan, budget = meet_budget(planner, method, precisions, probe, *goals)
     quantized = write(model, plan)
     reference = write(model, planner.plan(method, dict.fromkeys(planner.layers, "fp32")))
-    if settings.sensitivity:
+    if settings.sensitivity:  # before any mend, so that it shows why one was needed
         sensitivity = rank_layers(planner, probe, method, precisions, quantized, reference)
 
     verdict = judge(quantized)
+    checked = held_out.filled(fitting, CHECKING)
+    gauge = Gauge(judge if checked == held_out else Judge(model, checked, threads))
+    # A loss that the user has allowed is not mended, and a budget that was missed has tried all there is.
+    decided = budget is not None and (budget.max_drop is not None or not budget.met)
+    check, mend = self_check(
+        planner,
+        method,
+        precisions,
+        gauge,
+        verdict if gauge.judge is judge else gauge.judge(quantized),
+        replace(settings, seeks_mend=False) if decided else settings,
+    )
+    if mend:
+        precisions, plan = {**precisions, **mend.raises}, mend.plan
+        quantized = write(model, plan)
+        verdict = judge(quantized)
+        if goals:
+            budget = goals[1].confirm(quantized, sum(precisions[n] != asked[n] for n in asked), True)
+
     measured = Measurement(
         len(judge.samples.indices),
         fitting != held_out,
@@ -92,8 +114,8 @@ def _quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Q
         judge.agreement(verdict),
         judge.task.kept if judge.task else None,
     )
-    failed = failures(verdict, measured, budget, settings)
-    warnings += doubts(planner, measured) + failed
+    failed = failures(check, budget, settings)
+    warnings += doubts(planner, check, budget) + failed
     layers = _choices(plan, precisions, asked)
     return Quantized(
         quantized,
@@ -106,13 +128,19 @@ def _quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Q
         budget,
         warnings,
         not failed,
+        self_check=check,
     )
+
+
+def _is_unfinished(model: ir.Model) -> bool:
+    """Whether another tool left layers in float. Those that we left there were left for a reason."""
+    return has_float_layers(model.graph) and not is_ours(model.graph)
 
 
 def _as_it_is(model: ir.Model, settings: Settings, *, calibrated: bool) -> Quantized:
     changes = settings.layer_precision or settings.has_budget or settings.sensitivity
     if changes or not settings.target.is_host or settings.precision not in (None, "int8"):
-        if has_float_layers(model.graph):
+        if _is_unfinished(model):
             raise BittrueError(
                 "the model is partly quantized. To change the rest, give samples with --calib."
             )
@@ -121,9 +149,14 @@ def _as_it_is(model: ir.Model, settings: Settings, *, calibrated: bool) -> Quant
             "For another precision, a budget, a target or sensitivity, start from the float model."
         )
     warnings = ["the model is quantized already, so it was left as it is and the calibration data unused."]
+    if floats := [layer.name for layer in find_layers(model.graph).values()]:
+        warnings[0] += (
+            f" The {len(floats)} layer(s) that bittrue left in float, starting with {floats[0]}, stay so. "
+            "To choose again, start from the float model."
+        )
     if not calibrated:
-        floats = bool(settings.precision) and has_float_layers(model.graph)
-        warnings = ["the model is partly quantized, and without --calib the rest stays in float."] * floats
+        idle = bool(settings.precision) and _is_unfinished(model)
+        warnings = ["the model is partly quantized, and without --calib the rest stays in float."] * idle
     return Quantized(model, None, settings.target, warnings=warnings)
 
 

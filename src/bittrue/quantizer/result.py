@@ -10,6 +10,7 @@ from bittrue.files import StrPath, refuse_overwrite, replacing
 from bittrue.graph.edit import serialized
 from bittrue.program.bounds import Bound
 from bittrue.quantizer.searching.budget import Budget
+from bittrue.quantizer.searching.mending import SelfCheck
 from bittrue.quantizer.searching.sensitivity import Sensitivity
 from bittrue.quantizer.searching.tuning import Step
 from bittrue.targets.profile import Precision, Profile
@@ -21,7 +22,7 @@ class LayerChoice:
     precision: Precision
     macs: int
     bound: Bound | None  # None where no kernel would use one
-    raised: bool = False  # by the search for a budget
+    raised: bool = False  # by the self-check, or the search for a budget
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,9 @@ class Quantized:
     sensitivity: Sequence[Sensitivity] = ()
     budget: Budget | None = None
     warnings: Sequence[str] = ()
-    ok: bool = True  # False if an output collapsed or the budget was missed
+    ok: bool = True  # False if the model is far from float or the budget was missed
     inputs: Sequence[object] = ()  # the files that `save` must not replace
+    self_check: SelfCheck | None = None
 
     def save(self, path: StrPath) -> None:
         refuse_overwrite(path, *self.inputs)
@@ -61,6 +63,7 @@ class Quantized:
             "target": self.target.name,
             "caveat": self.target.caveat,
             "measured": self.measured and asdict(self.measured),
+            "self_check": self.self_check and asdict(self.self_check),
             "budget": self.budget and asdict(self.budget),
             "steps": [asdict(step) for step in self.steps],
             "layers": [asdict(layer) for layer in self.layers],

@@ -25,6 +25,7 @@ class Settings(Quantizing):
     target: Profile
     threads: int = 1
     label_offset: int = 0
+    seeks_mend: bool = True  # False where the samples are noise, and only the layers' kinds matter
 
     @classmethod
     def of(cls, options: Quantizing, label_offset: int = 0) -> Self:
@@ -47,7 +48,9 @@ class Settings(Quantizing):
                 f"--percentile is {self.percentile}. Give one above 50 and up to 100, such as 99.99."
             )
         if self.max_drop is not None and not 0 <= self.max_drop <= 100:
-            raise BittrueError(f"--max-drop is {self.max_drop}. Give points of top-1, from 0 to 100.")
+            raise BittrueError(
+                f"--max-drop is {self.max_drop}. Give points of the task's metric, from 0 to 100."
+            )
         if self.min_sqnr is not None and not math.isfinite(self.min_sqnr):
             raise BittrueError(f"--min-sqnr is {self.min_sqnr}. Give a number of decibels, such as 30.")
         if self.threads < 1:
@@ -60,6 +63,11 @@ class Settings(Quantizing):
     @property
     def has_budget(self) -> bool:
         return self.max_drop is not None or self.min_sqnr is not None
+
+    @property
+    def mends(self) -> bool:
+        """Whether the self-check may raise layers, and not just name them."""
+        return not self.plain and self.effort != "fast"
 
     def precisions(
         self, graph: ir.Graph, layers: Collection[ir.Node], *, calibrated: bool

@@ -1,16 +1,15 @@
 """What the user must hear about a result."""
 
+import shlex
 from dataclasses import replace
 
 from bittrue.quantizer.fitting.planner import Planner, Precisions
 from bittrue.quantizer.layers import name_of
-from bittrue.quantizer.result import Measurement
 from bittrue.quantizer.searching.budget import Budget
-from bittrue.quantizer.searching.judge import Verdict
+from bittrue.quantizer.searching.mending import SelfCheck
 from bittrue.quantizer.settings import Settings
 
-COLLAPSED_DB, NOISY_DB = 3, 12
-ENOUGH = 8  # samples, for their agreement to mean anything
+MOSTLY = 0.5  # of the multiplies
 IDLE = "--layer-precision"
 NO_LAYERS = "the model has no Conv, Gemm or MatMul with constant weights to quantize."
 
@@ -46,7 +45,7 @@ def idle_options(
     return found
 
 
-def doubts(planner: Planner, measured: Measurement) -> list[str]:
+def doubts(planner: Planner, check: SelfCheck, budget: Budget | None) -> list[str]:
     found = [] if planner.layers or planner.kept else [NO_LAYERS]
     peaks = planner.statistics.peaks
     rounded = {name_of(value) for site in planner.sites for value in site.tensors}
@@ -55,27 +54,21 @@ def doubts(planner: Planner, measured: Measurement) -> list[str]:
             f"the float model computes NaN or infinite values in {broken[0]!r}; they were left out of the "
             "ranges. Check its weights and the preprocessing."
         )
-    return found + [
-        f"output {name!r} is noisy: its SQNR is {db:.1f} dB. Find the cause with --sensitivity."
-        for name, db in measured.sqnr_db.items()
-        if COLLAPSED_DB <= db < NOISY_DB
-    ]
-
-
-def failures(verdict: Verdict, measured: Measurement, budget: Budget | None, settings: Settings) -> list[str]:
-    """The reasons why the result is not fit for use."""
-    causes = {name: f"its SQNR is {db:.1f} dB" for name, db in verdict.sqnr.items() if db < COLLAPSED_DB}
-    if measured.agreement is not None and measured.agreement < 0.5 and measured.samples >= ENOUGH:
-        causes |= dict.fromkeys(
-            verdict.sqnr, f"only {measured.agreement:.0%} of the samples keep their {measured.answer}"
+    if check.after.state == "noisy" and not _allowed(budget):
+        found.append(f"the result is noisy: {check.after}. Find the cause with --sensitivity.")
+    if check.raised and check.macs_share > MOSTLY:
+        found.append(
+            f"{check.macs_share:.0%} of the multiplies had to be raised. Check the samples and their "
+            "preprocessing; or, to trade accuracy for speed, give --max-drop or --plain."
         )
-    causes |= dict.fromkeys(verdict.constant, "it is the same for every sample")
-    budgets = " or --min-sqnr" if measured.agreement is None else ", --max-drop or --min-sqnr"
-    found = [
-        f"output {name!r} has collapsed: {cause}. Check the samples and their preprocessing, find the layers "
-        f"with --sensitivity, and raise them with --layer-precision{budgets}."
-        for name, cause in causes.items()
-    ]
+    return found
+
+
+def failures(check: SelfCheck, budget: Budget | None, settings: Settings) -> list[str]:
+    """The reasons why the result is not fit for use."""
+    found = []
+    if check.after.collapsed or (check.after.state == "far" and not _allowed(budget)):
+        found.append(f"the result is far from float: {check.after}. {_advice(check, settings)}")
     if budget and not budget.met:
         found.append(
             "the accuracy budget can't be met: the result is the finest mix of precisions that the search "
@@ -83,3 +76,21 @@ def failures(verdict: Verdict, measured: Measurement, budget: Budget | None, set
             + (" without --layer-precision." if settings.layer_precision else ".")
         )
     return found
+
+
+def _allowed(budget: Budget | None) -> bool:
+    """Whether the user has said what loss will do."""
+    return budget is not None and budget.max_drop is not None
+
+
+def _advice(check: SelfCheck, settings: Settings) -> str:
+    if not check.advised:
+        pinned = ", and what --layer-precision holds down" * bool(settings.layer_precision)
+        return f"Check the samples and their preprocessing{pinned}. Or use --precision fp32."
+    given = ["--plain"] * settings.plain + ["--effort fast"] * (settings.effort == "fast")
+    flags = (f"--layer-precision {shlex.quote(f'{name}={to}')}" for name, to in check.advised.items())
+    return (
+        (f"Leave out {' and '.join(given)}, or raise" if given else "Raise")
+        + f" these {len(check.advised)} layer(s), with {check.macs_share:.0%} of the multiplies: "
+        + " ".join(flags)
+    )

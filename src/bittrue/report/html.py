@@ -41,6 +41,7 @@ class Page:
     comparisons: Sequence[Comparison] = ()
     command: str | None = None
     baseline: str = "baseline"  # what to call it
+    quantizing: Sequence[str] = ()  # what the quantizer found, and raised
 
     def render(self) -> str:
         environment = jinja2.Environment(

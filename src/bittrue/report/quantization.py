@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from bittrue.quantizer import Budget, Quantized
+from bittrue.quantizer import Budget, Quantized, SelfCheck
 from bittrue.report.terminal import table
 
 
@@ -45,16 +45,33 @@ def findings(result: Quantized) -> Iterator[Any]:
         )
         samples = f"{measured.samples} {'held-out' if measured.held_out else 'calibration'} sample(s)"
         yield f"Against float, on {samples}: SQNR {measured.sqnr_db[worst]:.1f} dB{which}{same}"
-    yield from budget(result)
+    yield from checks(result)
     if result.target.caveat:
         yield result.target.caveat
 
 
-def budget(result: Quantized) -> Iterator[str]:
+def checks(result: Quantized) -> Iterator[str]:
+    """What the budget and the self-check found, and what they raised."""
     if result.budget:
         yield _budget(result.budget)
-        if raised := [f"{layer.name} to {layer.precision}" for layer in result.layers if layer.raised]:
-            yield f"Raised: {', '.join(raised)}"
+    if result.self_check:
+        yield _self_check(result.self_check)
+    if raised := [f"{layer.name} to {layer.precision}" for layer in result.layers if layer.raised]:
+        yield f"Raised: {', '.join(raised)}"
+
+
+def _self_check(check: SelfCheck) -> str:
+    samples = f"{check.samples} held-out samples"
+    if check.held_out < check.samples:
+        samples = f"{check.samples} sample(s), {check.held_out or 'none'} of them held out"
+    state = {"near": "near float", "noisy": "noisy", "far": "far from float"}[check.after.state]
+    found = f"Self-check, on {samples}: {state}, with {check.after}."
+    if not check.raised:
+        return found
+    return (
+        f"{found} That took raising {len(check.raised)} layer(s), with {check.macs_share:.0%} of the "
+        f"multiplies, for about {check.time_factor - 1:.0%} more time. Before: {check.before}."
+    )
 
 
 def _budget(budget: Budget) -> str:

@@ -39,6 +39,11 @@ class Samples:
             self, indices=sorted(order[:count])
         )
 
+    def filled(self, others: Self, least: int) -> Self:
+        """These, and as many of `others` as make `least`."""
+        spare = [index for index in others.indices if index not in self.indices]
+        return replace(self, indices=[*self.indices, *spare[: max(least - len(self.indices), 0)]])
+
     def spread(self, most: int) -> Self:
         """Up to `most` batches, from all over the data."""
         total = len(self.indices)

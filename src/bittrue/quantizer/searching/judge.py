@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import onnx_ir as ir
@@ -18,6 +18,7 @@ from bittrue.quantizer.observing.masks import mask_in
 from bittrue.quantizer.observing.samples import Samples
 from bittrue.quantizer.observing.session import open_model
 from bittrue.quantizer.placement import is_move
+from bittrue.quantizer.searching.parts import Part, comparable, parts_of
 from bittrue.tasks import AnyTask, Inference, Subject, find_task, inferences
 from bittrue.tasks.values import by_sample
 
@@ -48,15 +49,17 @@ class Verdict:
     sqnr: dict[str, float]  # dB, by output
     constant: list[str]  # the outputs that no longer depend on the input
     inferences: list[Inference]  # each sample's outputs
+    results: list[Tensors]  # each batch's
 
 
 class Judge:
     def __init__(self, model: ir.Model, samples: Samples, threads: int) -> None:
         self.threads = threads
         outputs = [value for value in model.graph.outputs if value.producer()]
-        probes = list(dict.fromkeys(probe for value in outputs for probe in _unsquashed(value)))
+        self._comparable = comparable(model.graph)
+        probes = list(dict.fromkeys(probe for value in self._comparable for probe in _unsquashed(value)))
         self.outputs, self.probes = [name_of(v) for v in outputs], [name_of(v) for v in probes]
-        each = sum(4 * math.prod(dims(value)) for value in {*outputs, *probes})
+        each = sum(4 * math.prod(dims(value)) for value in {*outputs, *probes, *self._comparable})
         self.samples = samples.spread(max(REFERENCE_BYTES // max(each, 1), 2))
         self.task = task_of(model, samples.dataset, threads)
         self._ranks = len(outputs) == 1 and list(map(nbytes, probes)) == list(map(nbytes, outputs))
@@ -76,7 +79,27 @@ class Judge:
             {name: sqnr(*energy[name].sum(axis=0)) for name in self.outputs},
             [name for name in self.outputs if _varies(self.expected, name) and not _varies(actual, name)],
             self._inferences(actual),
+            actual,
         )
+
+    @property
+    def compared(self) -> list[str]:
+        """The tensors whose SQNR means something."""
+        return [name_of(value) for value in self._comparable]
+
+    def by_part(self, verdict: Verdict, tensors: Sequence[str]) -> dict[str, float]:
+        """The SQNR of each quantity in these of the `compared` tensors."""
+        found = {}
+        for part in (part for name in tensors for part in self._parts[name]):
+            pairs = zip(self.expected, verdict.results, strict=True)
+            each = [energies(e[part.tensor][part.where], a[part.tensor][part.where]) for e, a in pairs]
+            signal, error = np.mean(each, axis=0)
+            found[part.name] = sqnr(part.signal or signal, error)
+        return found
+
+    @cached_property
+    def _parts(self) -> dict[str, list[Part]]:
+        return {name_of(value): list(parts_of(value, self.expected)) for value in self._comparable}
 
     def agreement(self, verdict: Verdict) -> float | None:
         """How much of the float model's answers the samples keep, from 0 to 1."""
@@ -86,7 +109,7 @@ class Judge:
         return float(np.mean([1 - task.distance(task.decode(a), task.decode(e)) for a, e in pairs]))
 
     def _run(self, model: ir.Model) -> list[Tensors]:
-        run = open_model(model, self.outputs + self.probes, self.threads)
+        run = open_model(model, self.outputs + self.probes + self.compared, self.threads)
         return list(run.each(self.samples))
 
     def _inferences(self, results: Sequence[Tensors]) -> list[Inference]:

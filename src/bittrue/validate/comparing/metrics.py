@@ -56,8 +56,8 @@ class Values(NamedTuple):
 class Tally:
     """Sums over the samples of one tensor, so that none needs keeping."""
 
-    def __init__(self, name: str, shape: tuple[int, ...]) -> None:
-        self._name, self._shape = name, shape
+    def __init__(self, name: str, shape: tuple[int, ...], *, nan_matches: bool = False) -> None:
+        self._name, self._shape, self._nan_matches = name, shape, nan_matches
         self._count = self._differing = self._nans = self._infinities = 0
         self._max_error = 0.0
         self._sums = np.zeros(9)
@@ -80,7 +80,7 @@ class Tally:
         finite = np.isfinite(a) & np.isfinite(e)
         if not finite.all():
             nan = np.isnan(a) | np.isnan(e)
-            self._nans += int(nan.sum())
+            self._nans += int((np.isnan(a) != np.isnan(e) if self._nan_matches else nan).sum())
             self._infinities += int((~finite & ~nan & (a != e)).sum())
             a, e = a[finite], e[finite]
         d, squares = a - e, e * e

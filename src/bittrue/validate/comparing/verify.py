@@ -83,7 +83,7 @@ def verify(
         infos = {info.name: info for info in runner.tensors or (*runner.outputs, *runner.extents)}
         simulated = (simulator.tensors or (*simulator.outputs, *simulator.extents)) if simulator else ()
         tallies = {
-            t.name: Tally(t.name, t.shape)
+            t.name: Tally(t.name, t.shape, nan_matches=True)
             for t in simulated
             if t.name in infos and infos[t.name].shape == t.shape
         }

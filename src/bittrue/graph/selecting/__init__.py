@@ -24,10 +24,10 @@ def is_source(node: ir.Node) -> bool:
     return node.op_type in _SELECTIONS and any(v is not None and v.const_value is None for v in deciding)
 
 
-def after_selection(graph: ir.Graph, *, varying: bool = False) -> set[ir.Value]:
+def after_selection(graph: ir.Graph, *, varying: bool = False, also: tuple[str, ...] = ()) -> set[ir.Value]:
     """The tensors that follow from a selection among live values. Small changes can reorder their rows.
 
-    With `varying`, a TopK of a constant size does not count.
+    With `varying`, a TopK of a constant size does not count. The operators in `also` do.
     """
     live, later = {value for value in graph.inputs if not value.is_initializer()}, set[ir.Value]()
     for node in graph:
@@ -36,7 +36,7 @@ def after_selection(graph: ir.Graph, *, varying: bool = False) -> set[ir.Value]:
         if not live.isdisjoint(node.inputs):
             live.update(node.outputs)
             selects = is_source(node) if varying else node.op_type in _SELECTIONS
-            if selects or not later.isdisjoint(node.inputs):
+            if selects or node.op_type in also or not later.isdisjoint(node.inputs):
                 later.update(node.outputs)
     return later
 

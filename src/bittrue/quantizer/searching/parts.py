@@ -15,7 +15,6 @@ from bittrue.quantizer.layers import activations, name_of
 
 UNLIKE = 8  # the gap in size that parts an output's columns
 FAINT = 0.25  # energy that scores have in each sample besides their own, so that finding nothing is no noise
-SELECTIONS = ("ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "TopK")
 RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 
 
@@ -29,7 +28,7 @@ class Part:
 
 def comparable(graph: ir.Graph) -> list[ir.Value]:
     """The outputs; but for those that a selection has reordered, what it chose from."""
-    chosen = after_selection(graph, SELECTIONS)
+    chosen = after_selection(graph, also=("ArgMax", "ArgMin"))
     sources = [v for node in graph if not chosen.isdisjoint(node.outputs) for v in activations(node)]
     found = [v for v in dict.fromkeys((*graph.outputs, *sources)) if v.producer() and v not in chosen]
     return found or [v for v in graph.outputs if v.producer()]

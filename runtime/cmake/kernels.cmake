@@ -19,6 +19,8 @@ check_symbol_exists(__x86_64__ "" BITTRUE_X86_64)
 check_symbol_exists(__aarch64__ "" BITTRUE_AARCH64)
 
 if(BITTRUE_X86_64)
+  # GCC would spell out the scalar end of every vector loop, which is a tenth of the library.
+  target_compile_options(bittrue_objects PRIVATE $<$<C_COMPILER_ID:GNU>:--param=max-completely-peel-times=4>)
   add_kernel_set(avx2 -mavx2 -mfma -mbmi)
   if(BITTRUE_SIMDE)
     target_compile_definitions(bittrue_objects PRIVATE BT_SIMDE)

@@ -13,13 +13,9 @@ typedef union {
 /* A float and a pair of int16 both take four bytes, so both types step through memory alike. */
 BT_INLINE void accumulate(bool integer, lanes *sums, const void *x, size_t x_step, const void *weights) {
     const int16_t *pairs = x, *w = weights;
-    for (size_t c = 0; c < LANES; c++)
-        if (integer)
-            sums->integers[c] += (uint32_t)(pairs[2 * c * x_step] * w[2 * c]) +
-                                 (uint32_t)(pairs[2 * c * x_step + 1] * w[2 * c + 1]);
-        else
-            sums->floats[c] =
-                fmaf(((const float *)x)[c * x_step], ((const float *)weights)[c], sums->floats[c]);
+    ROLLED for (size_t c = 0; c < LANES; c++) if (integer) sums->integers[c] +=
+        (uint32_t)(pairs[2 * c * x_step] * w[2 * c]) + (uint32_t)(pairs[2 * c * x_step + 1] * w[2 * c + 1]);
+    else sums->floats[c] = fmaf(((const float *)x)[c * x_step], ((const float *)weights)[c], sums->floats[c]);
 }
 
 BT_INLINE void gemm(bool integer, bt_gemm_args g) {

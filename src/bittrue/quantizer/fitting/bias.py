@@ -21,6 +21,8 @@ DOUBT = 5  # an offset within the root of this many standard errors is left alon
 MAX_SAMPLES = 24
 TENSOR_BYTES = 1 << 27  # for the largest tensor of all samples together
 
+Crop = list[tuple[float, float]]  # of the rows and of the columns, as fractions; empty for all
+
 
 def correct_biases(
     model: ir.Model, plan: Plan, gains: Mapping[str, Floats], samples: Samples, threads: int
@@ -30,7 +32,8 @@ def correct_biases(
     states = [
         dict(feeds) for feeds in samples.spread(min(MAX_SAMPLES, max(2, TENSOR_BYTES // (4 * largest))))
     ]
-    wanted = _float_means(model, plan, states, threads)
+    crops = [_picture(feeds) for feeds in states]
+    wanted = _float_means(model, plan, states, crops, threads)
     quantized = write(model, plan)
     layers = {layer.name: layer for layer in plan.layers}
     corrected = dict(plan.layers)
@@ -46,7 +49,7 @@ def correct_biases(
                 state.pop(name, None)
         layer, name = layers[str(nodes[-1].name)], name_of(nodes[-1].outputs[0])
         errors = wanted[layer] * gains.get(layer.output, 1) - np.stack(
-            [_means(state[name]) for state in states]
+            [_means(state[name], crop) for state, crop in zip(states, crops, strict=True)]
         )
         offset = _trusted_mean(errors)
         for state in states:
@@ -57,10 +60,11 @@ def correct_biases(
 
 
 def _float_means(
-    model: ir.Model, plan: Plan, samples: Sequence[Tensors], threads: int
+    model: ir.Model, plan: Plan, samples: Sequence[Tensors], crops: Sequence[Crop], threads: int
 ) -> dict[Layer, Floats]:
     run = open_model(model, [layer.output for layer in plan.layers], threads)
-    means = [{name: _means(x) for name, x in results.items()} for results in run.each(samples)]
+    pairs = zip(run.each(samples), crops, strict=True)
+    means = [{name: _means(x, crop) for name, x in results.items()} for results, crop in pairs]
     return {layer: np.stack([each[layer.output] for each in means]) for layer in plan.layers}
 
 
@@ -74,7 +78,24 @@ def _stretches(graph: ir.Graph, layers: Mapping[str, Layer]) -> list[list[ir.Nod
     return stretches[:-1]
 
 
-def _means(x: Floats) -> Floats:
+def _picture(feeds: Tensors) -> Crop:
+    """What lies inside a letterbox's bars, whose pixels round alike and would decide the means."""
+    x, *others = feeds.values()
+    if others or x.ndim != 4 or min(x.shape[1], x.shape[3]) > 4:
+        return []
+    x = x if x.shape[1] <= 4 else np.moveaxis(x, 3, 1)
+    differs = (x != x[:, :, -1:, -1:]).any(axis=(0, 1))
+    if not differs.any():
+        return []
+    lines = differs.any(axis=1), differs.any(axis=0)
+    return [(line.argmax() / len(line), 1 - line[::-1].argmax() / len(line)) for line in lines]
+
+
+def _means(x: Floats, crop: Crop) -> Floats:
+    if crop and x.ndim == 4:
+        spans = zip(crop, x.shape[2:], strict=True)
+        rows, columns = (slice(int(start * size), math.ceil(end * size)) for (start, end), size in spans)
+        x = x[:, :, rows, columns]
     means: Floats = x.reshape(*x.shape[:2], -1).mean(axis=(0, 2))
     return means
 

@@ -115,7 +115,7 @@ def test_an_sqnr_floor_that_the_boxes_meet_does_not_excuse_the_scores():
 def test_deploy_says_what_it_raised_in_all_three_places(tmp_path):
     said = " ".join(cli("deploy", *saved(tmp_path, detector())).stdout.split())
     for text in (said, (tmp_path / "out" / "report.html").read_text()):
-        assert "Raised: make_c to int16" in text and "29% of the multiplies" in text
+        assert "Raised: make_c to int16" in text and "28.6% of the multiplies" in text
     summary = json.loads((tmp_path / "out" / "summary.json").read_text())
     assert summary["quantize"]["self_check"]["raised"] == {"make_c": "int16"}
 

@@ -91,6 +91,6 @@ def _advice(check: SelfCheck, settings: Settings) -> str:
     flags = (f"--layer-precision {shlex.quote(f'{name}={to}')}" for name, to in check.advised.items())
     return (
         (f"Leave out {' and '.join(given)}, or raise" if given else "Raise")
-        + f" these {len(check.advised)} layer(s), with {check.macs_share:.0%} of the multiplies: "
+        + f" these {len(check.advised)} layer(s), with {check.macs_share:.1%} of the multiplies: "
         + " ".join(flags)
     )

@@ -69,7 +69,7 @@ def _self_check(check: SelfCheck) -> str:
     if not check.raised:
         return found
     return (
-        f"{found} That took raising {len(check.raised)} layer(s), with {check.macs_share:.0%} of the "
+        f"{found} That took raising {len(check.raised)} layer(s), with {check.macs_share:.1%} of the "
         f"multiplies, for about {check.time_factor - 1:.0%} more time. Before: {check.before}."
     )
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of some hundred commands compiles bittrue again
 
 
 @pytest.fixture(scope="session")

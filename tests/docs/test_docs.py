@@ -73,7 +73,8 @@ def files(tmp_path_factory):
 @named([page for page in PAGES if commands(page) or blocks(page, "python")])
 def test_commands_run(page, files, tmp_path, shell_environment):
     folder, lacking = shutil.copytree(files, tmp_path / "work", symlinks=True), set()
-    options = {"cwd": folder, "env": shell_environment, "capture_output": True, "text": True}
+    quick = shell_environment | {"CFLAGS": "-DBT_UNSPECIALIZED"}  # the runtime then builds in half the time
+    options = {"cwd": folder, "env": quick, "capture_output": True, "text": True}
     for command in commands(page):
         missing = {word for word, present in NEEDS.items() if word in command and not present}
         lacking |= missing

@@ -105,7 +105,7 @@ def _deployed(
             workers=request.workers,
         )
         warnings += result.warnings
-    errors = list(_errors(artifact, quantized.reference or loaded, dataset))
+    errors = list(_errors(ordinary, quantized.reference or loaded, dataset))
     outputs = [port.tensor.name for port in artifact.programs[0].outputs]
     warnings += [
         f"output {check.name!r} has {check.note}. Check the weights and the preprocessing."
@@ -119,8 +119,8 @@ def _deployed(
         artifact=artifact,
         verification=verification,
         evaluation=result,
-        errors=list(_errors(ordinary, quantized.reference or loaded, dataset)),
-        outputs=[port.tensor.name for port in artifact.programs[0].outputs],
+        errors=errors,
+        outputs=outputs,
         speed=bench(artifact, fed, repeat=_TIMED, profile=request.via is None, **running),
         float_speed=bench(reference.path, dataset, repeat=_TIMED, **(cut | floating)),
         size_bytes=len(artifact.to_bytes()),

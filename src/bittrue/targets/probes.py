@@ -77,7 +77,7 @@ class _Maker:
         weights = np.full((channels, kernel, kernel, inputs // groups), weight, INT8 if integer else dtype)
         weights[..., 4::8] = 0
         result, residual = (self.pick(*[dtype] * 6, FLOAT32, FLOAT16) for _ in "xy")
-        return ops.Conv(
+        op = ops.Conv(
             "conv",
             self.y(result, 1, side, side, channels),
             self.x(dtype, 1, side * stride, side * stride, inputs),
@@ -91,6 +91,10 @@ class _Maker:
             dilations=(dilation, dilation),
             pads=(pad := kernel // 2 * dilation, pad, pad, pad),
         )
+        if dtype == result == UINT8 and not (op.table or op.residual):
+            op.activation = self.pick(ops.Activation.NONE, *ops.Activation)
+            op.gain = constant(np.ones(channels), FLOAT32) if op.activation else None
+        return op
 
     def maps(self) -> Iterator[ops.Op]:
         for function, repeats in itertools.product(Function, (1, 4)):

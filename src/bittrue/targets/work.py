@@ -108,7 +108,9 @@ def _conv(op: ops.Conv, kernel: Kernel) -> Counts:
     yield "finish ragged", pixels * (channels % 8 > 0)
     if op.residual:
         yield f"finish residual {_type(op.residual)}", pixels * lanes
-    if op.table or op.activation:
+    if op.activation:
+        yield f"finish {op.activation.name}", pixels * lanes
+    if op.table:
         yield "finish table", pixels * lanes
 
 

@@ -42,7 +42,7 @@ def random_conv(rng, family):
         )
         inputs = pick(inputs, inputs // 16 * 16, inputs // 16 * 16)
     elif family == "wide":  # several tiles across
-        kernel, size = pick((1, 3), (3, 3), (2, 5)), (rng.integers(3), rng.integers(520, 1200))
+        kernel, size = pick((1, 3), (3, 3), (2, 5)), (rng.integers(3), rng.integers(520, 1200) * strides[1])
         groups, inputs, outputs = pick((1, 4, 9), (1, 3, 20), (24, 1, 1), (70, 1, 1))
     elif family == "spread":  # windows that leave most of the input unread, or lie wholly in the padding
         strides, dilations, pads = rng.integers(1, 9, 2), rng.integers(1, 12, 2), rng.integers(0, 30, 4)

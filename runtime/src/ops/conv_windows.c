@@ -144,7 +144,6 @@ static bool is_padded(const bt_axis *axis) { return axis->before || bt_reach(axi
 
 bt_status bt_plan_windows(const bt_step *step, bt_model *model, const bt_gemm *gemm, const conv_plan *p,
                           const conv_tiling *tiling, conv_windows *w) {
-    static const uint32_t one_run[1];
     size_t element = bt_bytes_of(gemm->input), pixel = p->inputs * element;
     size_t pixels = tiling->rows * tiling->width, depth = bt_round_up(p->weights.terms, gemm->step) * element;
     size_t taps = p->x.dilation == 1 ? p->x.kernel : 1, run = taps * p->inputs; /* in one run */
@@ -162,7 +161,7 @@ bt_status bt_plan_windows(const bt_step *step, bt_model *model, const bt_gemm *g
         w->found = windows_in(model, p, tiling, p->x.in * p->in_pitch * element, p->in_pitch * element, taps);
     } else if (band > 2 * ((uint64_t)pixels * depth / pixel) || !(whole || single || joinable)) {
         w->place = WINDOWS_APART;
-        w->found = (bt_windows){.rows = grid(model, 1, 0, pixels, depth), .runs = one_run, .run_count = 1};
+        w->found = (bt_windows){.rows = grid(model, 1, 0, pixels, depth), .runs = bt_zeros, .run_count = 1};
         bytes = (uint64_t)pixels * depth;
     } else if (whole || single) {
         w->place = WINDOWS_IN_BAND;
@@ -174,7 +173,7 @@ bt_status bt_plan_windows(const bt_step *step, bt_model *model, const bt_gemm *g
         w->column_bytes = bt_round_up(height * run * element + CHUNK, CHUNK);
         w->found = (bt_windows){
             .rows = grid(model, tiling->rows, p->y.stride * run * element, tiling->width, w->column_bytes),
-            .runs = one_run,
+            .runs = bt_zeros,
             .run_count = 1};
         bytes = band * pixel + 2 * SLACK +
                 (uint64_t)tiling->width * ((uint64_t)height * run * element + 2 * CHUNK);

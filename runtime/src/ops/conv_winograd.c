@@ -76,12 +76,11 @@ static void transform_inputs(const bt_step *step, bt_worker *worker, const conv_
 }
 
 static void multiply(const winograd_plan *p, char *scratch, square_grid s, size_t channel, size_t width) {
-    static const uint32_t one_run[1];
-    static const int32_t zeros[BT_MAX_CHANNELS];
     size_t right = s.right ? s.down : 0,
            count = right + s.down * s.across + (s.bottom ? s.across + !!s.right : 0);
-    bt_gemm_args product = {
-        .a = {.runs = one_run, .run_count = 1, .run_bytes = 2 * p->depth}, .width = width, .start = zeros};
+    bt_gemm_args product = {.a = {.runs = bt_zeros, .run_count = 1, .run_bytes = 2 * p->depth},
+                            .width = width,
+                            .start = bt_zeros};
     for (size_t i = 0; i < POSITIONS; i++) {
         bool no_right = !needs(s.right, i % 6), no_bottom = !needs(s.bottom, i / 6);
         size_t first = no_right ? right : 0;

@@ -4,8 +4,6 @@
 enum { ROWS = 144, DEPTH = 384 };
 
 static void run(const bt_step *step, bt_worker *worker, size_t task) {
-    static const uint32_t one_run[1];
-    static const float zeros[BT_MAX_CHANNELS];
     const bt_view *out = &step->views[0], *a = &step->views[1], *b = &step->views[2];
     const bt_gemm *gemm = step->plan;
     size_t panels = bt_divide_up(out->shape[2], gemm->channels), down = bt_divide_up(out->shape[1], ROWS);
@@ -33,13 +31,13 @@ static void run(const bt_step *step, bt_worker *worker, size_t task) {
         worker->kernels->load(&panel, right, width);
         gemm->run(&(bt_gemm_args){.a = {.data = block.data,
                                         .rows = offsets,
-                                        .runs = one_run,
+                                        .runs = bt_zeros,
                                         .row_count = rows,
                                         .run_count = 1,
                                         .run_bytes = depth * sizeof(float)},
                                   .width = width,
                                   .weights = right,
-                                  .start = k ? sums : zeros,
+                                  .start = k ? (const void *)sums : bt_zeros,
                                   .start_pitch = k ? width : 0,
                                   .sums = sums});
     }

@@ -34,6 +34,8 @@ const bt_operator *bt_find_operator(uint32_t kind, size_t *parameter_count) {
     return rows[kind].op;
 }
 
+const uint32_t bt_zeros[BT_MAX_CHANNELS] = {0};
+
 void bt_name_kernel(bt_step *step, const char *name, const char *variant) {
     snprintf(step->kernel, sizeof step->kernel, "%s%s%s", name, *variant ? " " : "", variant);
 }

@@ -23,6 +23,9 @@ bt_status bt_keep_plan(bt_step *step, bt_model *model, const void *plan, size_t 
 /* Whether the step is a Map that only changes the type of its one input. */
 bool bt_is_conversion(const bt_step *step);
 
+/* For a product: the offset of an only run, and the start of sums of either type that have no bias. */
+extern const uint32_t bt_zeros[BT_MAX_CHANNELS];
+
 /* Floats that an operator works on at a time: few enough that several such blocks stay in cache. */
 enum { BT_BLOCK = 1024 };
 

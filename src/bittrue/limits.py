@@ -6,3 +6,4 @@ MAX_TENSOR_BYTES = 1 << 30
 MAX_CANDIDATES = 1 << 22  # of a selection
 MAX_FOLDED_BYTES = 1 << 28
 MAX_ARENA_BYTES = (1 << 31) - 1
+MAX_PLANS = 32  # of one model: the combinations of --dim's values

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, get_origin
 
 from bittrue.files import StrPath
+from bittrue.sizes import Dims
 
 if TYPE_CHECKING:
     from bittrue.data import RecipeLike
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from bittrue.targets.profile import Profile
 
 RangeMethod = Literal["mse", "minmax", "percentile", "kl"]
-Kind = Literal["text", "path", "integer", "number", "switch", "names", "pairs", "shapes"]
+Kind = Literal["text", "path", "integer", "number", "switch", "names", "pairs", "shapes", "sizes"]
 
 
 class Flag(NamedTuple):
@@ -37,6 +38,10 @@ class Importing:
     shapes: Annotated[
         Mapping[str, Sequence[int]] | None,
         Flag("shapes", "--shape", "NAME=1,3,320,320", "Fix a dynamic input. May be repeated."),
+    ] = None
+    dims: Annotated[
+        Dims | None,
+        Flag("sizes", "--dim", "NAME=16,32,64", "Fix a dynamic size by its name. May be repeated."),
     ] = None
     batch: Annotated[
         int | None,

@@ -62,6 +62,6 @@ def test_the_suggested_outputs_work_beside_the_shape_of_an_input_that_they_drop(
 
 def test_one_message_asks_for_every_missing_shape():
     model = parse('(float[N,H] x, float[N,W] "my k") => (float[] y) { y = Concat<axis=1>(x, "my k") }')
-    words = shlex.split(refusal(model).rpartition("Fix it with")[2].rstrip(".").replace("SIZE", "5"))
+    words = shlex.split(refusal(model).rpartition("or with")[2].rstrip(".").replace("SIZE", "5"))
     shapes = {word.split("=")[0]: [*map(int, re.findall(r"\d+", word))] for word in words[1::2]}
     assert bittrue.Runner(bittrue.compile(model, shapes=shapes)).outputs[0].shape == (1, 10)

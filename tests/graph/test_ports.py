@@ -1,4 +1,4 @@
-"""--shape, --batch and --outputs."""
+"""--shape, --dim, --batch and --outputs."""
 
 import numpy as np
 import pytest
@@ -20,6 +20,11 @@ def test_a_batch_given_in_one_shape_reaches_the_other_inputs():
     assert loaded.graph.inputs[1].shape == (2, 3, 1, 1)
 
 
+def test_a_named_size_reaches_every_input_that_has_it():
+    loaded = graph.load(DYNAMIC, dims={"N": 2, "H": [5, 4], "W": 6})
+    assert [value.shape for value in loaded.graph.inputs] == [(2, 3, 5, 6), (2, 3, 1, 1)]
+
+
 def test_outputs_cut_the_graph_and_the_inputs_that_fed_the_rest():
     loaded = graph.load(DYNAMIC, shapes={"x": (1, 3, 5, 6)}, outputs=["r"])
     assert [value.name for value in (*loaded.graph.inputs, *loaded.graph.outputs)] == ["x", "r"]
@@ -34,6 +39,15 @@ def test_outputs_cut_the_graph_and_the_inputs_that_fed_the_rest():
         ({"shapes": {"x": (1, 3, 0, 5)}}, "1 or more"),
         ({"shapes": {"x": (1, 3, 5, 5)}, "batch": 2}, "contradicts"),
         ({"shapes": {"x": (1, 2, 5, 5)}}, "'make_y' .Add. is not valid"),
+        ({}, "--dim H=SIZE --dim W=SIZE, or with"),
+        ({"dims": {"H": 5}}, "with --dim W=SIZE, or with --shape x=1,3,5,SIZE"),
+        ({"dims": {"h": 5}}, "no size named 'h'. Its names are 'N', 'H', 'W'"),
+        ({"dims": {"H": 0}}, "whole sizes from 1"),
+        ({"dims": {"H": "5"}}, "whole sizes from 1"),
+        ({"dims": {"H": []}}, "whole sizes from 1"),
+        ({"dims": {"H": range(1, 8), "W": range(1, 8)}}, "49 plans"),
+        ({"dims": {"N": 2, "H": 5, "W": 5}, "batch": 3}, "N=2 contradicts --batch 3"),
+        ({"dims": {"H": 4}, "shapes": {"x": (1, 3, 5, 5)}}, "H=4 contradicts --shape x"),
         ({"batch": 0}, "1 or more"),
         ({"outputs": ["rr"]}, "Did you mean 'r'"),
     ],

@@ -11,7 +11,9 @@ OWN = {
 }
 
 
-@framed("dtype", "scale", "zero_point", *DATA, "labels", "classes", "shapes", "model", "python", **OWN)
+@framed(
+    "dtype", "scale", "zero_point", *DATA, "labels", "classes", "shapes", "dims", "model", "python", **OWN
+)
 def command(source: Model, data: Input, output: Output, **options: Any) -> Outcome:
     """Write preprocessed inputs as raw files, for any chip."""
     from bittrue.report import views

@@ -33,11 +33,10 @@ def _pairs(flag: Flag, values: list[str]) -> dict[str, str]:
 def _shapes(flag: Flag, values: list[str]) -> dict[str, tuple[int, ...]]:
     shapes = {}
     for name, sizes in _pairs(flag, values).items():
-        parts = re.split(r"\s*[,x]\s*", sizes.strip("[]() "))
+        parts = re.split(r"\s*[,x]\s*" if flag.kind == "shapes" else r"\s*,\s*", sizes.strip("[]() "))
         if not all(re.fullmatch(r"[1-9][0-9]{0,9}", part) for part in parts):
-            raise BittrueError(
-                f"{flag.name} {name}={sizes}: give whole sizes from 1, as in {name}=1,3,320,320."
-            )
+            example = str(flag.metavar).replace("NAME", name)
+            raise BittrueError(f"{flag.name} {name}={sizes}: give whole sizes from 1, as in {example}.")
         shapes[name] = tuple(map(int, parts))
     return shapes
 
@@ -51,6 +50,7 @@ _REPEATED: dict[Kind, Callable[[Flag, list[str]], Any]] = {
     "names": _names,
     "pairs": _pairs,
     "shapes": _shapes,
+    "sizes": _shapes,
 }
 
 

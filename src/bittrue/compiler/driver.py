@@ -10,12 +10,14 @@ from bittrue.float_modes import default_float_modes
 from bittrue.program import Port, Program, Tensor
 from bittrue.program.ops import Map, Op
 from bittrue.program.tensors import FLOAT32, INT16, UINT8
+from bittrue.sizes import Dims
 
 
 def load(
     source: graph.Source,
     *,
     shapes: Mapping[str, Sequence[int]] | None = None,
+    dims: Dims | None = None,
     batch: int | None = None,
     outputs: Sequence[str] | None = None,
 ) -> ir.Model:
@@ -23,6 +25,7 @@ def load(
     return graph.load(
         source,
         shapes=shapes,
+        dims=dims,
         batch=batch,
         outputs=outputs,
         supported=lowering.OPERATORS,

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bittrue.float_modes import default_float_modes
+from bittrue.sizes import Dims
 
 Tensors = dict[str, NDArray[Any]]
 T = TypeVar("T")
@@ -51,6 +52,7 @@ class EngineOptions:
     shapes: Mapping[str, Sequence[int]] | None = None
     batch: int | None = None
     outputs: Sequence[str] | None = None
+    dims: Dims | None = None
 
 
 def unaliased(values: Mapping[str, T], aliases: Mapping[str, str]) -> dict[str, T]:

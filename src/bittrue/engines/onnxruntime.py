@@ -16,6 +16,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from bittrue import extents, graph
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
 from bittrue.errors import BittrueError, RunTimeoutError
+from bittrue.graph.dims import filled, largest, suggestion, symbols
 from bittrue.graph.edit import dims
 from bittrue.graph.selecting import after_selection
 from bittrue.graph.session import onnxruntime, open_session
@@ -107,12 +108,15 @@ def as_written(source: Path | bytes, options: EngineOptions) -> ir.Model:
     """The file's own graph, cut and with its inputs fixed as `options` say."""
     origin = "the model" if isinstance(source, bytes) else str(source)
     model = _read(origin, source)
+    named = largest(model.graph, options.dims)
     if options.outputs:
         _cut(origin, model, options.outputs)
-    if _fix_shapes(origin, model, options):
+    if _fix_shapes(origin, model, options, named):
         return model
     # A batch that the file has fixed is also written into its Reshapes.
-    return graph.load(model, shapes=options.shapes, batch=options.batch)
+    used = {name for value in model.graph.inputs for name in symbols(value)}
+    named = {name: size for name, size in named.items() if name in used}
+    return graph.load(model, shapes=options.shapes, dims=named, batch=options.batch)
 
 
 def _read(origin: str, source: Path | bytes) -> ir.Model:
@@ -131,7 +135,7 @@ def _cut(origin: str, model: ir.Model, names: Sequence[str]) -> None:
     model.graph.inputs[:] = [value for value in model.graph.inputs if value.uses()]
 
 
-def _fix_shapes(origin: str, model: ir.Model, options: EngineOptions) -> bool:
+def _fix_shapes(origin: str, model: ir.Model, options: EngineOptions, named: dict[str, int]) -> bool:
     """Give the inputs their shapes. False if that would change a size that the file has fixed."""
     inputs = {str(value.name): value for value in model.graph.inputs if not value.is_initializer()}
     shapes = options.shapes or {}
@@ -140,13 +144,20 @@ def _fix_shapes(origin: str, model: ir.Model, options: EngineOptions) -> bool:
     fixed: dict[str, list[Any]] = {}
     for name, value in inputs.items():
         declared = [n if isinstance(n, int) and n > 0 else None for n in value.shape or ()]
-        sizes = fixed[name] = list(shapes.get(name, declared))
+        sizes: list[Any] = list(shapes.get(name, declared))
         if sizes and name not in shapes:
             sizes[0] = options.batch or sizes[0] or 1
+        if len(sizes) == len(declared):
+            by = (
+                f"--shape {name}" if name in shapes else f"--batch {options.batch}" if options.batch else None
+            )
+            sizes = filled(value, sizes, named, by)
+        fixed[name] = sizes
         if None in sizes or (value.shape is None and name not in shapes):
             raise BittrueError(
                 f"{origin}: input {name!r} has the open shape {value.shape}. "
-                f"Fix it with --shape {name}={','.join(str(n or 'N') for n in sizes)}."
+                f"Fix it with {suggestion({value: sizes})}"
+                f"--shape {name}={','.join(str(n or 'N') for n in sizes)}."
             )
         if value.shape is not None and (
             len(sizes) != len(declared)

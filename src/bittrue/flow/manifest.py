@@ -13,7 +13,7 @@ from bittrue.flow.requests import CompileRequest
 from bittrue.options import Flag, flags
 
 KEYS = {"path": Flag("path", "MODEL", "model.onnx", "The ONNX file."), **flags(CompileRequest)}
-_SYNONYMS = {"calib": "calibration", "recipe": "preprocess", "shape": "shapes", "file": "path"}
+_SYNONYMS = {"calib": "calibration", "recipe": "preprocess", "shape": "shapes", "dim": "dims", "file": "path"}
 
 
 def read_manifest(path: StrPath) -> list[dict[str, Any]]:
@@ -77,6 +77,9 @@ def _misfit(key: str, value: Any) -> str | None:
             fits, example = kind is dict and _is_list([*items], str), '{ "head*" = "fp32" }'
         case "shapes":
             fits, example = kind is dict and all(_is_list(x, int) for x in items), "{ x = [1, 3, 320, 320] }"
+        case "sizes":
+            fits = kind is dict and all(type(x) is int or _is_list(x, int) for x in items)
+            example = "{ length = [16, 32, 64] }"
     return None if fits else example
 
 

@@ -11,10 +11,12 @@ from bittrue.errors import BittrueError
 from bittrue.float_modes import default_float_modes
 from bittrue.graph import affine, check, fit, gemm, half, pads, ports, refusals, slices
 from bittrue.graph.batch import Rebatcher
+from bittrue.graph.dims import largest
 from bittrue.graph.edit import IR_VERSION, OPSET, Editor
 from bittrue.graph.read import SOURCE_NAMES, Source, read
 from bittrue.graph.selecting.whole import compute_indices_in_float
 from bittrue.graph.sweep import sweep
+from bittrue.sizes import Dims
 
 
 @default_float_modes()
@@ -22,6 +24,7 @@ def load(
     source: Source,
     *,
     shapes: Mapping[str, Sequence[int]] | None = None,
+    dims: Dims | None = None,
     batch: int | None = None,
     outputs: Sequence[str] | None = None,
     supported: Collection[str] | None = None,
@@ -29,19 +32,21 @@ def load(
 ) -> ir.Model:
     """Return `source` in canonical form, and leave `source` as it was.
 
-    `shapes` and `batch` fix the inputs, and `outputs` cuts the graph. With `supported`, any other
-    operator that remains is refused, in a message that also lists the `objections`.
+    `shapes`, `dims` and `batch` fix the inputs, and `outputs` cuts the graph. Of a size's several values
+    in `dims`, it takes the greatest. With `supported`, any other operator that remains is refused, in a
+    message that also lists the `objections`.
     """
     try:
         model = read(source)
+        named = largest(model.graph, dims)
         if outputs:
             ports.cut(model.graph, outputs)
         common.RemoveUnusedNodesPass()(model)
         shapes = dict(shapes or {})
         for name in ports.drop_unused_inputs(model.graph) if outputs else ():
             shapes.pop(name, None)
-        own = _at_own_sizes(model, shapes, batch, supported)
-        rebatcher = Rebatcher(*ports.fix_inputs(model.graph, shapes, batch))
+        own = _at_own_sizes(model, shapes, batch, named, supported)
+        rebatcher = Rebatcher(*ports.fix_inputs(model.graph, shapes, batch, named))
         original = model.clone()
         editor = Editor(model.graph)
         sweep(editor, supported, rebatcher)
@@ -49,7 +54,7 @@ def load(
         model.ir_version, model.opset_imports[""] = IR_VERSION, OPSET
         common.RemoveUnusedNodesPass()(model)
         refusals.refuse_unsupported(model.graph, supported, objections)
-        if shapes:
+        if shapes or named:
             fit.check_fit(model.graph, own)
         _rewrite(model, editor, supported)
         if rebatcher.needs_proof and rebatcher.new > 2 * rebatcher.old and check.is_too_large(model.graph):
@@ -66,13 +71,17 @@ def load(
 
 
 def _at_own_sizes(
-    model: ir.Model, shapes: Mapping[str, Sequence[int]], batch: int | None, supported: Collection[str] | None
+    model: ir.Model,
+    shapes: Mapping[str, Sequence[int]],
+    batch: int | None,
+    named: dict[str, int],
+    supported: Collection[str] | None,
 ) -> ir.Graph | None:
     """The swept graph at the sizes that its file gives, if `shapes` change any but the batch."""
     with contextlib.suppress(BittrueError):  # a fault that matters shows again at the new sizes
         if sizes := ports.own_shapes(model.graph, shapes):
             graph = model.clone().graph
-            rebatcher = Rebatcher(*ports.fix_inputs(graph, sizes, batch))
+            rebatcher = Rebatcher(*ports.fix_inputs(graph, sizes, batch, named))
             sweep(Editor(graph), supported, rebatcher)
             return graph
     return None

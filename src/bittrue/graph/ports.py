@@ -1,4 +1,4 @@
-"""The user's say over inputs and outputs: --shape, --batch and --outputs."""
+"""The user's say over inputs and outputs: --shape, --dim, --batch and --outputs."""
 
 import difflib
 import shlex
@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import onnx_ir as ir
 
 from bittrue.errors import BittrueError, DynamicShapeError
+from bittrue.graph.dims import filled, suggestion
 from bittrue.graph.edit import dims
 from bittrue.graph.shapes import check_limits
 
@@ -41,7 +42,7 @@ def own_shapes(graph: ir.Graph, shapes: Mapping[str, Sequence[int]]) -> dict[str
 
 
 def fix_inputs(
-    graph: ir.Graph, shapes: Mapping[str, Sequence[int]], batch: int | None
+    graph: ir.Graph, shapes: Mapping[str, Sequence[int]], batch: int | None, named: dict[str, int]
 ) -> tuple[dict[ir.Value, int | None], int]:
     """Give every input a static shape.
 
@@ -64,19 +65,27 @@ def fix_inputs(
     for value, shape in declared.items():
         if value.name and value.name in shapes:
             shape = _given(value, shape, shapes[value.name], batch if value in batched else None)
+            shape = filled(value, shape, named, f"--shape {value.name}")
         elif shape and value in batched:
-            shape = [new, *shape[1:]]
+            shape = filled(value, [new, *shape[1:]], named, f"--batch {batch}" if batch else None)
+        elif shape:
+            shape = filled(value, shape, named, None)
         if shape is None or None in shape:
-            unfixed[value] = "1,3,224,224" if shape is None else ",".join(str(n or "SIZE") for n in shape)
+            unfixed[value] = shape
         else:
             value.shape = ir.Shape(shape)
             check_limits(value)
     if unfixed:
         faults = (f"the input {v.name!r} has the dynamic shape {v.shape or '(unknown)'}" for v in unfixed)
-        options = (f"--shape {shlex.quote(f'{value.name}={sizes}')}" for value, sizes in unfixed.items())
-        raise DynamicShapeError(f"{', and '.join(faults)}. Fix it with {' '.join(options)}.")
+        options = " ".join(_shape_option(value, shape) for value, shape in unfixed.items())
+        raise DynamicShapeError(f"{', and '.join(faults)}. Fix it with {suggestion(unfixed)}{options}.")
     changed = [value for value in batched if dims(value)[0] != (old or 1)]
     return dict.fromkeys(changed, old), dims(changed[0])[0] if changed else 1
+
+
+def _shape_option(value: ir.Value, shape: list[int | None] | None) -> str:
+    sizes = "1,3,224,224" if shape is None else ",".join(str(n or "SIZE") for n in shape)
+    return f"--shape {shlex.quote(f'{value.name}={sizes}')}"
 
 
 def _declared(value: ir.Value) -> list[int | None] | None:

@@ -8,6 +8,7 @@ from bittrue.data import Data, Dataset, Recipe, RecipeLike, open_samples
 from bittrue.engines import Runner
 from bittrue.files import StrPath
 from bittrue.program import Artifact
+from bittrue.sizes import Dims
 from bittrue.tasks import vetted
 
 Source = StrPath | Artifact | bytes
@@ -23,6 +24,7 @@ class RunnerOptions(TypedDict, total=False):
     via: str | None
     python: str | None
     shapes: Mapping[str, Sequence[int]] | None
+    dims: Dims | None
     batch: int | None
     outputs: Sequence[str] | None
 

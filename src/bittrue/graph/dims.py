@@ -1,0 +1,78 @@
+"""--dim: the inputs' symbolic sizes, fixed by name."""
+
+import difflib
+import math
+import shlex
+from collections.abc import Iterable
+from numbers import Integral
+
+import onnx_ir as ir
+
+from bittrue.errors import BittrueError
+from bittrue.limits import MAX_PLANS
+from bittrue.sizes import Dims
+
+
+def symbols(value: ir.Value) -> list[str | None]:
+    """The name of each axis that has one."""
+    return [None if isinstance(size, int) else size.value or None for size in value.shape or ()]
+
+
+def listed(dims: Dims | None) -> dict[str, tuple[int, ...]]:
+    """Each name's values, from the least."""
+    lists = {}
+    for name, given in (dims or {}).items():
+        values = list(given) if isinstance(given, Iterable) else [given]
+        if not values or not all(isinstance(n, Integral) and type(n) is not bool and n > 0 for n in values):
+            raise BittrueError(f"--dim {name}={given!r}: give whole sizes from 1, as in {name}=16,32,64.")
+        lists[name] = tuple(sorted(set(map(int, values))))
+    if (count := math.prod(map(len, lists.values()))) > MAX_PLANS:
+        raise BittrueError(
+            f"--dim asks for {count} plans, one for each combination, and the limit is {MAX_PLANS}. "
+            "List fewer sizes."
+        )
+    return lists
+
+
+def largest(graph: ir.Graph, dims: Dims | None) -> dict[str, int]:
+    """Each name's greatest value. Refuses a name that no input has."""
+    known = list(dict.fromkeys(name for value in graph.inputs for name in symbols(value) if name))
+    sizes = {name: values[-1] for name, values in listed(dims).items()}
+    for name in sizes:
+        if name in known:
+            continue
+        close = difflib.get_close_matches(name.lower(), known, 1)
+        advice = f"Its names are {', '.join(map(repr, known))}." + "".join(
+            f" Did you mean {n!r}?" for n in close
+        )
+        raise BittrueError(
+            f"--dim: the model's inputs have no size named {name!r}. "
+            + (advice if known else "None of their sizes has a name: leave it out, or use --shape.")
+        )
+    return sizes
+
+
+def filled(
+    value: ir.Value, shape: list[int | None], sizes: dict[str, int], by: str | None
+) -> list[int | None]:
+    """`shape` with the named `sizes`. `by` is the option that chose its numbers, if one did."""
+    shape = list(shape)
+    for axis, name in enumerate(symbols(value)):
+        if name in sizes:
+            if by and shape[axis] not in (None, sizes[name]):
+                raise BittrueError(f"--dim {name}={sizes[name]} contradicts {by}. Leave one of them out.")
+            shape[axis] = sizes[name]
+    return shape
+
+
+def suggestion(unfixed: dict[ir.Value, list[int | None] | None]) -> str:
+    """The --dim options that would fix these shapes, and a joint before --shape. Empty if none would."""
+    names = [
+        name
+        for value, shape in unfixed.items()
+        for name, size in zip(symbols(value) or [None], shape or [None], strict=True)
+        if size is None
+    ]
+    if None in names:
+        return ""
+    return " ".join(f"--dim {shlex.quote(f'{name}=SIZE')}" for name in dict.fromkeys(names)) + ", or with "

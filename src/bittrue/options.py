@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from bittrue.targets.profile import Profile
 
 RangeMethod = Literal["mse", "minmax", "percentile", "kl"]
-Kind = Literal["text", "path", "integer", "number", "switch", "names", "pairs", "shapes", "sizes"]
+Kind = Literal["text", "path", "integer", "number", "switch", "names", "pairs", "values", "shapes", "sizes"]
 
 
 class Flag(NamedTuple):
@@ -50,6 +50,10 @@ class Importing:
     outputs: Annotated[
         Sequence[str] | None,
         Flag("names", "--outputs", "NAME,...", "Cut the graph at these tensors."),
+    ] = None
+    constants: Annotated[
+        Mapping[str, Any] | None,
+        Flag("values", "--const", "NAME=VALUE", "Make an input a constant. May be repeated."),
     ] = None
 
 

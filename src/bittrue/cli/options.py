@@ -49,6 +49,7 @@ _SINGLE: dict[Kind, type] = {"text": str, "path": str, "integer": int, "number":
 _REPEATED: dict[Kind, Callable[[Flag, list[str]], Any]] = {
     "names": _names,
     "pairs": _pairs,
+    "values": _pairs,
     "shapes": _shapes,
     "sizes": _shapes,
 }

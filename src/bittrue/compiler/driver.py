@@ -20,6 +20,7 @@ def load(
     dims: Dims | None = None,
     batch: int | None = None,
     outputs: Sequence[str] | None = None,
+    constants: graph.Constants | None = None,
 ) -> ir.Model:
     """`graph.load`, for a model that is to be compiled."""
     return graph.load(
@@ -28,6 +29,7 @@ def load(
         dims=dims,
         batch=batch,
         outputs=outputs,
+        constants=constants,
         supported=lowering.OPERATORS,
         objections=lowering.objections,
     )

@@ -53,6 +53,7 @@ class EngineOptions:
     batch: int | None = None
     outputs: Sequence[str] | None = None
     dims: Dims | None = None
+    constants: Mapping[str, Any] | None = None
 
 
 def unaliased(values: Mapping[str, T], aliases: Mapping[str, str]) -> dict[str, T]:

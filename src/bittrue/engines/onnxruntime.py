@@ -5,6 +5,7 @@ It runs the file as it was written, without bittrue's graph passes, so that it c
 
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from bittrue import extents, graph
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
 from bittrue.errors import BittrueError, RunTimeoutError
+from bittrue.graph.constants import bind_constants
 from bittrue.graph.dims import filled, largest, suggestion, symbols
 from bittrue.graph.edit import dims
 from bittrue.graph.selecting import after_selection
@@ -109,6 +111,9 @@ def as_written(source: Path | bytes, options: EngineOptions) -> ir.Model:
     origin = "the model" if isinstance(source, bytes) else str(source)
     model = _read(origin, source)
     named = largest(model.graph, options.dims)
+    constants, shapes = options.constants or {}, options.shapes or {}
+    bind_constants(model.graph, constants, shapes)
+    options = replace(options, shapes={name: shapes[name] for name in shapes if name not in constants})
     if options.outputs:
         _cut(origin, model, options.outputs)
     if _fix_shapes(origin, model, options, named):

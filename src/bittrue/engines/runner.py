@@ -50,8 +50,8 @@ class Runner:
     """A loaded model, which serves one `run` at a time.
 
     `engine` defaults to the one for the file's suffix. The native engine and the simulator compile
-    an ONNX file as it stands; `shapes`, `dims`, `batch` and `outputs` apply to ONNX files. Bytes are an
-    artifact's.
+    an ONNX file as it stands; `shapes`, `dims`, `batch`, `outputs` and `constants` apply to ONNX files.
+    Bytes are an artifact's.
     """
 
     def __init__(
@@ -67,12 +67,15 @@ class Runner:
         python: str | None = None,
         shapes: Mapping[str, Sequence[int]] | None = None,
         dims: Dims | None = None,
+        constants: Mapping[str, ArrayLike] | None = None,
         batch: int | None = None,
         outputs: Sequence[str] | None = None,
     ) -> None:
         if not 1 <= threads <= MAX_THREADS:
             raise BittrueError(f"threads is {threads}. Choose from 1 to {MAX_THREADS}.")
-        options = EngineOptions(threads, isa, all_tensors, model, via, python, shapes, batch, outputs, dims)
+        options = EngineOptions(
+            threads, isa, all_tensors, model, via, python, shapes, batch, outputs, dims, constants
+        )
         self.engine = _engine_name(source, engine, via)
         self._engine: Engine = _open(self.engine, source, options)
         self.inputs, ports = self._engine.inputs, {info.name: info for info in self._engine.outputs}
@@ -245,7 +248,9 @@ def _open(name: str, source: StrPath | Artifact | bytes, options: EngineOptions)
     suffix = suffix_of(source)
     if suffix == ".btm" and name not in ("native", "simulator", "remote"):
         raise BittrueError(f"{name} cannot run an artifact. Use the engine native or simulator.")
-    if suffix == ".btm" and (options.shapes or options.dims or options.batch or options.outputs):
+    if suffix == ".btm" and (
+        options.shapes or options.dims or options.batch or options.outputs or options.constants
+    ):
         raise BittrueError("an artifact's shapes and outputs are fixed. Choose them when compiling it.")
     if options.dims and (suffix != ".onnx" or name not in ("native", "simulator", "remote", "onnxruntime")):
         raise BittrueError(f"the {name} engine cannot fix this model's sizes by name. Use --shape for --dim.")
@@ -277,6 +282,11 @@ def _compiled(path: Path, options: EngineOptions) -> Artifact:
     from bittrue.program import Artifact
 
     model = compiler.load(
-        path, shapes=options.shapes, dims=options.dims, batch=options.batch, outputs=options.outputs
+        path,
+        shapes=options.shapes,
+        dims=options.dims,
+        batch=options.batch,
+        outputs=options.outputs,
+        constants=options.constants,
     )
     return Artifact([compiler.build(model, name=path.stem)])

@@ -27,6 +27,8 @@ def worker_command(engine: str, options: EngineOptions) -> list[str]:
 
 
 def refuse_options(engine: str, options: EngineOptions, *names: str) -> None:
+    if options.constants:
+        raise BittrueError(f"the {engine} engine has no --const. Give the value with the other inputs.")
     for name in names:
         if getattr(options, name):
             way_out = ONLY_OUTPUTS if name == "all_tensors" else "Leave it out"

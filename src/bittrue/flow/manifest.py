@@ -13,7 +13,14 @@ from bittrue.flow.requests import CompileRequest
 from bittrue.options import Flag, flags
 
 KEYS = {"path": Flag("path", "MODEL", "model.onnx", "The ONNX file."), **flags(CompileRequest)}
-_SYNONYMS = {"calib": "calibration", "recipe": "preprocess", "shape": "shapes", "dim": "dims", "file": "path"}
+_SYNONYMS = {
+    "calib": "calibration",
+    "recipe": "preprocess",
+    "shape": "shapes",
+    "const": "constants",
+    "dim": "dims",
+    "file": "path",
+}
 
 
 def read_manifest(path: StrPath) -> list[dict[str, Any]]:
@@ -75,6 +82,8 @@ def _misfit(key: str, value: Any) -> str | None:
             fits, example = _is_list(value, str), '["scores"]'
         case "pairs":
             fits, example = kind is dict and _is_list([*items], str), '{ "head*" = "fp32" }'
+        case "values":
+            fits, example = kind is dict, "{ sr = 16000 }"
         case "shapes":
             fits, example = kind is dict and all(_is_list(x, int) for x in items), "{ x = [1, 3, 320, 320] }"
         case "sizes":

@@ -1,6 +1,7 @@
 """ONNX in: any exporter's model becomes one canonical form, which docs/compiling.md describes."""
 
+from bittrue.graph.constants import Constants
 from bittrue.graph.importer import load
 from bittrue.graph.read import RECIPE_KEY, Source, as_stored, stored_bytes
 
-__all__ = ["RECIPE_KEY", "Source", "as_stored", "load", "stored_bytes"]
+__all__ = ["RECIPE_KEY", "Constants", "Source", "as_stored", "load", "stored_bytes"]

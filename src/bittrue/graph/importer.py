@@ -7,10 +7,11 @@ from collections.abc import Collection, Mapping, Sequence
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from bittrue.errors import BittrueError
+from bittrue.errors import BittrueError, DynamicShapeError
 from bittrue.float_modes import default_float_modes
 from bittrue.graph import affine, check, fit, gemm, half, pads, ports, refusals, slices
 from bittrue.graph.batch import Rebatcher
+from bittrue.graph.constants import Constants, advice, bind_constants
 from bittrue.graph.dims import largest
 from bittrue.graph.edit import IR_VERSION, OPSET, Editor
 from bittrue.graph.read import SOURCE_NAMES, Source, read
@@ -27,26 +28,31 @@ def load(
     dims: Dims | None = None,
     batch: int | None = None,
     outputs: Sequence[str] | None = None,
+    constants: Constants | None = None,
     supported: Collection[str] | None = None,
     objections: refusals.Objections | None = None,
 ) -> ir.Model:
     """Return `source` in canonical form, and leave `source` as it was.
 
-    `shapes`, `dims` and `batch` fix the inputs, and `outputs` cuts the graph. Of a size's several values
-    in `dims`, it takes the greatest. With `supported`, any other operator that remains is refused, in a
-    message that also lists the `objections`.
+    `shapes`, `dims`, `batch` and `constants` fix the inputs, and `outputs` cuts the graph. Of a size's
+    several values in `dims`, it takes the greatest. With `supported`, any other operator that remains is
+    refused, in a message that also lists the `objections`.
     """
     try:
         model = read(source)
         named = largest(model.graph, dims)
+        bind_constants(model.graph, constants or {}, shapes or {})
         if outputs:
             ports.cut(model.graph, outputs)
         common.RemoveUnusedNodesPass()(model)
-        shapes = dict(shapes or {})
+        shapes = {name: shape for name, shape in (shapes or {}).items() if name not in (constants or {})}
         for name in ports.drop_unused_inputs(model.graph) if outputs else ():
             shapes.pop(name, None)
         own = _at_own_sizes(model, shapes, batch, named, supported)
-        rebatcher = Rebatcher(*ports.fix_inputs(model.graph, shapes, batch, named))
+        try:
+            rebatcher = Rebatcher(*ports.fix_inputs(model.graph, shapes, batch, named))
+        except DynamicShapeError as error:
+            raise DynamicShapeError(f"{error} {advice(model.graph)}".strip()) from None
         original = model.clone()
         editor = Editor(model.graph)
         sweep(editor, supported, rebatcher)
@@ -59,7 +65,8 @@ def load(
         _rewrite(model, editor, supported)
         if rebatcher.needs_proof and rebatcher.new > 2 * rebatcher.old and check.is_too_large(model.graph):
             # A smaller batch is rewritten in the same way, and can be checked.
-            load(source, shapes=rebatcher.doubled(model.graph), outputs=outputs, supported=supported)
+            doubled = rebatcher.doubled(model.graph)
+            load(source, shapes=doubled, outputs=outputs, constants=constants, supported=supported)
         else:
             known = isinstance(source, ir.Model) and SOURCE_NAMES in source.graph.meta and not shapes
             check.check(original, model, rebatcher, known=known)

@@ -36,7 +36,7 @@ def own_shapes(graph: ir.Graph, shapes: Mapping[str, Sequence[int]]) -> dict[str
     given = {name: list(shape) for name, shape in shapes.items()}
     own = dict(given)
     for value in graph.inputs:
-        if (shape := given.get(name := str(value.name))) and (declared := _declared(value)):
+        if (shape := given.get(name := str(value.name))) and (declared := declared_shape(value)):
             own[name] = [shape[0], *(old or new for old, new in zip(declared[1:], shape[1:], strict=False))]
     return None if own == given else own
 
@@ -55,7 +55,7 @@ def fix_inputs(
     if batch is not None and batch < 1:
         raise BittrueError(f"--batch {batch}: the batch must be 1 or more.")
 
-    declared = {value: _declared(value) for value in graph.inputs}
+    declared = {value: declared_shape(value) for value in graph.inputs}
     leading = {value: shape[0] for value, shape in declared.items() if shape}
     # The batch is the dynamic first axis or, if there is none, the first input's first axis.
     old = None if None in leading.values() else next(iter(leading.values()), None)
@@ -88,7 +88,7 @@ def _shape_option(value: ir.Value, shape: list[int | None] | None) -> str:
     return f"--shape {shlex.quote(f'{value.name}={sizes}')}"
 
 
-def _declared(value: ir.Value) -> list[int | None] | None:
+def declared_shape(value: ir.Value) -> list[int | None] | None:
     if not isinstance(value.type, ir.TensorType) or value.dtype in (
         ir.DataType.STRING,
         ir.DataType.UNDEFINED,

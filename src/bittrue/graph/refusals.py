@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 import onnx_ir as ir
 
 from bittrue.errors import BittrueError
-from bittrue.graph import qlinear, simplify
+from bittrue.graph import constants, qlinear, simplify
 from bittrue.graph.edit import dims, is_static
 from bittrue.graph.expand import has_definition, has_subgraph
 from bittrue.graph.read import SOURCE_NAMES
@@ -50,7 +50,7 @@ def refuse_unsupported(
     for reason, nodes in faults.items():
         more = f" and {len(nodes) - _NAMES_SHOWN} more" if len(nodes) > _NAMES_SHOWN else ""
         lines.append(f"  {reason}: {', '.join(repr(node.name) for node in nodes[:_NAMES_SHOWN])}{more}")
-    raise BittrueError("\n".join([*lines, way_around(graph, culprits)]))
+    raise BittrueError("\n".join([*lines, constants.advice(graph) or way_around(graph, culprits)]))
 
 
 def way_around(graph: ir.Graph, culprits: Collection[ir.Node]) -> str:

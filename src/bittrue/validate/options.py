@@ -27,6 +27,7 @@ class RunnerOptions(TypedDict, total=False):
     dims: Dims | None
     batch: int | None
     outputs: Sequence[str] | None
+    constants: Mapping[str, Any] | None
 
 
 class Options(RunnerOptions, total=False):

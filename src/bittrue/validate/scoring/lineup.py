@@ -55,7 +55,9 @@ def open_baseline(
 def own_options(source: Source, baseline: Source | None, options: Options) -> dict[str, Any]:
     """An artifact was cut and shaped when it was compiled. Its ONNX baseline still needs those options."""
     theirs = (
-        ("shapes", "dims", "outputs") if (suffix_of(source), suffix_of(baseline)) == (".btm", ".onnx") else ()
+        ("shapes", "dims", "outputs", "constants")
+        if (suffix_of(source), suffix_of(baseline)) == (".btm", ".onnx")
+        else ()
     )
     return {key: value for key, value in runner_options(options).items() if key not in theirs}
 
@@ -63,6 +65,8 @@ def own_options(source: Source, baseline: Source | None, options: Options) -> di
 def inherited_options(baseline: Source, options: Options) -> Options:
     """The baseline runs here on its own engine, cut and shaped like the model if it can be."""
     keys = (
-        ("threads", "shapes", "dims", "outputs") if suffix_of(baseline) == ".onnx" else ("threads", "python")
+        ("threads", "shapes", "dims", "outputs", "constants")
+        if suffix_of(baseline) == ".onnx"
+        else ("threads", "python")
     )
     return cast(Options, {key: value for key, value in options.items() if key in (*keys, "preprocess")})

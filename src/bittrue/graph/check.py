@@ -19,6 +19,7 @@ Feeds = dict[str, Array]
 Run = Callable[[Feeds], list[Array]]
 
 _MOST_BYTES = 1 << 30  # of all activations: past this, the check costs more than compiling does
+_LARGE_WEIGHT = 1 << 16  # bytes
 
 
 def check(original: ir.Model, model: ir.Model, batch: Rebatcher, *, known: bool = False) -> None:
@@ -189,7 +190,8 @@ def _runner(model: ir.Model, tensors: Sequence[str] = (), *, shapes: bool = Fals
     """Gives the model's outputs, or else these `tensors` or their shapes."""
     from bittrue.graph.session import plain_session  # slow to import, and canonical models never need it
 
-    proto = ir.to_proto(model)
+    lean, weights = _without_weights(model)
+    proto = ir.to_proto(lean)
     proto.ir_version = IR_VERSION  # the same content, in a version that ONNX Runtime is sure to know
     names = Names(model.graph)
     wanted = [names.fresh(name) for name in tensors]
@@ -197,7 +199,22 @@ def _runner(model: ir.Model, tensors: Sequence[str] = (), *, shapes: bool = Fals
         proto.graph.node.append(onnx.helper.make_node("Shape" if shapes else "Identity", [name], [probe]))
         proto.graph.output.add(name=probe)
     session = plain_session(proto)
-    return lambda feeds: session.run(wanted or None, feeds)
+    return lambda feeds: session.run(wanted or None, feeds | weights)
+
+
+def _without_weights(model: ir.Model) -> tuple[ir.Model, Feeds]:
+    """With its large float weights as inputs. ONNX Runtime reads those in place, and copies others thrice."""
+    lean, weights = model.clone(), {}
+    for name, value in list(lean.graph.initializers.items()):
+        if (
+            value.dtype == ir.DataType.FLOAT
+            and nbytes(value) > _LARGE_WEIGHT
+            and value.const_value is not None
+        ):
+            weights[name] = value.const_value.numpy()
+            lean.graph.inputs.append(lean.graph.initializers.pop(name))
+            value.const_value = None
+    return lean, weights
 
 
 def _sample_by_sample(original: ir.Model, batch: Rebatcher) -> Run:

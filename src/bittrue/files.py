@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import re
+import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -38,13 +39,17 @@ def refuse_overwrite(output: StrPath, *inputs: object) -> None:
 
 
 def parts_of(source: StrPath) -> list[Path]:
-    """The other files that are read when `source` is: a model's weights, or a function's script."""
+    """The other files that are read when `source` is: a model's weights, a script or a tokenizer."""
     path = Path(source)
     if match := SCRIPT.fullmatch(str(path)):
         return [Path(match[1])]
     if path.suffix.lower() == ".xml":  # OpenVINO's
         return [path.with_suffix(".bin")]
     with contextlib.suppress(Exception):  # whoever reads a damaged file reports it
+        if path.suffix.lower() == ".toml":
+            tables = [table := tomllib.loads(path.read_text("utf-8-sig")), *table.values()]
+            keys = [pair for each in tables if isinstance(each, dict) for pair in each.items()]
+            return [path.parent / value for key, value in keys if key.lower() == "tokenizer"]
         if path.is_file() and _starts_like_onnx(path):
             import onnx
 

@@ -63,7 +63,7 @@ class Reading:
 
     preprocess: Annotated[
         "RecipeLike | None",
-        Flag("text", "--preprocess", "RECIPE", "A preset, FILE.toml or file.py:function."),
+        Flag("text", "--preprocess", "RECIPE", "A preset, FILE.toml, tokenizer.json or file.py:function."),
     ] = None
     limit: Annotated[
         int | None,

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from bittrue.data import images, orientation
 from bittrue.data.arrays import Array, read_arrays
 from bittrue.data.feeder import Feeder, Stored
+from bittrue.data.language.inputs import needed
 from bittrue.engines.base import TensorInfo, Tensors
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath
@@ -39,12 +40,21 @@ class Entry(NamedTuple):
     """What is known of a sample before it is read."""
 
     name: str
-    path: str | None  # None: a row of the dataset's arrays
+    path: str | None  # None: a row of the dataset's arrays, or text
     label: int | str | None = None
     place: str = ""  # the line that lists it or gives its label
+    texts: tuple[str, ...] = ()  # one, or a pair that the model reads at once
+    side: int | None = None  # 0 or 1 for a text of a pair that the model reads apart
+
+    @property
+    def title(self) -> str:
+        """What people know it by."""
+        return " | ".join(self.texts) if self.texts else self.name
 
     @property
     def where(self) -> str:
+        if self.texts:
+            return self.place
         return f"{self.path} ({self.place})" if self.path and self.place else self.path or self.name
 
 
@@ -81,6 +91,7 @@ class Dataset:
     written: Written = Written()  # noqa: RUF009 - a tuple
     named: bool = False  # the labels were the classes' names, and not their numbers
     doubts: Sequence[str] = ()  # of how the labels were understood
+    remarks: Sequence[str] = ()  # on how the samples were read
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -105,11 +116,29 @@ class Dataset:
     def warnings(self) -> list[str]:
         """What may have been misread. This opens every picture's header."""
         pictures = [e.path for e in self.entries if e.path and e.path.lower().endswith(images.SUFFIXES)]
-        return [*self.doubts, *orientation.warnings(pictures, self.feeder.recipe)]
+        turned = orientation.warnings(pictures, self.feeder.recipe)
+        return [*self.remarks, *self.doubts, *turned, *self._truncations()]
+
+    def _truncations(self) -> list[str]:
+        recipe, long, length = self.feeder.recipe, [], 0
+        for entry in self.entries:
+            with suppress(ValueError):  # whoever reads it reports that
+                if entry.texts and recipe and recipe.truncate:
+                    count, length = needed(entry.texts, self.feeder.inputs, recipe)
+                    long += [(entry.where, count)] * (count > length)
+        if not long:
+            return []
+        most = max(count for _, count in long)
+        return [
+            f"{len(long)} of {len(self)} texts, starting with {long[0][0]}, were cut to the model's {length} "
+            f"tokens. The longest has {most}. To cut none, compile for that many."
+        ]
 
     def read(self, index: int) -> Stored:
         """The sample before decoding."""
         entry = self.entries[index]
+        if entry.texts:
+            return Stored(texts=entry.texts)
         if entry.path is None:
             assert self.arrays is not None
             row = ... if self.single else range(len(self))[index]

@@ -1,4 +1,4 @@
-"""From one stored sample (a picture, raw bytes or arrays) to the model's inputs."""
+"""From one stored sample (a picture, raw bytes, arrays or text) to the model's inputs."""
 
 import hashlib
 import math
@@ -11,6 +11,8 @@ from PIL import Image
 
 from bittrue.data import images
 from bittrue.data.framing import Framing, Pair, frame
+from bittrue.data.language.inputs import feeds_of, mask_of
+from bittrue.data.language.padding import Mask
 from bittrue.data.recipe import PRESETS, Recipe
 from bittrue.engines.base import TensorInfo, Tensors
 from bittrue.errors import BittrueError
@@ -25,11 +27,13 @@ class Stored:
     picture: bytes | None = None
     raw: bytes | None = None
     arrays: Tensors | None = None
+    texts: tuple[str, ...] = ()  # one, or a pair
 
     def digest(self) -> bytes:
         content = hashlib.sha256(self.picture or self.raw or b"")
         for array in (self.arrays or {}).values():
             content.update(array.tobytes())
+        content.update(ascii(self.texts).encode() if self.texts else b"")
         return content.digest()
 
 
@@ -77,7 +81,13 @@ class Feeder:
         """The size of a raw file: the inputs one after another."""
         return sum(math.prod(self.shape(info)) * self.dtype(info).itemsize for info in self.inputs)
 
+    def mask(self, feeds: Tensors) -> Mask | None:
+        """For a text model: true where the feeds have a token, and false for padding."""
+        return mask_of(feeds, self.inputs, self.recipe)
+
     def __call__(self, stored: Stored) -> Tensors:
+        if stored.texts:
+            return feeds_of(stored.texts, self.inputs, self.recipe)
         if stored.picture is not None:
             if len(self.inputs) != 1:
                 raise BittrueError(f"the model has {len(self.inputs)} inputs. Give an .npz keyed by name.")

@@ -1,4 +1,4 @@
-"""Preprocessing recipes: how a picture becomes a model's input."""
+"""Preprocessing recipes: how a picture or a text becomes a model's input."""
 
 import difflib
 import functools
@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from bittrue.data.language.tokenizer import PACKED, Tokenizer
 from bittrue.data.task_keys import TaskKeys
 from bittrue.data.text import read_text
 from bittrue.errors import BittrueError
@@ -21,6 +22,8 @@ from bittrue.files import SCRIPT, StrPath
 Size = int | tuple[int, int]
 
 MAX_SIDE = 16384
+ROLES = ("ids", "mask", "types", "positions")  # of a text model's inputs
+_TEXT_KEYS = ("tokenizer", "truncate", "prefix", "inputs")
 _CHOICES = {
     "interpolation": ("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"),
     "color": ("rgb", "bgr", "gray"),
@@ -48,10 +51,18 @@ class Recipe:
     exif: bool | None = None
     antialias: bool = True
     task: TaskKeys | None = None
+    tokenizer: Tokenizer | None = None
+    truncate: bool = True
+    prefix: str = ""
+    inputs: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.tokenizer, Tokenizer | None):  # its path
+            object.__setattr__(self, "tokenizer", Tokenizer.read(self.tokenizer))
 
     @staticmethod
     def load(source: "RecipeLike") -> "Recipe":
-        """From a preset's name, a TOML file, `file.py:function`, or a function of a Pillow image."""
+        """From a preset's name, a TOML file, a tokenizer.json, `file.py:function`, or a function."""
         if isinstance(source, Recipe):
             return source
         if callable(source):
@@ -64,17 +75,20 @@ class Recipe:
             return Recipe(function=f"{Path(script.path).name}:{script.name}", call=script)
         if not Path(source).exists():
             raise BittrueError(
-                f"{source}: no such recipe. Give a .toml file, file.py:function, "
+                f"{source}: no such recipe. Give a .toml file, a tokenizer.json, file.py:function, "
                 f"or a preset: {', '.join(PRESETS)}."
             )
+        if Path(source).suffix.lower() == ".json":
+            return Recipe(tokenizer=Tokenizer.read(source))
         text = read_text(source)
-        recipe = Recipe.from_toml(text, str(source))
+        recipe = Recipe.from_toml(text, str(source), Path(source).parent)
         if not tomllib.loads(text):
             raise BittrueError(f"{source}: the recipe has no keys. For plain pixels use the preset 'pixels'.")
         return recipe
 
     @staticmethod
-    def from_toml(text: str, where: str = "the model's recipe") -> "Recipe":
+    def from_toml(text: str, where: str = "the model's recipe", folder: Path | None = None) -> "Recipe":
+        """Paths start from `folder`. Without one, no file is read, so that a model cannot name any."""
         try:
             table = tomllib.loads(text)
         except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -82,6 +96,12 @@ class Recipe:
         try:
             own, task = _sections(table)
             values = {key: _checked(key, value) for key, value in own.items()}
+            if (name := values.get("tokenizer")) is not None:
+                if not (folder or name.startswith(PACKED)):
+                    raise ValueError(
+                        "it names a tokenizer, and should hold it. Load the recipe from its file"
+                    )
+                values["tokenizer"] = Tokenizer(name) if name.startswith(PACKED) else Path(folder or "", name)
             recipe = Recipe(**values, task=None if task is None else TaskKeys.read(task, where))
             recipe._check()
         except ValueError as error:
@@ -93,6 +113,11 @@ class Recipe:
         return f"{own}\n[task]\n{_lines(self.task)}" if self.task else own
 
     def _check(self) -> None:
+        given = [key for key in _changed(self) if key != "task"]
+        if self.tokenizer and (strays := [key for key in given if key not in _TEXT_KEYS]):
+            raise ValueError(f"{strays[0]} is not for texts, which a tokenizer reads. Remove one of the two")
+        if not self.tokenizer and (self.prefix or not self.truncate):
+            raise ValueError('prefix and truncate are for texts. Add tokenizer = "tokenizer.json"')
         if self.crop_fraction and (self.resize or self.crop or self.letterbox):
             raise ValueError("crop_fraction replaces resize, crop and letterbox. Keep one or the other")
         if not isinstance(self.letterbox, bool | str) and self.resize:
@@ -120,9 +145,17 @@ def files_of(source: RecipeLike | None) -> list[str]:
     return [match[1] if (match := SCRIPT.fullmatch(str(source))) else str(source)]
 
 
+def _changed(keys: Recipe | TaskKeys) -> list[str]:
+    return [f.name for f in fields(keys) if f.compare and getattr(keys, f.name) != f.default]
+
+
 def _lines(keys: Recipe | TaskKeys) -> str:
-    changed = [f.name for f in fields(keys) if f.compare and getattr(keys, f.name) != f.default]
-    return "".join(f"{key} = {json.dumps(getattr(keys, key), ensure_ascii=False)}\n" for key in changed)
+    return "".join(f"{key} = {_written(getattr(keys, key))}\n" for key in _changed(keys))
+
+
+def _written(value: Any) -> str:
+    # tomllib reads a string in single quotes a hundred times as fast.
+    return f"'{value.packed}'" if isinstance(value, Tokenizer) else json.dumps(value, ensure_ascii=False)
 
 
 def _sections(table: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any] | None]:
@@ -179,10 +212,21 @@ def _checked(key: str, value: Any) -> Any:
         if type(value) is int and 0 <= value <= 255:
             return value
         wanted = "a whole number from 0 to 255"
-    elif key in ("exif", "antialias"):
+    elif key in ("exif", "antialias", "truncate"):
         if isinstance(value, bool):
             return value
         wanted = "true or false"
+    elif key in ("tokenizer", "prefix"):
+        if isinstance(value, str):
+            return value.strip().replace("\\", "/") if key == "tokenizer" else value
+        wanted = "text in quotes"
+    elif key == "inputs":
+        roles = tuple(str(item).strip().lower() for item in items)
+        if "ids" in roles and len({*roles} & {*ROLES}) == len(roles):
+            return roles
+        wanted = f"what each input takes, in the model's order: one each of {', '.join(ROLES)}"
+    elif key in {f.name for f in fields(TaskKeys) if f.compare}:
+        raise ValueError(f"unknown key {key!r}. Put it below the line [task]")
     elif key == "function":
         return str(value)
     else:

@@ -15,13 +15,15 @@ from bittrue.data.annotations import layouts
 from bittrue.data.arrays import Array, read_arrays
 from bittrue.data.dataset import ARRAY_SUFFIXES, Dataset, Entry, Labels, Written, blaming
 from bittrue.data.feeder import Feeder, squeezed
+from bittrue.data.language.inputs import completed
+from bittrue.data.language.reading import open_texts
 from bittrue.data.recipe import Recipe, RecipeLike, files_of
 from bittrue.engines.base import TensorInfo
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath
 
 Arrays = NDArray[Any] | Mapping[str, NDArray[Any]]
-Data = StrPath | Arrays | Iterable[Arrays] | Dataset
+Data = StrPath | Arrays | Iterable[Arrays] | Sequence[str | tuple[str, str]] | Dataset
 
 
 def open_dataset(
@@ -58,10 +60,11 @@ def open_samples(
     channels_last: bool | None = None,
     quantized: bool = False,
     check: bool = True,
+    outputs: Sequence[TensorInfo] = (),
 ) -> Dataset:
     """Like `open_dataset`, but the labels stay as they were written, for a task to read.
 
-    A dataset that is open already keeps its way of reading.
+    A dataset that is open already keeps its way of reading. `outputs` tell how pairs of texts are fed.
     """
     if limit is not None and limit < 1:
         raise BittrueError(f"--limit is {limit}. Give 1 or more.")
@@ -72,7 +75,9 @@ def open_samples(
         return replace(source, entries=source.entries[:limit], files=[*source.files, *files], written=written)
     feeder = Feeder(tuple(inputs), None if recipe is None else Recipe.load(recipe), channels_last, quantized)
     path = Path(source) if isinstance(source, str | os.PathLike) else None
-    if path is None:
+    if (texts := open_texts(source, feeder, outputs)) is not None:
+        dataset = texts
+    elif path is None:
         dataset = _of_arrays("the data", _in_memory(source), feeder)
     elif path.suffix.lower() in ARRAY_SUFFIXES and not listing.PATTERN.search(path.name):
         dataset = _of_arrays(str(path), read_arrays(path), feeder)
@@ -130,7 +135,7 @@ def _stacked(rows: Any) -> NDArray[Any]:
 def _of_arrays(source: str, found: dict[str, Array], feeder: Feeder) -> Dataset:
     labels = None if any(info.name == "labels" for info in feeder.inputs) else found.pop("labels", None)
     with blaming(Entry(source, None)):
-        arrays = feeder.by_input(found)
+        arrays = feeder.by_input(completed(found, feeder.inputs, feeder.recipe))
     pairs = [(arrays[info.name].shape, info.shape) for info in feeder.inputs]
     by_rows = all(have[:1] and squeezed(have[1:]) == squeezed(want[1:]) for have, want in pairs)
     whole = not by_rows and all(squeezed(have[1:]) == squeezed(want) for have, want in pairs)

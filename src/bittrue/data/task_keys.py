@@ -5,18 +5,24 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 HEADS = ("yolox", "yolov5", "yolov8", "gfl", "boxes")
+TEXT_KINDS = ("classify", "embed", "rank")
 _CHOICES = {
-    "kind": ("detect", "segment"),
+    "kind": ("detect", "segment", *TEXT_KINDS),
+    "pooling": ("mean", "cls", "max", "none"),
     "head": HEADS,
     "order": ("xyxy", "yxyx"),
     "units": ("pixels", "fractions"),
 }
-_ONLY = {"detect": ("head", "iou", "order", "units", "gaps"), "segment": ("ignore",)}
+_ONLY = {
+    "detect": ("head", "iou", "order", "units", "gaps"),
+    "segment": ("ignore",),
+    "embed": ("pooling", "normalize"),
+}
 
 
 @dataclass(frozen=True)
 class TaskKeys:
-    """docs/detection.md describes them. Those left as None follow from the outputs."""
+    """docs/detection.md and docs/text.md describe them. Those left as None follow from the outputs."""
 
     kind: str
     head: str | None = None
@@ -27,13 +33,17 @@ class TaskKeys:
     ignore: int | None = None
     classes: tuple[str, ...] = ()
     origin: str = field(default="the recipe", compare=False, repr=False)  # for messages
+    pooling: str | None = None
+    normalize: bool = True
 
     @classmethod
     def read(cls, table: dict[str, Any], origin: str) -> Self:
         """Raises ValueError with the cause."""
         values = {key: _checked(key, value) for key, value in table.items()}
         if "kind" not in values:
-            raise ValueError('[task] has no kind. Add kind = "detect" or kind = "segment"')
+            raise ValueError(
+                '[task] has no kind. Add kind = "detect", "segment", "classify", "embed" or "rank"'
+            )
         for kind, keys in _ONLY.items():
             if kind != values["kind"] and (strays := [key for key in keys if key in values]):
                 raise ValueError(f'{strays[0]} is for kind = "{kind}". Remove it')
@@ -55,7 +65,7 @@ def _checked(key: str, value: Any) -> Any:
         if type(value) in (int, float) and 0 < value <= 1:
             return float(value)
         wanted = "a number above 0, up to 1"
-    elif key == "gaps":
+    elif key in ("gaps", "normalize"):
         if isinstance(value, bool):
             return value
         wanted = "true or false"

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from bittrue.data.language.tokenizer import abridged
 from bittrue.engines.runner import content_of
 from bittrue.errors import BittrueError, DynamicShapeError
 from bittrue.files import StrPath, suffix_of
@@ -133,7 +134,7 @@ def _as_declared(path: Path, warning: str) -> Inspection:
     constants = [value.const_value for value in model.graph.initializers.values()]
     constants += [node.attributes.get_tensor("value") for node in model.graph if node.op_type == "Constant"]
     weights = sum(tensor.nbytes for tensor in constants if tensor is not None)
-    recipe = model.metadata_props.get(graph.RECIPE_KEY, "")
+    recipe = abridged(model.metadata_props.get(graph.RECIPE_KEY, ""))
     summary = ModelSummary(path.stem, 0, "", recipe, inputs, outputs, None, {}, weights, None, [])
     operators = Counter(node.op_type for node in model.graph if node.op_type != "Constant")
     return Inspection("onnx", graph.stored_bytes(path), [summary], dict(operators.most_common()), [warning])
@@ -163,7 +164,7 @@ def _summarize(program: Program) -> ModelSummary:
         name=program.name,
         id=program.id,
         version=program.version,
-        recipe=program.recipe,
+        recipe=abridged(program.recipe),
         inputs=[_port(port) for port in program.inputs],
         outputs=[_port(port) for port in program.outputs],
         macs=macs.total(),

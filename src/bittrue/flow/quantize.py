@@ -59,5 +59,6 @@ def open_for(model: ir.Model, data: Data, options: Reading) -> Dataset:
         classes=options.classes,
         limit=options.limit,
         channels_last=options.channels_last,
+        outputs=outputs,
     )
     return vetted(dataset, outputs)

@@ -23,7 +23,8 @@ def find_task(subject: Subject) -> AnyTask | None:
 
 def vetted(dataset: Dataset, outputs: Sequence[TensorInfo]) -> Dataset:
     """For work that needs no labels: the dataset, unless the task finds a fault in those that it has."""
-    if dataset.feeder.recipe and dataset.feeder.recipe.task:  # its labels are read only to be scored
+    recipe = dataset.feeder.recipe
+    if recipe and (recipe.task or recipe.tokenizer):  # its labels are read only to be scored
         return dataset
     given = dataset.written.labels is not None or any(entry.label is not None for entry in dataset.entries)
     if given and (task := find_task(Subject(outputs, dataset, trial=tuple))):

@@ -64,6 +64,7 @@ def samples_for(data: Data, runner: Runner, options: Options, **more: Any) -> Da
         limit=options.get("limit"),
         channels_last=options.get("channels_last"),
         quantized=options.get("quantized", False),
+        outputs=runner.outputs,
         **more,
     )
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from bittrue import noise
 from bittrue.data import Dataset
+from bittrue.data.language.padding import Mask, blanked
 from bittrue.engines.base import TensorInfo, Tensors
 from bittrue.graph.edit import dims, nbytes
 from bittrue.quantizer.layers import activations, name_of
@@ -110,7 +111,14 @@ class Judge:
 
     def _run(self, model: ir.Model) -> list[Tensors]:
         run = open_model(model, self.outputs + self.probes + self.compared, self.threads)
-        return list(run.each(self.samples))
+        results = list(run.each(self.samples))
+        return results if self._masks is None else list(map(blanked, results, self._masks))
+
+    @cached_property
+    def _masks(self) -> list[Mask | None] | None:
+        """Of each batch, if the samples are text."""
+        masks = map(self.samples.dataset.feeder.mask, self.samples)
+        return None if (first := next(masks)) is None else [first, *masks]
 
     def _inferences(self, results: Sequence[Tensors]) -> list[Inference]:
         return inferences(results, self.samples.dataset, self.samples.indices)

@@ -31,7 +31,7 @@ extern "C" {
 #define BT_API
 #endif
 
-#define BT_FORMAT_VERSION 2 /* the newest artifact format that this library reads */
+#define BT_FORMAT_VERSION 3 /* the newest artifact format that this library reads */
 #define BT_MAX_RANK 8
 
 typedef enum {
@@ -42,7 +42,8 @@ typedef enum {
     BT_ERROR_UNSUPPORTED = 4, /* this CPU or build lacks what was asked for, or is not exact */
     BT_ERROR_MEMORY = 5,      /* out of memory or threads, or a model past the limit */
     BT_ERROR_TIMEOUT = 6,
-    BT_ERROR_INDEX = 7 /* the inputs gave an index that is out of range */
+    BT_ERROR_INDEX = 7, /* the inputs gave an index that is out of range */
+    BT_ERROR_VALUE = 8  /* NaN or infinity in a stream's frame, or on its way into the state */
 } bt_status;
 
 /* Why this thread's latest failed call failed. Valid until its next failure. */
@@ -92,6 +93,7 @@ typedef struct {
     size_t inputs, outputs, tensors, layers; /* how many of each */
     size_t arena_bytes;                      /* activations: each runner has its own */
     size_t weight_bytes;                     /* repacked constants: runners share them */
+    size_t states, state_bytes; /* the tensors that a runner keeps between runs, and their total size */
 } bt_model_info;
 
 typedef struct {
@@ -120,6 +122,8 @@ typedef struct {
 BT_API bt_status bt_model_describe(const bt_model *model, bt_model_info *info);
 BT_API bt_status bt_model_input(const bt_model *model, size_t index, bt_tensor_info *info);
 BT_API bt_status bt_model_output(const bt_model *model, size_t index, bt_tensor_info *info);
+/* State is neither an input nor an output. It has the name of the ONNX input that it feeds. */
+BT_API bt_status bt_model_state(const bt_model *model, size_t index, bt_tensor_info *info);
 /* Every tensor that a run reads or computes, inputs and outputs included, in graph order. */
 BT_API bt_status bt_model_tensor(const bt_model *model, size_t index, bt_tensor_info *info);
 BT_API bt_status bt_model_layer(const bt_model *model, size_t index, bt_layer_info *info);
@@ -176,6 +180,20 @@ typedef struct {
  * flush-to-zero change nothing. */
 BT_API bt_status bt_run(bt_runner *runner, const bt_buffer *inputs, size_t input_count,
                         const bt_buffer *outputs, size_t output_count, const bt_run_options *options);
+
+/* ---- Streams ----
+ *
+ * A model compiled with --state carries state from run to run. It starts at zero, and each runner has its
+ * own, so one runner is one stream. A run that fails leaves it as it was. So does a frame with NaN or
+ * infinity in an input or in its new state, which is BT_ERROR_VALUE. */
+
+/* Starts a new stream. */
+BT_API bt_status bt_runner_reset(bt_runner *runner);
+
+/* The state as `state_bytes` bytes: each bt_model_state in turn, row-major and with nothing between them.
+ * Any runner of the same artifact, on any CPU, carries on from them with the same output bytes. */
+BT_API bt_status bt_runner_read_state(const bt_runner *runner, void *state, size_t bytes);
+BT_API bt_status bt_runner_restore_state(bt_runner *runner, const void *state, size_t bytes);
 
 /* ---- Frames ---- */
 

@@ -14,12 +14,14 @@ bt_status bt_model_describe(const bt_model *model, bt_model_info *info) {
         .recipe = model->recipe,
         .isa = model->kernels.name,
         .id = model->id,
-        .inputs = model->input_count,
-        .outputs = model->output_count,
+        .inputs = model->input_count - model->state_count,
+        .outputs = model->output_count - model->state_count,
         .tensors = model->activation_count,
         .layers = model->step_count,
         .arena_bytes = model->arena_bytes,
         .weight_bytes = model->allocated_bytes,
+        .states = model->state_count,
+        .state_bytes = model->state_bytes,
     };
     return bt_write_info(info, &ours, sizeof ours);
 }
@@ -46,14 +48,19 @@ static bt_status describe(const bt_tensor *t, const bt_view *stored, bt_tensor_i
 }
 
 bt_status bt_model_input(const bt_model *model, size_t index, bt_tensor_info *info) {
-    if (!model || index >= model->input_count) return no_such("input", index);
+    if (!model || index >= model->input_count - model->state_count) return no_such("input", index);
     return describe(model->ports[index].tensor, model->ports[index].stored, info);
 }
 
 bt_status bt_model_output(const bt_model *model, size_t index, bt_tensor_info *info) {
-    if (!model || index >= model->output_count) return no_such("output", index);
+    if (!model || index >= model->output_count - model->state_count) return no_such("output", index);
     const bt_port *port = &model->ports[model->input_count + index];
     return describe(port->tensor, port->stored, info);
+}
+
+bt_status bt_model_state(const bt_model *model, size_t index, bt_tensor_info *info) {
+    if (!model || index >= model->state_count) return no_such("state", index);
+    return describe(model->ports[model->input_count - model->state_count + index].tensor, NULL, info);
 }
 
 bt_status bt_model_tensor(const bt_model *model, size_t index, bt_tensor_info *info) {

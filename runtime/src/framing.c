@@ -126,7 +126,8 @@ static bool place(bt_axis *a, int64_t crop, bool top_left) {
 bt_status bt_plan_framing(const bt_model *model, size_t height, size_t width, bt_framing *framing) {
     bt_tensor_info input = {.size = sizeof input};
     BT_TRY(bt_model_input(model, 0, &input));
-    if (model->input_count != 1 || input.dtype != BT_UINT8 || input.rank != 4 || !input.bytes)
+    if (model->input_count - model->state_count != 1 || input.dtype != BT_UINT8 || input.rank != 4 ||
+        !input.bytes)
         return needs_camera("an input other than uint8 pixels", -1);
     recipe r;
     BT_TRY(read_recipe(model->recipe, &r));

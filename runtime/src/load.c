@@ -68,12 +68,14 @@ static bt_status read_tensor(loader *l, size_t index) {
     BT_REQUIRE_KNOWN(t, r.space <= BT_PORT, "space");
     t->count = read_shape(r.rank, r.shape, element, t->shape);
     BT_REQUIRE(t, t->count, "bad shape");
-    BT_REQUIRE_KNOWN(
-        t, is_zero_past(r.rank, r.shape) && is_zero_past(r.rank, r.perm) && (r.space != BT_PORT || !r.where),
-        "field");
+    BT_REQUIRE_KNOWN(t,
+                     is_zero_past(r.rank, r.shape) && is_zero_past(r.rank, r.perm) &&
+                         (r.space != BT_PORT || r.where <= 1),
+                     "field");
     t->dtype = (bt_dtype)r.dtype;
     t->space = (bt_space)r.space;
     t->offset = r.where;
+    t->is_state = r.space == BT_PORT && r.where;
     t->rank = r.rank;
     t->bytes = t->count * element;
     t->scale = r.scale;
@@ -238,6 +240,27 @@ static bt_status read_conversion(loader *l, size_t index) {
     return BT_OK;
 }
 
+static bt_status read_state(bt_model *model) {
+    size_t marked = 0;
+    for (size_t i = 0; i < model->input_count + model->output_count; i++)
+        marked += model->ports[i].tensor->is_state;
+    model->state_count = bt_divide_up(marked, 2);
+    BT_REQUIRE(model, model->state_count <= bt_min(model->input_count, model->output_count), "bad state");
+    for (size_t i = 1; i <= model->state_count; i++) {
+        const bt_port *in = &model->ports[model->input_count - i];
+        const bt_port *out = in + model->output_count;
+        const bt_tensor *a = in->tensor;
+        const bt_tensor *b = out->tensor;
+        BT_REQUIRE(a,
+                   a->is_state && b->is_state && !in->stored && !out->stored && a->dtype == b->dtype &&
+                       !memcmp(a->shape, b->shape, sizeof a->shape) &&
+                       a->bytes <= BT_MAX_TENSOR_BYTES - model->state_bytes,
+                   "bad state");
+        model->state_bytes += a->bytes;
+    }
+    return BT_OK;
+}
+
 static bt_status read_model(loader *l) {
     bt_model *model = l->model;
     const bt_model_record *r = &l->record;
@@ -263,7 +286,7 @@ static bt_status read_model(loader *l) {
     for (size_t i = 0; i < ports; i++) BT_TRY(read_port(l, i));
     for (size_t i = 0; i < model->step_count; i++) BT_TRY(read_step(l, i));
     for (size_t i = 0; i < ports; i++) BT_TRY(read_conversion(l, i));
-    return BT_OK;
+    return read_state(model);
 }
 
 bt_status bt_model_load(const void *bytes, size_t size, const bt_load_options *given, bt_model **model) {

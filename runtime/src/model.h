@@ -29,7 +29,7 @@ typedef struct {
     int32_t zero_point;
     size_t offset;    /* in the arena, or for a constant in the file */
     const void *data; /* a constant; it points into the artifact until a step keeps it */
-    bool kept, is_input, is_output;
+    bool kept, is_input, is_output, is_state;
     size_t uses;
     const bt_step *last_writer;
 } bt_tensor;
@@ -90,6 +90,7 @@ struct bt_model {
     size_t step_count;
     bt_port *ports; /* inputs, then outputs */
     size_t input_count, output_count;
+    size_t state_count, state_bytes; /* that many of the last outputs feed the last inputs, in order */
     size_t arena_bytes, scratch_bytes, allocated_bytes;
     size_t file_bytes;
     bt_region region;

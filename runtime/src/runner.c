@@ -1,9 +1,10 @@
 /* Runs a model's steps in order, on the caller's buffers. */
 #define _POSIX_C_SOURCE 200809L
+#include "float_modes.h"
+#include "state.h"
 #include "threads.h"
 #include "view.h"
 
-#include <fenv.h>
 #include <time.h>
 
 /* Handing out a step costs about as much as this many multiply-adds, or a sixteenth as many elements. */
@@ -18,6 +19,7 @@ struct bt_runner {
     bool *raw;   /* for each port: whether its buffer holds stored values */
     bt_worker *workers;
     bt_pool *pool;
+    bt_state state;
 };
 
 static bt_status equip(bt_runner *runner, size_t threads) {
@@ -32,6 +34,11 @@ static bt_status equip(bt_runner *runner, size_t threads) {
     runner->raw = bt_allocate(owner, model->input_count + model->output_count, sizeof(bool));
     runner->workers = bt_allocate(owner, threads, sizeof(bt_worker));
     if (!arena || !runner->data || !runner->raw || !runner->workers) return bt_out_of_memory();
+    if (model->state_count) {
+        runner->state.current = bt_allocate(owner, bt_state_room(model), 1);
+        runner->state.next = bt_allocate(owner, bt_state_room(model), 1);
+        if (!runner->state.current || !runner->state.next) return bt_out_of_memory();
+    }
     for (size_t i = 0; i < model->tensor_count; i++) {
         const bt_tensor *t = &model->tensors[i];
         runner->data[i] = t->space == BT_ARENA ? arena + t->offset : t->kept ? (char *)t->data : NULL;
@@ -74,11 +81,27 @@ void bt_runner_free(bt_runner *runner) {
     bt_free_all(runner->allocations);
 }
 
+static bt_status no_runner(void) { return bt_fail(BT_ERROR_ARGUMENT, "the runner is NULL. Create one."); }
+
+bt_status bt_runner_reset(bt_runner *runner) {
+    if (!runner) return no_runner();
+    if (runner->state.current) memset(runner->state.current, 0, (size_t)bt_state_room(runner->model));
+    return BT_OK;
+}
+
+bt_status bt_runner_read_state(const bt_runner *runner, void *state, size_t bytes) {
+    return runner ? bt_state_read(runner->model, runner->state, (bt_buffer){state, bytes}) : no_runner();
+}
+
+bt_status bt_runner_restore_state(bt_runner *runner, const void *state, size_t bytes) {
+    return runner ? bt_state_restore(runner->model, &runner->state, state, bytes) : no_runner();
+}
+
 static bt_status check_buffer(const bt_tensor *t, bt_buffer buffer, size_t element) {
     if (buffer.bytes != t->count * element)
         return bt_fail(BT_ERROR_ARGUMENT, "the buffer for '%.200s' has %zu bytes. It needs %zu.", t->name,
                        buffer.bytes, t->bytes);
-    if (!buffer.data || (uintptr_t)buffer.data % element)
+    if (!buffer.data || (uintptr_t)buffer.data & (element - 1))
         return bt_fail(BT_ERROR_ARGUMENT,
                        "the buffer for '%.200s' is NULL or misaligned. Align it to %zu bytes.", t->name,
                        element);
@@ -176,24 +199,27 @@ bt_status bt_run(bt_runner *runner, const bt_buffer *inputs, size_t input_count,
     if (!runner || (input_count && !inputs) || (output_count && !outputs))
         return bt_fail(BT_ERROR_ARGUMENT, "bt_run needs a runner and its buffers.");
     const bt_model *model = runner->model;
-    if (input_count != model->input_count || output_count != model->output_count)
+    size_t states = model->state_count;
+    if (input_count != model->input_count - states || output_count != model->output_count - states)
         return bt_fail(BT_ERROR_ARGUMENT, "the model has %zu inputs and %zu outputs. Pass a buffer for each.",
-                       model->input_count, model->output_count);
+                       model->input_count - states, model->output_count - states);
     bt_run_options options;
     BT_TRY(bt_read_options(&options, sizeof options, given));
     for (size_t i = 0; i < input_count; i++) BT_TRY(bind(runner, i, inputs[i]));
-    for (size_t i = 0; i < output_count; i++) BT_TRY(bind(runner, input_count + i, outputs[i]));
+    for (size_t i = 0; i < output_count; i++) BT_TRY(bind(runner, model->input_count + i, outputs[i]));
     for (size_t i = 0; options.tensors && i < model->activation_count; i++)
         if (options.tensors[i].data)
             BT_TRY(check_buffer(&model->tensors[i], options.tensors[i],
                                 bt_element_bytes(model->tensors[i].dtype)));
+    for (size_t i = 0; states && i < input_count; i++)
+        if (!runner->raw[i]) BT_TRY(bt_check_frame(model->ports[i].tensor, inputs[i].data));
+    bt_state_bind(model, runner->state, runner->data);
 
-    fenv_t callers;
-    fegetenv(&callers);
-    fesetenv(FE_DFL_ENV);
+    bt_float_modes callers;
+    bt_default_float_modes(&callers);
     bool shared = bt_pool_wake(runner->pool);
     bt_status status = run_steps(runner, &options, shared);
     if (shared) bt_pool_rest(runner->pool);
-    fesetenv(&callers);
-    return status;
+    bt_restore_float_modes(&callers);
+    return status == BT_OK ? bt_state_advance(model, &runner->state) : status;
 }

@@ -29,6 +29,7 @@ static void describe(const session *s) {
     putchar('\n');
     list_tensors("input", &s->inputs);
     list_tensors("output", &s->outputs);
+    list_tensors("state", &s->states);
 }
 
 int main(int argc, char **argv) {
@@ -43,6 +44,10 @@ int main(int argc, char **argv) {
     bt_buffer artifact = read_file(o.artifact);
     if (session_open(&s, artifact, &o)) fail("%s: %s", o.artifact, bt_last_error());
     free(artifact.data);
+    if (o.eval && s.info.states)
+        fail("%s keeps state, and --eval scores separate samples. Run a stream with --input.", o.artifact);
+    if ((o.load_state || o.save_state) && !s.info.states)
+        fail("%s keeps no state. Compile it with --state.", o.artifact);
     if (o.eval)
         evaluate(&s, &o);
     else if (o.inputs.count || o.repeat || o.warmup)

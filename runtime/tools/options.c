@@ -12,6 +12,7 @@ const char usage[] =
     "       bittrue-run                              serve `bittrue --via` on the standard streams\n"
     "\n"
     "Files hold raw tensors in the ONNX model's shapes and types. An input may be quantized already.\n"
+    "For a model with state they hold a stream: any number of frames, in the ONNX type.\n"
     "\n"
     "  --model NAME             one model of an artifact that holds several\n"
     "  --threads N              threads in one inference (default 1)\n"
@@ -21,20 +22,20 @@ const char usage[] =
     "  --timeout SECONDS        the limit for each run\n"
     "  --dump FILE.npz          write every tensor\n"
     "  --raw                    write quantized tensors as they are stored\n"
+    "  --load-state FILE        carry on from this state, and not from zero\n"
+    "  --save-state FILE        write the state after the last frame\n"
     "  --eval DATA              a folder, or a pattern such as val/%05d.bin\n"
     "  --labels FILE            one class a line, for files that don't end in an int32 label\n"
     "  --label-offset N         model class = label + N\n"
     "  --limit N                only the first N samples\n";
 
 static const struct option known[] = {
-    {"input", 1, NULL, 'i'},   {"output", 1, NULL, 'o'},
-    {"model", 1, NULL, 'm'},   {"threads", 1, NULL, 't'},
-    {"isa", 1, NULL, 'a'},     {"cores", 1, NULL, 'c'},
-    {"warmup", 1, NULL, 'w'},  {"repeat", 1, NULL, 'r'},
-    {"timeout", 1, NULL, 's'}, {"dump", 1, NULL, 'd'},
-    {"raw", 0, NULL, 'q'},     {"eval", 1, NULL, 'e'},
-    {"labels", 1, NULL, 'l'},  {"label-offset", 1, NULL, 'f'},
-    {"limit", 1, NULL, 'n'},   {"help", 0, NULL, 'h'},
+    {"input", 1, NULL, 'i'},   {"output", 1, NULL, 'o'},       {"model", 1, NULL, 'm'},
+    {"threads", 1, NULL, 't'}, {"isa", 1, NULL, 'a'},          {"cores", 1, NULL, 'c'},
+    {"warmup", 1, NULL, 'w'},  {"repeat", 1, NULL, 'r'},       {"timeout", 1, NULL, 's'},
+    {"dump", 1, NULL, 'd'},    {"raw", 0, NULL, 'q'},          {"eval", 1, NULL, 'e'},
+    {"labels", 1, NULL, 'l'},  {"label-offset", 1, NULL, 'f'}, {"limit", 1, NULL, 'n'},
+    {"help", 0, NULL, 'h'},    {"load-state", 1, NULL, 'L'},   {"save-state", 1, NULL, 'S'},
     {NULL, 0, NULL, 0},
 };
 
@@ -60,7 +61,8 @@ static void refuse_mixtures(const options *o) {
     if (o->eval && files) fail("--eval goes without --input, --output, --dump, --raw and --repeat.");
     if (!o->eval && (o->labels || o->label_offset_given || o->limit))
         fail("--labels, --label-offset and --limit belong to --eval. Add --eval DATA.");
-    if (!o->inputs.count && (o->outputs.count || o->dump)) fail("there is no input. Add --input FILE.");
+    if (!o->inputs.count && (o->outputs.count || o->dump || o->load_state || o->save_state))
+        fail("there is no input. Add --input FILE.");
 }
 
 options parse_options(int argc, char **argv) {
@@ -82,6 +84,8 @@ options parse_options(int argc, char **argv) {
         case 'r': o.repeat = whole_number("repeat", 1, MANY); break;
         case 's': o.timeout = positive_seconds(); break;
         case 'd': o.dump = optarg; break;
+        case 'L': o.load_state = optarg; break;
+        case 'S': o.save_state = optarg; break;
         case 'q': o.raw = true; break;
         case 'e': o.eval = optarg; break;
         case 'l': o.labels = optarg; break;

@@ -1,4 +1,4 @@
-/* --input, --output, --dump and --repeat: one sample, from files to files. */
+/* --input, --output, --dump and --repeat: one sample or one stream, from files to files. */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -37,22 +37,14 @@ static const char **assign(const tensors *t, strings arguments, const char *role
     return paths;
 }
 
-static void read_input(const bt_tensor_info *info, const char *path, bt_buffer *buffer) {
-    if (!path) fail("input '%s' has no file. Add --input %s=FILE.", info->name, info->name);
-    *buffer = read_file(path);
-    if (buffer->bytes != info->bytes && buffer->bytes != info->stored_bytes)
-        fail("%s has %zu bytes, but input '%s' takes %zu, as %zu values of %s. Check its shape and type.",
-             path, buffer->bytes, info->name, info->bytes, element_count(info), dtype_name(info->dtype));
-}
-
 static bool same_file(const char *a, const char *b) {
     struct stat x, y;
     return b && !stat(a, &x) && !stat(b, &y) && S_ISREG(x.st_mode) && x.st_dev == y.st_dev &&
            x.st_ino == y.st_ino;
 }
 
-static FILE *begin_output(const char *path, const char *artifact, const char **inputs, size_t input_count) {
-    bool clash = same_file(path, artifact);
+static FILE *begin_output(const char *path, const options *o, const char **inputs, size_t input_count) {
+    bool clash = same_file(path, o->artifact) || same_file(path, o->load_state);
     for (size_t i = 0; i < input_count; i++) clash |= same_file(path, inputs[i]);
     if (clash) fail("%s is also an input. Choose another name for the output.", path);
     return begin_file(path);
@@ -74,28 +66,75 @@ static void time_runs(session *s, const options *o) {
     free(times);
 }
 
+/* Reads each input's file, and returns the number of frames in them: one, unless the model has state. */
+static size_t read_inputs(session *s, const char **paths) {
+    size_t frames = 1;
+    for (size_t i = 0; i < s->inputs.count; i++) {
+        const bt_tensor_info *info = &s->inputs.info[i];
+        bt_buffer *buffer = &s->inputs.buffers[i];
+        if (!paths[i]) fail("input '%s' has no file. Add --input %s=FILE.", info->name, info->name);
+        *buffer = read_file(paths[i]);
+        size_t own = s->info.states ? buffer->bytes / info->bytes : 1;
+        if (!own || (buffer->bytes != own * info->bytes && (own > 1 || buffer->bytes != info->stored_bytes)))
+            fail("%s has %zu bytes, but input '%s' takes %zu%s, as %zu values of %s. Check its shape and "
+                 "type.",
+                 paths[i], buffer->bytes, info->name, info->bytes, s->info.states ? " a frame" : "",
+                 element_count(info), dtype_name(info->dtype));
+        if (i && own != frames)
+            fail("%s has %zu frames, and %s has %zu. Give each as many.", paths[i], own, paths[0], frames);
+        frames = own;
+        buffer->bytes /= frames;
+    }
+    return frames;
+}
+
+static void start_stream(session *s, const char *path) {
+    bt_runner_reset(s->runner);
+    if (!path) return;
+    bt_buffer state = read_file(path);
+    if (bt_runner_restore_state(s->runner, state.data, state.bytes)) fail("%s: %s", path, bt_last_error());
+    free(state.data);
+}
+
+/* Copying tensors out would spoil the timing, so files get runs of their own. */
+static void write_files(session *s, const options *o, const char **inputs, const char **outputs,
+                        size_t frames) {
+    FILE **files = resize(NULL, s->outputs.count, sizeof(FILE *));
+    for (size_t i = 0; i < s->outputs.count; i++)
+        files[i] = outputs[i] ? begin_output(outputs[i], o, inputs, s->inputs.count) : NULL;
+    for (size_t frame = 0; frame < frames; frame++) {
+        for (size_t i = 0; frame && i < s->inputs.count; i++) {
+            bt_buffer in = s->inputs.buffers[i];
+            memcpy(in.data, (char *)in.data + frame * in.bytes, in.bytes);
+        }
+        double seconds;
+        if (session_run(s, o->raw, o->dump && frame + 1 == frames, o->timeout, &seconds))
+            fail("%s%s", frames > 1 ? text("frame %zu: ", frame) : "", bt_last_error());
+        for (size_t i = 0; i < s->outputs.count; i++)
+            if (files[i]) fwrite(s->outputs.buffers[i].data, 1, s->outputs.buffers[i].bytes, files[i]);
+    }
+    if (o->dump) write_npz(begin_output(o->dump, o, inputs, s->inputs.count), &s->all, o->raw);
+    if (o->save_state) {
+        bt_buffer state = session_state(s);
+        fwrite(state.data, 1, state.bytes, begin_output(o->save_state, o, inputs, s->inputs.count));
+        free(state.data);
+    }
+    finish_files();
+    free(files);
+}
+
 void run_files(session *s, const options *o) {
     const char **inputs = assign(&s->inputs, o->inputs, "input");
     const char **outputs = assign(&s->outputs, o->outputs, "output");
-    for (size_t i = 0; i < s->inputs.count; i++) {
+    size_t frames = o->inputs.count ? read_inputs(s, inputs) : 1;
+    for (size_t i = 0; !o->inputs.count && i < s->inputs.count; i++) {
         size_t bytes = s->inputs.info[i].bytes;
-        if (o->inputs.count)
-            read_input(&s->inputs.info[i], inputs[i], &s->inputs.buffers[i]);
-        else
-            s->inputs.buffers[i] =
-                (bt_buffer){.data = memset(resize(NULL, bytes, 1), 0, bytes), .bytes = bytes};
+        s->inputs.buffers[i] = (bt_buffer){.data = memset(resize(NULL, bytes, 1), 0, bytes), .bytes = bytes};
     }
-    bool writes = o->outputs.count || o->dump;
+    bool writes = o->outputs.count || o->dump || o->save_state;
     if (o->repeat || o->warmup || !writes) time_runs(s, o);
-    double seconds; /* copying tensors out would spoil the timing, so files get a run of their own */
-    if (writes && session_run(s, o->raw, o->dump, o->timeout, &seconds)) fail("%s", bt_last_error());
-    for (size_t i = 0; i < s->outputs.count; i++) {
-        if (!outputs[i]) continue;
-        FILE *file = begin_output(outputs[i], o->artifact, inputs, s->inputs.count);
-        fwrite(s->outputs.buffers[i].data, 1, s->outputs.buffers[i].bytes, file);
-    }
-    if (o->dump) write_npz(begin_output(o->dump, o->artifact, inputs, s->inputs.count), &s->all, o->raw);
-    finish_files();
+    start_stream(s, o->load_state);
+    if (writes) write_files(s, o, inputs, outputs, frames);
     free(inputs);
     free(outputs);
 }

@@ -18,6 +18,11 @@ static void answer(const char *kind, const void *payload, size_t bytes) {
 
 static void answer_text(const char *kind, const char *payload) { answer(kind, payload, strlen(payload)); }
 
+static void answer_failure(bt_status status) {
+    const char *kind = status == BT_ERROR_TIMEOUT ? "timeout" : status == BT_ERROR_VALUE ? "value" : "error";
+    answer_text(kind, bt_last_error());
+}
+
 static void put_json_field(FILE *json, const char *key, const char *value) {
     fprintf(json, "\"%s\":\"", key);
     for (const unsigned char *c = (const unsigned char *)value; *c; c++)
@@ -57,6 +62,7 @@ static void load(server *v, bt_buffer artifact) {
     put_json_field(json, "recipe", s->info.recipe);
     put_json_tensors(json, "inputs", &s->inputs);
     put_json_tensors(json, "outputs", &s->outputs);
+    put_json_tensors(json, "states", &s->states);
     put_json_tensors(json, "tensors", &s->all);
     fputc('}', json);
     if (ferror(json) | fclose(json)) fail("out of memory.");
@@ -74,7 +80,7 @@ static void run(server *v, const char *request) {
     bool all = !strcmp(want, "tensors");
     bt_status status = session_run(s, !strcmp(want, "raw"), all, timeout, &seconds);
     if (status) {
-        answer_text(status == BT_ERROR_TIMEOUT ? "timeout" : "error", bt_last_error());
+        answer_failure(status);
         return;
     }
     const tensors *results = all ? &s->all : &s->outputs;
@@ -83,6 +89,15 @@ static void run(server *v, const char *request) {
     char *nanoseconds = text("%.0f", 1e9 * seconds);
     answer_text("done", nanoseconds);
     free(nanoseconds);
+}
+
+static void restore(bt_runner *runner, bt_buffer state) {
+    bt_status status =
+        state.bytes ? bt_runner_restore_state(runner, state.data, state.bytes) : bt_runner_reset(runner);
+    if (status)
+        answer_failure(status);
+    else
+        answer_text("done", "0");
 }
 
 /* Acts on one message, and returns the memory that is no longer needed. */
@@ -108,6 +123,12 @@ static void *handle(server *v, const char *kind, bt_buffer payload) {
         v->session.inputs.buffers[v->inputs_given++] = payload;
     } else if (!strcmp(kind, "run")) {
         run(v, payload.data);
+    } else if (!strcmp(kind, "read")) {
+        bt_buffer state = session_state(&v->session);
+        answer("state", state.data, state.bytes);
+        free(state.data);
+    } else if (!strcmp(kind, "restore")) {
+        restore(v->session.runner, payload);
     } else {
         fail("there is no message '%s' in protocol 1. Update bittrue-run.", kind);
     }

@@ -45,6 +45,7 @@ bt_status session_open(session *s, bt_buffer artifact, const options *o) {
     }
     s->inputs = list(s->model, bt_model_input, s->info.inputs);
     s->outputs = list(s->model, bt_model_output, s->info.outputs);
+    s->states = list(s->model, bt_model_state, s->info.states);
     s->all = list(s->model, bt_model_tensor, s->info.tensors);
     return BT_OK;
 }
@@ -52,10 +53,17 @@ bt_status session_open(session *s, bt_buffer artifact, const options *o) {
 void session_close(session *s) {
     release(&s->inputs);
     release(&s->outputs);
+    release(&s->states);
     release(&s->all);
     bt_runner_free(s->runner);
     bt_model_free(s->model);
     memset(s, 0, sizeof *s);
+}
+
+bt_buffer session_state(const session *s) {
+    bt_buffer state = {.data = resize(NULL, s->info.state_bytes, 1), .bytes = s->info.state_bytes};
+    if (bt_runner_read_state(s->runner, state.data, state.bytes)) fail("%s", bt_last_error());
+    return state;
 }
 
 bt_status session_run(session *s, bool raw, bool keep_all, double timeout, double *seconds) {

@@ -31,7 +31,7 @@ void finish_files(void);
 /* ---- options.c ---- */
 
 typedef struct {
-    const char *artifact, *model, *isa, *cores, *dump, *eval, *labels;
+    const char *artifact, *model, *isa, *cores, *dump, *eval, *labels, *load_state, *save_state;
     strings inputs, outputs;
     long threads, warmup, repeat, limit, label_offset;
     double timeout;
@@ -53,13 +53,16 @@ typedef struct {
     bt_model *model;
     bt_runner *runner;
     bt_model_info info;
-    tensors inputs, outputs, all;
+    tensors inputs, outputs, states, all;
 } session;
 
 bt_status session_open(session *s, bt_buffer artifact, const options *o);
 void session_close(session *s);
 /* Runs on `inputs`. Outputs hold stored values if `raw`; `all` is filled if `keep_all`. */
 bt_status session_run(session *s, bool raw, bool keep_all, double timeout, double *seconds);
+
+/* The caller frees it. */
+bt_buffer session_state(const session *s);
 
 /* ---- dtype.c ---- */
 

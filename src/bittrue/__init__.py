@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from bittrue.engines import Runner as Runner
     from bittrue.engines import TensorInfo as TensorInfo
     from bittrue.errors import BittrueError as BittrueError
+    from bittrue.errors import NotFiniteError as NotFiniteError
     from bittrue.errors import RunTimeoutError as RunTimeoutError
     from bittrue.flow.compile import compile as compile
     from bittrue.flow.deploy import deploy as deploy
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Artifact": "program",
     "BittrueError": "errors",
+    "NotFiniteError": "errors",
     "Recipe": "data",
     "RunTimeoutError": "errors",
     "Runner": "engines",

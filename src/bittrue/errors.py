@@ -9,5 +9,9 @@ class RunTimeoutError(BittrueError, TimeoutError):
     """An inference passed its time limit."""
 
 
+class NotFiniteError(BittrueError):
+    """A stream's frame or its new state holds NaN or infinity. The state is as it was."""
+
+
 class DynamicShapeError(BittrueError):
     """An input has a size that is still open."""

@@ -55,6 +55,10 @@ class Importing:
         Mapping[str, Any] | None,
         Flag("values", "--const", "NAME=VALUE", "Make an input a constant. May be repeated."),
     ] = None
+    state: Annotated[
+        Mapping[str, str] | None,
+        Flag("pairs", "--state", "OUTPUT=INPUT", "Feed an output back as the next input. May be repeated."),
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)

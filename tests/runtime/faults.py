@@ -285,6 +285,12 @@ DAMAGED = {
         alone(MATMUL, b=f32(1, 3, 3)),
     ],
     "reduce: wrong shapes": [alone(REDUCE, x=f32(*shape)) for shape in ((1, 3, 4), (2, 3, 3), (2, 3, 4, 1))],
+    "bad state": [
+        in_chain(tensors_0_where=1),
+        edited(artifact_of(COPY), tensors_1_where=1),
+        edited(artifact_of(REDUCE), tensors_0_where=1, tensors_1_where=1),
+        edited(artifact_of(MAP), tensors_0_where=1, tensors_1_where=1),
+    ],
     "bad formula": [
         edited(artifact_of(MAP), tensors_2_dtype=1),
         edited(artifact_of(MAP), views_1_rank=3, views_1_shape={2: 1}),

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import Annotated, Any
 
 import typer
@@ -25,7 +26,7 @@ def command(
     refuse_overwrite(output, *sources)
     artifact = compile(sources, **options)
     artifact.save(output)
-    view = list(inspection.view(inspect(artifact), output, layers=False))
+    view = list(inspection.view(replace(inspect(artifact), warnings=[]), output, layers=False))
     for name, result in artifact.quantized.items():
         view += ["", *[f"{name}:"] * (len(artifact.programs) > 1), *quantization.findings(result)]
     view += views.warnings(artifact.warnings)

@@ -57,16 +57,20 @@ def _model(model: "ModelSummary") -> Iterator[Any]:
         )
     if model.recipe:
         yield "Recipe: " + "; ".join(model.recipe.splitlines())
+    kept = {name: f"fed by {output}" for output, name in model.state.items()}
     rows = [
         (
-            side,
+            "state" if p.name in kept else side,
             p.name,
             (" x " if model.macs is None else "x").join(map(str, p.shape)),
             p.dtype,
-            f"{p.stored_dtype}, scale {p.scale:g}, zero point {p.zero_point}" if p.scale else "",
+            f"{p.stored_dtype}, scale {p.scale:g}, zero point {p.zero_point}"
+            if p.scale
+            else kept.get(p.name, ""),
         )
         for side, ports in (("input", model.inputs), ("output", model.outputs))
         for p in ports
+        if p.name not in model.state
     ]
     yield table(("", "Name", "Shape", "Type", "Stored as"), rows)
 

@@ -11,6 +11,7 @@ from bittrue.program import Port, Program, Tensor
 from bittrue.program.ops import Map, Op
 from bittrue.program.tensors import FLOAT32, INT16, UINT8
 from bittrue.sizes import Dims
+from bittrue.state import Pairs, stored_pairs
 
 
 def load(
@@ -21,6 +22,7 @@ def load(
     batch: int | None = None,
     outputs: Sequence[str] | None = None,
     constants: graph.Constants | None = None,
+    state: Pairs | None = None,
 ) -> ir.Model:
     """`graph.load`, for a model that is to be compiled."""
     return graph.load(
@@ -30,6 +32,7 @@ def load(
         batch=batch,
         outputs=outputs,
         constants=constants,
+        state=state,
         supported=lowering.OPERATORS,
         objections=lowering.objections,
     )
@@ -42,6 +45,8 @@ def build(model: ir.Model, *, name: str = "model") -> Program:
     ports = {*lowered.inputs, *lowered.outputs}
     ops = fusion.fuse(lowered.ops, ports)
     inputs, outputs = ([_port(t, ops, ports) for t in side] for side in (lowered.inputs, lowered.outputs))
+    pairs = stored_pairs(model.metadata_props)
+    inputs, outputs = _state_last(inputs, [*pairs.values()]), _state_last(outputs, [*pairs])
     recipe = model.metadata_props.get(graph.RECIPE_KEY, "")
     program = Program(name, inputs, outputs, ops, memory.plan(ops, ports), recipe)
 
@@ -52,6 +57,11 @@ def build(model: ir.Model, *, name: str = "model") -> Program:
             names.add(ancestor)
             tensor.name = ancestor
     return program
+
+
+def _state_last(ports: list[Port], names: list[str]) -> list[Port]:
+    tensors = {port.tensor.name: port.tensor for port in ports}
+    return [p for p in ports if p.tensor.name not in names] + [Port(tensors[n], state=True) for n in names]
 
 
 def _port(tensor: Tensor, ops: Sequence[Op], ports: set[Tensor]) -> Port:

@@ -1,5 +1,6 @@
 """What every engine offers to `Runner`."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -31,6 +32,10 @@ class TensorInfo:
     zero_point: int | None = None
     stored_dtype: np.dtype[Any] | None = None
 
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
     @default_float_modes()
     def dequantize(self, stored: NDArray[Any]) -> NDArray[Any]:
         """The values that `stored` stands for."""
@@ -54,10 +59,24 @@ class EngineOptions:
     outputs: Sequence[str] | None = None
     dims: Dims | None = None
     constants: Mapping[str, Any] | None = None
+    state: Mapping[str, str] | None = None
 
 
 def unaliased(values: Mapping[str, T], aliases: Mapping[str, str]) -> dict[str, T]:
     return {aliases.get(name, name): value for name, value in values.items()}
+
+
+def joined(state: Tensors) -> bytes:
+    """A state as the C runtime takes it."""
+    return b"".join(array.tobytes() for array in state.values())
+
+
+def parted(content: bytearray, states: Sequence[TensorInfo]) -> Tensors:
+    state, at = {}, 0
+    for info in states:
+        state[info.name] = np.ndarray(info.shape, info.dtype, content, at).copy()
+        at += info.nbytes
+    return state
 
 
 class Engine(ABC):
@@ -66,6 +85,8 @@ class Engine(ABC):
     inputs: list[TensorInfo]
     outputs: list[TensorInfo]
     tensors: Sequence[TensorInfo] = ()  # with all_tensors: every tensor, in graph order
+    states: Sequence[TensorInfo] = ()  # what it keeps between runs; it then has the three methods for that
+    pairs: Mapping[str, str] = {}  # or the state that its model declares, and that `Runner` must keep for it
     recipe: str | None = None  # the preprocessing recipe, as TOML
     isa: str | None = None  # the kernel set in use
     aliases: Mapping[str, str] = {}  # other names for inputs and outputs
@@ -78,6 +99,15 @@ class Engine(ABC):
         `Runner` has checked names, shapes and types, and made the arrays contiguous. An engine may
         write into the arrays of `out`; `Runner` copies what it returns elsewhere.
         """
+
+    def reset(self) -> None:  # noqa: B027
+        """Set the state to zero."""
+
+    def read_state(self) -> Tensors:
+        return {}
+
+    def restore_state(self, state: Tensors) -> None:  # noqa: B027
+        """`Runner` has checked `state`, and put it in the order of `states`."""
 
     def close(self) -> None:  # noqa: B027 - most engines hold nothing to release
         """Release threads and processes."""

@@ -20,10 +20,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bittrue.errors import BittrueError, RunTimeoutError
+from bittrue.errors import BittrueError, NotFiniteError, RunTimeoutError
 from bittrue.limits import MAX_RANK
 
-ERROR_TIMEOUT = 6
+_ERRORS = {6: RunTimeoutError, 8: NotFiniteError}
 BFLOAT16 = 16
 _CODES = {1: "f4", 2: "u1", 3: "i1", 4: "u2", 5: "i2", 6: "i4", 7: "i8", 10: "f2"}
 DTYPES: dict[int, np.dtype[Any]] = {number: np.dtype(code) for number, code in _CODES.items()}
@@ -49,6 +49,8 @@ class ModelInfo(Sized):
         *((name, c_size_t) for name in ("inputs", "outputs", "tensors", "layers")),
         ("arena_bytes", c_size_t),
         ("weight_bytes", c_size_t),
+        ("states", c_size_t),
+        ("state_bytes", c_size_t),
     )
 
 
@@ -97,10 +99,12 @@ def library() -> ctypes.CDLL:
     lib.bt_isa_name.argtypes = [c_size_t]
     lib.bt_model_load.argtypes = [c_char_p, c_size_t, POINTER(LoadOptions), POINTER(c_void_p)]
     lib.bt_model_describe.argtypes = [c_void_p, POINTER(ModelInfo)]
-    for function in (lib.bt_model_input, lib.bt_model_output, lib.bt_model_tensor):
+    for function in (lib.bt_model_input, lib.bt_model_output, lib.bt_model_state, lib.bt_model_tensor):
         function.argtypes = [c_void_p, c_size_t, POINTER(TensorInfo)]
     lib.bt_model_layer.argtypes = [c_void_p, c_size_t, POINTER(LayerInfo)]
     lib.bt_runner_create.argtypes = [c_void_p, POINTER(RunnerOptions), POINTER(c_void_p)]
+    for function in (lib.bt_runner_read_state, lib.bt_runner_restore_state):
+        function.argtypes = [c_void_p, c_void_p, c_size_t]
     lib.bt_run.argtypes = [
         c_void_p,
         POINTER(Buffer),
@@ -114,8 +118,7 @@ def library() -> ctypes.CDLL:
 
 def check(status: int, origin: str) -> None:
     if status:
-        error = RunTimeoutError if status == ERROR_TIMEOUT else BittrueError
-        raise error(f"{origin}: {text(library().bt_last_error())}")
+        raise _ERRORS.get(status, BittrueError)(f"{origin}: {text(library().bt_last_error())}")
 
 
 def dtype(number: int) -> np.dtype[Any]:

@@ -14,7 +14,7 @@ class RunLock:
     """
 
     def __init__(self, *, fragile: bool = False) -> None:
-        self._lock, self._fragile, self._broken = threading.Lock(), fragile, False
+        self.lock, self._fragile, self._broken = threading.Lock(), fragile, False
         _LOCKS.add(self)
 
     def __enter__(self) -> None:
@@ -23,10 +23,10 @@ class RunLock:
                 "this process was forked during a run, which this engine does not survive. "
                 'Start it with the method "spawn", and create a Runner there.'
             )
-        self._lock.acquire()
+        self.lock.acquire()
 
     def __exit__(self, *exception: object) -> None:
-        self._lock.release()
+        self.lock.release()
 
 
 _LOCKS = weakref.WeakSet[RunLock]()
@@ -34,8 +34,8 @@ _LOCKS = weakref.WeakSet[RunLock]()
 
 def _renew() -> None:
     for lock in _LOCKS:
-        lock._broken |= lock._fragile and lock._lock.locked()
-        lock._lock = threading.Lock()
+        lock._broken |= lock._fragile and lock.lock.locked()
+        lock.lock = threading.Lock()
 
 
 os.register_at_fork(after_in_child=_renew)

@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bittrue.engines import capi
-from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
+from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors, joined, parted
 from bittrue.engines.locks import RunLock
+from bittrue.engines.quick import QuickCall, is_small
 from bittrue.errors import BittrueError
 from bittrue.files import read_bytes
 from bittrue.float_modes import default_float_modes
@@ -91,6 +92,7 @@ class NativeEngine(Engine):
         self._threads = options.threads
         self.inputs = model.tensors(lib.bt_model_input, model.info.inputs)
         self.outputs = model.tensors(lib.bt_model_output, model.info.outputs)
+        self.states = model.tensors(lib.bt_model_state, model.info.states)
         if options.all_tensors:
             self.tensors = model.tensors(lib.bt_model_tensor, model.info.tensors)
         self.recipe = capi.text(model.info.recipe) or None
@@ -115,6 +117,18 @@ class NativeEngine(Engine):
         timed = zip(self._model.layers(), seconds, strict=True)
         return [LayerTime(kernel.layer, kernel.name, kernel.macs, time) for kernel, time in timed]
 
+    def reset(self) -> None:
+        self._call(capi.library().bt_runner_reset)
+
+    def read_state(self) -> Tensors:
+        content = (ctypes.c_char * self._model.info.state_bytes)()
+        self._call(capi.library().bt_runner_read_state, content, len(content))
+        return parted(bytearray(content), self.states)
+
+    def restore_state(self, state: Tensors) -> None:
+        content = joined(state)
+        self._call(capi.library().bt_runner_restore_state, content, len(content))
+
     def clone(self) -> Self:
         other = copy.copy(self)
         other._create_runner()
@@ -123,6 +137,7 @@ class NativeEngine(Engine):
     def close(self) -> None:
         with self._busy:
             self._free()
+            self._handle.value = None  # which a quick call that waits for the lock then finds
 
     def _create_runner(self) -> None:
         self._handle, self._busy = ctypes.c_void_p(), RunLock()
@@ -132,11 +147,22 @@ class NativeEngine(Engine):
         capi.check(status, self._model.origin)
         self._free = weakref.finalize(self, capi.library().bt_runner_free, self._handle)
         self._free.atexit = False  # a daemon thread may still be running on it
+        quick = not self.tensors and is_small([*self.inputs, *self.outputs])
+        self.quick = QuickCall(self._handle, self._busy, self.inputs, self.outputs) if quick else None
+
+    def _call(self, function: Callable[..., int], *arguments: object) -> None:
+        with self._busy:
+            self._require_open()
+            status = function(self._handle, *arguments)
+        capi.check(status, self._model.origin)
+
+    def _require_open(self) -> None:
+        if not self._free.alive:
+            raise BittrueError("this runner is closed. Create another.")
 
     def _run(self, feeds: Tensors, outputs: Iterable[NDArray[Any]], options: capi.RunOptions | None) -> None:
         with self._busy:
-            if not self._free.alive:
-                raise BittrueError("this runner is closed. Create another.")
+            self._require_open()
             sources = _point(self._sources, [feeds[info.name] for info in self.inputs])
             targets = _point(self._targets, outputs)
             status = capi.library().bt_run(

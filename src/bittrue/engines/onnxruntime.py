@@ -17,12 +17,14 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from bittrue import extents, graph
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
 from bittrue.errors import BittrueError, RunTimeoutError
+from bittrue.graph import state
 from bittrue.graph.constants import bind_constants
 from bittrue.graph.dims import filled, largest, suggestion, symbols
 from bittrue.graph.edit import dims
 from bittrue.graph.selecting import after_selection
 from bittrue.graph.session import onnxruntime, open_session
 from bittrue.limits import MAX_TENSOR_BYTES
+from bittrue.state import stored_pairs
 
 
 class OnnxRuntimeEngine(Engine):
@@ -32,6 +34,7 @@ class OnnxRuntimeEngine(Engine):
             raise BittrueError("--isa and --model are for artifacts, not for onnxruntime. Leave them out.")
         model = as_written(source, options)
         self.recipe = model.metadata_props.get(graph.RECIPE_KEY)
+        self.pairs = stored_pairs(model.metadata_props)
         self.inputs = [self._input(value) for value in model.graph.inputs if not value.is_initializer()]
         outputs = [str(value.name) for value in model.graph.outputs]
         self._names = outputs
@@ -114,8 +117,11 @@ def as_written(source: Path | bytes, options: EngineOptions) -> ir.Model:
     constants, shapes = options.constants or {}, options.shapes or {}
     bind_constants(model.graph, constants, shapes)
     options = replace(options, shapes={name: shapes[name] for name in shapes if name not in constants})
+    pairs, shapes = state.declare(model, options.state), options.shapes or {}
+    opened = state.open_batches(model.graph, pairs, shapes, bool(options.batch or named))
+    options = replace(options, shapes={**opened, **shapes})
     if options.outputs:
-        _cut(origin, model, options.outputs)
+        _cut(origin, model, [*options.outputs, *pairs])
     if _fix_shapes(origin, model, options, named):
         return model
     # A batch that the file has fixed is also written into its Reshapes.

@@ -1,18 +1,19 @@
 """Runs a model on whatever is behind a command: a board, an emulator or another Python."""
 
+import contextlib
 import json
 import math
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bittrue.engines.base import ONLY_OUTPUTS, Engine, EngineOptions, TensorInfo, Tensors
+from bittrue.engines.base import ONLY_OUTPUTS, Engine, EngineOptions, TensorInfo, Tensors, joined, parted
 from bittrue.engines.link import Link, as_text
 from bittrue.engines.locks import RunLock
-from bittrue.errors import BittrueError, RunTimeoutError
+from bittrue.errors import BittrueError, NotFiniteError, RunTimeoutError
 from bittrue.files import StrPath, read_bytes
 from bittrue.limits import MAX_RANK, MAX_TENSOR_BYTES
 from bittrue.program import DTYPES
@@ -21,6 +22,7 @@ VERSION = b"1"
 TEXT_BYTES = 1 << 16
 DESCRIPTION_BYTES = 1 << 26
 GRACE_SECONDS = 5.0  # past a run's timeout, for the device to finish a layer and say so
+FAILURES = {"error": BittrueError, "timeout": RunTimeoutError, "value": NotFiniteError}
 DTYPE_NAMES = {dtype.name: dtype for dtype in DTYPES.values()}
 
 
@@ -68,6 +70,7 @@ class RemoteEngine(Engine):
             described = json.loads(answer)
             self.inputs = [_tensor_info(t) for t in described["inputs"]]
             self.outputs = [_tensor_info(t) for t in described["outputs"]]
+            self.states = [_tensor_info(t) for t in described.get("states", ())]
             tensors = [_tensor_info(t) for t in described.get("tensors", ())]
             self.recipe, self.isa = (str(described.get(key) or "") or None for key in ("recipe", "isa"))
         except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
@@ -80,39 +83,62 @@ class RemoteEngine(Engine):
             self.tensors = tensors
 
     def run(self, feeds: Tensors, out: Tensors, *, raw: bool, timeout: float | None) -> Tensors:
-        with self._busy:
+        with self._turn():
             results = self._exchange(feeds, raw, timeout)
         if self._all_tensors and not raw:
             return {info.name: info.dequantize(results[info.name]) for info in self.tensors}
         return results
 
+    def reset(self) -> None:
+        self.restore_state({})
+
+    def read_state(self) -> Tensors:
+        if not self.states:
+            return {}
+        size = sum(info.nbytes for info in self.states)
+        with self._turn():
+            self._link.send("read", b"")
+            if len(payload := self._answer("state", size)) != size:
+                self._link.garbage(b"state %d\n" % len(payload))
+        return parted(payload, self.states)
+
+    def restore_state(self, state: Tensors) -> None:
+        if self.states:
+            with self._turn():
+                self._link.send("restore", joined(state))
+                self._seconds()
+
     def close(self) -> None:
         self._link.close()
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        with self._busy:
+            try:
+                yield
+            except BittrueError:
+                raise
+            except BaseException:
+                self.close()  # interrupted part way: the next request would read this one's answer
+                raise
 
     def _exchange(self, feeds: Tensors, raw: bool, timeout: float | None) -> Tensors:
         want = "tensors" if self._all_tensors else "raw" if raw else "outputs"
         patience = None if timeout is None else timeout + GRACE_SECONDS
-        try:
-            for info in self.inputs:
-                self._link.send("input", feeds[info.name].tobytes())
-            self._link.send("run", f"{want} {timeout or 0:.9g}".encode())
-            results = {
-                info.name: self._tensor(info, stored=want != "outputs", patience=patience)
-                for info in self.tensors or self.outputs
-            }
-            self.device_seconds = self._seconds()
-        except BittrueError:
-            raise
-        except BaseException:
-            self.close()  # interrupted part way: the next run would read this one's answer
-            raise
+        for info in self.inputs:
+            self._link.send("input", feeds[info.name].tobytes())
+        self._link.send("run", f"{want} {timeout or 0:.9g}".encode())
+        results = {
+            info.name: self._tensor(info, stored=want != "outputs", patience=patience)
+            for info in self.tensors or self.outputs
+        }
+        self.device_seconds = self._seconds()
         return results
 
     def _answer(self, kind: str, limit: int, patience: float | None = None) -> bytearray:
-        got, payload = self._link.receive({kind: limit, "error": TEXT_BYTES, "timeout": TEXT_BYTES}, patience)
+        got, payload = self._link.receive({kind: limit} | dict.fromkeys(FAILURES, TEXT_BYTES), patience)
         if got != kind:
-            error = RunTimeoutError if got == "timeout" else BittrueError
-            raise error(f"{self._source} on `{self._link.name}`: {as_text(payload)}")
+            raise FAILURES[got](f"{self._source} on `{self._link.name}`: {as_text(payload)}")
         return payload
 
     def _tensor(self, info: TensorInfo, *, stored: bool, patience: float | None) -> NDArray[Any]:

@@ -6,7 +6,7 @@ import copy
 import importlib
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors, unaliased
+from bittrue.engines.feedback import fed_back
 from bittrue.engines.native import LayerTime, NativeEngine
 from bittrue.errors import BittrueError
 from bittrue.extents import extents_among, trimmed
@@ -52,7 +53,12 @@ class Runner:
     `engine` defaults to the one for the file's suffix. The native engine and the simulator compile
     an ONNX file as it stands; `shapes`, `dims`, `batch`, `outputs` and `constants` apply to ONNX files.
     Bytes are an artifact's.
+
+    `state` maps outputs to the inputs that they feed in the next run, where the model does not say so itself.
+    The runner keeps those tensors, from zero, and lists them in `states`. It is then one stream.
     """
+
+    _quick: Callable[[object], Tensors | None] | None
 
     def __init__(
         self,
@@ -70,14 +76,15 @@ class Runner:
         constants: Mapping[str, ArrayLike] | None = None,
         batch: int | None = None,
         outputs: Sequence[str] | None = None,
+        state: Mapping[str, str] | None = None,
     ) -> None:
         if not 1 <= threads <= MAX_THREADS:
             raise BittrueError(f"threads is {threads}. Choose from 1 to {MAX_THREADS}.")
         options = EngineOptions(
-            threads, isa, all_tensors, model, via, python, shapes, batch, outputs, dims, constants
+            threads, isa, all_tensors, model, via, python, shapes, batch, outputs, dims, constants, state
         )
         self.engine = _engine_name(source, engine, via)
-        self._engine: Engine = _open(self.engine, source, options)
+        self._engine: Engine = fed_back(_open(self.engine, source, options), state)
         self.inputs, ports = self._engine.inputs, {info.name: info for info in self._engine.outputs}
         self._extents = {
             name: extent
@@ -86,9 +93,10 @@ class Runner:
         }
         self.extents = [ports.pop(name) for name in self._extents.values()]
         self.outputs = list(ports.values()) if self.extents else self._engine.outputs
-        self.tensors = self._engine.tensors
+        self.tensors, self.states = self._engine.tensors, self._engine.states
         self._aliases = self._engine.aliases
         self.recipe, self.isa = self._engine.recipe, self._engine.isa
+        self._find_quick()
 
     def run(
         self,
@@ -107,7 +115,12 @@ class Runner:
 
         An output whose size depends on the data is cut to that size, unless `trim` is false or `all_tensors`
         was set. It then has its shape in `outputs`, with zeros after its values, and `extents` come too.
+
+        With `states`, a run that fails leaves them as they were. NaN or infinity in a frame, or in the state
+        that it gives, is a `NotFiniteError`.
         """
+        if self._quick and not (out or raw) and timeout is None and (results := self._quick(feeds)):
+            return results
         if timeout is not None and not timeout > 0:
             raise BittrueError(f"timeout is {timeout}. Give a positive number of seconds, or None.")
         checked, out = self._checked(feeds), unaliased(out, self._aliases) if out else {}
@@ -125,6 +138,24 @@ class Runner:
         """Run once, and time each layer."""
         return self._native("profiling").profile(self._checked(feeds))
 
+    def reset(self) -> None:
+        """Start a new stream: set the state to zero."""
+        self._open_engine().reset()
+
+    def read_state(self) -> Tensors:
+        """A copy of the state, by the names in `states`."""
+        return self._open_engine().read_state()
+
+    def restore_state(self, state: Mapping[str, ArrayLike]) -> None:
+        """Carry on from what `read_state` gave, on any runner of this model."""
+        names = [info.name for info in self.states]
+        if not isinstance(state, Mapping) or set(state) != set(names):
+            raise BittrueError(f"the model's state is {names}. Pass a dict with an array for each.")
+        arrays = {name: np.asarray(state[name]) for name in names}
+        for info in self.states:
+            _check(arrays[info.name], info, info.dtype)
+        self._open_engine().restore_state(arrays)
+
     @property
     def memory(self) -> tuple[int, int]:
         """The bytes of this runner's arena, and of the weights that it shares with its clones."""
@@ -138,14 +169,16 @@ class Runner:
         return self._engine.device_seconds
 
     def clone(self) -> Self:
-        """A runner for another thread, on the same copy of the weights."""
+        """A runner for another thread or stream, on the same copy of the weights. Its state is zero."""
         other = copy.copy(self)
         other._engine = self._native("cloning").clone()
+        other._find_quick()
         return other
 
     def close(self) -> None:
         """Release the threads, the device and the weights. Clones keep theirs."""
         engine, self._engine = self._engine, _Closed(self._engine)
+        self._quick = None
         engine.close()
 
     def __enter__(self) -> Self:
@@ -154,14 +187,21 @@ class Runner:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _native(self, purpose: str) -> NativeEngine:
+    def _find_quick(self) -> None:
+        quick = self._engine.quick if isinstance(self._engine, NativeEngine) and not self._extents else None
+        self._quick = quick.run if quick else None
+
+    def _open_engine(self) -> Engine:
         if isinstance(self._engine, _Closed):
             raise BittrueError(_CLOSED)
-        if not isinstance(self._engine, NativeEngine):
+        return self._engine
+
+    def _native(self, purpose: str) -> NativeEngine:
+        if not isinstance(engine := self._open_engine(), NativeEngine):
             ways_out = {"remote": "Leave out --via", "simulator": "Use --engine native"}
             way_out = ways_out.get(self.engine, "Use --engine native on an artifact or an ONNX file")
             raise BittrueError(f"{purpose} needs the native engine, not {self.engine}. {way_out}.")
-        return self._engine
+        return engine
 
     def _checked(self, feeds: Mapping[str, ArrayLike]) -> Tensors:
         names = [info.name for info in self.inputs]
@@ -254,6 +294,8 @@ def _open(name: str, source: StrPath | Artifact | bytes, options: EngineOptions)
         raise BittrueError("an artifact's shapes and outputs are fixed. Choose them when compiling it.")
     if options.dims and (suffix != ".onnx" or name not in ("native", "simulator", "remote", "onnxruntime")):
         raise BittrueError(f"the {name} engine cannot fix this model's sizes by name. Use --shape for --dim.")
+    if suffix == ".btm" and options.state:
+        raise BittrueError("an artifact's state is fixed. Give --state when compiling it.")
     if suffix == ".onnx" and name in ("native", "simulator", "remote"):
         source = _compiled(Path(str(source)), options)
     engine: Engine = create(
@@ -288,5 +330,6 @@ def _compiled(path: Path, options: EngineOptions) -> Artifact:
         batch=options.batch,
         outputs=options.outputs,
         constants=options.constants,
+        state=options.state,
     )
     return Artifact([compiler.build(model, name=path.stem)])

@@ -20,7 +20,7 @@ class SimulatorEngine(Engine):
         self.outputs = [_port_info(port) for port in program.outputs]
         self._traced = program.activations() if options.all_tensors else []
         self.tensors = [_tensor_info(tensor) for tensor in self._traced]
-        self.recipe = program.recipe or None
+        self.recipe, self.pairs = program.recipe or None, program.pairs
 
     def run(self, feeds: Tensors, out: Tensors, *, raw: bool, timeout: float | None) -> Tensors:
         if self._traced:

@@ -13,7 +13,7 @@ from bittrue.errors import BittrueError
 from bittrue.files import StrPath, refuse_overwrite, suffix_of
 from bittrue.float_modes import default_float_modes
 from bittrue.flow.camera import check_camera, with_camera
-from bittrue.flow.inspect import inspect
+from bittrue.flow.inspect import inspect, state_hints
 from bittrue.flow.manifest import read_manifest
 from bittrue.flow.quantize import quantize_loaded, remember_recipe
 from bittrue.flow.requests import CompileRequest, takes
@@ -45,11 +45,9 @@ class Compilation(Artifact):
     @property
     def warnings(self) -> list[str]:
         several = len(self.programs) > 1
-        return [
-            f"{name}: {warning}" if several else warning
-            for name, result in self.quantized.items()
-            for warning in result.warnings
-        ]
+        found = [(name, warning) for name, result in self.quantized.items() for warning in result.warnings]
+        found += [(program.name, hint) for program in self.programs for hint in state_hints(program)]
+        return [f"{name}: {warning}" if several else warning for name, warning in found]
 
     def summary(self) -> dict[str, Any]:
         quantized = [{"model": name, **result.summary()} for name, result in self.quantized.items()]

@@ -13,6 +13,7 @@ from bittrue.files import StrPath, suffix_of
 from bittrue.flow.requests import InspectRequest, takes
 from bittrue.options import Importing, keywords
 from bittrue.program import Artifact, Port, Program, View, ops
+from bittrue.state import Form, likely_pairs, stored_pairs, suggestion
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -65,6 +66,7 @@ class ModelSummary:
     weight_bytes: int
     arena_bytes: int | None
     layers: list[LayerSummary]
+    state: dict[str, str] = field(default_factory=dict)  # the input that each of these outputs feeds
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,24 @@ def inspect(request: InspectRequest) -> Inspection:
         size = graph.stored_bytes(source)
     programs = artifact.programs if model is None else [artifact.select(model)]
     summaries = [_summarize(program) for program in programs]
-    return Inspection("btm" if is_artifact else "onnx", size, summaries, dict(operators.most_common()))
+    hints = [hint for program in programs for hint in state_hints(program)]
+    return Inspection("btm" if is_artifact else "onnx", size, summaries, dict(operators.most_common()), hints)
+
+
+def state_hints(program: Program) -> list[str]:
+    return (
+        []
+        if program.pairs
+        else _hints(*(list(map(_port, side)) for side in (program.inputs, program.outputs)))
+    )
+
+
+def _hints(*sides: list[PortSummary]) -> list[str]:
+    inputs, outputs = (
+        {p.name: Form(p.dtype, tuple(n if isinstance(n, int) else None for n in p.shape)) for p in side}
+        for side in sides
+    )
+    return suggestion(likely_pairs(inputs, outputs))
 
 
 def artifact_of(source: StrPath | Artifact | bytes) -> Artifact:
@@ -135,9 +154,11 @@ def _as_declared(path: Path, warning: str) -> Inspection:
     constants += [node.attributes.get_tensor("value") for node in model.graph if node.op_type == "Constant"]
     weights = sum(tensor.nbytes for tensor in constants if tensor is not None)
     recipe = abridged(model.metadata_props.get(graph.RECIPE_KEY, ""))
-    summary = ModelSummary(path.stem, 0, "", recipe, inputs, outputs, None, {}, weights, None, [])
+    pairs = stored_pairs(model.metadata_props)
+    summary = ModelSummary(path.stem, 0, "", recipe, inputs, outputs, None, {}, weights, None, [], pairs)
+    warnings = [warning, *([] if pairs else _hints(inputs, outputs))]
     operators = Counter(node.op_type for node in model.graph if node.op_type != "Constant")
-    return Inspection("onnx", graph.stored_bytes(path), [summary], dict(operators.most_common()), [warning])
+    return Inspection("onnx", graph.stored_bytes(path), [summary], dict(operators.most_common()), warnings)
 
 
 def _declared_size(size: "int | ir.SymbolicDim") -> int | str:
@@ -172,6 +193,7 @@ def _summarize(program: Program) -> ModelSummary:
         weight_bytes=sum(tensor.nbytes for tensor in program.constants()),
         arena_bytes=program.arena_bytes,
         layers=layers,
+        state=program.pairs,
     )
 
 

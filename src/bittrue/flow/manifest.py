@@ -81,7 +81,8 @@ def _misfit(key: str, value: Any) -> str | None:
         case "names":
             fits, example = _is_list(value, str), '["scores"]'
         case "pairs":
-            fits, example = kind is dict and _is_list([*items], str), '{ "head*" = "fp32" }'
+            example = '{ h_out = "h" }' if key == "state" else '{ "head*" = "fp32" }'
+            fits = kind is dict and _is_list([*items], str)
         case "values":
             fits, example = kind is dict, "{ sr = 16000 }"
         case "shapes":

@@ -10,6 +10,7 @@ from onnx_ir.passes import common
 from bittrue.errors import BittrueError, DynamicShapeError
 from bittrue.float_modes import default_float_modes
 from bittrue.graph import affine, check, fit, gemm, half, pads, ports, refusals, slices
+from bittrue.graph import state as states
 from bittrue.graph.batch import Rebatcher
 from bittrue.graph.constants import Constants, advice, bind_constants
 from bittrue.graph.dims import largest
@@ -29,6 +30,7 @@ def load(
     batch: int | None = None,
     outputs: Sequence[str] | None = None,
     constants: Constants | None = None,
+    state: Mapping[str, str] | None = None,
     supported: Collection[str] | None = None,
     objections: refusals.Objections | None = None,
 ) -> ir.Model:
@@ -42,12 +44,14 @@ def load(
         model = read(source)
         named = largest(model.graph, dims)
         bind_constants(model.graph, constants or {}, shapes or {})
+        pairs = states.declare(model, state)
         if outputs:
-            ports.cut(model.graph, outputs)
+            ports.cut(model.graph, [*outputs, *pairs])
         common.RemoveUnusedNodesPass()(model)
         shapes = {name: shape for name, shape in (shapes or {}).items() if name not in (constants or {})}
         for name in ports.drop_unused_inputs(model.graph) if outputs else ():
             shapes.pop(name, None)
+        shapes = states.open_batches(model.graph, pairs, shapes, bool(batch or named)) | shapes
         own = _at_own_sizes(model, shapes, batch, named, supported)
         try:
             rebatcher = Rebatcher(*ports.fix_inputs(model.graph, shapes, batch, named))
@@ -63,6 +67,7 @@ def load(
         if shapes or named:
             fit.check_fit(model.graph, own)
         _rewrite(model, editor, supported)
+        states.check(model)
         if rebatcher.needs_proof and rebatcher.new > 2 * rebatcher.old and check.is_too_large(model.graph):
             # A smaller batch is rewritten in the same way, and can be checked.
             doubled = rebatcher.doubled(model.graph)

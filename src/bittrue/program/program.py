@@ -12,6 +12,9 @@ class Port:
 
     tensor: Tensor
     conversion: Map | None = None  # quantizes or dequantizes it; callers can bypass this
+    state: bool = (
+        False  # the runner keeps it. Such ports come last, and the outputs feed the inputs in order.
+    )
 
     @property
     def stored(self) -> View | None:
@@ -31,6 +34,12 @@ class Program:
     recipe: str = ""  # preprocessing, as TOML
     id: int = 0
     version: str = ""
+
+    @property
+    def pairs(self) -> dict[str, str]:
+        """For each output that is state, the input that it feeds."""
+        outputs, inputs = ([p.tensor.name for p in side if p.state] for side in (self.outputs, self.inputs))
+        return dict(zip(outputs, inputs, strict=False))
 
     def activations(self) -> list[Tensor]:
         """The inputs, and then each computed tensor, in the order in which they are first written."""

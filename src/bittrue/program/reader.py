@@ -77,7 +77,7 @@ def _model(content: bytes, name: int, version: int, recipe: int, id: int, arena:
         op = None if conversion == NONE else ops[conversion]
         if op is not None and not isinstance(op, Map):
             raise ValueError("a port's conversion is not a Map")
-        return Port(tensors[tensor], op)
+        return Port(tensors[tensor], op, state=bool(tensors[tensor].offset))
 
     inputs = [port(*row) for row in _table(content, records.PORT, *at[6:8])]
     outputs = [port(*row) for row in _table(content, records.PORT, *at[8:10])]
@@ -100,7 +100,7 @@ def _tensor(content: bytes, row: tuple[Any, ...]) -> Tensor:
     owner = "a constant" if space == Space.CONSTANT else name
     _require_known(dtype in DTYPES, owner, "type")
     _require_known(space in list(Space), owner, "space")
-    _require_known(space != Space.PORT or not where, owner, "field")
+    _require_known(space != Space.PORT or where <= 1, owner, "field")
     tensor = Tensor(name, DTYPES[dtype], *_axes(rank, axes, owner), scale, zero_point)
     if tensor.nbytes > MAX_TENSOR_BYTES:
         raise ValueError(f"tensor {tensor.name!r} is too large")

@@ -23,6 +23,7 @@ def write(programs: Sequence[Program]) -> bytes:
     models = file.table([_model(file, program) for program in programs])
     content = file.content
     version = max((op.version for program in programs for op in program.ops), default=1)
+    version = max(version, 3 * any(program.pairs for program in programs))
     header = (len(content), *models)
     records.HEADER.pack_into(content, 0, records.MAGIC, version, 0, *header)
     checksum = zlib.crc32(memoryview(content)[records.CHECKED_FROM :])
@@ -56,7 +57,7 @@ class _File:
 
 def _model(file: _File, program: Program) -> bytes:
     tensors = {tensor: index for index, tensor in enumerate(program.activations() + program.constants())}
-    ports = {port.tensor for port in program.inputs + program.outputs}
+    ports = {port.tensor: port for port in program.inputs + program.outputs}
     views: list[bytes] = []
     ops = []
     for op in program.ops:
@@ -72,7 +73,7 @@ def _model(file: _File, program: Program) -> bytes:
         *map(file.text, (program.name, program.version, program.recipe)),
         program.id,
         program.arena_bytes,
-        *file.table([_tensor(file, tensor, tensor in ports) for tensor in tensors]),
+        *file.table([_tensor(file, tensor, ports.get(tensor)) for tensor in tensors]),
         *file.table(views),
         *file.table(ops),
         *file.table([port_record(port) for port in program.inputs]),
@@ -80,12 +81,12 @@ def _model(file: _File, program: Program) -> bytes:
     )
 
 
-def _tensor(file: _File, tensor: Tensor, is_port: bool) -> bytes:
+def _tensor(file: _File, tensor: Tensor, port: Port | None) -> bytes:
     if tensor.data is not None:
         alignment = records.ALIGNMENT if tensor.nbytes >= records.ALIGNMENT else 8
         place = Space.CONSTANT, file.add(tensor.data.tobytes(), alignment)
     else:
-        place = (Space.PORT, 0) if is_port else (Space.ARENA, tensor.offset)
+        place = (Space.PORT, int(port.state)) if port else (Space.ARENA, tensor.offset)
     fixed = (file.text(tensor.name), _TYPE_NUMBERS[tensor.dtype], *place, tensor.scale, tensor.zero_point)
     return records.TENSOR.pack(*fixed, len(tensor.shape), *_padded(tensor.shape), *_padded(tensor.perm))
 

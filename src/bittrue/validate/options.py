@@ -28,6 +28,7 @@ class RunnerOptions(TypedDict, total=False):
     batch: int | None
     outputs: Sequence[str] | None
     constants: Mapping[str, Any] | None
+    state: Mapping[str, str] | None
 
 
 class Options(RunnerOptions, total=False):

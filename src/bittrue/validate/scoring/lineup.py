@@ -55,7 +55,7 @@ def open_baseline(
 def own_options(source: Source, baseline: Source | None, options: Options) -> dict[str, Any]:
     """An artifact was cut and shaped when it was compiled. Its ONNX baseline still needs those options."""
     theirs = (
-        ("shapes", "dims", "outputs", "constants")
+        ("shapes", "dims", "outputs", "constants", "state")
         if (suffix_of(source), suffix_of(baseline)) == (".btm", ".onnx")
         else ()
     )
@@ -65,7 +65,7 @@ def own_options(source: Source, baseline: Source | None, options: Options) -> di
 def inherited_options(baseline: Source, options: Options) -> Options:
     """The baseline runs here on its own engine, cut and shaped like the model if it can be."""
     keys = (
-        ("threads", "shapes", "dims", "outputs", "constants")
+        ("threads", "shapes", "dims", "outputs", "constants", "state")
         if suffix_of(baseline) == ".onnx"
         else ("threads", "python")
     )

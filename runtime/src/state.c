@@ -1,0 +1,90 @@
+#include "state.h"
+
+static const bt_tensor *state_input(const bt_model *model, size_t index) {
+    return model->ports[model->input_count - model->state_count + index].tensor;
+}
+
+static const bt_tensor *state_output(const bt_model *model, size_t index) {
+    return model->ports[model->input_count + model->output_count - model->state_count + index].tensor;
+}
+
+static size_t room_of(const bt_tensor *t) { return bt_round_up(t->bytes, BT_CACHE_LINE); }
+
+uint64_t bt_state_room(const bt_model *model) {
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < model->state_count; i++) bytes += room_of(state_input(model, i));
+    return bytes;
+}
+
+void bt_state_bind(const bt_model *model, bt_state state, char **data) {
+    for (size_t i = 0, at = 0; i < model->state_count; at += room_of(state_input(model, i++))) {
+        data[state_input(model, i) - model->tensors] = state.current + at;
+        data[state_output(model, i) - model->tensors] = state.next + at;
+    }
+}
+
+/* Adding one to an exponent of all ones carries into the sign. In integers, this loop vectorizes. */
+static bool is_finite(const bt_tensor *t, const char *values) {
+    uint32_t carries = 0;
+    if (t->dtype == BT_FLOAT32) {
+        UNROLLED_BY_8 for (size_t i = 0; i < t->count; i++) {
+            uint32_t bits;
+            memcpy(&bits, values + i * sizeof bits, sizeof bits);
+            carries |= (bits & 0x7f800000) + 0x00800000;
+        }
+        return !(carries >> 31);
+    }
+    uint32_t one = t->dtype == BT_FLOAT16 ? 0x0400 : t->dtype == BT_BFLOAT16 ? 0x0080 : 0;
+    for (size_t i = 0; one && i < t->count; i++) {
+        uint16_t bits;
+        memcpy(&bits, values + i * sizeof bits, sizeof bits);
+        carries |= (bits & (0x8000 - one)) + one;
+    }
+    return !(carries >> 15);
+}
+
+bt_status bt_check_frame(const bt_tensor *input, const void *values) {
+    if (is_finite(input, values)) return BT_OK;
+    return bt_fail(BT_ERROR_VALUE,
+                   "input '%.200s' holds NaN or infinity. The state is as it was: skip the frame or mend it.",
+                   input->name);
+}
+
+bt_status bt_state_advance(const bt_model *model, bt_state *state) {
+    for (size_t i = 0, at = 0; i < model->state_count; at += room_of(state_input(model, i++)))
+        if (!is_finite(state_input(model, i), state->next + at))
+            return bt_fail(BT_ERROR_VALUE,
+                           "state '%.200s' would hold NaN or infinity, and is left as it was. Check the "
+                           "values that it came from, or reset it.",
+                           state_input(model, i)->name);
+    *state = (bt_state){.current = state->next, .next = state->current};
+    return BT_OK;
+}
+
+static bt_status check_size(const bt_model *model, const void *data, size_t bytes) {
+    if (bytes == model->state_bytes && (data || !bytes)) return BT_OK;
+    return bt_fail(BT_ERROR_ARGUMENT, "the buffer for the state is NULL or has %zu bytes. It needs %zu.",
+                   bytes, model->state_bytes);
+}
+
+bt_status bt_state_read(const bt_model *model, bt_state state, bt_buffer to) {
+    BT_TRY(check_size(model, to.data, to.bytes));
+    for (size_t i = 0, at = 0, packed = 0; i < model->state_count; i++) {
+        const bt_tensor *t = state_input(model, i);
+        memcpy((char *)to.data + packed, state.current + at, t->bytes);
+        at += room_of(t);
+        packed += t->bytes;
+    }
+    return BT_OK;
+}
+
+bt_status bt_state_restore(const bt_model *model, bt_state *state, const void *from, size_t bytes) {
+    BT_TRY(check_size(model, from, bytes));
+    for (size_t i = 0, at = 0, packed = 0; i < model->state_count; i++) {
+        const bt_tensor *t = state_input(model, i);
+        memcpy(state->next + at, (const char *)from + packed, t->bytes);
+        at += room_of(t);
+        packed += t->bytes;
+    }
+    return bt_state_advance(model, state);
+}

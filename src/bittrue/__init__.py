@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from bittrue.validate.running.export import export as export
     from bittrue.validate.running.run import run as run
     from bittrue.validate.scoring.evaluate import evaluate as evaluate
+    from bittrue.validate.texts import embed_texts as embed_texts
+    from bittrue.validate.texts import tokenize as tokenize
 
 _HOMES = {
     "Artifact": "program",
@@ -44,6 +46,7 @@ _HOMES = {
     "compare": "validate.comparing.compare",
     "compile": "flow.compile",
     "deploy": "flow.deploy",
+    "embed_texts": "validate.texts",
     "estimate": "flow.estimate",
     "evaluate": "validate.scoring.evaluate",
     "export": "validate.running.export",
@@ -52,6 +55,7 @@ _HOMES = {
     "preprocess": "data.applying",
     "quantize": "flow.quantize",
     "run": "validate.running.run",
+    "tokenize": "validate.texts",
     "verify": "validate.comparing.verify",
     "write_junit": "report.junit",
     "write_report": "report.html",

@@ -126,7 +126,7 @@ class Quantizing:
     ] = 99.999
     max_drop: Annotated[
         float | None,
-        Flag("number", "--max-drop", "POINTS", "The loss of top-1, mAP or mIoU allowed.", least=0),
+        Flag("number", "--max-drop", "POINTS", "The loss of top-1, mAP, mIoU or Spearman allowed.", least=0),
     ] = None
     min_sqnr: Annotated[
         float | None,

@@ -11,7 +11,9 @@ from bittrue.options import Flag, Importing, Kind, Quantizing, Reading, flags
 
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="An .onnx file, an artifact or a vendor's file.")]
 Onnx = Annotated[str, typer.Argument(metavar="MODEL", help="An .onnx file.")]
-Input = Annotated[str, typer.Option("--input", metavar="DATA", help="Pictures, arrays or raw tensors.")]
+Input = Annotated[
+    str, typer.Option("--input", metavar="DATA", help="Pictures, texts, arrays or raw tensors.")
+]
 Output = Annotated[str, typer.Option("--output", "-o", metavar="PATH", help="Where to write.")]
 
 

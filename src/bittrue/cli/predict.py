@@ -14,11 +14,11 @@ OWN = {
 @framed(*LABELS, *DATA, *ENGINE, "workers", **OWN)
 def command(
     source: Model,
-    data: Annotated[str, typer.Argument(metavar="PICTURES", help="A picture, a folder of them or a list.")],
+    data: Annotated[str, typer.Argument(metavar="DATA", help="Pictures, a list of them, or texts.")],
     output: Annotated[str, typer.Option("--output", "-o", metavar="DIR", help="The folder to write to.")],
     **options: Any,
 ) -> Outcome:
-    """Draw labels, boxes or masks on pictures, and write the same as JSON."""
+    """Draw labels, boxes or masks on pictures, and write them, or the answers for texts, as JSON."""
     from bittrue.report import views
     from bittrue.validate.predict import predict
 

@@ -40,7 +40,10 @@ def as_classes(dataset: Dataset) -> Dataset:
     if labels is not None:
         entries = attach(entries, labels, limit)
     folders = labels is None and any(entry.label is not None and not entry.place for entry in entries)
-    names = read_classes(file) if file else []
+    keys = dataset.feeder.recipe and dataset.feeder.recipe.task
+    given = names = (
+        read_classes(file) if file else list(keys.classes if keys and keys.kind == "classify" else ())
+    )
     texts = {entry.label for entry in entries if isinstance(entry.label, str)}
     doubts = _doubts(texts, names, folders)
     named = bool(_numerals(texts, names)) or any(as_integer(text) is None for text in texts)
@@ -53,7 +56,7 @@ def as_classes(dataset: Dataset) -> Dataset:
         dataset,
         entries=entries,
         classes=names,
-        guessed_classes=bool(names and not file),
+        guessed_classes=bool(names and not given),
         named=named,
         doubts=doubts,
     )

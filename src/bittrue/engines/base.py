@@ -89,6 +89,7 @@ class Engine(ABC):
     pairs: Mapping[str, str] = {}  # or the state that its model declares, and that `Runner` must keep for it
     recipe: str | None = None  # the preprocessing recipe, as TOML
     isa: str | None = None  # the kernel set in use
+    tables: Mapping[str, int] = {}  # the rows of the table that an input indexes, where that is known
     aliases: Mapping[str, str] = {}  # other names for inputs and outputs
     device_seconds: float | None = None  # the latest run, as timed where it ran, if that was elsewhere
 

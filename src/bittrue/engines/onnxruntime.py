@@ -23,6 +23,7 @@ from bittrue.graph.dims import filled, largest, suggestion, symbols
 from bittrue.graph.edit import dims
 from bittrue.graph.selecting import after_selection
 from bittrue.graph.session import onnxruntime, open_session
+from bittrue.graph.tables import table_rows
 from bittrue.limits import MAX_TENSOR_BYTES
 from bittrue.state import stored_pairs
 
@@ -34,6 +35,7 @@ class OnnxRuntimeEngine(Engine):
             raise BittrueError("--isa and --model are for artifacts, not for onnxruntime. Leave them out.")
         model = as_written(source, options)
         self.recipe = model.metadata_props.get(graph.RECIPE_KEY)
+        self.tables = table_rows(model.graph)
         self.pairs = stored_pairs(model.metadata_props)
         self.inputs = [self._input(value) for value in model.graph.inputs if not value.is_initializer()]
         outputs = [str(value.name) for value in model.graph.outputs]

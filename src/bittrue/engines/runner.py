@@ -96,6 +96,7 @@ class Runner:
         self.tensors, self.states = self._engine.tensors, self._engine.states
         self._aliases = self._engine.aliases
         self.recipe, self.isa = self._engine.recipe, self._engine.isa
+        self.tables = self._engine.tables
         self._find_quick()
 
     def run(

@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from bittrue import compiler, graph
 from bittrue.data import Dataset, batches
+from bittrue.data.language.padding import without_padding
 from bittrue.engines import Runner, Tensors
 from bittrue.errors import BittrueError
 from bittrue.files import refuse_overwrite, writing
@@ -183,6 +184,7 @@ def _errors(artifact: Compilation, reference: ir.Model, dataset: Dataset) -> Ite
         tallies = {t.name: Tally(t.name, t.shape) for t in ours.tensors if shapes.get(t.name) == t.shape}
         for feeds in _first(dataset, _COMPARED):
             actual, expected = ours.run(feeds), theirs.run(feeds)
+            mask = dataset.feeder.mask(feeds)
             for name, tally in tallies.items():
-                tally.add(Values(actual[name]), Values(expected[name]))
+                tally.add(*(Values(without_padding(name, side[name], mask)) for side in (actual, expected)))
     return (tally.check(None) for tally in tallies.values())

@@ -1,15 +1,18 @@
 """`bittrue.quantize`, and the steps of it that `compile` and `deploy` share."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import onnx_ir as ir
 
 from bittrue import graph, quantizer
 from bittrue.data import Data, Dataset, Recipe, open_samples
+from bittrue.data.language.fit import check_tokenizer
 from bittrue.engines.base import TensorInfo
 from bittrue.float_modes import default_float_modes
 from bittrue.flow.requests import QuantizeRequest, QuantizingRequest, takes
 from bittrue.graph.edit import dims
+from bittrue.graph.tables import table_rows
 from bittrue.options import Importing, Reading, keywords
 from bittrue.quantizer import Quantized, Settings
 from bittrue.tasks import vetted
@@ -41,16 +44,15 @@ def quantize_loaded(model: ir.Model, data: Data | None, request: QuantizingReque
 
 def remember_recipe(model: ir.Model, options: Reading) -> None:
     if options.preprocess is not None:
-        model.metadata_props[graph.RECIPE_KEY] = Recipe.load(options.preprocess).to_toml()
+        recipe, carried = Recipe.load(options.preprocess), model.metadata_props.get(graph.RECIPE_KEY)
+        check_tokenizer(recipe, _infos(model.graph.inputs), table_rows(model.graph), carried)
+        model.metadata_props[graph.RECIPE_KEY] = recipe.to_toml()
 
 
 def open_for(model: ir.Model, data: Data, options: Reading) -> Dataset:
     """`data` as feeds for a canonical model. Without `preprocess`, the model's own recipe serves."""
     stored = model.metadata_props.get(graph.RECIPE_KEY)
-    inputs, outputs = (
-        [TensorInfo(str(v.name), dims(v), v.dtype.numpy()) for v in side if v.dtype]
-        for side in (model.graph.inputs, model.graph.outputs)
-    )
+    inputs, outputs = _infos(model.graph.inputs), _infos(model.graph.outputs)
     dataset = open_samples(
         data,
         inputs,
@@ -61,4 +63,9 @@ def open_for(model: ir.Model, data: Data, options: Reading) -> Dataset:
         channels_last=options.channels_last,
         outputs=outputs,
     )
-    return vetted(dataset, outputs)
+    doubts = check_tokenizer(dataset.feeder.recipe, inputs, table_rows(model.graph))
+    return vetted(replace(dataset, remarks=[*doubts, *dataset.remarks]), outputs)
+
+
+def _infos(values: Iterable[ir.Value]) -> list[TensorInfo]:
+    return [TensorInfo(str(v.name), dims(v), v.dtype.numpy()) for v in values if v.dtype]

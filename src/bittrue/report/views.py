@@ -29,6 +29,10 @@ def dims(shape: tuple[int, ...]) -> str:
     return "x".join(map(str, shape))
 
 
+def excerpt(text: str, most: int = 200) -> str:
+    return text if len(text) <= most else f"{text[: most - 3]}..."
+
+
 def accuracy(estimate: Estimate | None) -> str:
     if estimate is None or math.isnan(estimate.value):
         return "-"
@@ -52,7 +56,7 @@ def warnings(messages: Iterable[str]) -> View:
 def run(result: Run) -> View:
     if result.top:
         rows = zip(result.names[:_ROWS], result.milliseconds, result.top, strict=False)
-        cells = [(name, ms(time), " ".join(map(str, top)) or "NaN") for name, time, top in rows]
+        cells = [(excerpt(name), ms(time), " ".join(map(str, top)) or "NaN") for name, time, top in rows]
         yield table(("Sample", ">Time", "Best classes"), cells)
         if len(result.names) > _ROWS:
             yield f"... and {len(result.names) - _ROWS} more"
@@ -64,12 +68,16 @@ def run(result: Run) -> View:
 
 
 def predictions(result: Predictions) -> View:
-    yield table(("Sample", "Answer"), [(sample.name, sample.text) for sample in result.samples[:_ROWS]])
+    yield table(
+        ("Sample", "Answer"), [(excerpt(sample.name), sample.text) for sample in result.samples[:_ROWS]]
+    )
     if len(result.samples) > _ROWS:
         yield f"... and {len(result.samples) - _ROWS} more"
     yield from warnings(result.warnings)
     drawn = sum(sample.picture is not None for sample in result.samples)
-    yield f"Wrote {drawn} picture{'s' * (drawn != 1)} and {RESULTS} to {result.output}."
+    texts = any("text" in record for record in result.samples[0].records)
+    pictures = "" if texts else f"{drawn} picture{'s' * (drawn != 1)} and "
+    yield f"Wrote {pictures}{RESULTS} to {result.output}."
 
 
 def tensor_cells(check: TensorCheck) -> tuple[str, ...]:
@@ -111,7 +119,7 @@ def verification(result: Verification) -> View:
 
 def budget(result: Evaluation) -> str:
     lost = f"{result.drop:.2f}% of answers flip"
-    if result.task.placed:
+    if result.task.placed or result.likeness:
         lost = (
             f"the answers have moved by what may cost {result.drop:.2f} points of {result.task.metric_name}"
         )
@@ -124,6 +132,7 @@ def against_baseline(result: Evaluation) -> View:
     flips = f"{len(result.flips)} of {result.samples} answers differ from the baseline's"
     if result.task.placed:
         flips = f"The answers agree with the baseline's to {result.agreement:.1%}"
+    flips = result.likeness or flips
     if paired := result.paired:
         yield f"{flips}: {paired.changes}." if paired.changes else f"{flips}."
         yield paired.sentence

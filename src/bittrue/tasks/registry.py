@@ -7,13 +7,14 @@ from bittrue.data import Dataset
 from bittrue.engines.base import TensorInfo
 from bittrue.tasks.classification import Binary, Classification
 from bittrue.tasks.detection import Detection
+from bittrue.tasks.language import Embedding, Relevance
 from bittrue.tasks.segmentation import Segmentation
 from bittrue.tasks.task import Task
 from bittrue.tasks.values import Subject
 
 AnyTask = Task[Any, Any, Any]
 
-TASKS: list[type[AnyTask]] = [Detection, Segmentation, Classification, Binary]
+TASKS: list[type[AnyTask]] = [Detection, Segmentation, Embedding, Relevance, Classification, Binary]
 
 
 def find_task(subject: Subject) -> AnyTask | None:

@@ -118,12 +118,12 @@ class Paired:
 
 
 def bootstrap(
-    measure: Callable[[Sequence[M]], Mapping[str, float]], marks: Sequence[M]
+    measure: Callable[[Sequence[M]], Mapping[str, float]], marks: Sequence[M], least: float = 0
 ) -> dict[str, Estimate]:
     """Percentile intervals for any metrics of a set of samples. The same marks give the same intervals."""
     drawn, estimates = [measure([marks[row] for row in rows]) for rows in _draws(len(marks))], {}
     for key, value in measure(marks).items():
-        estimates[key] = Estimate(value, _span(_centred([d[key] for d in drawn], value).clip(0, 1)))
+        estimates[key] = Estimate(value, _span(_centred([d[key] for d in drawn], value).clip(least, 1)))
     return estimates
 
 

@@ -144,6 +144,14 @@ class Task(ABC, Generic[A, L, M]):
         """The points of the main metric that answers at this mean distance may have lost."""
         return 100 * distance
 
+    def likeness(self, distances: Sequence[float]) -> str:
+        """Where no two answers are quite the same: how near these are to the baseline's, in a sentence."""
+        return ""
+
+    def change(self, answer: A, reference: A, truth: Truth[L]) -> str:
+        """A few words on how an answer has moved, to stand beside the sample's text."""
+        return f"{self.describe(reference, truth)} → {self.describe(answer, truth)}"
+
     def decisive(self, expected: NDArray[Any], actual: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
         """Of a sample's lone output, flat and before any Softmax or Sigmoid: the part that decides."""
         return expected, actual

@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypedDict
 
 from bittrue.data import Data, Dataset, Recipe, RecipeLike, open_samples
+from bittrue.data.language.fit import check_tokenizer
 from bittrue.engines import Runner
 from bittrue.files import StrPath
 from bittrue.program import Artifact
@@ -58,7 +60,7 @@ def open_data(data: Data, runner: Runner, options: Options) -> Dataset:
 def samples_for(data: Data, runner: Runner, options: Options, **more: Any) -> Dataset:
     """With the labels as they were written, and unread."""
     preprocess = options.get("preprocess")
-    return open_samples(
+    dataset = open_samples(
         data,
         runner.inputs,
         recipe=recipe_for(runner, None) if preprocess is None else preprocess,
@@ -68,6 +70,10 @@ def samples_for(data: Data, runner: Runner, options: Options, **more: Any) -> Da
         outputs=runner.outputs,
         **more,
     )
+    if preprocess is None or isinstance(data, Dataset):
+        return dataset
+    doubts = check_tokenizer(dataset.feeder.recipe, runner.inputs, runner.tables, runner.recipe)
+    return replace(dataset, remarks=[*doubts, *dataset.remarks])
 
 
 def name_of(source: object) -> str:

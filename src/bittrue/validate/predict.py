@@ -32,7 +32,7 @@ class Shown(NamedTuple):
     """What the model said of one sample."""
 
     name: str
-    answer: Any  # the task's: a Ranking, Detections or a Mask
+    answer: Any  # the task's: a Ranking, Detections, a Mask, a Vector or a Score
     text: str
     records: list[dict[str, Any]]
     picture: str | None  # the file that it is drawn in
@@ -74,7 +74,7 @@ def predict(
     workers: int | None = None,
     **options: Unpack[Options],
 ) -> Predictions:
-    """Each sample's class, boxes or mask. The folder `output` gets them on the pictures, and as JSON.
+    """Each sample's answer. The folder `output` gets them as JSON, and drawn on any pictures.
 
     Boxes under `min_score` are left out. `labels` serve only for their names and ids.
     """
@@ -113,9 +113,12 @@ def _shown(
             task.draw(picture, answer, truth, 1)
             picture.info = {}  # the original's orientation must not turn it again
             picture.save(file, "JPEG" if paths[row].suffix.lower() != ".png" else "PNG", quality=92)
-        records = [record | {"file_name": job.entry.name} for record in task.records(answer, truth, row)]
+        origin = {"file_name": job.entry.name} | dict(
+            zip(("text", "text_pair"), job.entry.texts, strict=False)
+        )
+        records = [record | origin for record in task.records(answer, truth, row)]
         path = str(paths[row]) if picture else None
-        yield Shown(job.entry.name, answer, task.describe(answer, truth), records, path), file.getvalue()
+        yield Shown(job.entry.title, answer, task.describe(answer, truth), records, path), file.getvalue()
 
 
 def _paths(folder: Path, source: Source, dataset: Dataset) -> list[Path]:

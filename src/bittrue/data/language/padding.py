@@ -11,13 +11,14 @@ from bittrue.engines.base import Tensors
 Mask = NDArray[np.bool_]  # (samples, tokens); false for padding
 
 _FOR_EACH_TOKEN = re.compile(r"start|(?<![a-z])end|token", re.I)
+_ROWS = re.compile(r"hidden|embed", re.I)
 
 
-def real(name: str, shape: tuple[int, ...], mask: Mask | None) -> Mask | None:
+def real(name: str, shape: tuple[int, ...], mask: Mask | None, *, rows: bool = False) -> Mask | None:
     """Where a tensor holds no padding, or None if that is everywhere.
 
-    An axis runs over the tokens if it has their number. Where attention's shapes leave a choice, all such
-    axes count, which leaves out too much and never too little.
+    An axis runs over the tokens if it has their number. Where several have, as in attention, all count,
+    which leaves out too much and never too little. With `rows`, the last of three axes is a width.
     """
     if mask is None or mask.all():
         return None
@@ -31,9 +32,9 @@ def real(name: str, shape: tuple[int, ...], mask: Mask | None) -> Mask | None:
     axes = [axis for axis in range(1, len(shape)) if shape[axis] == length]
     if not axes or shape[0] % count:
         return None
-    rows, found = mask.repeat(shape[0] // count, axis=0), np.ones(shape, bool)
-    for axis in axes if len(shape) > 3 else axes[:1]:
-        found &= np.expand_dims(rows, [other for other in range(1, len(shape)) if other != axis])
+    masks, found = mask.repeat(shape[0] // count, axis=0), np.ones(shape, bool)
+    for axis in axes[:1] if len(shape) == 3 and (rows or _ROWS.search(name)) else axes:
+        found &= np.expand_dims(masks, [other for other in range(1, len(shape)) if other != axis])
     return found
 
 
@@ -44,8 +45,8 @@ def without_padding(name: str, array: NDArray[Any], mask: Mask | None) -> NDArra
 
 
 def blanked(tensors: Tensors, mask: Mask | None) -> Tensors:
-    """The tensors with zeros for their padding."""
-    places = {name: real(name, array.shape, mask) for name, array in tensors.items()}
+    """Outputs, with zeros for their padding."""
+    places = {name: real(name, array.shape, mask, rows=True) for name, array in tensors.items()}
     return {
         name: array if (where := places[name]) is None else np.where(where, array, array.dtype.type(0))
         for name, array in tensors.items()

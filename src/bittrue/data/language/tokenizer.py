@@ -56,7 +56,7 @@ class Tokenizer:
 
     @property
     def vocabulary(self) -> dict[str, int]:
-        return dict(_load(self)[0].get_vocab())
+        return dict(_load(self)[0].get_vocab(with_added_tokens=False))
 
     @property
     def pad(self) -> int:

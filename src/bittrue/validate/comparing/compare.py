@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from bittrue.data.arrays import Array
 from bittrue.data.feeder import squeezed
+from bittrue.data.language.padding import Mask, real
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath
 from bittrue.float_modes import default_float_modes
@@ -117,7 +118,7 @@ def compare_dumps(
     ordered = not any(isinstance(tensor, Raw) for tensor in actual.tensors.values())
     names = list(actual.tensors) if ordered else list(pairs.values())
     position = {name: index for index, name in enumerate(names)}
-    checks = []
+    checks, mask = [], expected.mask if actual.mask is None else actual.mask
     for name, own in track(sorted(pairs.items(), key=lambda pair: position[pair[1]]), "Comparing"):
         shown = own if expected.nameless else name
         try:
@@ -128,7 +129,7 @@ def compare_dumps(
             continue
         left, right = actual.scales.get(own), expected.scales.get(name)
         checks.append(
-            _check(shown, _scaled(a, left, e, right), _scaled(e, right, a, left), tolerance, advice)
+            _check(shown, _scaled(a, left, e, right), _scaled(e, right, a, left), tolerance, advice, mask)
         )
     checks += [
         TensorCheck(name, "ABSENT", "not among the actual tensors")
@@ -182,7 +183,12 @@ def _scaled(
 
 
 def _check(
-    name: str, actual: Values, expected: Values, tolerance: Tolerance | None, advice: Advice
+    name: str,
+    actual: Values,
+    expected: Values,
+    tolerance: Tolerance | None,
+    advice: Advice,
+    mask: Mask | None,
 ) -> TensorCheck:
     a, e = actual.real(), expected.real()
     for array in (a, e):
@@ -194,6 +200,10 @@ def _check(
         check = TensorCheck(name, "FAIL", f"shape {a.shape}, expected {e.shape}", e.shape)
     else:
         tally = Tally(name, e.shape)
+        if (where := real(name, max(a.shape, e.shape, key=len), mask)) is not None:
+            actual, expected = (
+                x._replace(stored=x.stored.ravel()[where.ravel()]) for x in (actual, expected)
+            )
         tally.add(actual, expected)
         check = tally.check(tolerance)
     if check.status == "PASS":

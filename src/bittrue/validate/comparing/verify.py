@@ -13,7 +13,7 @@ from bittrue.validate.comparing.compare import Advice, Comparison, compare_dumps
 from bittrue.validate.comparing.metrics import Tally, TensorCheck, Tolerance, Values
 from bittrue.validate.options import Options, Source, name_of, open_data, runner_options
 from bittrue.validate.running.dumps import Dump, DumpSource, read_dump
-from bittrue.validate.running.run import Collector
+from bittrue.validate.running.run import Collector, padding_of
 
 _ADVICE = Advice(
     raw="save the reference as .npz, with its shape and type",
@@ -115,7 +115,8 @@ def verify(
         against_simulator = Comparison(engine, "simulator", None, checks)
     if expected is not None:
         scales = {info.name: (info.scale, info.zero_point or 0) for info in kept if info.scale}
-        checks, _ = compare_dumps(Dump(collector.finish(), scales), expected, tolerance, advice=_ADVICE)
+        actual = Dump(collector.finish(), scales, mask=padding_of(dataset))
+        checks, _ = compare_dumps(actual, expected, tolerance, advice=_ADVICE)
         names = {info.name for info in kept}
         unchecked = [name for name in infos if name not in names]
         against_reference = Comparison(engine, name_of(reference), tolerance, checks, unchecked, allow_absent)

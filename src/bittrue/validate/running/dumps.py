@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from bittrue.data import listing
 from bittrue.data.arrays import Array, read_arrays, write_npz
 from bittrue.data.dataset import ARRAY_SUFFIXES
+from bittrue.data.language.padding import Mask
 from bittrue.data.text import read_text
 from bittrue.engines import Runner, Tensors
 from bittrue.errors import BittrueError
@@ -24,7 +25,7 @@ from bittrue.files import StrPath, read_bytes
 Scales = Mapping[str, tuple[float, int]]  # scale and zero point, by tensor name
 DumpSource = StrPath | NDArray[Any] | Mapping[str, NDArray[Any]]
 
-SCALES_KEY = "__scales__"
+SCALES_KEY, MASK_KEY = "__scales__", "__mask__"
 RAW_TYPES: dict[str, np.dtype[Any]] = {
     **{
         name: np.dtype(name)
@@ -53,6 +54,7 @@ class Dump:
     tensors: Mapping[str, Array | Raw]
     scales: Scales = field(default_factory=dict)
     nameless: bool = False  # one tensor, from a file that holds no name
+    mask: Mask | None = None  # of the samples, if they are texts with padding
 
 
 def raw_type(name: str) -> np.dtype[Any]:
@@ -61,8 +63,9 @@ def raw_type(name: str) -> np.dtype[Any]:
     return RAW_TYPES[name.lower()]
 
 
-def write_dump(path: StrPath, tensors: Tensors, scales: Scales) -> None:
-    write_npz(path, tensors | ({SCALES_KEY: np.array(json.dumps(scales))} if scales else {}))
+def write_dump(path: StrPath, tensors: Tensors, scales: Scales, mask: Mask | None = None) -> None:
+    notes: Tensors = {SCALES_KEY: np.array(json.dumps(scales))} if scales else {}
+    write_npz(path, tensors | notes | ({} if mask is None else {MASK_KEY: mask}))
 
 
 def read_dump(source: DumpSource) -> Dump:
@@ -96,7 +99,12 @@ def _file(path: Path) -> Dump:
         return Dump({path.stem: Raw([path])}, nameless=True)
     arrays = read_arrays(path)
     scales = _parse_scales(str(arrays.pop(SCALES_KEY)[...]), path) if SCALES_KEY in arrays else {}
-    return Dump(arrays, scales, nameless=path.suffix.lower() == ".npy")
+    mask = arrays.pop(MASK_KEY)[...] if MASK_KEY in arrays else None
+    if mask is not None and (mask.ndim != 2 or mask.dtype != bool or not mask.any()):
+        raise BittrueError(
+            f"{path}: {MASK_KEY} is not what `run` writes. Save booleans of (samples, tokens)."
+        )
+    return Dump(arrays, scales, path.suffix.lower() == ".npy", mask)
 
 
 def read_scales(path: StrPath, model: str | None = None) -> Scales:

@@ -18,6 +18,8 @@ from bittrue.errors import BittrueError
 from bittrue.files import StrPath, writing
 from bittrue.float_modes import default_float_modes
 from bittrue.progress import track
+from bittrue.tasks import Subject, find_task
+from bittrue.tasks.classification import Classification
 from bittrue.text import printable, to_json
 from bittrue.validate.options import Options, Source, runner_options, samples_for
 from bittrue.validate.running.dumps import checked_scale, raw_type
@@ -85,7 +87,10 @@ def export(
         raise BittrueError(f"{folder} is not an empty folder. Choose another, so that no old sample stays.")
     with Runner(source, **runner_options(options)) as runner:
         dataset = samples_for(data, runner, options, labels=labels, classes=classes)
-    classified = not (dataset.feeder.recipe and dataset.feeder.recipe.task)  # boxes and masks stay here
+    recipe = dataset.feeder.recipe
+    classified = not (recipe and recipe.task)  # boxes and masks stay here
+    if recipe and recipe.tokenizer:  # and so do scores
+        classified = isinstance(find_task(Subject(runner.outputs, dataset, trial=tuple)), Classification)
     dataset = as_classes(dataset) if classified else dataset
 
     with writing(folder), _staging(folder) as staged:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self, TypeVar
 
+from bittrue.data.feeder import Feeder
 from bittrue.engines import Runner, Tensors
 from bittrue.errors import BittrueError
 from bittrue.machine import cores
@@ -18,6 +19,10 @@ R = TypeVar("R")
 
 def chunks(items: Sequence[T], size: int) -> list[Sequence[T]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def own_length(runner: Runner, feeder: Feeder, feeds: Tensors) -> Tensors:
+    return feeds
 
 
 def timed(runner: Runner, feeds: Tensors, **options: Any) -> tuple[Tensors, float]:

@@ -8,6 +8,8 @@ from typing import Any, Unpack
 import numpy as np
 
 from bittrue.data import Data, Dataset, join
+from bittrue.data.language.inputs import roles_of
+from bittrue.data.language.padding import Mask
 from bittrue.engines import TensorInfo, Tensors
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath, refuse_overwrite
@@ -33,10 +35,11 @@ class Run:
     output: str | None = None
     warnings: Sequence[str] = ()
     files: Sequence[object] = field(default=(), repr=False)  # those read, which `save` must not replace
+    mask: Mask | None = field(default=None, repr=False)  # false for the padding of texts, if there is any
 
     def save(self, path: StrPath) -> None:
         refuse_overwrite(path, *self.files)
-        write_dump(path, self.tensors, self.scales)
+        write_dump(path, self.tensors, self.scales, self.mask)
 
     def summary(self) -> dict[str, Any]:
         tensors = [{"name": n, "shape": x.shape, "dtype": x.dtype.name} for n, x in self.tensors.items()]
@@ -85,10 +88,19 @@ def run(
     top = [rank(row).top for row in tensors[scores[0]].reshape(len(dataset), -1)] if len(scores) == 1 else []
     names = [entry.name for entry in dataset.entries]
     saved = None if output is None else str(output)
-    result = Run(tensors, scales, names, milliseconds[: len(names)], top, saved, dataset.warnings, inputs)
+    times, mask = milliseconds[: len(names)], padding_of(dataset)
+    result = Run(tensors, scales, names, times, top, saved, dataset.warnings, inputs, mask)
     if output is not None:
         result.save(output)
     return result
+
+
+def padding_of(dataset: Dataset) -> Mask | None:
+    """The mask of all samples, if they are texts and any has padding."""
+    if roles_of(dataset.feeder.inputs, dataset.feeder.recipe) is None:
+        return None
+    masks = [mask for sample in dataset if (mask := dataset.feeder.mask(sample.feeds)) is not None]
+    return np.concatenate(masks) if any(not mask.all() for mask in masks) else None
 
 
 class Collector:

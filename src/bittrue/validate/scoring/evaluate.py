@@ -122,6 +122,8 @@ def _truth(task: AnyTask, dataset: Dataset, offset: int, *, required: bool, skip
         checked(truth.dataset)
     task.check(truth, skip)
     if required and all(label is None for label in truth.labels):
+        if unused := truth.dataset.doubts[len(dataset.doubts) :]:
+            raise BittrueError(f"{unused[0]} Or give a --baseline to measure agreement with.")
         raise BittrueError(
             f"{dataset.source} has no labels. Give --labels, or a --baseline to measure agreement with."
         )

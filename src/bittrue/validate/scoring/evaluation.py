@@ -128,6 +128,11 @@ class Evaluation:
         return 1 - sum(self._distances) / self.samples if self.baseline else None
 
     @property
+    def likeness(self) -> str:
+        """The task's own sentence on the agreement, if it has one."""
+        return self.task.likeness(self._distances) if self.baseline else ""
+
+    @property
     def warnings(self) -> list[str]:
         found = [*(finding.message for finding in self.diagnosis), *self.dataset.warnings]
         for column, model in enumerate(self.models):

@@ -17,7 +17,7 @@ from bittrue.engines import Runner, TensorInfo, Tensors
 from bittrue.errors import BittrueError
 from bittrue.tasks import AnyTask, Inference, Subject, Truth
 from bittrue.tasks.values import by_sample
-from bittrue.validate.running.pool import Pool, chunks
+from bittrue.validate.running.pool import Pool, chunks, own_length
 
 _TRIAL = 100  # samples, for a task that must see some outputs to know them
 
@@ -70,9 +70,8 @@ class Scorer:
     def answer(self, samples: Sequence[Decoded]) -> list[Any]:
         answers, batch = [], self.feeder.batch
         for part in chunks(samples, batch):
-            results, seconds = self.pool.run(
-                join([sample.feeds for sample in part], batch), timeout=self.timeout
-            )
+            feeds = own_length(self.pool.runner, self.feeder, join([sample.feeds for sample in part], batch))
+            results, seconds = self.pool.run(feeds, timeout=self.timeout)
             for sample, outputs in zip(part, by_sample(results, batch), strict=False):
                 answers.append(replace(answer_to(self.task, outputs, sample.stored), ms=seconds * 1e3))
         return answers
@@ -113,9 +112,9 @@ def read_job(truth: Truth[Any], row: int, setup: bytes) -> Job:
     try:
         stored = truth.dataset.read(row)
     except SampleError as error:
-        return Job(Prediction(row, entry.name, label, error=str(error)), entry, None)
+        return Job(Prediction(row, entry.title, label, error=str(error)), entry, None)
     digest = hashlib.sha256(setup + stored.digest() + str(label).encode()).hexdigest()
-    return Job(Prediction(row, entry.name, label, check=f"x{digest[:11]}"), entry, stored)
+    return Job(Prediction(row, entry.title, label, check=f"x{digest[:11]}"), entry, stored)
 
 
 def predict(scorers: Sequence[Scorer], jobs: Sequence[Job]) -> list[Prediction]:

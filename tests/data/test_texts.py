@@ -1,0 +1,224 @@
+"""From files of text to token ids."""
+
+import json
+import sys
+
+import numpy as np
+import pytest
+import sentences
+
+from bittrue import BittrueError, Recipe, TensorInfo
+from bittrue.data import open_samples
+from bittrue.data.language.padding import real
+
+NAMES = ("input_ids", "attention_mask", "token_type_ids")
+
+
+def ports(names=NAMES, length=8, types=("int64",) * 4):
+    return [TensorInfo(name, (1, length), np.dtype(kind)) for name, kind in zip(names, types, strict=False)]
+
+
+@pytest.fixture
+def recipe(tmp_path):
+    sentences.tokenizer().save(str(tmp_path / "tokenizer.json"))
+
+    def load(keys=""):
+        (tmp_path / "recipe.toml").write_text(f'tokenizer = "tokenizer.json"\n{keys}')
+        return Recipe.load(tmp_path / "recipe.toml")
+
+    return load
+
+
+@pytest.fixture
+def read(tmp_path, recipe):
+    def opened(name, content, keys=""):
+        (tmp_path / name).write_bytes(content.encode())
+        return open_samples(tmp_path / name, ports(), recipe=recipe(keys))
+
+    return opened
+
+
+def rows(dataset):
+    return [(*entry.texts, entry.label) for entry in dataset.entries]
+
+
+def lists(feeds):
+    return {name: array[0].tolist() for name, array in feeds.items()}
+
+
+LABELLED = [("the cat, a dog runs", "1"), ('a "big" bird sings fast', "0"), ("red fish swims in rain", "1")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", 'text,label\n"{0}",1\n"{q}",0\n{2},1\n'),
+        ("a.csv", '"{0}",1\n"{q}",0\n{2},1'),
+        ("a.CSV", '\ufeffReviews, 2024\r\n\r\nLabel;Sentence;\r\n1;{0};\r\n0;"{q}";\r\n;;\r\n1;{2};\r\n'),
+        ("a.csv", 'sep=;\nreview;stars\n{0};1\n"{q}";0\n{2};1\n'),
+        ("a.csv", ',idx,label_text,text,label\n0,7,pos,"{0}",1\n1,8,neg,"{q}",0\n2,9,pos,{2},1\n'),
+        ("a.tsv", "sentence\tlabel\n{0} \t1\n{1}\t0\nsentence\tlabel\n{2}\t1\n"),
+        ("a.tsv", '1\t{0}\n0\t"{q}"\n1\t{2}\n'),
+        ("a.txt", "q1\t{0}\t1\nq2\t{1}\t0\nq3\t{2}\t1\n"),
+        ("a.jsonl", "\n".join(json.dumps({"id": [0], "label": y == "1", "Text": x}) for x, y in LABELLED)),
+    ],
+)
+def test_tables_as_people_save_them(read, name, content):
+    texts = [text for text, _ in LABELLED]
+    if not name.endswith("jsonl"):
+        content = content.format(*texts, q=texts[1].replace('"', '""'))
+    assert rows(read(name, content)) == LABELLED
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        # As in GLUE, where a quote that opens in one line must not swallow the next.
+        ("a.tsv", 'text\tlabel\n" a cat\t1\nruns "\t0\n', [('" a cat', "1"), ('runs "', "0")]),
+        ("a.tsv", 'text\tlabel\n"a cat\nruns"\t1\n"a\tdog"\t0\n', [("a cat\nruns", "1"), ("a\tdog", "0")]),
+        ("a.txt", '# a, b\n"c"; 1\nd\u2028e\n', [("# a, b", None), ('"c"; 1', None), ("d\u2028e", None)]),
+        ("a.csv", 'text\nred, blue\n"a, b"\n12\n', [("red, blue", None), ("a, b", None), ("12", None)]),
+        (
+            "a.csv",
+            "a cat;a dog;3,25\nthe sun;rain;0,5\n",
+            [("a cat", "a dog", "3,25"), ("the sun", "rain", "0,5")],
+        ),
+        ("a.csv", "score,passage,query\n1,a cat,dog\n", [("dog", "a cat", "1")]),
+        ("a.csv", "is it,question\nit is,fact\nis he,question\nhe is,fact\n", None),
+        ("a.jsonl", '"a cat"\n"a dog"\n', [("a cat", None), ("a dog", None)]),
+        ("a.jsonl", '{"sentence2": "b", "sentence1": "a", "score": 2.5}', [("a", "b", "2.5")]),
+    ],
+)
+def test_what_is_text_and_what_is_not(read, name, content, expected):
+    assert rows(read(name, content)) == (expected or [tuple(x.split(",")) for x in content.splitlines()])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "text,label\na cat,1\nred, blue,0\na dog,1\n", "line 3 has 3 cells"),
+        ("a.csv", 'text,label\na cat,1\n"red,0\na dog,1\n', "line 3: a cell cannot be read"),
+        ("a.csv", "a cat,7,3\na dog,2,9\n", "unclear which to read"),
+        ("a.csv", "text,label\n", "holds no texts"),
+        ("a.txt", "\n \n", "holds no texts"),
+        ("a.jsonl", '{"text": "a"}\n{text: 1}\n', "line 2: Expecting property name"),
+        ("a.jsonl", '{"text": "\\ud800"}', "line 1: the tokenizer cannot read"),
+        ("a.txt", "a " * 50_001, "line 1: the text is over the limit of 100,000"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_faults_name_their_line(read, name, content, message):
+    with pytest.raises(BittrueError, match=message):
+        list(read(name, content))
+
+
+def test_an_empty_line_is_passed_over_and_an_empty_text_is_run(read):
+    lines = read("a.txt", "a cat\n\n  \na dog\n")
+    assert [sample.name for sample in lines] == ["a.txt:1", "a.txt:4"]
+    assert "passed over (2, starting with line 2)" in "".join(lines.warnings)
+    cells = read("a.csv", "text,label\na cat,0\n,1\n")
+    assert cells[1].feeds["input_ids"].tolist() == [[1, 2, 3, 3, 3, 3, 3, 3]]
+    assert "empty texts were run as such (1, starting with line 3)" in "".join(cells.warnings)
+
+
+def test_a_long_text_is_cut_with_a_warning_or_refused(read):
+    content = "a a a a a a\na the cat dog bird fish runs\n"
+    cut = read("a.txt", content)
+    assert cut[1].feeds["input_ids"].tolist() == [[1, 4, 5, 6, 7, 8, 9, 2]]
+    (warning,) = cut.warnings
+    assert warning.startswith("1 of 2 texts") and "line 2" in warning and "longest has 9" in warning
+    strict = read("a.txt", content, "truncate = false")
+    assert strict[0].feeds["attention_mask"].all()
+    with pytest.raises(BittrueError, match="line 2: the text has 9 tokens, and the model takes 8"):
+        strict[1]
+
+
+@pytest.mark.parametrize("length", [8, 9])
+def test_pairs_are_cut_as_the_library_cuts_them(recipe, length):
+    library = sentences.tokenizer()
+    library.enable_truncation(length)
+    library.enable_padding(length=length, pad_id=3)
+    pairs = list(zip(sentences.sentences(60, 0, 7), sentences.sentences(60, 1, 7), strict=True))
+    for pair, sample in zip(pairs, open_samples(pairs, ports(length=length), recipe=recipe()), strict=True):
+        found = library.encode(*pair)
+        assert list(lists(sample.feeds).values()) == [found.ids, found.attention_mask, found.type_ids]
+
+
+def test_the_files_own_padding_and_truncation_are_ignored(tmp_path):
+    library = sentences.tokenizer()
+    library.enable_truncation(3, direction="left")
+    library.enable_padding(direction="left", length=128, pad_id=3)
+    library.save(str(tmp_path / "odd.json"))
+    feeds = open_samples(["a the cat"], ports(), recipe=tmp_path / "odd.json")[0].feeds
+    assert feeds["input_ids"].tolist() == [[1, 4, 5, 6, 2, 3, 3, 3]]
+
+
+def test_each_input_gets_its_own(recipe):
+    ids, mask, types = [1, 6, 2, 7, 2, 3], [1, 1, 1, 1, 1, 0], [0, 0, 0, 1, 1, 0]
+    inputs = ports(("segment_ids", "position_ids", "input_mask", "x"), 6, ("uint8", "int32", "f4", "int32"))
+    feeds = open_samples([("cat", "dog")], inputs, recipe=recipe())[0].feeds
+    assert list(lists(feeds).values()) == [types, [0, 1, 2, 3, 4, 0], mask, ids]
+    assert [array.dtype for array in feeds.values()] == [info.dtype for info in inputs]
+    with pytest.raises(BittrueError, match=r'inputs = \["ids", "mask"\]'):
+        open_samples(["cat"], ports("ab", 6), recipe=recipe())
+    told = recipe('inputs = ["mask", "ids"]\nprefix = "a "')
+    feeds = open_samples(["dog"], ports("ab", 6), recipe=told)[0].feeds
+    assert lists(feeds) == {"a": [1, 1, 1, 1, 0, 0], "b": [1, 4, 7, 2, 3, 3]}
+
+
+def test_arrays_of_ids_are_renamed_and_padded():
+    arrays = {
+        "input_ids": np.array([[1, 6, 2], [1, 2, 0]]),
+        "attention_mask": np.array([[1, 1, 1], [1, 1, 0]]),
+    }
+    dataset = open_samples(arrays | {"labels": np.array([1, 0])}, ports(("mask", "ids", "types"), 4))
+    assert lists(dataset[1].feeds) == {"mask": [1, 1, 0, 0], "ids": [1, 2, 0, 0], "types": [0] * 4}
+    assert dataset[0].label == 1
+    with pytest.raises(BittrueError, match="sample 0 has 3 tokens, and the model takes 2"):
+        open_samples(arrays, ports(length=2))
+
+
+def test_a_recipe_holds_its_tokenizer(recipe, tmp_path):
+    text = recipe('[task]\nkind = "embed"\npooling = "CLS"\nnormalize = false').to_toml()
+    (tmp_path / "tokenizer.json").unlink()
+    again = Recipe.from_toml(text)
+    assert (again.task.pooling, again.task.normalize, str(tmp_path) in text) == ("cls", False, False)
+    assert again.tokenizer(["cat"], 8).ids == [1, 6, 2]
+    with pytest.raises(BittrueError, match="should hold it"):
+        Recipe.from_toml('tokenizer = "recipe.toml"')
+    with pytest.raises(BittrueError, match="is damaged"):
+        Recipe.from_toml(text.replace("base64,", "base64,AAAA")).tokenizer(["cat"], 8)
+
+
+def test_faults_of_the_set_up(recipe, tmp_path, monkeypatch):
+    (tmp_path / "a.txt").write_text("a cat\n")
+    with pytest.raises(BittrueError, match="needs a tokenizer"):
+        open_samples(tmp_path / "a.txt", ports())
+    with pytest.raises(BittrueError, match="resize is not for texts"):
+        recipe("resize = 3")
+    with pytest.raises(BittrueError, match=r"below the line \[task\]"):
+        recipe('pooling = "cls"')
+    (tmp_path / "config.json").write_text("{}")
+    with pytest.raises(BittrueError, match=r"config\.json: not a tokenizer\.json"):
+        Recipe.load(tmp_path / "config.json")
+    monkeypatch.setitem(sys.modules, "tokenizers", None)
+    with pytest.raises(BittrueError, match="`text` extra"):
+        Recipe.load(tmp_path / "config.json")
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "count"),
+    [
+        ("last_hidden_state", (2, 4, 4), 5 * 4),
+        ("one head", (2, 4, 4), 9 + 4),
+        ("flat", (8, 3), 5 * 3),
+        ("tokens first", (4, 2, 3), 5 * 3),
+        ("heads", (2, 3, 4, 7), 5 * 21),
+        ("attention", (2, 3, 4, 4), 3 * (9 + 4)),
+        ("start_logits", (2, 4), 5),
+        ("sentence_embedding", (2, 4), None),
+    ],
+)
+def test_where_padding_lies(name, shape, count):
+    where = real(name, shape, np.array([[1, 1, 1, 0], [1, 1, 0, 0]], bool))
+    assert (None if where is None else where.sum()) == count

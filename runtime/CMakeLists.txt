@@ -41,6 +41,7 @@ if(SKBUILD)
   target_link_libraries(bittrue_python PRIVATE ${libraries})
   set_target_properties(bittrue_python PROPERTIES OUTPUT_NAME bittrue SUFFIX .so)
   install(TARGETS bittrue_python DESTINATION bittrue/engines COMPONENT python)
+  include(cmake/firmware.cmake)
   return()
 endif()
 

@@ -17,6 +17,8 @@ endfunction()
 
 check_symbol_exists(__x86_64__ "" BITTRUE_X86_64)
 check_symbol_exists(__aarch64__ "" BITTRUE_AARCH64)
+check_symbol_exists(__ARM_ARCH_ISA_THUMB "" BITTRUE_THUMB)
+check_symbol_exists(__ARM_ARCH_ISA_ARM "" BITTRUE_ARM)
 
 if(BITTRUE_X86_64)
   # GCC would spell out the scalar end of every vector loop, which is a tenth of the library.
@@ -34,4 +36,6 @@ elseif(BITTRUE_AARCH64)
   add_kernel_set(neon)
   add_kernel_set(neondot -march=armv8.2-a+dotprod)
   add_kernel_set(neoni8mm -march=armv8.2-a+dotprod+i8mm)
+elseif(BITTRUE_THUMB AND NOT BITTRUE_ARM) # a Cortex-M
+  add_kernel_set(micro)
 endif()

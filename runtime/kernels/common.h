@@ -38,6 +38,13 @@
 #define ROLLED _Pragma("GCC unroll 1")
 #define UNROLLED_BY_8 _Pragma("GCC unroll 8")
 
+/* Firmware has no threads and no caches to fill, and counts its memory in kilobytes. */
+#ifdef BT_FIRMWARE
+#define BT_SIZED(usual, small) (small)
+#else
+#define BT_SIZED(usual, small) (usual)
+#endif
+
 enum { BT_CACHE_LINE = 64 };
 
 static inline size_t bt_min(size_t a, size_t b) { return a < b ? a : b; }

@@ -18,6 +18,27 @@ static inline void bt_default_float_modes(bt_float_modes *callers) {
     if (ours != *callers) bt_restore_float_modes(&ours);
 }
 
+#elif defined(__arm__) && defined(__GNUC__)
+
+/* The C libraries of bare boards have no fenv.h that works. Floats in software have no modes. */
+typedef unsigned bt_float_modes;
+
+static inline void bt_restore_float_modes(const bt_float_modes *callers) {
+#ifdef __ARM_FP
+    __asm__ volatile("vmsr fpscr, %0" : : "r"(*callers) : "memory");
+#endif
+    (void)callers;
+}
+
+static inline void bt_default_float_modes(bt_float_modes *callers) {
+    *callers = 0;
+#ifdef __ARM_FP
+    __asm__ volatile("vmrs %0, fpscr" : "=r"(*callers));
+#endif
+    bt_float_modes ours = *callers & ~0x03C09F00u; /* default NaN, flushing, rounding and traps */
+    bt_restore_float_modes(&ours);
+}
+
 #else
 
 #include <fenv.h>

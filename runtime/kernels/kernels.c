@@ -8,7 +8,8 @@
 #include <sys/auxv.h>
 #endif
 
-extern const bt_kernels bt_portable, bt_avx2, bt_avxvnni, bt_avx512vnni, bt_neon, bt_neondot, bt_neoni8mm;
+extern const bt_kernels bt_portable, bt_avx2, bt_avxvnni, bt_avx512vnni, bt_neon, bt_neondot, bt_neoni8mm,
+    bt_micro;
 
 const bt_speeds bt_avx2_speeds = {.bytes = {0, 28, 34, 37}, .int16 = 24, .transform = 6, .fetch = 7};
 
@@ -85,6 +86,9 @@ static const struct {
 #endif
 #ifdef BT_AVX2
     {&bt_avx2, has_avx2},
+#endif
+#ifdef BT_MICRO
+    {&bt_micro, always},
 #endif
     {&bt_portable, always},
 };

@@ -9,7 +9,7 @@
 
 #include "common.h"
 
-enum { BT_MAX_LANES = 16, BT_MAX_CHANNELS = 64 }; /* of any kernel */
+enum { BT_MAX_LANES = 16, BT_MAX_CHANNELS = BT_SIZED(64, 16) }; /* of any kernel */
 
 /* ---- From sums to outputs ---- */
 

@@ -44,17 +44,20 @@ static conv_weights weights_of(const bt_step *step) {
                       .dtype = weights->dtype,
                       .channels = weights->shape[0],
                       .terms = weights->count / weights->shape[0]};
-    for (size_t c = 0; zeros->tensor && c < w.channels; c++)
+    for (size_t c = 0; BT_DERIVING && zeros->tensor && c < w.channels; c++)
         if (((const int8_t *)bt_constant(zeros))[c]) w.zeros = bt_constant(zeros);
     return w;
 }
 
 /* The fastest product that the input's type and the weights admit. */
-static const bt_gemm *choose_gemm(const bt_kernels *kernels, bt_dtype input, const conv_plan *p) {
-    if (input == BT_UINT8 && bt_weights_are_bytes(&p->weights)) {
+static const bt_gemm *choose_gemm(bt_model *model, bt_dtype input, const conv_plan *p) {
+    const bt_kernels *kernels = &model->kernels;
+    if (input == BT_UINT8 && BT_ANSWER(model, bt_weights_are_bytes(&p->weights))) {
         const bt_gemm *best = bt_find_gemm(kernels, BT_UINT8, BT_BOUND_OCTET);
-        if (best && best->bound) best = bt_find_gemm(kernels, BT_UINT8, bt_weights_bound(&p->weights));
-        if (best && (!best->symmetric || bt_weights_are_symmetric(&p->weights))) return best;
+        if (best && best->bound)
+            best = bt_find_gemm(kernels, BT_UINT8, (bt_bound)BT_ANSWER(model, bt_weights_bound(&p->weights)));
+        if (best && (!best->symmetric || BT_ANSWER(model, bt_weights_are_symmetric(&p->weights))))
+            return best;
     }
     return bt_find_gemm(kernels, p->integer ? BT_INT16 : BT_FLOAT32, BT_BOUND_NONE);
 }
@@ -84,7 +87,7 @@ static bt_status prepare(bt_step *step, bt_model *model) {
     p.weights = weights_of(step);
     step->macs = (uint64_t)out->count * p.weights.terms;
 
-    const bt_gemm *gemm = choose_gemm(&model->kernels, x->dtype, &p);
+    const bt_gemm *gemm = choose_gemm(model, x->dtype, &p);
     conv_method method = bt_choose_method(&p, x->dtype, model->kernels.speeds, gemm);
     if (method == CONV_DEPTHWISE) return bt_plan_depthwise(step, model, &p);
     if (method == CONV_WINOGRAD && bt_winograd_is_exact(&p)) return bt_plan_winograd(step, model, &p);

@@ -97,9 +97,14 @@ static inline bool conv_is_fused(const conv_plan *p, size_t finishes, size_t cha
     return p->plain && !p->finish.activation && finishes && (finishes == 1 || channels % finishes == 0);
 }
 
+/* What bt_conv_finish needs as `room`, for sums of this size. */
+static inline size_t conv_room_bytes(const conv_plan *p, size_t sums_bytes) {
+    return p->plain && p->integer ? 0 : sums_bytes;
+}
+
 bt_finish bt_conv_target(const bt_step *step, const bt_worker *worker, conv_patch patch);
 
-/* Turns sums of [pixel][width] into outputs. It may spoil them. `room` holds as many floats. */
+/* Turns sums of [pixel][width] into outputs. It may spoil them. */
 void bt_conv_finish(const bt_step *step, const bt_worker *worker, conv_patch patch, void *sums, size_t width,
                     float *room);
 

@@ -6,10 +6,10 @@
 #include "conv.h"
 
 enum {
-    PLANES_BYTES = 20 << 10,
-    FLOAT_PLANES_BYTES = 96 << 10,
+    PLANES_BYTES = BT_SIZED(20 << 10, 1536),
+    FLOAT_PLANES_BYTES = BT_SIZED(96 << 10, 1536),
     LEAST_WIDTH = 14,
-    MAX_WIDTH = 128,
+    MAX_WIDTH = BT_SIZED(128, 16),
     TASK_ROWS = 16
 };
 
@@ -22,7 +22,7 @@ typedef struct {
     size_t spacing; /* between the output rows of a task; dilated windows share rows only that far apart */
     size_t rows, width, channels; /* of a task */
     size_t down, across, blocks;  /* tasks */
-    size_t plane_bytes, sums_bytes;
+    size_t plane_bytes, sums_bytes, room_bytes;
     char *weights;
     size_t weights_pitch;
     size_t fold; /* pixels in one of the kernel's, which then runs on into the next column's lanes */
@@ -79,7 +79,7 @@ static void run(const bt_step *step, bt_worker *worker, size_t index) {
     task t = task_of(p, index);
     char *sums = worker->scratch, *room = sums + p->sums_bytes, *ring[2 * BT_MAX_PLANES];
     for (size_t q = 0, column = t.channels * p->lane; q < p->planes; q++) {
-        ring[q] = ring[p->planes + q] = room + p->sums_bytes + q * p->plane_bytes;
+        ring[q] = ring[p->planes + q] = room + p->room_bytes + q * p->plane_bytes;
         pad_columns(p, t.columns.before * t.channels, ring[q]);
         pad_columns(p, t.columns.after * t.channels, ring[q] + (t.columns.before + t.columns.count) * column);
     }
@@ -176,18 +176,20 @@ static void choose_tasks(bt_step *step, depthwise_plan *p) {
     size_t columns = bt_reach(&conv->x, bt_round_up(p->width, kernel->pixels));
     p->plane_bytes = bt_round_up((columns * p->channels + kernel->lanes) * p->lane, BT_CACHE_LINE);
     p->sums_bytes = p->width * bt_round_up(p->channels, BT_MAX_LANES) * sizeof(int32_t);
-    step->scratch_bytes = 2 * p->sums_bytes + p->planes * p->plane_bytes;
+    p->room_bytes = conv_room_bytes(conv, p->sums_bytes);
+    step->scratch_bytes = p->sums_bytes + p->room_bytes + p->planes * p->plane_bytes;
 }
 
 bt_status bt_plan_depthwise(bt_step *step, bt_model *model, const conv_plan *conv) {
     const bt_view *x = &step->views[CONV_X];
-    bool bytes = conv->integer && bt_weights_are_bytes(&conv->weights);
+    bool bytes = conv->integer && BT_ANSWER(model, bt_weights_are_bytes(&conv->weights));
     depthwise_plan p = {.conv = *conv, .kernel = bt_find_depthwise(&model->kernels, x->dtype, bytes)};
     for (size_t at = 0; conv->integer && at < sizeof p.padding; at += x->element)
         memcpy(p.padding + at, &x->zero_point, x->element);
     BT_TRY(bt_plan_finish(step, model, &p.conv, p.kernel->shift));
     p.columns = conv->x.kernel;
-    p.fold = conv->x.stride == 1 && p.kernel->folds && bt_folds(&p.conv, p.kernel->lanes) ? 2 : 1;
+    p.fold =
+        conv->x.stride == 1 && BT_SIZED(p.kernel->folds, false) && bt_folds(&p.conv, p.kernel->lanes) ? 2 : 1;
     if (p.fold > 1) bt_fold_outputs(&p.conv);
     choose_phases(&p);
     BT_TRY(pack(model, &p));

@@ -5,7 +5,7 @@
 
 /* Constants in the artifact may be unaligned, so they are copied out. */
 static void read_channels(const bt_view *view, void *values) {
-    if (view->tensor) memcpy(values, bt_constant(view), view->count * view->element);
+    if (BT_DERIVING && view->tensor) memcpy(values, bt_constant(view), view->count * view->element);
 }
 
 static uint8_t byte_bound(float bound, int32_t zero_point) {
@@ -59,7 +59,7 @@ static void plan_pivot(const bt_view *v, conv_plan *p, int32_t pivot, float *off
 /* `room` holds twice `padded` floats. */
 static void plan_gain(const bt_view *v, conv_plan *p, float *room, size_t padded) {
     read_channels(&v[CONV_GAIN], room);
-    for (size_t c = 0; c < padded; c++) room[padded + c] = -0.0f;
+    for (size_t c = 0; BT_DERIVING && c < padded; c++) room[padded + c] = -0.0f;
     p->finish.gain = room;
     p->no_offset = room + padded;
 }
@@ -67,12 +67,12 @@ static void plan_gain(const bt_view *v, conv_plan *p, float *room, size_t padded
 bt_status bt_plan_finish(const bt_step *step, bt_model *model, conv_plan *p, int32_t shift) {
     const bt_view *v = step->views, *out = &v[CONV_OUT], *residual = &v[CONV_RESIDUAL];
     size_t channels = p->weights.channels, padded = bt_round_up(channels, BT_MAX_LANES) + BT_MAX_LANES;
-    float *multiplier = bt_model_allocate(model, (p->finish.activation ? 5 : 3) * padded, sizeof(float));
+    float *multiplier = bt_derived(model, (p->finish.activation ? 5 : 3) * padded, sizeof(float));
     if (!multiplier) return bt_out_of_memory();
     float *offset = multiplier + padded;
     p->start = (int32_t *)(offset + padded);
 
-    for (size_t c = 0; c < channels; c++)
+    for (size_t c = 0; BT_DERIVING && c < channels; c++)
         offset[c] = -0.0f; /* the one number that changes nothing when added */
     read_channels(&v[CONV_OFFSET], offset);
     read_channels(&v[CONV_MULTIPLIER], multiplier);
@@ -87,15 +87,16 @@ bt_status bt_plan_finish(const bt_step *step, bt_model *model, conv_plan *p, int
                             .high = p->finish.high,
                             .activation = p->finish.activation,
                             .zero_point = out->zero_point,
-                            .residual_zero_point = residual->zero_point,
-                            .low_byte = byte_bound(p->finish.low, out->zero_point),
-                            .high_byte = byte_bound(p->finish.high, out->zero_point)};
+                            .residual_zero_point = residual->zero_point};
+    p->finish.low_byte = (uint8_t)BT_ANSWER(model, byte_bound(p->finish.low, out->zero_point));
+    p->finish.high_byte = (uint8_t)BT_ANSWER(model, byte_bound(p->finish.high, out->zero_point));
     if (p->finish.activation) plan_gain(v, p, multiplier + 3 * padded, padded);
-    p->plain = is_plain(v, p);
-    if (model->kernels.pivot && !p->finish.activation) plan_pivot(v, p, model->kernels.pivot, offset);
+    p->plain = BT_ANSWER(model, is_plain(v, p));
+    if (BT_DERIVING && model->kernels.pivot && !p->finish.activation)
+        plan_pivot(v, p, model->kernels.pivot, offset);
 
     uint32_t zero_point = (uint32_t)(v[CONV_X].zero_point - shift);
-    for (size_t c = 0; p->integer && zero_point && c < channels; c++)
+    for (size_t c = 0; BT_DERIVING && p->integer && zero_point && c < channels; c++)
         p->start[c] = (int32_t)((uint32_t)p->start[c] - zero_point * bt_weight_sum(&p->weights, c));
     return BT_OK;
 }

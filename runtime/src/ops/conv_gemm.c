@@ -4,9 +4,9 @@
 #include <math.h>
 
 enum {
-    TILE_BYTES = 256 << 10, /* of windows, which stay in L2 while every panel meets them */
-    FEWEST_PIXELS = 64,     /* that share one reading of the weights */
-    MOST_PIXELS = 512,
+    TILE_BYTES = BT_SIZED(256 << 10, 1 << 10), /* of windows, which stay in L2 while every panel meets them */
+    FEWEST_PIXELS = BT_SIZED(64, 2),           /* that share one reading of the weights */
+    MOST_PIXELS = BT_SIZED(512, 16),
     PIXEL_WORTH = 4,     /* a byte from another core costs as much as this many from a shared cache */
     SPARSE_PIXELS = 16,  /* the fewest that repay bringing weights into L1 */
     SPARSE_PERCENT = 36, /* of zeros, from which skipping them pays */
@@ -20,7 +20,7 @@ typedef struct {
     char *weights;
     size_t channel_bytes, group_bytes; /* of those weights */
     size_t pass_runs, pass_bytes;      /* what one call of the kernel sums: whole runs, or a part of one */
-    size_t sums_bytes;
+    size_t sums_bytes, room_bytes;
     bool may_skip; /* zeros */
 } gemm_plan;
 
@@ -88,11 +88,11 @@ static void run(const bt_step *step, bt_worker *worker, size_t index) {
     const conv_plan *conv = &p->conv;
     conv_task task = bt_conv_task(conv, &p->tiling, index);
     char *sums = worker->scratch, *room = sums + p->sums_bytes;
-    bt_gemm_args product = {.a = bt_find_windows(step, worker, &p->windows, &task, room + p->sums_bytes),
+    bt_gemm_args product = {.a = bt_find_windows(step, worker, &p->windows, &task, room + p->room_bytes),
                             .sums = sums};
     conv_patch patch = {.pixel = (task.image * conv->y.out + task.y) * conv->x.out + task.x,
                         .pixels = product.a.row_count};
-    bool sparse = p->may_skip && is_sparse(&product.a);
+    bool sparse = BT_SIZED(p->may_skip, false) && is_sparse(&product.a);
     for (size_t c = task.first; c < task.end; c += patch.channels) {
         sparse &= task.end - c >= BT_SPARSE_CHANNELS;
         patch.channel = task.group * conv->outputs + c;
@@ -176,7 +176,7 @@ bt_status bt_plan_gemm(bt_step *step, bt_model *model, const conv_plan *conv, co
     }
     BT_TRY(bt_plan_finish(step, model, &p.conv, gemm->input == BT_INT8 ? 128 : 0));
     bool overlap = conv->x.kernel > conv->x.stride; /* or the wider window would cost as much as it saves */
-    if (overlap && conv->groups == 1 && gemm->weights == BT_INT8 && !gemm->bound &&
+    if (BT_SIZED(overlap, false) && conv->groups == 1 && gemm->weights == BT_INT8 && !gemm->bound &&
         bt_folds(&p.conv, gemm->lanes)) {
         bt_fold_outputs(&p.conv);
         BT_TRY(bt_fold_weights(model, &p.conv));
@@ -186,15 +186,17 @@ bt_status bt_plan_gemm(bt_step *step, bt_model *model, const conv_plan *conv, co
     BT_TRY(bt_plan_windows(step, model, gemm, &p.conv, &p.tiling, &p.windows));
     choose_passes(&p);
     size_t pixels = p.tiling.rows * p.tiling.width;
-    p.may_skip = gemm->sparse && conv->outputs >= BT_SPARSE_CHANNELS && pixels >= SPARSE_PIXELS &&
-                 p.windows.found.run_bytes >= BT_SPARSE_BYTES / 2 && zeros_add_nothing(step, &p.conv);
+    p.may_skip = BT_SIZED(gemm->sparse, false) && conv->outputs >= BT_SPARSE_CHANNELS &&
+                 pixels >= SPARSE_PIXELS && p.windows.found.run_bytes >= BT_SPARSE_BYTES / 2 &&
+                 zeros_add_nothing(step, &p.conv);
     size_t panel = p.may_skip ? BT_SPARSE_CHANNELS : gemm->channels;
     bt_conv_divide(step, &p.conv, &p.tiling, panel);
     p.sums_bytes = bt_round_up(pixels * panel * sizeof(int32_t), BT_CACHE_LINE);
     step->multiplies = (uint64_t)p.conv.batch * p.conv.y.out * p.conv.x.out * conv->groups *
                        (p.group_bytes / bt_bytes_of(gemm->weights));
     step->run = run;
-    step->scratch_bytes = 2 * p.sums_bytes + p.windows.bytes;
+    p.room_bytes = conv_room_bytes(&p.conv, p.sums_bytes);
+    step->scratch_bytes = p.sums_bytes + p.room_bytes + p.windows.bytes;
     bt_name_kernel(step, "gemm", gemm->name);
     return bt_keep_plan(step, model, &p, sizeof p);
 }

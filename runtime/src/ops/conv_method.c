@@ -28,7 +28,8 @@ conv_method bt_choose_method(const conv_plan *p, bt_dtype input, const bt_speeds
     if (suits_depthwise(p)) return CONV_DEPTHWISE;
     bool suits = input == BT_UINT8 && p->groups == 1 && p->inputs >= BT_WINOGRAD_INPUTS &&
                  is_plain_three(&p->y) && is_plain_three(&p->x);
-    return suits && winograd_pays(p, speeds, direct) ? CONV_WINOGRAD : CONV_GEMM;
+    /* Its weights would take eight times the flash. */
+    return BT_SIZED(suits, false) && winograd_pays(p, speeds, direct) ? CONV_WINOGRAD : CONV_GEMM;
 }
 
 bt_status bt_conv_method(const bt_conv_shape *given, const char **method) {

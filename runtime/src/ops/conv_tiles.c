@@ -1,7 +1,7 @@
 /* Dividing a Conv's outputs into tasks. */
 #include "conv.h"
 
-enum { ENOUGH_TASKS = 32 };
+enum { ENOUGH_TASKS = BT_SIZED(32, 1) };
 
 void bt_conv_divide(bt_step *step, const conv_plan *p, conv_tiling *t, size_t panel) {
     t->down = bt_divide_up(p->y.out, t->rows);
@@ -9,7 +9,7 @@ void bt_conv_divide(bt_step *step, const conv_plan *p, conv_tiling *t, size_t pa
     size_t tiles = p->batch * p->groups * t->down * t->across;
     /* Whole cache lines of 8-bit output, so that threads don't write to the same one. */
     size_t least = bt_round_up(BT_CACHE_LINE, panel);
-    if (tiles * bt_divide_up(p->outputs, least) < ENOUGH_TASKS / 4) least = panel;
+    if (4 * tiles * bt_divide_up(p->outputs, least) < ENOUGH_TASKS) least = panel;
     t->channels = bt_round_up(bt_divide_up(p->outputs, bt_divide_up(ENOUGH_TASKS, tiles)), least);
     t->parts = bt_divide_up(p->outputs, t->channels);
     step->tasks = tiles * t->parts;

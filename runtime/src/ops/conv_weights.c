@@ -141,6 +141,16 @@ void bt_pack_panel(const conv_weights *w, const bt_gemm *gemm, size_t channel, s
     if (gemm->arrange) gemm->arrange(out, bt_round_up(count, gemm->group) * element * width);
 }
 
+#ifdef BT_FIRMWARE
+/* `embed` finds the blocks that are equal. */
+char *bt_packed_weights(bt_model *model, const conv_weights *w, conv_layout layout, uint64_t bytes,
+                        bool *fresh) {
+    (void)w;
+    (void)layout;
+    *fresh = BT_DERIVING;
+    return bt_derived(model, bytes, 1);
+}
+#else
 struct bt_packing {
     struct bt_packing *next;
     conv_weights source;
@@ -167,3 +177,4 @@ char *bt_packed_weights(bt_model *model, const conv_weights *w, conv_layout layo
     *list = found;
     return found->packed;
 }
+#endif

@@ -1,7 +1,7 @@
 /* MatMul: (batch, m, k) times (batch, k, n) in float32. A task is some rows by one panel of columns. */
 #include "ops.h"
 
-enum { ROWS = 144, DEPTH = 384 };
+enum { ROWS = BT_SIZED(144, 8), DEPTH = BT_SIZED(384, 32) };
 
 static void run(const bt_step *step, bt_worker *worker, size_t task) {
     const bt_view *out = &step->views[0], *a = &step->views[1], *b = &step->views[2];

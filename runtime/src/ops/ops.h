@@ -27,7 +27,23 @@ bool bt_is_conversion(const bt_step *step);
 extern const uint32_t bt_zeros[BT_MAX_CHANNELS];
 
 /* Floats that an operator works on at a time: few enough that several such blocks stay in cache. */
-enum { BT_BLOCK = 1024 };
+enum { BT_BLOCK = BT_SIZED(1024, 128) };
+
+/* ---- What `prepare` derives from constants ----
+ *
+ * Firmware prepares each step as it comes to it. `bittrue embed` has done so once before, and recorded
+ * each block from bt_derived or bt_packed_weights and the 32 bits of each BT_ANSWER. The device gets those
+ * in place of the `repacked` operands, so it must read those, and fill the blocks, only if BT_DERIVING.
+ * An operator that uses none of this keeps all of its operands. */
+#define BT_DERIVING true
+#ifdef BT_FIRMWARE
+void *bt_derived(bt_model *model, uint64_t count, size_t size);
+uint32_t bt_record_answer(bt_model *model, uint32_t value);
+#define BT_ANSWER(model, value) bt_record_answer(model, value)
+#else
+#define bt_derived bt_model_allocate
+#define BT_ANSWER(model, value) (value)
+#endif
 
 /* ---- Indices, for Gather and Pick ---- */
 

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-enum { WIDTH = 256 }; /* of `inner` in a task, at most */
+enum { WIDTH = BT_BLOCK / 4 }; /* of `inner` in a task, at most */
 
 /* Elements that lie apart each need their own cache line. */
 static size_t width_of(const bt_view *x) { return x->strides[2] == 1 ? WIDTH : 16; }

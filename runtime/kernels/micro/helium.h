@@ -1,0 +1,159 @@
+/* The loops for Helium: the Cortex-M55 and M85. They are assembly, because compilers do not reliably turn
+ * intrinsics into low-overhead loops, least of all at -Os. */
+#include "micro.h"
+
+#define MICRO_NAME "helium"
+
+// clang-format off
+
+/* One row by four channels at a time. A sum must lie in an even register, which "Te" asks for. */
+static void multiply_pass(const micro_pass *p) {
+    size_t width = p->width, steps = p->steps, skip = p->start_pitch - width;
+    const uint32_t *start = p->start, *row = p->rows, *last = row + p->row_count;
+    uint32_t *sums = p->sums, s0, s1, s2, s3;
+    do {
+        const char *x = p->data + *row;
+        const int8_t *w = p->weights;
+        __asm__ volatile(
+            "1: ldrd %[s0], %[s1], [%[start]], #8\n"
+            "   ldrd %[s2], %[s3], [%[start]], #8\n"
+            "   dls lr, %[steps]\n"
+            "2: vldrb.8 q0, [%[x]], #16\n"
+            "   vldrb.8 q1, [%[w]]\n"
+            "   vmladava.s8 %[s0], q0, q1\n"
+            "   vldrb.8 q1, [%[w], #16]\n"
+            "   vmladava.s8 %[s1], q0, q1\n"
+            "   vldrb.8 q1, [%[w], #32]\n"
+            "   vmladava.s8 %[s2], q0, q1\n"
+            "   vldrb.8 q1, [%[w], #48]\n"
+            "   add %[w], %[stride]\n"
+            "   vmladava.s8 %[s3], q0, q1\n"
+            "   le lr, 2b\n"
+            "   strd %[s0], %[s1], [%[sums]], #8\n"
+            "   strd %[s2], %[s3], [%[sums]], #8\n"
+            "   sub %[x], %[x], %[steps], lsl #4\n"
+            "   mls %[w], %[steps], %[stride], %[w]\n"
+            "   add %[w], #64\n"
+            "   cmp %[sums], %[end]\n"
+            "   bne 1b"
+            : [s0] "=&Te"(s0), [s1] "=&Te"(s1), [s2] "=&Te"(s2), [s3] "=&Te"(s3),
+              [x] "+&r"(x), [w] "+&r"(w), [start] "+&r"(start), [sums] "+&r"(sums)
+            : [steps] "r"(steps), [stride] "r"(width * MICRO_STEP), [end] "r"(sums + width)
+            : "lr", "d0", "d1", "d2", "d3", "cc", "memory");
+        start += (ptrdiff_t)skip;
+    } while (++row != last);
+}
+
+/* Eight channels. A widening multiply takes the even lanes or the odd ones, so the sums are parted likewise. */
+#define HELIUM_START(even, odd)                                                                              \
+    "vld20.32 {" even ", " odd "}, [%[start]]\n"                                                             \
+    "vld21.32 {" even ", " odd "}, [%[start]]!\n"
+#define HELIUM_TAP(even, odd, offset)                                                                        \
+    "vldrb.u16 q4, [%[x], #" offset "]\n"                                                                    \
+    "vldrb.s16 q5, [%[w], #" offset "]\n"                                                                    \
+    "vmullb.s16 q6, q4, q5\n"                                                                                \
+    "vadd.i32 " even ", " even ", q6\n"                                                                      \
+    "vmullt.s16 q6, q4, q5\n"                                                                                \
+    "vadd.i32 " odd ", " odd ", q6\n"
+#define HELIUM_STORE(even, odd)                                                                              \
+    "vst20.32 {" even ", " odd "}, [%[sums]]\n"                                                              \
+    "vst21.32 {" even ", " odd "}, [%[sums]]!\n"
+
+/* A widening load takes its address from a low register, which "l" asks for. */
+#define HELIUM_WINDOW(first, tap, last)                                                                      \
+    __asm__ volatile(                                                                                        \
+        first                                                                                                \
+        "1: ldr %[x], [%[plane]], #4\n"                                                                      \
+        "   add %[x], %[at]\n"                                                                               \
+        "   dls lr, %[columns]\n"                                                                            \
+        "2:" tap                                                                                             \
+        "   add %[x], %[step]\n"                                                                             \
+        "   add %[w], %[pitch]\n"                                                                            \
+        "   le lr, 2b\n"                                                                                     \
+        "   cmp %[plane], %[end]\n"                                                                          \
+        "   bne 1b\n"                                                                                        \
+        last                                                                                                 \
+        : [x] "=&l"(x), [w] "+&l"(w), [plane] "+&r"(plane), [start] "+&r"(start), [sums] "+&r"(sums)         \
+        : [at] "r"(at + c), [columns] "r"(columns), [step] "r"(step), [pitch] "r"(pitch), [end] "r"(end)     \
+        : "lr", "d0", "d1", "d2", "d3", "d4", "d5", "d6", "d7", "d8", "d9", "d10", "d11", "d12", "d13",      \
+          "cc", "memory")
+
+static void depthwise_u8(const bt_depthwise_args *d) {
+    size_t channels = d->channels, columns = d->columns, step = d->dilation * channels;
+    size_t pitch = d->weights_pitch;
+    const char *const *end = d->planes + d->plane_count, *x;
+    void *sums = d->sums;
+    for (size_t at = 0, left = d->pixels; left; left--, at += d->stride * channels) {
+        const void *start = d->start;
+        for (size_t c = 0; c < channels; c += 2 * MICRO_LANES) {
+            const char *const *plane = d->planes, *w = (const char *)d->weights + c;
+            if (channels - c > MICRO_LANES)
+                HELIUM_WINDOW(HELIUM_START("q0", "q1") HELIUM_START("q2", "q3"),
+                              HELIUM_TAP("q0", "q1", "0") HELIUM_TAP("q2", "q3", "8"),
+                              HELIUM_STORE("q0", "q1") HELIUM_STORE("q2", "q3"));
+            else
+                HELIUM_WINDOW(HELIUM_START("q0", "q1"), HELIUM_TAP("q0", "q1", "0"), HELIUM_STORE("q0", "q1"));
+        }
+    }
+}
+
+static void flip_bytes(const uint8_t *x, uint8_t bits, uint8_t *out, size_t n) {
+    __asm__ volatile(
+        "   vdup.8 q1, %[bits]\n"
+        "   wlstp.8 lr, %[n], 2f\n"
+        "1: vldrb.8 q0, [%[x]], #16\n"
+        "   veor q0, q0, q1\n"
+        "   vstrb.8 q0, [%[out]], #16\n"
+        "   letp lr, 1b\n"
+        "2:"
+        : [x] "+&r"(x), [out] "+&r"(out)
+        : [bits] "r"(bits), [n] "r"(n)
+        : "lr", "d0", "d1", "d2", "d3", "memory");
+}
+
+/* Helium flushes subnormals to zero. Here that changes no byte: such a term is under 2^-95, so alone it
+ * rounds to 0, and beside a term that could round otherwise it is lost in the sum. */
+#define HELIUM_ROUND(middle, ...)                                                                            \
+    __asm__ volatile(                                                                                        \
+        "   vdup.32 q2, %[low]\n"                                                                            \
+        "   vdup.32 q3, %[high]\n"                                                                           \
+        "   dlstp.32 lr, %[n]\n"                                                                             \
+        "1: vldrw.32 q0, [%[sums]], #16\n"                                                                   \
+        "   vcvt.f32.s32 q0, q0\n"                                                                           \
+        "   vldrw.32 q1, [%[multiplier]], #16\n"                                                             \
+        "   vmul.f32 q0, q0, q1\n"                                                                           \
+        middle                                                                                               \
+        "   vcvtn.s32.f32 q0, q0\n"                                                                          \
+        "   vqadd.s32 q0, q0, %[zero]\n"                                                                     \
+        "   vmax.s32 q0, q0, q2\n"                                                                           \
+        "   vmin.s32 q0, q0, q3\n"                                                                           \
+        "   vstrb.32 q0, [%[out]], #4\n"                                                                     \
+        "   letp lr, 1b"                                                                                     \
+        : [sums] "+&r"(in), [multiplier] "+&r"(multiplier), [out] "+&l"(out), [other] "+&l"(other)           \
+        : [n] "r"(n), [zero] "r"(zero), [low] "r"(low), [high] "r"(high) __VA_ARGS__                         \
+        : "lr", "d0", "d1", "d2", "d3", "d4", "d5", "d6", "d7", "memory")
+
+static void round_pixels(const bt_finish *f, const int32_t *sums, size_t width, size_t pixels) {
+    size_t n = f->channels;
+    int32_t zero = f->zero_point, low = f->low_byte, high = f->high_byte;
+    uint32_t scale;
+    memcpy(&scale, &f->residual_scale, sizeof scale);
+    for (size_t x = 0; x < pixels; x++, sums += width) {
+        const int32_t *in = sums;
+        const float *multiplier = f->multiplier;
+        const char *out = f->out + x * f->pitch, *other = f->residual;
+        if (!other) {
+            HELIUM_ROUND("", );
+            continue;
+        }
+        other += x * f->residual_pitch;
+        HELIUM_ROUND("vldrb.u32 q1, [%[other]], #4\n"
+                     "vsub.i32 q1, q1, %[other_zero]\n"
+                     "vcvt.f32.s32 q1, q1\n"
+                     "vmul.f32 q1, q1, %[scale]\n"
+                     "vadd.f32 q0, q0, q1\n",
+                     , [other_zero] "r"(f->residual_zero_point), [scale] "r"(scale));
+    }
+}
+
+// clang-format on

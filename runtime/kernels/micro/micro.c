@@ -1,0 +1,85 @@
+/* Kernels for microcontrollers. The compiler's own macros choose Helium, the DSP extension or plain C.
+ *
+ * All three declare the same tiles and packing, so weights that were packed once suit each of them. */
+#include "micro.h"
+
+#if defined(__GNUC__) && defined(__ARM_FEATURE_MVE) && __ARM_FEATURE_MVE & 2
+#include "helium.h"
+#else
+#if defined(__GNUC__) && defined(__ARM_FEATURE_SIMD32)
+#include "dsp.h"
+#else
+#include "plain.h"
+#endif
+#include "words.h"
+#endif
+
+/* Each run is a pass of its own, which leaves the inner loops enough registers. */
+static void gemm_i8(const bt_gemm_args *g) {
+    const bt_windows *a = &g->a;
+    size_t width = g->width, steps = a->run_bytes / MICRO_STEP;
+    for (size_t t = 0; t < a->run_count; t++) {
+        micro_pass pass = {.data = a->data + a->runs[t],
+                           .rows = a->rows,
+                           .row_count = a->row_count,
+                           .weights = (const int8_t *)g->weights + t * a->run_bytes * width,
+                           .steps = steps,
+                           .width = width,
+                           .start = t ? g->sums : g->start,
+                           .start_pitch = t ? width : g->start_pitch,
+                           .sums = g->sums};
+        multiply_pass(&pass);
+    }
+}
+
+static void stack_bytes(const bt_stack_args *s) {
+    for (size_t piece = 0; piece < s->pieces; piece++) {
+        uint8_t *out = (uint8_t *)s->out + piece * s->length;
+        if (s->rows[0])
+            flip_bytes((const uint8_t *)s->rows[0] + piece * s->pitch, 0, out, s->length);
+        else
+            memset(out, s->padding[0], s->length);
+    }
+}
+
+static void center(const uint8_t *x, int8_t *out, size_t n) { flip_bytes(x, 0x80, (uint8_t *)out, n); }
+
+static void requantize(const bt_finish *f, const int32_t *sums, size_t width, size_t pixels) {
+    round_pixels(f, sums, width, pixels);
+    const uint8_t *table = f->table;
+    for (size_t x = 0; table && x < pixels; x++) {
+        uint8_t *out = (uint8_t *)f->out + x * f->pitch;
+        for (uint8_t *end = out + f->channels; out != end; out++) *out = table[*out];
+    }
+}
+
+static const bt_gemm product = {.name = "i8",
+                                .run = gemm_i8,
+                                .input = BT_INT8,
+                                .weights = BT_INT8,
+                                .rows = 2,
+                                .channels = 16,
+                                .lanes = 4,
+                                .group = MICRO_STEP,
+                                .step = MICRO_STEP};
+
+static const bt_depthwise sliding = {.name = "i8",
+                                     .stack = stack_bytes,
+                                     .run = depthwise_u8,
+                                     .input = BT_UINT8,
+                                     .weights = BT_INT8,
+                                     .unstacked = true,
+                                     .pixels = 1,
+                                     .lanes = MICRO_LANES};
+
+extern const bt_kernels bt_portable;
+
+const bt_kernels bt_micro = {
+    .name = MICRO_NAME,
+    .base = &bt_portable,
+    .speeds = &(const bt_speeds){.bytes = {1}, .int16 = 0.2f, .transform = 0.1f, .fetch = 1},
+    .gemms = {&product},
+    .depthwises = {&sliding},
+    .requantize = requantize,
+    .center = center,
+};

@@ -1,0 +1,21 @@
+/* What the microcontrollers' kernels share. Each of helium.h, dsp.h and plain.h gives micro.c its loops. */
+#ifndef BT_MICRO_H
+#define BT_MICRO_H
+
+#include "kernels.h"
+
+enum { MICRO_STEP = 16 /* a product's terms */, MICRO_LANES = 8 /* a depthwise layer's channels */ };
+
+/* One run of a product's rows, with weights of [steps][width][MICRO_STEP]. */
+typedef struct {
+    const char *data;
+    const uint32_t *rows;
+    size_t row_count;
+    const int8_t *weights;
+    size_t steps, width;
+    const uint32_t *start;
+    size_t start_pitch;
+    uint32_t *sums;
+} micro_pass;
+
+#endif

@@ -20,6 +20,9 @@ check_symbol_exists(__aarch64__ "" BITTRUE_AARCH64)
 check_symbol_exists(__ARM_ARCH_ISA_THUMB "" BITTRUE_THUMB)
 check_symbol_exists(__ARM_ARCH_ISA_ARM "" BITTRUE_ARM)
 
+# Joining two turns of an outer loop sends the lanes' running sums through memory.
+target_compile_options(bittrue_objects PRIVATE $<$<C_COMPILER_ID:GNU>:-fno-loop-unroll-and-jam>)
+
 if(BITTRUE_X86_64)
   # GCC would spell out the scalar end of every vector loop, which is a tenth of the library.
   target_compile_options(bittrue_objects PRIVATE $<$<C_COMPILER_ID:GNU>:--param=max-completely-peel-times=4>)

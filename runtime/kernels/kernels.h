@@ -3,6 +3,7 @@
 #define BT_KERNELS_H
 
 #include "products.h"
+#include "tokens.h"
 
 /* ---- Rows of floats ---- */
 
@@ -86,7 +87,17 @@ typedef struct {
     X(lookup, (const uint8_t *x, const uint8_t table[256], uint8_t *out, size_t n))                          \
     /* Three planes of n bytes, `plane` apart, to n pixels. */                                               \
     X(interleave, (const uint8_t *x, size_t plane, uint8_t *out, size_t n))                                  \
-    X(max_u8, (const bt_max_args *))
+    X(max_u8, (const bt_max_args *))                                                                         \
+    /* Each row's least and greatest value, with 0 among them. A NaN becomes one of the two. */              \
+    X(measure, (const bt_rows *, float *low, float *high))                                                   \
+    X(to_bytes, (const bt_bytes_args *))                                                                     \
+    /* Each row as -levels to levels, and its step. The rows have no gain. */                                \
+    X(to_words, (const bt_rows *, float levels, int16_t *out, size_t pitch, float *steps))                   \
+    X(scale_sums, (const bt_scale_args *))                                                                   \
+    /* The rows' gain and shift are the weight and the bias. Any NaN is stored as 0x7FC00000. */             \
+    X(normalize, (const bt_rows *, bool centered, float epsilon, float *out, ptrdiff_t pitch))               \
+    X(softmax, (const bt_softmax_args *))                                                                    \
+    X(softmax_words, (const bt_softmax_args *))
 
 enum { BT_MAX_VARIANTS = 6, BT_WINOGRAD_INPUTS = 16 /* the fewest that winograd_input takes */ };
 

@@ -23,7 +23,8 @@ enum {
 };
 
 /* Numbered as in an artifact. */
-typedef enum { BT_NO_ACTIVATION, BT_SILU, BT_HARD_SWISH, BT_ACTIVATIONS } bt_activation;
+typedef enum { BT_NO_ACTIVATION, BT_SILU, BT_HARD_SWISH, BT_RELU, BT_GELU, BT_TANH_GELU } bt_activation;
+enum { BT_CONV_ACTIVATIONS = BT_HARD_SWISH + 1, BT_DENSE_ACTIVATIONS = BT_TANH_GELU + 1 };
 
 /* How the sums of a run of pixels become outputs. Each pointer is at the first pixel's first channel.
  *

@@ -50,6 +50,7 @@ typedef struct {
     _Alignas(64) const bt_kernels *kernels;
     char *const *data; /* each tensor's memory */
     char *scratch;
+    size_t threads;  /* that may share a step */
     size_t prepared; /* which panel `scratch` holds, counting from 1; 0 at the start of each step */
 } bt_worker;
 

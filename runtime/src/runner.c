@@ -46,6 +46,7 @@ static bt_status equip(bt_runner *runner, size_t threads) {
     for (size_t i = 0; i < threads; i++) {
         runner->workers[i] = (bt_worker){.kernels = &model->kernels,
                                          .data = runner->data,
+                                         .threads = threads,
                                          .scratch = bt_allocate_in(&region, owner, model->scratch_bytes)};
         if (!runner->workers[i].scratch) return bt_out_of_memory();
     }

@@ -13,6 +13,10 @@ bool bt_is_dense(const bt_view *view);
 /* Whether the view is a dense constant of this type and element count. */
 bool bt_is_constant(const bt_view *view, bt_dtype dtype, size_t count);
 
+static inline bool bt_absent_or_constant(const bt_view *view, bt_dtype dtype, size_t count) {
+    return !view->tensor || bt_is_constant(view, dtype, count);
+}
+
 /* Whether no two positions share an element, as is plain when strides nest in row-major order. */
 bool bt_is_writable(const bt_view *view);
 

@@ -9,14 +9,17 @@ from programs import artifact_of, port
 from bittrue.program import Artifact, Port, Program, Tensor, constant
 from bittrue.program.ops import (
     OPS,
+    Attention,
     Conv,
     Copy,
+    Dense,
     Find,
     Gather,
     Lerp,
     Lrn,
     Map,
     MatMul,
+    Normalize,
     Pick,
     Pool,
     Rank,
@@ -104,6 +107,11 @@ RANK = Rank("rank", i64(2, 3), f32(2, 5))
 SUPPRESS = Suppress("suppress", i64(1, 2, 3), f32(1, 5, 4), f32(1, 2, 5), ones(1), None, 0)
 FIND = Find("find", i64(2, 6), f32(2, 3))
 LRN = Lrn("lrn", f32(2, 4), f32(2, 4), 3, 1.0, 0.75, 1.0)
+DENSE = Dense("dense", f32(2, 3), f32(2, 4), ones(3, 4, dtype=np.int8), ones(3))
+NORMALIZE = Normalize("normalize", f32(2, 4), f32(2, 4), None, None, 1e-5, 1)
+ATTENTION = Attention(
+    "attention", f32(1, 2, 3, 6), f32(1, 2, 3, 4), f32(1, 2, 5, 4), f32(1, 2, 5, 6), None, 1.0, 1
+)
 SOUND = [CONV, FLOAT_CONV, POOL, MATMUL, REDUCE, MAP, TABLE, COPY, GATHER, LERP, LRN]
 
 
@@ -134,7 +142,10 @@ NEWER = {
     "type": [in_chain(tensors_1_dtype=9), in_chain(tensors_4_dtype=0)],
     "space": [in_chain(tensors_1_space=3)],
     "function": [with_formula((19, 0, 0)), with_formula((0, 0, 0), (-1, 0, 0))],
-    "activation": [alone(CONV, activation=number, gain=ones(2)) for number in (3, -1)],
+    "activation": [
+        *(alone(CONV, activation=number, gain=ones(2)) for number in (3, -1)),
+        *(alone(DENSE, activation=number) for number in (6, -1)),
+    ],
     "form of steps": [with_formula((0, 0, 0, 0, 0))],
     "reduction": [
         *(alone(POOL, reduction=number) for number in (4, 6)),
@@ -143,6 +154,8 @@ NEWER = {
     "parameter": [
         alone(POOL, ceil=2),
         alone(SUPPRESS, centered=2),
+        alone(NORMALIZE, centered=2),
+        alone(ATTENTION, integer=2),
         in_chain(ops_0_parameters={11: 1}),
         *(
             edited(artifact_of(op), ops_0_parameters={{CONV: 11, REDUCE: 1, LRN: 4}.get(op, 0): 1})
@@ -339,6 +352,32 @@ DAMAGED = {
     "find: wrong shapes": [alone(FIND, out=i64(*shape)) for shape in ((1, 6), (2, 5), (12,))],
     "find: wrong types": [alone(FIND, out=f32(2, 6))],
     "find: its views are not dense": [alone(FIND, x=f32(3, 2).transpose((1, 0)))],
+    "dense: wrong shapes": [
+        *(alone(DENSE, x=f32(*shape)) for shape in ((1, 4), (2, 5), (2, 4, 1))),
+        *(alone(DENSE, out=f32(*shape)) for shape in ((2, 4), (2, 3, 1))),
+    ],
+    "dense: bad size": [
+        alone(DENSE, x=f32(2, 1 << 23), weights=replace(DENSE.weights, shape=(3, 1 << 23), strides=(0, 0)))
+    ],
+    "dense: bad constants": [
+        alone(DENSE, weights=ones(3, 4)),
+        *(
+            alone(DENSE, **{name: ones(5)})
+            for name in ("multiplier", "weight_zero", "offset", "gain", "shift")
+        ),
+    ],
+    "dense: bad range": [alone(DENSE, least=ones(3)), alone(DENSE, greatest=ones(1, 2))],
+    "dense: bad residual": [alone(DENSE, residual=ones(3, 2))],
+    "normalize: wrong shapes": [alone(NORMALIZE, x=f32(2, 5)), alone(NORMALIZE, x=f32(4), out=f32(4))],
+    "normalize: bad size": [alone(NORMALIZE, x=f32(1, 1 << 25), out=f32(1, 1 << 25))],
+    "normalize: bad constants": [alone(NORMALIZE, weight=ones(3)), alone(NORMALIZE, bias=f32(4))],
+    "attention: wrong rank or batch": [alone(ATTENTION, k=f32(1, 1, 5, 4)), alone(ATTENTION, mask=f32(3, 5))],
+    "attention: wrong shapes": [
+        *(alone(ATTENTION, q=f32(1, 2, *shape)) for shape in ((2, 4), (3, 5))),
+        *(alone(ATTENTION, v=f32(1, 2, *shape)) for shape in ((4, 6), (5, 7))),
+        *(alone(ATTENTION, mask=f32(1, 2, *shape)) for shape in ((1, 5), (3, 1))),
+    ],
+    "attention: bad size": [alone(ATTENTION, k=f32(1, 2, 1 << 17, 4), v=f32(1, 2, 1 << 17, 6))],
     "lrn: wrong shapes": [alone(LRN, x=f32(2, 5)), alone(LRN, x=f32(4), out=f32(4))],
     "lrn: bad size": [
         alone(LRN, size=0),

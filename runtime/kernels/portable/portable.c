@@ -1,6 +1,7 @@
 /* Every kernel in plain C11. */
 #include "rows.h"
 #include "stack.h"
+#include "tokens.h"
 #include "winograd.h"
 
 enum { LANES = 16 };
@@ -125,4 +126,5 @@ const bt_kernels bt_portable = {
     .lookup = lookup,
     .store = store,
     BT_ROW_KERNELS,
+    BT_TOKEN_KERNELS,
 };

@@ -36,6 +36,12 @@ BT_INLINE float canonical(float x) { return x == x ? x : float_of(0x7FC00000); }
 /* For |x| < 2^22. */
 BT_INLINE int32_t nearest(float x) { return (int32_t)(bits_of(x + BT_ROUNDER) - bits_of(BT_ROUNDER)); }
 
+/* The integer nearest to the exact product, in the low 22 bits. */
+BT_INLINE uint32_t rounded_product(float a, float b) { return bits_of(fmaf(a, b, BT_ROUNDER)); }
+
+/* A size that can be divided by, or NaN if it is not finite. */
+BT_INLINE float usable(float size) { return maximum(size, 0x1p-60f) + (size - size); }
+
 BT_INLINE float two_to(int32_t n) { return float_of(((uint32_t)n + 127) << 23); }
 
 BT_INLINE uint16_t to_bfloat16(float x) {
@@ -108,13 +114,34 @@ BT_INLINE float exact_pow(float a, float b) {
     return b == 0.0f ? 1.0f : size;
 }
 
-BT_INLINE float activation(bt_activation kind, float x) {
-    if (kind == BT_HARD_SWISH) return x * clamp(fmaf(x, 1.0f / 6, 0.5f), 0, 1);
-    float t = clamp(x * -1.44269504f, -120, 120);
+/* For |t| <= 120. */
+BT_INLINE float quick_exp2(float t) {
     float n = t + BT_EXPONENT_ROUNDER;
     float r = t - (n - BT_EXPONENT_ROUNDER);
-    float p = fmaf(fmaf(fmaf(BT_EXP2_3, r, BT_EXP2_2), r, BT_EXP2_1), r, 1);
-    return x / fmaf(p, float_of(bits_of(n) << 23), 1);
+    return fmaf(fmaf(fmaf(BT_EXP2_3, r, BT_EXP2_2), r, BT_EXP2_1), r, 1) * float_of(bits_of(n) << 23);
+}
+
+/* For SiLU and hard-swish. */
+BT_INLINE float activation(bt_activation kind, float x) {
+    if (kind == BT_HARD_SWISH) return x * clamp(fmaf(x, 1.0f / 6, 0.5f), 0, 1);
+    return x / (quick_exp2(clamp(x * -1.44269504f, -120, 120)) + 1);
+}
+
+BT_INLINE float gelu(bool by_tanh, float x) {
+    static const float roots[2][6] = {
+        {0.84084855f, -0.16680325f, -0.052962714f, 0.007355307f, 0.0031939595f, -0.00053121579f},
+        {0.84085175f, -0.16672451f, -0.053582601f, 0.0086829366f, 0.0024723366f, -0.00043705286f}};
+    const float *c = roots[by_tanh];
+    float a = minimum(fabsf(x), by_tanh ? 4.25f : 4.5f);
+    float root = fmaf(fmaf(fmaf(fmaf(fmaf(c[5], a, c[4]), a, c[3]), a, c[2]), a, c[1]), a, c[0]);
+    float square = root * root;
+    return fmaf(-a, square * square, maximum(x, 0));
+}
+
+BT_INLINE float dense_activation(bt_activation kind, float x) {
+    if (kind == BT_NO_ACTIVATION) return x;
+    if (kind == BT_RELU) return maximum(x, 0);
+    return kind == BT_GELU || kind == BT_TANH_GELU ? gelu(kind == BT_TANH_GELU, x) : activation(kind, x);
 }
 
 /* A function ignores the arguments that it does not take. */

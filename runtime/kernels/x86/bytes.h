@@ -1,5 +1,6 @@
 /* The kernels that make or move bytes. */
 #include "../portable/rows.h"
+#include "../portable/tokens.h"
 #include "activation.h"
 
 static void requantize(const bt_finish *f, const int32_t *sums, size_t width, size_t pixels) {
@@ -58,4 +59,4 @@ static void store_bytes_first(const bt_block *block, const float *values, size_t
 
 #define BYTE_KERNELS                                                                                         \
     .requantize = requantize, .requantize_activated = requantize_activated, .lookup = lookup,                \
-    .store = store_bytes_first, BT_ROW_KERNELS
+    .store = store_bytes_first, BT_ROW_KERNELS, BT_TOKEN_KERNELS

@@ -3,10 +3,6 @@
 
 static bool is_float(bt_dtype dtype) { return dtype == BT_FLOAT32 || dtype == BT_BFLOAT16; }
 
-static bool absent_or_constant(const bt_view *view, bt_dtype dtype, size_t count) {
-    return !view->tensor || bt_is_constant(view, dtype, count);
-}
-
 static bt_status check_operands(const bt_step *step, const conv_plan *p) {
     const bt_view *v = step->views, *out = &v[CONV_OUT], *weights = &v[CONV_WEIGHTS];
     size_t channels = out->shape[3];
@@ -19,9 +15,9 @@ static bt_status check_operands(const bt_step *step, const conv_plan *p) {
     BT_REQUIRE(step,
                bt_is_constant(weights, weights->dtype, weights->count) &&
                    bt_is_constant(&v[CONV_MULTIPLIER], BT_FLOAT32, channels) &&
-                   absent_or_constant(&v[CONV_WEIGHT_ZERO], BT_INT8, channels) &&
-                   absent_or_constant(&v[CONV_BIAS], BT_INT32, channels) &&
-                   absent_or_constant(&v[CONV_OFFSET], BT_FLOAT32, channels),
+                   bt_absent_or_constant(&v[CONV_WEIGHT_ZERO], BT_INT8, channels) &&
+                   bt_absent_or_constant(&v[CONV_BIAS], BT_INT32, channels) &&
+                   bt_absent_or_constant(&v[CONV_OFFSET], BT_FLOAT32, channels),
                "bad constants");
     BT_REQUIRE(step,
                !v[CONV_TABLE].tensor ||
@@ -36,30 +32,6 @@ static bt_status check_operands(const bt_step *step, const conv_plan *p) {
                    : step->view_count == CONV_GAIN,
                "bad gain");
     return BT_OK;
-}
-
-static conv_weights weights_of(const bt_step *step) {
-    const bt_view *weights = &step->views[CONV_WEIGHTS], *zeros = &step->views[CONV_WEIGHT_ZERO];
-    conv_weights w = {.data = bt_constant(weights),
-                      .dtype = weights->dtype,
-                      .channels = weights->shape[0],
-                      .terms = weights->count / weights->shape[0]};
-    for (size_t c = 0; BT_DERIVING && zeros->tensor && c < w.channels; c++)
-        if (((const int8_t *)bt_constant(zeros))[c]) w.zeros = bt_constant(zeros);
-    return w;
-}
-
-/* The fastest product that the input's type and the weights admit. */
-static const bt_gemm *choose_gemm(bt_model *model, bt_dtype input, const conv_plan *p) {
-    const bt_kernels *kernels = &model->kernels;
-    if (input == BT_UINT8 && BT_ANSWER(model, bt_weights_are_bytes(&p->weights))) {
-        const bt_gemm *best = bt_find_gemm(kernels, BT_UINT8, BT_BOUND_OCTET);
-        if (best && best->bound)
-            best = bt_find_gemm(kernels, BT_UINT8, (bt_bound)BT_ANSWER(model, bt_weights_bound(&p->weights)));
-        if (best && (!best->symmetric || BT_ANSWER(model, bt_weights_are_symmetric(&p->weights))))
-            return best;
-    }
-    return bt_find_gemm(kernels, p->integer ? BT_INT16 : BT_FLOAT32, BT_BOUND_NONE);
 }
 
 static bt_status prepare(bt_step *step, bt_model *model) {
@@ -81,13 +53,13 @@ static bt_status prepare(bt_step *step, bt_model *model) {
     memcpy(&p.finish.low, &step->parameters[8], sizeof(float));
     memcpy(&p.finish.high, &step->parameters[9], sizeof(float));
     uint32_t activation = (uint32_t)step->parameters[10];
-    BT_REQUIRE_KNOWN(step, activation < BT_ACTIVATIONS, "activation");
+    BT_REQUIRE_KNOWN(step, activation < BT_CONV_ACTIVATIONS, "activation");
     p.finish.activation = (bt_activation)activation;
     BT_TRY(check_operands(step, &p));
-    p.weights = weights_of(step);
+    p.weights = bt_weights_of(weights, &v[CONV_WEIGHT_ZERO]);
     step->macs = (uint64_t)out->count * p.weights.terms;
 
-    const bt_gemm *gemm = choose_gemm(model, x->dtype, &p);
+    const bt_gemm *gemm = bt_choose_gemm(model, x->dtype, &p.weights);
     conv_method method = bt_choose_method(&p, x->dtype, model->kernels.speeds, gemm);
     if (method == CONV_DEPTHWISE) return bt_plan_depthwise(step, model, &p);
     if (method == CONV_WINOGRAD && bt_winograd_is_exact(&p)) return bt_plan_winograd(step, model, &p);

@@ -57,6 +57,11 @@ static inline size_t conv_positions(const bt_axis *axis) {
 
 /* ---- conv_weights.c ---- */
 
+conv_weights bt_weights_of(const bt_view *weights, const bt_view *zeros);
+
+/* The fastest product that the input's type and the weights admit. */
+const bt_gemm *bt_choose_gemm(bt_model *model, bt_dtype input, const conv_weights *w);
+
 /* `count` weights of a channel, less their zero point, as int8, int16 or float32. */
 void bt_read_weights(const conv_weights *w, size_t channel, size_t first, size_t count, bt_dtype dtype,
                      void *out);

@@ -5,6 +5,27 @@
 
 enum { SCAN = 256 }; /* weights that are read at a time; a multiple of every group and bound */
 
+conv_weights bt_weights_of(const bt_view *weights, const bt_view *zeros) {
+    conv_weights w = {.data = bt_constant(weights),
+                      .dtype = weights->dtype,
+                      .channels = weights->shape[0],
+                      .terms = weights->count / weights->shape[0]};
+    for (size_t c = 0; BT_DERIVING && zeros->tensor && c < w.channels; c++)
+        if (((const int8_t *)bt_constant(zeros))[c]) w.zeros = bt_constant(zeros);
+    return w;
+}
+
+const bt_gemm *bt_choose_gemm(bt_model *model, bt_dtype input, const conv_weights *w) {
+    const bt_kernels *kernels = &model->kernels;
+    if (input == BT_UINT8 && BT_ANSWER(model, bt_weights_are_bytes(w))) {
+        const bt_gemm *best = bt_find_gemm(kernels, BT_UINT8, BT_BOUND_OCTET);
+        if (best && best->bound)
+            best = bt_find_gemm(kernels, BT_UINT8, (bt_bound)BT_ANSWER(model, bt_weights_bound(w)));
+        if (best && (!best->symmetric || BT_ANSWER(model, bt_weights_are_symmetric(w)))) return best;
+    }
+    return bt_find_gemm(kernels, w->dtype == BT_INT8 ? BT_INT16 : BT_FLOAT32, BT_BOUND_NONE);
+}
+
 void bt_read_weights(const conv_weights *w, size_t channel, size_t first, size_t count, bt_dtype dtype,
                      void *restrict out) {
     const char *source = w->data + (channel * w->terms + first) * bt_bytes_of(w->dtype);

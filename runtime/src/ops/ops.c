@@ -18,7 +18,10 @@
     X(bt_pick, 0)                                                                                            \
     X(bt_rank, 0)                                                                                            \
     X(bt_suppress, 1)                                                                                        \
-    X(bt_find, 0)
+    X(bt_find, 0)                                                                                            \
+    X(bt_dense, 1)                                                                                           \
+    X(bt_normalize, 2)                                                                                       \
+    X(bt_attention, 2)
 
 #define DECLARATION(name, count) extern const bt_operator name;
 OPERATORS(DECLARATION)

@@ -65,6 +65,12 @@ class Activation(IntEnum):
     NONE = 0
     SILU = 1
     HARD_SWISH = 2
+    RELU = 3  # this and the rest are for Dense only
+    GELU = 4
+    TANH_GELU = 5
+
+
+CONV_ACTIVATIONS = (Activation.NONE, Activation.SILU, Activation.HARD_SWISH)
 
 
 @dataclass(eq=False)
@@ -119,6 +125,9 @@ class Conv(Op):
     high: float = math.inf
     activation: Activation = Activation.NONE
     gain: View | None = dataclasses.field(default=None, metadata=ADDED)  # on each channel of an activation
+
+    def unknown(self) -> str | None:
+        return None if self.activation in CONV_ACTIVATIONS else "activation"
 
     @property
     def version(self) -> int:
@@ -300,8 +309,72 @@ class Find(Selection):
     x: View
 
 
+@dataclass(eq=False)
+class RowOp(Op):
+    """The operators that came with format 3, for transformers. No row of a result depends on another."""
+
+    @property
+    def version(self) -> int:
+        return 3
+
+
+@dataclass(eq=False)
+class Dense(RowOp):
+    """(rows, inputs) to (rows, outputs), by int8 weights. Each row is quantized on a grid of its own."""
+
+    x: View
+    weights: View  # (outputs, inputs)
+    multiplier: View  # this and the next two are constants with a value for each output
+    weight_zero: View | None = None
+    offset: View | None = None
+    gain: View | None = None  # this and the next are constants with a value for each input
+    shift: View | None = None
+    least: View | None = None  # this and the next widen each row's range
+    greatest: View | None = None
+    residual: View | None = None
+    activation: Activation = Activation.NONE
+
+    @property
+    def macs(self) -> int:
+        return self.out.size * self.x.shape[1]
+
+
+@dataclass(eq=False)
+class Normalize(RowOp):
+    """Layer normalization, or RMS normalization, of each row of (rows, n)."""
+
+    x: View
+    weight: View | None  # this and the next are float32 constants of n values
+    bias: View | None
+    epsilon: float
+    centered: int  # 1 if the mean is taken away first
+
+    def unknown(self) -> str | None:
+        return None if self.centered in (0, 1) else "parameter"
+
+
+@dataclass(eq=False)
+class Attention(RowOp):
+    """softmax(q k' scale + mask) v, to (batch, heads, m, width of v)."""
+
+    q: View  # (batch, heads, m, d)
+    k: View  # (batch, heads, n, d)
+    v: View  # (batch, heads, n, any width)
+    mask: View | None  # (batch, heads, m, n)
+    scale: float
+    integer: int  # 1 if both products are of int16
+
+    def unknown(self) -> str | None:
+        return None if self.integer in (0, 1) else "parameter"
+
+    @property
+    def macs(self) -> int:
+        return (self.q.size + self.out.size) * self.k.shape[2]
+
+
 # An operator's index here is its number in an artifact.
 OPS: tuple[type[Op], ...] = (
     *(Conv, MatMul, Pool, Reduce, Map, Table, Copy, Gather, Lerp, Lrn),
     *(Pick, Rank, Suppress, Find),
+    *(Dense, Normalize, Attention),
 )

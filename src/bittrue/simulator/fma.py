@@ -30,10 +30,13 @@ def matmul(a: Floats, b: Floats) -> Floats:
     return result
 
 
-def fma(a: Floats | np.float32, b: Floats | np.float32, c: float) -> Floats:
-    """a * b + c, rounded once, for a `c` that keeps the result from being subnormal."""
+def fma(a: Floats | np.float32, b: Floats | np.float32, c: Floats | float) -> Floats:
+    """a * b + c, rounded once, for a `c` that broadcasts to the product."""
     product = np.multiply(a, b, dtype=np.float64, order="C")
-    return _add(product, np.broadcast_to(np.float32(c), product.shape), careful=False)
+    addend = np.asarray(c, np.float32)
+    # Beside an addend that is not tiny, a subnormal sum is exact.
+    careful = bool((np.abs(addend) < 2.0**-60).any())
+    return _add(product, np.broadcast_to(addend, product.shape), careful)
 
 
 def _add(product: Doubles, addend: Floats, careful: bool) -> Floats:

@@ -11,6 +11,18 @@ from bittrue.simulator.memory import Floats
 f32 = np.float32
 LN2_HIGH, LN2_LOW = f32(0.693359375), f32(float.fromhex("-0x1.bd0106p-13"))  # exact in any rounding mode
 
+# GELU is ReLU less |x| times a tail. These fit the tail's fourth root, lowest power first, up to a limit.
+_GELU_ROOTS = {
+    Activation.GELU: (
+        4.5,
+        [0.84084855, -0.16680325, -0.052962714, 0.007355307, 0.0031939595, -0.00053121579],
+    ),
+    Activation.TANH_GELU: (
+        4.25,
+        [0.84085175, -0.16672451, -0.053582601, 0.0086829366, 0.0024723366, -0.00043705286],
+    ),
+}
+
 
 def minimum(a: Floats, b: Floats | np.float32) -> Floats:
     return np.where(b < a, b, a)
@@ -34,15 +46,34 @@ def exp(x: Floats) -> Floats:
 
 
 def activate(kind: Activation, x: Floats) -> Floats:
+    if kind == Activation.NONE:
+        return x
+    if kind == Activation.RELU:
+        return maximum(x, f32(0))
+    if kind in _GELU_ROOTS:
+        return _gelu(x, *_GELU_ROOTS[kind])
     if kind == Activation.HARD_SWISH:
         return x * minimum(maximum(fma(x, f32(1 / 6), 0.5), f32(0)), f32(1))
     t = minimum(maximum(x * f32(-1.44269504), f32(-120)), f32(120))
+    result: Floats = np.divide(x, quick_exp2(t) + f32(1), dtype=f32)
+    return result
+
+
+def quick_exp2(t: Floats) -> Floats:
     n = np.rint(t)
     r = t - n
     series = fma(fma(fma(f32(0.05500893), r, 0.24221097), r, 0.69328293), r, 1)
     power: Floats = np.ldexp(series, np.nan_to_num(n).astype(np.int32))
-    result: Floats = np.divide(x, power + f32(1), dtype=f32)
-    return result
+    return power
+
+
+def _gelu(x: Floats, limit: float, coefficients: Sequence[float]) -> Floats:
+    a = minimum(np.abs(x), f32(limit))
+    root = np.full_like(a, coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        root = fma(root, a, coefficient)
+    square = root * root
+    return fma(-a, square * square, maximum(x, f32(0)))
 
 
 def log(x: Floats) -> Floats:

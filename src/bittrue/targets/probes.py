@@ -92,7 +92,7 @@ class _Maker:
             pads=(pad := kernel // 2 * dilation, pad, pad, pad),
         )
         if dtype == result == UINT8 and not (op.table or op.residual):
-            op.activation = self.pick(ops.Activation.NONE, *ops.Activation)
+            op.activation = self.pick(ops.Activation.NONE, *ops.CONV_ACTIVATIONS)
             op.gain = constant(np.ones(channels), FLOAT32) if op.activation else None
         return op
 

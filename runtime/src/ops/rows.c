@@ -1,0 +1,38 @@
+#include "rows.h"
+
+bt_block bt_matrix_at(const bt_worker *worker, const bt_view *view, ptrdiff_t offset, size_t row, size_t rows,
+                      size_t column, size_t columns) {
+    size_t down = view->rank - 2, across = view->rank - 1;
+    offset += bt_along(view, down, row) + bt_along(view, across, column);
+    return bt_block_at(worker, view, offset, rows, view->strides[down], columns, view->strides[across]);
+}
+
+bt_rows bt_rows_of(const bt_worker *worker, const bt_block *block, float *room) {
+    if (bt_holds_rows(block))
+        return (bt_rows){
+            .x = block->data, .pitch = block->pitch, .count = block->rows, .width = block->width};
+    worker->kernels->load(block, room, block->width);
+    return (bt_rows){
+        .x = room, .pitch = (ptrdiff_t)block->width, .count = block->rows, .width = block->width};
+}
+
+void bt_scale_into(const bt_worker *worker, bt_scale_args args, bt_block out, float *room) {
+    bool direct = bt_holds_rows(&out);
+    args.out = direct ? out.data : room;
+    args.pitch = direct ? out.pitch : (ptrdiff_t)out.width;
+    worker->kernels->scale_sums(&args);
+    if (!direct) worker->kernels->store(&out, room, out.width);
+}
+
+bt_status bt_floats_or(bt_model *model, const bt_view *view, float value, size_t count,
+                       const float **floats) {
+    if (view->tensor) {
+        *floats = bt_constant(view);
+        return BT_OK;
+    }
+    float *filled = bt_model_allocate(model, count, sizeof *filled);
+    if (!filled) return bt_out_of_memory();
+    for (size_t i = 0; i < count; i++) filled[i] = value;
+    *floats = filled;
+    return BT_OK;
+}

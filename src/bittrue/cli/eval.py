@@ -8,6 +8,9 @@ from bittrue.cli.reports import Reports
 
 OWN = {
     "baseline": option(str, "--baseline", "MODEL", "Score this model too, and test the difference."),
+    "min_sqnr": option(
+        float, "--min-sqnr", "DB", "For streams: the least SQNR to the baseline. Default: 25."
+    ),
     "baseline_preprocess": option(str, "--baseline-preprocess", "RECIPE", "If the baseline needs another."),
     "scores": option(str, "--scores", "NAME", "The output with the class scores, if there are several."),
     "predictions": option(str, "--predictions", "FILE.csv", "Write each sample's answers as they come."),
@@ -26,9 +29,10 @@ def command(
     **options: Any,
 ) -> Outcome:
     """Measure a model's accuracy, alone or beside a baseline."""
-    from bittrue.report import views
+    from bittrue.report import streams, views
     from bittrue.validate.scoring.collecting import UnreadableError
     from bittrue.validate.scoring.evaluate import evaluate
+    from bittrue.validate.streams.evaluation import StreamEvaluation
 
     reports = Reports(options, source, data)
     if recipe := options.pop("baseline_preprocess", None):
@@ -38,4 +42,5 @@ def command(
     except UnreadableError as error:  # `deploy` meets these too, and has no such option
         raise UnreadableError(f"{error} Or pass --skip-unreadable.") from error
     reports.write(result)
-    return Outcome(result.summary(), views.evaluation(result), result.ok)
+    view = streams.evaluation(result) if isinstance(result, StreamEvaluation) else views.evaluation(result)
+    return Outcome(result.summary(), view, result.ok)

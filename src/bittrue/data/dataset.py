@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -105,6 +105,18 @@ class Dataset:
 
     def __iter__(self) -> Iterator[Sample]:
         return (self[index] for index in range(len(self)))
+
+    def limited(self, limit: int | None) -> Self:
+        return replace(self, entries=self.entries[:limit])
+
+    @property
+    def lengths(self) -> list[int]:
+        """If the samples are frames: how many each stream has."""
+        return []
+
+    def begins(self, row: int) -> bool:
+        """Whether a sample is the first frame of a stream."""
+        return False
 
     @property
     def paths(self) -> list[str]:

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from bittrue.data import images
 from bittrue.data.dataset import ARRAY_SUFFIXES, Entry
+from bittrue.data.streams import audio
 from bittrue.data.text import as_integer, composed, read_lines, read_table, unquote
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath
 
 RAW_SUFFIXES = (".bin", ".raw", ".dat", ".data", ".tensor")
-SUFFIXES = (*images.SUFFIXES, *ARRAY_SUFFIXES, *RAW_SUFFIXES)
+SUFFIXES = (*images.SUFFIXES, *audio.SUFFIXES, *ARRAY_SUFFIXES, *RAW_SUFFIXES)
 PATTERN = re.compile(r"%(0\d)?d")
 
 # What lies beside samples without being one.

@@ -1,4 +1,4 @@
-"""Preprocessing recipes: how a picture or a text becomes a model's input."""
+"""Preprocessing recipes: how a picture, a text or a recording becomes a model's input."""
 
 import difflib
 import functools
@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from bittrue.data.language.tokenizer import PACKED, Tokenizer
+from bittrue.data.streams.keys import AUDIO_KEYS, check_audio_keys, checked_audio_key
 from bittrue.data.task_keys import TaskKeys
 from bittrue.data.text import read_text
 from bittrue.errors import BittrueError
@@ -55,6 +56,12 @@ class Recipe:
     truncate: bool = True
     prefix: str = ""
     inputs: tuple[str, ...] = ()
+    rate: int | None = None
+    window: int | None = None
+    hop: int | None = None
+    channels: int = 1
+    taper: str | None = None
+    spectrum: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.tokenizer, Tokenizer | None):  # its path
@@ -114,6 +121,7 @@ class Recipe:
 
     def _check(self) -> None:
         given = [key for key in _changed(self) if key != "task"]
+        check_audio_keys({key: getattr(self, key) for key in given})
         if self.tokenizer and (strays := [key for key in given if key not in _TEXT_KEYS]):
             raise ValueError(f"{strays[0]} is not for texts, which a tokenizer reads. Remove one of the two")
         if not self.tokenizer and (self.prefix or not self.truncate):
@@ -227,11 +235,13 @@ def _checked(key: str, value: Any) -> Any:
         wanted = f"what each input takes, in the model's order: one each of {', '.join(ROLES)}"
     elif key in {f.name for f in fields(TaskKeys) if f.compare}:
         raise ValueError(f"unknown key {key!r}. Put it below the line [task]")
+    elif key in AUDIO_KEYS:
+        return checked_audio_key(key, value)
     elif key == "function":
         return str(value)
     else:
         keys = [f.name for f in fields(Recipe) if f.compare]
-        close = difflib.get_close_matches(key, keys, 1)
+        close = difflib.get_close_matches(key, keys, 1) or [known for known in keys if known in key]
         raise ValueError(f"unknown key {key!r}. Use {close[0] if close else 'one of ' + ', '.join(keys)}")
     raise ValueError(f"{key} = {value!r} is not valid. Give {wanted}")
 

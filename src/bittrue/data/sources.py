@@ -18,6 +18,8 @@ from bittrue.data.feeder import Feeder, squeezed
 from bittrue.data.language.inputs import completed
 from bittrue.data.language.reading import open_texts
 from bittrue.data.recipe import Recipe, RecipeLike, files_of
+from bittrue.data.streams.dataset import Streams
+from bittrue.data.streams.opening import open_streams
 from bittrue.engines.base import TensorInfo
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath
@@ -37,12 +39,15 @@ def open_dataset(
     channels_last: bool | None = None,
     quantized: bool = False,
     check: bool = True,
+    stateful: bool = False,
 ) -> Dataset:
     """Open a path in any form of docs/data.md, or arrays in memory, for a model with these inputs.
 
     With `check`, a missing file or a raw file of the wrong size is an error now, and not when it is read.
+    For a `stateful` model, and from recordings, the samples are the frames of streams.
     """
     reading: dict[str, Any] = {"recipe": recipe, "channels_last": channels_last, "quantized": quantized}
+    reading["stateful"] = stateful
     dataset = labelling.as_classes(
         open_samples(source, inputs, labels=labels, classes=classes, limit=limit, check=False, **reading)
     )
@@ -61,6 +66,7 @@ def open_samples(
     quantized: bool = False,
     check: bool = True,
     outputs: Sequence[TensorInfo] = (),
+    stateful: bool = False,
 ) -> Dataset:
     """Like `open_dataset`, but the labels stay as they were written, for a task to read.
 
@@ -72,9 +78,14 @@ def open_samples(
     if isinstance(source, Dataset):
         given: dict[str, Any] = {"labels": labels, "classes": classes}
         written = source.written._replace(**{key: v for key, v in given.items() if v is not None})
-        return replace(source, entries=source.entries[:limit], files=[*source.files, *files], written=written)
+        if stateful and not isinstance(source, Streams):
+            raise BittrueError("the model has state, so it takes streams. Open the data with stateful=True.")
+        return replace(source.limited(limit), files=[*source.files, *files], written=written)
     feeder = Feeder(tuple(inputs), None if recipe is None else Recipe.load(recipe), channels_last, quantized)
     path = Path(source) if isinstance(source, str | os.PathLike) else None
+    if (streams := open_streams(source, feeder, limit, stateful=stateful)) is not None:
+        written = Written(streams.entries, labels, classes, limit and len(streams))
+        return replace(streams, files=[*streams.files, *files_of(recipe), *files], written=written)
     if (texts := open_texts(source, feeder, outputs)) is not None:
         dataset = texts
     elif path is None:

@@ -12,6 +12,7 @@ import onnx_ir as ir
 from bittrue import compiler, graph
 from bittrue.data import Dataset, batches
 from bittrue.data.language.padding import without_padding
+from bittrue.data.streams.dataset import Streams
 from bittrue.engines import Runner, Tensors
 from bittrue.errors import BittrueError
 from bittrue.files import refuse_overwrite, writing
@@ -30,8 +31,11 @@ from bittrue.validate.comparing.verify import verify
 from bittrue.validate.options import Options
 from bittrue.validate.running.bench import bench
 from bittrue.validate.scoring.evaluate import can_score, evaluate
+from bittrue.validate.streams.evaluation import StreamEvaluation
+from bittrue.validate.streams.running import with_state
 
 _VERIFIED, _COMPARED, _TIMED = 3, 16, 30  # samples, samples and inferences
+_FRAMES = 256  # of the first stream, that are verified, compared and timed
 _UNSCORED = (
     "the model is no classifier and its recipe has no [task], so --eval gives only each output's SQNR."
 )
@@ -68,8 +72,12 @@ def _deployed(
     paths: dict[str, Path],
 ) -> Deployment:
     fed = dataset if request.camera is None else as_frames(dataset, loaded, request.camera)
+    opening = dataset.limited(1).cut(_FRAMES) if isinstance(dataset, Streams) else None
     with reference.runner() as runner:
-        scored = request.evaluation is not None and can_score(runner, dataset, request.label_offset)
+        scored = bool(opening) or (
+            request.evaluation is not None and can_score(runner, dataset, request.label_offset)
+        )
+        first = with_state(runner, opening, _VERIFIED) if opening else list(_first(dataset, _VERIFIED))
     if request.max_drop is not None and calibration is None and not scored:
         raise BittrueError(
             "--max-drop needs a score, but the model is no classifier. Give the recipe a [task], or leave "
@@ -80,7 +88,7 @@ def _deployed(
     quantized = quantize_loaded(loaded, calibration, asked)
     name = Path(request.model).stem
     artifact = ordinary = compile(quantized, name=name)  # it takes what the float model takes
-    reference.check(quantized, ordinary, list(_first(dataset, _VERIFIED)))
+    reference.check(quantized, ordinary, first)
     differences = list(reference.failures)
     if request.camera is not None:
         artifact = compile(quantized, name=name, camera=request.camera)
@@ -89,7 +97,7 @@ def _deployed(
 
     running: Options = {"isa": request.isa, "threads": request.threads, "via": request.via}
     cut = cast(Options, keywords(Importing, reference.options))
-    verification = verify(artifact, fed, **(running | {"limit": _VERIFIED}))
+    verification = verify(artifact, opening or fed, **(running | {"limit": _VERIFIED}))
     warnings = [*filter(None, [quantized.target.caveat]), *reference.warnings, *quantized.warnings]
     if request.evaluation is not None:
         warnings += samples.doubts(calibration, dataset, ordinary)
@@ -103,27 +111,30 @@ def _deployed(
             baseline_options=cut | {"preprocess": dataset.feeder.recipe},
             label_offset=request.label_offset,
             max_drop=request.max_drop,
+            min_sqnr=request.min_sqnr if opening and request.max_drop is None else None,
             workers=request.workers,
         )
         warnings += result.warnings
-    errors = list(_errors(ordinary, quantized.reference or loaded, dataset))
-    outputs = [port.tensor.name for port in artifact.programs[0].outputs]
+    errors = list(_errors(ordinary, quantized.reference or loaded, opening or dataset))
+    outputs = [port.tensor.name for port in artifact.programs[0].outputs if not port.state]
     warnings += [
         f"output {check.name!r} has {check.note}. Check the weights and the preprocessing."
         for check in errors
         if check.name in outputs and "NaN" in check.note
     ]
+    timed = _FRAMES if opening else _TIMED
     floating: Options = {"threads": request.threads, "engine": "onnxruntime"}
     return Deployment(
         name=name,
         quantized=quantized,
         artifact=artifact,
         verification=verification,
-        evaluation=result,
+        evaluation=None if isinstance(result, StreamEvaluation) else result,
+        streams=result if isinstance(result, StreamEvaluation) else None,
         errors=errors,
         outputs=outputs,
-        speed=bench(artifact, fed, repeat=_TIMED, profile=request.via is None, **running),
-        float_speed=bench(reference.path, dataset, repeat=_TIMED, **(cut | floating)),
+        speed=bench(artifact, fed, repeat=timed, profile=request.via is None, **running),
+        float_speed=bench(reference.path, dataset, repeat=timed, **(cut | floating)),
         size_bytes=len(artifact.to_bytes()),
         float_bytes=graph.stored_bytes(request.model),
         warnings=list(dict.fromkeys(warnings)),
@@ -182,8 +193,11 @@ def _errors(artifact: Compilation, reference: ir.Model, dataset: Dataset) -> Ite
             if (info.dtype.kind == "f" or info in theirs.outputs) and info.name not in reordered
         }
         tallies = {t.name: Tally(t.name, t.shape) for t in ours.tensors if shapes.get(t.name) == t.shape}
-        for feeds in _first(dataset, _COMPARED):
+        count = len(dataset) if isinstance(dataset, Streams) else _COMPARED
+        for step, feeds in enumerate(_first(dataset, count)):
             actual, expected = ours.run(feeds), theirs.run(feeds)
+            if step % max(count // _COMPARED, 1):  # such a frame is run only for its state
+                continue
             mask = dataset.feeder.mask(feeds)
             for name, tally in tallies.items():
                 tally.add(*(Values(without_padding(name, side[name], mask)) for side in (actual, expected)))

@@ -10,13 +10,14 @@ from bittrue.files import replacing
 from bittrue.flow.compile import Compilation
 from bittrue.graph.edit import serialized
 from bittrue.quantizer import FAR_POINTS, Quantized
-from bittrue.report import html, quantization, views
+from bittrue.report import html, quantization, streams, views
 from bittrue.report.terminal import size
 from bittrue.text import to_json
 from bittrue.validate.comparing.metrics import TensorCheck
 from bittrue.validate.comparing.verify import Verification
 from bittrue.validate.running.bench import Benchmark
 from bittrue.validate.scoring.evaluation import Evaluation
+from bittrue.validate.streams.evaluation import StreamEvaluation
 
 
 @dataclass(frozen=True)
@@ -35,12 +36,15 @@ class Deployment:
     warnings: list[str]
     files: dict[str, Path]
     differences: Sequence[str] = ()  # where the results leave ONNX Runtime's
+    streams: StreamEvaluation | None = None  # in place of `evaluation`
 
     @property
     def failures(self) -> list[str]:
         found = [*self.differences, *(each.verdict for each in self.verification.comparisons if not each.ok)]
         if not self.quantized.ok:
             found.append("FAIL: the model is far from float, or missed its budget; see the warnings.")
+        if self.streams and not self.streams.ok:
+            found.append(self.streams.verdict)
         if self.evaluation and not self.evaluation.ok:
             found.append(views.budget(self.evaluation))
         elif (result := self.evaluation) and result.max_drop is None and _surely_far(result):
@@ -69,6 +73,8 @@ class Deployment:
             ("Size", size(self.size_bytes), size(self.float_bytes)),
             (threads, views.ms(self.speed.median_ms), views.ms(self.float_speed.median_ms)),
         ]
+        if self.streams:
+            return rows + streams.figures(self.streams)
         if self.evaluation and self.evaluation.labelled:
             return rows + views.metrics(self.evaluation)
         worst = sorted(
@@ -89,7 +95,7 @@ class Deployment:
             "isa": self.speed.isa,
             "median_ms": self.speed.median_ms,
             "float_median_ms": self.float_speed.median_ms,
-            "eval": self.evaluation and self.evaluation.summary(),
+            "eval": result.summary() if (result := self.evaluation or self.streams) else None,
             "bench": self.speed.summary(),
             "verify": self.verification.summary(),
             "quantize": self.quantized.summary(),
@@ -104,6 +110,8 @@ class Deployment:
         page = html.Page(self.name, self.verdict, self.warnings, self.figures(), self.evaluation, self.errors)
         page.benchmark, page.comparisons, page.command = self.speed, self.verification.comparisons, command
         page.baseline, page.quantizing = "float", list(quantization.checks(self.quantized))
+        if self.streams:
+            page.drifts = streams.charts(self.streams.drifts, self.streams.dataset.frame_seconds)
         contents = {
             "qdq": serialized(self.quantized.model),
             "artifact": self.artifact.to_bytes(),

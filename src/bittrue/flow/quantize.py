@@ -15,6 +15,7 @@ from bittrue.graph.edit import dims
 from bittrue.graph.tables import table_rows
 from bittrue.options import Importing, Reading, keywords
 from bittrue.quantizer import Quantized, Settings
+from bittrue.state import stored_pairs
 from bittrue.tasks import vetted
 
 __all__ = ["Quantized", "open_for", "quantize", "quantize_loaded", "remember_recipe"]
@@ -52,7 +53,9 @@ def remember_recipe(model: ir.Model, options: Reading) -> None:
 def open_for(model: ir.Model, data: Data, options: Reading) -> Dataset:
     """`data` as feeds for a canonical model. Without `preprocess`, the model's own recipe serves."""
     stored = model.metadata_props.get(graph.RECIPE_KEY)
-    inputs, outputs = _infos(model.graph.inputs), _infos(model.graph.outputs)
+    pairs = stored_pairs(model.metadata_props)
+    inputs = _infos(value for value in model.graph.inputs if value.name not in pairs.values())
+    outputs = _infos(value for value in model.graph.outputs if value.name not in pairs)
     dataset = open_samples(
         data,
         inputs,
@@ -62,6 +65,7 @@ def open_for(model: ir.Model, data: Data, options: Reading) -> Dataset:
         limit=options.limit,
         channels_last=options.channels_last,
         outputs=outputs,
+        stateful=bool(pairs),
     )
     doubts = check_tokenizer(dataset.feeder.recipe, inputs, table_rows(model.graph))
     return vetted(replace(dataset, remarks=[*doubts, *dataset.remarks]), outputs)

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from bittrue.data import Data, Dataset
 from bittrue.data.labels import is_class_list
 from bittrue.data.scale import grid_ranges, ranges_of, scale_warnings
+from bittrue.data.streams.dataset import Streams
 from bittrue.engines import Runner
 from bittrue.errors import BittrueError
 from bittrue.flow.quantize import open_for
@@ -44,6 +45,12 @@ def _same_path(*sources: Data) -> bool:
 
 def doubts(calibration: Dataset | None, evaluation: Dataset, artifact: Artifact) -> list[str]:
     """Why the figures on `evaluation` may mislead."""
+    if isinstance(evaluation, Streams):  # the level of a few frames says nothing of a stream's
+        seen = set(calibration.digests() if isinstance(calibration, Streams) else ())
+        count = sum(digest in seen for digest in evaluation.digests())
+        return [
+            f"{count} of the {len(evaluation.streams)} evaluation streams were also calibration streams."
+        ] * bool(count)
     with Runner(artifact) as runner:
         ranges = grid_ranges(runner.inputs)
     if calibration is None:

@@ -7,6 +7,7 @@ import onnx_ir as ir
 from threadpoolctl import threadpool_limits
 
 from bittrue.data import Dataset
+from bittrue.data.streams.dataset import Streams
 from bittrue.errors import BittrueError
 from bittrue.program.bounds import tightest_bound
 from bittrue.quantizer.costs import takes_bound
@@ -14,9 +15,10 @@ from bittrue.quantizer.fitting.planner import Method, Planner, Precisions
 from bittrue.quantizer.kept import has_float_layers, is_ours, is_quantized, kept_layers
 from bittrue.quantizer.layers import find_layers
 from bittrue.quantizer.observing.samples import Samples, screen
+from bittrue.quantizer.observing.streams import screen_streams
 from bittrue.quantizer.result import LayerChoice, Measurement, Quantized
 from bittrue.quantizer.searching.budget import Goal, meet_budget
-from bittrue.quantizer.searching.distance import Gauge
+from bittrue.quantizer.searching.drifting import gauge_for
 from bittrue.quantizer.searching.judge import Judge
 from bittrue.quantizer.searching.mending import self_check
 from bittrue.quantizer.searching.sensitivity import rank_layers
@@ -62,10 +64,11 @@ def _quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Q
         layers = _choices(plan, precisions, precisions)
         return Quantized(write(model, plan), model, settings.target, layers, warnings=idle)
 
-    samples, warnings = screen(dataset)
+    samples, warnings = screen_streams(model, dataset) if isinstance(dataset, Streams) else screen(dataset)
     samples, goals = _goals(model, samples, settings) if settings.has_budget else (samples, None)
     warnings += goals[0].doubts if goals else []
     fitting, held_out = samples.split(*HELD_OUT)
+    fitting = fitting.for_fitting()
     thorough = integer and settings.effort != "fast"
     planner = Planner(model, fitting, rules, moments=thorough, threads=threads)
     warnings += idle_options(planner, settings, precisions, calibrated=True) + [PARTLY] * partly
@@ -89,7 +92,7 @@ def _quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Q
 
     verdict = judge(quantized)
     checked = held_out.filled(fitting, CHECKING)
-    gauge = Gauge(judge if checked == held_out else Judge(model, checked, threads))
+    gauge = gauge_for(judge if checked == held_out else Judge(model, checked, threads), settings.min_sqnr)
     # A loss that the user has allowed is not mended, and a budget that was missed has tried all there is.
     decided = budget is not None and (budget.max_drop is not None or not budget.met)
     check, mend = self_check(

@@ -56,7 +56,8 @@ def doubts(planner: Planner, check: SelfCheck, budget: Budget | None) -> list[st
         )
     if check.after.state == "noisy" and not _allowed(budget):
         found.append(f"the result is noisy: {check.after}. Find the cause with --sensitivity.")
-    if check.raised and check.macs_share > MOSTLY:
+    streamed = planner.samples and planner.samples.dataset.lengths  # for which that is usual
+    if check.raised and check.macs_share > MOSTLY and not streamed:
         found.append(
             f"{check.macs_share:.0%} of the multiplies had to be raised. Check the samples and their "
             "preprocessing; or, to trade accuracy for speed, give --max-drop or --plain."

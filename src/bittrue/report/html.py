@@ -10,7 +10,7 @@ import jinja2
 import numpy as np
 
 from bittrue.files import StrPath, refuse_overwrite, replacing
-from bittrue.report import pictures, views
+from bittrue.report import pictures, streams, views
 from bittrue.tasks.statistics import heading
 from bittrue.text import printable
 from bittrue.validate.comparing.compare import Comparison
@@ -18,6 +18,7 @@ from bittrue.validate.comparing.metrics import TensorCheck
 from bittrue.validate.comparing.verify import Verification
 from bittrue.validate.running.bench import Benchmark
 from bittrue.validate.scoring.evaluation import Evaluation
+from bittrue.validate.streams.evaluation import StreamEvaluation
 
 _TOP_DB = 80  # where the bar of an exact tensor ends
 
@@ -42,6 +43,7 @@ class Page:
     command: str | None = None
     baseline: str = "baseline"  # what to call it
     quantizing: Sequence[str] = ()  # what the quantizer found, and raised
+    drifts: Sequence[streams.Chart] = ()
 
     def render(self) -> str:
         environment = jinja2.Environment(
@@ -83,12 +85,14 @@ class Page:
 
 
 def write_report(
-    result: Evaluation | Comparison | Verification, path: StrPath, command: str | None = None
+    result: Evaluation | StreamEvaluation | Comparison | Verification,
+    path: StrPath,
+    command: str | None = None,
 ) -> None:
     """Write the page for a result. `command` is shown as the way to reproduce it."""
-    if isinstance(result, Evaluation):
+    if isinstance(result, Evaluation | StreamEvaluation):
         refuse_overwrite(path, *result.models, *result.dataset.paths)
-        page = _of_evaluation(result)
+        page = _of_evaluation(result) if isinstance(result, Evaluation) else _of_streams(result)
     else:
         parts = result.comparisons if isinstance(result, Verification) else [result]
         refuse_overwrite(path, *(name for part in parts for name in (part.actual, part.expected)))
@@ -103,6 +107,7 @@ def write_report(
             figures=counts,
             errors=main.tensors,
             comparisons=parts,
+            drifts=streams.charts(main.drifts, None),
         )
     page.command = command
     with replacing(path) as scratch:
@@ -122,6 +127,13 @@ def _of_evaluation(result: Evaluation) -> Page:
         value = views.accuracy(ours.metrics[result.task.metric])
         verdict = f"{heading(result.task.metric_name)} is {value} on {result.samples:,} samples."
     return Page(ours.model, verdict, result.warnings, figures, result)
+
+
+def _of_streams(result: StreamEvaluation) -> Page:
+    times = [views.ms(ms) for ms in result.median_ms]
+    figures = [*streams.figures(result), ("A frame", times[0], "".join(times[1:]))]
+    charts = streams.charts(result.drifts, result.dataset.frame_seconds)
+    return Page(result.models[0], result.verdict, result.warnings, figures, drifts=charts)
 
 
 def _ticks(low: float, high: float) -> list[float]:

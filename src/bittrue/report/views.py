@@ -22,7 +22,7 @@ _ROWS, _CLASSES = 20, 10
 
 
 def ms(value: float) -> str:
-    return "-" if math.isnan(value) else f"{value:.{2 if value >= 1 else 3}f} ms"
+    return "-" if math.isnan(value) else f"{value:.{2 if value >= 1 else 3 if value >= 0.1 else 4}f} ms"
 
 
 def dims(shape: tuple[int, ...]) -> str:

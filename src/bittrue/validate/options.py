@@ -68,6 +68,7 @@ def samples_for(data: Data, runner: Runner, options: Options, **more: Any) -> Da
         channels_last=options.get("channels_last"),
         quantized=options.get("quantized", False),
         outputs=runner.outputs,
+        stateful=bool(runner.states),
         **more,
     )
     if preprocess is None or isinstance(data, Dataset):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -31,15 +32,18 @@ class Reference:
         return Runner(self.path, "onnxruntime", **keywords(Importing, self.options))
 
     def check(self, quantized: Quantized, artifact: Artifact, samples: Sequence[Tensors]) -> None:
-        """Hold the unquantized build against the file, and then the artifact against the quantized model."""
+        """Hold the unquantized build against the file, and then the artifact against the quantized model.
+
+        Samples hold any state, so that both sides start each frame from the same values.
+        """
 
         def plain(outputs: Sequence[str] | None) -> Artifact:
             if outputs is None:
-                return compile(self._imported)
-            return compile(self.path, **keywords(Importing, self.options, outputs=outputs))
+                return _unpaired(compile(self._imported))
+            return _unpaired(compile(self.path, **keywords(Importing, self.options, outputs=outputs)))
 
         def rounded(outputs: Sequence[str] | None) -> Artifact:
-            return artifact if outputs is None else compile(quantized.model, outputs=outputs)
+            return _unpaired(artifact if outputs is None else compile(quantized.model, outputs=outputs))
 
         try:
             written = as_written(self.path, EngineOptions(**keywords(Importing, self.options)))
@@ -57,6 +61,13 @@ class Reference:
                 f"FAIL: the compiled model does not compute what ONNX Runtime does for {what}; {found} "
                 "This is a fault in one of the two tools: please report it."
             )
+
+
+def _unpaired(artifact: Artifact) -> Artifact:
+    """With its state as ordinary inputs and outputs."""
+    program = artifact.select()
+    inputs, outputs = ([replace(p, state=False) for p in side] for side in (program.inputs, program.outputs))
+    return Artifact([replace(program, inputs=inputs, outputs=outputs)]) if program.pairs else artifact
 
 
 @contextmanager

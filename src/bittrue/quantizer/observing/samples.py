@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import onnx_ir as ir
 from numpy.typing import NDArray
 
 from bittrue.data import Dataset, join
 from bittrue.engines.base import Tensors
 from bittrue.errors import BittrueError
 from bittrue.progress import track
+from bittrue.quantizer.observing.session import open_model
 
 ENOUGH = 16  # distinct samples
 
@@ -30,6 +32,13 @@ class Samples:
         batch = self.dataset.feeder.batch
         for start in range(0, len(self.indices), batch):
             yield join([self.dataset[index].feeds for index in self.indices[start : start + batch]], batch)
+
+    def results(self, model: ir.Model, names: Sequence[str], threads: int) -> Iterator[Tensors]:
+        """These tensors, as the model's user would get them."""
+        return open_model(model, names, threads).each(self)
+
+    def for_fitting(self) -> Self:
+        return self
 
     def split(self, share: float, most: int) -> tuple[Self, Self]:
         """Set `share` of the samples aside, at random but always the same. A lone sample serves as both."""

@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 from bittrue import noise
 from bittrue.data import Dataset
 from bittrue.data.language.padding import Mask, blanked
+from bittrue.data.streams.dataset import Streams
 from bittrue.engines.base import TensorInfo, Tensors
 from bittrue.graph.edit import dims, nbytes
 from bittrue.quantizer.layers import activations, name_of
 from bittrue.quantizer.observing.masks import mask_in
 from bittrue.quantizer.observing.samples import Samples
-from bittrue.quantizer.observing.session import open_model
+from bittrue.quantizer.observing.streams import StreamSamples, without_state
 from bittrue.quantizer.placement import is_move
 from bittrue.quantizer.searching.parts import Part, comparable, parts_of
 from bittrue.tasks import AnyTask, Inference, Subject, find_task, inferences
@@ -55,7 +56,7 @@ class Verdict:
 
 class Judge:
     def __init__(self, model: ir.Model, samples: Samples, threads: int) -> None:
-        self.threads = threads
+        self.threads, model = threads, without_state(model)
         outputs = [value for value in model.graph.outputs if value.producer()]
         self._comparable = comparable(model.graph)
         probes = list(dict.fromkeys(probe for value in self._comparable for probe in _unsquashed(value)))
@@ -110,8 +111,7 @@ class Judge:
         return float(np.mean([1 - task.distance(task.decode(a), task.decode(e)) for a, e in pairs]))
 
     def _run(self, model: ir.Model) -> list[Tensors]:
-        run = open_model(model, self.outputs + self.probes + self.compared, self.threads)
-        results = list(run.each(self.samples))
+        results = list(self.samples.results(model, self.outputs + self.probes + self.compared, self.threads))
         return results if self._masks is None else list(map(blanked, results, self._masks))
 
     @cached_property
@@ -140,9 +140,10 @@ def task_of(model: ir.Model, dataset: Dataset, threads: int) -> AnyTask | None:
         return None
 
     def trial() -> Iterator[Tensors]:
-        run = open_model(model, (info.name for info in outputs), threads)
-        for feeds in Samples(dataset, range(len(dataset))).spread(TRIAL):
-            yield from by_sample(run(feeds), dataset.feeder.batch)
+        rows = range(len(dataset))
+        samples = StreamSamples.of(model, dataset) if isinstance(dataset, Streams) else Samples(dataset, rows)
+        for results in samples.spread(TRIAL).results(model, [info.name for info in outputs], threads):
+            yield from by_sample(results, dataset.feeder.batch)
 
     return find_task(Subject(outputs, dataset, trial, unaided=True))
 

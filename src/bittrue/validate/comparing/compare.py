@@ -1,7 +1,7 @@
 """`compare`: two dumps, tensor by tensor."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from bittrue.errors import BittrueError
 from bittrue.files import StrPath
 from bittrue.float_modes import default_float_modes
 from bittrue.progress import track
+from bittrue.tasks.drift import Drift, drift_of
 from bittrue.validate.comparing.metrics import Tally, TensorCheck, Tolerance, Values, transposition
 from bittrue.validate.options import name_of
 from bittrue.validate.running import dumps
@@ -36,6 +37,7 @@ class Comparison:
     tensors: list[TensorCheck]
     unchecked: list[str] = field(default_factory=list)  # actual tensors with nothing expected of them
     allow_absent: bool = False
+    drifts: list[Drift] = field(default_factory=list)  # of each tensor, if the samples were streams
 
     @property
     def failures(self) -> list[TensorCheck]:
@@ -102,8 +104,10 @@ def compare(
         )
         pair.append(replace(dump, scales={**common, **known, **dump.scales}))
     limits = None if exact else tolerance
-    checks, unchecked = compare_dumps(pair[0], pair[1], limits, dumps.raw_type(dtype) if dtype else None)
-    return Comparison(name_of(actual), name_of(expected), limits, checks, unchecked, allow_absent)
+    checks, unchecked, drifts = compare_dumps(
+        pair[0], pair[1], limits, dumps.raw_type(dtype) if dtype else None
+    )
+    return Comparison(name_of(actual), name_of(expected), limits, checks, unchecked, allow_absent, drifts)
 
 
 def compare_dumps(
@@ -112,13 +116,13 @@ def compare_dumps(
     tolerance: Tolerance | None,
     dtype: np.dtype[Any] | None = None,
     advice: Advice = Advice(),  # noqa: B008 - a tuple
-) -> tuple[list[TensorCheck], list[str]]:
-    """The checks in graph order with the absent last, and the names that were not checked."""
+) -> tuple[list[TensorCheck], list[str], list[Drift]]:
+    """The checks in graph order with the absent last, the names that were not checked, and any drifts."""
     pairs = pair_names(actual.tensors, expected.tensors, actual.nameless or expected.nameless)
     ordered = not any(isinstance(tensor, Raw) for tensor in actual.tensors.values())
     names = list(actual.tensors) if ordered else list(pairs.values())
     position = {name: index for index, name in enumerate(names)}
-    checks, mask = [], expected.mask if actual.mask is None else actual.mask
+    checks, drifts, mask = [], [], expected.mask if actual.mask is None else actual.mask
     for name, own in track(sorted(pairs.items(), key=lambda pair: position[pair[1]]), "Comparing"):
         shown = own if expected.nameless else name
         try:
@@ -128,16 +132,29 @@ def compare_dumps(
             checks.append(TensorCheck(shown, "FAIL", f"{error}: {advice.raw}"))
             continue
         left, right = actual.scales.get(own), expected.scales.get(name)
-        checks.append(
-            _check(shown, _scaled(a, left, e, right), _scaled(e, right, a, left), tolerance, advice, mask)
-        )
+        sides = _scaled(a, left, e, right), _scaled(e, right, a, left)
+        check = _check(shown, *sides, tolerance, advice, mask)
+        if drift := _drift(check, sides, actual.streams or expected.streams):
+            drifts.append(drift)
+            if tolerance and check.status == "PASS" and not drift.holds(tolerance.min_sqnr):
+                note = f"it drifts: {drift.late_db:.1f} dB in the last quarter of the streams"
+                check = replace(check, status="FAIL", note=note)
+        checks.append(check)
     checks += [
         TensorCheck(name, "ABSENT", "not among the actual tensors")
         for name in expected.tensors
         if name not in pairs
     ]
     matched = set(pairs.values())
-    return checks, [name for name in actual.tensors if name not in matched]
+    return checks, [name for name in actual.tensors if name not in matched], drifts
+
+
+def _drift(check: TensorCheck, sides: Sequence[Values], streams: Sequence[int]) -> Drift | None:
+    """If the tensors could be compared, differ, and have a part for each frame."""
+    if not streams or not check.differing or sides[0].stored.size % sum(streams):
+        return None
+    actual, expected = (np.split(x.real().reshape(sum(streams), -1), np.cumsum(streams)[:-1]) for x in sides)
+    return drift_of(check.name, zip(actual, expected, strict=True))
 
 
 def pair_names(actual: Collection[str], expected: Collection[str], nameless: bool) -> dict[str, str]:

@@ -91,6 +91,8 @@ def verify(
         collector = Collector(dataset, kept)
         steps = -(-len(dataset) // dataset.feeder.batch)
         for step, feeds in enumerate(track(batches(dataset, runner.inputs), "Verifying", steps)):
+            for each in filter(None, (runner, simulator) if dataset.begins(step) else ()):
+                each.reset()
             try:
                 results = runner.run(feeds, raw=True, timeout=options.get("timeout"), trim=False)
             except BittrueError as error:
@@ -115,11 +117,13 @@ def verify(
         against_simulator = Comparison(engine, "simulator", None, checks)
     if expected is not None:
         scales = {info.name: (info.scale, info.zero_point or 0) for info in kept if info.scale}
-        actual = Dump(collector.finish(), scales, mask=padding_of(dataset))
-        checks, _ = compare_dumps(actual, expected, tolerance, advice=_ADVICE)
+        actual = Dump(collector.finish(), scales, mask=padding_of(dataset), streams=dataset.lengths)
+        checks, _, drifts = compare_dumps(actual, expected, tolerance, advice=_ADVICE)
         names = {info.name for info in kept}
         unchecked = [name for name in infos if name not in names]
-        against_reference = Comparison(engine, name_of(reference), tolerance, checks, unchecked, allow_absent)
+        against_reference = Comparison(
+            engine, name_of(reference), tolerance, checks, unchecked, allow_absent, drifts
+        )
     threads = options.get("threads", 1)
     return Verification(
         len(dataset), runner.engine, runner.isa, threads, against_simulator, against_reference

@@ -1,5 +1,6 @@
 """`bench`: latency, load time, memory and throughput."""
 
+import itertools
 import resource
 import sys
 import time
@@ -10,11 +11,13 @@ from typing import Any, Unpack
 import numpy as np
 
 from bittrue.data import Data, batches
+from bittrue.data.streams.dataset import Streams
 from bittrue.engines import Runner, Tensors
 from bittrue.errors import BittrueError
 from bittrue.progress import track
 from bittrue.validate.options import Options, Source, name_of, open_data, runner_options
 from bittrue.validate.running.pool import Pool, timed
+from bittrue.validate.streams.running import streamed
 
 
 @dataclass(frozen=True)
@@ -62,28 +65,37 @@ def bench(
     profile: bool = False,
     **options: Unpack[Options],
 ) -> Benchmark:
-    """Time `repeat` inferences on each worker, on the first sample of `data` or on seeded noise."""
+    """Time `repeat` inferences on each worker, on the first sample of `data` or on seeded noise.
+
+    Streams run whole, in turn, until there have been that many frames.
+    """
     if warmup < 0 or repeat < 1:
         raise BittrueError(f"warmup is {warmup} and repeat is {repeat}. Give at least 0 and 1.")
     settings, timeout = runner_options(options), options.get("timeout")
     with Pool(source, settings, workers) as pool:
         runner = pool.runner
-        feeds = (
-            _noise(runner) if data is None else next(batches(open_data(data, runner, options), runner.inputs))
-        )
+        dataset = None if data is None else open_data(data, runner, options)
+        feeds = _noise(runner) if dataset is None else next(batches(dataset, runner.inputs))
         threads = options.get("threads", 1)
         peak, layers = _profile(runner, feeds, min(repeat, 30), threads) if profile else (None, [])
         for _ in range(warmup * workers):  # the runners take turns
             pool.run(feeds, timeout=timeout)
         start = time.perf_counter()
-        if workers == 1:
+        if isinstance(dataset, Streams):
+            seconds = [
+                x
+                for each in pool.map(lambda _: _stream(pool, dataset, repeat, timeout), range(workers))
+                for x in each
+            ]
+        elif workers == 1:
             seconds = [timed(runner, feeds, timeout=timeout)[1] for _ in track(range(repeat), "Timing")]
         else:
             with ThreadPoolExecutor(workers) as executor:
                 seconds = list(
                     executor.map(lambda _: pool.run(feeds, timeout=timeout)[1], range(repeat * workers))
                 )
-        elapsed = time.perf_counter() - start if runner.device_seconds is None else sum(seconds) / workers
+        own_clock = runner.device_seconds is not None or isinstance(dataset, Streams)  # reading is left out
+        elapsed = sum(seconds) / workers if own_clock else time.perf_counter() - start
         arena, weights = runner.memory if runner.engine == "native" else (None, None)
     process = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     start = time.perf_counter()  # the first load also paid for importing the engine
@@ -109,6 +121,16 @@ def bench(
         peak_gmacs=peak,
         layers=layers,
     )
+
+
+def _stream(pool: Pool, dataset: Streams, count: int, timeout: float | None) -> list[float]:
+    with pool.borrowed() as runner:
+        runs = (
+            run
+            for s in itertools.cycle(dataset.streams)
+            for run in streamed(runner, dataset, s, timeout=timeout)
+        )
+        return [seconds for _, seconds in itertools.islice(runs, count)]
 
 
 def _noise(runner: Runner) -> Tensors:

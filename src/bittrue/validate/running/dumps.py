@@ -4,7 +4,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,7 @@ from bittrue.files import StrPath, read_bytes
 Scales = Mapping[str, tuple[float, int]]  # scale and zero point, by tensor name
 DumpSource = StrPath | NDArray[Any] | Mapping[str, NDArray[Any]]
 
-SCALES_KEY, MASK_KEY = "__scales__", "__mask__"
+SCALES_KEY, MASK_KEY, STREAMS_KEY = "__scales__", "__mask__", "__streams__"
 RAW_TYPES: dict[str, np.dtype[Any]] = {
     **{
         name: np.dtype(name)
@@ -55,6 +55,7 @@ class Dump:
     scales: Scales = field(default_factory=dict)
     nameless: bool = False  # one tensor, from a file that holds no name
     mask: Mask | None = None  # of the samples, if they are texts with padding
+    streams: Sequence[int] = ()  # the frames of each, if the samples were streams
 
 
 def raw_type(name: str) -> np.dtype[Any]:
@@ -63,8 +64,11 @@ def raw_type(name: str) -> np.dtype[Any]:
     return RAW_TYPES[name.lower()]
 
 
-def write_dump(path: StrPath, tensors: Tensors, scales: Scales, mask: Mask | None = None) -> None:
+def write_dump(
+    path: StrPath, tensors: Tensors, scales: Scales, mask: Mask | None = None, streams: Sequence[int] = ()
+) -> None:
     notes: Tensors = {SCALES_KEY: np.array(json.dumps(scales))} if scales else {}
+    notes |= {STREAMS_KEY: np.array(streams)} if streams else {}
     write_npz(path, tensors | notes | ({} if mask is None else {MASK_KEY: mask}))
 
 
@@ -104,7 +108,10 @@ def _file(path: Path) -> Dump:
         raise BittrueError(
             f"{path}: {MASK_KEY} is not what `run` writes. Save booleans of (samples, tokens)."
         )
-    return Dump(arrays, scales, path.suffix.lower() == ".npy", mask)
+    streams = arrays.pop(STREAMS_KEY, np.zeros(0, int))[...]
+    if streams.dtype.kind not in "iu" or streams.ndim != 1 or (streams < 1).any():
+        raise BittrueError(f"{path}: {STREAMS_KEY} is not what `run` writes. Save each stream's frame count.")
+    return Dump(arrays, scales, path.suffix.lower() == ".npy", mask, streams.tolist())
 
 
 def read_scales(path: StrPath, model: str | None = None) -> Scales:

@@ -1,9 +1,10 @@
 """Inferences side by side, with results in order."""
 
+import contextlib
 import queue
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self, TypeVar
 
@@ -57,9 +58,14 @@ class Pool:
 
     def run(self, feeds: Tensors, **options: Any) -> tuple[Tensors, float]:
         """`timed`, on the next idle runner."""
+        with self.borrowed() as runner:
+            return timed(runner, feeds, **options)
+
+    @contextlib.contextmanager
+    def borrowed(self) -> Iterator[Runner]:
         runner = self._idle.get()
         try:
-            return timed(runner, feeds, **options)
+            yield runner
         finally:
             self._idle.put(runner)
 

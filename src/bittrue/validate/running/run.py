@@ -1,7 +1,8 @@
 """`run`: a model's results for some samples."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Unpack
 
@@ -10,6 +11,7 @@ import numpy as np
 from bittrue.data import Data, Dataset, join
 from bittrue.data.language.inputs import roles_of
 from bittrue.data.language.padding import Mask
+from bittrue.data.streams.dataset import Streams
 from bittrue.engines import TensorInfo, Tensors
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath, refuse_overwrite
@@ -19,6 +21,7 @@ from bittrue.tasks.classification import is_scores, rank
 from bittrue.validate.options import Options, Source, open_data, runner_options
 from bittrue.validate.running.dumps import Scales, write_dump
 from bittrue.validate.running.pool import Pool, chunks
+from bittrue.validate.streams.running import each_stream
 
 MAX_RESULT_BYTES = 1 << 32
 
@@ -36,15 +39,17 @@ class Run:
     warnings: Sequence[str] = ()
     files: Sequence[object] = field(default=(), repr=False)  # those read, which `save` must not replace
     mask: Mask | None = field(default=None, repr=False)  # false for the padding of texts, if there is any
+    streams: Sequence[int] = ()  # if the samples are frames: how many each stream has, in order
 
     def save(self, path: StrPath) -> None:
         refuse_overwrite(path, *self.files)
-        write_dump(path, self.tensors, self.scales, self.mask)
+        write_dump(path, self.tensors, self.scales, self.mask, self.streams)
 
     def summary(self) -> dict[str, Any]:
         tensors = [{"name": n, "shape": x.shape, "dtype": x.dtype.name} for n, x in self.tensors.items()]
         return {
             "samples": len(self.names),
+            "streams": list(self.streams),
             "output": self.output,
             "median_ms": float(np.median(self.milliseconds)),
             "tensors": tensors,
@@ -71,15 +76,18 @@ def run(
             refuse_overwrite(output, *inputs)
         infos = pool.runner.tensors or [*pool.runner.outputs, *pool.runner.extents]
         collector = Collector(dataset, infos)
-        batch = dataset.feeder.batch
+        batch, how = dataset.feeder.batch, {"raw": raw, "timeout": options.get("timeout"), "trim": False}
 
         def infer(rows: Sequence[int]) -> tuple[Tensors, float]:
             feeds = join([dataset[row].feeds for row in rows], batch)
-            return pool.run(feeds, raw=raw, timeout=options.get("timeout"), trim=False)
+            return pool.run(feeds, **how)
 
         milliseconds = []
         steps = chunks(range(len(dataset)), batch)
-        for results, seconds in track(pool.map(infer, steps), "Running", len(steps)):
+        runs: Iterator[tuple[Tensors, float]] = pool.map(infer, steps)
+        if isinstance(dataset, Streams):
+            runs = itertools.chain.from_iterable(each_stream(pool, dataset, **how))
+        for results, seconds in track(runs, "Running", len(steps)):
             collector.add(results)
             milliseconds += [seconds * 1e3] * batch
     tensors = collector.finish()
@@ -89,7 +97,7 @@ def run(
     names = [entry.name for entry in dataset.entries]
     saved = None if output is None else str(output)
     times, mask = milliseconds[: len(names)], padding_of(dataset)
-    result = Run(tensors, scales, names, times, top, saved, dataset.warnings, inputs, mask)
+    result = Run(tensors, scales, names, times, top, saved, dataset.warnings, inputs, mask, dataset.lengths)
     if output is not None:
         result.save(output)
     return result

@@ -9,6 +9,7 @@ from bittrue.data import Data, Dataset
 from bittrue.data.labels import Labels
 from bittrue.data.scale import grid_ranges, scale_warnings
 from bittrue.data.sources import checked
+from bittrue.data.streams.dataset import Streams
 from bittrue.engines import Runner
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath, refuse_overwrite
@@ -23,6 +24,7 @@ from bittrue.validate.scoring.lineup import Entrant, inherited_options, open_bas
 from bittrue.validate.scoring.predictions import PredictionsFile
 from bittrue.validate.scoring.returned import Returned
 from bittrue.validate.scoring.scorer import Prediction, Scorer, subject_of
+from bittrue.validate.streams.evaluation import StreamEvaluation, evaluate_streams
 
 
 @default_float_modes()
@@ -37,6 +39,7 @@ def evaluate(
     baseline: Source | None = None,
     baseline_options: Options | None = None,
     max_drop: float | None = None,
+    min_sqnr: float | None = None,
     predictions: StrPath | None = None,
     resume: bool = False,
     skip_unreadable: bool = False,
@@ -46,10 +49,11 @@ def evaluate(
     results: Data | None = None,
     dtype: str = "float32",
     **options: Unpack[Options],
-) -> Evaluation:
+) -> Evaluation | StreamEvaluation:
     """Score the model on labelled samples; docs/validation.md describes the arguments.
 
     With `results`, the model is not run: those are its outputs for each sample, as a chip returned them.
+    Streams give a `StreamEvaluation`, which docs/streams.md describes.
     """
     _refuse(
         (max_drop is not None and baseline is None, "--max-drop is measured from a --baseline. Give one."),
@@ -61,6 +65,33 @@ def evaluate(
     with ExitStack() as stack:
         pool = stack.enter_context(Pool(source, settings, 1 if scheduler else workers))
         dataset = samples_for(data, pool.runner, options, labels=labels, classes=classes, check=False)
+        if isinstance(dataset, Streams):
+            apart = predictions or skip_unreadable or scheduler or results is not None
+            _refuse(
+                (
+                    apart,
+                    "streams take no --predictions, --skip-unreadable, --scheduler or --results.",
+                ),
+                (
+                    min_sqnr is not None and (baseline is None or max_drop is not None),
+                    "--min-sqnr needs a --baseline, and no --max-drop.",
+                ),
+            )
+            theirs: Options = {} if baseline is None else inherited_options(baseline, options)
+            return evaluate_streams(
+                source,
+                pool,
+                dataset,
+                baseline,
+                theirs | (baseline_options or {}),
+                model=options.get("model"),
+                scores=scores,
+                label_offset=label_offset,
+                max_drop=max_drop,
+                min_sqnr=min_sqnr,
+                timeout=options.get("timeout"),
+            )
+        _refuse((min_sqnr is not None, "--min-sqnr is for streams. For samples, use `run` and `compare`."))
         model = Scorer.of(pool, dataset, scores, options.get("timeout"), name_of(source))
         entrants, task = [Entrant(source, settings, model)], model.task
         if baseline is not None:

@@ -55,6 +55,8 @@ class Scorer:
 
     @staticmethod
     def of(pool: Pool, dataset: Dataset, chosen: str | None, timeout: float | None, name: str) -> "Scorer":
+        if pool.runner.states:
+            raise BittrueError(f"{name} has state, and this answers each sample alone. Stream it with `run`.")
         subject = subject_of(pool.runner, dataset, chosen, timeout)
         if (task := tasks.find_task(subject)) is None:
             listed = ", ".join(f"{info.name!r} {info.shape}" for info in subject.outputs)

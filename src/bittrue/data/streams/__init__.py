@@ -1,0 +1,1 @@
+"""Streams as data: frames in order, from recordings or arrays."""

@@ -1,0 +1,1 @@
+"""Whole streams through a model, with its state fed back."""

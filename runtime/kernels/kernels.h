@@ -3,6 +3,7 @@
 #define BT_KERNELS_H
 
 #include "products.h"
+#include "cells.h"
 #include "tokens.h"
 
 /* ---- Rows of floats ---- */
@@ -87,6 +88,12 @@ typedef struct {
     X(lookup, (const uint8_t *x, const uint8_t table[256], uint8_t *out, size_t n))                          \
     /* Three planes of n bytes, `plane` apart, to n pixels. */                                               \
     X(interleave, (const uint8_t *x, size_t plane, uint8_t *out, size_t n))                                  \
+    X(cell, (const bt_cell_args *))                                                                          \
+    /* The low bytes of word + 32768, and then the high ones, each XOR `flip`. n is whole lanes. */          \
+    X(split_words, (const int16_t *x, size_t n, uint8_t flip, uint8_t *out))                                 \
+    /* sum * step * scale + bias, likewise. If `split`, n more sums follow that count 256 times. */          \
+    X(from_words, (const uint32_t *sums, bool split, size_t n, float step, const float *scales,              \
+                   const float *bias, float *out))                                                           \
     X(max_u8, (const bt_max_args *))                                                                         \
     /* Each row's least and greatest value, with 0 among them. A NaN becomes one of the two. */              \
     X(measure, (const bt_rows *, float *low, float *high))                                                   \

@@ -10,6 +10,8 @@ from bittrue.program import Artifact, Port, Program, Tensor, constant
 from bittrue.program.ops import (
     OPS,
     Attention,
+    Cell,
+    Combination,
     Conv,
     Copy,
     Dense,
@@ -23,8 +25,10 @@ from bittrue.program.ops import (
     Pick,
     Pool,
     Rank,
+    Recur,
     Reduce,
     Reduction,
+    Scatter,
     Suppress,
     Table,
 )
@@ -112,6 +116,11 @@ NORMALIZE = Normalize("normalize", f32(2, 4), f32(2, 4), None, None, 1e-5, 1)
 ATTENTION = Attention(
     "attention", f32(1, 2, 3, 6), f32(1, 2, 3, 4), f32(1, 2, 5, 4), f32(1, 2, 5, 6), None, 1.0, 1
 )
+RECUR = Recur(
+    "recur", f32(7, 2, 1, 3), f32(5, 2, 4), ones(1, 12, 4), ones(1, 12, 3), ones(1, 2, 12),
+    ones(1, 3, 1, dtype=np.int32), ones(1, 3, 2),
+)  # fmt: skip
+SCATTER = Scatter("scatter", f32(5, 4), port("x", (5, 4), np.float32), i64(2, 1), f32(2, 4), Combination.ADD)
 SOUND = [CONV, FLOAT_CONV, POOL, MATMUL, REDUCE, MAP, TABLE, COPY, GATHER, LERP, LRN]
 
 
@@ -141,11 +150,17 @@ NEWER = {
     "operand": [in_chain(ops_1_view_count=4), alone(MAP, inputs=MAP.inputs * 17)],
     "type": [in_chain(tensors_1_dtype=9), in_chain(tensors_4_dtype=0)],
     "space": [in_chain(tensors_1_space=3)],
-    "function": [with_formula((19, 0, 0)), with_formula((0, 0, 0), (-1, 0, 0))],
     "activation": [
         *(alone(CONV, activation=number, gain=ones(2)) for number in (3, -1)),
         *(alone(DENSE, activation=number) for number in (6, -1)),
     ],
+    "function": [
+        alone(RECUR, functions=constant([[[0], [1], [11]]], np.int32)),
+        with_formula((19, 0, 0)),
+        with_formula((0, 0, 0), (-1, 0, 0)),
+    ],
+    "cell": [alone(RECUR, cell=5)],
+    "combination": [alone(SCATTER, combination=5)],
     "form of steps": [with_formula((0, 0, 0, 0, 0))],
     "reduction": [
         *(alone(POOL, reduction=number) for number in (4, 6)),
@@ -153,6 +168,7 @@ NEWER = {
     ],
     "parameter": [
         alone(POOL, ceil=2),
+        alone(RECUR, backward=2),
         alone(SUPPRESS, centered=2),
         alone(NORMALIZE, centered=2),
         alone(ATTENTION, integer=2),
@@ -378,6 +394,26 @@ DAMAGED = {
         *(alone(ATTENTION, mask=f32(1, 2, *shape)) for shape in ((1, 5), (3, 1))),
     ],
     "attention: bad size": [alone(ATTENTION, k=f32(1, 2, 1 << 17, 4), v=f32(1, 2, 1 << 17, 6))],
+    "recur: wrong shapes": [
+        *(alone(RECUR, out=f32(*shape)) for shape in ((6, 2, 1, 3), (7, 1, 1, 3), (7, 2, 3, 3), (7, 2, 3))),
+        alone(RECUR, out=f32(7, 2, 2, 3), backward=1),
+        alone(RECUR, cell=Cell.RNN),
+    ],
+    "recur: bad size": [alone(RECUR, x=f32(5, 2, 1 << 17))],
+    "recur: bad constants": [
+        *(alone(RECUR, **{name: ones(1, 3, 4)}) for name in ("weights", "feedback", "bias", "peepholes")),
+        alone(RECUR, weights=f32(1, 12, 4)),
+        alone(RECUR, scales=RECUR.bias),
+        alone(RECUR, functions=ones(1, 3, 1)),
+        alone(RECUR, coefficients=ones(1, 3, 1)),
+    ],
+    "bad initial state": [alone(RECUR, hidden=f32(1, 2, 3)), alone(RECUR, memory=f32(2, 3))],
+    "bad lengths": [alone(RECUR, lengths=f32(2)), alone(RECUR, lengths=ones(3, dtype=np.int32))],
+    "recur: bad clamp": [alone(RECUR, clip=clip) for clip in (0.0, np.nan)],
+    "scatter: wrong shapes": [alone(SCATTER, x=f32(4, 4)), alone(SCATTER, updates=f32(2, 3))],
+    "scatter: bad indices": [alone(SCATTER, indices=view) for view in (i64(2, 2), i64(3, 1), f32(2, 1))],
+    "scatter: wrong types": [alone(SCATTER, updates=u8(2, 4))],
+    "scatter: its views are not dense": [alone(SCATTER, updates=f32(4, 2).transpose((1, 0)))],
     "lrn: wrong shapes": [alone(LRN, x=f32(2, 5)), alone(LRN, x=f32(4), out=f32(4))],
     "lrn: bad size": [
         alone(LRN, size=0),

@@ -3,6 +3,7 @@
 
 #include "multiply.h"
 
+#include "portable/recurrent.h"
 #include "x86/bytes.h"
 #include "x86/winograd.h"
 
@@ -51,4 +52,5 @@ const bt_kernels bt_avx2 = {
     .winograd_output = winograd_output,
     .activate = activate,
     BYTE_KERNELS,
+    BT_RECURRENT_KERNELS,
 };

@@ -13,6 +13,7 @@ BT_INLINE vec dot_words(vec sum, vec x, vec weights) {
 
 #include "x86/vnni.h"
 
+#include "portable/recurrent.h"
 #include "x86/bytes.h"
 #include "x86/winograd.h"
 
@@ -51,4 +52,5 @@ const bt_kernels bt_avx512vnni = {
     .winograd_input = winograd_input,
     .winograd_output = winograd_output,
     BYTE_KERNELS,
+    BT_RECURRENT_KERNELS,
 };

@@ -1,4 +1,5 @@
 /* Every kernel in plain C11. */
+#include "recurrent.h"
 #include "rows.h"
 #include "stack.h"
 #include "tokens.h"
@@ -127,4 +128,5 @@ const bt_kernels bt_portable = {
     .store = store,
     BT_ROW_KERNELS,
     BT_TOKEN_KERNELS,
+    BT_RECURRENT_KERNELS,
 };

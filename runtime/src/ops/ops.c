@@ -21,7 +21,9 @@
     X(bt_find, 0)                                                                                            \
     X(bt_dense, 1)                                                                                           \
     X(bt_normalize, 2)                                                                                       \
-    X(bt_attention, 2)
+    X(bt_attention, 2)                                                                                       \
+    X(bt_recur, 3)                                                                                           \
+    X(bt_scatter, 1)
 
 #define DECLARATION(name, count) extern const bt_operator name;
 OPERATORS(DECLARATION)

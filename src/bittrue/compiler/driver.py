@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from bittrue import graph
 from bittrue.compiler import fusion, layout, lowering, memory
+from bittrue.compiler.forwarding import forward_copies
 from bittrue.float_modes import default_float_modes
 from bittrue.program import Port, Program, Tensor
 from bittrue.program.ops import Map, Op
@@ -43,7 +44,7 @@ def build(model: ir.Model, *, name: str = "model") -> Program:
     """Compile a model that `load` returned."""
     lowered = lowering.lower(model.graph)
     ports = {*lowered.inputs, *lowered.outputs}
-    ops = fusion.fuse(lowered.ops, ports)
+    ops = fusion.fuse(forward_copies(lowered.ops, ports), ports)
     inputs, outputs = ([_port(t, ops, ports) for t in side] for side in (lowered.inputs, lowered.outputs))
     pairs = stored_pairs(model.metadata_props)
     inputs, outputs = _state_last(inputs, [*pairs.values()]), _state_last(outputs, [*pairs])

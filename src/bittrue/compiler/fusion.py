@@ -13,7 +13,7 @@ from bittrue.compiler import formula, layout
 from bittrue.compiler.activations import activation_of
 from bittrue.compiler.formula import Call, Expression, Number, Read
 from bittrue.compiler.traits import Finish
-from bittrue.program.ops import Conv, Copy, Function, Gather, Lerp, Map, Op, Pick, Pool, Table
+from bittrue.program.ops import Conv, Copy, Function, Gather, Lerp, Map, Op, Pick, Pool, Scatter, Table
 from bittrue.program.tensors import FLOAT32, INT16, UINT8, Tensor, View, constant
 
 
@@ -282,8 +282,8 @@ def _redirected(writer: Op, target: View, converts: bool) -> Op | None:
         out = layout.reshaped(target, writer.out.shape) if layout.is_whole(writer.out) else None
     if out is None or (isinstance(writer, Conv | Pool) and not layout.has_even_rows(out)):
         return None
-    if (isinstance(writer, Gather | Lerp) and not out.is_dense) or (
-        isinstance(writer, Gather | Pick) and converts
+    if (isinstance(writer, Gather | Lerp | Scatter) and not out.is_dense) or (
+        isinstance(writer, Gather | Pick | Scatter) and converts
     ):
         return None
     if not converts:

@@ -210,6 +210,8 @@ def _type(view: View) -> str:
 def _precision(op: ops.Op) -> str:
     if isinstance(op, ops.Conv):
         return _type(op.x if "int" in _type(op.weights) else op.weights)
+    if isinstance(op, ops.Recur):
+        return "int16" if op.scales else "fp32"
     return _type(op.reads()[0]) if _selects(op) else "fp32"
 
 
@@ -229,6 +231,8 @@ def _why_float(op: ops.Op, is_quantized: bool, is_conversion: bool) -> str:
         if "int" in _type(op.x):
             return "its weights are not quantized"
         return f"its input is left in {_type(op.x)}, by the file, --layer-precision or a budget"
+    if isinstance(op, ops.Recur):
+        return "its weights are not quantized"
     sources = sorted({_type(view) for view in op.reads() if view.tensor.data is None})
     if _selects(op):
         return f"its input is left in {' and '.join(sources)}"

@@ -98,6 +98,9 @@ def _from_older(editor: Editor, node: ir.Node, version: int) -> bool:
             return flattening_softmax(editor, node)
         case "Upsample" | "Resize" if version < 11:
             return _asymmetric_resize(editor, node)
+        case "DFT" if version < 20:  # its axis was an attribute, with another default
+            set_input(node, 2, editor.constant(attribute(node, "axis", 1), f"{node.name}.axis", np.int64))
+            set_attributes(node, axis=None)
         case "Split" if operand(node, 1) is None:
             set_attributes(node, num_outputs=len(node.outputs))
         case "BatchNormalization" if attribute(node, "spatial", 1) or len(dims(node.inputs[1])) == 1:

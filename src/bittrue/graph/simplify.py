@@ -16,10 +16,12 @@ _SCALARS = {
     "Clip": (1, 2),
     "CumSum": (1,),
     "DequantizeLinear": (1, 2),
+    "DFT": (1, 2),
     "OneHot": (1,),
     "Pad": (2,),
     "QuantizeLinear": (1, 2),
     "Range": (0, 1, 2),
+    "STFT": (1, 3),
     "Trilu": (1,),
 }
 # Inputs that count as left out if they are empty.

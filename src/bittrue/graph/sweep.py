@@ -9,7 +9,7 @@ from collections.abc import Collection
 import onnx_ir as ir
 
 from bittrue.errors import BittrueError
-from bittrue.graph import expand, fold, opset, qlinear, shapes, simplify, sizes, windows
+from bittrue.graph import expand, fold, opset, qlinear, shapes, signals, simplify, sizes, windows
 from bittrue.graph.batch import Rebatcher
 from bittrue.graph.edit import Editor, describe, is_static
 from bittrue.graph.selecting import Selections
@@ -52,6 +52,8 @@ def _visit(
     if selections.visit(node):
         return
     windows.resolve(node)
+    if signals.resolve(editor, node):
+        return
     if rebatcher:
         rebatcher.rewrite(editor, node)
     if sizes.restate(editor, node):

@@ -14,6 +14,7 @@ from bittrue.program.tensors import INT32, View, constant
 
 MAX_MAP_INPUTS = 16
 MAX_MAP_STEPS = 48
+MAX_RECUR_TERMS = 1 << 16
 ADDED = {"added": True}  # marks a last view that is left out when absent, as version 1 knows none there
 
 
@@ -372,9 +373,103 @@ class Attention(RowOp):
         return (self.q.size + self.out.size) * self.k.shape[2]
 
 
+class Cell(IntEnum):
+    RNN = 0
+    GRU = 1
+    GRU_RESET_FIRST = 2  # the reset gate scales the state before its product
+    LSTM = 3
+    LSTM_COUPLED = 4  # the forget gate is 1 less the input gate
+
+    @property
+    def gates(self) -> int:
+        return (1, 3, 3, 4, 4)[self]
+
+    @property
+    def states(self) -> int:
+        return 2 if self.gates == 4 else 1
+
+
+class Gate(IntEnum):
+    """The functions of a cell's gates."""
+
+    SIGMOID = 0
+    TANH = 1
+    RELU = 2
+    AFFINE = 3
+    LEAKY_RELU = 4
+    THRESHOLDED_RELU = 5
+    SCALED_TANH = 6
+    HARD_SIGMOID = 7
+    ELU = 8
+    SOFTSIGN = 9
+    SOFTPLUS = 10
+
+
+@dataclass(eq=False)
+class Recur(Op):
+    """A recurrent layer, to (rows, batch, directions, units).
+
+    The last rows are the final states: the hidden one, and an LSTM's memory. Any before them are the
+    hidden state of each step. Gates are in ONNX's order.
+    """
+
+    x: View  # (steps, batch, inputs)
+    weights: View  # (directions, gates * units, inputs), float32 or int8
+    feedback: View  # (directions, gates * units, units), likewise
+    bias: View  # (directions, 2, gates * units): of the weights, and of the feedback
+    functions: View  # (directions, 3, 1): the Gate of f, g and h
+    coefficients: View  # (directions, 3, 2): their alpha and beta
+    scales: View | None = None  # for int8, in the shape of the bias
+    hidden: View | None = None  # this and the next are (batch, directions, units), and 0 if absent
+    memory: View | None = None
+    peepholes: View | None = None  # (directions, 3, units)
+    lengths: View | None = None  # (batch), int32 or int64
+    cell: Cell = Cell.LSTM
+    backward: int = 0  # 1 if an only direction runs from the end, as a second one always does
+    clip: float = math.inf
+
+    @property
+    def version(self) -> int:
+        return 3
+
+    @property
+    def macs(self) -> int:
+        return math.prod(self.x.shape[:2]) * (self.weights.size + self.feedback.size)
+
+    def unknown(self) -> str | None:
+        if not set(self.functions.values().ravel().tolist()) <= set(Gate):
+            return "function"
+        return None if self.backward in (0, 1) else "parameter"
+
+
+class Combination(IntEnum):
+    """What a Scatter does with the row that is there. The names are ONNX's."""
+
+    NONE = 0
+    ADD = 1
+    MUL = 2
+    MAX = 3
+    MIN = 4
+
+
+@dataclass(eq=False)
+class Scatter(Op):
+    """A copy of (..., inner), in which m rows then meet their updates, in order."""
+
+    x: View
+    indices: View  # (m, the axes before inner), int64
+    updates: View  # (m, inner)
+    combination: Combination
+
+    @property
+    def version(self) -> int:
+        return 3
+
+
 # An operator's index here is its number in an artifact.
 OPS: tuple[type[Op], ...] = (
     *(Conv, MatMul, Pool, Reduce, Map, Table, Copy, Gather, Lerp, Lrn),
     *(Pick, Rank, Suppress, Find),
     *(Dense, Normalize, Attention),
+    *(Recur, Scatter),
 )

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from bittrue.errors import RunTimeoutError
 from bittrue.float_modes import default_float_modes
 from bittrue.program import Program, View
-from bittrue.simulator import operators, rows, selections, windows  # noqa: F401 (they register meanings)
+from bittrue.simulator import operators, recurrences, rows, selections, windows  # noqa: F401 (meanings)
 from bittrue.simulator.meanings import meaning
 from bittrue.simulator.memory import Memory
 

@@ -4,7 +4,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bittrue.errors import BittrueError
-from bittrue.program.ops import Copy, Gather, Lerp, Lrn, Map, MatMul, Op, Reduce, Reduction, Table
+from bittrue.program.ops import (
+    Copy,
+    Function,
+    Gather,
+    Lerp,
+    Lrn,
+    Map,
+    MatMul,
+    Op,
+    Reduce,
+    Reduction,
+    Scatter,
+    Table,
+)
 from bittrue.simulator import fma
 from bittrue.simulator.boxes import boxes
 from bittrue.simulator.functions import FUNCTIONS, power
@@ -69,6 +82,21 @@ def gather(op: Gather, memory: Memory) -> None:
     indices = memory[op.indices].ravel()
     check_indices(op, indices, op.x.shape[1])
     memory[op.out] = memory[op.x][:, indices]
+
+
+@meaning.register
+def scatter(op: Scatter, memory: Memory) -> None:
+    indices = memory[op.indices]
+    sizes = np.broadcast_to(op.x.shape[:-1], indices.shape)
+    if (outside := (indices < -sizes) | (indices >= sizes)).any():
+        check_indices(op, indices[outside], sizes[outside][0])
+    memory[op.out] = memory[op.x]
+    for index, update in zip(indices, memory[op.updates], strict=True):
+        if op.combination:
+            combine = FUNCTIONS[Function[op.combination.name]]
+            memory.store(op.out, combine(memory[op.out][tuple(index)], update), tuple(index))
+        else:
+            memory[op.out][tuple(index)] = update
 
 
 def check_indices(op: Op, indices: NDArray[np.integer], n: int) -> None:

@@ -120,8 +120,8 @@ def _attend_in_floats(q: Floats, k: Floats, v: Floats, mask: Floats, scale: np.f
 
 def _attend_in_integers(q: Floats, k: Floats, v: Floats, mask: Floats, scale: np.float32) -> Floats:
     levels = min(math.isqrt((2**31 - 1) // q.shape[2]), WORD_LEVELS)
-    (queries, q_step), (keys, k_step) = _words_of(q, levels), _words_of(k, levels)
-    values, v_step = _words_of(v, WORD_LEVELS)
+    (queries, q_step), (keys, k_step) = words_of(q, levels), words_of(k, levels)
+    values, v_step = words_of(v, WORD_LEVELS)
     scores = fma(_as_floats(queries @ keys.mT) * (q_step * scale), k_step.mT, mask)
     t = _below_greatest(scores) * f32(1.44269504)
     e = np.where(t < -30, f32(0), quick_exp2(np.maximum(t, f32(-30))))
@@ -132,7 +132,7 @@ def _attend_in_integers(q: Floats, k: Floats, v: Floats, mask: Floats, scale: np
     return result
 
 
-def _words_of(x: Floats, levels: int) -> tuple[Integers, Floats]:
+def words_of(x: Floats, levels: int) -> tuple[Integers, Floats]:
     size = _usable(np.abs(x).max(axis=-1, keepdims=True))
     return np.nan_to_num(_rounded_product(x, f32(levels) / size)), size * (f32(1) / f32(levels))
 

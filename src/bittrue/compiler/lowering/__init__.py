@@ -12,9 +12,11 @@ from bittrue.compiler.lowering import (  # noqa: F401 - imported for their rules
     moves,
     pooling,
     products,
+    recurrences,
     reductions,
     resize,
     selections,
+    spectra,
 )
 from bittrue.compiler.lowering.builder import RULES, Builder, UnsupportedError, dtype_of
 from bittrue.compiler.lowering.elementwise import elementwise

@@ -16,9 +16,10 @@ from bittrue.compiler.functions import equal, negate
 from bittrue.compiler.lowering.builder import Builder, UnsupportedError, dtype_of, lowers, required
 from bittrue.compiler.lowering.weights import Weights
 from bittrue.graph import edit
+from bittrue.graph.signals import RECURRENT
 from bittrue.program import View
 from bittrue.program.ops import Function
-from bittrue.program.tensors import FLOAT32, INT8, INT16, UINT8, UINT16
+from bittrue.program.tensors import FLOAT32, INT8, INT16, INT64, UINT8, UINT16
 
 _HELD_AS = {UINT8: (UINT8, 0), INT8: (UINT8, 128), INT16: (INT16, 0), UINT16: (INT16, -32768)}
 
@@ -53,6 +54,8 @@ def cast(b: Builder, node: ir.Node) -> View:
         return b.compute(negate(equal(Read(x), Number(0))), x.shape, name)
     if source == target or (target == FLOAT32 and source.itemsize <= 2):
         return x  # operators load every type as float32
+    if source == INT64 and _is_only_lengths(node.outputs[0]):
+        return x
     value = Read(x)
     if target.kind in "iu" and source.kind not in "iu":
         floors = (call(Function.FLOOR, call(Function.MAX, side, 0)) for side in (value, -value))
@@ -67,6 +70,11 @@ def cast(b: Builder, node: ir.Node) -> View:
     if target.kind not in "iu" and node.inputs[0]:
         b.ancestors[result.tensor] = node.inputs[0].name or ""
     return result
+
+
+def _is_only_lengths(value: ir.Value) -> bool:
+    """Whether only recurrent layers read it, as the lengths that they check and also take as int64."""
+    return not value.is_graph_output() and all(n.op_type in RECURRENT and at == 4 for n, at in value.uses())
 
 
 def _is_index(node: ir.Node) -> bool:

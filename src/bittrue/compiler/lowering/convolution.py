@@ -1,6 +1,7 @@
 """Conv and ConvTranspose."""
 
 from dataclasses import replace
+from operator import itemgetter
 
 import numpy as np
 import onnx_ir as ir
@@ -21,9 +22,19 @@ from bittrue.program.tensors import BFLOAT16, FLOAT32, INT8, INT16, INT32, UINT8
 
 @lowers("Conv")
 def conv(b: Builder, node: ir.Node) -> View:
-    window, (weights, bias), shape = Window.of(node), _constants(node), edit.dims(node.outputs[0])
+    window, (weights, bias) = Window.of(node), _constants(node)
     weights = weights.rearranged(lambda w: np.moveaxis(w.reshape(*w.shape[:2], *window.kernel), 1, -1))
-    x = pixels(b, readable(b, b.view(node.inputs[0]), weights))
+    return _windowed(b, node, weights, bias, window)
+
+
+def _windowed(b: Builder, node: ir.Node, weights: Weights, bias: Weights | None, window: Window) -> View:
+    """The node as one Conv, without the taps that meet only padding and the pixels that meet no tap."""
+    x, shape = b.view(node.inputs[0]), edit.dims(node.outputs[0])
+    for axis in range(4 - len(shape), 2):
+        window, taps, pixels_read = window.trimmed(axis, x.shape[axis - 2], shape[axis - 2])
+        weights = weights.rearranged(itemgetter((slice(None),) * (1 + axis) + (taps,)))
+        x = layout.sliced(x, len(shape) + axis - 2, pixels_read)
+    x = pixels(b, readable(b, x, weights))
     out = b.tensor(shape, channels_last(len(shape)), node.outputs[0].name)
     convolve(b, pixels(b, out), x, weights, bias, window)
     return out
@@ -34,6 +45,8 @@ def conv_transpose(b: Builder, node: ir.Node) -> View:
     """Each phase of the stride is an ordinary convolution. They run as one, and are then interleaved."""
     window, (weights, bias), shape = Window.of(node), _constants(node), edit.dims(node.outputs[0])
     groups, (sy, sx) = edit.attribute(node, "group", 1), window.strides
+    if mirrored := window.mirrored((1, *edit.dims(node.inputs[0])[2:])[-2:], (1, *shape[2:])[-2:]):
+        return _windowed(b, node, _phases(weights, Window(window.kernel), groups), bias, mirrored)
     weights = _phases(weights, window, groups)
     if bias:
         bias = bias.rearranged(lambda v: np.tile(v.reshape(groups, -1), sy * sx).ravel())

@@ -9,11 +9,16 @@ import numpy as np
 import onnx_ir as ir
 
 from bittrue.compiler import layout
-from bittrue.compiler.lowering.builder import Builder, UnsupportedError, lowers, required
+from bittrue.compiler.formula import Read
+from bittrue.compiler.lowering.builder import Builder, UnsupportedError, dtype_of, lowers, required
+from bittrue.compiler.pieces import MOST_ELEMENTS, boxed, pieces, places
 from bittrue.graph import edit, slices
 from bittrue.program import View, constant
-from bittrue.program.ops import Gather
-from bittrue.program.tensors import INT32
+from bittrue.program.ops import Combination, Gather, Scatter
+from bittrue.program.tensors import FLOAT32, INT32
+
+FEW_PIECES = 8  # that are copied one by one, where more would be looked up
+_COMBINATIONS = {combination.name.lower(): combination for combination in Combination}
 
 
 @lowers("Reshape", "Flatten", "Squeeze", "Unsqueeze")
@@ -82,7 +87,12 @@ def gather(b: Builder, node: ir.Node) -> View:
         return b.reshape(_look_up(b, x, axis, b.view(node.inputs[1])), edit.dims(out), out.name)
     if indices.min() < -x.shape[axis] or indices.max() >= x.shape[axis]:
         raise UnsupportedError(f"an index is outside its axis of size {x.shape[axis]}")
-    return b.reshape(take(b, x, axis, indices.ravel() % x.shape[axis]), edit.dims(out), out.name)
+    indices = indices.astype(np.int64) % x.shape[axis]
+    if found := pieces(x.offset + indices * x.strides[axis], [x], 1):  # as in sliding windows
+        window = found[0][1]
+        strides = (*x.strides[:axis], *window.strides, *x.strides[axis + 1 :])
+        return replace(window, shape=edit.dims(out), strides=strides)
+    return b.reshape(take(b, x, axis, indices.ravel()), edit.dims(out), out.name)
 
 
 def _look_up(b: Builder, x: View, axis: int, indices: View) -> View:
@@ -95,21 +105,43 @@ def _look_up(b: Builder, x: View, axis: int, indices: View) -> View:
 
 @lowers("ScatterND")
 def scatter_nd(b: Builder, node: ir.Node) -> View:
-    """As in `out[i] = rows`. With constant indices, each row comes from a known place."""
-    x, updates, indices = b.view(node.inputs[0]), b.view(node.inputs[2]), required(node, 1, "indices")
-    if edit.attribute(node, "reduction", "none") != "none":
-        raise UnsupportedError("it has a reduction")
-    outer, places = x.shape[: indices.shape[-1]], indices.reshape(-1, indices.shape[-1])
-    if updates.shape != indices.shape[:-1] + x.shape[len(outer) :]:
+    """As in `out[i] = rows`."""
+    x, indices, updates = map(b.view, node.inputs)
+    name, outer = node.outputs[0].name, x.shape[: indices.shape[-1]]
+    how = _COMBINATIONS.get(edit.attribute(node, "reduction", "none"))
+    if how is None or (how and dtype_of(node.outputs[0]).kind in "iu"):
+        raise UnsupportedError("its reduction is not add, mul, max or min, over floats")
+    if len(outer) < indices.shape[-1] or updates.shape != indices.shape[:-1] + x.shape[len(outer) :]:
         raise UnsupportedError(f"its updates of shape {updates.shape} do not fit its indices")
-    if ((places < np.negative(outer)) | (places >= outer)).any():
-        raise UnsupportedError(f"an index is outside its axes of sizes {outer}")
-    sources = np.arange(rows := math.prod(outer))
-    sources[np.ravel_multi_index(tuple(places.T), outer, "wrap")] = rows + np.arange(len(places))
-    both = join(
-        b, [b.reshape(part, (part.size * rows // x.size, x.size // rows)) for part in (x, updates)], 0, None
-    )
-    return b.reshape(take(b, both, 0, sources), x.shape, node.outputs[0].name)
+    if indices.tensor.data is not None:
+        if ((indices.values() < np.negative(outer)) | (indices.values() >= outer)).any():
+            raise UnsupportedError(f"an index is outside its axes of sizes {outer}")
+        if not how and x.size <= MOST_ELEMENTS and (out := _patched(b, x, indices.values(), updates, name)):
+            return out
+    if how or not _alike([x, updates]):
+        x, updates = (v if v.dtype == FLOAT32 else b.compute(Read(v), v.shape) for v in (x, updates))
+    count, out = indices.size // len(outer), b.tensor(x.shape, name=name, like=x)
+    shapes = [(*outer, inner := x.size // math.prod(outer))] * 2 + [(count, len(outer)), (count, inner)]
+    views = (b.reshape(view, shape) for view, shape in zip((out, x, indices, updates), shapes, strict=True))
+    out_rows, rows, where, new = (b.arranged(view, range(len(view.shape))) for view in views)
+    b.ops.append(Scatter(b.layer, out_rows, rows, where, new, how))
+    return out
+
+
+def _patched(b: Builder, x: View, indices: edit.Array, updates: View, name: str | None) -> View | None:
+    """A scatter that replaces a box or two, as copies that later ones can be forwarded through."""
+    table = places(x)
+    table[tuple(np.moveaxis(indices, -1, 0))] = places(updates, 1)
+    if not (found := pieces(table, [x, updates], FEW_PIECES)):
+        return None
+    out = b.tensor(x.shape, layout.order(x), name, like=x if _alike([x, updates]) else None)
+    for box, part in found:
+        b.copy(part, boxed(out, box))
+    return out
+
+
+def _alike(parts: Sequence[View]) -> bool:
+    return len({(part.dtype, part.scale, part.zero_point) for part in parts}) == 1
 
 
 @lowers("Concat")
@@ -145,8 +177,7 @@ def join(b: Builder, parts: Sequence[View], axis: int, name: str | None, channel
     lead = max(parts, key=lambda part: (part.tensor.data is None, sum(n > 1 for n in part.shape), part.size))
     shape = resized(lead.shape, axis, sum(part.shape[axis] for part in parts))
     perm = (0, *range(2, len(shape)), 1) if channels_last else layout.order(lead)
-    alike = len({(part.dtype, part.scale, part.zero_point) for part in parts}) == 1
-    out, start = b.tensor(shape, perm, name, like=lead if alike else None), 0
+    out, start = b.tensor(shape, perm, name, like=lead if _alike(parts) else None), 0
     for part in parts:
         b.copy(part, layout.sliced(out, axis, range(start, start + part.shape[axis])))
         start += part.shape[axis]
@@ -168,6 +199,12 @@ def take(b: Builder, x: View, axis: int, indices: edit.Array, name: str | None =
     if np.array_equal(indices, np.arange(x.shape[axis]).repeat(times)):
         return b.reshape(layout.repeated(x, axis + 1, times), shape, name)
     out = b.tensor(shape, layout.order(x), name, like=x)
+    # A Gather is slow on single elements, and a reflected edge is a view too.
+    if runs := pieces(np.asarray(indices, np.int64), [x], 3):
+        for (side,), run in runs:
+            taken = indices[side.start] + np.arange(len(side)) * run.strides[0]
+            b.copy(take(b, x, axis, taken), layout.sliced(out, axis, side))
+        return out
     b.ops.append(Gather(b.layer, *around(b, axis, out, x), constant(indices, INT32)))
     return out
 

@@ -32,8 +32,8 @@ def gemm(b: Builder, node: ir.Node) -> View:
         weights, bias = weights.rearranged(lambda w: w.transpose(flip_b).T), Weights.of(addend)
         if addend is None or (bias and beta == 1 and math.prod(bias.values.shape[:-1]) == 1):
             bias = bias and bias.rearranged(lambda v: np.broadcast_to(v.ravel(), shape[1]))
-            return _dense(b, x, weights, bias, alpha, name)
-        result = Read(_dense(b, x, weights, None, alpha, None))
+            return times_constant(b, x, weights, bias, alpha, name)
+        result = Read(times_constant(b, x, weights, None, alpha, None))
     return b.compute(result + read(b.view(addend)) * beta if addend else result, shape, name)
 
 
@@ -43,7 +43,7 @@ def matmul(b: Builder, node: ir.Node) -> View:
     if weights and is_matrix(weights.values):
         matrix = weights.rearranged(lambda w: w.reshape(w.shape[-2:]).T)
         rows = b.reshape(x, (*edit.dims(out)[:-1], x.shape[-1]))
-        return _dense(b, rows, matrix, None, 1, out.name)
+        return times_constant(b, rows, matrix, None, 1, out.name)
     return _product(b, x, b.view(node.inputs[1]), edit.dims(out), out.name)
 
 
@@ -53,7 +53,7 @@ def _floats(b: Builder, node: ir.Node) -> View:
     return b.view(node.inputs[0])
 
 
-def _dense(
+def times_constant(
     b: Builder, x: View, weights: Weights, bias: Weights | None, gain: float, name: str | None
 ) -> View:
     """x times (outputs, inputs) weights, along its last axis."""

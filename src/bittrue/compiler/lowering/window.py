@@ -1,6 +1,7 @@
 """What convolutions and pools share: channels-last pixels, and a window over one or two axes."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
@@ -45,6 +46,39 @@ class Window:
 
     def extent(self, axis: int) -> int:
         return (self.kernel[axis] - 1) * self.dilations[axis] + 1
+
+    def mirrored(self, sizes: Sequence[int], outputs: Sequence[int]) -> "Window | None":
+        """The window of the Conv that equals a ConvTranspose without strides. Negative padding crops."""
+        before = [self.extent(axis) - 1 - self.pads[axis] for axis in range(2)]
+        if self.strides != (1, 1) or any(self.pads[a] < 0 or before[a] <= -sizes[a] for a in range(2)):
+            return None
+        bottom, right = (outputs[axis] - sizes[axis] + self.pads[axis] for axis in range(2))
+        return replace(self, pads=(before[0], before[1], bottom, right))
+
+    def trimmed(self, axis: int, size: int, outputs: int) -> tuple["Window", slice, range]:
+        """A window that gives the same outputs from only these of the taps and of the input's pixels."""
+        kernel, dilation, before = self.kernel[axis], self.dilations[axis], self.pads[axis]
+        travel = (outputs - 1) * self.strides[axis]
+        first, last = (
+            max(-((travel - before) // dilation), 0),
+            min((size - 1 + before) // dilation, kernel - 1),
+        )
+        if first > last:  # every output is its bias
+            first, last = 0, kernel - 1
+        start, end = first * dilation - before, last * dilation - before + travel + 1
+        # One output of a dilated window, as in a streaming model, needs few of the rows that it spans.
+        step = dilation if outputs == 1 and 0 <= start < end <= size else 1
+        read = range(size)[max(start, 0) : max(end, 0) : step]
+        if not read or (last - first + 1 == kernel and step == 1 and min(self.pads[axis::2]) >= 0):
+            return self, slice(None), range(size)
+        kernels, dilations, pads = list(self.kernel), list(self.dilations), list(self.pads)
+        kernels[axis], dilations[axis] = last - first + 1, dilation // step
+        pads[axis::2] = max(-start, 0), max(end - size, 0)
+        top, left, bottom, right = pads
+        window = Window(
+            (kernels[0], kernels[1]), self.strides, (dilations[0], dilations[1]), (top, left, bottom, right)
+        )
+        return window, slice(first, last + 1), read
 
 
 def channels_last(rank: int) -> tuple[int, ...]:

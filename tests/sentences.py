@@ -59,6 +59,15 @@ def save(folder, head):
     return path
 
 
+def as_on_a_hub(folder):
+    """The embedding model, with the paths and the names that MiniLM has."""
+    (folder / "onnx").mkdir(parents=True)
+    model = onnx.load(save(folder, "embed"))
+    for port in (*model.graph.input, *model.graph.output):
+        port.type.tensor_type.shape.dim[1].dim_param = "sequence_length"
+    onnx.save(model, folder / "onnx/model.onnx")
+
+
 def sentences(count, seed, most=LENGTH - 2):
     random = np.random.default_rng(seed)
     return [" ".join(random.choice(VOCABULARY[4:-2], random.integers(2, most + 1))) for _ in range(count)]

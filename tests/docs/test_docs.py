@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scenes
+import sentences
 
 import bittrue
 from bittrue.flow.manifest import read_manifest
@@ -19,7 +20,9 @@ ROOT = Path(__file__).parents[2]
 PAGES = sorted(path for pattern in ("*.md", "docs/*.md", "examples/*/*.md") for path in ROOT.glob(pattern))
 BOARD = re.compile(r"\b(ssh|scp|adb)\b")
 # CI runs the first three itself. The others take many minutes on the real models.
-ELSEWHERE = re.compile(r"make |pip install |\.ci/|python (benchmarks|tests)/|runtime/fuzz/")
+ELSEWHERE = re.compile(
+    r"make |pip install |\.ci/|python (benchmarks|tests|examples/search)/|runtime/fuzz/|hf "
+)
 # What a command needs that a machine may lack.
 NEEDS = {
     "arm64": shutil.which("aarch64-linux-gnu-gcc") and shutil.which("qemu-aarch64"),
@@ -67,6 +70,10 @@ def files(tmp_path_factory):
     for index, row in enumerate(scores):
         np.rint(row * 4).astype(np.int8).tofile(folder / f"outputs/{index:05d}.bin")
     scenes.make(folder / "shop").detector.rename(folder / "yolo.onnx")
+    sentences.as_on_a_hub(folder / "minilm")
+    texts = sentences.sentences(24, 0)
+    (folder / "sentences.txt").write_text("\n".join(texts))
+    (folder / "pairs.csv").write_text("".join(f"{texts[n]},{texts[n + 1]},{n % 5}\n" for n in range(20)))
     return folder
 
 
@@ -94,7 +101,7 @@ def test_the_long_commands_exist():
         program, *arguments = shlex.split(command, comments=True)
         if program == "make":
             assert set(arguments) <= set(targets), command
-        elif program != "pip":
+        elif program not in ("pip", "hf"):
             path = ROOT / (arguments[0] if program == "python" else program)
             script = (path / "__main__.py" if path.is_dir() else path).read_text()
             assert all(flag in script for flag in arguments if flag.startswith("--")), command

@@ -56,6 +56,8 @@ def test_scores_from_a_file_and_a_limit_that_parts_a_pair(made, tmp_path):
     score = bittrue.evaluate(made.embed, bare, labels=labels, limit=41, **made.options).scores[0]
     assert score.spearman == pytest.approx(stats.spearmanr(made.cosines[:20], -made.scores[:20])[0])
     assert score.spearman_interval[0] < score.spearman < 0
+    with pytest.raises(BittrueError, match="no two scores that differ"):
+        bittrue.evaluate(made.embed, made.pairs, limit=3, **made.options)
 
 
 def test_a_stopped_evaluation_resumes(made, tmp_path):

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bittrue.data.language.records import Records, Row
-from bittrue.data.language.titles import comes_first, is_id_title, is_text_title, label_rank
+from bittrue.data.language.titles import comes_first, count_known, is_id_title, is_text_title, label_rank
 from bittrue.errors import BittrueError
 
 _NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]{1,2})?")
+_TOTAL = re.compile(r"((grand )?totals?|sum):?", re.I)
 _ABOVE = 10  # rows in which the header is looked for
 _WORDS = 3  # the most in a title, or in a class's name
 _NAME_THEM = "Write a header that calls the columns text (or text1 and text2) and label"
@@ -33,6 +34,9 @@ def read_columns(path: Path, records: Records) -> tuple[list[Line], list[str]]:
     titles, rows, doubts = records.titles, records.rows, list[str]()
     if titles is None and rows:
         titles, rows, doubts = _below_header(path, rows)
+    if len(rows) > 1 and _is_total(rows[-1].cells):
+        doubts.append(f"{path} line {rows[-1].line} was taken for a total, and passed over.")
+        rows = rows[:-1]
     if not rows:
         raise BittrueError(f"{path} holds no texts. Write one a line.")
     width = len(titles) if titles else _usual_width(rows)
@@ -44,6 +48,8 @@ def read_columns(path: Path, records: Records) -> tuple[list[Line], list[str]]:
             )
     table = [[cells[at] if at < len(cells) else "" for _, cells in rows] for at in range(width)]
     texts, label = _choose(path, titles, table)
+    if not all(any(table[at]) for at in texts):
+        raise BittrueError(f"{path}: a column of texts is empty in every row. Fill it, or remove it.")
     unread = [t for at, t in enumerate(titles or ()) if at not in (*texts, label) and _is_prose(table[at])]
     doubts += [
         f"{path}: the column {title!r} is not read. If it should be, title it text2." for title in unread
@@ -54,6 +60,11 @@ def read_columns(path: Path, records: Records) -> tuple[list[Line], list[str]]:
         for index, row in enumerate(rows)
     ]
     return lines, doubts
+
+
+def _is_total(cells: list[str]) -> bool:
+    words = [cell for cell in cells if cell and as_number(cell) is None]
+    return len(words) == 1 < sum(map(bool, cells)) and bool(_TOTAL.fullmatch(words[0]))
 
 
 def _usual_width(rows: Sequence[Row]) -> int:
@@ -70,10 +81,12 @@ def _below_header(path: Path, rows: list[Row]) -> tuple[list[str] | None, list[R
     """The header if there is one, the rows that are data, and a doubt about any that are neither."""
     filled = Counter(sum(map(bool, row.cells)) for row in rows).most_common(1)[0][0]
     start = next(at for at, row in enumerate(rows) if filled == 1 or sum(map(bool, row.cells)) > 1)
-    for at, (_, cells) in enumerate(rows[: _ABOVE if filled > 1 else 1]):
-        below = [row for row in rows[at + 1 :] if row.cells != cells]  # joined files repeat it
-        if at >= start and _is_header(cells, below, first=at == start):
-            return cells, below, []
+    places = range(start, min(len(rows), _ABOVE if filled > 1 else 1))
+    for at in sorted(places, key=lambda at: -count_known(rows[at].cells)):
+        below = [row for row in rows[at + 1 :] if row.cells != rows[at].cells]  # joined files repeat it
+        if _is_header(rows[at].cells, below, first=at == start):
+            doubt = f"{path} line {rows[at].line} was taken for a header."
+            return rows[at].cells, below, [] if count_known(rows[at].cells) else [doubt]
     doubts = [f"{path} line {row.line} has one cell, and was taken for a title." for row in rows[:start]]
     return None, rows[start:], doubts
 
@@ -84,9 +97,9 @@ def _is_header(cells: list[str], below: list[Row], first: bool) -> bool:
     columns = [[row.cells[at] for row in below if at < len(row.cells)] for at in range(len(cells))]
     if any(cell and cell in column for cell, column in zip(cells, columns, strict=True)) and len(cells) > 1:
         return False  # as a class may be named `question`
-    known = sum(is_text_title(cell) or label_rank(cell) is not None for cell in cells)
+    known = count_known(cells)
     over_numbers = any(cell and _is_numeric(column) for cell, column in zip(cells, columns, strict=True))
-    return known > 1 or (known == 1 and (first or over_numbers)) or (first and over_numbers)
+    return known > 1 or (bool(known) + first + over_numbers > 1)
 
 
 def _choose(path: Path, titles: list[str] | None, table: list[list[str]]) -> tuple[list[int], int | None]:

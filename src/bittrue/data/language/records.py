@@ -10,11 +10,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bittrue.data.language.titles import is_text_title
+from bittrue.data.language.titles import count_known, is_text_title
 from bittrue.data.text import read_text
 from bittrue.errors import BittrueError
 
-JSON_SUFFIXES = (".jsonl", ".ndjson")
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 SUFFIXES = (".txt", ".csv", ".tsv", *JSON_SUFFIXES)
 _DELIMITERS = "\t;|,"  # the rarer in prose first, since a tie goes to the first
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
@@ -39,7 +39,7 @@ def read_records(path: Path) -> Records:
     if suffix in JSON_SUFFIXES:
         return _of_json(path, lines)
     plain = [Row(number, [line]) for number, line in enumerate(lines, 1)]
-    if suffix == ".txt":  # which is also what Excel calls a TSV
+    if suffix == ".txt" and not _is_header(_top(lines)[0]):  # Excel calls a TSV so too
         rows = _by_tabs(path, lines) if _evenness(lines, "\t") > 0.9 else plain
     elif delimiter := _delimiter(lines, suffix):
         rows = _by_tabs(path, lines) if delimiter == "\t" else list(_parsed(path, lines, delimiter))
@@ -49,9 +49,23 @@ def read_records(path: Path) -> Records:
     return Records([row for row in rows if any(row.cells)], [row.line for row in rows if not any(row.cells)])
 
 
+def _top(lines: list[str]) -> list[str]:
+    """The first two that hold anything."""
+    return [*islice(filter(str.strip, lines), 2), "", ""][:2]
+
+
+def _is_header(line: str) -> bool:
+    return count_known(re.split(f"[{_DELIMITERS}]", line)) > 1
+
+
+def _has_lone_title(lines: list[str]) -> bool:
+    first, second = _top(lines)
+    return is_text_title(first) and not re.search(f"[{_DELIMITERS}]", first) and not _is_header(second)
+
+
 def _delimiter(lines: list[str], suffix: str) -> str | None:
     """The one that gives the most rows the same number of cells. None for a lone column."""
-    if is_text_title(next((line.strip(' "\n') for line in lines if line.strip()), "")):
+    if _has_lone_title(lines):
         return None
     evenness = {delimiter: _evenness(lines, delimiter) for delimiter in _DELIMITERS}
     if suffix == ".tsv" and evenness["\t"] >= 0.5:
@@ -104,7 +118,7 @@ def _wraps(rows: list[Row]) -> bool:
 
 def _one_column(path: Path, lines: list[str], plain: list[Row]) -> list[Row]:
     """Below a lone title, a line is one text whatever it holds. Without one, a comma may part two cells."""
-    titled = is_text_title(next((line.strip(' "\n') for line in lines if line.strip()), ""))
+    titled = _has_lone_title(lines)
     if path.suffix.lower() == ".csv" and not titled:
         return list(_parsed(path, lines, ","))
     try:
@@ -121,6 +135,7 @@ def _of_json(path: Path, lines: list[str]) -> Records:
                 found[number] = _fields(json.loads(line))
         except (ValueError, RecursionError) as error:
             cause = error.msg if isinstance(error, json.JSONDecodeError) else error
+            cause = "it starts a list" if line.strip() in ("[", "[{") else cause
             raise BittrueError(
                 f'{path} line {number}: {cause}. Write each line like {{"text": "good", "label": 1}}.'
             ) from error
@@ -134,7 +149,7 @@ def _fields(value: Any) -> dict[str, Any]:
         return {key.strip().lower(): item for key, item in value.items() if not isinstance(item, dict | list)}
     texts = value if isinstance(value, list) else [value]
     if len(texts) not in (1, 2) or not all(isinstance(text, str) for text in texts):
-        raise ValueError("it is no object, text or pair of texts")
+        raise ValueError("it is not one object, text or pair of texts")
     return dict(zip(("text", "text_pair"), texts, strict=False))
 
 

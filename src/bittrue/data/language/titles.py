@@ -1,6 +1,7 @@
 """What people call the columns of a table of texts."""
 
 import re
+from collections.abc import Iterable
 
 _TEXT = re.compile(
     r"(input|review|comment|tweet|full)?(text|sent(ence)?|s|question|seq(uence)?)([12ab]|pair|left|right)?|"
@@ -25,6 +26,10 @@ def _key(title: str) -> str:
 
 def is_text_title(title: str) -> bool:
     return _key(title) != "s" and bool(_TEXT.fullmatch(_key(title)))
+
+
+def count_known(titles: Iterable[str]) -> int:
+    return sum(is_text_title(title) or label_rank(title) is not None for title in titles)
 
 
 def is_id_title(title: str) -> bool:

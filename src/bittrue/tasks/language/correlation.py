@@ -39,6 +39,18 @@ class Correlated(Task[A, L, M]):
     def values(self, answer: A) -> NDArray[Any]:
         """The answer as a vector."""
 
+    def check(self, truth: Truth[L], skip: bool) -> None:
+        if all(label is None for label in truth.labels):
+            return
+        super().check(truth, skip)
+        scores = zip(truth.dataset.entries, given_scores(truth.dataset), strict=True)
+        distinct = {score for entry, score in scores if entry.side != 0} - {None}  # of whole pairs
+        if len(distinct) < 2:
+            raise BittrueError(
+                f"{truth.dataset.source}: these samples have no two scores that differ, and so no order to "
+                "follow. Give more, or leave out the scores."
+            )
+
     def measure(self, marks: Sequence[M]) -> dict[str, float]:
         return _correlations(self.points(marks))
 
@@ -95,12 +107,6 @@ def given_scores(dataset: Dataset) -> list[float | None]:
     if labels is not None:
         items = attach(items, labels, limit and sum(entry.side != 1 for entry in listed[:limit]))
     scores = [_score(entry) for entry in items]
-    known = [score for score in scores if score is not None]
-    if known and min(known) == max(known):
-        raise BittrueError(
-            f"{dataset.source}: every score is {known[0]:g}, so they have no order to follow. Give scores "
-            "that differ, or none."
-        )
     places = np.cumsum([entry.side != 1 for entry in dataset.entries]) - 1
     return [scores[place] for place in places]
 

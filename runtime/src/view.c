@@ -40,9 +40,12 @@ bool bt_is_constant(const bt_view *v, bt_dtype dtype, size_t count) {
 }
 
 bool bt_is_writable(const bt_view *v) {
-    ptrdiff_t reach = 0;
-    for (size_t i = v->rank; i--; reach += bt_along(v, i, v->shape[i] - 1))
-        if (v->shape[i] > 1 && v->strides[i] <= reach) return false;
+    for (size_t i = 0; i < v->rank; i++) {
+        ptrdiff_t reach = 0; /* of the axes with shorter steps */
+        for (size_t j = 0; j < v->rank; j++)
+            if (j != i && v->strides[j] <= v->strides[i]) reach += bt_along(v, j, v->shape[j] - 1);
+        if (v->shape[i] > 1 && (v->strides[i] <= 0 || v->strides[i] <= reach)) return false;
+    }
     return true;
 }
 

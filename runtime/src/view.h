@@ -17,7 +17,7 @@ static inline bool bt_absent_or_constant(const bt_view *view, bt_dtype dtype, si
     return !view->tensor || bt_is_constant(view, dtype, count);
 }
 
-/* Whether no two positions share an element, as is plain when strides nest in row-major order. */
+/* Whether no two positions share an element, as is plain when strides nest in some order. */
 bool bt_is_writable(const bt_view *view);
 
 /* For a view made of evenly spaced, contiguous rows along its last axis: that spacing. Otherwise 0. */

@@ -50,6 +50,7 @@ TRAITS: dict[str, Traits] = {
     "Concat": Traits(role=Role.MOVES),
     "Conv": Traits(),
     "ConvTranspose": Traits(),
+    "CumSum": Traits(),
     "DepthToSpace": Traits(role=Role.MOVES),
     "DequantizeLinear": Traits(),
     "DFT": Traits(),

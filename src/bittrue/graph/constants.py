@@ -100,5 +100,7 @@ def _inputs_behind(value: ir.Value) -> list[ir.Value]:
 
 def _likely(value: ir.Value) -> str:
     """The number that the model compares it with."""
-    others = (constant(x) for node in value.consumers() if node.op_type == "Equal" for x in node.inputs)
-    return next((str(x.item()) for x in others if x is not None and x.size == 1), "VALUE")
+    forms = [value, *(node.outputs[0] for node in value.consumers() if node.op_type == "Cast")]
+    tests = (node for form in forms for node in form.consumers() if node.op_type == "Equal")
+    others = (constant(x) for node in tests for x in node.inputs)
+    return next((str(int(x.item())) for x in others if x is not None and x.size == 1), "VALUE")

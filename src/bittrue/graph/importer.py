@@ -9,7 +9,7 @@ from onnx_ir.passes import common
 
 from bittrue.errors import BittrueError, DynamicShapeError
 from bittrue.float_modes import default_float_modes
-from bittrue.graph import affine, check, fit, gemm, half, pads, ports, refusals, slices
+from bittrue.graph import affine, check, fit, gemm, half, pads, ports, refusals, slices, transformers
 from bittrue.graph import state as states
 from bittrue.graph.batch import Rebatcher
 from bittrue.graph.constants import Constants, advice, bind_constants
@@ -106,5 +106,7 @@ def _rewrite(model: ir.Model, editor: Editor, supported: Collection[str] | None)
         rewrite(editor)
     common.RemoveUnusedNodesPass()(model)
     sweep(editor, supported)
+    common.RemoveUnusedNodesPass()(model)
+    transformers.standardize(model, editor)
     common.RemoveUnusedNodesPass()(model)
     common.RemoveUnusedOpsetsPass()(model)

@@ -9,7 +9,7 @@ from bittrue.errors import BittrueError
 from bittrue.graph.edit import Editor, attribute, constant, describe, dims, operand
 
 # Operators that this file or `fold` always removes.
-REMOVED = frozenset({"CastLike", "Constant", "Dropout", "Identity", "Shape", "Size"})
+REMOVED = frozenset({"CastLike", "Constant", "Dropout", "Identity", "Shape", "Size", "Trilu"})
 
 # Inputs that stand for one number, which exporters often write with axes of size 1.
 _SCALARS = {
@@ -49,6 +49,8 @@ def simplify(editor: Editor, node: ir.Node) -> bool:
         editor.bypass(node, source)
     elif node.op_type == "Dropout":
         _remove_dropout(editor, node, source)
+    elif node.op_type == "Trilu" and source.const_value is None:
+        _choose_triangle(editor, node, source)
     else:
         _plain_operands(editor, node)
         return False
@@ -61,6 +63,24 @@ def _remove_dropout(editor: Editor, node: ir.Node, source: ir.Value) -> None:
     if has_mask or (training is not None and ((flag := constant(training)) is None or flag.any())):
         raise BittrueError(f"{describe(node)} is in training mode. Export the model in evaluation mode.")
     editor.bypass(node, source)
+
+
+def _choose_triangle(editor: Editor, node: ir.Node, source: ir.Value) -> None:
+    assert source.dtype is not None
+    (*_, rows, columns), given = dims(source), operand(node, 1)
+    above = editor.op(
+        "Sub",
+        editor.constant(np.arange(columns), "columns", np.float32),
+        editor.constant(np.arange(rows)[:, None], "rows", np.float32),
+    )
+    diagonal = editor.op("Cast", given or editor.constant(0, "diagonal"), to=int(ir.DataType.FLOAT))
+    kept = editor.op("GreaterOrEqual" if attribute(node, "upper", 1) else "LessOrEqual", above, diagonal)
+    if source.dtype == ir.DataType.BOOL:
+        editor.replace(node, editor.op("And", kept, source))
+    else:
+        editor.replace(
+            node, editor.op("Where", kept, source, editor.constant(0, "zero", source.dtype.numpy()))
+        )
 
 
 def _plain_operands(editor: Editor, node: ir.Node) -> None:

@@ -17,8 +17,9 @@ from bittrue.compiler.lowering import (  # noqa: F401 - imported for their rules
     resize,
     selections,
     spectra,
+    transformers,
 )
-from bittrue.compiler.lowering.builder import RULES, Builder, UnsupportedError, dtype_of
+from bittrue.compiler.lowering.builder import RULES, Builder, Rule, UnsupportedError, dtype_of, group_rules
 from bittrue.compiler.lowering.elementwise import elementwise
 from bittrue.compiler.traits import TRAITS, traits_of
 from bittrue.errors import BittrueError
@@ -35,7 +36,7 @@ def lower(graph: ir.Graph) -> Builder:
     builder.outputs = [_port(value) for value in graph.outputs]
     for value, tensor in zip(graph.inputs, builder.inputs, strict=True):
         builder.bind(value, tensor.whole())
-    if faults := _lower_nodes(builder, graph):
+    if faults := _lower_nodes(builder, graph, group_rules(graph)):
         lines = [f"  {edit.describe(node)}: {reason}" for node, reason in faults.items()]
         way_out = refusals.way_around(graph, faults)
         raise BittrueError("\n".join(["these nodes cannot be compiled:", *lines, way_out]))
@@ -49,6 +50,7 @@ def lower(graph: ir.Graph) -> Builder:
             # A Map makes NaN canonical. Stored values are put in order first, so that callers can have them.
             ordered = builder.arranged(view, tensor.perm) if view.dtype.kind in "iu" else view
             builder.store(Read(ordered), tensor.whole())
+    transformers.use_integers(builder.ops)
     return builder
 
 
@@ -57,16 +59,16 @@ def objections(graph: ir.Graph) -> dict[ir.Node, str]:
     builder = Builder(graph)
     for value in graph.inputs:
         builder.bind(value, _stand_in(builder, value))
-    return _lower_nodes(builder, graph)
+    return _lower_nodes(builder, graph, {})
 
 
-def _lower_nodes(builder: Builder, graph: ir.Graph) -> dict[ir.Node, str]:
+def _lower_nodes(builder: Builder, graph: ir.Graph, grouped: dict[ir.Node, Rule]) -> dict[ir.Node, str]:
     """Returns the reason for each node that fails. Stand-ins let the nodes after it be tried too."""
     faults = {}
     for node in graph:
         builder.layer = node.name or node.op_type
         try:
-            _lower_node(builder, node)
+            _lower_node(builder, node, grouped.get(node))
         except UnsupportedError as error:
             faults[node] = str(error)
             for value in filter(edit.is_static, node.outputs):
@@ -78,8 +80,8 @@ def _stand_in(builder: Builder, value: ir.Value) -> View:
     return layout.broadcast(builder.tensor((), dtype=DTYPES.get(value.dtype or 0, FLOAT32)), edit.dims(value))
 
 
-def _lower_node(builder: Builder, node: ir.Node) -> None:
-    rule = elementwise if traits_of(node).formula else RULES.get(node.op_type)
+def _lower_node(builder: Builder, node: ir.Node, rule: Rule | None) -> None:
+    rule = rule or (elementwise if traits_of(node).formula else RULES.get(node.op_type))
     if (
         rule is None
         or node.domain

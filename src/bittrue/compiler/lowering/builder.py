@@ -7,7 +7,7 @@ needs them in a layout that strides cannot give.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import onnx_ir as ir
@@ -38,6 +38,44 @@ def lowers(*op_types: str) -> Callable[[Rule], Rule]:
         return rule
 
     return register
+
+
+class Group(Protocol):
+    """Nodes that are lowered as one. The last gives their result."""
+
+    @property
+    def nodes(self) -> Sequence[ir.Node]: ...
+
+
+G = TypeVar("G", bound=Group)
+GroupRule = Callable[["Builder", G], View]
+GROUP_RULES: list[tuple[Callable[[ir.Graph], Sequence[Any]], GroupRule[Any]]] = []
+
+
+def lowers_groups(find: Callable[[ir.Graph], Sequence[G]]) -> Callable[[GroupRule[G]], GroupRule[G]]:
+    def register(rule: GroupRule[G]) -> GroupRule[G]:
+        GROUP_RULES.append((find, rule))
+        return rule
+
+    return register
+
+
+def group_rules(graph: ir.Graph) -> dict[ir.Node, Rule]:
+    """A rule for the last node of each group, and one that does nothing for those that only groups need."""
+    groups = {group.nodes[-1]: (group, rule) for find, rule in GROUP_RULES for group in find(graph)}
+    inner = {node for group, _ in groups.values() for node in group.nodes}
+    needed: set[ir.Value | None] = set(graph.outputs)
+    rules: dict[ir.Node, Rule] = {}
+    for node in reversed(graph):
+        if node in inner and needed.isdisjoint(node.outputs):
+            rules[node] = lambda *_: None
+        elif node in groups:
+            rules[node] = lambda b, last: groups[last][1](b, groups[last][0])
+            parts = groups[node][0].nodes
+            needed.update(v for part in parts for v in part.inputs if v and v.producer() not in parts)
+        else:
+            needed.update(node.inputs)
+    return rules
 
 
 def dtype_of(value: ir.Value | None) -> np.dtype[Any]:

@@ -10,9 +10,10 @@ from bittrue.compiler import layout
 from bittrue.compiler.formula import Expression, Read, read
 from bittrue.compiler.functions import exp, log, sqrt
 from bittrue.compiler.lowering.builder import Builder, UnsupportedError, dtype_of, lowers, required
+from bittrue.compiler.lowering.moves import join, resized
 from bittrue.compiler.lowering.sums import reduce_into
 from bittrue.graph import edit
-from bittrue.program import View
+from bittrue.program import View, constant
 from bittrue.program.ops import Lrn, Reduction
 from bittrue.program.tensors import FLOAT32, INT64
 
@@ -53,6 +54,33 @@ def arg_extreme(b: Builder, node: ir.Node) -> View:
         b, layout.sliced(x, axis, range(size)[::-1]), [axis], Reduction.ARGMAX, None, edit.dims(out)
     )
     return b.compute(-Read(from_end) + (size - 1), from_end.shape, out.name, dtype=INT64)
+
+
+@lowers("CumSum")
+def cumulative_sum(b: Builder, node: ir.Node) -> View:
+    """Each pass adds what lies twice as far back as in the one before."""
+    x, out = b.view(node.inputs[0]), node.outputs[0]
+    if (dtype := dtype_of(out)).kind in "iu":
+        raise UnsupportedError(f"it computes on {dtype}, and activations are float or quantized")
+    axis = required(node, 1, "axis").item()
+    if not -len(x.shape) <= axis < len(x.shape):
+        raise UnsupportedError(f"its input has no axis {axis}")
+    axis, size = axis % len(x.shape), x.shape[axis]
+    direction = range(size)[:: -1 if edit.attribute(node, "reverse") else 1]
+
+    def delayed(view: View, count: int) -> View:
+        zeros = layout.broadcast(constant(0, FLOAT32), resized(view.shape, axis, count))
+        return (
+            join(b, [zeros, layout.sliced(view, axis, range(size - count))], axis, None)
+            if count < size
+            else zeros
+        )
+
+    x = layout.sliced(x, axis, direction)
+    x = delayed(x, 1) if edit.attribute(node, "exclusive") else x
+    for power in range((size - 1).bit_length()):
+        x = b.compute(Read(x) + Read(delayed(x, 1 << power)), x.shape)
+    return layout.sliced(x, axis, direction)
 
 
 @lowers("Softmax", "LogSoftmax")

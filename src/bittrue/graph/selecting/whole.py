@@ -1,26 +1,29 @@
-"""Arithmetic on indices, such as `index // classes`, is done in float32 where that is certain to be exact."""
+"""Arithmetic on indices and masks, such as `index // classes`, is done in float32 where that is exact."""
 
 import math
 
 import numpy as np
 import onnx_ir as ir
 
-from bittrue.graph.edit import Editor, attribute, constant, dims, is_static
+from bittrue.graph.edit import Editor, attribute, constant, dims, is_static, operand
 from bittrue.graph.selecting.scope import EXACT, FLOAT, Writer
+from bittrue.graph.tables import table_rows
 
 _WIDE = (ir.DataType.INT32, ir.DataType.INT64)
 _MOVES = (
     "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Reshape", "Slice", "Split", "Squeeze",
     "Tile", "Transpose", "Unsqueeze",
 )  # fmt: skip
+_COMPARES = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _COMPUTES = (
-    "Abs", "Add", "Cast", "Clip", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max",
-    "Min", "Mod", "Mul", "Neg", "Sub", "Where",
+    "Abs", "Add", "ArgMax", "ArgMin", "Cast", "Clip", "CumSum", "Div", "Max", "Min", "Mod", "Mul", "Neg",
+    "ReduceMax", "ReduceMin", "ReduceSum", "Sub", "Where", *_COMPARES,
 )  # fmt: skip
+_ALONG_AXES = ("CumSum", "ReduceMax", "ReduceMin", "ReduceSum")  # their second input is no operand
 
 
 def compute_indices_in_float(editor: Editor) -> None:
-    bounds: dict[ir.Value, float] = {}  # of the magnitudes
+    bounds = _input_bounds(editor.graph)  # of the magnitudes
 
     def bound(value: ir.Value) -> float:
         fixed = constant(value)
@@ -29,23 +32,55 @@ def compute_indices_in_float(editor: Editor) -> None:
     for node in list(editor.graph):
         if node.domain or not all(is_static(value) for value in node.outputs):
             continue
-        given = [value for value in node.inputs if value is not None]
+        given, result = _operands(node), node.outputs[-1]
         wide = [value for value in given if value.dtype in _WIDE]
         if node.op_type in ("ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "TopK"):
-            bounds[node.outputs[-1]] = max((n for value in given[:2] for n in dims(value)), default=1)
-        elif bounds.keys().isdisjoint(wide):
+            if node.op_type in _COMPUTES and wide and bound(wide[0]) < EXACT:
+                result = _in_float(Writer(editor), node)
+            bounds[result] = max((n for value in given[:2] for n in dims(value)), default=1)
+        elif node.op_type == "Cast" and given[0].dtype == ir.DataType.BOOL:
+            bounds[result] = 1
+        elif not wide:
             continue
         elif node.op_type in _MOVES:
             bounds.update(dict.fromkeys(node.outputs, bound(given[0])) if given[0] in wide else {})
         elif node.op_type in ("Concat", "Pad"):
-            bounds[node.outputs[0]] = max(map(bound, given if node.op_type == "Concat" else given[:3:2]))
+            bounds[result] = max(map(bound, wide if node.op_type == "Concat" else given[:3:2]))
         elif node.op_type in _COMPUTES and _suits(node):
             sizes = list(map(bound, wide))
-            reach = {"Add": sum(sizes), "Sub": sum(sizes), "Mul": math.prod(sizes)}.get(
-                node.op_type, max(sizes)
-            )
-            if max(reach, *sizes) < EXACT:
+            # Rounding keeps a large integer on its side of any small one.
+            if (reach := min(sizes) if node.op_type in _COMPARES else _reach(node, sizes)) < EXACT:
                 bounds[_in_float(Writer(editor), node)] = reach
+
+
+def _operands(node: ir.Node) -> list[ir.Value]:
+    return [value for value in node.inputs[: 1 if node.op_type in _ALONG_AXES else None] if value is not None]
+
+
+def _reach(node: ir.Node, sizes: list[float]) -> float:
+    """A bound on the node's result, and on its inputs."""
+    if node.op_type in ("CumSum", "ReduceSum"):
+        shape, axis = dims(node.inputs[0]), constant(operand(node, 1))
+        return sizes[0] * (math.prod(shape) if axis is None or axis.size != 1 else shape[axis.item()])
+    return max({"Add": sum(sizes), "Sub": sum(sizes), "Mul": math.prod(sizes)}.get(node.op_type, 0), *sizes)
+
+
+def _input_bounds(graph: ir.Graph) -> dict[ir.Value, float]:
+    """What use says of integer inputs: a token id is within its table, and an attention mask is 0 or 1."""
+    masks: set[ir.Value | None] = set()
+    scores = {node.outputs[0] for node in graph if node.op_type == "MatMul"}
+    for node in graph:
+        if not scores.isdisjoint(node.inputs) and node.op_type not in ("Gemm", "Softmax"):
+            scores.update(node.outputs)
+    for node in reversed(graph):
+        first, result = operand(node, 0), next(iter(node.outputs), None)
+        if node.op_type == "Softmax" and first in scores:
+            masks.add(first)
+        elif result in masks and node.op_type not in ("Conv", "Gemm", "MatMul"):
+            masks.update(node.inputs[: 1 if node.op_type in _MOVES else None])
+    limits = table_rows(graph)
+    known = [v for v in graph.inputs if v.dtype in _WIDE and (v.name in limits or v in masks)]
+    return {value: limits.get(str(value.name), 1) for value in known}
 
 
 def _suits(node: ir.Node) -> bool:
@@ -61,7 +96,10 @@ def _in_float(w: Writer, node: ir.Node) -> ir.Value:
         return w.cast(value, FLOAT) if (fixed := constant(value)) is None else w.floats(fixed)
 
     w.editor.after(node)
-    inputs, dtype = list(map(as_float, node.inputs)), node.outputs[0].dtype
+    inputs, dtype = (
+        list(map(as_float, node.inputs[: 1 if node.op_type in _ALONG_AXES else None])),
+        node.outputs[0].dtype,
+    )
     if node.op_type == "Mod":
         ratio = w.op("Div", *inputs)
         times = w.cast(w.cast(ratio, dtype), FLOAT) if attribute(node, "fmod") else w.op("Floor", ratio)
@@ -70,7 +108,7 @@ def _in_float(w: Writer, node: ir.Node) -> ir.Value:
         result = inputs[0]
     else:
         (result,) = w.again(node, *inputs)
-    if dtype in _WIDE:
+    if dtype in _WIDE and result.dtype == FLOAT:
         result = w.cast(result, dtype)  # towards zero, as Div does
     w.editor.replace(node, result)
     return result

@@ -1,0 +1,99 @@
+"""Attention and the norms, from the forms that the import gives them."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from bittrue.compiler import layout
+from bittrue.compiler.lowering.builder import Builder, lowers_groups
+from bittrue.compiler.lowering.sums import LONG_PRODUCT
+from bittrue.graph import edit, transformers
+from bittrue.graph.affine import per_channel
+from bittrue.graph.transformers import places
+from bittrue.limits import MAX_HEAD_ELEMENTS
+from bittrue.program import View, constant
+from bittrue.program.ops import Attention, Dense, Normalize, Op
+from bittrue.program.tensors import FLOAT32, dense_strides
+
+
+def _short_norms(graph: ir.Graph) -> list[transformers.Norm]:
+    """Longer rows are summed in stages."""
+    return [norm for norm in transformers.find_norms(graph) if edit.dims(norm.x)[-1] <= LONG_PRODUCT]
+
+
+@lowers_groups(_short_norms)
+def normalize(b: Builder, norm: transformers.Norm) -> View:
+    x = b.view(norm.x)
+    last = len(x.shape) - 1
+    rows = [axis for axis in layout.order(x) if axis != last]
+    out = b.tensor(x.shape, [*rows, last], norm.nodes[-1].outputs[0].name)
+    weight, bias = (
+        None if (values := per_channel(value, x.shape, -1)) is None else constant(values, FLOAT32)
+        for value in (norm.weight, norm.bias)
+    )
+    target, source = (b.grouped(view, rows, [last]) for view in (out, x))
+    epsilon = float(np.float32(norm.epsilon))
+    b.ops.append(Normalize(b.layer, target, source, weight, bias, epsilon, int(norm.centered)))
+    return out
+
+
+def _short_attentions(graph: ir.Graph) -> list[transformers.Attention]:
+    """Any other runs as its parts."""
+
+    def fits(found: transformers.Attention) -> bool:
+        (*_, depth, keys), width = edit.dims(found.k), edit.dims(found.v)[-1]
+        return max(keys, depth) <= LONG_PRODUCT and max(depth, width) * max(keys, 64) <= MAX_HEAD_ELEMENTS
+
+    return list(filter(fits, transformers.find_attentions(graph)))
+
+
+@lowers_groups(_short_attentions)
+def attend(b: Builder, found: transformers.Attention) -> View:
+    result = found.nodes[-1].outputs[0]
+    out = b.tensor(edit.dims(result), _order_of_use(result), result.name)
+    q, k, v = map(b.view, (found.q, found.k, found.v))
+    rank, leading = len(k.shape), out.shape[:-2]
+    operands = [q, k.transpose([*range(rank - 2), rank - 1, rank - 2]), v]
+    views = [out, *(layout.broadcast(view, leading + view.shape[-2:]) for view in operands)]
+    if found.mask is not None:
+        views.append(layout.broadcast(b.view(found.mask), (*leading, q.shape[-2], k.shape[-1])))
+    for target, queries, keys, values, *mask in _in_four_axes(views):
+        b.ops.append(
+            Attention(b.layer, target, queries, keys, values, mask[0] if mask else None, found.scale, 0)
+        )
+    return out
+
+
+def use_integers(ops: Sequence[Op]) -> None:
+    """Where only integer layers read an attention's result, they round it more than its own integers do."""
+    exact = {view.tensor for op in ops for view in op.reads() if not (isinstance(op, Dense) and view is op.x)}
+    for op in ops:
+        if isinstance(op, Attention) and op.out.tensor not in exact:
+            op.integer = 1
+
+
+def _in_four_axes(views: list[View]) -> list[list[View]]:
+    """As (batch, heads, rows, columns). If strides cannot give that, in several parts."""
+    leading = views[0].shape[:-2]
+    for split in range(len(leading), -1, -1) if len(leading) != 2 else [1]:
+        sizes = math.prod(leading[:split]), math.prod(leading[split:])
+        merged = [found for view in views if (found := layout.reshaped(view, sizes + view.shape[-2:]))]
+        if len(merged) == len(views):
+            return [merged]
+    axis = min(range(len(leading)), key=leading.__getitem__)
+    others = [other for other in range(len(leading) + 2) if other != axis]
+    parts = ([layout.sliced(view, axis, range(at, at + 1)) for view in views] for at in range(leading[axis]))
+    return [each for part in parts for each in _in_four_axes([view.transpose(others) for view in part])]
+
+
+def _order_of_use(result: ir.Value) -> list[int]:
+    """The order of its axes once the heads have been joined, so that joining them moves nothing."""
+    shape, value, moves = edit.dims(result), result, []
+    while (node := edit.sole_consumer(value)) and places.is_move(node, (*places.RESHAPES, "Transpose")):
+        moves.append(node)
+        value = node.outputs[0]
+    final = places.moved(places.numbered(shape), moves).ravel()
+    steps = [int(np.argmax(final == stride)) for stride in dense_strides(shape)]
+    return [*sorted(range(len(shape) - 1), key=lambda axis: (shape[axis] > 1, -steps[axis])), len(shape) - 1]

@@ -1,0 +1,22 @@
+"""Attention, normalization and GELU, each rewritten from any exporter's spelling to one standard form."""
+
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from bittrue.graph.edit import Editor
+from bittrue.graph.transformers.attention import Attention, find_attentions, standardize_attention
+from bittrue.graph.transformers.gelu import standardize_gelu
+from bittrue.graph.transformers.norms import Norm, find_norms, standardize_norms
+from bittrue.graph.transformers.sharing import Sharing
+
+__all__ = ["Attention", "Norm", "find_attentions", "find_norms", "standardize"]
+
+
+def standardize(model: ir.Model, editor: Editor) -> None:
+    """Every tensor has its shape, before and after."""
+    for rewrite in (standardize_gelu, standardize_norms, standardize_attention):
+        writer = Sharing(editor)
+        rewrite(writer)
+        if writer.changed:
+            common.RemoveUnusedNodesPass()(model)
+            model.graph.sort()

@@ -33,6 +33,7 @@ extern "C" {
 
 #define BT_FORMAT_VERSION 3 /* the newest artifact format that this library reads */
 #define BT_MAX_RANK 8
+#define BT_MAX_PLANS 32
 
 typedef enum {
     BT_OK = 0,
@@ -73,13 +74,19 @@ typedef struct {
     size_t size;
     const char *model; /* which model of the artifact; needed only if it holds several */
     const char *isa;   /* a name from bt_isa_name; default: the fastest */
+    /* Where the model lives, in place of the heap. It needs no alignment; bt_model_measure gives its size. */
+    void *memory;
+    size_t memory_bytes;
+    /* If not 0, `bytes` stay as they are while the model lives, and what needs no repacking is read there:
+     * tables, other constants and names. Align `bytes` to 8, or constants are still copied. */
+    size_t in_place;
 } bt_load_options;
 
-/* Checks an artifact and repacks its weights for this CPU. `bytes` can be freed afterwards. */
+/* Checks an artifact and repacks its weights for this CPU. Without `in_place`, `bytes` can then be freed. */
 BT_API bt_status bt_model_load(const void *bytes, size_t size, const bt_load_options *options,
                                bt_model **model);
 
-/* Free a model's runners first. NULL is allowed. */
+/* Free a model's runners first. NULL is allowed, and the caller's memory is left alone. */
 BT_API void bt_model_free(bt_model *model);
 
 /* Strings in these structs live as long as the model. */
@@ -91,9 +98,10 @@ typedef struct {
     const char *isa;    /* the kernel set in use */
     uint32_t id;
     size_t inputs, outputs, tensors, layers; /* how many of each */
-    size_t arena_bytes;                      /* activations: each runner has its own */
-    size_t weight_bytes;                     /* repacked constants: runners share them */
+    size_t arena_bytes;                      /* all that a runner of one thread takes from the system */
+    size_t weight_bytes;                     /* all that the model takes; runners share it */
     size_t states, state_bytes; /* the tensors that a runner keeps between runs, and their total size */
+    size_t dims, plans;         /* its named sizes, and their combinations; a model has at least one plan */
 } bt_model_info;
 
 typedef struct {
@@ -109,6 +117,7 @@ typedef struct {
     size_t stored_bytes;
     float scale;
     int32_t zero_point;
+    const char *dims[BT_MAX_RANK]; /* for an input or output: the name of each axis that has one, or NULL */
 } bt_tensor_info;
 
 typedef struct {
@@ -147,7 +156,21 @@ typedef struct bt_runner bt_runner;
 typedef struct {
     size_t size;
     size_t threads; /* threads in one inference, the caller's included; default 1, at most 256 */
+    /* Where the runner lives, in place of the heap, as for a model. Threads get stacks from the system. */
+    void *memory;
+    size_t memory_bytes;
 } bt_runner_options;
+
+typedef struct {
+    size_t size;
+    size_t model_bytes, runner_bytes;
+} bt_memory_info;
+
+/* How much `memory` bt_model_load and bt_runner_create need with these options, on this CPU and build. It
+ * checks the artifact, and packs nothing. Its own tables go in `load->memory` if that is set, and otherwise
+ * on the heap until it returns. */
+BT_API bt_status bt_model_measure(const void *bytes, size_t size, const bt_load_options *load,
+                                  const bt_runner_options *runner, bt_memory_info *info);
 
 /* A runner owns an arena and its worker threads, which block all signals and sleep between runs. After
  * fork, even during a run, a runner that the child inherited still works, on the calling thread alone. */
@@ -156,6 +179,16 @@ BT_API bt_status bt_runner_create(const bt_model *model, const bt_runner_options
 
 /* NULL is allowed. */
 BT_API void bt_runner_free(bt_runner *runner);
+
+typedef struct {
+    size_t size;
+    size_t bytes; /* all that it takes, but for its threads' stacks */
+    /* The plan for its present sizes, as a model to ask about the tensors and layers of a run. It is a part
+     * of the runner's model, and is not freed. */
+    const bt_model *plan;
+} bt_runner_info;
+
+BT_API bt_status bt_runner_describe(const bt_runner *runner, bt_runner_info *info);
 
 /* One tensor's memory, aligned to its element size. `bytes` says which form it holds: give the
  * tensor's `bytes` for the ONNX type, or its `stored_bytes` to pass quantized values as they are. */
@@ -169,7 +202,7 @@ typedef struct {
     /* Seconds. Checked between layers. */
     double timeout;
     /* If set, one buffer for each bt_model_tensor, of its `stored_bytes`, to receive its stored values.
-     * Buffers whose `data` is NULL are left out. */
+     * Buffers whose `data` is NULL are left out. These and the layers are those of the runner's plan. */
     const bt_buffer *tensors;
     /* If set, receives the seconds that each bt_model_layer took. */
     double *layer_seconds;
@@ -180,6 +213,29 @@ typedef struct {
  * flush-to-zero change nothing. */
 BT_API bt_status bt_run(bt_runner *runner, const bt_buffer *inputs, size_t input_count,
                         const bt_buffer *outputs, size_t output_count, const bt_run_options *options);
+
+/* ---- Lengths ----
+ *
+ * A model compiled with --dim can have named sizes, and a plan for each combination of their values. The
+ * model describes its greatest plan, and a new runner is at that one's sizes. */
+
+typedef struct {
+    size_t size;
+    const char *name;
+    size_t count, values[BT_MAX_PLANS]; /* those that have plans, from the least */
+    size_t padded; /* 1 if it takes every value from 1 to the greatest, and 0 if only those listed */
+} bt_dim_info;
+
+BT_API bt_status bt_model_dim(const bt_model *model, size_t index, bt_dim_info *info);
+
+/* Sets a named size for the runs that follow, which take the smallest plan that fits. Buffers then hold
+ * exactly that size: the runner pads inputs and cuts outputs. It allocates nothing. A size that the model
+ * does not take is BT_ERROR_ARGUMENT, and changes nothing. */
+BT_API bt_status bt_runner_resize(bt_runner *runner, const char *dim, size_t size);
+
+/* As bt_model_input and bt_model_output, at the runner's present sizes. */
+BT_API bt_status bt_runner_input(const bt_runner *runner, size_t index, bt_tensor_info *info);
+BT_API bt_status bt_runner_output(const bt_runner *runner, size_t index, bt_tensor_info *info);
 
 /* ---- Streams ----
  *

@@ -49,12 +49,21 @@ typedef struct {
 } bt_port_record;
 
 typedef struct {
+    uint32_t name, padded;
+} bt_dim_record;
+
+typedef struct {
     const uint8_t *bytes;
     size_t size;
+    uint32_t version;
 } bt_file;
 
-/* Checks the header and the checksum, and finds a model whose tables all lie inside the file. */
-bt_status bt_open_model(bt_file file, const char *name, bt_model_record *model);
+/* Checks the header and the checksum, and finds a model's plans, whose tables all lie inside the file. */
+bt_status bt_open_model(bt_file *file, const char *name, bt_table *plans);
+
+static inline bool bt_inside_file(bt_file file, bt_table table, size_t record) {
+    return table.where + (uint64_t)table.count * record <= file.size;
+}
 
 /* NULL unless a whole string starts there. */
 const char *bt_file_text(bt_file file, uint32_t where);

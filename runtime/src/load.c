@@ -1,24 +1,17 @@
-/* From a file's records to a model. Nothing in the file is trusted. */
-#include "file.h"
+/* From a file's records to one plan of a model. Nothing in the file is trusted. */
+#include "load.h"
+
 #include "ops/ops.h"
 
-#include <fenv.h>
 #include <math.h>
 
-typedef struct {
-    bt_file file;
-    bt_model_record record;
-    bt_model *model;
-    const bt_tensor **kept; /* a hash table of the constants that were copied, by their place in the file */
-    size_t kept_slots;
-} loader;
-
-static bt_status copy_text(loader *l, uint32_t where, const char **text) {
-    const char *source = bt_file_text(l->file, where);
-    if (!source) return bt_damaged("model", "a name lies outside the file");
-    char *copy = bt_model_allocate(l->model, strlen(source) + 1, 1);
+bt_status bt_keep_text(bt_loader *l, uint32_t where, const char **text) {
+    *text = bt_file_text(l->file, where);
+    if (!*text) return bt_damaged("model", "a name lies outside the file");
+    if (l->in_place) return BT_OK;
+    char *copy = bt_store_reserve(l->model->store, strlen(*text) + 1);
     if (!copy) return bt_out_of_memory();
-    *text = strcpy(copy, source);
+    if (!bt_is_measuring(l->model->store)) *text = strcpy(copy, *text);
     return BT_OK;
 }
 
@@ -56,13 +49,13 @@ static bool valid_zero_point(bt_dtype dtype, int32_t z) {
     }
 }
 
-static bt_status read_tensor(loader *l, size_t index) {
+static bt_status read_tensor(bt_loader *l, size_t index) {
     bt_model *model = l->model;
     bt_tensor *t = &model->tensors[index];
     bt_tensor_record r;
     BT_READ_RECORD(r, l->file, l->record.tensors, index);
     t->name = "a constant";
-    if (r.space != BT_CONSTANT) BT_TRY(copy_text(l, r.name, &t->name));
+    if (r.space != BT_CONSTANT) BT_TRY(bt_keep_text(l, r.name, &t->name));
     size_t element = bt_element_bytes(r.dtype);
     BT_REQUIRE_KNOWN(t, element, "type");
     BT_REQUIRE_KNOWN(t, r.space <= BT_PORT, "space");
@@ -70,12 +63,12 @@ static bt_status read_tensor(loader *l, size_t index) {
     BT_REQUIRE(t, t->count, "bad shape");
     BT_REQUIRE_KNOWN(t,
                      is_zero_past(r.rank, r.shape) && is_zero_past(r.rank, r.perm) &&
-                         (r.space != BT_PORT || r.where <= 1),
+                         (r.space != BT_PORT || r.where <= 1 || l->file.version >= 3),
                      "field");
     t->dtype = (bt_dtype)r.dtype;
     t->space = (bt_space)r.space;
     t->offset = r.where;
-    t->is_state = r.space == BT_PORT && r.where;
+    t->is_state = r.space == BT_PORT && r.where == 1;
     t->rank = r.rank;
     t->bytes = t->count * element;
     t->scale = r.scale;
@@ -93,7 +86,6 @@ static bt_status read_tensor(loader *l, size_t index) {
     uint64_t end = (uint64_t)r.where + t->bytes;
     if (t->space == BT_CONSTANT) {
         BT_REQUIRE(t, end <= l->file.size, "it lies outside the file");
-        t->data = l->file.bytes + r.where;
         return BT_OK;
     }
     BT_REQUIRE(t, model->activation_count == index, "it follows a constant");
@@ -103,7 +95,7 @@ static bt_status read_tensor(loader *l, size_t index) {
     return BT_OK;
 }
 
-static bt_status read_view(loader *l, size_t index, const bt_step *step, bt_view *v) {
+static bt_status read_view(bt_loader *l, size_t index, const bt_step *step, bt_view *v) {
     bt_view_record r;
     BT_READ_RECORD(r, l->file, l->record.views, index);
     if (r.tensor == BT_NONE) {
@@ -142,29 +134,51 @@ static bool overlap(const bt_tensor *a, const bt_tensor *b) {
     return a->offset < b->offset + b->bytes && b->offset < a->offset + a->bytes;
 }
 
-/* Copies a constant out of the file. Tensors that share their bytes there share the copy. */
-static bt_status keep_constant(loader *l, bt_tensor *t) {
-    if (t->space != BT_CONSTANT || t->kept) return BT_OK;
-    t->kept = true;
+/* Gives a constant memory that lasts. Tensors that start at one place in the file share a copy, so the
+ * first rows of a table cost nothing more in a shorter plan. */
+static bt_status keep_constant(bt_loader *l, bt_tensor *t) {
+    const uint8_t *source = l->file.bytes + t->offset;
+    bool aligned = (uintptr_t)source % bt_element_bytes(t->dtype) == 0;
+    if (l->in_place && aligned) {
+        t->kept = source;
+        return BT_OK;
+    }
     size_t slot = (size_t)(t->offset * UINT64_C(0x9E3779B97F4A7C15) >> 32) % l->kept_slots;
-    for (; l->kept[slot]; slot = (slot + 1) % l->kept_slots)
-        if (l->kept[slot]->offset == t->offset && l->kept[slot]->bytes == t->bytes) {
-            t->data = l->kept[slot]->data;
+    for (const bt_tensor *other; (other = l->kept[slot]); slot = (slot + 1) % l->kept_slots)
+        if (other->offset == t->offset && other->bytes >= t->bytes && other->dtype == t->dtype) {
+            t->kept = other->kept;
             return BT_OK;
         }
-    void *copy = bt_model_allocate(l->model, t->bytes, 1);
+    bt_store *store = l->model->store;
+    bool counted = aligned && bt_is_measuring(store);
+    void *copy = counted ? bt_store_reserve(store, t->bytes) : bt_store_allocate(store, t->bytes, 1);
     if (!copy) return bt_out_of_memory();
-    t->data = memcpy(copy, t->data, t->bytes);
+    t->kept = counted ? source : memcpy(copy, source, t->bytes);
     l->kept[slot] = t;
     return BT_OK;
 }
 
-static bt_status read_step(loader *l, size_t index) {
+/* What is repacked is read in the file, by whose addresses all layers and plans find one packing of it. */
+static bt_status offer_constants(bt_loader *l, const bt_step *step, uint32_t repacked) {
+    for (size_t i = 1; i < step->view_count; i++) {
+        bt_tensor *t = step->views[i].tensor;
+        if (t && t->space == BT_CONSTANT) t->data = l->file.bytes + t->offset;
+    }
+    for (size_t i = 1; i < step->view_count; i++) {
+        bt_tensor *t = step->views[i].tensor;
+        if (!t || t->space != BT_CONSTANT || repacked >> i & 1) continue;
+        if (!t->kept) BT_TRY(keep_constant(l, t));
+        t->data = t->kept;
+    }
+    return BT_OK;
+}
+
+static bt_status read_step(bt_loader *l, size_t index) {
     bt_model *model = l->model;
     bt_step *step = &model->steps[index];
     bt_op_record r;
     BT_READ_RECORD(r, l->file, l->record.ops, index);
-    BT_TRY(copy_text(l, r.name, &step->name));
+    BT_TRY(bt_keep_text(l, r.name, &step->name));
     size_t used = 0;
     const bt_operator *op = bt_find_operator(r.kind, &used);
     BT_REQUIRE_KNOWN(step, op, "operator");
@@ -186,8 +200,8 @@ static bt_status read_step(loader *l, size_t index) {
         BT_REQUIRE(step, t->space == BT_CONSTANT || t->is_input || t->last_writer,
                    "it reads what nothing wrote");
         BT_REQUIRE(step, !overlap(t, step->views[0].tensor), "its output overlaps an operand");
-        if (!(op->repacked >> i & 1)) BT_TRY(keep_constant(l, t));
     }
+    BT_TRY(offer_constants(l, step, op->repacked));
     bt_tensor *out = step->views[0].tensor;
     BT_REQUIRE(step, (out->space == BT_ARENA || out->is_output) && bt_is_writable(&step->views[0]),
                "bad output");
@@ -199,7 +213,7 @@ static bt_status read_step(loader *l, size_t index) {
     return BT_OK;
 }
 
-static bt_port_record port_record(const loader *l, size_t index) {
+static bt_port_record port_record(const bt_loader *l, size_t index) {
     bool input = index < l->model->input_count;
     bt_port_record r;
     BT_READ_RECORD(r, l->file, input ? l->record.inputs : l->record.outputs,
@@ -207,7 +221,7 @@ static bt_port_record port_record(const loader *l, size_t index) {
     return r;
 }
 
-static bt_status read_port(loader *l, size_t index) {
+static bt_status read_port(bt_loader *l, size_t index) {
     bt_model *model = l->model;
     uint32_t tensor = port_record(l, index).tensor;
     BT_REQUIRE(model, tensor < model->tensor_count, "a port has no tensor");
@@ -219,7 +233,7 @@ static bt_status read_port(loader *l, size_t index) {
 }
 
 /* A conversion can be replaced by a copy only if it is all that touches the port. */
-static bt_status read_conversion(loader *l, size_t index) {
+static bt_status read_conversion(bt_loader *l, size_t index) {
     bt_port *port = &l->model->ports[index];
     const bt_tensor *t = port->tensor;
     BT_REQUIRE(t, t->is_input || t->last_writer, "nothing writes this output");
@@ -261,14 +275,10 @@ static bt_status read_state(bt_model *model) {
     return BT_OK;
 }
 
-static bt_status read_model(loader *l) {
+bt_status bt_read_plan(bt_loader *l) {
     bt_model *model = l->model;
     const bt_model_record *r = &l->record;
-    BT_TRY(copy_text(l, r->name, &model->name));
-    BT_TRY(copy_text(l, r->version, &model->version));
-    BT_TRY(copy_text(l, r->recipe, &model->recipe));
     BT_REQUIRE(model, r->arena_bytes <= BT_MAX_ARENA_BYTES, "its arena is too large");
-    model->id = r->id;
     model->arena_bytes = r->arena_bytes;
     model->input_count = r->inputs.count;
     model->output_count = r->outputs.count;
@@ -278,57 +288,11 @@ static bt_status read_model(loader *l) {
     model->tensors = bt_model_allocate(model, model->tensor_count, sizeof(bt_tensor));
     model->steps = bt_model_allocate(model, model->step_count, sizeof(bt_step));
     model->ports = bt_model_allocate(model, ports, sizeof(bt_port));
-    l->kept_slots = 2 * model->tensor_count;
-    l->kept = bt_model_allocate(model, l->kept_slots, sizeof *l->kept);
-    if (!model->tensors || !model->steps || !model->ports || !l->kept) return bt_out_of_memory();
+    if (!model->tensors || !model->steps || !model->ports) return bt_out_of_memory();
 
     for (size_t i = 0; i < model->tensor_count; i++) BT_TRY(read_tensor(l, i));
     for (size_t i = 0; i < ports; i++) BT_TRY(read_port(l, i));
     for (size_t i = 0; i < model->step_count; i++) BT_TRY(read_step(l, i));
     for (size_t i = 0; i < ports; i++) BT_TRY(read_conversion(l, i));
     return read_state(model);
-}
-
-bt_status bt_model_load(const void *bytes, size_t size, const bt_load_options *given, bt_model **model) {
-    if (model) *model = NULL;
-    if (!bytes || !model)
-        return bt_fail(BT_ERROR_ARGUMENT, "bt_model_load needs bytes and a place for the model.");
-    bt_load_options options;
-    bt_kernels kernels;
-    loader l = {.file = {.bytes = bytes, .size = size}};
-    BT_TRY(bt_read_options(&options, sizeof options, given));
-    if (!bt_find_kernels(options.isa, &kernels))
-        return bt_fail(BT_ERROR_UNSUPPORTED,
-                       "there are no '%.50s' kernels for this CPU. Choose from %s to portable.", options.isa,
-                       bt_isa_name(0));
-    BT_TRY(bt_open_model(l.file, options.model, &l.record));
-
-    void *allocations = NULL;
-    l.model = bt_allocate(&allocations, 1, sizeof(bt_model));
-    if (!l.model) return bt_out_of_memory();
-    l.model->allocations = allocations;
-    l.model->kernels = kernels;
-    l.model->file_bytes = size;
-    l.model->max_bytes = ((uint64_t)BT_MODEL_SPARE_MIB << 20) + (uint64_t)BT_MODEL_GROWTH * size;
-
-    fenv_t callers;
-    fegetenv(&callers);
-    fesetenv(FE_DFL_ENV);
-    bt_status status = bt_check_arithmetic(&kernels);
-    if (status == BT_OK) status = read_model(&l);
-    fesetenv(&callers);
-    if (l.model->too_large)
-        status = bt_fail(BT_ERROR_MEMORY,
-                         "loading the model would pass the limit of %d MiB more than %d times the artifact's "
-                         "size. Compile it in parts.",
-                         BT_MODEL_SPARE_MIB, BT_MODEL_GROWTH);
-    if (status == BT_OK)
-        *model = l.model;
-    else
-        bt_model_free(l.model);
-    return status;
-}
-
-void bt_model_free(bt_model *model) {
-    if (model) bt_free_all(model->allocations);
 }

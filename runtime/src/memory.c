@@ -1,4 +1,4 @@
-/* Allocations that are freed together. Each starts with a link to the one before. */
+/* A model or a runner lives in one block, which is the caller's or comes from the system. */
 #define _DEFAULT_SOURCE
 #include "model.h"
 
@@ -7,82 +7,139 @@
 #include <sys/mman.h>
 #endif
 
-void *bt_allocate(void **owner, uint64_t count, size_t size) {
-    if (size && count > BT_MAX_ARENA_BYTES / size) return NULL;
-    void **block = calloc(1, (size_t)count * size + sizeof *block + BT_CACHE_LINE);
-    if (!block) return NULL;
-    *block = *owner;
-    *owner = block;
-    char *start = (char *)(block + 1);
-    return start + -(uintptr_t)start % BT_CACHE_LINE;
-}
+/* AddressSanitizer sees the parts of a block only if there are gaps between them, and it is told of those. */
+#if defined(__has_feature)
+#if __has_feature(address_sanitizer) && !defined(__SANITIZE_ADDRESS__)
+#define __SANITIZE_ADDRESS__
+#endif
+#endif
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+enum { GAP = BT_CACHE_LINE };
+#else
+#define ASAN_POISON_MEMORY_REGION(start, bytes) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(start, bytes) ((void)0)
+enum { GAP = 0 };
+#endif
 
-void bt_free_all(void *owner) {
-    while (owner) {
-        void *next = *(void **)owner;
-        free(owner);
-        owner = next;
-    }
-}
+static uint64_t rounded(uint64_t bytes, uint64_t unit) { return (bytes + unit - 1) / unit * unit; }
 
 /* A network touches all of its weights and most of its arena in each run, which is more small pages than
  * the CPU keeps track of. */
-bt_region bt_reserve(void **owner, size_t bytes) {
 #ifdef MADV_HUGEPAGE
-    enum { HUGE_PAGE = 2 << 20 };
-    size_t huge = (bytes + HUGE_PAGE / 2) / HUGE_PAGE * HUGE_PAGE; /* the nearest number of them */
-    bytes = bt_max(bytes, huge);
-    char *start = huge ? bt_allocate(owner, (uint64_t)bytes + HUGE_PAGE, 1) : NULL;
-    if (start) {
-        start += -(uintptr_t)start % HUGE_PAGE;
-        madvise(start, huge, MADV_DONTNEED); /* in case they were in use before, as small ones */
-        madvise(start, huge, MADV_HUGEPAGE);
-        return (bt_region){.next = start, .left = bytes};
-    }
-#else
-    (void)owner;
-    (void)bytes;
-#endif
-    return (bt_region){.left = 0};
+
+enum { HUGE_PAGE = 2 << 20, PAGES = 1 << 16 }; /* the latter: a whole number of them, of any size in use */
+
+uint64_t bt_system_bytes(uint64_t needed, bt_use use) {
+    uint64_t nearest = (needed + HUGE_PAGE / 2) / HUGE_PAGE * HUGE_PAGE;
+    if (use == BT_FOR_RUNS && nearest > needed) return nearest;
+    return needed < HUGE_PAGE ? needed : rounded(needed, PAGES);
 }
 
-void *bt_allocate_in(bt_region *region, void **owner, size_t bytes) {
-    size_t taken = bt_round_up(bytes, BT_CACHE_LINE);
-    if (!bytes || bytes > BT_MAX_ARENA_BYTES || taken > region->left) return bt_allocate(owner, bytes, 1);
-    region->next += taken;
-    region->left -= taken;
-    return region->next - taken;
-}
-
-/* Repacking writes every page, and one request for them all is cheaper than a fault for each. */
-static void prefault(char *memory, size_t bytes) {
+static void *obtain(size_t bytes, bt_use use) {
+    if (bytes < HUGE_PAGE) return calloc(1, bytes);
+    char *wide = mmap(NULL, bytes + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (wide == MAP_FAILED) return NULL;
+    size_t before = -(uintptr_t)wide % HUGE_PAGE;
+    if (before) munmap(wide, before);
+    munmap(wide + before + bytes, HUGE_PAGE - before);
+    madvise(wide + before, bytes, MADV_HUGEPAGE);
 #ifdef MADV_POPULATE_WRITE
-    enum { PAGES = 1 << 16 }; /* a whole number of them, of any size in use */
-    size_t skipped = -(uintptr_t)memory % PAGES;
-    if (bytes >= skipped + PAGES)
-        madvise(memory + skipped, (bytes - skipped) / PAGES * PAGES, MADV_POPULATE_WRITE);
-#else
-    (void)memory;
-    (void)bytes;
+    /* Repacking writes every page, and one request for them all is cheaper than a fault for each. */
+    if (use == BT_FOR_WEIGHTS) madvise(wide + before, bytes, MADV_POPULATE_WRITE);
 #endif
+    (void)use;
+    return wide + before;
 }
 
-void *bt_model_allocate(bt_model *model, uint64_t count, size_t size) {
-    enum { WEIGHTS = 1 << 12 }; /* anything smaller is not worth a place in the region */
-    if (size && count > (model->max_bytes - model->allocated_bytes) / size) {
-        model->too_large = true;
-        return NULL;
+static void release(void *block, size_t bytes) {
+    if (bytes < HUGE_PAGE)
+        free(block);
+    else
+        munmap(block, bytes);
+}
+
+#else
+
+uint64_t bt_system_bytes(uint64_t needed, bt_use use) {
+    (void)use;
+    return needed;
+}
+
+static void *obtain(size_t bytes, bt_use use) {
+    (void)use;
+    return calloc(1, bytes);
+}
+
+static void release(void *block, size_t bytes) {
+    (void)bytes;
+    free(block);
+}
+
+#endif
+
+bt_room bt_room_in(void *memory, size_t bytes) {
+    return (bt_room){.start = (char *)memory + -(uintptr_t)memory % BT_CACHE_LINE, .size = bytes};
+}
+
+bt_status bt_open_room(bt_room *room, uint64_t needed, bt_use use) {
+    uint64_t bytes = bt_system_bytes(needed, use);
+    void *block = bytes <= PTRDIFF_MAX ? obtain((size_t)bytes, use) : NULL;
+    if (!block) return bt_out_of_memory();
+    ASAN_POISON_MEMORY_REGION(block, (size_t)bytes);
+    *room = bt_room_in(block, (size_t)bytes);
+    room->owned = block;
+    return BT_OK;
+}
+
+void bt_close_room(bt_room room) {
+    if (!room.owned) return;
+    ASAN_UNPOISON_MEMORY_REGION(room.owned, room.size);
+    release(room.owned, room.size);
+}
+
+void *bt_take(bt_room *room, uint64_t bytes) {
+    uint64_t at = room->used;
+    room->used += rounded(bytes, BT_CACHE_LINE) + GAP;
+    if (bt_needed(room) > room->size) return NULL;
+    ASAN_UNPOISON_MEMORY_REGION(room->start + at, (size_t)bytes);
+    return room->owned ? room->start + at : memset(room->start + at, 0, (size_t)bytes);
+}
+
+/* ---- While a model loads ---- */
+
+static bool is_allowed(bt_store *store, uint64_t count, size_t size) {
+    uint64_t left = store->room.used < store->max_bytes ? store->max_bytes - store->room.used : 0;
+    store->too_large |= size && count > left / size;
+    return !store->too_large && !(size && count > BT_MAX_ARENA_BYTES / size);
+}
+
+/* For a measurement. On the heap, each block starts with a link to the one before. */
+static void *borrow(bt_store *store, size_t bytes) {
+    if (store->spare.start) return bt_take(&store->spare, bytes);
+    void **block = calloc(1, bytes + sizeof *block + BT_CACHE_LINE);
+    if (!block) return NULL;
+    *block = store->borrowed;
+    store->borrowed = block;
+    return bt_room_in(block + 1, 0).start;
+}
+
+void bt_return_borrowed(bt_store *store) {
+    while (store->borrowed) {
+        void *next = *(void **)store->borrowed;
+        free(store->borrowed);
+        store->borrowed = next;
     }
-    if (size && count > BT_MAX_ARENA_BYTES / size) return NULL;
-    size_t bytes = (size_t)count * size;
-    /* Packed weights mostly take as much as they do in the file. */
-    size_t expected = model->file_bytes - bt_min(model->allocated_bytes, model->file_bytes / 4 * 3);
-    if (bytes >= WEIGHTS && bytes > model->region.left)
-        model->region = bt_reserve(&model->allocations, bt_max(bytes + BT_CACHE_LINE, expected));
-    void *memory = bytes < WEIGHTS ? bt_allocate(&model->allocations, bytes, 1)
-                                   : bt_allocate_in(&model->region, &model->allocations, bytes);
-    if (!memory) return NULL;
-    model->allocated_bytes += bytes;
-    prefault(memory, bytes);
-    return memory;
+}
+
+void *bt_store_allocate(bt_store *store, uint64_t count, size_t size) {
+    if (!is_allowed(store, count, size)) return NULL;
+    void *memory = bt_take(&store->room, count * size);
+    return bt_is_measuring(store) ? borrow(store, (size_t)(count * size)) : memory;
+}
+
+void *bt_store_reserve(bt_store *store, uint64_t bytes) {
+    if (!is_allowed(store, bytes, 1)) return NULL;
+    void *memory = bt_take(&store->room, bytes);
+    return bt_is_measuring(store) ? store : memory;
 }

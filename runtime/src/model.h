@@ -11,7 +11,7 @@
 #define BT_MAX_ARENA_BYTES (((size_t)1 << 31) - 1)
 /* A loaded model takes at most this many MiB more than this many times its file's size. */
 enum { BT_MODEL_SPARE_MIB = 512, BT_MODEL_GROWTH = 16 };
-enum { BT_MAX_MAP_INPUTS = 16, BT_MAX_MAP_STEPS = 48, BT_MAX_THREADS = 256 };
+enum { BT_MAX_MAP_INPUTS = 16, BT_MAX_MAP_STEPS = 48, BT_MAX_THREADS = 256, BT_MAX_DIMS = 8 };
 
 enum { BT_PACKING_LISTS = 251 };
 
@@ -27,9 +27,10 @@ typedef struct {
     size_t count, bytes;
     float scale;
     int32_t zero_point;
-    size_t offset;    /* in the arena, or for a constant in the file */
-    const void *data; /* a constant; it points into the artifact until a step keeps it */
-    bool kept, is_input, is_output, is_state;
+    size_t offset;    /* in the arena; or in the file, for a constant and for the names of a port's axes */
+    const void *data; /* a constant, while the model loads */
+    const void *kept; /* a constant that runs read */
+    bool is_input, is_output, is_state;
     size_t uses;
     const bt_step *last_writer;
 } bt_tensor;
@@ -72,15 +73,35 @@ struct bt_step {
 
 typedef struct {
     bt_tensor *tensor;
-    const bt_view *stored; /* the quantized side of its conversion, if it has one */
+    const bt_view *stored;     /* the quantized side of its conversion, if it has one */
+    uint8_t dims[BT_MAX_RANK]; /* for each axis: the number of its named size plus 1, or 0 */
 } bt_port;
 
-/* Zeroed memory to hand out, in huge pages as far as the system gives them. */
+/* A block of memory to hand out. Without a `start`, it only counts what is asked of it. */
 typedef struct {
-    char *next;
-    size_t left;
-} bt_region;
+    char *start;
+    size_t size;
+    uint64_t used;
+    void *owned; /* what to give back to the system, unless the block is the caller's */
+} bt_room;
 
+/* What a model's plans share while they load. */
+typedef struct {
+    bt_room room;
+    uint64_t max_bytes;                            /* the limit of the model */
+    bool too_large;                                /* whether an allocation would have passed it */
+    bt_room spare;                                 /* where a measurement keeps its tables, */
+    void *borrowed;                                /* or else a list of blocks from the heap */
+    struct bt_packing *packings[BT_PACKING_LISTS]; /* packed weights, by a hash of their source */
+} bt_store;
+
+typedef struct {
+    const char *name;
+    uint32_t where; /* of its record */
+    bool padded;
+} bt_dim;
+
+/* One plan of a model. The first and greatest stands for them all. */
 struct bt_model {
     bt_kernels kernels;
     const char *name, *version, *recipe;
@@ -92,13 +113,13 @@ struct bt_model {
     bt_port *ports; /* inputs, then outputs */
     size_t input_count, output_count;
     size_t state_count, state_bytes; /* that many of the last outputs feed the last inputs, in order */
-    size_t arena_bytes, scratch_bytes, allocated_bytes;
-    size_t file_bytes;
-    bt_region region;
-    uint64_t max_bytes; /* the limit of allocated_bytes */
-    bool too_large;     /* whether an allocation would have passed it */
-    void *allocations;
-    struct bt_packing *packings[BT_PACKING_LISTS]; /* the Convs' packed weights, by a hash of their source */
+    size_t arena_bytes, scratch_bytes;
+    const bt_model *plans;
+    size_t plan_count;
+    bt_dim dims[BT_MAX_DIMS];
+    size_t dim_count, sizes[BT_MAX_DIMS];
+    bt_room room;    /* in the first plan: it holds them all */
+    bt_store *store; /* only while it loads */
 };
 
 /* ---- status.c ---- */
@@ -112,6 +133,7 @@ bt_fail(bt_status status, const char *format, ...);
 bt_status bt_damaged(const char *where, const char *what);
 bt_status bt_too_new(const char *where, const char *what);
 bt_status bt_out_of_memory(void);
+bt_status bt_half_given(void);
 
 #define BT_TRY(call)                                                                                         \
     do {                                                                                                     \
@@ -137,16 +159,46 @@ bt_status bt_write_info(void *theirs, const void *ours, size_t size);
 
 /* ---- memory.c ---- */
 
-/* Zeroed and aligned to 64 bytes, or NULL. It joins the list `*owner`, which bt_free_all frees. */
-void *bt_allocate(void **owner, uint64_t count, size_t size);
-void bt_free_all(void *owner);
+typedef enum { BT_FOR_WEIGHTS, BT_FOR_RUNS } bt_use;
 
-/* It is empty where huge pages would not help, or cannot be had. Then bt_allocate_in is bt_allocate. */
-bt_region bt_reserve(void **owner, size_t bytes);
-void *bt_allocate_in(bt_region *region, void **owner, size_t bytes);
+/* The size that a block needs for what was taken so far, wherever it starts. */
+static inline uint64_t bt_needed(const bt_room *room) { return room->used + BT_CACHE_LINE; }
 
-/* Lives as long as the model. NULL also if the model would pass its limit. */
-void *bt_model_allocate(bt_model *model, uint64_t count, size_t size);
+/* That of the block from the system, or the part of the caller's that is in use. */
+static inline size_t bt_room_bytes(const bt_room *room) {
+    return room->owned ? room->size : (size_t)bt_needed(room);
+}
+
+/* What the system is asked for, which is more where whole pages help. */
+uint64_t bt_system_bytes(uint64_t needed, bt_use use);
+
+bt_room bt_room_in(void *memory, size_t bytes);
+bt_status bt_open_room(bt_room *room, uint64_t needed, bt_use use);
+void bt_close_room(bt_room room);
+
+/* Zeroed and aligned to 64 bytes, or NULL if they do not fit. They are counted either way. */
+void *bt_take(bt_room *room, uint64_t bytes);
+
+/* A model is loaded twice: first to measure it. Both loads must ask for the same memory. */
+static inline bool bt_is_measuring(const bt_store *store) { return !store->room.start; }
+void bt_return_borrowed(bt_store *store);
+
+/* As bt_take, and NULL also if the model would pass its limit. */
+void *bt_store_allocate(bt_store *store, uint64_t count, size_t size);
+
+/* The same for weights. A measurement gets an address that it must neither read nor write. */
+void *bt_store_reserve(bt_store *store, uint64_t bytes);
+
+/* Lives as long as the model. */
+static inline void *bt_model_allocate(bt_model *model, uint64_t count, size_t size) {
+    return bt_store_allocate(model->store, count, size);
+}
+
+/* ---- runner.c ---- */
+
+/* With the defaults filled in. */
+bt_status bt_read_runner_options(bt_runner_options *options, const bt_runner_options *given);
+uint64_t bt_runner_needs(const bt_model *model, size_t threads);
 
 /* ---- selfcheck.c ---- */
 

@@ -1,6 +1,7 @@
 /* Runs a model's steps in order, on the caller's buffers. */
 #define _POSIX_C_SOURCE 200809L
 #include "float_modes.h"
+#include "plans.h"
 #include "state.h"
 #include "threads.h"
 #include "view.h"
@@ -10,47 +11,79 @@
 /* Handing out a step costs about as much as this many multiply-adds, or a sixteenth as many elements. */
 enum { WORTH_SHARING = 1 << 18 };
 
-enum { LARGE_ARENA = 1 << 19 }; /* enough to be worth a huge page */
-
 struct bt_runner {
-    const bt_model *model;
-    void *allocations;
-    char **data; /* for each tensor */
-    bool *raw;   /* for each port: whether its buffer holds stored values */
+    bt_choice choice;
+    bt_room room;
+    char *arena;
+    char **data;   /* for each tensor */
+    bool *raw;     /* for each port: whether its buffer holds stored values */
+    char **padded; /* for each port: room for its padded form, if it has one */
     bt_worker *workers;
     bt_pool *pool;
     bt_state state;
 };
 
-static bt_status equip(bt_runner *runner, size_t threads) {
-    const bt_model *model = runner->model;
-    void **owner = &runner->allocations;
-    uint64_t bytes =
-        model->arena_bytes + (uint64_t)threads * (model->scratch_bytes + BT_CACHE_LINE) + BT_CACHE_LINE;
-    bool large = model->arena_bytes >= LARGE_ARENA && bytes < BT_MAX_ARENA_BYTES;
-    bt_region region = bt_reserve(owner, large ? (size_t)bytes : 0);
-    char *arena = bt_allocate_in(&region, owner, model->arena_bytes);
-    runner->data = bt_allocate(owner, model->tensor_count, sizeof(char *));
-    runner->raw = bt_allocate(owner, model->input_count + model->output_count, sizeof(bool));
-    runner->workers = bt_allocate(owner, threads, sizeof(bt_worker));
-    if (!arena || !runner->data || !runner->raw || !runner->workers) return bt_out_of_memory();
-    if (model->state_count) {
-        runner->state.current = bt_allocate(owner, bt_state_room(model), 1);
-        runner->state.next = bt_allocate(owner, bt_state_room(model), 1);
-        if (!runner->state.current || !runner->state.next) return bt_out_of_memory();
+/* Takes a runner's parts from `room`, which either has enough for them all or only counts. */
+static bt_runner *lay_out(bt_room *room, const bt_model *model, size_t threads, void **pool) {
+    size_t arena_bytes = 0, scratch_bytes = 0, tensors = 0;
+    for (const bt_model *plan = model->plans; plan < model->plans + model->plan_count; plan++) {
+        arena_bytes = bt_max(arena_bytes, plan->arena_bytes);
+        scratch_bytes = bt_max(scratch_bytes, plan->scratch_bytes);
+        tensors = bt_max(tensors, plan->tensor_count);
     }
-    for (size_t i = 0; i < model->tensor_count; i++) {
-        const bt_tensor *t = &model->tensors[i];
-        runner->data[i] = t->space == BT_ARENA ? arena + t->offset : t->kept ? (char *)t->data : NULL;
-    }
+    size_t ports = model->input_count + model->output_count;
+    bt_runner parts = {.arena = bt_take(room, arena_bytes)};
+    parts.data = bt_take(room, (uint64_t)tensors * sizeof *parts.data);
+    parts.raw = bt_take(room, (uint64_t)ports * sizeof *parts.raw);
+    parts.padded = bt_take(room, (uint64_t)ports * sizeof *parts.padded);
+    parts.workers = bt_take(room, threads * sizeof *parts.workers);
+    parts.state.current = bt_take(room, bt_state_room(model));
+    parts.state.next = bt_take(room, bt_state_room(model));
     for (size_t i = 0; i < threads; i++) {
-        runner->workers[i] = (bt_worker){.kernels = &model->kernels,
-                                         .data = runner->data,
-                                         .threads = threads,
-                                         .scratch = bt_allocate_in(&region, owner, model->scratch_bytes)};
-        if (!runner->workers[i].scratch) return bt_out_of_memory();
+        bt_worker worker = {.kernels = &model->kernels, .data = parts.data, .threads = threads};
+        worker.scratch = bt_take(room, scratch_bytes);
+        if (parts.workers) parts.workers[i] = worker;
     }
-    return threads > 1 ? bt_pool_create(runner->workers, threads, &runner->pool) : BT_OK;
+    for (size_t i = 0; model->dim_count && i < ports; i++) {
+        char *padded = bt_take(room, bt_padded_bytes(model, i));
+        if (parts.padded) parts.padded[i] = padded;
+    }
+    *pool = threads > 1 ? bt_take(room, bt_pool_bytes(threads)) : NULL;
+    bt_runner *runner = bt_take(room, sizeof *runner);
+    if (runner) *runner = parts;
+    return runner;
+}
+
+uint64_t bt_runner_needs(const bt_model *model, size_t threads) {
+    bt_room counter = {.start = NULL};
+    void *pool;
+    lay_out(&counter, model, threads, &pool);
+    return bt_needed(&counter);
+}
+
+static void take_plan(bt_runner *runner) {
+    const bt_model *plan = runner->choice.plan;
+    for (size_t i = 0; i < plan->tensor_count; i++) {
+        const bt_tensor *t = &plan->tensors[i];
+        runner->data[i] = t->space == BT_ARENA ? runner->arena + t->offset : (char *)t->kept;
+    }
+}
+
+bt_status bt_read_runner_options(bt_runner_options *options, const bt_runner_options *given) {
+    BT_TRY(bt_read_options(options, sizeof *options, given));
+    options->threads = bt_max(options->threads, 1);
+    if (options->threads <= BT_MAX_THREADS) return BT_OK;
+    return bt_fail(BT_ERROR_ARGUMENT, "%zu threads are too many. Use at most %d.", options->threads,
+                   BT_MAX_THREADS);
+}
+
+static bt_status find_room(const bt_runner_options *options, uint64_t needed, bt_room *room) {
+    if (!options->memory != !options->memory_bytes) return bt_half_given();
+    if (!options->memory) return bt_open_room(room, needed, BT_FOR_RUNS);
+    *room = bt_room_in(options->memory, options->memory_bytes);
+    if (options->memory_bytes >= needed) return BT_OK;
+    return bt_fail(BT_ERROR_MEMORY, "the runner needs %llu bytes, and was given %zu. Give it more.",
+                   (unsigned long long)needed, options->memory_bytes);
 }
 
 bt_status bt_runner_create(const bt_model *model, const bt_runner_options *given, bt_runner **created) {
@@ -58,17 +91,15 @@ bt_status bt_runner_create(const bt_model *model, const bt_runner_options *given
     if (!model || !created)
         return bt_fail(BT_ERROR_ARGUMENT, "bt_runner_create needs a model and a place for the runner.");
     bt_runner_options options;
-    BT_TRY(bt_read_options(&options, sizeof options, given));
-    if (options.threads > BT_MAX_THREADS)
-        return bt_fail(BT_ERROR_ARGUMENT, "%zu threads are too many. Use at most %d.", options.threads,
-                       BT_MAX_THREADS);
-
-    void *allocations = NULL;
-    bt_runner *runner = bt_allocate(&allocations, 1, sizeof *runner);
-    if (!runner) return bt_out_of_memory();
-    runner->model = model;
-    runner->allocations = allocations;
-    bt_status status = equip(runner, bt_max(options.threads, 1));
+    bt_room room;
+    void *pool;
+    BT_TRY(bt_read_runner_options(&options, given));
+    BT_TRY(find_room(&options, bt_runner_needs(model, options.threads), &room));
+    bt_runner *runner = lay_out(&room, model, options.threads, &pool);
+    runner->room = room;
+    runner->choice = bt_unpadded(model);
+    take_plan(runner);
+    bt_status status = pool ? bt_pool_create(pool, runner->workers, options.threads, &runner->pool) : BT_OK;
     if (status == BT_OK)
         *created = runner;
     else
@@ -79,29 +110,52 @@ bt_status bt_runner_create(const bt_model *model, const bt_runner_options *given
 void bt_runner_free(bt_runner *runner) {
     if (!runner) return;
     bt_pool_free(runner->pool);
-    bt_free_all(runner->allocations);
+    bt_close_room(runner->room);
 }
 
 static bt_status no_runner(void) { return bt_fail(BT_ERROR_ARGUMENT, "the runner is NULL. Create one."); }
 
+bt_status bt_runner_describe(const bt_runner *runner, bt_runner_info *info) {
+    if (!runner) return no_runner();
+    bt_runner_info ours = {.bytes = bt_room_bytes(&runner->room), .plan = runner->choice.plan};
+    return bt_write_info(info, &ours, sizeof ours);
+}
+
+bt_status bt_runner_resize(bt_runner *runner, const char *dim, size_t size) {
+    if (!runner || !dim) return bt_fail(BT_ERROR_ARGUMENT, "bt_runner_resize needs a runner and a name.");
+    const bt_model *before = runner->choice.plan;
+    BT_TRY(bt_choose(&runner->choice, dim, size));
+    if (runner->choice.plan != before) take_plan(runner);
+    return BT_OK;
+}
+
+bt_status bt_runner_input(const bt_runner *runner, size_t index, bt_tensor_info *info) {
+    return runner ? bt_describe_port(&runner->choice, true, index, info) : no_runner();
+}
+
+bt_status bt_runner_output(const bt_runner *runner, size_t index, bt_tensor_info *info) {
+    return runner ? bt_describe_port(&runner->choice, false, index, info) : no_runner();
+}
+
 bt_status bt_runner_reset(bt_runner *runner) {
     if (!runner) return no_runner();
-    if (runner->state.current) memset(runner->state.current, 0, (size_t)bt_state_room(runner->model));
+    memset(runner->state.current, 0, (size_t)bt_state_room(runner->choice.plan));
     return BT_OK;
 }
 
 bt_status bt_runner_read_state(const bt_runner *runner, void *state, size_t bytes) {
-    return runner ? bt_state_read(runner->model, runner->state, (bt_buffer){state, bytes}) : no_runner();
+    return runner ? bt_state_read(runner->choice.plan, runner->state, (bt_buffer){state, bytes})
+                  : no_runner();
 }
 
 bt_status bt_runner_restore_state(bt_runner *runner, const void *state, size_t bytes) {
-    return runner ? bt_state_restore(runner->model, &runner->state, state, bytes) : no_runner();
+    return runner ? bt_state_restore(runner->choice.plan, &runner->state, state, bytes) : no_runner();
 }
 
-static bt_status check_buffer(const bt_tensor *t, bt_buffer buffer, size_t element) {
-    if (buffer.bytes != t->count * element)
+static bt_status check_buffer(const bt_tensor *t, bt_buffer buffer, size_t count, size_t element) {
+    if (buffer.bytes != count * element)
         return bt_fail(BT_ERROR_ARGUMENT, "the buffer for '%.200s' has %zu bytes. It needs %zu.", t->name,
-                       buffer.bytes, t->bytes);
+                       buffer.bytes, count * bt_element_bytes(t->dtype));
     if (!buffer.data || (uintptr_t)buffer.data & (element - 1))
         return bt_fail(BT_ERROR_ARGUMENT,
                        "the buffer for '%.200s' is NULL or misaligned. Align it to %zu bytes.", t->name,
@@ -109,32 +163,43 @@ static bt_status check_buffer(const bt_tensor *t, bt_buffer buffer, size_t eleme
     return BT_OK;
 }
 
+static char *memory_of(const bt_runner *runner, size_t port) {
+    const bt_model *plan = runner->choice.plan;
+    return runner->data[plan->ports[port].tensor - plan->tensors];
+}
+
 static bt_status bind(bt_runner *runner, size_t index, bt_buffer buffer) {
-    const bt_port *port = &runner->model->ports[index];
-    bool raw = port->stored && buffer.bytes == port->stored->count * port->stored->element;
+    const bt_model *plan = runner->choice.plan;
+    const bt_port *port = &plan->ports[index];
+    const bt_tensor *t = port->tensor;
+    size_t shape[BT_MAX_RANK];
+    size_t count = plan->dim_count ? bt_own_shape(&runner->choice, port, shape) : t->count;
+    bool raw = port->stored && buffer.bytes == count * port->stored->element;
+    BT_TRY(check_buffer(t, buffer, count, raw ? port->stored->element : bt_element_bytes(t->dtype)));
     runner->raw[index] = raw;
-    runner->data[port->tensor - runner->model->tensors] = buffer.data;
-    return check_buffer(port->tensor, buffer,
-                        raw ? port->stored->element : bt_element_bytes(port->tensor->dtype));
+    runner->data[t - plan->tensors] = count < t->count ? runner->padded[index] : buffer.data;
+    if (count < t->count && t->is_input)
+        bt_pad(&runner->choice, port, raw, buffer.data, runner->padded[index]);
+    return BT_OK;
 }
 
 /* Stands in for a port's conversion. */
 static void pass_stored(bt_runner *runner, const bt_port *port, const bt_buffer *traces) {
     const bt_view *stored = port->stored;
-    size_t index = (size_t)(port->tensor - runner->model->tensors);
+    size_t index = (size_t)(port->tensor - runner->choice.plan->tensors);
     char *theirs = runner->data[index];
     char *ours = bt_at(runner->workers, stored, 0);
     memcpy(port->tensor->is_input ? ours : theirs, port->tensor->is_input ? theirs : ours,
            stored->count * stored->element);
     if (traces && traces[index].data) {
         bt_block block = bt_block_at(runner->workers, stored, 0, 1, 0, stored->count, 1);
-        runner->model->kernels.load(&block, traces[index].data, stored->count);
+        runner->choice.plan->kernels.load(&block, traces[index].data, stored->count);
     }
 }
 
 /* Copies a tensor out, with its axes in ONNX's order. */
 static void trace(const bt_runner *runner, const bt_tensor *t, const bt_buffer *traces) {
-    size_t index = (size_t)(t - runner->model->tensors);
+    size_t index = (size_t)(t - runner->choice.plan->tensors);
     size_t element = bt_element_bytes(t->dtype);
     if (!traces || !traces[index].data) return;
     size_t strides[BT_MAX_RANK];
@@ -171,7 +236,7 @@ static bt_status run_step(bt_runner *runner, const bt_step *step, bool shared) {
 }
 
 static bt_status run_steps(bt_runner *runner, const bt_run_options *options, bool shared) {
-    const bt_model *model = runner->model;
+    const bt_model *model = runner->choice.plan;
     bool timed = options->timeout > 0 || options->layer_seconds;
     double started = timed ? now() : 0;
     for (size_t i = 0; i < model->input_count; i++)
@@ -199,7 +264,7 @@ bt_status bt_run(bt_runner *runner, const bt_buffer *inputs, size_t input_count,
                  size_t output_count, const bt_run_options *given) {
     if (!runner || (input_count && !inputs) || (output_count && !outputs))
         return bt_fail(BT_ERROR_ARGUMENT, "bt_run needs a runner and its buffers.");
-    const bt_model *model = runner->model;
+    const bt_model *model = runner->choice.plan;
     size_t states = model->state_count;
     if (input_count != model->input_count - states || output_count != model->output_count - states)
         return bt_fail(BT_ERROR_ARGUMENT, "the model has %zu inputs and %zu outputs. Pass a buffer for each.",
@@ -210,10 +275,10 @@ bt_status bt_run(bt_runner *runner, const bt_buffer *inputs, size_t input_count,
     for (size_t i = 0; i < output_count; i++) BT_TRY(bind(runner, model->input_count + i, outputs[i]));
     for (size_t i = 0; options.tensors && i < model->activation_count; i++)
         if (options.tensors[i].data)
-            BT_TRY(check_buffer(&model->tensors[i], options.tensors[i],
+            BT_TRY(check_buffer(&model->tensors[i], options.tensors[i], model->tensors[i].count,
                                 bt_element_bytes(model->tensors[i].dtype)));
     for (size_t i = 0; states && i < input_count; i++)
-        if (!runner->raw[i]) BT_TRY(bt_check_frame(model->ports[i].tensor, inputs[i].data));
+        if (!runner->raw[i]) BT_TRY(bt_check_frame(model->ports[i].tensor, memory_of(runner, i)));
     bt_state_bind(model, runner->state, runner->data);
 
     bt_float_modes callers;
@@ -222,5 +287,11 @@ bt_status bt_run(bt_runner *runner, const bt_buffer *inputs, size_t input_count,
     bt_status status = run_steps(runner, &options, shared);
     if (shared) bt_pool_rest(runner->pool);
     bt_restore_float_modes(&callers);
+    for (size_t i = 0; status == BT_OK && model->dim_count && i < output_count; i++) {
+        size_t port = model->input_count + i;
+        if (memory_of(runner, port) != outputs[i].data)
+            bt_pad(&runner->choice, &model->ports[port], runner->raw[port], outputs[i].data,
+                   runner->padded[port]);
+    }
     return status == BT_OK ? bt_state_advance(model, &runner->state) : status;
 }

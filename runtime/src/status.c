@@ -34,6 +34,11 @@ bt_status bt_out_of_memory(void) {
     return bt_fail(BT_ERROR_MEMORY, "out of memory. Free some, or use a smaller model.");
 }
 
+bt_status bt_half_given(void) {
+    return bt_fail(BT_ERROR_ARGUMENT,
+                   "only one of `memory` and `memory_bytes` is set. Set both, or neither.");
+}
+
 static bt_status stated_size(const void *theirs, size_t *size) {
     if (theirs) memcpy(size, theirs, sizeof *size);
     if (theirs && *size >= sizeof *size) return BT_OK;

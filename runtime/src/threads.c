@@ -5,7 +5,12 @@
 
 #ifdef BT_NO_THREADS
 
-bt_status bt_pool_create(bt_worker *workers, size_t count, bt_pool **pool) {
+size_t bt_pool_bytes(size_t count) {
+    (void)count;
+    return 0;
+}
+bt_status bt_pool_create(void *memory, bt_worker *workers, size_t count, bt_pool **pool) {
+    (void)memory;
     (void)workers;
     (void)count;
     (void)pool;
@@ -41,7 +46,6 @@ typedef struct {
 } member;
 
 struct bt_pool {
-    void *allocations;
     bt_worker *workers;
     member *members;
     size_t count, started;
@@ -151,16 +155,12 @@ static bool start(member *worker) {
     return !error;
 }
 
-bt_status bt_pool_create(bt_worker *workers, size_t count, bt_pool **created) {
-    void *allocations = NULL;
-    bt_pool *pool = bt_allocate(&allocations, 1, sizeof *pool);
-    member *members = bt_allocate(&allocations, count, sizeof *members);
-    if (!pool || !members) {
-        bt_free_all(allocations);
-        return bt_out_of_memory();
-    }
-    *pool = (bt_pool){.allocations = allocations,
-                      .workers = workers,
+size_t bt_pool_bytes(size_t count) { return sizeof(bt_pool) + count * sizeof(member); }
+
+bt_status bt_pool_create(void *memory, bt_worker *workers, size_t count, bt_pool **created) {
+    bt_pool *pool = memory;
+    member *members = (member *)(pool + 1);
+    *pool = (bt_pool){.workers = workers,
                       .members = members,
                       .count = count,
                       .process = getpid(),
@@ -186,7 +186,6 @@ void bt_pool_free(bt_pool *pool) {
         pthread_cond_destroy(&pool->woken);
         pthread_mutex_destroy(&pool->lock);
     }
-    bt_free_all(pool->allocations);
 }
 
 #endif

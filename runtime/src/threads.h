@@ -6,8 +6,10 @@
 
 typedef struct bt_pool bt_pool;
 
-/* workers[0] is the caller's. */
-bt_status bt_pool_create(bt_worker *workers, size_t count, bt_pool **pool);
+size_t bt_pool_bytes(size_t count);
+
+/* workers[0] is the caller's. The pool lives in `memory`, which is zeroed and aligned to 64 bytes. */
+bt_status bt_pool_create(void *memory, bt_worker *workers, size_t count, bt_pool **pool);
 void bt_pool_free(bt_pool *pool);
 
 /* Between these two calls the workers stay awake. False if there are none, as after fork. */

@@ -94,7 +94,7 @@ select (float[1,6,4] boxes) => (float[n] best)
     best, order = TopK(kept, k)
 }"""
 
-HEAVY = "heavy (float[1,1024] x) => (float[1,1024] y) { y = Gemm(x, w_1024x1024) }"
+HEAVY = "heavy (float[1,1024] x) => (float[1,2048] y) { y = Gemm(x, w_1024x2048) }"
 
 
 def with_weights(text: str) -> onnx.ModelProto:

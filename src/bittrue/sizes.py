@@ -1,5 +1,79 @@
-"""Sizes that have names."""
+"""Sizes that have names, and the values that a compiled model takes for them."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+
+from bittrue.errors import BittrueError
+from bittrue.limits import MAX_PLANS
 
 Dims = Mapping[str, int | Sequence[int]]  # --dim: a value, or several, for each symbolic size
+Sizes = dict[str, int]
+Axes = tuple[str | None, ...]  # the name of each axis of an input or output; empty if none has one
+
+
+@dataclass(frozen=True)
+class Dim:
+    """A named size of a compiled model."""
+
+    name: str
+    values: tuple[int, ...]  # those that have plans, from the least
+    padded: bool  # whether it takes every value up to the greatest, or only those
+
+    def __str__(self) -> str:
+        listed = ", ".join(map(str, self.values))
+        if self.padded:
+            return f"{self.name}: any size from 1 to {self.values[-1]}, padded to {listed}"
+        why = ", since padding could change an answer" * (self.values[-1] > len(self.values))
+        return f"{self.name}: only {listed}{why}"
+
+    def planned(self, size: int) -> int:
+        """The value of the smallest plan that takes `size`."""
+        if size in self.values or (self.padded and 0 < size < self.values[-1]):
+            return next(value for value in self.values if value >= size)
+        if self.padded:
+            raise BittrueError(
+                f"{self.name} is {size}, but the model takes from 1 to {self.values[-1]}. "
+                "Cut the input, or compile with a greater --dim."
+            )
+        raise BittrueError(
+            f"{self.name} is {size}, but the model takes only {', '.join(map(str, self.values))}. "
+            "Give such an input, or list its size in --dim."
+        )
+
+
+def listed(dims: Dims | None) -> dict[str, tuple[int, ...]]:
+    """Each name's values, from the least."""
+    lists = {}
+    for name, given in (dims or {}).items():
+        values = list(given) if isinstance(given, Iterable) else [given]
+        if not values or not all(isinstance(n, Integral) and type(n) is not bool and n > 0 for n in values):
+            raise BittrueError(f"--dim {name}={given!r}: give whole sizes from 1, as in {name}=16,32,64.")
+        lists[name] = tuple(sorted(set(map(int, values))))
+    if (count := math.prod(map(len, lists.values()))) > MAX_PLANS:
+        raise BittrueError(
+            f"--dim asks for {count} plans, one for each combination, and the limit is {MAX_PLANS}. "
+            "List fewer sizes."
+        )
+    return lists
+
+
+def chosen(dims: Sequence[Dim], given: Dims | None) -> Sizes:
+    """What --dim means for a compiled model: the greatest value of each list, or else the model's."""
+    sizes = greatest(dims)
+    for name, values in listed(given).items():
+        if name not in sizes:
+            way_out = f"Its names are {', '.join(map(repr, sizes))}" if sizes else "Its shapes are fixed"
+            raise BittrueError(f"--dim: the compiled model has no size named {name!r}. {way_out}.")
+        sizes[name] = values[-1]
+    return sizes
+
+
+def greatest(dims: Sequence[Dim]) -> Sizes:
+    return {dim.name: dim.values[-1] for dim in dims}
+
+
+def shape_at(shape: Sequence[int], axes: Axes, sizes: Mapping[str, int]) -> tuple[int, ...]:
+    names = axes or [None] * len(shape)
+    return tuple(sizes.get(name, n) if name else n for n, name in zip(shape, names, strict=True))

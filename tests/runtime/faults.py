@@ -132,6 +132,23 @@ def alone(op, **fields):
     return artifact_of(replace(op, **fields)).to_bytes()
 
 
+def plan(rows, x=("n", None), y=("n", None), dtype=np.float32):
+    """A Copy whose ports have named axes."""
+    op = Copy("copy", port("y", (rows, 4), dtype), port("x", (rows, 4), dtype))
+    return Program("plans", [Port(op.x.tensor, axes=x)], [Port(op.out.tensor, axes=y)], [op])
+
+
+def plans(first, *smaller):
+    return Artifact([replace(first, smaller=list(smaller), padded=frozenset("n"))])
+
+
+def with_dim(change):
+    """The bytes of a named size's record, changed."""
+    content = plans(plan(3)).to_bytes()
+    record = np.uint32([content.index(b"n\0", 28), 1]).tobytes()
+    return sealed(content.replace(record, change(record)))
+
+
 def with_formula(*rows):
     """The writer reads a formula, so a faulty one takes the place of a sound one afterwards."""
     sound = np.full_like(rows, 13, np.int32)
@@ -183,6 +200,8 @@ NEWER = {
         in_chain(tensors_1_shape={2: 1}),
         in_chain(tensors_1_perm={7: 1}),
         in_chain(tensors_0_where=64),
+        plans(plan(3, x=("n", None, "n"))).to_bytes(),
+        with_dim(lambda record: record[:4] + b"\2\0\0\0"),
         in_chain(views_0_shape={7: 1}),
         in_chain(views_0_strides={2: 1}),
         in_chain(views_1_offset=1),
@@ -314,6 +333,15 @@ DAMAGED = {
         alone(MATMUL, b=f32(1, 3, 3)),
     ],
     "reduce: wrong shapes": [alone(REDUCE, x=f32(*shape)) for shape in ((1, 3, 4), (2, 3, 3), (2, 3, 4, 1))],
+    "it has too many plans": [plans(*map(plan, range(33, 0, -1))).to_bytes()],
+    "bad named size": [
+        edited(plans(plan(3)), tensors_0_where=FAR),
+        plans(plan(3, y=(None, "n"))).to_bytes(),
+        plans(plan(3), plan(2, x=("n", "other"))).to_bytes(),
+    ],
+    "its plans do not match": [
+        plans(plan(3), other).to_bytes() for other in (plan(4), plan(2, y=()), plan(2, dtype=np.uint8))
+    ],
     "bad state": [
         in_chain(tensors_0_where=1),
         edited(artifact_of(COPY), tensors_1_where=1),

@@ -82,7 +82,7 @@ def test_bench_accounts_for_every_layer(artifact):
     [model] = bittrue.inspect(artifact).models
     assert sum(layer["macs"] for layer in summary["layers"]) == model.macs
     assert sum(layer["share_of_time"] for layer in summary["layers"]) == pytest.approx(1)
-    assert summary["arena_bytes"] == model.arena_bytes
+    assert summary["arena_bytes"] > model.arena_bytes  # a runner also has tables and scratch memory
     assert "GMAC/s" in cli("bench", artifact, "--repeat", 1, "--profile").stdout
 
 

@@ -186,15 +186,15 @@ static bool same_source(const conv_weights *a, const conv_weights *b) {
 
 char *bt_packed_weights(bt_model *model, const conv_weights *w, conv_layout layout, uint64_t bytes,
                         bool *fresh) {
-    struct bt_packing **list = &model->packings[(uintptr_t)w->data % BT_PACKING_LISTS], *found = *list;
+    struct bt_packing **list = &model->store->packings[(uintptr_t)w->data % BT_PACKING_LISTS], *found = *list;
     while (found && !(same_source(&found->source, w) && !memcmp(&found->layout, &layout, sizeof layout)))
         found = found->next;
-    *fresh = !found;
+    *fresh = !found && !bt_is_measuring(model->store);
     if (found) return found->packed;
 
     if (!(found = bt_model_allocate(model, 1, sizeof *found))) return NULL;
     *found = (struct bt_packing){
-        .next = *list, .source = *w, .layout = layout, .packed = bt_model_allocate(model, bytes, 1)};
+        .next = *list, .source = *w, .layout = layout, .packed = bt_store_reserve(model->store, bytes)};
     *list = found;
     return found->packed;
 }

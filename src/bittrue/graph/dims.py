@@ -1,37 +1,17 @@
 """--dim: the inputs' symbolic sizes, fixed by name."""
 
 import difflib
-import math
 import shlex
-from collections.abc import Iterable
-from numbers import Integral
 
 import onnx_ir as ir
 
 from bittrue.errors import BittrueError
-from bittrue.limits import MAX_PLANS
-from bittrue.sizes import Dims
+from bittrue.sizes import Dims, listed
 
 
 def symbols(value: ir.Value) -> list[str | None]:
     """The name of each axis that has one."""
     return [None if isinstance(size, int) else size.value or None for size in value.shape or ()]
-
-
-def listed(dims: Dims | None) -> dict[str, tuple[int, ...]]:
-    """Each name's values, from the least."""
-    lists = {}
-    for name, given in (dims or {}).items():
-        values = list(given) if isinstance(given, Iterable) else [given]
-        if not values or not all(isinstance(n, Integral) and type(n) is not bool and n > 0 for n in values):
-            raise BittrueError(f"--dim {name}={given!r}: give whole sizes from 1, as in {name}=16,32,64.")
-        lists[name] = tuple(sorted(set(map(int, values))))
-    if (count := math.prod(map(len, lists.values()))) > MAX_PLANS:
-        raise BittrueError(
-            f"--dim asks for {count} plans, one for each combination, and the limit is {MAX_PLANS}. "
-            "List fewer sizes."
-        )
-    return lists
 
 
 def largest(graph: ir.Graph, dims: Dims | None) -> dict[str, int]:

@@ -1,9 +1,11 @@
 """A compiled model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from bittrue.errors import BittrueError
 from bittrue.program.ops import Map, Op
 from bittrue.program.tensors import Tensor, View
+from bittrue.sizes import Axes, Dim, Sizes
 
 
 @dataclass
@@ -12,9 +14,9 @@ class Port:
 
     tensor: Tensor
     conversion: Map | None = None  # quantizes or dequantizes it; callers can bypass this
-    state: bool = (
-        False  # the runner keeps it. Such ports come last, and the outputs feed the inputs in order.
-    )
+    # The runner keeps it. Such ports come last, and the outputs feed the inputs in order.
+    state: bool = False
+    axes: Axes = ()
 
     @property
     def stored(self) -> View | None:
@@ -34,6 +36,30 @@ class Program:
     recipe: str = ""  # preprocessing, as TOML
     id: int = 0
     version: str = ""
+    smaller: list["Program"] = field(default_factory=list)  # its plans for other sizes, the smallest last
+    padded: frozenset[str] = frozenset()  # the named sizes that take any value up to their greatest
+
+    @property
+    def plans(self) -> list["Program"]:
+        return [self, *self.smaller]
+
+    @property
+    def sizes(self) -> Sizes:
+        """This plan's value for each named size."""
+        ports = (*self.inputs, *self.outputs)
+        return {name: n for p in ports for name, n in zip(p.axes, p.tensor.shape, strict=False) if name}
+
+    @property
+    def dims(self) -> list[Dim]:
+        sizes = [plan.sizes for plan in self.plans]
+        return [Dim(n, tuple(sorted({each[n] for each in sizes})), n in self.padded) for n in sizes[0]]
+
+    def plan_for(self, sizes: Sizes) -> "Program":
+        """The smallest plan that takes these sizes."""
+        wanted = {dim.name: dim.planned(sizes[dim.name]) for dim in self.dims}
+        if found := next((plan for plan in self.plans if plan.sizes == wanted), None):
+            return found
+        raise BittrueError(f"the model has no plan for {wanted}. Compile it again.")
 
     @property
     def pairs(self) -> dict[str, str]:

@@ -1,10 +1,11 @@
 """The bytes of a .btm file to Programs. The runtime's loader is the one that checks operators."""
 
+import itertools
 import struct
 import typing
 import zlib
 from collections.abc import Iterator
-from dataclasses import fields
+from dataclasses import fields, replace
 from enum import IntEnum
 from typing import Any
 
@@ -18,6 +19,7 @@ from bittrue.program.ops import ADDED, MAX_MAP_INPUTS, OPS, Map, Op
 from bittrue.program.program import Port, Program
 from bittrue.program.records import NONE, Space
 from bittrue.program.tensors import DTYPES, Shape, Tensor, View
+from bittrue.sizes import Axes
 
 
 class _TooNewError(Exception):
@@ -44,7 +46,11 @@ def read(content: bytes, origin: str) -> list[Program]:
             raise ValueError(f"it has {len(content)} bytes, not {size}")
         if version == 0 or checksum != zlib.crc32(memoryview(content)[records.CHECKED_FROM :]):
             raise ValueError("its checksum does not match")
-        return [_model(content, *row) for row in _table(content, records.MODEL, *models)]
+        programs: list[Program] = []
+        for _, rows in itertools.groupby(_table(content, records.MODEL, *models), key=lambda row: row[0]):
+            first, *others = (_plan(content, version, *row) for row in rows)
+            programs += [replace(first, smaller=others)] if first.sizes else [first, *others]
+        return programs
     except _TooNewError as error:
         raise BittrueError(
             f"{origin}: the artifact needs a newer runtime ({error}). Upgrade bittrue."
@@ -63,8 +69,10 @@ def _text(content: bytes, where: int) -> str:
     return content[where : content.index(0, where)].decode()
 
 
-def _model(content: bytes, name: int, version: int, recipe: int, id: int, arena: int, *at: int) -> Program:
-    tensors = [_tensor(content, row) for row in _table(content, records.TENSOR, *at[0:2])]
+def _plan(
+    content: bytes, format: int, name: int, version: int, recipe: int, id: int, arena: int, *at: int
+) -> Program:
+    tensors = [_tensor(content, format, row) for row in _table(content, records.TENSOR, *at[0:2])]
     views = list(_table(content, records.VIEW, *at[2:4]))
     ops = []
     for kind, text, first, count, parameters in _table(content, records.OP, *at[4:6]):
@@ -73,16 +81,31 @@ def _model(content: bytes, name: int, version: int, recipe: int, id: int, arena:
         operands = [_view(views[index], tensors, layer) for index in range(first, first + count)]
         ops.append(_op(OPS[kind], layer, operands, parameters))
 
+    padded = set()
+
+    def dim(where: int) -> str:
+        text, flag = records.DIM.unpack_from(content, where)
+        _require_known(flag <= 1, _text(content, name), "field")
+        padded.update([_text(content, text)] * flag)
+        return _text(content, text)
+
+    def axes(tensor: Tensor) -> Axes:
+        if tensor.offset <= 1:
+            return ()
+        places, rank = records.AXES.unpack_from(content, tensor.offset), len(tensor.shape)
+        _require_known(not any(places[rank:]), tensor.name, "field")
+        return tuple(dim(where) if where else None for where in places[:rank])
+
     def port(tensor: int, conversion: int) -> Port:
         op = None if conversion == NONE else ops[conversion]
         if op is not None and not isinstance(op, Map):
             raise ValueError("a port's conversion is not a Map")
-        return Port(tensors[tensor], op, state=bool(tensors[tensor].offset))
+        return Port(tensors[tensor], op, tensors[tensor].offset == 1, axes(tensors[tensor]))
 
     inputs = [port(*row) for row in _table(content, records.PORT, *at[6:8])]
     outputs = [port(*row) for row in _table(content, records.PORT, *at[8:10])]
     labels = (_text(content, recipe), id, _text(content, version))
-    return Program(_text(content, name), inputs, outputs, ops, arena, *labels)
+    return Program(_text(content, name), inputs, outputs, ops, arena, *labels, padded=frozenset(padded))
 
 
 def _axes(rank: int, axes: list[int], owner: str) -> tuple[Shape, Shape]:
@@ -94,13 +117,13 @@ def _axes(rank: int, axes: list[int], owner: str) -> tuple[Shape, Shape]:
     return tuple(first[:rank]), tuple(second[:rank])
 
 
-def _tensor(content: bytes, row: tuple[Any, ...]) -> Tensor:
+def _tensor(content: bytes, format: int, row: tuple[Any, ...]) -> Tensor:
     text, dtype, space, where, scale, zero_point, rank, *axes = row
     name = _text(content, text)
     owner = "a constant" if space == Space.CONSTANT else name
     _require_known(dtype in DTYPES, owner, "type")
     _require_known(space in list(Space), owner, "space")
-    _require_known(space != Space.PORT or where <= 1, owner, "field")
+    _require_known(space != Space.PORT or where <= 1 or format >= 3, owner, "field")
     tensor = Tensor(name, DTYPES[dtype], *_axes(rank, axes, owner), scale, zero_point)
     if tensor.nbytes > MAX_TENSOR_BYTES:
         raise ValueError(f"tensor {tensor.name!r} is too large")

@@ -17,6 +17,8 @@ TENSOR = struct.Struct("<4IfiI8I8I")  # name, dtype, space, where, scale, zero p
 VIEW = struct.Struct("<2IfiI8I8i")  # tensor, offset, scale, zero point, rank, shape, strides
 OP = struct.Struct(f"<4I{PARAMETER_BYTES}s")  # kind, name, first view, view count, parameters
 PORT = struct.Struct("<2I")  # tensor, conversion
+AXES = struct.Struct("<8I")  # for each axis of a port: where its named size is, or 0
+DIM = struct.Struct("<2I")  # name, padded
 
 
 class Space(IntEnum):

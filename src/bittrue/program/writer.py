@@ -13,6 +13,7 @@ from bittrue.program.ops import OPS, Op
 from bittrue.program.program import Port, Program
 from bittrue.program.records import NONE, Space
 from bittrue.program.tensors import DTYPES, Tensor, View
+from bittrue.sizes import Axes
 
 _TYPE_NUMBERS = {dtype: number for number, dtype in DTYPES.items()}
 
@@ -20,10 +21,12 @@ _TYPE_NUMBERS = {dtype: number for number, dtype in DTYPES.items()}
 @default_float_modes()
 def write(programs: Sequence[Program]) -> bytes:
     file = _File()
-    models = file.table([_model(file, program) for program in programs])
+    models = file.table([_plan(file, program, plan) for program in programs for plan in program.plans])
     content = file.content
-    version = max((op.version for program in programs for op in program.ops), default=1)
-    version = max(version, 3 * any(program.pairs for program in programs))
+    version = max(
+        (op.version for program in programs for plan in program.plans for op in plan.ops), default=1
+    )
+    version = max(version, 3 * any(program.pairs or program.sizes for program in programs))
     header = (len(content), *models)
     records.HEADER.pack_into(content, 0, records.MAGIC, version, 0, *header)
     checksum = zlib.crc32(memoryview(content)[records.CHECKED_FROM :])
@@ -35,6 +38,7 @@ class _File:
     def __init__(self) -> None:
         self.content = bytearray(records.HEADER.size)
         self._placed: dict[tuple[bytes, int], int] = {}
+        self._starts: dict[bytes, list[tuple[bytes, int]]] = {}  # constants, by their first bytes
 
     def add(self, block: bytes, alignment: int) -> int:
         """Where `block` is. Equal blocks, such as weights that models share, are stored once."""
@@ -46,6 +50,19 @@ class _File:
                 raise BittrueError("the artifact would pass 4 GiB. Put its models in separate files.")
         return self._placed[block, alignment]
 
+    def constant(self, block: bytes, *, as_part: bool) -> int:
+        """With `as_part`, it may be the start of another, as a shorter plan's table of positions is."""
+        if len(block) < records.ALIGNMENT:
+            return self.add(block, 8)
+        alike = self._starts.setdefault(block[: records.ALIGNMENT], [])
+        for other, where in alike if as_part else ():
+            if other.startswith(block):
+                return where
+        size, where = len(self.content), self.add(block, records.ALIGNMENT)
+        if len(self.content) > size:
+            alike.append((block, where))
+        return where
+
     def text(self, value: str) -> int:
         if "\0" in value:
             raise BittrueError(f"{value[:80]!r} holds a zero byte, which would end it early. Remove that.")
@@ -55,7 +72,7 @@ class _File:
         return self.add(b"".join(rows), 4), len(rows)
 
 
-def _model(file: _File, program: Program) -> bytes:
+def _plan(file: _File, model: Program, program: Program) -> bytes:
     tensors = {tensor: index for index, tensor in enumerate(program.activations() + program.constants())}
     ports = {port.tensor: port for port in program.inputs + program.outputs}
     views: list[bytes] = []
@@ -69,11 +86,18 @@ def _model(file: _File, program: Program) -> bytes:
         conversion = program.ops.index(port.conversion) if port.conversion else NONE
         return records.PORT.pack(tensors[port.tensor], conversion)
 
+    def place(tensor: Tensor) -> tuple[Space, int]:
+        if tensor.data is not None:
+            return Space.CONSTANT, file.constant(tensor.data.tobytes(), as_part=program is not model)
+        if port := ports.get(tensor):
+            return Space.PORT, _axes(file, port.axes, model.padded) if any(port.axes) else int(port.state)
+        return Space.ARENA, tensor.offset
+
     return records.MODEL.pack(
-        *map(file.text, (program.name, program.version, program.recipe)),
-        program.id,
+        *map(file.text, (model.name, model.version, model.recipe)),
+        model.id,
         program.arena_bytes,
-        *file.table([_tensor(file, tensor, ports.get(tensor)) for tensor in tensors]),
+        *file.table([_tensor(file, tensor, *place(tensor)) for tensor in tensors]),
         *file.table(views),
         *file.table(ops),
         *file.table([port_record(port) for port in program.inputs]),
@@ -81,12 +105,12 @@ def _model(file: _File, program: Program) -> bytes:
     )
 
 
-def _tensor(file: _File, tensor: Tensor, port: Port | None) -> bytes:
-    if tensor.data is not None:
-        alignment = records.ALIGNMENT if tensor.nbytes >= records.ALIGNMENT else 8
-        place = Space.CONSTANT, file.add(tensor.data.tobytes(), alignment)
-    else:
-        place = (Space.PORT, int(port.state)) if port else (Space.ARENA, tensor.offset)
+def _axes(file: _File, axes: Axes, padded: frozenset[str]) -> int:
+    places = [file.add(records.DIM.pack(file.text(n), n in padded), 4) if n else 0 for n in axes]
+    return file.add(records.AXES.pack(*_padded(places)), 4)
+
+
+def _tensor(file: _File, tensor: Tensor, *place: int) -> bytes:
     fixed = (file.text(tensor.name), _TYPE_NUMBERS[tensor.dtype], *place, tensor.scale, tensor.zero_point)
     return records.TENSOR.pack(*fixed, len(tensor.shape), *_padded(tensor.shape), *_padded(tensor.perm))
 

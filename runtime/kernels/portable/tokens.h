@@ -92,25 +92,24 @@ static void to_words(const bt_rows *a, float levels, int16_t *out, size_t pitch,
 /* ---- From sums to floats ---- */
 
 BT_INLINE void scale_columns(bt_activation kind, bool residual, size_t lanes, bt_scale_args a, size_t first,
-                             float *restrict out) {
+                             size_t end, float *restrict out) {
     for (size_t r = 0; r < a.rows; r++) {
         uint32_t zero = (uint32_t)a.zeros[r];
         float step = a.steps[r];
-        ROLLED for (size_t lane = 0; lane < lanes; lane++) {
-            size_t c = first + lane;
-            int32_t sum = (int32_t)((uint32_t)a.sums[r * a.width + c] - zero * (uint32_t)a.totals[c]);
-            float x = dense_activation(kind, fmaf((float)sum * step, a.multiplier[c], a.offset[c]));
-            if (residual) x += (a.residual + (ptrdiff_t)r * a.residual_pitch)[c];
-            (out + (ptrdiff_t)r * a.pitch)[c] = canonical(x);
-        }
+        for (size_t at = first; at < end; at += lanes) ROLLED for (size_t lane = 0; lane < lanes; lane++) {
+                size_t c = at + lane;
+                int32_t sum = (int32_t)((uint32_t)a.sums[r * a.width + c] - zero * (uint32_t)a.totals[c]);
+                float x = dense_activation(kind, fmaf((float)sum * step, a.multiplier[c], a.offset[c]));
+                if (residual) x += (a.residual + (ptrdiff_t)r * a.residual_pitch)[c];
+                (out + (ptrdiff_t)r * a.pitch)[c] = canonical(x);
+            }
     }
 }
 
 BT_INLINE size_t scale_vectors(bt_activation kind, bool residual, const bt_scale_args *a) {
-    size_t c = 0;
-    for (; c + BT_MAX_LANES <= a->channels; c += BT_MAX_LANES)
-        scale_columns(kind, residual, BT_MAX_LANES, *a, c, a->out);
-    return c;
+    size_t whole = a->channels - a->channels % BT_MAX_LANES;
+    scale_columns(kind, residual, BT_MAX_LANES, *a, 0, whole, a->out);
+    return whole;
 }
 
 static void scale_sums(const bt_scale_args *a) {
@@ -128,7 +127,7 @@ static void scale_sums(const bt_scale_args *a) {
         c = scale_vectors(BT_GELU, false, a);
     else if (kind == BT_TANH_GELU)
         c = scale_vectors(BT_TANH_GELU, false, a);
-    for (; c < a->channels; c++) scale_columns(kind, a->residual, 1, *a, c, a->out);
+    if (c < a->channels) scale_columns(kind, a->residual, 1, *a, c, a->channels, a->out);
 }
 
 /* ---- Normalize ---- */

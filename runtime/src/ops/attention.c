@@ -5,7 +5,8 @@
 #include "rows.h"
 
 enum { OUT, Q, K, V, MASK, VIEWS };
-enum { MAX_KEYS = 1 << 16, MAX_HEAD_ELEMENTS = 1 << 24, KEY_BLOCK = 64 };
+enum { MAX_KEYS = 1 << 16, MAX_HEAD_ELEMENTS = 1 << 24, KEY_BLOCK = BT_SIZED(64, 4) };
+enum { CACHED_SCORES = 8192 }; /* that stay in L1 from one product to the next */
 
 /* The parts of a thread's scratch. */
 typedef enum {
@@ -252,7 +253,7 @@ static bt_status check_operands(const bt_step *step) {
                q[2] == out[2] && q[3] == k[3] && k[2] == v[V].shape[2] && v[V].shape[3] == out[3] &&
                    (!v[MASK].tensor || (mask[2] == q[2] && mask[3] == k[2])),
                "wrong shapes");
-    BT_REQUIRE(step, k[2] <= MAX_KEYS && bt_max(k[3], out[3]) <= MAX_HEAD_ELEMENTS / bt_max(k[2], KEY_BLOCK),
+    BT_REQUIRE(step, k[2] <= MAX_KEYS && bt_max(k[3], out[3]) <= MAX_HEAD_ELEMENTS / bt_max(k[2], 64),
                "bad size");
     BT_REQUIRE_KNOWN(step, step->parameters[1] <= 1, "parameter");
     return BT_OK;
@@ -304,7 +305,8 @@ static bt_status prepare(bt_step *step, bt_model *model) {
     p.group = p.integer ? BT_KEY_GROUP : 1;
     p.depth = bt_round_up(v[Q].shape[3], p.gemm->step);
     p.length = bt_round_up(keys, p.group);
-    p.queries = bt_round_up(bt_even_part(queries, p.gemm->channels), BT_QUERY_LANES);
+    size_t most = keys * p.gemm->channels > CACHED_SCORES ? 2 * BT_QUERY_LANES : BT_MAX_CHANNELS;
+    p.queries = bt_round_up(bt_even_part(queries, bt_min(most, p.gemm->channels)), BT_QUERY_LANES);
     p.panels = bt_divide_up(queries, p.queries);
     for (size_t c = 0; c < BT_MAX_CHANNELS; c++) p.ones[c] = 1;
     step->run = run;

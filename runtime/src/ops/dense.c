@@ -6,11 +6,10 @@
 enum { OUT, X, WEIGHTS, MULTIPLIER, WEIGHT_ZERO, OFFSET, GAIN, SHIFT, LEAST, GREATEST, RESIDUAL, VIEWS };
 
 enum {
-    TILE_BYTES = 640 << 10, /* of quantized rows, which stay in L2 while every panel meets them */
-    MOST_ROWS = 264,
-    BLOCK_ROWS = 72,     /* whose sums stay in L1 until they are finished */
-    BLOCK_FLOATS = 4096, /* that stay there between being measured and being quantized */
-    FEWEST_ROWS = 24,    /* for which a thread reads all of the weights */
+    TILE_BYTES = BT_SIZED(640, 2) << 10, /* of quantized rows, which stay in L2 while they meet every panel */
+    MOST_ROWS = BT_SIZED(264, 8),
+    BLOCK_FLOATS = 4 * BT_BLOCK, /* that stay in L1 between being measured and being quantized */
+    FEWEST_ROWS = 24,            /* for which a thread reads all of the weights */
     MOST_BANDS = 8,
     MAX_INPUTS = 1 << 22,
 };
@@ -40,7 +39,7 @@ typedef struct {
         *room; /* for a block of inputs and a row of bytes, or for a block of residuals and one of outputs */
 } dense_scratch;
 
-static size_t sums_count(const dense_plan *p) { return bt_min(p->tile_rows, BLOCK_ROWS) * p->span; }
+static size_t sums_count(const dense_plan *p) { return p->tile_rows * p->span; }
 
 static dense_scratch divide_scratch(const dense_plan *p, char *scratch) {
     char *rows = scratch + bt_round_up(sizeof(tile_head), BT_CACHE_LINE);
@@ -117,6 +116,8 @@ static void finish(const bt_step *step, const bt_worker *worker, dense_scratch s
                    bt_scale_args a) {
     const dense_plan *p = step->plan;
     const bt_view *v = step->views;
+    a.zeros = s.head->zeros;
+    a.steps = s.head->steps;
     a.totals = p->totals + channel;
     a.multiplier = floats_from(worker, &v[MULTIPLIER], channel);
     a.offset = v[OFFSET].tensor ? floats_from(worker, &v[OFFSET], channel) : (const float *)bt_zeros;
@@ -135,28 +136,17 @@ static void run_span(const bt_step *step, const bt_worker *worker, dense_scratch
     const dense_plan *p = step->plan;
     const bt_gemm *gemm = p->gemm;
     size_t channels = bt_min(p->span, step->views[OUT].shape[1] - channel);
-    size_t block = bt_min(bt_round_up(bt_even_part(count, BLOCK_ROWS), gemm->rows), BLOCK_ROWS);
-    for (size_t r = 0; r < count; r += block) {
-        bt_gemm_args g = {.a = {.data = s.rows,
-                                .rows = s.head->offsets + r,
-                                .runs = bt_zeros,
-                                .row_count = bt_min(block, count - r),
-                                .run_count = 1},
-                          .start = bt_zeros};
-        for (size_t c = 0; c < channels; c += gemm->channels) {
-            g.width = bt_round_up(bt_min(gemm->channels, channels - c), gemm->lanes);
-            g.weights = p->weights + (channel + c) * p->terms * bt_bytes_of(gemm->weights);
-            g.sums = s.sums + c;
-            multiply(p, g);
-        }
-        finish(step, worker, s, first + r, channel,
-               (bt_scale_args){.sums = s.sums,
-                               .rows = g.a.row_count,
-                               .channels = channels,
-                               .width = g.width,
-                               .zeros = s.head->zeros + r,
-                               .steps = s.head->steps + r});
+    bt_gemm_args g = {
+        .a = {.data = s.rows, .rows = s.head->offsets, .runs = bt_zeros, .row_count = count, .run_count = 1},
+        .start = bt_zeros};
+    for (size_t c = 0; c < channels; c += gemm->channels) {
+        g.width = bt_round_up(bt_min(gemm->channels, channels - c), gemm->lanes);
+        g.weights = p->weights + (channel + c) * p->terms * bt_bytes_of(gemm->weights);
+        g.sums = s.sums + c;
+        multiply(p, g);
     }
+    finish(step, worker, s, first, channel,
+           (bt_scale_args){.sums = s.sums, .rows = count, .channels = channels, .width = g.width});
 }
 
 static size_t bands_of(size_t rows, size_t threads) { return bt_min(bt_max(rows / FEWEST_ROWS, 1), threads); }

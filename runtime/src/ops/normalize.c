@@ -2,7 +2,7 @@
 #include "rows.h"
 
 enum { OUT, X, WEIGHT, BIAS, VIEWS };
-enum { TASK_FLOATS = 2048, MAX_WIDTH = 1 << 24 };
+enum { TASK_FLOATS = 2 * BT_BLOCK, MAX_WIDTH = 1 << 24 };
 
 typedef struct {
     const float *weight, *bias;

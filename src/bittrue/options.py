@@ -108,6 +108,15 @@ class Quantizing:
         Mapping[str, str] | None,
         Flag("pairs", "--layer-precision", "GLOB=TYPE", "Override it for some layers."),
     ] = None
+    row_scales: Annotated[
+        Sequence[str] | None,
+        Flag(
+            "names",
+            "--row-scales",
+            "GLOB,...",
+            "Scale these products' inputs row by row, as a transformer's.",
+        ),
+    ] = None
     plain: Annotated[
         bool,
         Flag("switch", "--plain", None, "Plain int8: one scale for each tensor, and no layer raised."),

@@ -1,29 +1,41 @@
-"""Knowing SiLU and hard-swish, which a Conv can apply to its sums, however an exporter has spelled them."""
+"""Knowing the functions that a layer can apply to its sums, however an exporter has spelled them."""
+
+from collections.abc import Collection
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, ndtr
 
 from bittrue.compiler import formula
 from bittrue.compiler.formula import Call, Expression, Number
-from bittrue.program.ops import Activation, Function
+from bittrue.program.ops import CONV_ACTIVATIONS, Activation, Function
 
 # Formulas in these are continuous, so their values at many points tell what they are.
 _SMOOTH = {Function.ADD, Function.SUB, Function.MUL, Function.DIV, Function.MIN, Function.MAX, Function.EXP}
+_SMOOTH |= {Function.ERF, Function.TANH}
 _FAR = np.geomspace(16, 1e30, 16)
 _POINTS = np.concatenate([-_FAR, np.linspace(-16, 16, 513), _FAR])
 _VALUES = {
     Activation.SILU: _POINTS * expit(_POINTS),
     Activation.HARD_SWISH: _POINTS * np.clip(_POINTS / 6 + 0.5, 0, 1),
+    Activation.RELU: np.maximum(_POINTS, 0),
+    Activation.GELU: _POINTS * ndtr(_POINTS),
+    Activation.TANH_GELU: _POINTS * expit(np.sqrt(8 / np.pi) * (_POINTS + 0.044715 * _POINTS**3)),
 }
 TOLERANCE = 1e-5  # TensorFlow writes a sixth as 0.166667
 
 
-def activation_of(expression: Expression) -> tuple[Activation, Expression] | None:
+def activation_of(
+    expression: Expression, kinds: Collection[Activation] = CONV_ACTIVATIONS
+) -> tuple[Activation, Expression] | None:
     """The activation that `expression` is, and its argument."""
     parts = formula.parts_of(expression)
     leaves = [part for part in parts if not isinstance(part, Call | Number)]
     if len(leaves) != 1 or not {part.function for part in parts if isinstance(part, Call)} <= _SMOOTH:
         return None
     values = formula.evaluate(expression, _POINTS.astype(np.float32))
-    alike = (kind for kind, own in _VALUES.items() if np.allclose(values, own, TOLERANCE, TOLERANCE))
+    alike = (
+        kind
+        for kind, own in _VALUES.items()
+        if kind in kinds and np.allclose(values, own, TOLERANCE, TOLERANCE)
+    )
     return next(((kind, leaves[0]) for kind in alike), None)

@@ -13,7 +13,21 @@ from bittrue.compiler import formula, layout
 from bittrue.compiler.activations import activation_of
 from bittrue.compiler.formula import Call, Expression, Number, Read
 from bittrue.compiler.traits import Finish
-from bittrue.program.ops import Conv, Copy, Function, Gather, Lerp, Map, Op, Pick, Pool, Scatter, Table
+from bittrue.program.ops import (
+    Activation,
+    Conv,
+    Copy,
+    Dense,
+    Function,
+    Gather,
+    Lerp,
+    Map,
+    Op,
+    Pick,
+    Pool,
+    Scatter,
+    Table,
+)
 from bittrue.program.tensors import FLOAT32, INT16, UINT8, Tensor, View, constant
 
 
@@ -76,6 +90,7 @@ def fuse(ops: Iterable[Op], ports: Collection[Tensor]) -> list[Op]:
         narrow_before_copy,
         finish_conv,
         activate_conv,
+        finish_dense,
         write_in_place,
         tabulate,
         attach_table,
@@ -164,6 +179,31 @@ def activate_conv(flow: Flow, op: Op) -> bool:
                 activated.residual = residuals[0] if residuals else None
                 flow.replace(conv)
                 flow.replace(op, _storing_as(activated, out))
+                return True
+    return False
+
+
+def finish_dense(flow: Flow, op: Op) -> bool:
+    """A Dense can do activation(sum) + residual, or either."""
+    if not isinstance(op, Map) or op.out.dtype != FLOAT32:
+        return False
+    whole = formula.from_map(op)
+    ways: list[tuple[Expression, View | None]] = [(whole, None)]
+    if isinstance(whole, Call) and whole.function == Function.ADD:
+        pairs = ((whole.first, whole.second), (whole.second, whole.first))
+        ways += [(term, x.view) for term, x in pairs if isinstance(x, Read) and x.view.dtype == FLOAT32]
+    for term, addend in ways:
+        for view in op.inputs:
+            dense = flow.private_writer(view, op) if view != addend else None
+            if not isinstance(dense, Dense) or dense.residual or not layout.is_whole(dense.out):
+                continue
+            kind, argument = (dense.activation, term)
+            if not (dense.activation or isinstance(term, Read)):
+                kind, argument = activation_of(term, [*Activation]) or (kind, term)
+            out, residual = _as_pixels(op.out, dense), addend and _as_pixels(addend, dense)
+            if argument == Read(view) and out and bool(residual) == bool(addend):
+                flow.replace(dense)
+                flow.replace(op, replace(dense, out=out, activation=kind, residual=residual))
                 return True
     return False
 

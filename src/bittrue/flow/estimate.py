@@ -144,6 +144,10 @@ def preview(
     program = compiler.build(compiler.load(result.model), name=Path(path).stem)
     for op in program.ops:
         # The default effort bounds most layers' weights, which admits the fastest kernel. So do zeros.
-        if profile.rules.weight_bounds and isinstance(op, ops.Conv) and op.weights.dtype.kind == "i":
+        if (
+            profile.rules.weight_bounds
+            and isinstance(op, ops.Conv | ops.Dense)
+            and op.weights.dtype.kind == "i"
+        ):
             op.weights.tensor.data = np.zeros_like(op.weights.tensor.data)
     return program, precision, [warning for warning in result.warnings if warning.startswith(IDLE)]

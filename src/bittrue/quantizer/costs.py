@@ -13,6 +13,7 @@ WINOGRAD = 150e9
 DENSE: dict[Precision, float] = {"int16": 55e9, "bf16": 40e9, "fp32": 40e9}
 DEPTHWISE: dict[Precision, float] = {"int8": 15e9, "int16": 8e9, "bf16": 7e9, "fp32": 7e9}
 BANDWIDTH = 17e9  # bytes of weights a second, which is what limits a classifier's last layer
+TRADE = 4  # one percent of the model's time is worth this many percent of its noise
 
 
 def takes_bound(layer: Layer) -> bool:

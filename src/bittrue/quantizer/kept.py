@@ -3,6 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
+from bittrue.compiler.rows import RowRounding
 from bittrue.graph.edit import constant, operand, producer
 from bittrue.quantizer.grids import Grid
 from bittrue.quantizer.layers import activations, find_layers
@@ -18,6 +19,8 @@ def is_quantized(model: ir.Model) -> bool:
 
 def is_ours(graph: ir.Graph) -> bool:
     """Whether bittrue quantized it, by the names that every release has given to a layer's bias."""
+    if any(RowRounding.of(node.inputs[0]) for node in kept_layers(graph)):  # or by a form that is ours
+        return True
     biases = {node.name: operand(node, 2) for node in kept_layers(graph)}
     return any(bias is not None and bias.name == f"{name}.bias.dq" for name, bias in biases.items())
 

@@ -48,7 +48,8 @@ def _quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Q
     if partly and not (calibrated and _is_unfinished(model)):
         return _as_it_is(model, settings, calibrated=calibrated)
     nodes = [*find_layers(model.graph), *kept_layers(model.graph)]
-    precisions: Precisions = settings.precisions(model.graph, nodes, calibrated=calibrated)
+    by_rows = settings.row_layers(model.graph, calibrated=calibrated)
+    precisions: Precisions = settings.precisions(model.graph, [*nodes, *by_rows], calibrated=calibrated)
     integer = bool({"int8", "int16"} & {*precisions.values()})
     rules, threads = settings.rules, settings.threads
     if dataset is None:
@@ -61,7 +62,7 @@ def _quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Q
             planner.plan(Method(), precisions),
             idle_options(planner, settings, precisions, calibrated=False),
         )
-        layers = _choices(plan, precisions, precisions)
+        layers = _choices(planner, plan, precisions, precisions)
         return Quantized(write(model, plan), model, settings.target, layers, warnings=idle)
 
     samples, warnings = screen_streams(model, dataset) if isinstance(dataset, Streams) else screen(dataset)
@@ -70,7 +71,7 @@ def _quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Q
     fitting, held_out = samples.split(*HELD_OUT)
     fitting = fitting.for_fitting()
     thorough = integer and settings.effort != "fast"
-    planner = Planner(model, fitting, rules, moments=thorough, threads=threads)
+    planner = Planner(model, fitting, rules, moments=thorough, threads=threads, by_rows=by_rows)
     warnings += idle_options(planner, settings, precisions, calibrated=True) + [PARTLY] * partly
     judge = Judge(model, held_out, threads)
     method = Method(settings.ranges or ("mse" if thorough else "minmax"), settings.percentile)
@@ -119,7 +120,7 @@ def _quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Q
     )
     failed = failures(check, budget, settings)
     warnings += doubts(planner, check, budget) + failed
-    layers = _choices(plan, precisions, asked)
+    layers = _choices(planner, plan, precisions, asked)
     return Quantized(
         quantized,
         reference,
@@ -173,13 +174,15 @@ def _goals(model: ir.Model, samples: Samples, settings: Settings) -> tuple[Sampl
     return samples, (Goal(model, samples.spread(SEARCHING), settings), Goal(model, confirming, settings))
 
 
-def _choices(plan: Plan, precisions: Precisions, asked: Precisions) -> list[LayerChoice]:
-    choices = []
-    for layer, (_, weights) in plan.layers.items():
-        bound = None
-        if precisions[layer.node] == "int8" and takes_bound(layer):
-            kernel = np.moveaxis(layer.from_rows(weights.rows), 1, -1)
+def _choices(planner: Planner, plan: Plan, precisions: Precisions, asked: Precisions) -> list[LayerChoice]:
+    choices, products = [], {**plan.layers, **plan.by_rows}
+    for node, layer in planner.layers.items():
+        precision, bound = precisions[node], None
+        if precision == "int8" and layer in products and takes_bound(layer):
+            kernel = np.moveaxis(layer.from_rows(products[layer][1].rows), 1, -1)
             bound = tightest_bound(kernel.reshape(len(kernel), -1))
-        precision = precisions[layer.node]
-        choices.append(LayerChoice(layer.name, precision, layer.macs, bound, precision != asked[layer.node]))
+        by_rows = layer in plan.by_rows or layer in plan.tables
+        choices.append(
+            LayerChoice(layer.name, precision, layer.macs, bound, precision != asked[node], by_rows)
+        )
     return choices

@@ -23,6 +23,7 @@ class LayerChoice:
     macs: int
     bound: Bound | None  # None where no kernel would use one
     raised: bool = False  # by the self-check, or the search for a budget
+    row_scales: bool = False  # each row of its input, or of its table, has a scale
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,8 @@ import onnx_ir as ir
 from bittrue.errors import BittrueError
 from bittrue.machine import cores
 from bittrue.options import Quantizing, RangeMethod, keywords
+from bittrue.quantizer.layers import Layer
+from bittrue.quantizer.rows import attends, find_products, find_tables
 from bittrue.quantizer.writing.writer import EQUALIZED
 from bittrue.targets.profile import Precision, Profile, Rules, precision_named
 
@@ -53,12 +55,18 @@ class Settings(Quantizing):
             )
         if self.min_sqnr is not None and not math.isfinite(self.min_sqnr):
             raise BittrueError(f"--min-sqnr is {self.min_sqnr}. Give a number of decibels, such as 30.")
+        if self.row_scales and not self.rules.row_scales:
+            other = "--plain" if self.plain else f"the target {self.target.name!r}"
+            raise BittrueError(
+                f"--row-scales cannot go with {other}, which has one scale for each tensor. Leave one out."
+            )
         if self.threads < 1:
             raise BittrueError(f"--threads is {self.threads}. Give 1 or more.")
 
     @property
     def rules(self) -> Rules:
-        return replace(self.target.rules, fused_activations=False) if self.plain else self.target.rules
+        rules = self.target.rules
+        return replace(rules, fused_activations=False, row_scales=False) if self.plain else rules
 
     @property
     def has_budget(self) -> bool:
@@ -75,22 +83,26 @@ class Settings(Quantizing):
         precision = self._allowed(self.precision or ("int8" if calibrated else "fp32"))
         return dict.fromkeys(layers, precision) | self.overrides(graph)
 
+    def row_layers(self, graph: ir.Graph, *, calibrated: bool) -> dict[ir.Node, Layer]:
+        """The layers that have a scale for each row in int8: those named, or all of a transformer's."""
+        products = find_products(graph)
+        chosen = set(products) if self.rules.row_scales and attends(graph) else set()
+        for glob in [self.row_scales] if isinstance(self.row_scales, str) else self.row_scales or ():
+            if not (named := products.keys() & _matching(graph, glob, "--row-scales")):
+                raise BittrueError(
+                    f"--row-scales {glob!r} matches no Gemm or MatMul with constant float weights. "
+                    "`bittrue inspect` lists the layers."
+                )
+            chosen |= named
+        if not chosen or "int8" not in map(self.precisions(graph, chosen, calibrated=calibrated).get, chosen):
+            return {}
+        return {node: layer for node, layer in products.items() if node in chosen} | dict(find_tables(graph))
+
     def overrides(self, graph: ir.Graph) -> dict[ir.Node, Precision]:
         """The nodes that `layer_precision` names, by their own name or an output's. The last match wins."""
-        names = {node: [str(node.name), *(str(value.name) for value in node.outputs)] for node in graph}
         chosen: dict[ir.Node, Precision] = {}
         for glob, text in (self.layer_precision or {}).items():
-            plain = glob.removesuffix(EQUALIZED)
-            matches = [
-                n for n, own in names.items() if plain in own or any(fnmatchcase(x, glob) for x in own)
-            ]
-            if not matches:
-                close = difflib.get_close_matches(glob, [own[0] for own in names.values()], 3, 0)
-                raise BittrueError(
-                    f"--layer-precision {glob!r} matches no node or tensor. "
-                    f"The nearest are {', '.join(close)}; `bittrue inspect` lists the layers."
-                )
-            chosen |= dict.fromkeys(matches, self._allowed(text))
+            chosen |= dict.fromkeys(_matching(graph, glob, "--layer-precision"), self._allowed(text))
         return chosen
 
     def _allowed(self, text: str) -> Precision:
@@ -104,3 +116,16 @@ class Settings(Quantizing):
                 f"Choose from {', '.join(self.target.rules.precisions)}."
             )
         return precision
+
+
+def _matching(graph: ir.Graph, glob: str, flag: str) -> list[ir.Node]:
+    names = {node: [str(node.name), *(str(value.name) for value in node.outputs)] for node in graph}
+    plain = glob.removesuffix(EQUALIZED)
+    matches = [n for n, own in names.items() if plain in own or any(fnmatchcase(x, glob) for x in own)]
+    if not matches:
+        close = difflib.get_close_matches(glob, [own[0] for own in names.values()], 3, 0)
+        raise BittrueError(
+            f"{flag} {glob!r} matches no node or tensor. "
+            f"The nearest are {', '.join(close)}; `bittrue inspect` lists the layers."
+        )
+    return matches

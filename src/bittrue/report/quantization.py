@@ -33,7 +33,9 @@ def findings(result: Quantized) -> Iterator[Any]:
     yield from sensitivity(result)
     if result.layers:
         counts = Counter(layer.precision for layer in result.layers)
-        yield "Layers: " + ", ".join(f"{count} in {precision}" for precision, count in counts.items())
+        by_rows = sum(layer.row_scales for layer in result.layers)
+        listed = ", ".join(f"{count} in {precision}" for precision, count in counts.items())
+        yield f"Layers: {listed}" + f"; {by_rows} with a scale for each row" * bool(by_rows)
     if result.steps:
         steps = (f"{s.name} {s.gain_db:+.1f} dB{'' if s.kept else ' (left out)'}" for s in result.steps)
         yield "Steps: " + ", ".join(steps)

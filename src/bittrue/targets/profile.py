@@ -28,6 +28,7 @@ class Rules:
     weight_bounds: bool = False
     precisions: tuple[Precision, ...] = PRECISIONS
     fused_activations: bool = False
+    row_scales: bool = False
 
 
 @dataclass(frozen=True)

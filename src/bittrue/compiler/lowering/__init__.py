@@ -9,6 +9,7 @@ from bittrue.compiler.formula import Read
 from bittrue.compiler.lowering import (  # noqa: F401 - imported for their rules
     casts,
     convolution,
+    dense,
     moves,
     pooling,
     products,

@@ -8,10 +8,12 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
+from bittrue.data.language.padding import Mask
 from bittrue.engines.base import Tensors
 from bittrue.graph.edit import dims
 from bittrue.progress import track
 from bittrue.quantizer.layers import Floats, Layer, name_of
+from bittrue.quantizer.observing.padding import refilled
 from bittrue.quantizer.observing.samples import Samples
 from bittrue.quantizer.observing.session import open_model, open_nodes
 from bittrue.quantizer.writing.plan import Plan
@@ -33,7 +35,8 @@ def correct_biases(
         dict(feeds) for feeds in samples.spread(min(MAX_SAMPLES, max(2, TENSOR_BYTES // (4 * largest))))
     ]
     crops = [_picture(feeds) for feeds in states]
-    wanted = _float_means(model, plan, states, crops, threads)
+    masks = [samples.dataset.feeder.mask(feeds) for feeds in states]
+    wanted = _float_means(model, plan, states, crops, masks, threads)
     quantized = write(model, plan)
     layers = {layer.name: layer for layer in plan.layers}
     corrected = dict(plan.layers)
@@ -49,7 +52,10 @@ def correct_biases(
                 state.pop(name, None)
         layer, name = layers[str(nodes[-1].name)], name_of(nodes[-1].outputs[0])
         errors = wanted[layer] * gains.get(layer.output, 1) - np.stack(
-            [_means(state[name], crop) for state, crop in zip(states, crops, strict=True)]
+            [
+                _means(refilled(name, state[name], mask), crop)
+                for state, crop, mask in zip(states, crops, masks, strict=True)
+            ]
         )
         offset = _trusted_mean(errors)
         for state in states:
@@ -60,11 +66,18 @@ def correct_biases(
 
 
 def _float_means(
-    model: ir.Model, plan: Plan, samples: Sequence[Tensors], crops: Sequence[Crop], threads: int
+    model: ir.Model,
+    plan: Plan,
+    samples: Sequence[Tensors],
+    crops: Sequence[Crop],
+    masks: Sequence[Mask | None],
+    threads: int,
 ) -> dict[Layer, Floats]:
     run = open_model(model, [layer.output for layer in plan.layers], threads)
-    pairs = zip(run.each(samples), crops, strict=True)
-    means = [{name: _means(x, crop) for name, x in results.items()} for results, crop in pairs]
+    means = [
+        {name: _means(refilled(name, x, mask), crop) for name, x in results.items()}
+        for results, crop, mask in zip(run.each(samples), crops, masks, strict=True)
+    ]
     return {layer: np.stack([each[layer.output] for each in means]) for layer in plan.layers}
 
 

@@ -9,8 +9,9 @@ import numpy as np
 import onnx_ir as ir
 
 from bittrue.options import Quantizing, RangeMethod
-from bittrue.quantizer.costs import seconds, takes_bound
+from bittrue.quantizer.costs import TRADE, seconds, takes_bound
 from bittrue.quantizer.fitting import equalization, ranges
+from bittrue.quantizer.fitting.rows import RowPlanner
 from bittrue.quantizer.fitting.sites import choose_sites
 from bittrue.quantizer.fitting.weights import Inputs, quantize_weights
 from bittrue.quantizer.grids import OFF_TIES, Format, Grid, Range
@@ -24,8 +25,6 @@ from bittrue.quantizer.writing.plan import Plan, Weights
 from bittrue.targets.profile import PRECISIONS, Precision, Rules
 
 Precisions = Mapping[ir.Node, Precision]  # of every layer, and of any other node that was given one
-
-TRADE = 4  # one percent of the model's time is worth this many percent of its noise
 
 
 @dataclass(frozen=True)
@@ -42,12 +41,24 @@ class Planner:
     """Makes plans for one canonical float model, and keeps the parts that they have in common."""
 
     def __init__(
-        self, model: ir.Model, samples: Samples | None, rules: Rules, *, moments: bool, threads: int
+        self,
+        model: ir.Model,
+        samples: Samples | None,
+        rules: Rules,
+        *,
+        moments: bool,
+        threads: int,
+        by_rows: Mapping[ir.Node, Layer] | None = None,
     ) -> None:
         self.model, self.samples, self.rules, self.threads = model, samples, rules, threads
-        self.layers = find_layers(model.graph)
+        self.by_rows = by_rows = by_rows or {}  # the layers with a scale for each row
+        self.gridded = {
+            node: layer for node, layer in find_layers(model.graph).items() if node not in by_rows
+        }
+        self.layers = {n: layer for n in model.graph if (layer := by_rows.get(n) or self.gridded.get(n))}
+        self.rows = RowPlanner(model, by_rows, samples, rules, thorough=moments, threads=threads)
         self.kept = kept_layers(model.graph)
-        readers, everywhere = {*self.layers, *self.kept}, rules.round_everything
+        readers, everywhere = {*self.gridded, *self.kept}, rules.round_everything
         self.statistics = Statistics()
         activated = find_activated(readers) if rules.fused_activations and not everywhere else {}
         self._activations = [chain[-1].outputs[0] for chain in activated.values()]
@@ -55,7 +66,7 @@ class Planner:
         if samples and self.sites:
             tensors = [value for site in self.sites for value in site.tensors]
             self.statistics = calibrate(
-                model, samples, tensors, self.layers.values() if moments else (), threads
+                model, samples, tensors, self.gridded.values() if moments else (), threads
             )
             self.sites = choose_sites(
                 model.graph, readers, self.statistics.peaks, activated, everywhere=everywhere
@@ -72,12 +83,13 @@ class Planner:
             names = [name_of(value) for value in (*site.tensors, *self.sites[site])]
             sites |= dict.fromkeys(names, site)
             plan.formats |= dict.fromkeys(names, self._format(site, precision, method))
-        for node, layer in self.layers.items():
+        for node, layer in self.gridded.items():
             form = self._format(sites[layer.input], precisions[node], method)
             weights = (
                 self._rounded(layer, form, method) if isinstance(form, Grid) else _rescaled(layer, gains)
             )
             plan.layers[layer] = form, weights
+        self.rows.add_to(plan, precisions, compensate=method.compensate, bound=method.bound)
         return plan
 
     def gains(self, method: Method) -> dict[str, Floats]:
@@ -117,11 +129,11 @@ class Planner:
     @cached_property
     def _channels(self) -> equalization.Channels:
         rounded = {value for site in self.sites for value in site.tensors}
-        return equalization.tie_channels(self.model.graph, self.layers, rounded, set(self._activations))
+        return equalization.tie_channels(self.model.graph, self.gridded, rounded, set(self._activations))
 
     @cached_property
     def _importance(self) -> dict[str, Floats]:
-        return equalization.importance(self.layers, self._channels, self.statistics.peaks)
+        return equalization.importance(self.gridded, self._channels, self.statistics.peaks)
 
     @cached_property
     def _equalized(self) -> tuple[dict[str, Floats], dict[Site, Range]]:

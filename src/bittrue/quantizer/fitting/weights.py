@@ -35,7 +35,7 @@ def quantize_weights(
 ) -> Weights:
     """Round `floats`. `price` is what a second is worth, in the input's rounding noise; None for no bound."""
     rows = floats.rows
-    feedback = _feedback(inputs) if compensate else None
+    feedback = feedback_for(inputs) if compensate else None
     lanes = None if price is None else _lanes(layer, _cheapest_bound(layer, rows, inputs, feedback, price))
 
     least = reach(rows, lanes)[..., None]  # (group, row, try)
@@ -65,7 +65,7 @@ def _lanes(layer: Layer, bound: Bound) -> Lanes | None:
     return bounds.lanes(layer.weights[0].size, bound).reshape(layer.taps, -1).T.ravel()
 
 
-def _feedback(inputs: Inputs) -> Feedback | None:
+def feedback_for(inputs: Inputs) -> Feedback | None:
     if inputs.moments is None or (covariance := inputs.moments.covariance()) is None:
         return None
     covariance *= inputs.gains[:, :, None]

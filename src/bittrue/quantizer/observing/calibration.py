@@ -12,6 +12,7 @@ from bittrue.graph.edit import dims
 from bittrue.progress import track
 from bittrue.quantizer.layers import Floats, Layer, find_layers, name_of
 from bittrue.quantizer.observing.masks import mask_in, suspects
+from bittrue.quantizer.observing.padding import unpadded
 from bittrue.quantizer.observing.samples import Samples
 from bittrue.quantizer.observing.session import open_model
 
@@ -73,7 +74,10 @@ class Moments:
         self._products = np.zeros((groups, width, width), np.float32) if full else None
 
     def add(self, x: Floats) -> None:
-        self._waiting.append(self.layer.columns(x, self._each, self._random))
+        self._add_columns(self.layer.columns(x, self._each, self._random))
+
+    def _add_columns(self, columns: Floats) -> None:
+        self._waiting.append(columns)
         if sum(part.shape[2] for part in self._waiting) >= 192:  # BLAS is slow on fewer
             self._flush()
 
@@ -135,7 +139,7 @@ def calibrate(
             room -= 4 * layer.groups * width**2
             statistics.moments[layer] = Moments(layer, len(samples), full=room > 0 and width <= MAX_COLUMNS)
     run = open_model(model, statistics.peaks, threads)
-    for index, results in enumerate(track(run.each(samples), "Calibrating", len(samples))):
+    for index, results in enumerate(track(unpadded(run, samples), "Calibrating", len(samples))):
         for name, peaks in statistics.peaks.items():
             results[name] = peaks.add(index, results[name])
         for layer, moments in statistics.moments.items():

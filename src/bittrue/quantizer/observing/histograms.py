@@ -11,6 +11,7 @@ from scipy.special import rel_entr
 from bittrue.progress import track
 from bittrue.quantizer.grids import Range
 from bittrue.quantizer.layers import Floats, name_of
+from bittrue.quantizer.observing.padding import unpadded
 from bittrue.quantizer.observing.samples import Samples
 from bittrue.quantizer.observing.session import open_model
 from bittrue.quantizer.placement import Site
@@ -71,7 +72,7 @@ def counted_ranges(
     histograms = {site: Histogram(limits) for site, limits in extremes.items()}
     sources = {name_of(value): site for site in extremes for value in site.sources}
     run = open_model(model, sources, threads)
-    for results in track(run.each(samples), "Counting values", len(samples)):
+    for results in track(unpadded(run, samples), "Counting values", len(samples)):
         for name, x in results.items():
             histograms[sources[name]].add(x)
     return {site: h.kl() if method == "kl" else h.percentile(percent) for site, h in histograms.items()}

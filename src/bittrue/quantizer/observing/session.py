@@ -7,6 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import numpy as np
 import onnx
 import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from bittrue.engines.base import Tensors
 from bittrue.errors import BittrueError
@@ -60,9 +61,12 @@ def _refusal(cause: str) -> BittrueError:
 
 def open_model(model: ir.Model, names: Iterable[str], threads: int) -> Run:
     """A function from the model's feeds to the tensors called `names`."""
-    proto = ir.to_proto(model)
+    names, model = dict.fromkeys(names), model.clone()
+    values = ir.convenience.create_value_mapping(model.graph)
+    model.graph.outputs[:] = [values[name] for name in names]
+    proto = ir.to_proto(RemoveUnusedNodesPass()(model).model)  # ONNX Runtime would run them
     del proto.graph.output[:]
-    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names))
+    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     return Run(proto, threads)
 
 

@@ -38,10 +38,11 @@ def tune(
         method = better("equalization", method, replace(method, equalize=False))
     else:
         method = replace(method, equalize=False)
-    if method.ranges == "mse" and not method.equalize:  # equalization needs their headroom
+    if planner.sites and method.ranges == "mse" and not method.equalize:  # equalization needs their headroom
         method = better("error-minimizing ranges", method, replace(method, ranges="minmax"))
     method = better("compensated rounding", method, replace(method, compensate=False))
-    method = better("bias correction", replace(method, correct=True), method)
+    if planner.gridded:
+        method = better("bias correction", replace(method, correct=True), method)
     return method, plans[method], steps
 
 

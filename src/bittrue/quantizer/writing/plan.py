@@ -20,9 +20,19 @@ class Weights:
     scales: Floats | None = None  # (group, row)
 
 
+@dataclass(frozen=True, eq=False)
+class Smoothing:
+    """Products read `x * gain + shift`, rounded a row at a time. Those that share one share the rounding."""
+
+    gain: Floats | None = None
+    shift: Floats | None = None
+
+
 @dataclass
 class Plan:
     formats: dict[str, Format] = field(default_factory=dict)  # how each tensor is stored
     layers: dict[Layer, tuple[Format, Weights]] = field(default_factory=dict)  # how each reads, and by what
     rescaled: set[str] = field(default_factory=set)
     multiplied: dict[str, Floats] = field(default_factory=dict)  # those of them whose gains need a Mul
+    by_rows: dict[Layer, tuple[Smoothing, Weights]] = field(default_factory=dict)  # int8 products, likewise
+    tables: dict[Layer, Weights] = field(default_factory=dict)  # those in int8

@@ -8,12 +8,13 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from bittrue.compiler import rows
 from bittrue.graph.edit import dims
 from bittrue.graph.names import Names
 from bittrue.quantizer.grids import Format, Grid
 from bittrue.quantizer.kept import grid_of
 from bittrue.quantizer.layers import Layer, name_of
-from bittrue.quantizer.writing.plan import BIAS_LIMIT, Plan
+from bittrue.quantizer.writing.plan import BIAS_LIMIT, Plan, Smoothing, Weights
 
 # Ends the name of a tensor whose channels were rescaled, so that nobody takes it for the original.
 EQUALIZED = ".eq"
@@ -31,9 +32,12 @@ class _Writer:
         self.fresh = Names(graph).fresh
         self.nodes: list[ir.Node] = []
         self.rounded: dict[tuple[str, Format], ir.Value] = {}
+        self.smoothed: dict[Smoothing, ir.Value] = {}
 
     def apply(self, plan: Plan) -> None:
         layers = {layer.name: layer for layer in plan.layers}
+        by_rows = {layer.name: own for layer, own in plan.by_rows.items()}
+        tables = {table.name: weights for table, weights in plan.tables.items()}
         originals = list(self.graph)
         self.graph.remove(originals)
         for value in self.graph.inputs:
@@ -41,6 +45,10 @@ class _Writer:
         for node in originals:
             if layer := layers.get(str(node.name)):
                 self.rewrite(node, layer, plan)
+            elif node.name in by_rows:
+                self.rewrite_by_rows(node, *by_rows[node.name])
+            elif node.name in tables:
+                self.rewrite_table(node, tables[node.name])
             if node.op_type == "AveragePool" and set(node.attributes.get_ints("dilations", ())) == {1}:
                 del node.attributes["dilations"]  # ONNX Runtime's integer pooling refuses even the default
             self.nodes.append(node)
@@ -104,6 +112,47 @@ class _Writer:
         node.resize_inputs(3)
         for index, value in enumerate((source, kernel, bias)):
             node.replace_input_with(index, value)
+
+    def rewrite_by_rows(self, node: ir.Node, smoothing: Smoothing, weights: Weights) -> None:
+        source = node.inputs[0]
+        assert source is not None and weights.scales is not None
+        if smoothing not in self.smoothed:
+            self.smoothed[smoothing] = self.round_rows(source, smoothing, f"{node.name}.rows")
+        kernel = self.dequantized(name_of(node.inputs[1]), weights.rows[0], weights.scales[0], 0)
+        bias = self.constant(f"{node.name}.offset", weights.bias)
+        node.resize_inputs(3)
+        for index, value in enumerate((self.smoothed[smoothing], kernel, bias)):
+            node.replace_input_with(index, value)
+
+    def round_rows(self, x: ir.Value, smoothing: Smoothing, stem: str) -> ir.Value:
+        for kind, role, vector in (("Mul", "gain", smoothing.gain), ("Add", "shift", smoothing.shift)):
+            if vector is not None:
+                x = self.add(kind, [x, self.constant(f"{stem}.{role}", vector)], f"{stem}.with_{role}")
+        known = {"x": x} | {
+            name: self.constant(f"{stem}.{name}", own) for name, own in rows.CONSTANTS.items()
+        }
+        for name, step in rows.STEPS.items():
+            inputs = [known[each] for each in step.inputs]
+            known[name] = self.add(step.op_type, inputs, f"{stem}.{name}", step.dtype, **step.attributes)
+            if step.op_type.startswith("Reduce"):
+                known[name].shape = ir.Shape(dims(x)[:1])
+        return known["dq"]
+
+    def rewrite_table(self, node: ir.Node, weights: Weights) -> None:
+        """Only the rows that are looked up are dequantized, so the Gather becomes the Mul that ends that."""
+        (table, indices), out = node.inputs, node.outputs[0]
+        assert indices is not None and weights.scales is not None
+        stem, name = name_of(table), str(node.name)
+        integers = self.constant(f"{stem}.q", weights.rows[0])
+        integers = self.add("Gather", [integers, indices], f"{name}.q", ir.DataType.INT8)
+        scales = self.add(
+            "Gather", [self.constant(f"{stem}.scale", weights.scales.T), indices], f"{name}.scale"
+        )
+        integers.shape, scales.shape = out.shape, ir.Shape((*dims(indices), 1))
+        node.op_type = "Mul"
+        node.attributes.clear()
+        node.replace_input_with(0, self.add("Cast", [integers], f"{name}.steps", to=int(ir.DataType.FLOAT)))
+        node.replace_input_with(1, scales)
 
     def dequantized(self, stem: str, integers: NDArray[Any], scales: NDArray[Any], axis: int) -> ir.Value:
         scale = scales[0] if (scales == scales[0]).all() else scales

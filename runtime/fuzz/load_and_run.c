@@ -27,7 +27,7 @@ static bool run(const bt_model *model, bool stored) {
     sample s = sample_create(model, stored);
     bt_status status =
         sample_run(&s, runner, &(bt_run_options){.size = sizeof(bt_run_options), .tensors = s.tensors});
-    CHECK(status == BT_OK || status == BT_ERROR_INDEX);
+    CHECK(status == BT_OK || status == BT_ERROR_INDEX || status == BT_ERROR_VALUE);
     sample_free(&s);
     bt_runner_free(runner);
     return true;

@@ -94,6 +94,14 @@ select (float[1,6,4] boxes) => (float[n] best)
     best, order = TopK(kept, k)
 }"""
 
+STREAM = """
+stream (float[1,7] x, float[1,7] h, float[1,3] sum) => (float[1,3] y, float[1,7] h_out, float[1,3] sum_out) {
+    mixed = Add(x, h)
+    h_out = Tanh(mixed)
+    y = Gemm(h_out, w_7x3, sum)
+    sum_out = Add(sum, y)
+}"""
+
 HEAVY = "heavy (float[1,1024] x) => (float[1,2048] y) { y = Gemm(x, w_1024x2048) }"
 
 
@@ -119,6 +127,7 @@ def write(folder: Path) -> None:
         samples = np.random.default_rng(1).normal(size=[16, *shape]).astype(np.float32)
         calibration = samples if precision.startswith("int") else None
         bittrue.compile(model, calibration, precision=precision, effort="fast").save(folder / f"{name}.btm")
+    bittrue.compile(with_weights(STREAM), state={"h_out": "h", "sum_out": "sum"}).save(folder / "stream.btm")
 
 
 if __name__ == "__main__":

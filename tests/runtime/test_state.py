@@ -1,7 +1,9 @@
 """State that a runner keeps, on every engine."""
 
+import runpy
 import shlex
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -112,6 +114,14 @@ def test_interleaved_streams_equal_those_run_alone_on_every_kernel_set(artifact)
         np.testing.assert_equal(second.read_state(), simulator.read_state())
 
 
+def test_a_long_quantized_stream_passes_the_endurance_checks(model, monkeypatch):
+    monkeypatch.syspath_prepend(folder := Path(__file__).parents[2] / "benchmarks")
+    checks = runpy.run_path(str(folder / "endurance.py"))["checks"]
+    quantized = bittrue.compile(model, frames(64), state=STATE, effort="fast")
+    found = dict(checks(quantized, [[{"x": x} for x in frames(20, seed)] for seed in (1, 2)], 5000))
+    assert len(found) == len(isas()) + 3 and [what for what, holds in found.items() if not holds] == []
+
+
 def test_only_a_file_with_state_has_version_3(model, artifact):
     assert (artifact.read_bytes()[8], bittrue.compile(model).to_bytes()[8]) == (3, 1)
     assert bittrue.Artifact.load(artifact).to_bytes() == artifact.read_bytes()
@@ -199,6 +209,16 @@ def test_the_quick_call_checks_as_the_general_one_does(artifact):
     ]:
         with pytest.raises(BittrueError, match=cause):
             runner.run(feeds)
+    y = np.zeros((1, 5), np.float32)
+    for out, cause in [
+        (X[0, :, :5], "overlaps"),
+        (np.broadcast_to(y, y.shape), "read-only"),
+        (y[0], "has shape"),
+    ]:
+        with pytest.raises(BittrueError, match=cause):
+            runner.run({"x": X[0]}, {"y": out})
+    assert runner.clone().run({"x": X[0]}, {"y": y})["y"] is y
+    np.testing.assert_allclose(y, by_hand(X[:1])[0], atol=1e-5)
     strided = np.repeat(X, 2, axis=2)[..., ::2]
     assert streamed(runner, strided).tobytes() == streamed(Runner(artifact, all_tensors=True), X).tobytes()
     runner.close()

@@ -30,7 +30,7 @@ class QuickCall:
     ) -> None:
         sources, targets = ([np.empty(i.shape, i.dtype) for i in side] for side in (inputs, outputs))
         self._inputs = [(i.name, x.shape, x.dtype, x) for i, x in zip(inputs, sources, strict=True)]
-        self._outputs = [(i.name, x.copy) for i, x in zip(outputs, targets, strict=True)]
+        self._outputs = {i.name: x for i, x in zip(outputs, targets, strict=True)}
         arguments: list[object] = [handle]
         for arrays in (sources, targets):
             buffers = (capi.Buffer * len(arrays))(*(capi.Buffer(x.ctypes.data, x.nbytes) for x in arrays))
@@ -39,9 +39,13 @@ class QuickCall:
         self._call = functools.partial(capi.library()["bt_run"], *arguments, None)
         self._busy = busy
 
-    def run(self, feeds: Any) -> Tensors | None:
+    def run(self, feeds: Any, out: Tensors | None) -> Tensors | None:
         """None for anything unusual, a failure included: the general path then runs it, or says why not."""
-        if type(feeds) is not dict or len(feeds) != len(self._inputs):
+        if (
+            type(feeds) is not dict
+            or len(feeds) != len(self._inputs)
+            or (out and not self._takes(out, feeds))
+        ):
             return None
         with self._busy.lock:
             for name, shape, dtype, ours in self._inputs:
@@ -52,6 +56,24 @@ class QuickCall:
             if self._call():
                 return None
             results = {}
-            for name, copy in self._outputs:  # a comprehension is a call more
-                results[name] = copy()
+            for name, ours in self._outputs.items():
+                if out and name in out:
+                    results[name] = out[name]
+                    out[name][...] = ours
+                else:
+                    results[name] = ours.copy()
             return results
+
+    def _takes(self, out: Tensors, feeds: Tensors) -> bool:
+        others = [*feeds.values()]
+        for name, array in out.items():
+            ours = self._outputs.get(name)
+            if ours is None or type(array) is not np.ndarray or not array.flags.writeable:
+                return False
+            if array.shape != ours.shape or array.dtype != ours.dtype:
+                return False
+            for other in others:
+                if type(other) is not np.ndarray or np.may_share_memory(array, other):
+                    return False
+            others.append(array)
+        return True

@@ -58,7 +58,7 @@ class Runner:
     The runner keeps those tensors, from zero, and lists them in `states`. It is then one stream.
     """
 
-    _quick: Callable[[object], Tensors | None] | None
+    _quick: Callable[[object, Tensors | None], Tensors | None] | None
 
     def __init__(
         self,
@@ -120,7 +120,7 @@ class Runner:
         With `states`, a run that fails leaves them as they were. NaN or infinity in a frame, or in the state
         that it gives, is a `NotFiniteError`.
         """
-        if self._quick and not (out or raw) and timeout is None and (results := self._quick(feeds)):
+        if self._quick and not raw and timeout is None and (results := self._quick(feeds, out)):
             return results
         if timeout is not None and not timeout > 0:
             raise BittrueError(f"timeout is {timeout}. Give a positive number of seconds, or None.")

@@ -12,7 +12,19 @@ OWN = {
 
 
 @framed(
-    "dtype", "scale", "zero_point", *DATA, "labels", "classes", "shapes", "dims", "model", "python", **OWN
+    "dtype",
+    "scale",
+    "zero_point",
+    *DATA,
+    "labels",
+    "classes",
+    "shapes",
+    "dims",
+    "constants",
+    "state",
+    "model",
+    "python",
+    **OWN,
 )
 def command(source: Model, data: Input, output: Output, **options: Any) -> Outcome:
     """Write preprocessed inputs as raw files, for any chip."""

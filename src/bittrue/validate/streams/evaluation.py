@@ -120,7 +120,7 @@ def evaluate_streams(
     with ExitStack() as stack:
         pools = [pool]
         if baseline is not None:
-            settings = runner_options(_like_the_model(source, model, pool.runner, baseline) | theirs)
+            settings = runner_options(_like_the_model(source, model, pool.runner, baseline, theirs))
             pools.append(stack.enter_context(Pool(baseline, settings, pool.workers)))
             _check_ports(pool.runner, pools[1].runner, name_of(baseline))
         tallies = {info.name: DriftTally(info.name) for info in pool.runner.outputs if baseline is not None}
@@ -173,10 +173,12 @@ def _value(task: AnyTask, answers: Sequence[Any], labels: Sequence[Any]) -> floa
     return estimate.value if estimate else math.nan
 
 
-def _like_the_model(source: Source, model: str | None, runner: Runner, baseline: Source) -> Options:
-    """An ONNX baseline takes the model's state, so that it need not be given again."""
+def _like_the_model(
+    source: Source, model: str | None, runner: Runner, baseline: Source, given: Options
+) -> Options:
+    """An ONNX baseline takes the model's state and shapes, so that they need not be given again."""
     if suffix_of(baseline) != ".onnx" or not runner.states:
-        return {}
+        return given
     pairs: Mapping[str, str] = {}
     if suffix_of(source) == ".btm":
         pairs = Artifact.from_bytes(content_of(source)).select(model).pairs
@@ -184,7 +186,8 @@ def _like_the_model(source: Source, model: str | None, runner: Runner, baseline:
         from bittrue import graph
 
         pairs = stored_pairs(graph.as_stored(cast(str, source)).metadata_props)
-    return {"state": pairs} if pairs else {}
+    shapes = {info.name: info.shape for info in (*runner.inputs, *runner.states) if not given.get("dims")}
+    return given | {"state": given.get("state") or pairs or None, "shapes": given.get("shapes") or shapes}
 
 
 def _check_ports(ours: Runner, theirs: Runner, name: str) -> None:

@@ -33,6 +33,9 @@ BT_INLINE float maximum(float a, float b) { return a < b ? b : a; }
 BT_INLINE float clamp(float x, float low, float high) { return minimum(maximum(x, low), high); }
 BT_INLINE float canonical(float x) { return x == x ? x : float_of(0x7FC00000); }
 
+/* +0 or x. As a mask, because GCC makes six NEON instructions of a choice between floats. */
+BT_INLINE float unless(bool condition, float x) { return float_of(bits_of(x) & ((uint32_t)condition - 1)); }
+
 /* For |x| < 2^22. */
 BT_INLINE int32_t nearest(float x) { return (int32_t)(bits_of(x + BT_ROUNDER) - bits_of(BT_ROUNDER)); }
 
@@ -136,12 +139,12 @@ BT_INLINE float gelu(bool by_tanh, float x) {
     float a = float_of(size < limit ? size : limit); /* one instruction, and a NaN still stays in x */
     float root = fmaf(fmaf(fmaf(fmaf(fmaf(c[5], a, c[4]), a, c[3]), a, c[2]), a, c[1]), a, c[0]);
     float square = root * root;
-    return fmaf(-a, square * square, maximum(x, 0));
+    return fmaf(-a, square * square, unless(x < 0, x));
 }
 
 BT_INLINE float dense_activation(bt_activation kind, float x) {
     if (kind == BT_NO_ACTIVATION) return x;
-    if (kind == BT_RELU) return maximum(x, 0);
+    if (kind == BT_RELU) return unless(x < 0, x);
     return kind == BT_GELU || kind == BT_TANH_GELU ? gelu(kind == BT_TANH_GELU, x) : activation(kind, x);
 }
 

@@ -5,8 +5,20 @@
     .measure = measure, .to_bytes = to_bytes, .to_words = to_words, .scale_sums = scale_sums,                \
     .normalize = normalize, .softmax = softmax, .softmax_words = softmax_words
 
-/* One vector of the widest set. */
-#define EACH_LANE(c) ROLLED for (size_t c = 0; c < BT_QUERY_LANES; c++)
+/* One vector of the widest set. Narrower ones are unrolled once they are vectors, to stay in registers. */
+#if defined(__aarch64__) || defined(__AVX2__)
+#define IN_REGISTERS _Pragma("GCC unroll 4")
+#else
+#define IN_REGISTERS ROLLED
+#endif
+#define EACH_LANE(c) IN_REGISTERS for (size_t c = 0; c < BT_QUERY_LANES; c++)
+
+/* `maximum`, for where a zero's sign does not matter. Each form is one instruction on its own CPU. */
+#ifdef __aarch64__
+#define GREATER fmaxf
+#else
+#define GREATER maximum
+#endif
 
 /* ---- From floats to integers ---- */
 
@@ -96,7 +108,8 @@ BT_INLINE void scale_columns(bt_activation kind, bool residual, size_t lanes, bt
     for (size_t r = 0; r < a.rows; r++) {
         uint32_t zero = (uint32_t)a.zeros[r];
         float step = a.steps[r];
-        for (size_t at = first; at < end; at += lanes) ROLLED for (size_t lane = 0; lane < lanes; lane++) {
+        for (size_t at = first; at < end; at += lanes)
+            IN_REGISTERS for (size_t lane = 0; lane < lanes; lane++) {
                 size_t c = at + lane;
                 int32_t sum = (int32_t)((uint32_t)a.sums[r * a.width + c] - zero * (uint32_t)a.totals[c]);
                 float x = dense_activation(kind, fmaf((float)sum * step, a.multiplier[c], a.offset[c]));
@@ -191,7 +204,7 @@ BT_INLINE void score(bool integer, bool whole_mask, bt_softmax_args a, size_t fi
             float s =
                 integer ? fmaf((float)sum * scales[c], a.key_steps[j], mask) : fmaf(scores[c], a.scale, mask);
             scores[c] = s;
-            most[c] = maximum(most[c], s);
+            most[c] = GREATER(most[c], s);
         }
 }
 
@@ -212,8 +225,8 @@ static void softmax(const bt_softmax_args *args) {
             EACH_LANE (c) {
                 /* exp gives 0 there too, but by way of subnormals, which some CPUs are slow at. */
                 float x = scores[at + c] - most[c];
-                float e = exact_exp(x < -104 ? 0 : x);
-                total[c] += scores[at + c] = x < -104 ? 0 : e;
+                float e = exact_exp(unless(x < -104, x));
+                total[c] += scores[at + c] = unless(x < -104, e);
             }
         EACH_LANE (c) total[c] = ratio(1, total[c]);
         for (size_t at = 0; at < a.keys * a.queries; at += a.queries)
@@ -241,7 +254,7 @@ BT_INLINE void exponentiate(bt_softmax_args a, float *restrict scores, const flo
     for (size_t j = 0; j < a.keys; j++, scores += a.queries)
         EACH_LANE (c) {
             float t = (scores[c] - most[c]) * 1.44269504f;
-            float e = t < -30 ? 0 : quick_exp2(t);
+            float e = unless(t < -30, quick_exp2(t));
             sums[c] += e;
             totals[c] += scores[c] = e * a.value_steps[j];
         }

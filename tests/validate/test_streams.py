@@ -110,6 +110,15 @@ def test_eval_scores_a_label_for_each_frame(folder, tmp_path):
     assert "has no labels" in cli("eval", folder / "m.btm", folder / "data", status=2).output
 
 
+def test_a_streams_own_label_is_for_its_last_frame(folder):
+    last = [by_hand(stream)[-1].argmax() for stream in STREAMS]
+    (folder / "list.txt").write_text(
+        f"data/0.npy {last[0]}\ndata/1.npy {last[1]}\ndata/2.npy {(last[2] + 1) % 5}\n"
+    )
+    result = bittrue.evaluate(folder / "m.btm", folder / "list.txt", baseline=folder / "m.onnx")
+    assert (result.metric, result.values) == ("top-1 of streams", [2 / 3] * 2)
+
+
 def test_deploy_streams(folder, summing, tmp_path):
     flags = [f"--state={output}={input}" for output, input in STATE.items()]
     data = ["--calib", folder / "data", "--eval", folder / "data" / "1.npy", "-o", tmp_path]

@@ -52,7 +52,7 @@ def figures(result: StreamEvaluation) -> list[tuple[str, str, str]]:
     rows = []
     if result.metric:
         values = [f"{value:.2%}" for value in result.values]
-        rows.append((f"{heading(result.metric)} of frames", values[0], "".join(values[1:])))
+        rows.append((heading(result.metric), values[0], "".join(values[1:])))
     if result.flips is not None:
         rows.append(("Answers that change", f"{result.flips:.2%}", ""))
     worst = sorted(result.drifts, key=lambda drift: drift.sqnr_db)[:4]
@@ -76,7 +76,7 @@ def drift_table(drifts: Sequence[Drift]) -> Any:
 
 
 def evaluation(result: StreamEvaluation) -> Iterator[Any]:
-    metric = [f">{heading(result.metric)} of frames"] if result.metric else []
+    metric = [f">{heading(result.metric)}"] if result.metric else []
     rows = [[model, views.ms(ms)] for model, ms in zip(result.models, result.median_ms, strict=True)]
     for row, value in zip(rows, result.values, strict=False):
         row.append(f"{value:.2%}")

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from bittrue.data.dataset import Dataset, blaming
+from bittrue.data.dataset import Dataset, Entry, Written, blaming
 from bittrue.data.feeder import Stored
 from bittrue.engines.base import Tensors
 from bittrue.errors import BittrueError
@@ -17,8 +17,7 @@ from bittrue.errors import BittrueError
 
 @dataclass(frozen=True, eq=False)
 class Stream:
-    name: str
-    where: str  # for messages
+    entry: Entry  # its name, and any label of the whole stream
     rows: range  # of its frames, in the dataset
     read: Callable[[], Tensors]  # each input's frames, along the first axis
 
@@ -28,7 +27,7 @@ class Stream:
             if array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
                 frame = np.argmin(finite.reshape(len(array), -1).all(axis=1))
                 raise BittrueError(
-                    f"{self.where}: frame {frame} has NaN or infinity in {name!r}. Mend it, or cut it out."
+                    f"{self.entry.where}: frame {frame} has NaN or infinity in {name!r}. Mend or remove it."
                 )
         return arrays
 
@@ -81,6 +80,13 @@ class Streams(Dataset):
             s if s.rows.stop <= frames else replace(s, rows=range(s.rows.start, frames)) for s in self.streams
         ]
         return replace(self, entries=self.entries[:frames], streams=[s for s in kept if s.rows])
+
+    def wholes(self) -> Dataset:
+        """Each stream as one entry, to read its label."""
+        entries = [stream.entry._replace(path=None) for stream in self.streams]
+        return Dataset(
+            self.source, entries, self.feeder, written=Written(entries, None, self.written.classes)
+        )
 
     def digests(self) -> list[bytes]:
         contents = (b"".join(x.tobytes() for x in self.arrays_of(stream).values()) for stream in self.streams)

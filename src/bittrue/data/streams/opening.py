@@ -45,7 +45,7 @@ def open_streams(source: Any, feeder: Feeder, limit: int | None, *, stateful: bo
     entries: list[Entry] = []
     streams = []
     for entry, count, read, labels, _ in found:
-        streams.append(Stream(entry.name, entry.where, range(len(entries), len(entries) + count), read))
+        streams.append(Stream(entry, range(len(entries), len(entries) + count), read))
         own = [Entry(f"{entry.name}[{frame}]", None) for frame in range(count)]
         if labels is not None:
             own = labelling.in_order(own, labelling.of_array(labels[...], entry.where), entry.where, None)

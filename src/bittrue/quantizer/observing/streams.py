@@ -151,7 +151,9 @@ def screen_streams(model: ir.Model, dataset: Streams) -> tuple[StreamSamples, li
     """Every frame, and warnings about the data. Frames that are alike, as in silence, all count."""
     warnings = list(dataset.warnings)
     constant = [
-        s.name for s in dataset.streams if all((x == x[:1]).all() for x in dataset.arrays_of(s).values())
+        s.entry.name
+        for s in dataset.streams
+        if all((x == x[:1]).all() for x in dataset.arrays_of(s).values())
     ]
     longest = max(dataset.lengths)
     if longest < SHORT:

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
 from bittrue import tasks
+from bittrue.data import Dataset
 from bittrue.data.streams.dataset import Streams
 from bittrue.engines import Runner, Tensors
 from bittrue.engines.runner import content_of
@@ -32,11 +33,11 @@ class StreamEvaluation:
     dataset: Streams = field(repr=False)
     drifts: list[Drift]  # of each output, from the baseline's
     median_ms: list[float]  # of a frame, for each model
-    metric: str | None  # this and `values`, one for each model: with a label for each frame
+    metric: str | None  # this and `values`, one for each model: if there are labels
     values: list[float]
     flips: float | None  # the share of frames whose answer is not the baseline's, if the model has a task
     max_drop: float | None
-    min_sqnr: float
+    min_sqnr: float | None  # by default None for a model without state, which cannot drift
 
     @property
     def drop(self) -> float:
@@ -47,7 +48,7 @@ class StreamEvaluation:
     def ok(self) -> bool:
         if self.max_drop is not None:
             return self.drop <= self.max_drop
-        return all(drift.holds(self.min_sqnr) for drift in self.drifts)
+        return self.min_sqnr is None or all(drift.holds(self.min_sqnr) for drift in self.drifts)
 
     @property
     def verdict(self) -> str:
@@ -59,7 +60,8 @@ class StreamEvaluation:
                 else f"{self.drop:.2f}% of answers flip"
             )
             return f"{status}: {lost}; --max-drop allows {self.max_drop:g}."
-        if not (judged := [drift for drift in self.drifts if drift.judged_db is not None]):
+        judged = [drift for drift in self.drifts if drift.judged_db is not None]
+        if not judged or self.min_sqnr is None:
             return f"{self.dataset.extent} were run."
         worst = min(judged, key=lambda drift: drift.judged_db or 0)
         return (
@@ -109,8 +111,9 @@ def evaluate_streams(
     timeout: float | None = None,
 ) -> StreamEvaluation:
     """`pool` runs `source`, of which `model` names one. `theirs` are the baseline's options."""
-    task = tasks.find_task(subject_of(pool.runner, dataset, scores, timeout))
-    labels = _labels(task, dataset, label_offset)
+    labelled, rows = _labelled(dataset, folders=baseline is None)  # folders may only group the recordings
+    task = tasks.find_task(replace(subject_of(pool.runner, dataset, scores, timeout), dataset=labelled))
+    labels = _labels(task, labelled, label_offset)
     if baseline is None and not labels:
         raise BittrueError(
             f"{dataset.source} has no labels. Give --labels, one a frame, or the float model as --baseline."
@@ -142,15 +145,25 @@ def evaluate_streams(
         dataset,
         [tally.finish() for tally in tallies.values()],
         [1e3 * float(np.median(each)) for each in times],
-        task.metric_name if task and labels else None,
-        [_value(task, each, labels) for each in answers] if task and labels else [],
+        f"{task.metric_name} of {'frames' if labelled is dataset else 'streams'}"
+        if task and labels
+        else None,
+        [_value(task, [each[row] for row in rows], labels) for each in answers] if task and labels else [],
         float(np.mean(list(map(task.distance, *answers)))) if task and baseline is not None else None,
         max_drop,
-        LEAST_DB if min_sqnr is None else min_sqnr,
+        LEAST_DB if min_sqnr is None and pool.runner.states else min_sqnr,
     )
 
 
-def _labels(task: AnyTask | None, dataset: Streams, offset: int) -> Sequence[Any]:
+def _labelled(dataset: Streams, *, folders: bool) -> tuple[Dataset, Sequence[int]]:
+    """What holds the labels, and the frame that each is for. A stream's own label is for its last frame."""
+    own = [stream.entry for stream in dataset.streams if stream.entry.label is not None]
+    if own and dataset.written.labels is None and (folders or own[0].place or dataset.written.classes):
+        return dataset.wholes(), [stream.rows[-1] for stream in dataset.streams]
+    return dataset, range(len(dataset))
+
+
+def _labels(task: AnyTask | None, dataset: Dataset, offset: int) -> Sequence[Any]:
     if task is None:
         if dataset.written.labels is not None:
             raise BittrueError(

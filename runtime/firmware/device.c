@@ -23,7 +23,7 @@ static bt_status bt_run_step(const uint32_t *words, char *const *ports, bool sto
     bt_model *model = &bt_memory.model;
     bt_step *step = &bt_memory.step;
     bt_places places = {.arena = bt_memory.arena, .constants = model->constants, .ports = ports};
-    bt_worker worker = {.kernels = &model->kernels, .data = bt_memory.data};
+    bt_worker worker = {.kernels = &model->kernels, .data = bt_memory.data, .threads = 1};
     model->room = bt_memory.arena + words[STEP_ROOM];
     model->recorded =
         bt_read_step(words + STEP_FIRST, &places, step, bt_memory.views, bt_memory.tensors, bt_memory.data);

@@ -15,6 +15,7 @@ typedef void *listener(event, uint64_t value);
 
 typedef struct {
     bt_model model;
+    bt_store store;
     listener *tell;
 } planner;
 
@@ -22,8 +23,8 @@ static void *tell(const bt_model *model, event what, uint64_t value) {
     return ((const planner *)model)->tell(what, value);
 }
 
-void *bt_model_allocate(bt_model *model, uint64_t count, size_t size) {
-    return tell(model, ALLOCATED, count * size);
+void *bt_store_allocate(bt_store *store, uint64_t count, size_t size) {
+    return tell((const bt_model *)((char *)store - offsetof(planner, store)), ALLOCATED, count * size);
 }
 
 void *bt_derived(bt_model *model, uint64_t count, size_t size) { return tell(model, DERIVED, count * size); }
@@ -59,7 +60,7 @@ const bt_depthwise *bt_find_depthwise(const bt_kernels *kernels, bt_dtype input,
 /* The step must come from an artifact that loads. Every view of it lies in `constants` or the arena. */
 BT_API bt_status bt_plan_step(const uint32_t *words, char *constants, listener *told) {
     enum { MOST_VIEWS = 32 };
-    planner p = {.tell = told};
+    planner p = {.model.store = &p.store, .tell = told};
     bt_step step;
     bt_view views[MOST_VIEWS];
     bt_tensor tensors[MOST_VIEWS] = {0};

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from bittrue.errors import RunTimeoutError as RunTimeoutError
     from bittrue.flow.compile import compile as compile
     from bittrue.flow.deploy import deploy as deploy
+    from bittrue.flow.embed import embed as embed
     from bittrue.flow.estimate import estimate as estimate
     from bittrue.flow.inspect import inspect as inspect
     from bittrue.flow.quantize import quantize as quantize
@@ -47,6 +48,7 @@ _HOMES = {
     "compile": "flow.compile",
     "deploy": "flow.deploy",
     "embed_texts": "validate.texts",
+    "embed": "flow.embed",
     "estimate": "flow.estimate",
     "evaluate": "validate.scoring.evaluate",
     "export": "validate.running.export",

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import boards
 import numpy as np
 import pytest
 import scenes
@@ -25,6 +26,7 @@ ELSEWHERE = re.compile(
 )
 # What a command needs that a machine may lack.
 NEEDS = {
+    **dict.fromkeys(("--max-flash", "arm-none-eabi", "qemu-system"), boards.PRESENT),
     "arm64": shutil.which("aarch64-linux-gnu-gcc") and shutil.which("qemu-aarch64"),
     "pkg-config": shutil.which("pkg-config"),
     "paddlelite": (ROOT / "build/vendors/model.nb").exists(),

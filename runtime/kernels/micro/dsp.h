@@ -1,112 +1,155 @@
-/* The products for the DSP extension, which holds two int16 in a register: the Cortex-M4, M7 and M33. */
+/* The products for the DSP extension, which holds two int16 in a register: the Cortex-M4, M7 and M33. The
+ * inner loops are assembly, because they need nearly every register and compilers spill them. */
 #include "micro.h"
 
 #define MICRO_NAME "dsp"
 
-/* Volatile keeps these in the order written, which is the one that fits the registers. */
-#define DSP_WIDEN(instruction, rotation, out, word)                                                          \
-    __asm__ volatile(instruction " %0, %1" rotation : "=r"(out) : "r"(word))
-#define DSP_ADD(instruction, sum, a, b)                                                                      \
-    __asm__ volatile(instruction " %0, %1, %2, %0" : "+r"(sum) : "r"(a), "r"(b))
+enum { DSP_STEPS = 4 }; /* that are widened at a time, on the stack */
 
-/* Of a word's four bytes. */
+/* Four terms of two rows, as pairs of int16. */
 typedef struct {
-    uint32_t even, odd;
-} dsp_halves;
+    uint32_t even[2], odd[2];
+} dsp_terms;
 
-BT_INLINE dsp_halves dsp_split(bool is_signed, const void *bytes) {
-    uint32_t word;
-    dsp_halves h;
-    __builtin_memcpy(&word, bytes, sizeof word);
-    if (is_signed) {
-        DSP_WIDEN("sxtb16", "", h.even, word);
-        DSP_WIDEN("sxtb16", ", ror #8", h.odd, word);
-    } else {
-        DSP_WIDEN("uxtb16", "", h.even, word);
-        DSP_WIDEN("uxtb16", ", ror #8", h.odd, word);
-    }
-    return h;
+// clang-format off
+
+BT_INLINE void dsp_widen(const char *x, const char *y, dsp_terms *out, const dsp_terms *end) {
+    uint32_t a, b, c, d;
+    __asm__ volatile(
+        "1: ldr %[a], [%[x]], #4\n"
+        "   ldr %[b], [%[y]], #4\n"
+        "   sxtb16 %[c], %[a]\n"
+        "   sxtb16 %[d], %[b]\n"
+        "   strd %[c], %[d], [%[out]], #8\n"
+        "   sxtb16 %[a], %[a], ror #8\n"
+        "   sxtb16 %[b], %[b], ror #8\n"
+        "   strd %[a], %[b], [%[out]], #8\n"
+        "   cmp %[out], %[end]\n"
+        "   bne 1b"
+        : [a] "=&r"(a), [b] "=&r"(b), [c] "=&r"(c), [d] "=&r"(d), [x] "+&r"(x), [y] "+&r"(y), [out] "+&r"(out)
+        : [end] "r"(end)
+        : "cc", "memory");
 }
 
-BT_INLINE uint32_t dsp_dot(uint32_t sum, dsp_halves a, dsp_halves b) {
-    DSP_ADD("smlad", sum, a.even, b.even);
-    DSP_ADD("smlad", sum, a.odd, b.odd);
-    return sum;
-}
+/* The even terms or the odd ones of four, for two channels. ROWS is one of the next two macros. */
+#define DSP_ONE_ROW(first, second) first
+#define DSP_TWO_ROWS(first, second) first second
+#define DSP_HALF(ROWS, rotation)                                                                             \
+    "ldrd %[x], %[y], [%[in]], #8\n"                                                                         \
+    "sxtb16 %[t], %[w0]" rotation "\n"                                                                       \
+    ROWS("smlad %[x0], %[x], %[t], %[x0]\n", "smlad %[y0], %[y], %[t], %[y0]\n")                             \
+    "sxtb16 %[t], %[w1]" rotation "\n"                                                                       \
+    ROWS("smlad %[x1], %[x], %[t], %[x1]\n", "smlad %[y1], %[y], %[t], %[y1]\n")
+#define DSP_TERMS(ROWS, at)                                                                                  \
+    "ldr %[w0], [%[w], #" at "]\n"                                                                           \
+    "ldr %[w1], [%[w], #16 + " at "]\n"                                                                      \
+    DSP_HALF(ROWS, "") DSP_HALF(ROWS, ", ror #8")
+#define DSP_STEPS_OF(ROWS)                                                                                   \
+    __asm__ volatile(                                                                                        \
+        "1:" DSP_TERMS(ROWS, "0") DSP_TERMS(ROWS, "4") DSP_TERMS(ROWS, "8") DSP_TERMS(ROWS, "12")            \
+        "   ldr %[x], %[stride]\n"                                                                           \
+        "   ldr %[y], %[end]\n"                                                                              \
+        "   add %[w], %[x]\n"                                                                                \
+        "   cmp %[in], %[y]\n"                                                                               \
+        "   bne 1b"                                                                                          \
+        : [x0] "+&r"(x0), [x1] "+&r"(x1), [y0] "+&r"(y0), [y1] "+&r"(y1), [in] "+&r"(in), [w] "+&r"(w),      \
+          [x] "=&r"(x), [y] "=&r"(y), [w0] "=&r"(w0), [w1] "=&r"(w1), [t] "=&r"(t)                           \
+        : [stride] "m"(stride), [end] "m"(end)                                                               \
+        : "cc", "memory")
 
-/* One row or two, by two channels at a time. */
-BT_INLINE void dsp_rows(bool two, const micro_pass *p, size_t r) {
-    size_t width = p->width, stride = width * MICRO_STEP;
-    const uint32_t *start = p->start + r * p->start_pitch;
-    uint32_t *sums = p->sums + r * width;
-    for (size_t c = 0; c < width; c += 2, start += 2, sums += 2) {
-        const char *x = p->data + p->rows[r], *y = p->data + p->rows[r + two];
-        const char *end = x + p->steps * MICRO_STEP;
-        const int8_t *w = p->weights + c * MICRO_STEP;
-        uint32_t x0 = start[0], x1 = start[1];
-        uint32_t y0 = start[two * p->start_pitch], y1 = start[two * p->start_pitch + 1];
-        do {
-            UNROLLED for (size_t k = 0; k < MICRO_STEP; k += 4) {
-                dsp_halves w0 = dsp_split(true, w + k), w1 = dsp_split(true, w + MICRO_STEP + k);
-                dsp_halves in = dsp_split(true, x + k);
-                x0 = dsp_dot(x0, in, w0);
-                x1 = dsp_dot(x1, in, w1);
-                if (!two) continue;
-                in = dsp_split(true, y + k);
-                y0 = dsp_dot(y0, in, w0);
-                y1 = dsp_dot(y1, in, w1);
-            }
-            x += MICRO_STEP;
-            y += MICRO_STEP;
-            w += stride;
-        } while (x != end);
+/* Two channels at a time. For one row alone, both pitches are 0. */
+BT_APART void dsp_channels(const dsp_terms *terms, const dsp_terms *end, const int8_t *weights, size_t width,
+                           const uint32_t *start, size_t start_pitch, uint32_t *sums, size_t pitch) {
+    size_t stride = width * MICRO_STEP;
+    const uint32_t *last = sums + width;
+    do {
+        const dsp_terms *in = terms;
+        const int8_t *w = weights;
+        uint32_t x0 = start[0], x1 = start[1], x, y, w0, w1, t;
+        uint32_t y0 = start[start_pitch], y1 = start[start_pitch + 1];
+        if (pitch)
+            DSP_STEPS_OF(DSP_TWO_ROWS);
+        else
+            DSP_STEPS_OF(DSP_ONE_ROW);
+        sums[pitch] = y0;
+        sums[pitch + 1] = y1;
         sums[0] = x0;
         sums[1] = x1;
-        if (!two) continue;
-        sums[width] = y0;
-        sums[width + 1] = y1;
+        weights += 2 * MICRO_STEP;
+        start += 2;
+    } while ((sums += 2) != last);
+}
+
+static void multiply_pass(const micro_pass *p) {
+    dsp_terms terms[DSP_STEPS * MICRO_STEP / 4];
+    for (size_t r = 0; r < p->row_count; r += 2) {
+        size_t two = r + 1 < p->row_count, pitch = p->start_pitch;
+        const uint32_t *start = p->start + r * pitch;
+        uint32_t *sums = p->sums + r * p->width;
+        for (size_t step = 0; step < p->steps; step += DSP_STEPS, start = sums, pitch = p->width) {
+            const char *data = p->data + step * MICRO_STEP;
+            const dsp_terms *end = terms + bt_min(DSP_STEPS, p->steps - step) * (MICRO_STEP / 4);
+            dsp_widen(data + p->rows[r], data + p->rows[r + two], terms, end);
+            dsp_channels(terms, end, p->weights + step * p->width * MICRO_STEP, p->width, start, two * pitch,
+                         sums, two * p->width);
+        }
     }
 }
 
-BT_APART void dsp_two_rows(const micro_pass *p, size_t r) { dsp_rows(true, p, r); }
+/* One tap of four channels. */
+#define DSP_TAP(x_offset, w_offset)                                                                          \
+    "ldr %[a], [%[x]" x_offset "]\n"                                                                         \
+    "ldr %[b], [%[w]" w_offset "]\n"                                                                         \
+    "uxtb16 %[c], %[a]\n"                                                                                    \
+    "sxtb16 %[d], %[b]\n"                                                                                    \
+    "smlabb %[s0], %[c], %[d], %[s0]\n"                                                                      \
+    "smlatt %[s2], %[c], %[d], %[s2]\n"                                                                      \
+    "uxtb16 %[a], %[a], ror #8\n"                                                                            \
+    "sxtb16 %[b], %[b], ror #8\n"                                                                            \
+    "smlabb %[s1], %[a], %[b], %[s1]\n"                                                                      \
+    "smlatt %[s3], %[a], %[b], %[s3]\n"
+#define DSP_TAPS(taps)                                                                                       \
+    __asm__ volatile(                                                                                        \
+        taps "add %[w], %[pitch]"                                                                            \
+        : [s0] "+&r"(s0), [s1] "+&r"(s1), [s2] "+&r"(s2), [s3] "+&r"(s3), [w] "+&r"(w),                      \
+          [a] "=&r"(t0), [b] "=&r"(t1), [c] "=&r"(t2), [d] "=&r"(t3)                                         \
+        : [x] "r"(x), [step] "r"(step), [pitch] "r"(pitch)                                                   \
+        : "memory")
 
-static void multiply_pass(const micro_pass *p) {
-    size_t r = 0;
-    for (; r + 1 < p->row_count; r += 2) dsp_two_rows(p, r);
-    if (r < p->row_count) dsp_rows(false, p, r);
+/* The channels of one output pixel, whose window starts `at` bytes into the planes. */
+BT_INLINE void dsp_pixel(bool three, const bt_depthwise_args *d, size_t at, size_t width, uint32_t *out) {
+    size_t step = d->dilation * d->channels, pitch = d->weights_pitch;
+    const uint32_t *start = d->start;
+    const char *const *end = d->planes + d->plane_count;
+    for (size_t c = 0; c != width; c += 4, start += 4, out += 4) {
+        uint32_t s0 = start[0], s1 = start[1], s2 = start[2], s3 = start[3], t0, t1, t2, t3;
+        const int8_t *w = (const int8_t *)d->weights + c;
+        const char *const *plane = d->planes;
+        do {
+            const char *x = *plane + at + c;
+            if (three)
+                DSP_TAPS(DSP_TAP("", "") DSP_TAP(", %[step]", ", %[pitch]")
+                         "add %[w], %[w], %[pitch], lsl #1\n" DSP_TAP(", %[step], lsl #1", ""));
+            for (size_t j = 0; !three && j < d->columns; j++, x += step) DSP_TAPS(DSP_TAP("", ""));
+        } while (++plane != end);
+        out[0] = s0;
+        out[1] = s1;
+        out[2] = s2;
+        out[3] = s3;
+    }
 }
 
-/* Four channels of one output pixel, whose window starts `at` bytes into the planes. */
-BT_INLINE void dsp_window(bool three, const bt_depthwise_args *d, size_t at, size_t c, uint32_t *out) {
-    const uint32_t *start = (const uint32_t *)d->start + c;
-    uint32_t s0 = start[0], s1 = start[1], s2 = start[2], s3 = start[3];
-    const int8_t *w = (const int8_t *)d->weights + c;
-    size_t step = d->dilation * d->channels, pitch = d->weights_pitch;
-    const char *const *plane = d->planes, *const *end = plane + d->plane_count;
-    do {
-        const char *x = *plane + at;
-        for (size_t j = three ? 1 : d->columns; j; j--)
-            UNROLLED for (size_t k = 0; k < (three ? 3u : 1u); k++, x += step, w += pitch) {
-                dsp_halves in = dsp_split(false, x), weight = dsp_split(true, w);
-                DSP_ADD("smlabb", s0, in.even, weight.even);
-                DSP_ADD("smlabb", s1, in.odd, weight.odd);
-                DSP_ADD("smlatt", s2, in.even, weight.even);
-                DSP_ADD("smlatt", s3, in.odd, weight.odd);
-            }
-    } while (++plane != end);
-    out[0] = s0;
-    out[1] = s1;
-    out[2] = s2;
-    out[3] = s3;
+// clang-format on
+
+BT_APART void dsp_pixel_of_three(const bt_depthwise_args *d, size_t at, size_t width, uint32_t *out) {
+    dsp_pixel(true, d, at, width, out);
 }
 
 static void depthwise_u8(const bt_depthwise_args *d) {
     size_t width = bt_round_up(d->channels, MICRO_LANES), step = d->stride * d->channels;
-    uint32_t *out = d->sums;
     for (size_t x = 0; x < d->pixels; x++)
-        for (size_t c = 0; c < width; c += 4, out += 4)
-            if (d->columns == 3)
-                dsp_window(true, d, x * step + c, c, out);
-            else
-                dsp_window(false, d, x * step + c, c, out);
+        if (d->columns == 3)
+            dsp_pixel_of_three(d, x * step, width, (uint32_t *)d->sums + x * width);
+        else
+            dsp_pixel(false, d, x * step, width, (uint32_t *)d->sums + x * width);
 }

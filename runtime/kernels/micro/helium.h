@@ -3,6 +3,8 @@
 #include "micro.h"
 
 #define MICRO_NAME "helium"
+#define MICRO_RESCALE rescale_in_lanes
+#define MICRO_STORE store_in_lanes
 
 // clang-format off
 
@@ -113,37 +115,68 @@ static void flip_bytes(const uint8_t *x, uint8_t bits, uint8_t *out, size_t n) {
 
 /* Helium flushes subnormals to zero. Here that changes no byte: such a term is under 2^-95, so alone it
  * rounds to 0, and beside a term that could round otherwise it is lost in the sum. */
-#define HELIUM_ROUND(middle, ...)                                                                            \
+#define HELIUM_PRODUCT                                                                                       \
+    "1: vldrw.32 q0, [%[sums]], #16\n"                                                                       \
+    "   vcvt.f32.s32 q0, q0\n"                                                                               \
+    "   vldrw.32 q1, [%[multiplier]], #16\n"                                                                 \
+    "   vmul.f32 q0, q0, q1\n"
+
+/* With no residual and nothing below the zero point of 0, as after a ReLU, rounding does the lower clamp. */
+static void round_positive(const bt_finish *f, const int32_t *sums, size_t width, size_t pixels) {
+    size_t whole = bt_round_up(f->channels, 4);
+    const float *multiplier;
+    char *out = f->out;
+    __asm__ volatile(
+        "   vdup.32 q3, %[high]\n"
+        "2: mov %[multiplier], %[multipliers]\n"
+        "   dlstp.32 lr, %[n]\n"
+        HELIUM_PRODUCT
+        "   vcvtn.u32.f32 q0, q0\n"
+        "   vmin.u32 q0, q0, q3\n"
+        "   vstrb.32 q0, [%[out]], #4\n"
+        "   letp lr, 1b\n"
+        "   add %[sums], %[sums], %[sums_gap], lsl #2\n"
+        "   add %[out], %[out_gap]\n"
+        "   subs %[pixels], #1\n"
+        "   bne 2b"
+        : [sums] "+&r"(sums), [multiplier] "=&r"(multiplier), [out] "+&l"(out), [pixels] "+&r"(pixels)
+        : [n] "r"(f->channels), [high] "r"(f->high_byte), [multipliers] "r"(f->multiplier),
+          [sums_gap] "r"(width - whole), [out_gap] "r"(f->pitch - whole)
+        : "lr", "d0", "d1", "d2", "d3", "d6", "d7", "cc", "memory");
+}
+
+#define HELIUM_ROUND(residual)                                                                               \
     __asm__ volatile(                                                                                        \
-        "   vdup.32 q2, %[low]\n"                                                                            \
-        "   vdup.32 q3, %[high]\n"                                                                           \
+        "   vdup.32 q3, %[bounds]\n"                                                                         \
+        "   vmovlb.u16 q2, q3\n"                                                                             \
+        "   vmovlt.u16 q3, q3\n"                                                                             \
         "   dlstp.32 lr, %[n]\n"                                                                             \
-        "1: vldrw.32 q0, [%[sums]], #16\n"                                                                   \
-        "   vcvt.f32.s32 q0, q0\n"                                                                           \
-        "   vldrw.32 q1, [%[multiplier]], #16\n"                                                             \
-        "   vmul.f32 q0, q0, q1\n"                                                                           \
-        middle                                                                                               \
+        HELIUM_PRODUCT residual                                                                              \
         "   vcvtn.s32.f32 q0, q0\n"                                                                          \
         "   vqadd.s32 q0, q0, %[zero]\n"                                                                     \
         "   vmax.s32 q0, q0, q2\n"                                                                           \
         "   vmin.s32 q0, q0, q3\n"                                                                           \
         "   vstrb.32 q0, [%[out]], #4\n"                                                                     \
         "   letp lr, 1b"                                                                                     \
-        : [sums] "+&r"(in), [multiplier] "+&r"(multiplier), [out] "+&l"(out), [other] "+&l"(other)           \
-        : [n] "r"(n), [zero] "r"(zero), [low] "r"(low), [high] "r"(high) __VA_ARGS__                         \
+        : [out] "+&l"(out), [other] "+&l"(other), [sums] "+&r"(in), [multiplier] "+&r"(multiplier)           \
+        : [n] "r"(n), [zero] "r"(zero), [bounds] "r"(bounds), [other_zero] "r"(other_zero),                  \
+          [scale] "r"(scale)                                                                                 \
         : "lr", "d0", "d1", "d2", "d3", "d4", "d5", "d6", "d7", "memory")
 
 static void round_pixels(const bt_finish *f, const int32_t *sums, size_t width, size_t pixels) {
     size_t n = f->channels;
-    int32_t zero = f->zero_point, low = f->low_byte, high = f->high_byte;
-    uint32_t scale;
-    memcpy(&scale, &f->residual_scale, sizeof scale);
+    int32_t zero = f->zero_point, other_zero = f->residual_zero_point;
+    uint32_t scale = bits_of(f->residual_scale), bounds = f->low_byte | (uint32_t)f->high_byte << 16;
+    if (!zero && !f->low_byte && !f->residual) {
+        round_positive(f, sums, width, pixels);
+        return;
+    }
     for (size_t x = 0; x < pixels; x++, sums += width) {
         const int32_t *in = sums;
         const float *multiplier = f->multiplier;
         const char *out = f->out + x * f->pitch, *other = f->residual;
         if (!other) {
-            HELIUM_ROUND("", );
+            HELIUM_ROUND("");
             continue;
         }
         other += x * f->residual_pitch;
@@ -151,8 +184,69 @@ static void round_pixels(const bt_finish *f, const int32_t *sums, size_t width, 
                      "vsub.i32 q1, q1, %[other_zero]\n"
                      "vcvt.f32.s32 q1, q1\n"
                      "vmul.f32 q1, q1, %[scale]\n"
-                     "vadd.f32 q0, q0, q1\n",
-                     , [other_zero] "r"(f->residual_zero_point), [scale] "r"(scale));
+                     "vadd.f32 q0, q0, q1\n");
+    }
+}
+
+/* Floats must keep their subnormals. The FPU notes any that it flushed, and the work is then done again. */
+static void rescale_in_lanes(const bt_rescale_args *a) {
+    enum { FLUSHED = 1 << 7 | 1 << 3 }; /* an input, or a result */
+    uint32_t flags = FLUSHED;
+    if (a->integer && !a->residual) {
+        const void *sums = a->sums;
+        const float *multiplier, *offset, *values = a->values;
+        size_t pixels = a->pixels;
+        __asm__ volatile(
+            "   vmrs %[flags], fpscr\n"
+            "   bic %[flags], %[flags], %[flushed]\n"
+            "   vmsr fpscr, %[flags]\n"
+            "   vdup.32 q2, %[low]\n"
+            "   vdup.32 q3, %[high]\n"
+            "2: mov %[multiplier], %[multipliers]\n"
+            "   mov %[offset], %[offsets]\n"
+            "   dls lr, %[n]\n"
+            HELIUM_PRODUCT
+            "   vldrw.32 q1, [%[offset]], #16\n"
+            "   vadd.f32 q0, q0, q1\n"
+            "   vcmp.f32 gt, q2, q0\n"
+            "   vpsel q0, q2, q0\n"
+            "   vcmp.f32 gt, q0, q3\n"
+            "   vpsel q0, q3, q0\n"
+            "   vstrw.32 q0, [%[values]], #16\n"
+            "   le lr, 1b\n"
+            "   subs %[pixels], #1\n"
+            "   bne 2b\n"
+            "   vmrs %[flags], fpscr"
+            : [flags] "=&r"(flags), [sums] "+&r"(sums), [multiplier] "=&r"(multiplier), [offset] "=&r"(offset),
+              [values] "+&r"(values), [pixels] "+&r"(pixels)
+            : [n] "r"(a->width / 4), [low] "r"(bits_of(a->low)), [high] "r"(bits_of(a->high)),
+              [multipliers] "r"(a->multiplier), [offsets] "r"(a->offset), [flushed] "i"(FLUSHED)
+            : "lr", "d0", "d1", "d2", "d3", "d4", "d5", "d6", "d7", "cc", "memory");
+    }
+    if (flags & FLUSHED) rescale(a);
+}
+
+/* A float is NaN if its bits, less the sign, pass those of infinity. */
+static void store_in_lanes(const bt_block *b, const float *values, size_t pitch) {
+    if (b->dtype != BT_FLOAT32 || b->step != 1) {
+        store(b, values, pitch);
+        return;
+    }
+    for (size_t r = 0; r < b->rows; r++) {
+        const float *in = values + r * pitch, *out = (float *)b->data + (ptrdiff_t)r * b->pitch;
+        __asm__ volatile(
+            "   vdup.32 q2, %[nan]\n"
+            "   wlstp.32 lr, %[n], 2f\n"
+            "1: vldrw.32 q0, [%[in]], #16\n"
+            "   vshl.i32 q1, q0, #1\n"
+            "   vcmp.u32 hi, q1, %[infinity]\n"
+            "   vpsel q0, q2, q0\n"
+            "   vstrw.32 q0, [%[out]], #16\n"
+            "   letp lr, 1b\n"
+            "2:"
+            : [in] "+&r"(in), [out] "+&r"(out)
+            : [n] "r"(b->width), [nan] "r"(0x7FC00000), [infinity] "r"(0xFF000000)
+            : "lr", "d0", "d1", "d2", "d3", "d4", "d5", "memory");
     }
 }
 

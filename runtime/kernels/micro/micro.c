@@ -42,7 +42,7 @@ static void stack_bytes(const bt_stack_args *s) {
     }
 }
 
-static void center(const uint8_t *x, int8_t *out, size_t n) { flip_bytes(x, 0x80, (uint8_t *)out, n); }
+static void center_bytes(const uint8_t *x, int8_t *out, size_t n) { flip_bytes(x, 0x80, (uint8_t *)out, n); }
 
 static void requantize(const bt_finish *f, const int32_t *sums, size_t width, size_t pixels) {
     round_pixels(f, sums, width, pixels);
@@ -72,14 +72,18 @@ static const bt_depthwise sliding = {.name = "i8",
                                      .pixels = 1,
                                      .lanes = MICRO_LANES};
 
+static const bt_speeds speeds = {.bytes = {1}, .int16 = 0.2f, .transform = 0.1f, .fetch = 1};
+
 extern const bt_kernels bt_portable;
 
 const bt_kernels bt_micro = {
     .name = MICRO_NAME,
     .base = &bt_portable,
-    .speeds = &(const bt_speeds){.bytes = {1}, .int16 = 0.2f, .transform = 0.1f, .fetch = 1},
+    .speeds = &speeds,
     .gemms = {&product},
     .depthwises = {&sliding},
     .requantize = requantize,
-    .center = center,
+    .center = center_bytes,
+    .rescale = MICRO_RESCALE,
+    .store = MICRO_STORE,
 };

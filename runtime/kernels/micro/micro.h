@@ -2,7 +2,8 @@
 #ifndef BT_MICRO_H
 #define BT_MICRO_H
 
-#include "kernels.h"
+#pragma GCC diagnostic ignored "-Wunused-function" /* most of the rows are left to the base */
+#include "../portable/rows.h"
 
 enum { MICRO_STEP = 16 /* a product's terms */, MICRO_LANES = 8 /* a depthwise layer's channels */ };
 

@@ -1,6 +1,8 @@
 /* Moving bytes and rounding sums, on a CPU without vectors. */
-#include "../portable/scalar.h"
 #include "micro.h"
+
+#define MICRO_RESCALE rescale
+#define MICRO_STORE store
 
 static void flip_bytes(const uint8_t *x, uint8_t bits, uint8_t *out, size_t n) {
     uint32_t word, mask = bits * 0x01010101u;

@@ -4,9 +4,9 @@
 #include <math.h>
 
 enum {
-    TILE_BYTES = BT_SIZED(256 << 10, 1 << 10), /* of windows, which stay in L2 while every panel meets them */
-    FEWEST_PIXELS = BT_SIZED(64, 2),           /* that share one reading of the weights */
-    MOST_PIXELS = BT_SIZED(512, 16),
+    TILE_BYTES = BT_SIZED(256 << 10, 1536), /* of windows, which stay in L2 while every panel meets them */
+    FEWEST_PIXELS = BT_SIZED(64, 2),        /* that share one reading of the weights */
+    MOST_PIXELS = BT_SIZED(512, 24),
     PIXEL_WORTH = 4,     /* a byte from another core costs as much as this many from a shared cache */
     SPARSE_PIXELS = 16,  /* the fewest that repay bringing weights into L1 */
     SPARSE_PERCENT = 36, /* of zeros, from which skipping them pays */

@@ -327,6 +327,5 @@ const bt_operator bt_recur = {
     .min_views = VIEWS,
     .max_views = VIEWS,
     .optional = 1 << SCALES | 1 << HIDDEN | 1 << MEMORY | 1 << PEEPHOLES | 1 << LENGTHS,
-    .repacked = 1 << WEIGHTS | 1 << FEEDBACK | 1 << BIAS | 1 << FUNCTIONS | 1 << COEFFICIENTS | 1 << SCALES |
-                1 << PEEPHOLES,
+    .repacked = 1 << WEIGHTS | 1 << FEEDBACK | 1 << BIAS | 1 << SCALES | 1 << PEEPHOLES,
 };

@@ -4,8 +4,8 @@
 
 float *bt_padded_gates(bt_model *model, const char *values, size_t gates, size_t units) {
     size_t width = bt_round_up(units, BT_MAX_LANES);
-    float *padded = bt_model_allocate(model, gates * width, sizeof(float));
-    for (size_t gate = 0; padded && gate < gates; gate++)
+    float *padded = bt_derived(model, gates * width, sizeof(float));
+    for (size_t gate = 0; BT_DERIVING && padded && gate < gates; gate++)
         memcpy(padded + gate * width, values + gate * units * sizeof(float), units * sizeof(float));
     return padded;
 }
@@ -72,7 +72,8 @@ bt_status bt_plan_recur_product(bt_model *model, const recur_source *source, rec
     char *packed =
         bt_packed_weights(model, &w, layout, (uint64_t)p->columns * (p->column_bytes + start_bytes), &fresh);
     if (!packed || !p->bias || (integer && !p->scales)) return bt_out_of_memory();
-    for (size_t c = 0; !integer && c < p->columns; c++) bias[c] += 0.0f; /* as the first term of a sum */
+    for (size_t c = 0; BT_DERIVING && !integer && c < p->columns; c++)
+        bias[c] += 0.0f; /* as the first term of a sum */
     for (size_t c = 0; fresh && c < p->columns; c += gemm->channels)
         pack_panel(&w, source, p, c, packed + c * p->column_bytes);
     uint32_t *starts = start_bytes ? (uint32_t *)(packed + p->columns * p->column_bytes) : NULL;

@@ -1,6 +1,8 @@
 /* The kernels of a recurrent layer: held to libm, and to the portable set's bits. */
 #include "harness.h"
 
+#include <math.h>
+
 extern const bt_kernels bt_portable;
 
 static float *moderate_floats(size_t count) {

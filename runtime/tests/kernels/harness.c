@@ -1,9 +1,8 @@
 #include "harness.h"
 
-#include <math.h>
-#include <sys/mman.h>
+#include "guards.h"
 
-enum { SLOTS = 48, SLOT = 1 << 19, GUARD = 1 << 16 };
+#include <math.h>
 
 static uint8_t *slots;
 static size_t used;
@@ -11,12 +10,8 @@ static bool guard_after;
 static enum { MIXED, LOWEST, HIGHEST, ENDS, WILD } mood;
 
 void next_case(size_t number) {
-    if (!slots) {
-        slots = mmap(NULL, SLOTS * (GUARD + SLOT) + GUARD, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        CHECK(slots != MAP_FAILED);
-        for (size_t i = 0; i < SLOTS; i++)
-            CHECK(!mprotect(slots + i * (GUARD + SLOT) + GUARD, SLOT, PROT_READ | PROT_WRITE));
-    }
+    if (!slots) slots = reserve_slots();
+    raise_guards(slots, number);
     random_seed(number);
     used = 0, guard_after = number % 2;
     mood = random_in(0, 1) ? MIXED : random_in(LOWEST, WILD);

@@ -6,6 +6,11 @@
 
 enum { CASES = 400 };
 
+/* Of the fastest. A slow emulator can leave the portable set to the others. */
+#ifndef TESTED_SETS
+#define TESTED_SETS SIZE_MAX
+#endif
+
 #define FOR_EACH_CASE(set, kernel, test)                                                                     \
     for (size_t number = 0; number < CASES; number++) {                                                      \
         CASE("%s %s, seed %zu", set, kernel, number);                                                        \
@@ -51,6 +56,6 @@ int main(int argc, char **argv) {
         CASE("set %d should be %s", i, argv[i]);
         CHECK(bt_isa_name((size_t)i - 1) && !strcmp(bt_isa_name((size_t)i - 1), argv[i]));
     }
-    for (size_t i = 0; bt_isa_name(i); i++) test_set(bt_isa_name(i));
+    for (size_t i = 0; i < TESTED_SETS && bt_isa_name(i); i++) test_set(bt_isa_name(i));
     return 0;
 }

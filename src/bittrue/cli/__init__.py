@@ -21,6 +21,7 @@ COMMANDS = (
     "eval",
     "bench",
     "export",
+    "embed",
 )
 
 app = typer.Typer(

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from bittrue.cli.frame import Outcome, framed
-from bittrue.cli.options import GRAPH, option
+from bittrue.cli.options import BUDGET, GRAPH, option
 
 if TYPE_CHECKING:
     from bittrue.flow.estimate import Estimate
@@ -17,7 +17,7 @@ OWN = {
 }
 
 
-@framed("target", "layer_precision", "model", "isa", *GRAPH, **OWN)
+@framed("target", "layer_precision", "model", "isa", *GRAPH, *BUDGET, **OWN)
 def command(
     source: Annotated[str, typer.Argument(metavar="MODEL", help="An .onnx file or an artifact.")],
     **options: Any,
@@ -33,6 +33,13 @@ def _view(result: "Estimate") -> Iterator[Any]:
     from bittrue.report import views
     from bittrue.report.terminal import size, table
 
+    if result.footprint:
+        yield from (f"{result.model}, as {result.priced_as}: {result.macs:,} multiply-adds", "")
+        yield from views.footprint(result.footprint, result.target)
+        yield from (f"FAIL: {excess}" for excess in result.excesses)
+        yield from ["PASS: it fits"] if result.fits else []
+        yield from views.warnings(result.warnings)
+        return
     rows = [
         (
             x.name,

@@ -84,6 +84,10 @@ SHARED = {
     "via": option(str, "--via", "COMMAND", 'Run on a device, such as "ssh board ./bittrue-run".'),
     "python": option(str, "--python", "PATH", "The Python that has Paddle Lite or MindSpore Lite."),
     "timeout": option(float, "--timeout", "SECONDS", "The time limit of one inference."),
+    # Microcontrollers
+    "max_flash": option(str, "--max-flash", "SIZE", "The flash that the model may take, such as 64K."),
+    "max_ram": option(str, "--max-ram", "SIZE", "The static RAM that it may take."),
+    "max_stack": option(str, "--max-stack", "SIZE", "The stack that it may take."),
     # Data
     "quantized": option(bool, "--quantized", None, "Arrays and raw tensors are quantized already."),
     # Comparing
@@ -101,5 +105,6 @@ SHARED = {
 GRAPH = tuple(flags(Importing))
 ENGINE = ("engine", "isa", "threads", "model", "via", "python", "timeout", *GRAPH)
 DATA = ("preprocess", "limit", "channels_last", "quantized")
+BUDGET = ("max_flash", "max_ram", "max_stack")
 LABELS = ("labels", "classes", "label_offset")
 TOLERANCE = ("min_cosine", "min_euclidean", "min_sqnr", "max_error", "allow_absent")

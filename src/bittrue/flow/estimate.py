@@ -1,13 +1,17 @@
 """`bittrue.estimate`."""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from bittrue import firmware
+from bittrue.engines.base import EngineOptions
+from bittrue.engines.native import LoadedModel
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath, suffix_of
 from bittrue.flow.inspect import artifact_of
@@ -29,7 +33,7 @@ class Estimate:
     macs: int
     weight_bytes: int
     traffic_bytes: int
-    latency_ms: float
+    latency_ms: float | None  # None on a microcontroller
     frames_per_second: float | None
     cycles: int | None
     bound: str
@@ -41,6 +45,8 @@ class Estimate:
     figures: dict[str, dict[str, Any]]
     caveat: str | None
     warnings: list[str]
+    footprint: firmware.Footprint | None = None  # on a microcontroller
+    excesses: Sequence[str] = ()  # of its budget
 
     @property
     def ok(self) -> bool:
@@ -57,7 +63,16 @@ def estimate(request: EstimateRequest) -> Estimate:
     A float model is priced as the artifact that `precision`, by default int8, would make of it.
     `refit` times this CPU again.
     """
-    source, isa, refit, profile = request.source, request.isa, request.refit, Profile.load(request.target)
+    source, isa, refit, cpu = request.source, request.isa, request.refit, str(request.target).lower()
+    budget = firmware.Budget(request.max_flash, request.max_ram, request.max_stack)
+    if cpu in firmware.CPUS:
+        profile = Profile(cpu, rules=replace(Profile.load("host").rules, weight_bounds=False))
+    elif budget.limits() or re.fullmatch(r"cortex-\w+", cpu):
+        raise BittrueError(
+            f"flash, RAM and stack are not known for {cpu!r}. Give --target {', '.join(firmware.CPUS)}."
+        )
+    else:
+        profile = Profile.load(request.target)
     warnings: list[str] = []
     ports = keywords(Importing, request)
     if not profile.is_host and (isa or refit):
@@ -74,6 +89,8 @@ def estimate(request: EstimateRequest) -> Estimate:
         )
         Artifact([program]).select(request.model)
 
+    if cpu in firmware.CPUS:
+        return _on_microcontroller(program, cpu, budget, priced_as, warnings)
     weights = resident = sum(tensor.nbytes for tensor in program.constants())
     if profile.is_host:
         kernels, resident = host.kernels(program, isa)
@@ -109,6 +126,38 @@ def estimate(request: EstimateRequest) -> Estimate:
         },
         caveat=profile.caveat,
         warnings=warnings,
+    )
+
+
+def _on_microcontroller(
+    program: Program, cpu: str, budget: firmware.Budget, priced_as: str, warnings: list[str]
+) -> Estimate:
+    """The sizes of what `embed` would write. No time is claimed."""
+    content = Artifact([program]).to_bytes()
+    LoadedModel(content, program.name, EngineOptions())  # firmware trusts what this has checked
+    footprint = firmware.measure(firmware.build(Artifact.from_bytes(content).select(), "model"), cpu)
+    layers, excesses = costs.untimed(program), budget.excesses(footprint)
+    return Estimate(
+        model=program.name,
+        target=cpu,
+        priced_as=priced_as,
+        macs=sum(layer.macs for layer in layers),
+        weight_bytes=sum(tensor.nbytes for tensor in program.constants()),
+        traffic_bytes=sum(layer.traffic_bytes for layer in layers),
+        latency_ms=None,
+        frames_per_second=None,
+        cycles=None,
+        bound="cpu",
+        peak_memory_bytes=footprint.ram_bytes or footprint.arena_bytes + footprint.state_bytes,
+        memory_bytes=budget.limits().get("ram"),
+        fits=not excesses if budget.limits() else None,
+        cpu_layers=[],
+        layers=layers,
+        figures={},
+        caveat=None,
+        warnings=warnings + [firmware.UNMEASURED] * (footprint.flash_bytes is None),
+        footprint=footprint,
+        excesses=excesses,
     )
 
 

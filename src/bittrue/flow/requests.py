@@ -89,6 +89,9 @@ class EstimateRequest(InspectRequest):
     layer_precision: Mapping[str, str] | None = None
     isa: str | None = None
     refit: bool = False
+    max_flash: int | str | None = None
+    max_ram: int | str | None = None
+    max_stack: int | str | None = None
 
 
 def takes(

@@ -79,7 +79,7 @@ def _plan(file: _File, model: Program, program: Program) -> bytes:
     ops = []
     for op in program.ops:
         fixed = (OPS.index(type(op)), file.text(op.name), len(views), len(op.views()))
-        ops.append(records.OP.pack(*fixed, _parameters(op)))
+        ops.append(records.OP.pack(*fixed, parameters_of(op)))
         views += [_view(view, tensors) for view in op.views()]
 
     def port_record(port: Port) -> bytes:
@@ -122,7 +122,7 @@ def _view(view: View | None, tensors: dict[Tensor, int]) -> bytes:
     return records.VIEW.pack(*fixed, len(view.shape), *_padded(view.shape), *_padded(view.strides))
 
 
-def _parameters(op: Op) -> bytes:
+def parameters_of(op: Op) -> bytes:
     packed = b""
     for field in fields(op):
         value = getattr(op, field.name)

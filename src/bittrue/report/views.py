@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bittrue.report.terminal import size, table
 from bittrue.tasks.statistics import Estimate, heading
@@ -14,6 +14,9 @@ from bittrue.validate.running.bench import Benchmark
 from bittrue.validate.running.export import Export
 from bittrue.validate.running.run import Run
 from bittrue.validate.scoring.evaluation import Evaluation
+
+if TYPE_CHECKING:
+    from bittrue.firmware import Footprint
 
 View = Iterator[Any]
 
@@ -51,6 +54,20 @@ def metrics(result: Evaluation) -> list[tuple[str, str, str]]:
 
 def warnings(messages: Iterable[str]) -> View:
     return (f"warning: {message}" for message in messages)
+
+
+def footprint(sizes: "Footprint", target: str) -> View:
+    rows = [
+        ("Flash", sizes.flash_bytes, sizes.peaks["flash"]),
+        ("  constants", sizes.constant_bytes, ""),
+        ("Static RAM", sizes.ram_bytes, sizes.peaks["ram"]),
+        ("  arena", sizes.arena_bytes, ""),
+        *[("  state", sizes.state_bytes, "")] * bool(sizes.state_bytes),
+        ("Stack", sizes.stack_bytes, sizes.peaks.get("stack", "")),
+    ]
+    title = "" if sizes.flash_bytes is None else f"On a {target}, with -Os"
+    cells = [(what, "not measured" if count is None else f"{count:,}", layer) for what, count, layer in rows]
+    yield table((title, ">Bytes", "The layer that takes the most"), cells)
 
 
 def run(result: Run) -> View:

@@ -72,6 +72,10 @@ def on_accelerator(program: Program, profile: Profile) -> list[LayerCost]:
     return layers
 
 
+def untimed(program: Program) -> list[LayerCost]:
+    return [_layer(op, None, "cpu") for op in program.ops]
+
+
 def main_bound(layers: Sequence[LayerCost]) -> str:
     """What bounds the layers that take the most time between them."""
     microseconds = Counter[str]()

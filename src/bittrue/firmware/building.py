@@ -1,0 +1,135 @@
+"""A Program as the text of its C files."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jinja2
+import numpy as np
+from numpy.typing import NDArray
+
+from bittrue.errors import BittrueError
+from bittrue.firmware.planning import Layout, lay_out
+from bittrue.firmware.records import ALIGNMENT, aligned
+from bittrue.firmware.sample import sample_of
+from bittrue.firmware.selecting import Pointed, Runtime
+from bittrue.program import Port, Program
+
+_HEADERS = ("fenv", "float", "math", "stdbool", "stddef", "stdint", "stdio", "stdlib", "string")
+
+
+@dataclass(frozen=True)
+class Firmware:
+    name: str
+    files: dict[str, str]  # the header, the model, and its self-test
+    exported: list[str]  # the model's functions
+    layout: Layout
+    state_bytes: int  # of both copies
+    pointed: list[Pointed]
+    layer_of: dict[str, str]  # for an operator's source file, the first layer that runs it
+
+
+class _Port(NamedTuple):
+    """As the templates need it."""
+
+    name: str  # in C
+    port: Port
+    is_input: bool
+
+    def dtype(self, quantized: bool) -> np.dtype[Any]:
+        return self.port.stored.dtype if quantized and self.port.stored else self.port.tensor.dtype
+
+    def type(self, quantized: bool) -> str:
+        name = self.dtype(quantized).name
+        return "float" if name == "float32" else "uint16_t" if "float" in name else f"{name}_t"
+
+    def parameter(self, quantized: bool) -> str:
+        return f"{'const ' * self.is_input}{self.type(quantized)} *{self.name}"
+
+
+def build(program: Program, name: str, feeds: Mapping[str, NDArray[Any]] | None = None) -> Firmware:
+    """`feeds` are the self-test's sample. The Program is of no use afterwards."""
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,40}", name):
+        raise BittrueError(
+            f"{name!r} cannot start a name in C. Give --name a letter, and up to 40 letters, digits or _."
+        )
+    sample = sample_of(program, feeds)
+    layout = lay_out(program)
+    runtime = Runtime(layout)
+    inputs, outputs = _ports(program.inputs, "input"), _ports(program.outputs, "output")
+    states = [port.tensor for port in program.inputs if port.state]
+    offsets = np.cumsum([0, *(aligned(tensor.nbytes) for tensor in states)]).tolist()
+    exported = [f"{name}_run", f"{name}_run_quantized", *[f"{name}_reset"] * bool(states)]
+    context = {
+        "name": name,
+        "NAME": name.upper(),
+        "program": program,
+        "layout": layout,
+        "runtime": runtime,
+        "sample": sample,
+        "inputs": inputs,
+        "outputs": outputs,
+        "states": list(zip(states, offsets, strict=False)),
+        "state_room": offsets[-1],
+        "parameters": lambda quantized: ", ".join(port.parameter(quantized) for port in inputs + outputs),
+        "alignment": ALIGNMENT,
+        "most_views": max(len(step.op.views()) for step in layout.steps),
+    }
+    code = runtime.text(_render("model.c", context), exported)
+    own = {*exported, f"{name}_self_test"}
+    if name.lower() in _HEADERS or re.match(r"(?i)bt(_|$)", name) or _defines(code, own):
+        raise BittrueError(f"C or the runtime already uses the name {name!r}. Choose another with --name.")
+    files = {
+        f"{name}.h": _render("header.h", context),
+        f"{name}.c": _render("source.c", context | {"code": code}),
+        f"{name}_self_test.c": _render("self_test.c", context),
+    }
+    first = {type(step.op): step.op.name for step in reversed(layout.steps)}
+    layer_of = {home: first[kind] for home, kind in zip(runtime.homes, layout.kinds, strict=True)}
+    return Firmware(name, files, exported, layout, 2 * offsets[-1], runtime.pointed(), layer_of)
+
+
+def _defines(code: str, names: Iterable[str]) -> bool:
+    return any(len(re.findall(rf"\b{name}\(", code)) > 1 for name in names)
+
+
+def _ports(side: Sequence[Port], word: str) -> list[_Port]:
+    ports = [port for port in side if not port.state]
+    return [_Port(f"{word}{i if len(ports) > 1 else ''}", p, word == "input") for i, p in enumerate(ports)]
+
+
+def _numbers(values: Iterable[int], form: str = "0x%X", across: int = 9) -> str:
+    texts = [form % value if value > 9 else str(value) for value in values] or ["0"]
+    return "\n".join(f"    {', '.join(texts[at : at + across])}," for at in range(0, len(texts), across))
+
+
+def _elements(values: NDArray[Any]) -> str:
+    if values.dtype == np.float32:
+        finite = np.nan_to_num(values).ravel().tolist()
+        return "\n".join(f"    {_float(value)}," for value in finite)
+    whole = values if values.dtype.kind in "iu" else values.view(np.uint16)
+    return _numbers(whole.ravel().tolist(), "%d", 16)
+
+
+def _float(value: float) -> str:
+    """Nine digits name a float32 exactly, and unlike hexadecimal they suit any C++."""
+    return f"{value:.8e}f"
+
+
+def _remark(text: object) -> str:
+    """For a comment, which nothing from a model's file may end or continue."""
+    return re.sub(r"[^A-Za-z0-9 _.,:;()\[\]+=-]", "_", str(text))[:70]
+
+
+def _render(template: str, context: Mapping[str, Any]) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("bittrue.firmware"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"numbers": _numbers, "elements": _elements, "remark": _remark, "c_float": _float}
+    environment.filters["words"] = lambda content: np.frombuffer(content, "<u4").tolist()
+    return environment.get_template(f"{template}.jinja").render(context)

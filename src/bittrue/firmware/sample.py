@@ -1,0 +1,49 @@
+"""The self-test's sample, and what the simulator makes of it."""
+
+import zlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bittrue.program import Port, Program, View
+from bittrue.simulator import simulate
+
+FRAMES = 3  # for a model with state, which then has come round twice
+
+
+class Sample(NamedTuple):
+    inputs: list[NDArray[Any]]  # quantized, where the model has that form
+    runs: int
+    checksum: int  # the CRC-32 of every run's outputs, in that form too
+
+
+def sample_of(program: Program, given: Mapping[str, NDArray[Any]] | None) -> Sample:
+    """Of the `given` inputs, or else of noise."""
+    random = np.random.default_rng(0)
+    feeds = {port.tensor.name: _noise(port, random) for port in program.inputs} | dict(given or {})
+    inputs = [port for port in program.inputs if not port.state]
+    views = [_stored(port) for port in inputs + program.outputs]
+    runs, checksum = FRAMES if program.pairs else 1, 0
+    for _ in range(runs):
+        values = simulate(program, feeds, views)
+        for port, value in zip(program.outputs, values[len(inputs) :], strict=True):
+            if port.state:
+                feeds[program.pairs[port.tensor.name]] = value
+            else:
+                checksum = zlib.crc32(value.tobytes(), checksum)
+    return Sample(values[: len(inputs)], runs, checksum)
+
+
+def _stored(port: Port) -> View:
+    return port.stored if port.stored and not port.state else port.tensor.whole()
+
+
+def _noise(port: Port, random: np.random.Generator) -> NDArray[Any]:
+    dtype, shape = _stored(port).dtype, port.tensor.shape
+    if port.state or (dtype.kind in "iu" and dtype.itemsize > 2):  # 0 is an index of every axis
+        return np.zeros(shape, dtype)
+    if dtype.kind in "iu":
+        return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+    return np.asarray(random.uniform(-1, 1, shape)).astype(dtype)

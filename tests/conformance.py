@@ -31,7 +31,8 @@ An operator marked * is rewritten into others during [import](compiling.md#impor
 operator is accepted where its inputs are constants or shapes, since it then folds away. Bools work
 inside a model but not as its inputs or outputs, so the cases that have them there are given Casts.
 A port, which is an input or output, may be float32, float16, bfloat16, int32, int64, or an integer of 8 or
-16 bits.
+16 bits. [Transformers](compiling.md#transformers) lists the operators of ONNX Runtime's own that compile,
+and says when arithmetic on integers does.
 
 | Operator | Pass | Refused | Why |
 |---|--:|--:|---|

@@ -55,6 +55,7 @@ TRAITS: dict[str, Traits] = {
     "DequantizeLinear": Traits(),
     "DFT": Traits(),
     "Div": Traits(lambda a, b: a / b),
+    "DynamicQuantizeLinear": Traits(),
     "Elu": Traits(f.elu),
     "Equal": Traits(lambda a, b: f.equal(a, b), exact=True),
     "Erf": Traits(lambda x: f.erf(x)),

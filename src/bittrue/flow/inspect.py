@@ -26,6 +26,7 @@ _WORK = {
     ops.Reduce: "a reduction",
     ops.Lerp: "interpolation",
     ops.Lrn: "LRN",
+    ops.Normalize: "normalization",
     **dict.fromkeys((ops.Rank, ops.Suppress, ops.Find), "a selection"),
 }
 
@@ -166,7 +167,8 @@ def _declared_size(size: "int | ir.SymbolicDim") -> int | str:
 
 
 def _summarize(program: Program) -> ModelSummary:
-    is_quantized = any(tensor.scale for tensor in program.activations())
+    rounds_rows = any(isinstance(op, ops.Dense) for op in program.ops)
+    is_quantized = rounds_rows or any(tensor.scale for tensor in program.activations())
     conversions = {port.conversion for port in (*program.inputs, *program.outputs)}
     layers, macs = [], Counter[str]()
     for op in program.ops:
@@ -212,6 +214,10 @@ def _precision(op: ops.Op) -> str:
         return _type(op.x if "int" in _type(op.weights) else op.weights)
     if isinstance(op, ops.Recur):
         return "int16" if op.scales else "fp32"
+    if isinstance(op, ops.Dense):
+        return "int8"
+    if isinstance(op, ops.Attention) and op.integer:
+        return "int16"
     return _type(op.reads()[0]) if _selects(op) else "fp32"
 
 
@@ -233,6 +239,8 @@ def _why_float(op: ops.Op, is_quantized: bool, is_conversion: bool) -> str:
         return f"its input is left in {_type(op.x)}, by the file, --layer-precision or a budget"
     if isinstance(op, ops.Recur):
         return "its weights are not quantized"
+    if isinstance(op, ops.Attention):
+        return "it runs on integers only where nothing but layers with a scale for each row read its result"
     sources = sorted({_type(view) for view in op.reads() if view.tensor.data is None})
     if _selects(op):
         return f"its input is left in {' and '.join(sources)}"

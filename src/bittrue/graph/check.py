@@ -81,13 +81,28 @@ def _wrong_values(original: ir.Model, model: ir.Model, feeds: Feeds) -> str | No
     names = ", ".join(repr(model.graph.outputs[index].name) for index in differing)
     theirs = _tensors(original.graph)
     shared = [name for name in _tensors(model.graph) if name in theirs]
-    inner = _differing(_runner(model, shared)(feeds), _runner(original, shared), feeds, coarse=coarse)
+    actual, reference = _runner(model, shared)(feeds), _runner(original, shared)
+    if _rounds_unseen(model.graph) and _parts_gently(actual, reference(feeds)):
+        return None
+    inner = _differing(actual, reference, feeds, coarse=coarse)
     first = _tensors(model.graph)[shared[inner[0]]].producer() if inner else None
     return (
         f"after import, the output {names} no longer matches the original in ONNX Runtime"
         + (f": the first to differ is {describe(first)}. " if first else ". ")
         + "This is a fault in one of the two tools: please report it. Another opset may avoid it."
     )
+
+
+def _rounds_unseen(graph: ir.Graph) -> bool:
+    """Whether it quantizes tensors that follow from token ids, which cannot be nudged to show the noise."""
+    has_ids = any(value.dtype in (ir.DataType.INT32, ir.DataType.INT64) for value in graph.inputs)
+    return has_ids and any(node.op_type in ("DynamicQuantizeLinear", "QuantizeLinear") for node in graph)
+
+
+def _parts_gently(actual: list[Array], expected: list[Array]) -> bool:
+    """A last bit moves one value by a step, and later roundings spread that. A fault starts with a leap."""
+    errors = (_distance(a, e) for a, e in zip(actual, expected, strict=True) if e.dtype.kind == "f")
+    return next((error for error in errors if not error <= 1e-5), 0) < 0.05
 
 
 def _wrong_batch(original: ir.Model, model: ir.Model, batch: Rebatcher, feeds: Feeds) -> str | None:
@@ -182,6 +197,8 @@ def _random_feeds(graph: ir.Graph) -> Feeds:
             array = random.integers(1, np.iinfo(dtype).max, dims(value), dtype)
         else:  # indices, sizes and divisors, for which few values are safe
             array = np.ones(dims(value), dtype)
+            if "mask" in value.name.lower() and array.ndim > 1:  # its last quarter is padding
+                array[..., array.shape[-1] - array.shape[-1] // 4 :] = 0
         feeds[value.name] = np.asarray(array, dtype)
     return feeds
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from bittrue.graph.affine import per_channel
-from bittrue.graph.edit import Array, Editor, attribute, constant, dims, operand, sole_consumer
+from bittrue.graph.affine import absorb_affine, per_channel
+from bittrue.graph.edit import Array, Editor, attribute, constant, dims, operand
 
 
 def make_gemms(editor: Editor) -> None:
@@ -37,14 +37,13 @@ def _from_matmul(editor: Editor, node: ir.Node, weights: Array) -> None:
     rows, shape = node.inputs[0], dims(node.outputs[0])
     assert rows is not None
     editor.reserve(weights.nbytes, node)
+    # The bias and any scale have to go in now: afterwards a Reshape may stand between them and the Gemm.
+    scale, bias = absorb_affine(editor, node, None, axis=len(shape) - 1) or (np.ones(1), None)
+    if (scale != 1).any():
+        weights = np.multiply(weights, scale, out=np.empty_like(weights))
     operands = [editor.constant(weights.T, f"{node.name}.weight")]
-    # The bias has to go in now: afterwards a Reshape may stand between it and the Gemm.
-    add = sole_consumer(node.outputs[0])
-    if add is not None and add.op_type == "Add":
-        other = add.inputs[1] if add.inputs[0] is node.outputs[0] else add.inputs[0]
-        if (bias := per_channel(other, shape, axis=len(shape) - 1)) is not None:
-            operands.append(editor.constant(bias, f"{node.name}.bias", np.float32))
-            editor.absorb(node, add)
+    if bias is not None:
+        operands.append(editor.constant(bias, f"{node.name}.bias", np.float32))
     editor.after(node)
     if len(dims(rows)) != 2:
         rows = editor.reshape(rows, (math.prod(shape[:-1]), len(weights)))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 import onnx_ir as ir
 
 from bittrue.errors import BittrueError
-from bittrue.graph import constants, qlinear, simplify
+from bittrue.graph import constants, fused, qlinear, simplify
 from bittrue.graph.edit import dims, is_static
 from bittrue.graph.expand import has_definition, has_subgraph
 from bittrue.graph.read import SOURCE_NAMES
@@ -102,8 +102,9 @@ def _reads(node: ir.Node) -> list[ir.Value]:
 def _fault(node: ir.Node, supported: Collection[str] | None, *, blocked: bool) -> str | None:
     if REASON in node.meta:
         return f"{node.op_type} ({node.meta[REASON]})"
-    rewritten = (
-        node.op_type in (*simplify.REMOVED, "Upsample") or (node.domain, node.op_type) in qlinear.CONVERTED
+    rewritten = node.op_type in (*simplify.REMOVED, "Upsample") or (node.domain, node.op_type) in (
+        *qlinear.CONVERTED,
+        *fused.RULES,
     )
     if blocked and (rewritten or has_definition(node)):
         return None

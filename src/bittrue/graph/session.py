@@ -18,7 +18,10 @@ onnxruntime.disable_telemetry_events()
 # deployed: as its own users run it.
 Mode = Literal["written", "simulated", "deployed"]
 
-_INTEGER_OPERATORS = ("QGemm", "QLinearConv", "QLinearMatMul")
+_INTEGER_OPERATORS = (
+    "DynamicQuantizeMatMul", "MatMulInteger", "MatMulIntegerToFloat", "QAttention", "QGemm", "QLinearConv",
+    "QLinearMatMul",
+)  # fmt: skip
 
 
 def open_session(

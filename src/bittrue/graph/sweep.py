@@ -9,9 +9,10 @@ from collections.abc import Collection
 import onnx_ir as ir
 
 from bittrue.errors import BittrueError
-from bittrue.graph import expand, fold, opset, qlinear, shapes, signals, simplify, sizes, windows
+from bittrue.graph import expand, fold, fused, opset, qlinear, shapes, signals, simplify, sizes, windows
 from bittrue.graph.batch import Rebatcher
 from bittrue.graph.edit import Editor, describe, is_static
+from bittrue.graph.refusals import REASON
 from bittrue.graph.selecting import Selections
 
 
@@ -25,6 +26,8 @@ def sweep(editor: Editor, supported: Collection[str] | None, rebatcher: Rebatche
         editor.after(node)
         try:
             _visit(editor, node, supported, rebatcher, selections)
+        except fused.FormError as error:
+            node.meta[REASON] = str(error)
         except BittrueError:
             raise
         except Exception as error:  # any attribute or operand of a node from a file can be wrong
@@ -43,7 +46,7 @@ def _visit(
     rebatcher: Rebatcher | None,
     selections: Selections,
 ) -> None:
-    if qlinear.to_qdq(editor, node) or node.domain:
+    if fused.unfuse(editor, node) or qlinear.to_qdq(editor, node) or node.domain:
         return
     if expand.inline_branch(editor, node) or expand.has_subgraph(node):
         return

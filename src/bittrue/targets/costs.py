@@ -17,9 +17,15 @@ from bittrue.targets.profile import Profile
 _REDUCTIONS = {Reduction.ARGMAX: "ArgMax"} | {r: f"Reduce{r.name.title()}" for r in list(Reduction)[:4]}
 _FUNCTIONS = {function: function.name.title().replace("_", "") for function in Function}
 _OTHERS = {ops.Lerp: "Resize", ops.Lrn: "LRN"}
+# An accelerator does these as their parts.
+_PARTS = {
+    ops.Attention: ("MatMul", "Mul", "Add", "ReduceMax", "Sub", "Exp", "ReduceSum", "Div"),
+    ops.Normalize: ("ReduceMean", "Sub", "Mul", "Add", "Sqrt", "Div"),
+}
+_UNLISTED = (ops.Pool, ops.Reduce, ops.Map, ops.Dense, *_PARTS)
 # What a profile's `operators` may list.
 OPERATORS = (
-    *(_OTHERS.get(kind, kind.__name__) for kind in ops.OPS if kind not in (ops.Pool, ops.Reduce, ops.Map)),
+    *(_OTHERS.get(kind, kind.__name__) for kind in ops.OPS if kind not in _UNLISTED),
     *("MaxPool", "AveragePool"),
     *_REDUCTIONS.values(),
     *_FUNCTIONS.values(),
@@ -108,8 +114,9 @@ def _refusals(program: Program, profile: Profile) -> dict[str, str]:
         if op.name in computing and _operators(op) == ("Copy",):
             continue  # a change of layout for our kernels, which is no fault of the node
         lacks = [name for name in _operators(op) if name.lower() not in taken]
-        if isinstance(op, ops.Conv | ops.MatMul):
-            precision = _PRECISIONS.get(op.reads()[0].dtype.name, "fp32")
+        if isinstance(op, ops.Conv | ops.MatMul | ops.Attention | ops.Dense):
+            stored = _PRECISIONS.get(op.reads()[0].dtype.name, "fp32")
+            precision = "int8" if isinstance(op, ops.Dense) else stored
             lacks += [precision] * (precision not in profile.rules.precisions)
         missing.setdefault(op.name, {}).update(dict.fromkeys(lacks))
     return {name: f"the target has no {', '.join(lacks)}" for name, lacks in missing.items() if lacks}
@@ -119,13 +126,15 @@ def _operators(op: ops.Op) -> tuple[str, ...]:
     match op:
         case ops.Conv():
             return ("Conv", *["Add"] * bool(op.residual), *["Table"] * bool(op.table or op.activation))
+        case ops.Dense():
+            return ("Conv", *["Add"] * bool(op.residual), *["Table"] * bool(op.activation))
         case ops.Pool():
             return ("MaxPool" if op.reduction == Reduction.MAX else "AveragePool",)
         case ops.Reduce():
             return (_REDUCTIONS[op.reduction],)
         case ops.Map():
             return tuple(dict.fromkeys(_FUNCTIONS[function] for function, _ in op.formula())) or ("Copy",)
-    return (_OTHERS.get(type(op), type(op).__name__),)
+    return _PARTS.get(type(op)) or (_OTHERS.get(type(op), type(op).__name__),)
 
 
 def _layer(op: ops.Op, seconds: float | None, bound: str, reason: str | None = None) -> LayerCost:

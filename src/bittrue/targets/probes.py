@@ -23,7 +23,13 @@ WEIGHTS = (1, 25, 50, 100)
 
 def program() -> Program:
     maker = _Maker()
-    layers = [*maker.convolutions(), *maker.maps(), *maker.moves(), *maker.reductions()]
+    layers = [
+        *maker.convolutions(),
+        *maker.maps(),
+        *maker.moves(),
+        *maker.reductions(),
+        *maker.transformers(),
+    ]
     maker.random.shuffle(layers)  # so that a slow moment hits no one kind
     inputs, outputs = ([Port(tensor) for tensor in side.values()] for side in (maker.inputs, maker.outputs))
     return Program("probes", inputs, outputs, layers)
@@ -125,6 +131,28 @@ class _Maker:
             yield ops.Table(
                 "table", self.y(UINT8, *shape), self.x(UINT8, *shape), constant(range(256), UINT8)
             )
+
+    def transformers(self) -> Iterator[ops.Op]:
+        for weight, rows in itertools.product(WEIGHTS, (1, 1, 9, 24, 64, 150)):
+            inputs, outputs = (self.pick(64, 192, 384, 640) for _ in "xy")
+            weights = np.full((outputs, inputs), weight, INT8)
+            weights[:, 4::8] = 0
+            yield ops.Dense(
+                "dense",
+                self.y(FLOAT32, rows, outputs),
+                self.x(FLOAT32, rows, inputs),
+                constant(weights),
+                constant(np.full(outputs, 1e-3), FLOAT32),
+                residual=self.pick(None, self.x(FLOAT32, rows, outputs)),
+                activation=self.pick(ops.Activation.NONE, ops.Activation.GELU),
+            )
+        for rows, width in itertools.product((16, 100), (64, 384, 768)):
+            x, ones = self.x(FLOAT32, rows, width), constant(np.ones(width), FLOAT32)
+            yield ops.Normalize("normalize", self.y(FLOAT32, rows, width), x, ones, ones, 1e-5, 1)
+        lengths = (16, 16), (64, 64), (1, 100), (150, 150)
+        for (queries, keys), depth, integer in itertools.product(lengths, (32, 64), (0, 1)):
+            q, k = (self.x(FLOAT32, 1, 4, length, depth) for length in (queries, keys))
+            yield ops.Attention("attention", self.y(FLOAT32, *q.shape), q, k, k, None, 0.125, integer)
 
     def reductions(self) -> Iterator[ops.Op]:
         for dtype, channels in itertools.product(TYPES, (16, 64, 200)):

@@ -74,6 +74,17 @@ def _counts(op: ops.Op, kernel: Kernel) -> Counts:
         case ops.Lrn():
             yield "lrn", size
             yield "lrn window", size * op.size
+        case ops.Dense():
+            yield from _dense(op, kernel)
+        case ops.Normalize():
+            yield "normalize", size
+            yield "normalize rows", out.shape[0]
+        case ops.Attention():
+            heads, queries, keys = out.shape[0] * out.shape[1], out.shape[2], op.k.shape[2]
+            yield kernel.name, kernel.multiplies
+            yield f"{kernel.name} scores", heads * _up(queries, 16) * keys
+            yield f"{kernel.name} operands", op.q.size + op.k.size + op.v.size + size
+            yield f"{kernel.name} heads", heads
         case _:  # without counts of its own, an operator costs what moving its data does
             yield "copy bytes", sum(view.size * view.dtype.itemsize for view in op.views() if view)
 
@@ -112,6 +123,17 @@ def _conv(op: ops.Conv, kernel: Kernel) -> Counts:
         yield f"finish {op.activation.name}", pixels * lanes
     if op.table:
         yield "finish table", pixels * lanes
+
+
+def _dense(op: ops.Dense, kernel: Kernel) -> Counts:
+    rows, size = op.out.shape[0], op.out.size
+    yield f"{kernel.name}{' of one row' * (rows == 1)}", kernel.multiplies
+    yield "weights", op.weights.size
+    yield "round inputs", op.x.size
+    yield "round rows", rows
+    yield "dense sums", size
+    yield "dense activation", size * (op.activation not in (ops.Activation.NONE, ops.Activation.RELU))
+    yield "dense residual", size * bool(op.residual)
 
 
 def _copy(op: ops.Copy | ops.Table) -> Counts:

@@ -10,6 +10,7 @@ from bittrue.compiler.lowering import (  # noqa: F401 - imported for their rules
     casts,
     convolution,
     dense,
+    dynamic,
     moves,
     pooling,
     products,

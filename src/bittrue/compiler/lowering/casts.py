@@ -39,6 +39,9 @@ def quantize(b: Builder, node: ir.Node) -> View:
 def dequantize(b: Builder, node: ir.Node) -> View | None:
     if Weights.of(node.outputs[0]):
         return None
+    if edit.producer(node.inputs[1], "DynamicQuantizeLinear") and edit.operand(node, 2):
+        steps, step, zero = (Read(b.view(value)) for value in node.inputs)
+        return b.compute((steps - zero) * step, edit.dims(node.outputs[0]), node.outputs[0].name)
     x, (scale, zero_point) = b.view(node.inputs[0]), _parameters(node)
     dtype, shift = _held_as(node.inputs[0])
     if (x.dtype, x.scale, x.zero_point) != (dtype, 1, shift):

@@ -8,13 +8,14 @@ from bittrue.graph.transformers.attention import Attention, find_attentions, sta
 from bittrue.graph.transformers.gelu import standardize_gelu
 from bittrue.graph.transformers.norms import Norm, find_norms, standardize_norms
 from bittrue.graph.transformers.sharing import Sharing
+from bittrue.graph.transformers.wanted import compute_wanted_rows
 
 __all__ = ["Attention", "Norm", "find_attentions", "find_norms", "standardize"]
 
 
 def standardize(model: ir.Model, editor: Editor) -> None:
     """Every tensor has its shape, before and after."""
-    for rewrite in (standardize_gelu, standardize_norms, standardize_attention):
+    for rewrite in (standardize_gelu, standardize_norms, standardize_attention, compute_wanted_rows):
         writer = Sharing(editor)
         rewrite(writer)
         if writer.changed:

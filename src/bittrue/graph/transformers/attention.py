@@ -145,7 +145,12 @@ def _rewrite(w: Sharing, masks: Masks, s: _Spelling) -> None:
         weights = w.op("Where", w.op("IsNaN", weights), w.number(0), weights)
     result = w.op("MatMul", weights, values)
     if result is not s.last.outputs[0]:
-        w.replace(s.last, w.reshape(result, dims(s.last.outputs[0])), heir=result)
+        merged = w.reshape(result, dims(s.last.outputs[0]))
+        w.replace(s.last, merged, heir=result)
+        # To merge the heads with the batch, only to part them again, would take a copy.
+        if merged is not result and (parting := sole_consumer(merged)) and parting.op_type == "Reshape":
+            parting.replace_input_with(0, result)
+            parting.replace_input_with(1, w.ints(dims(parting.outputs[0])))
 
 
 def _mask(

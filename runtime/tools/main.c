@@ -27,6 +27,15 @@ static void describe(const session *s) {
     printf("'\nmemory %zu bytes of weights, %zu of arena\nisa   ", s->info.weight_bytes, s->info.arena_bytes);
     for (size_t i = 0; bt_isa_name(i); i++) printf(" %s", bt_isa_name(i));
     putchar('\n');
+    for (size_t i = 0; i < s->info.dims; i++) {
+        bt_dim_info dim = session_dim(s, i);
+        printf("size   ");
+        put_printable(dim.name, stdout);
+        if (dim.padded) printf(": any from 1 to %zu, padded to", dim.values[dim.count - 1]);
+        for (size_t k = 0; k < dim.count; k++)
+            printf("%s %zu", k ? "," : dim.padded ? "" : ": only", dim.values[k]);
+        putchar('\n');
+    }
     list_tensors("input", &s->inputs);
     list_tensors("output", &s->outputs);
     list_tensors("state", &s->states);
@@ -44,6 +53,8 @@ int main(int argc, char **argv) {
     bt_buffer artifact = read_file(o.artifact);
     if (session_open(&s, artifact, &o)) fail("%s: %s", o.artifact, bt_last_error());
     free(artifact.data);
+    for (size_t i = 0; i < o.dims.count; i++)
+        if (session_set(&s, o.dims.items[i])) fail("--dim %s: %s", o.dims.items[i], bt_last_error());
     if (o.eval && s.info.states)
         fail("%s keeps state, and --eval scores separate samples. Run a stream with --input.", o.artifact);
     if ((o.load_state || o.save_state) && !s.info.states)
@@ -55,6 +66,7 @@ int main(int argc, char **argv) {
     else
         describe(&s);
     session_close(&s);
+    free(o.dims.items);
     free(o.inputs.items);
     free(o.outputs.items);
     return 0;

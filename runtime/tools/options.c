@@ -15,6 +15,7 @@ const char usage[] =
     "For a model with state they hold a stream: any number of frames, in the ONNX type.\n"
     "\n"
     "  --model NAME             one model of an artifact that holds several\n"
+    "  --dim NAME=VALUE         a named size (default: as the input files are, or the greatest)\n"
     "  --threads N              threads in one inference (default 1)\n"
     "  --isa NAME               the kernel set (default: the fastest)\n"
     "  --cores big|little|LIST  run only on these cores, such as 4-7 or 0,2\n"
@@ -30,13 +31,16 @@ const char usage[] =
     "  --limit N                only the first N samples\n";
 
 static const struct option known[] = {
-    {"input", 1, NULL, 'i'},   {"output", 1, NULL, 'o'},       {"model", 1, NULL, 'm'},
-    {"threads", 1, NULL, 't'}, {"isa", 1, NULL, 'a'},          {"cores", 1, NULL, 'c'},
-    {"warmup", 1, NULL, 'w'},  {"repeat", 1, NULL, 'r'},       {"timeout", 1, NULL, 's'},
-    {"dump", 1, NULL, 'd'},    {"raw", 0, NULL, 'q'},          {"eval", 1, NULL, 'e'},
-    {"labels", 1, NULL, 'l'},  {"label-offset", 1, NULL, 'f'}, {"limit", 1, NULL, 'n'},
-    {"help", 0, NULL, 'h'},    {"load-state", 1, NULL, 'L'},   {"save-state", 1, NULL, 'S'},
-    {NULL, 0, NULL, 0},
+    {"input", 1, NULL, 'i'},      {"output", 1, NULL, 'o'},
+    {"model", 1, NULL, 'm'},      {"threads", 1, NULL, 't'},
+    {"isa", 1, NULL, 'a'},        {"cores", 1, NULL, 'c'},
+    {"warmup", 1, NULL, 'w'},     {"repeat", 1, NULL, 'r'},
+    {"timeout", 1, NULL, 's'},    {"dump", 1, NULL, 'd'},
+    {"raw", 0, NULL, 'q'},        {"eval", 1, NULL, 'e'},
+    {"labels", 1, NULL, 'l'},     {"label-offset", 1, NULL, 'f'},
+    {"limit", 1, NULL, 'n'},      {"help", 0, NULL, 'h'},
+    {"load-state", 1, NULL, 'L'}, {"save-state", 1, NULL, 'S'},
+    {"dim", 1, NULL, 'D'},        {NULL, 0, NULL, 0},
 };
 
 static long whole_number(const char *option, long low, long high) {
@@ -56,7 +60,7 @@ static double positive_seconds(void) {
 
 static void refuse_mixtures(const options *o) {
     bool files = o->inputs.count || o->outputs.count || o->dump || o->raw || o->repeat;
-    if (!o->artifact && (files || o->eval || o->warmup || o->timeout))
+    if (!o->artifact && (files || o->eval || o->warmup || o->timeout || o->dims.count))
         fail("there is no model. Name a .btm file first.");
     if (o->eval && files) fail("--eval goes without --input, --output, --dump, --raw and --repeat.");
     if (!o->eval && (o->labels || o->label_offset_given || o->limit))
@@ -76,6 +80,7 @@ options parse_options(int argc, char **argv) {
             break;
         case 'i': append(&o.inputs, optarg); break;
         case 'o': append(&o.outputs, optarg); break;
+        case 'D': append(&o.dims, optarg); break;
         case 'm': o.model = optarg; break;
         case 't': o.threads = whole_number("threads", 1, 256); break;
         case 'a': o.isa = optarg; break;

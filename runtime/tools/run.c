@@ -66,6 +66,40 @@ static void time_runs(session *s, const options *o) {
     free(times);
 }
 
+/* Whether the model takes several values of this size, and --dim gave none. */
+static bool is_open(const session *s, const options *o, const char *name) {
+    size_t length = strlen(name);
+    for (size_t i = 0; i < o->dims.count; i++)
+        if (!strncmp(o->dims.items[i], name, length) && o->dims.items[i][length] == '=') return false;
+    for (size_t i = 0; i < s->info.dims; i++) {
+        bt_dim_info dim = session_dim(s, i);
+        if (!strcmp(dim.name, name)) return dim.padded || dim.count > 1;
+    }
+    return false;
+}
+
+/* A file's length gives the one size that its input leaves open. It then holds the ONNX type, since fewer
+ * floats could not be told from quantized values. A stream's length is that of its frames. */
+static void follow_file(session *s, const options *o, size_t input, const char *path) {
+    bt_tensor_info info = s->inputs.info[input];
+    struct stat file;
+    if (s->info.states || !path || stat(path, &file) || !S_ISREG(file.st_mode)) return;
+    size_t bytes = (size_t)file.st_size, found = BT_MAX_RANK;
+    for (size_t axis = 0; bytes != info.bytes && axis < info.rank; axis++) {
+        if (!info.dims[axis] || !is_open(s, o, info.dims[axis])) continue;
+        if (found < BT_MAX_RANK)
+            fail("%s has %zu bytes, which do not tell the shape of '%s'. Add --dim %s=SIZE.", path, bytes,
+                 info.name, info.dims[found]);
+        found = axis;
+    }
+    if (found == BT_MAX_RANK) return;
+    size_t step = info.bytes / info.shape[found];
+    if (bytes % step)
+        fail("%s has %zu bytes, but input '%s' takes %zu for each step of %s. Check its shape and type.",
+             path, bytes, info.name, step, info.dims[found]);
+    if (session_resize(s, info.dims[found], bytes / step)) fail("%s: %s", path, bt_last_error());
+}
+
 /* Reads each input's file, and returns the number of frames in them: one, unless the model has state. */
 static size_t read_inputs(session *s, const char **paths) {
     size_t frames = 1;
@@ -126,6 +160,7 @@ static void write_files(session *s, const options *o, const char **inputs, const
 void run_files(session *s, const options *o) {
     const char **inputs = assign(&s->inputs, o->inputs, "input");
     const char **outputs = assign(&s->outputs, o->outputs, "output");
+    for (size_t i = 0; i < s->inputs.count; i++) follow_file(s, o, i, inputs[i]);
     size_t frames = o->inputs.count ? read_inputs(s, inputs) : 1;
     for (size_t i = 0; !o->inputs.count && i < s->inputs.count; i++) {
         size_t bytes = s->inputs.info[i].bytes;

@@ -23,11 +23,29 @@ static void answer_failure(bt_status status) {
     answer_text(kind, bt_last_error());
 }
 
-static void put_json_field(FILE *json, const char *key, const char *value) {
-    fprintf(json, "\"%s\":\"", key);
+static void put_json_text(FILE *json, const char *value) {
+    fputc('"', json);
     for (const unsigned char *c = (const unsigned char *)value; *c; c++)
         fprintf(json, *c < ' ' || *c == '"' || *c == '\\' ? "\\u%04x" : "%c", *c);
     fputc('"', json);
+}
+
+static void put_json_field(FILE *json, const char *key, const char *value) {
+    fprintf(json, "\"%s\":", key);
+    put_json_text(json, value);
+}
+
+static void put_json_dims(FILE *json, const session *s) {
+    fputs(",\"dims\":[", json);
+    for (size_t i = 0; i < s->info.dims; i++) {
+        bt_dim_info dim = session_dim(s, i);
+        fputs(i ? ",{" : "{", json);
+        put_json_field(json, "name", dim.name);
+        fprintf(json, ",\"padded\":%s,\"values\":[", dim.padded ? "true" : "false");
+        for (size_t k = 0; k < dim.count; k++) fprintf(json, k ? ",%zu" : "%zu", dim.values[k]);
+        fputs("]}", json);
+    }
+    fputc(']', json);
 }
 
 static void put_json_tensors(FILE *json, const char *key, const tensors *list) {
@@ -38,20 +56,18 @@ static void put_json_tensors(FILE *json, const char *key, const tensors *list) {
         put_json_field(json, "name", t->name);
         fprintf(json, ",\"dtype\":\"%s\",\"shape\":[", dtype_name(t->dtype));
         for (size_t axis = 0; axis < t->rank; axis++) fprintf(json, axis ? ",%zu" : "%zu", t->shape[axis]);
+        fputs("],\"dims\":[", json);
+        for (size_t axis = 0; axis < t->rank; axis++) {
+            if (axis) fputc(',', json);
+            put_json_text(json, t->dims[axis] ? t->dims[axis] : "");
+        }
         fprintf(json, "],\"stored_dtype\":\"%s\",\"scale\":%.9g,\"zero_point\":%d}",
                 dtype_name(t->stored_dtype), t->scale, (int)t->zero_point);
     }
     fputc(']', json);
 }
 
-static void load(server *v, bt_buffer artifact) {
-    session *s = &v->session;
-    session_close(s);
-    v->inputs_given = 0;
-    if (session_open(s, artifact, &v->options)) {
-        answer_text("error", bt_last_error());
-        return;
-    }
+static void describe(const session *s, const char *recipe) {
     char *description;
     size_t bytes;
     FILE *json = open_memstream(&description, &bytes);
@@ -59,7 +75,8 @@ static void load(server *v, bt_buffer artifact) {
     fputc('{', json);
     put_json_field(json, "isa", s->info.isa);
     fputc(',', json);
-    put_json_field(json, "recipe", s->info.recipe);
+    put_json_field(json, "recipe", recipe);
+    put_json_dims(json, s);
     put_json_tensors(json, "inputs", &s->inputs);
     put_json_tensors(json, "outputs", &s->outputs);
     put_json_tensors(json, "states", &s->states);
@@ -68,6 +85,24 @@ static void load(server *v, bt_buffer artifact) {
     if (ferror(json) | fclose(json)) fail("out of memory.");
     answer("model", description, bytes);
     free(description);
+}
+
+static void load(server *v, bt_buffer artifact) {
+    session *s = &v->session;
+    session_close(s);
+    v->inputs_given = 0;
+    if (session_open(s, artifact, &v->options))
+        answer_text("error", bt_last_error());
+    else
+        describe(s, s->info.recipe);
+}
+
+static void set_size(server *v, const char *setting) {
+    if (!v->session.model || v->inputs_given) fail("a size comes after a model, and before its inputs.");
+    if (session_set(&v->session, setting))
+        answer_text("error", bt_last_error());
+    else
+        describe(&v->session, "");
 }
 
 static void run(server *v, const char *request) {
@@ -117,6 +152,8 @@ static void *handle(server *v, const char *kind, bt_buffer payload) {
         v->options.model = v->name;
     } else if (!strcmp(kind, "load")) {
         load(v, payload);
+    } else if (!strcmp(kind, "dim")) {
+        set_size(v, payload.data);
     } else if (!strcmp(kind, "input")) {
         if (v->inputs_given == v->session.inputs.count) fail("the host sent more inputs than the model has.");
         spare = v->session.inputs.buffers[v->inputs_given].data;

@@ -4,18 +4,33 @@
 
 #include "tool.h"
 
-typedef bt_status describer(const bt_model *, size_t, bt_tensor_info *);
-
-static tensors list(const bt_model *model, describer *describe, size_t count) {
+static tensors room_for(size_t count) {
     tensors t = {.count = count,
                  .info = resize(NULL, count, sizeof *t.info),
                  .buffers = resize(NULL, count, sizeof *t.buffers)};
     for (size_t i = 0; i < count; i++) {
         t.info[i] = (bt_tensor_info){.size = sizeof t.info[i]};
         t.buffers[i] = (bt_buffer){0};
-        if (describe(model, i, &t.info[i])) fail("%s", bt_last_error());
     }
     return t;
+}
+
+static void check(bt_status status) {
+    if (status) fail("%s", bt_last_error());
+}
+
+static void list(session *s) {
+    bt_runner_info runner = {.size = sizeof runner};
+    check(bt_runner_describe(s->runner, &runner));
+    check(bt_model_describe(runner.plan, &s->info));
+    s->inputs = room_for(s->info.inputs);
+    s->outputs = room_for(s->info.outputs);
+    s->states = room_for(s->info.states);
+    s->all = room_for(s->info.tensors);
+    for (size_t i = 0; i < s->inputs.count; i++) check(bt_runner_input(s->runner, i, &s->inputs.info[i]));
+    for (size_t i = 0; i < s->outputs.count; i++) check(bt_runner_output(s->runner, i, &s->outputs.info[i]));
+    for (size_t i = 0; i < s->states.count; i++) check(bt_model_state(runner.plan, i, &s->states.info[i]));
+    for (size_t i = 0; i < s->all.count; i++) check(bt_model_tensor(runner.plan, i, &s->all.info[i]));
 }
 
 static void release(tensors *t) {
@@ -37,24 +52,49 @@ bt_status session_open(session *s, bt_buffer artifact, const options *o) {
     bt_load_options load = {.size = sizeof load, .model = o->model, .isa = o->isa};
     bt_runner_options run = {.size = sizeof run, .threads = (size_t)o->threads};
     bt_status status = bt_model_load(artifact.data, artifact.bytes, &load, &s->model);
-    if (!status) status = bt_model_describe(s->model, &s->info);
     if (!status) status = bt_runner_create(s->model, &run, &s->runner);
     if (status) {
         session_close(s);
         return status;
     }
-    s->inputs = list(s->model, bt_model_input, s->info.inputs);
-    s->outputs = list(s->model, bt_model_output, s->info.outputs);
-    s->states = list(s->model, bt_model_state, s->info.states);
-    s->all = list(s->model, bt_model_tensor, s->info.tensors);
+    list(s);
     return BT_OK;
 }
 
-void session_close(session *s) {
+static void release_lists(session *s) {
     release(&s->inputs);
     release(&s->outputs);
     release(&s->states);
     release(&s->all);
+}
+
+bt_dim_info session_dim(const session *s, size_t index) {
+    bt_dim_info dim = {.size = sizeof dim};
+    check(bt_model_dim(s->model, index, &dim));
+    return dim;
+}
+
+bt_status session_resize(session *s, const char *name, size_t size) {
+    bt_status status = bt_runner_resize(s->runner, name, size);
+    if (status) return status;
+    release_lists(s);
+    list(s);
+    return BT_OK;
+}
+
+bt_status session_set(session *s, const char *setting) {
+    const char *equals = strrchr(setting, '=');
+    size_t digits = equals ? strspn(equals + 1, "0123456789") : 0;
+    if (!digits || digits > 9 || equals[1 + digits])
+        fail("--dim %s: write a name and one whole size, as in --dim length=20.", setting);
+    char *name = text("%.*s", (int)(equals - setting), setting);
+    bt_status status = session_resize(s, name, strtoul(equals + 1, NULL, 10));
+    free(name);
+    return status;
+}
+
+void session_close(session *s) {
+    release_lists(s);
     bt_runner_free(s->runner);
     bt_model_free(s->model);
     memset(s, 0, sizeof *s);

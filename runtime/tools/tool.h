@@ -32,7 +32,7 @@ void finish_files(void);
 
 typedef struct {
     const char *artifact, *model, *isa, *cores, *dump, *eval, *labels, *load_state, *save_state;
-    strings inputs, outputs;
+    strings inputs, outputs, dims;
     long threads, warmup, repeat, limit, label_offset;
     double timeout;
     bool raw, label_offset_given;
@@ -53,11 +53,15 @@ typedef struct {
     bt_model *model;
     bt_runner *runner;
     bt_model_info info;
-    tensors inputs, outputs, states, all;
+    tensors inputs, outputs, states, all; /* at the runner's present sizes */
 } session;
 
 bt_status session_open(session *s, bt_buffer artifact, const options *o);
 void session_close(session *s);
+bt_dim_info session_dim(const session *s, size_t index);
+/* Both empty the buffers. `setting` is NAME=VALUE. */
+bt_status session_resize(session *s, const char *name, size_t size);
+bt_status session_set(session *s, const char *setting);
 /* Runs on `inputs`. Outputs hold stored values if `raw`; `all` is filled if `keep_all`. */
 bt_status session_run(session *s, bool raw, bool keep_all, double timeout, double *seconds);
 

@@ -60,14 +60,22 @@ def listed(dims: Dims | None) -> dict[str, tuple[int, ...]]:
 
 
 def chosen(dims: Sequence[Dim], given: Dims | None) -> Sizes:
-    """What --dim means for a compiled model: the greatest value of each list, or else the model's."""
-    sizes = greatest(dims)
-    for name, values in listed(given).items():
-        if name not in sizes:
-            way_out = f"Its names are {', '.join(map(repr, sizes))}" if sizes else "Its shapes are fixed"
+    """What --dim means for a compiled model. Of several values it takes the greatest."""
+    sizes, names = {name: values[-1] for name, values in listed(given).items()}, [dim.name for dim in dims]
+    for name in sizes:
+        if name not in names:
+            way_out = (
+                f"Its names are {', '.join(map(repr, names))}"
+                if names
+                else "Its shapes are fixed: leave it out"
+            )
             raise BittrueError(f"--dim: the compiled model has no size named {name!r}. {way_out}.")
-        sizes[name] = values[-1]
     return sizes
+
+
+def is_mask(name: str) -> bool:
+    """Whether an input of this name tells values from padding."""
+    return "mask" in name.lower()
 
 
 def greatest(dims: Sequence[Dim]) -> Sizes:

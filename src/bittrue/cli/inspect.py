@@ -55,6 +55,7 @@ def _model(model: "ModelSummary") -> Iterator[Any]:
             f"{f' ({shares})' if shares else ''}, "
             f"weights {size(model.weight_bytes)}, arena {size(model.arena_bytes)}"
         )
+    yield from (f"Size {dim}" for dim in model.dims)
     if model.recipe:
         yield "Recipe: " + "; ".join(model.recipe.splitlines())
     kept = {name: f"fed by {output}" for output, name in model.state.items()}

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import Any
 
 from bittrue.cli.frame import Outcome, framed
@@ -18,4 +19,7 @@ def command(source: Onnx, output: Output, **options: Any) -> Outcome:
         raise BittrueError("int8 needs sample inputs. Give some with --calib, or choose --precision bf16.")
     result = quantize(source, **options)
     result.save(output)
+    if result.family and not result.family.is_single:
+        only = f"{output} has only the greatest sizes. For a plan of each, give these options to `compile`."
+        result = replace(result, warnings=[*result.warnings, only])
     return Outcome(result.summary() | {"output": output}, view(result, output), result.ok)

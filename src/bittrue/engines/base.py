@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bittrue.float_modes import default_float_modes
-from bittrue.sizes import Dims
+from bittrue.sizes import Axes, Dim, Dims, Sizes
 
 Tensors = dict[str, NDArray[Any]]
 T = TypeVar("T")
@@ -31,6 +31,7 @@ class TensorInfo:
     scale: float | None = None
     zero_point: int | None = None
     stored_dtype: np.dtype[Any] | None = None
+    axes: Axes = ()  # for an input or output with named sizes: each axis's name, or None
 
     @property
     def nbytes(self) -> int:
@@ -87,6 +88,7 @@ class Engine(ABC):
     tensors: Sequence[TensorInfo] = ()  # with all_tensors: every tensor, in graph order
     states: Sequence[TensorInfo] = ()  # what it keeps between runs; it then has the three methods for that
     pairs: Mapping[str, str] = {}  # or the state that its model declares, and that `Runner` must keep for it
+    dims: Sequence[Dim] = ()  # its named sizes; it then has `resize`, and starts at their greatest
     recipe: str | None = None  # the preprocessing recipe, as TOML
     isa: str | None = None  # the kernel set in use
     tables: Mapping[str, int] = {}  # the rows of the table that an input indexes, where that is known
@@ -100,6 +102,9 @@ class Engine(ABC):
         `Runner` has checked names, shapes and types, and made the arrays contiguous. An engine may
         write into the arrays of `out`; `Runner` copies what it returns elsewhere.
         """
+
+    def resize(self, sizes: Sizes) -> None:  # noqa: B027
+        """Take these sizes from now on, and list its tensors at them. `Runner` has checked each."""
 
     def reset(self) -> None:  # noqa: B027
         """Set the state to zero."""

@@ -21,7 +21,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bittrue.errors import BittrueError, NotFiniteError, RunTimeoutError
-from bittrue.limits import MAX_RANK
+from bittrue.limits import MAX_PLANS, MAX_RANK
 
 _ERRORS = {6: RunTimeoutError, 8: NotFiniteError}
 BFLOAT16 = 16
@@ -51,6 +51,8 @@ class ModelInfo(Sized):
         ("weight_bytes", c_size_t),
         ("states", c_size_t),
         ("state_bytes", c_size_t),
+        ("dims", c_size_t),
+        ("plans", c_size_t),
     )
 
 
@@ -65,6 +67,16 @@ class TensorInfo(Sized):
         ("stored_bytes", c_size_t),
         ("scale", c_float),
         ("zero_point", c_int32),
+        ("dims", c_char_p * MAX_RANK),
+    )
+
+
+class DimInfo(Sized):
+    _fields_ = (
+        ("name", c_char_p),
+        ("count", c_size_t),
+        ("values", c_size_t * MAX_PLANS),
+        ("padded", c_size_t),
     )
 
 
@@ -83,6 +95,10 @@ class RunnerOptions(Sized):
     _fields_ = (("threads", c_size_t),)
 
 
+class RunnerInfo(Sized):
+    _fields_ = (("bytes", c_size_t), ("plan", c_void_p))
+
+
 class Buffer(ctypes.Structure):
     _fields_ = (("data", c_void_p), ("bytes", c_size_t))
 
@@ -99,10 +115,20 @@ def library() -> ctypes.CDLL:
     lib.bt_isa_name.argtypes = [c_size_t]
     lib.bt_model_load.argtypes = [c_char_p, c_size_t, POINTER(LoadOptions), POINTER(c_void_p)]
     lib.bt_model_describe.argtypes = [c_void_p, POINTER(ModelInfo)]
-    for function in (lib.bt_model_input, lib.bt_model_output, lib.bt_model_state, lib.bt_model_tensor):
-        function.argtypes = [c_void_p, c_size_t, POINTER(TensorInfo)]
+    for name in (
+        "model_input",
+        "model_output",
+        "model_state",
+        "model_tensor",
+        "runner_input",
+        "runner_output",
+    ):
+        getattr(lib, f"bt_{name}").argtypes = [c_void_p, c_size_t, POINTER(TensorInfo)]
     lib.bt_model_layer.argtypes = [c_void_p, c_size_t, POINTER(LayerInfo)]
     lib.bt_runner_create.argtypes = [c_void_p, POINTER(RunnerOptions), POINTER(c_void_p)]
+    lib.bt_model_dim.argtypes = [c_void_p, c_size_t, POINTER(DimInfo)]
+    lib.bt_runner_describe.argtypes = [c_void_p, POINTER(RunnerInfo)]
+    lib.bt_runner_resize.argtypes = [c_void_p, c_char_p, c_size_t]
     for function in (lib.bt_runner_read_state, lib.bt_runner_restore_state):
         function.argtypes = [c_void_p, c_void_p, c_size_t]
     lib.bt_run.argtypes = [

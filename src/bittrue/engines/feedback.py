@@ -7,6 +7,7 @@ import numpy as np
 from bittrue.engines.base import Engine, TensorInfo, Tensors
 from bittrue.engines.locks import RunLock
 from bittrue.errors import BittrueError, NotFiniteError
+from bittrue.sizes import Sizes
 from bittrue.state import Form, Pairs, check_pairs
 
 
@@ -26,7 +27,15 @@ class FeedbackEngine(Engine):
             inner.isa,
             inner.aliases,
         )
+        self.dims = inner.dims
         self.reset()
+
+    def resize(self, sizes: Sizes) -> None:
+        self._inner.resize(sizes)
+        shown = {info.name for info in self.outputs}
+        self.inputs = [info for info in self._inner.inputs if info.name not in self._sources]
+        self.outputs = [info for info in self._inner.outputs if info.name in shown]
+        self.tensors = self._inner.tensors
 
     def run(self, feeds: Tensors, out: Tensors, *, raw: bool, timeout: float | None) -> Tensors:
         if name := _not_finite(feeds):

@@ -5,7 +5,7 @@ import ctypes
 import itertools
 import weakref
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -19,6 +19,7 @@ from bittrue.engines.quick import QuickCall, is_small
 from bittrue.errors import BittrueError
 from bittrue.files import read_bytes
 from bittrue.float_modes import default_float_modes
+from bittrue.sizes import Dim, Sizes, greatest
 
 Buffers = ctypes.Array[capi.Buffer]
 
@@ -66,20 +67,34 @@ class LoadedModel:
         capi.check(lib.bt_model_describe(self.handle, self.info), origin)
 
     @default_float_modes()
-    def tensors(self, describe: Callable[..., int], count: int) -> list[TensorInfo]:
+    def tensors(self, describe: Callable[..., int], count: int, of: object = None) -> list[TensorInfo]:
+        """`of` is a runner or a plan to ask in the model's place."""
         found = []
         for index in range(count):
             info = capi.TensorInfo()
-            capi.check(describe(self.handle, index, info), self.origin)
+            capi.check(describe(of or self.handle, index, info), self.origin)
             stored = (info.scale, info.zero_point, capi.dtype(info.stored_dtype)) if info.scale else ()
             shape = tuple(info.shape[: info.rank])
-            found.append(TensorInfo(capi.text(info.name), shape, capi.dtype(info.dtype), *stored))
+            axes = tuple(name and capi.text(name) for name in info.dims[: info.rank])
+            tensor = TensorInfo(capi.text(info.name), shape, capi.dtype(info.dtype), *stored)
+            found.append(replace(tensor, axes=axes) if any(axes) else tensor)
         return found
 
-    def layers(self) -> list[Kernel]:
+    def dims(self) -> list[Dim]:
+        found, info = [], capi.DimInfo()
+        for index in range(self.info.dims):
+            capi.check(capi.library().bt_model_dim(self.handle, index, info), self.origin)
+            found.append(Dim(capi.text(info.name), tuple(info.values[: info.count]), bool(info.padded)))
+        return found
+
+    def describe(self, plan: int) -> capi.ModelInfo:
+        capi.check(capi.library().bt_model_describe(plan, info := capi.ModelInfo()), self.origin)
+        return info
+
+    def layers(self, plan: int | None = None) -> list[Kernel]:
         found, info = [], capi.LayerInfo()
-        for index in range(self.info.layers):
-            capi.check(capi.library().bt_model_layer(self.handle, index, info), self.origin)
+        for index in range((self.describe(plan) if plan else self.info).layers):
+            capi.check(capi.library().bt_model_layer(plan or self.handle, index, info), self.origin)
             found.append(Kernel(capi.text(info.name), capi.text(info.kernel), info.macs, info.multiplies))
         return found
 
@@ -97,8 +112,10 @@ class NativeEngine(Engine):
             self.tensors = model.tensors(lib.bt_model_tensor, model.info.tensors)
         self.recipe = capi.text(model.info.recipe) or None
         self.isa = capi.text(model.info.isa)
-        self.memory: tuple[int, int] = (model.info.arena_bytes, model.info.weight_bytes)
+        self.dims = model.dims()
+        self._described = {tuple(greatest(self.dims).values()): (self.inputs, self.outputs, self.tensors)}
         self._create_runner()
+        self.memory: tuple[int, int] = (self._runner_info().bytes, model.info.weight_bytes)
 
     def run(self, feeds: Tensors, out: Tensors, *, raw: bool, timeout: float | None) -> Tensors:
         if not self.tensors:
@@ -111,11 +128,29 @@ class NativeEngine(Engine):
         return {t.name: x if raw else t.dequantize(x) for t, x in zip(self.tensors, stored, strict=True)}
 
     def profile(self, feeds: Tensors) -> list[LayerTime]:
-        seconds = (ctypes.c_double * self._model.info.layers)()
+        layers = self._model.layers(self._runner_info().plan)
+        seconds = (ctypes.c_double * len(layers))()
         outputs = [_destination(info, raw=False) for info in self.outputs]
         self._run(feeds, outputs, capi.RunOptions(layer_seconds=seconds))
-        timed = zip(self._model.layers(), seconds, strict=True)
+        timed = zip(layers, seconds, strict=True)
         return [LayerTime(kernel.layer, kernel.name, kernel.macs, time) for kernel, time in timed]
+
+    def resize(self, sizes: Sizes) -> None:
+        lib, model = capi.library(), self._model
+        for name, size in sizes.items():
+            if size != self._sizes[name]:
+                self._call(lib.bt_runner_resize, name.encode(), size)
+                self._sizes[name] = size
+        if (key := tuple(self._sizes.values())) not in self._described:
+            plan = self._runner_info().plan
+            self._described[key] = (
+                model.tensors(lib.bt_runner_input, model.info.inputs, self._handle),
+                model.tensors(lib.bt_runner_output, model.info.outputs, self._handle),
+                model.tensors(lib.bt_model_tensor, model.describe(plan).tensors, plan)
+                if self.tensors
+                else (),
+            )
+        self.inputs, self.outputs, self.tensors = self._described[key]
 
     def reset(self) -> None:
         self._call(capi.library().bt_runner_reset)
@@ -132,6 +167,7 @@ class NativeEngine(Engine):
     def clone(self) -> Self:
         other = copy.copy(self)
         other._create_runner()
+        other.resize({})  # its lists are still at this engine's sizes
         return other
 
     def close(self) -> None:
@@ -147,8 +183,13 @@ class NativeEngine(Engine):
         capi.check(status, self._model.origin)
         self._free = weakref.finalize(self, capi.library().bt_runner_free, self._handle)
         self._free.atexit = False  # a daemon thread may still be running on it
-        quick = not self.tensors and is_small([*self.inputs, *self.outputs])
+        self._sizes = greatest(self.dims)
+        quick = not (self.tensors or self.dims) and is_small([*self.inputs, *self.outputs])
         self.quick = QuickCall(self._handle, self._busy, self.inputs, self.outputs) if quick else None
+
+    def _runner_info(self) -> capi.RunnerInfo:
+        self._call(capi.library().bt_runner_describe, info := capi.RunnerInfo())
+        return info
 
     def _call(self, function: Callable[..., int], *arguments: object) -> None:
         with self._busy:

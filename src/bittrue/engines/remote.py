@@ -17,6 +17,7 @@ from bittrue.errors import BittrueError, NotFiniteError, RunTimeoutError
 from bittrue.files import StrPath, read_bytes
 from bittrue.limits import MAX_RANK, MAX_TENSOR_BYTES
 from bittrue.program import DTYPES
+from bittrue.sizes import Dim, Sizes, greatest
 
 VERSION = b"1"
 TEXT_BYTES = 1 << 16
@@ -66,21 +67,36 @@ class RemoteEngine(Engine):
             if self._source not in str(error):  # some runtimes crash on a damaged file
                 error.add_note(f"It was loading {self._source}. Check that file too.")
             raise
+        self.recipe, self.isa = self._describe(answer)
+        self._sizes = greatest(self.dims)
+
+    def _describe(self, answer: bytearray) -> list[str | None]:
+        """Take the lists of a description, and return its recipe and its isa."""
         try:
             described = json.loads(answer)
             self.inputs = [_tensor_info(t) for t in described["inputs"]]
             self.outputs = [_tensor_info(t) for t in described["outputs"]]
             self.states = [_tensor_info(t) for t in described.get("states", ())]
+            self.dims = [_dim(each) for each in described.get("dims", ())]
             tensors = [_tensor_info(t) for t in described.get("tensors", ())]
-            self.recipe, self.isa = (str(described.get(key) or "") or None for key in ("recipe", "isa"))
         except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
             self._link.garbage(answer)
-        if not self.outputs:
+        named = {name for info in self.inputs for name in info.axes if name}
+        if not self.outputs or named != {dim.name for dim in self.dims}:
             self._link.garbage(answer)
         if self._all_tensors:
             if not tensors:
                 raise BittrueError(f"{self._source}: this engine shows only outputs. {ONLY_OUTPUTS}.")
             self.tensors = tensors
+        return [str(described.get(key) or "") or None for key in ("recipe", "isa")]
+
+    def resize(self, sizes: Sizes) -> None:
+        with self._turn():
+            for name, size in sizes.items():
+                if size != self._sizes[name]:
+                    self._link.send("dim", f"{name}={size}".encode())
+                    self._describe(self._answer("model", DESCRIPTION_BYTES))
+                    self._sizes[name] = size
 
     def run(self, feeds: Tensors, out: Tensors, *, raw: bool, timeout: float | None) -> Tensors:
         with self._turn():
@@ -155,11 +171,20 @@ class RemoteEngine(Engine):
         return int(payload) / 1e9
 
 
+def _dim(fields: Any) -> Dim:
+    values = sorted(map(int, fields["values"]))
+    if min(values) < 1:
+        raise ValueError("impossible size")
+    return Dim(str(fields["name"]), tuple(values), bool(fields["padded"]))
+
+
 def _tensor_info(fields: Any) -> TensorInfo:
     shape, dtype = tuple(int(n) for n in fields["shape"]), DTYPE_NAMES[fields["dtype"]]
     if len(shape) > MAX_RANK or min(shape, default=1) < 0 or math.prod(shape) > MAX_TENSOR_BYTES:
         raise ValueError("impossible shape")
+    axes = tuple(str(name) if name else None for name in fields.get("dims", ()))
+    axes = axes if any(axes) and len(axes) == len(shape) else ()
     if not (scale := float(np.float32(fields.get("scale", 0)))):
-        return TensorInfo(str(fields["name"]), shape, dtype)
+        return TensorInfo(str(fields["name"]), shape, dtype, axes=axes)
     stored = DTYPE_NAMES[fields["stored_dtype"]]
-    return TensorInfo(str(fields["name"]), shape, dtype, scale, int(fields["zero_point"]), stored)
+    return TensorInfo(str(fields["name"]), shape, dtype, scale, int(fields["zero_point"]), stored, axes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import importlib
 import math
@@ -15,11 +16,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors, unaliased
 from bittrue.engines.feedback import fed_back
+from bittrue.engines.locks import RunLock
 from bittrue.engines.native import LayerTime, NativeEngine
 from bittrue.errors import BittrueError
 from bittrue.extents import extents_among, trimmed
 from bittrue.files import StrPath, read_bytes, suffix_of
-from bittrue.sizes import Dims
+from bittrue.sizes import Dims, Sizes, chosen, greatest
 
 if TYPE_CHECKING:
     from bittrue.program import Artifact
@@ -44,6 +46,7 @@ SUFFIXES = {
     ".ms": "mindspore",
 }
 MAX_THREADS = 256
+_UNGUARDED = contextlib.nullcontext()
 _CLOSED = "this runner is closed. Create another."
 
 
@@ -53,6 +56,9 @@ class Runner:
     `engine` defaults to the one for the file's suffix. The native engine and the simulator compile
     an ONNX file as it stands; `shapes`, `dims`, `batch`, `outputs` and `constants` apply to ONNX files.
     Bytes are an artifact's.
+
+    A model that was compiled with `dims` may take several sizes, which the attribute `dims` lists. Each run
+    follows its arrays. `inputs`, `outputs` and `tensors` are at `sizes`: the greatest, or those given here.
 
     `state` maps outputs to the inputs that they feed in the next run, where the model does not say so itself.
     The runner keeps those tensors, from zero, and lists them in `states`. It is then one stream.
@@ -85,19 +91,26 @@ class Runner:
         )
         self.engine = _engine_name(source, engine, via)
         self._engine: Engine = fed_back(_open(self.engine, source, options), state)
-        self.inputs, ports = self._engine.inputs, {info.name: info for info in self._engine.outputs}
-        self._extents = {
-            name: extent
-            for name, extent in extents_among(ports).items()
-            if ports[extent].shape == (len(ports[name].shape),) and ports[extent].dtype == np.int64
-        }
-        self.extents = [ports.pop(name) for name in self._extents.values()]
-        self.outputs = list(ports.values()) if self.extents else self._engine.outputs
-        self.tensors, self.states = self._engine.tensors, self._engine.states
+        self.states, self.dims = self._engine.states, self._engine.dims
+        self._sizing = RunLock()  # from choosing a run's sizes to its end
+        self._list_tensors(greatest(self.dims))
         self._aliases = self._engine.aliases
         self.recipe, self.isa = self._engine.recipe, self._engine.isa
         self.tables = self._engine.tables
         self._find_quick()
+        if dims and suffix_of(source) == ".btm":
+            try:
+                self.resize(dims)
+            except BittrueError:
+                self.close()
+                raise
+
+    def resize(self, dims: Dims) -> None:
+        """List `inputs`, `outputs` and `tensors` at these sizes. `run` needs no such call."""
+        sizes = self.sizes | chosen(self.dims, dims)
+        with self._sizing:
+            self._take(sizes)
+            self._list_tensors(sizes)
 
     def run(
         self,
@@ -124,9 +137,10 @@ class Runner:
             return results
         if timeout is not None and not timeout > 0:
             raise BittrueError(f"timeout is {timeout}. Give a positive number of seconds, or None.")
-        checked, out = self._checked(feeds), unaliased(out, self._aliases) if out else {}
-        self._check_destinations(out, checked, raw)
-        results = self._engine.run(checked, out, raw=raw, timeout=timeout)
+        with self._sizing if self.dims else _UNGUARDED:
+            checked, out = self._checked(feeds), unaliased(out, self._aliases) if out else {}
+            self._check_destinations(out, checked, raw)
+            results = self._engine.run(checked, out, raw=raw, timeout=timeout)
         for name, array in out.items():
             if results[name] is not array:
                 array[...] = results[name]
@@ -137,7 +151,8 @@ class Runner:
 
     def profile(self, feeds: Mapping[str, ArrayLike]) -> list[LayerTime]:
         """Run once, and time each layer."""
-        return self._native("profiling").profile(self._checked(feeds))
+        with self._sizing:
+            return self._native("profiling").profile(self._checked(feeds))
 
     def reset(self) -> None:
         """Start a new stream: set the state to zero."""
@@ -159,7 +174,7 @@ class Runner:
 
     @property
     def memory(self) -> tuple[int, int]:
-        """The bytes of this runner's arena, and of the weights that it shares with its clones."""
+        """All the bytes of this runner with its arena, and of the model that it shares with its clones."""
         if isinstance(self._engine, _Closed) and self._engine.memory:
             return self._engine.memory
         return self._native("measuring memory").memory
@@ -173,6 +188,7 @@ class Runner:
         """A runner for another thread or stream, on the same copy of the weights. Its state is zero."""
         other = copy.copy(self)
         other._engine = self._native("cloning").clone()
+        other._sizing = RunLock()
         other._find_quick()
         return other
 
@@ -187,6 +203,22 @@ class Runner:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _list_tensors(self, sizes: Sizes) -> None:
+        self.sizes, self.inputs, self.tensors = sizes, self._engine.inputs, self._engine.tensors
+        ports = {info.name: info for info in self._engine.outputs}
+        self._extents = {
+            name: extent
+            for name, extent in extents_among(ports).items()
+            if ports[extent].shape == (len(ports[name].shape),) and ports[extent].dtype == np.int64
+        }
+        self.extents = [ports.pop(name) for name in self._extents.values()]
+        self.outputs = list(ports.values()) if self.extents else self._engine.outputs
+
+    def _take(self, sizes: Sizes) -> None:
+        for dim in self.dims:
+            dim.planned(sizes[dim.name])
+        self._open_engine().resize(sizes)
 
     def _find_quick(self) -> None:
         quick = self._engine.quick if isinstance(self._engine, NativeEngine) and not self._extents else None
@@ -211,9 +243,11 @@ class Runner:
         feeds = unaliased(feeds, self._aliases) if self._aliases else feeds
         if feeds.keys() != set(names):
             raise BittrueError(f"the model's inputs are {names}, not {list(feeds)}. Pass an array for each.")
-        checked = {}
-        for info in self.inputs:
-            array = np.asarray(feeds[info.name])
+        checked = {name: np.asarray(feeds[name]) for name in names}
+        if self.dims:
+            self._take(self.sizes | _sizes_of(checked, self.inputs))
+        for info in self._open_engine().inputs:
+            array = checked[info.name]
             quantized = info.stored_dtype is not None and array.dtype == info.stored_dtype
             _check(array, info, array.dtype if quantized else info.dtype)
             direct = array.flags.c_contiguous and array.flags.aligned
@@ -223,7 +257,7 @@ class Runner:
     def _check_destinations(self, out: Tensors, feeds: Tensors, raw: bool) -> None:
         if not out:
             return
-        known = {info.name: info for info in (*self.tensors, *self.outputs, *self.extents)}
+        known = {info.name: info for info in (*self._engine.tensors, *self._engine.outputs)}
         others = list(feeds.values())
         for name, array in out.items():
             if name not in known:
@@ -255,6 +289,18 @@ class _Closed(Engine):
 
     def run(self, feeds: Tensors, out: Tensors, *, raw: bool, timeout: float | None) -> Tensors:
         raise BittrueError(_CLOSED)
+
+
+def _sizes_of(feeds: Tensors, inputs: Sequence[TensorInfo]) -> Sizes:
+    found: dict[str, tuple[int, str]] = {}
+    for info in inputs:
+        shape = feeds[info.name].shape
+        for name, size in zip(info.axes, shape, strict=True) if len(shape) == len(info.axes) else ():
+            if name and (first := found.setdefault(name, (size, info.name)))[0] != size:
+                raise BittrueError(
+                    f"{name} is {first[0]} in {first[1]!r}, and {size} in {info.name!r}. Give both one size."
+                )
+    return {name: size for name, (size, _) in found.items()}
 
 
 def _check(array: NDArray[Any], info: TensorInfo, dtype: np.dtype[Any]) -> None:
@@ -289,11 +335,10 @@ def _open(name: str, source: StrPath | Artifact | bytes, options: EngineOptions)
     suffix = suffix_of(source)
     if suffix == ".btm" and name not in ("native", "simulator", "remote"):
         raise BittrueError(f"{name} cannot run an artifact. Use the engine native or simulator.")
-    if suffix == ".btm" and (
-        options.shapes or options.dims or options.batch or options.outputs or options.constants
-    ):
+    if suffix == ".btm" and (options.shapes or options.batch or options.outputs or options.constants):
         raise BittrueError("an artifact's shapes and outputs are fixed. Choose them when compiling it.")
-    if options.dims and (suffix != ".onnx" or name not in ("native", "simulator", "remote", "onnxruntime")):
+    named = suffix in (".btm", ".onnx") and name in ("native", "simulator", "remote", "onnxruntime")
+    if options.dims and not named:
         raise BittrueError(f"the {name} engine cannot fix this model's sizes by name. Use --shape for --dim.")
     if suffix == ".btm" and options.state:
         raise BittrueError("an artifact's state is fixed. Give --state when compiling it.")
@@ -322,9 +367,12 @@ def content_of(source: StrPath | Artifact | bytes) -> bytes:
 
 def _compiled(path: Path, options: EngineOptions) -> Artifact:
     from bittrue import compiler
+    from bittrue.engines.planning import build_plans
+    from bittrue.graph.family import load_family
     from bittrue.program import Artifact
 
-    model = compiler.load(
+    model, family = load_family(
+        compiler.load,
         path,
         shapes=options.shapes,
         dims=options.dims,
@@ -333,4 +381,4 @@ def _compiled(path: Path, options: EngineOptions) -> Artifact:
         constants=options.constants,
         state=options.state,
     )
-    return Artifact([compiler.build(model, name=path.stem)])
+    return Artifact([build_plans(model, family, path.stem)])

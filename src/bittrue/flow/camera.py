@@ -14,12 +14,17 @@ from bittrue.errors import BittrueError
 from bittrue.graph import RECIPE_KEY
 from bittrue.graph.camera import take_pixels
 from bittrue.graph.edit import dims
+from bittrue.graph.family import Family
 
 
-def check_camera(model: ir.Model, order: str) -> tuple[Recipe, str, tuple[int, ...]]:
+def check_camera(
+    model: ir.Model, order: str, family: Family | None = None
+) -> tuple[Recipe, str, tuple[int, ...]]:
     """Return the model's recipe and layout, and the shape of the camera's pixels."""
     if order not in ("rgb", "bgr", "gray"):
         raise BittrueError(f"--camera {order}: give the camera's colour order: rgb, bgr or gray.")
+    if family and not family.is_single:
+        raise BittrueError("--camera resizes every frame to one size. Give each --dim one value.")
     if len(model.graph.inputs) != 1:
         raise BittrueError(f"--camera needs a model with one input, not {len(model.graph.inputs)}.")
     text = model.metadata_props.get(RECIPE_KEY)

@@ -9,6 +9,7 @@ from typing import Any
 import onnx_ir as ir
 
 from bittrue import compiler, graph
+from bittrue.engines.planning import build_plans
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath, refuse_overwrite, suffix_of
 from bittrue.float_modes import default_float_modes
@@ -17,6 +18,7 @@ from bittrue.flow.inspect import inspect, state_hints
 from bittrue.flow.manifest import read_manifest
 from bittrue.flow.quantize import quantize_loaded, remember_recipe
 from bittrue.flow.requests import CompileRequest, takes
+from bittrue.graph.family import Family, load_family
 from bittrue.options import Importing, Quantizing, keywords
 from bittrue.program import Artifact, Program
 from bittrue.quantizer import Quantized
@@ -73,13 +75,13 @@ def compile(request: CompileRequest) -> Compilation:
     # Every model is imported before any is quantized, so that a fault in the last shows at once.
     models = [_imported(source, job) for source, job in jobs]
     programs, quantized = [], {}
-    for (source, job), model in zip(jobs, models, strict=True):
+    for (source, job), (model, family) in zip(jobs, models, strict=True):
         if job.calibration is not None or Quantizing(**keywords(Quantizing, job)) != Quantizing():
-            result = quantized[str(job.name)] = quantize_loaded(model, job.calibration, job)
-            model = result.model
+            result = quantized[str(job.name)] = quantize_loaded(model, job.calibration, job, family)
+            model, family = result.model, result.family
         elif isinstance(source, Quantized):
             quantized[str(job.name)] = source
-        programs.append(_program(model, job))
+        programs.append(_program(model, family, job))
         sources += [source, *vars(job).values()]
     sources += [path for result in quantized.values() for path in result.inputs]
     return Compilation(programs, quantized, sources)
@@ -119,20 +121,33 @@ def _identified(jobs: list[Job]) -> list[Job]:
     return named
 
 
-def _imported(source: Model, job: CompileRequest) -> ir.Model:
-    source = source.model if isinstance(source, Quantized) else source
-    model = compiler.load(source, **keywords(Importing, job))
+def _imported(source: Model, job: CompileRequest) -> tuple[ir.Model, Family | None]:
+    options = keywords(Importing, job)
+    if not isinstance(source, Quantized):
+        model, family = load_family(compiler.load, source, **options)
+    elif source.family is None or job.shapes or job.batch:
+        model, family = compiler.load(source.model, **options), None
+    else:
+
+        def load(each: ir.Model) -> ir.Model:
+            return compiler.load(each, **{**options, "dims": None})
+
+        family = source.family.listing(job.dims).then(load)
+        model = (
+            load(source.model) if family.greatest == source.family.greatest else family.at(family.greatest)
+        )
+        model.metadata_props.update(source.model.metadata_props)
     remember_recipe(model, job)
     if job.camera is not None:
-        check_camera(model, job.camera)
-    return model
+        check_camera(model, job.camera, family)
+    return model, family
 
 
-def _program(model: ir.Model, job: CompileRequest) -> Program:
+def _program(model: ir.Model, family: Family | None, job: CompileRequest) -> Program:
     model = compiler.load(model)
     if job.camera is not None:
-        model = with_camera(model, job.camera)
-    program = compiler.build(model, name=str(job.name))
+        model, family = with_camera(model, job.camera), None
+    program = build_plans(model, family and family.then(compiler.load), str(job.name))
     program.id, program.version = job.id or 0, job.version or ""
     program.recipe = model.metadata_props.get(graph.RECIPE_KEY, "")
     return program

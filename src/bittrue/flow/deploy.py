@@ -18,12 +18,13 @@ from bittrue.errors import BittrueError
 from bittrue.files import refuse_overwrite, writing
 from bittrue.float_modes import default_float_modes
 from bittrue.flow import samples
-from bittrue.flow.camera import as_frames
+from bittrue.flow.camera import as_frames, check_camera
 from bittrue.flow.compile import Compilation, compile
 from bittrue.flow.deployment import Deployment
 from bittrue.flow.quantize import quantize_loaded, remember_recipe
 from bittrue.flow.reference import Reference, open_float
 from bittrue.flow.requests import DeployRequest, QuantizingRequest, takes
+from bittrue.graph.family import Family, load_family
 from bittrue.graph.selecting import after_selection
 from bittrue.options import Importing, keywords
 from bittrue.validate.comparing.metrics import Tally, TensorCheck, Values
@@ -52,13 +53,15 @@ def deploy(request: DeployRequest) -> Deployment:
     """
     paths = _paths(request)
     # Faults in the model and the data show now, before the long work.
-    loaded = compiler.load(request.model, **keywords(Importing, request))
+    loaded, family = load_family(compiler.load, request.model, **keywords(Importing, request))
     remember_recipe(loaded, request)
+    if request.camera is not None:
+        check_camera(loaded, request.camera, family)
     calibration, dataset = samples.open_both(request, loaded)
     for path in paths.values():
         refuse_overwrite(path, *dataset.paths, *(calibration.paths if calibration else ()))
     with open_float(Path(request.model), request, loaded) as reference:
-        deployment = _deployed(request, loaded, reference, calibration, dataset, paths)
+        deployment = _deployed(request, loaded, family, reference, calibration, dataset, paths)
     deployment.save(request.command or _call(request))
     return deployment
 
@@ -66,6 +69,7 @@ def deploy(request: DeployRequest) -> Deployment:
 def _deployed(
     request: DeployRequest,
     loaded: ir.Model,
+    family: Family | None,
     reference: Reference,
     calibration: Dataset | None,
     dataset: Dataset,
@@ -85,7 +89,7 @@ def _deployed(
         )
     max_drop = None if calibration is None else request.max_drop  # without, it is only checked
     asked = QuantizingRequest(**keywords(QuantizingRequest, request, threads=None, max_drop=max_drop))
-    quantized = quantize_loaded(loaded, calibration, asked)
+    quantized = quantize_loaded(loaded, calibration, asked, family)
     name = Path(request.model).stem
     artifact = ordinary = compile(quantized, name=name)  # it takes what the float model takes
     reference.check(quantized, ordinary, first)

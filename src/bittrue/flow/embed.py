@@ -13,7 +13,7 @@ from bittrue.errors import BittrueError
 from bittrue.files import StrPath, refuse_overwrite, replacing, suffix_of
 from bittrue.flow.inspect import artifact_of
 from bittrue.program import Artifact
-from bittrue.validate.options import samples_for
+from bittrue.validate.options import Options, samples_for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +59,8 @@ def embed(
     program = Artifact.from_bytes(content).select(model)  # a copy, since its arena is planned anew
     with Runner(content, model=model) as runner:  # firmware trusts what this has checked
         if sample is not None:
-            feeds = next(iter(samples_for(sample, runner, {"preprocess": preprocess, "limit": 1}))).feeds
+            reading: Options = {"preprocess": preprocess, "limit": 1, "dims": program.sizes}
+            feeds = next(iter(samples_for(sample, runner, reading))).feeds
 
     built = firmware.build(program, re.sub(r"\W", "_", program.name) if name is None else name, feeds)
     footprint = firmware.measure(built, None if cpu == "host" else cpu)

@@ -80,9 +80,9 @@ def estimate(request: EstimateRequest) -> Estimate:
             f"--isa and --refit are for the target host, not {profile.name!r}. Leave them out."
         )
     if not isinstance(source, str | os.PathLike) or suffix_of(source) == ".btm":
-        if any(ports.values()) or request.precision or request.layer_precision:
+        if any((ports | {"dims": None}).values()) or request.precision or request.layer_precision:
             raise BittrueError("an artifact's shapes, outputs and precision are fixed. Give its ONNX file.")
-        program, priced_as = artifact_of(source).select(request.model), "it stands"
+        program, priced_as = artifact_of(source).select(request.model).plan_for(request.dims), "it stands"
     else:
         program, priced_as, warnings = preview(
             source, ports, profile, request.precision, request.layer_precision

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ from bittrue.files import StrPath, suffix_of
 from bittrue.flow.requests import InspectRequest, takes
 from bittrue.options import Importing, keywords
 from bittrue.program import Artifact, Port, Program, View, ops
+from bittrue.sizes import Axes, Dim, Dims
 from bittrue.state import Form, likely_pairs, stored_pairs, suggestion
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class PortSummary:
     stored_dtype: str | None = None  # this and the next two: if the model quantizes the port
     scale: float | None = None
     zero_point: int | None = None
+    axes: Axes = ()
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ class ModelSummary:
     arena_bytes: int | None
     layers: list[LayerSummary]
     state: dict[str, str] = field(default_factory=dict)  # the input that each of these outputs feeds
+    dims: list[Dim] = field(default_factory=list)  # if it has any, the rest describes one plan
 
 
 @dataclass(frozen=True)
@@ -90,24 +93,26 @@ def inspect(request: InspectRequest) -> Inspection:
     source, model, importing = request.source, request.model, keywords(Importing, request)
     operators: Counter[str] = Counter()
     is_artifact = suffix_of(source) == ".btm"
-    if is_artifact and any(importing.values()):
+    if is_artifact and any((importing | {"dims": None}).values()):
         raise BittrueError("an artifact's shapes and outputs are fixed. Choose them when compiling it.")
     if is_artifact or not isinstance(source, str | os.PathLike):
         artifact, size = artifact_of(source), len(content_of(source))
     else:
         from bittrue import compiler, graph  # an artifact needs none of their libraries
+        from bittrue.engines.planning import build_plans
+        from bittrue.graph.family import load_family
 
         try:
-            loaded = compiler.load(source, **importing)
+            loaded, family = load_family(compiler.load, source, **importing)
         except DynamicShapeError as error:
             if any(importing.values()) or model not in (None, Path(source).stem):
                 raise
             return _as_declared(Path(source), f"{error} Then its layers can be shown.")
         operators.update(node.op_type for node in loaded.graph)
-        artifact = Artifact([compiler.build(loaded, name=Path(source).stem)])
+        artifact = Artifact([build_plans(loaded, family, Path(source).stem)])
         size = graph.stored_bytes(source)
     programs = artifact.programs if model is None else [artifact.select(model)]
-    summaries = [_summarize(program) for program in programs]
+    summaries = [_summarize(program, request.dims if is_artifact else None) for program in programs]
     hints = [hint for program in programs for hint in state_hints(program)]
     return Inspection("btm" if is_artifact else "onnx", size, summaries, dict(operators.most_common()), hints)
 
@@ -166,7 +171,8 @@ def _declared_size(size: "int | ir.SymbolicDim") -> int | str:
     return (size if size > 0 else "?") if isinstance(size, int) else str(size.value or "?")
 
 
-def _summarize(program: Program) -> ModelSummary:
+def _summarize(model: Program, dims: Dims | None) -> ModelSummary:
+    program = model.plan_for(dims)
     rounds_rows = any(isinstance(op, ops.Dense) for op in program.ops)
     is_quantized = rounds_rows or any(tensor.scale for tensor in program.activations())
     conversions = {port.conversion for port in (*program.inputs, *program.outputs)}
@@ -184,10 +190,10 @@ def _summarize(program: Program) -> ModelSummary:
         )
         macs += Counter({precision: op.macs})
     return ModelSummary(
-        name=program.name,
-        id=program.id,
-        version=program.version,
-        recipe=abridged(program.recipe),
+        name=model.name,
+        id=model.id,
+        version=model.version,
+        recipe=abridged(model.recipe),
         inputs=[_port(port) for port in program.inputs],
         outputs=[_port(port) for port in program.outputs],
         macs=macs.total(),
@@ -196,13 +202,14 @@ def _summarize(program: Program) -> ModelSummary:
         arena_bytes=program.arena_bytes,
         layers=layers,
         state=program.pairs,
+        dims=model.dims,
     )
 
 
 def _port(port: Port) -> PortSummary:
     tensor, stored = port.tensor, port.stored
     quantization = () if stored is None else (stored.dtype.name, stored.scale, stored.zero_point)
-    return PortSummary(tensor.name, tensor.shape, tensor.dtype.name, *quantization)
+    return replace(PortSummary(tensor.name, tensor.shape, tensor.dtype.name, *quantization), axes=port.axes)
 
 
 def _type(view: View) -> str:

@@ -12,6 +12,7 @@ from bittrue.engines.base import TensorInfo
 from bittrue.float_modes import default_float_modes
 from bittrue.flow.requests import QuantizeRequest, QuantizingRequest, takes
 from bittrue.graph.edit import dims
+from bittrue.graph.family import Family, load_family
 from bittrue.graph.tables import table_rows
 from bittrue.options import Importing, Reading, keywords
 from bittrue.quantizer import Quantized, Settings
@@ -29,18 +30,23 @@ def quantize(request: QuantizeRequest) -> Quantized:
     `precision` is int8 when there is `calibration` data, and fp32 otherwise. What is quantized already is
     kept as it is. Look at the result's `ok` and `warnings`: a poor result raises nothing.
     """
-    model = graph.load(request.model, **keywords(Importing, request))
+    model, family = load_family(graph.load, request.model, **keywords(Importing, request))
     remember_recipe(model, request)
-    result = quantize_loaded(model, request.calibration, request)
+    result = quantize_loaded(model, request.calibration, request, family)
     return replace(result, inputs=[request.model, *result.inputs])
 
 
-def quantize_loaded(model: ir.Model, data: Data | None, request: QuantizingRequest) -> Quantized:
+def quantize_loaded(
+    model: ir.Model, data: Data | None, request: QuantizingRequest, family: Family | None
+) -> Quantized:
     """Quantize a canonical model. A `Dataset` is used as it was opened."""
     settings = Settings.of(request, request.label_offset)
     dataset = data if data is None or isinstance(data, Dataset) else open_for(model, data, request)
     files = [request.preprocess, request.target, *(dataset.paths if dataset else ())]
-    return replace(quantizer.quantize(model, dataset, settings), inputs=files)
+    result = quantizer.quantize(model, dataset, settings)
+    if family and result.applied_to:
+        family = family.then(result.applied_to)
+    return replace(result, inputs=files, family=family)
 
 
 def remember_recipe(model: ir.Model, options: Reading) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from bittrue.errors import BittrueError
 from bittrue.program.ops import Map, Op
 from bittrue.program.tensors import Tensor, View
-from bittrue.sizes import Axes, Dim, Sizes
+from bittrue.sizes import Axes, Dim, Dims, Sizes, chosen
 
 
 @dataclass
@@ -54,8 +54,9 @@ class Program:
         sizes = [plan.sizes for plan in self.plans]
         return [Dim(n, tuple(sorted({each[n] for each in sizes})), n in self.padded) for n in sizes[0]]
 
-    def plan_for(self, sizes: Sizes) -> "Program":
-        """The smallest plan that takes these sizes."""
+    def plan_for(self, dims: Dims | None) -> "Program":
+        """The smallest plan that takes these sizes, and the greatest of those not given."""
+        sizes = self.sizes | chosen(self.dims, dims)
         wanted = {dim.name: dim.planned(sizes[dim.name]) for dim in self.dims}
         if found := next((plan for plan in self.plans if plan.sizes == wanted), None):
             return found

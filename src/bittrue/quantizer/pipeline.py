@@ -1,6 +1,7 @@
 """The quantizer's steps, in order."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import onnx_ir as ir
@@ -26,6 +27,7 @@ from bittrue.quantizer.searching.tuning import Step, tune
 from bittrue.quantizer.settings import Settings
 from bittrue.quantizer.warnings import doubts, failures, idle_options
 from bittrue.quantizer.writing.plan import Plan
+from bittrue.quantizer.writing.transfer import transfer
 from bittrue.quantizer.writing.writer import write
 
 # The share of the samples that is set aside, and the most.
@@ -63,7 +65,14 @@ def _quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Q
             idle_options(planner, settings, precisions, calibrated=False),
         )
         layers = _choices(planner, plan, precisions, precisions)
-        return Quantized(write(model, plan), model, settings.target, layers, warnings=idle)
+        return Quantized(
+            write(model, plan),
+            model,
+            settings.target,
+            layers,
+            warnings=idle,
+            applied_to=partial(transfer, plan),
+        )
 
     samples, warnings = screen_streams(model, dataset) if isinstance(dataset, Streams) else screen(dataset)
     samples, goals = _goals(model, samples, settings) if settings.has_budget else (samples, None)
@@ -133,6 +142,7 @@ def _quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Q
         warnings,
         not failed,
         self_check=check,
+        applied_to=partial(transfer, plan),
     )
 
 

@@ -1,13 +1,14 @@
 """What quantizing returns."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import onnx_ir as ir
 
 from bittrue.files import StrPath, refuse_overwrite, replacing
 from bittrue.graph.edit import serialized
+from bittrue.graph.family import Family
 from bittrue.program.bounds import Bound
 from bittrue.quantizer.searching.budget import Budget
 from bittrue.quantizer.searching.mending import SelfCheck
@@ -51,6 +52,9 @@ class Quantized:
     ok: bool = True  # False if the model is far from float or the budget was missed
     inputs: Sequence[object] = ()  # the files that `save` must not replace
     self_check: SelfCheck | None = None
+    # Writes the same decisions into the float model at other sizes. None if nothing was changed.
+    applied_to: Callable[[ir.Model], ir.Model] | None = field(default=None, repr=False)
+    family: "Family | None" = field(default=None, repr=False)  # `model` at each size that --dim lists
 
     def save(self, path: StrPath) -> None:
         refuse_overwrite(path, *self.inputs)

@@ -12,6 +12,7 @@ from bittrue.files import StrPath
 from bittrue.program import Artifact
 from bittrue.sizes import Dims
 from bittrue.tasks import vetted
+from bittrue.validate.sizing import fit_runner
 
 Source = StrPath | Artifact | bytes
 
@@ -60,6 +61,7 @@ def open_data(data: Data, runner: Runner, options: Options) -> Dataset:
 def samples_for(data: Data, runner: Runner, options: Options, **more: Any) -> Dataset:
     """With the labels as they were written, and unread."""
     preprocess = options.get("preprocess")
+    fit_runner(runner, data, options.get("dims"))
     dataset = open_samples(
         data,
         runner.inputs,

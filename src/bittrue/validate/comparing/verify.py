@@ -1,5 +1,6 @@
 """`verify`: an engine against the simulator, and against a reference dump."""
 
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Unpack
@@ -11,10 +12,12 @@ from bittrue.float_modes import default_float_modes
 from bittrue.progress import track
 from bittrue.validate.comparing.compare import Advice, Comparison, compare_dumps, pair_names
 from bittrue.validate.comparing.metrics import Tally, TensorCheck, Tolerance, Values
+from bittrue.validate.comparing.plans import other_plans
 from bittrue.validate.options import Options, Source, name_of, open_data, runner_options
 from bittrue.validate.running.dumps import Dump, DumpSource, read_dump
 from bittrue.validate.running.run import Collector, padding_of
 
+_LACKING = "the engine has no tensor of this name and shape"
 _ADVICE = Advice(
     raw="save the reference as .npz, with its shape and type",
     unscaled="save the reference as floats",
@@ -80,6 +83,8 @@ def verify(
         elif expected is None:
             raise BittrueError(f"there is nothing to check {runner.engine} against. Give a --reference.")
         dataset = open_data(data, runner, options)
+        if simulator and runner.dims:
+            simulator.resize(runner.sizes)
         infos = {info.name: info for info in runner.tensors or (*runner.outputs, *runner.extents)}
         simulated = (simulator.tensors or (*simulator.outputs, *simulator.extents)) if simulator else ()
         tallies = {
@@ -105,16 +110,16 @@ def verify(
             for info in simulated:
                 if info.name in tallies:
                     tallies[info.name].add(_values(results, infos[info.name]), _values(truth, info))
+        others = list(_other_plans(runner, simulator, feeds)) if simulator and runner.dims else []
 
     engine = f"{runner.engine} ({runner.isa})" if runner.isa else runner.engine
     against_simulator = against_reference = None
     if simulator:
-        lacking = "the engine has no tensor of this name and shape"
         checks = [
-            tallies[t.name].check(None) if t.name in tallies else TensorCheck(t.name, "FAIL", lacking)
+            tallies[t.name].check(None) if t.name in tallies else TensorCheck(t.name, "FAIL", _LACKING)
             for t in simulated
         ]
-        against_simulator = Comparison(engine, "simulator", None, checks)
+        against_simulator = Comparison(engine, "simulator", None, checks + others)
     if expected is not None:
         scales = {info.name: (info.scale, info.zero_point or 0) for info in kept if info.scale}
         actual = Dump(collector.finish(), scales, mask=padding_of(dataset), streams=dataset.lengths)
@@ -128,6 +133,20 @@ def verify(
     return Verification(
         len(dataset), runner.engine, runner.isa, threads, against_simulator, against_reference
     )
+
+
+def _other_plans(runner: Runner, simulator: Runner, feeds: Tensors) -> Iterator[TensorCheck]:
+    for label, fitted in other_plans(runner, simulator, feeds):
+        results, truth = (each.run(fitted, raw=True, trim=False) for each in (runner, simulator))
+        infos = {info.name: info for info in runner.tensors or (*runner.outputs, *runner.extents)}
+        for info in simulator.tensors or (*simulator.outputs, *simulator.extents):
+            name = f"{info.name} ({label})"
+            if info.name not in infos or infos[info.name].shape != info.shape:
+                yield TensorCheck(name, "FAIL", _LACKING)
+                continue
+            tally = Tally(name, info.shape, nan_matches=True)
+            tally.add(_values(results, infos[info.name]), _values(truth, info))
+            yield tally.check(None)
 
 
 def _wanted(expected: Dump, infos: dict[str, TensorInfo], runner: Runner) -> list[str]:

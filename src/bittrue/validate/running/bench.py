@@ -15,6 +15,7 @@ from bittrue.data.streams.dataset import Streams
 from bittrue.engines import Runner, Tensors
 from bittrue.errors import BittrueError
 from bittrue.progress import track
+from bittrue.sizes import is_mask
 from bittrue.validate.options import Options, Source, name_of, open_data, runner_options
 from bittrue.validate.running.pool import Pool, timed
 from bittrue.validate.streams.running import streamed
@@ -134,7 +135,7 @@ def _stream(pool: Pool, dataset: Streams, count: int, timeout: float | None) -> 
 
 
 def _noise(runner: Runner) -> Tensors:
-    """Integer inputs other than pixels may be indices, so they are zero."""
+    """Integer inputs other than pixels may be indices, so they are zero. A mask hides nothing."""
     random = np.random.default_rng(0)
     feeds = {}
     for info in runner.inputs:
@@ -144,6 +145,7 @@ def _noise(runner: Runner) -> Tensors:
             if info.dtype.kind == "f"
             else random.integers(0, top, info.shape)
         )
+        values = np.ones(info.shape) if is_mask(info.name) else values
         feeds[info.name] = np.asarray(values).astype(info.dtype)
     return feeds
 

@@ -23,7 +23,13 @@ def chunks(items: Sequence[T], size: int) -> list[Sequence[T]]:
 
 
 def own_length(runner: Runner, feeder: Feeder, feeds: Tensors) -> Tensors:
-    return feeds
+    """Texts without the padding that they all end in, if the model takes them so."""
+    padded = {dim.name for dim in runner.dims if dim.padded}
+    mask = feeder.mask(feeds) if padded else None
+    if mask is None or not mask.any() or not all(padded.intersection(i.axes[1:]) for i in runner.inputs):
+        return feeds
+    length = mask.nonzero()[1].max() + 1
+    return {name: array[:, :length] for name, array in feeds.items()}
 
 
 def timed(runner: Runner, feeds: Tensors, **options: Any) -> tuple[Tensors, float]:

@@ -1,0 +1,115 @@
+"""Compiling a model at each of its listed sizes, and finding which sizes may be padded."""
+
+import hashlib
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+
+from bittrue import compiler
+from bittrue.engines.padding import Trial
+from bittrue.errors import BittrueError
+from bittrue.graph.family import Family
+from bittrue.limits import MAX_DIMS
+from bittrue.program import Program
+from bittrue.sizes import Sizes, is_mask
+
+_PROBES = (5, 3, 7, 11, 13, 2, 1)  # sizes that few strides and windows divide
+
+
+def build_plans(model: ir.Model, family: Family | None, name: str) -> Program:
+    """`model` is the family's greatest, and both are as `compiler.load` gives them."""
+    greatest = compiler.build(model, name=name)
+    if family is None:
+        return greatest
+    masked = {dim for port, axes in family.axes.items() if is_mask(port) for dim in axes}
+    varying = [
+        dim for dim, sizes in family.values.items() if len(sizes) > 1 or (dim in masked and sizes[0] > 1)
+    ]
+    if not varying:
+        return greatest
+    if len(family.values) > MAX_DIMS:
+        raise BittrueError(
+            f"--dim names {len(family.values)} sizes, and a model with plans keeps at most {MAX_DIMS}. "
+            "Fix the others with --shape."
+        )
+    planner = _Planner(family, greatest)
+    grid = itertools.product(*(values[::-1] for values in family.values.values()))
+    plans = [
+        greatest,
+        *(planner.build(dict(zip(family.values, sizes, strict=True))) for sizes in list(grid)[1:]),
+    ]
+    _check_alike(plans)
+    _name_outputs(plans)
+    program = replace(greatest, smaller=plans[1:])
+    if program.pairs:  # padding would run on into the state
+        return program
+
+    trial = Trial(program, {str(value.name) for node in model.graph for value in node.outputs})
+    probes = {dim: planner.probe(trial, dim) for dim in varying if trial.holds_among_plans(dim)}
+    _name_outputs([*plans, *(plan for found in probes.values() for plan in found or ())])
+    return replace(program, padded=frozenset(dim for dim, found in probes.items() if found is not None))
+
+
+class _Planner:
+    def __init__(self, family: Family, greatest: Program) -> None:
+        self._family, self._name = family, greatest.name
+        self._constants: dict[object, np.ndarray] = {}
+        self._adopt(greatest)
+
+    def build(self, sizes: Sizes) -> Program:
+        try:
+            return self._adopt(compiler.build(self._family.at(sizes), name=self._name))
+        except BittrueError as error:
+            where = " ".join(f"--dim {name}={size}" for name, size in sizes.items())
+            raise type(error)(f"with {where}: {error}") from error
+
+    def probe(self, trial: Trial, dim: str) -> list[Program] | None:
+        """Hold a padded run against a plan of its own size, which is not kept. None if they differ."""
+        values = self._family.values[dim]
+        size = next((size for size in _PROBES if size < values[-1] and size not in values), None)
+        if size is None:
+            return []
+        try:
+            plan = self.build(trial.program.sizes | {dim: size})
+        except BittrueError:  # the model itself takes no such input
+            return None
+        return [plan] if trial.holds_for(plan, dim) else None
+
+    def _adopt(self, plan: Program) -> Program:
+        """Name its inputs' axes, and let it share the constants that it has in common with other plans."""
+        for port in plan.inputs:
+            port.axes = () if port.state else self._family.axes.get(port.tensor.name, ())
+        for tensor in plan.constants():
+            assert tensor.data is not None
+            digest = hashlib.sha256(tensor.data.reshape(-1).view(np.uint8).data).digest()
+            tensor.data = self._constants.setdefault((digest, tensor.dtype, tensor.data.shape), tensor.data)
+        return plan
+
+
+def _check_alike(plans: Sequence[Program]) -> None:
+    def outline(plan: Program) -> dict[str, object]:
+        ports = (*plan.inputs, *plan.outputs)
+        return {p.tensor.name: p.tensor.shape if p.state else len(p.tensor.shape) for p in ports}
+
+    first = outline(plans[0])
+    for plan in plans[1:]:
+        if differing := [name for name, _ in first.items() ^ outline(plan).items()]:
+            raise BittrueError(
+                f"--dim: {min(differing)!r} has another form at {plan.sizes} than at {plans[0].sizes}. "
+                "Plans need the same inputs and outputs, with as many axes, and one shape of state. "
+                "Compile each size alone."
+            )
+
+
+def _name_outputs(plans: Sequence[Program]) -> None:
+    """An output's axis takes the name of the size that it equals in every plan, if that size varies."""
+    sizes = [plan.sizes for plan in plans]
+    names = {tuple(each[name] for each in sizes): name for name in sizes[0]}
+    for ports in zip(*(plan.outputs for plan in plans), strict=True):
+        along = zip(*(port.tensor.shape for port in ports), strict=True)
+        axes = tuple(names.get(values) if len(set(values)) > 1 else None for values in along)
+        for port in ports:
+            port.axes = axes if any(axes) else ()

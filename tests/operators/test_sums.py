@@ -93,3 +93,14 @@ def test_many_inputs(op, count):
 
 def test_a_sum_of_one_tensor_many_times():
     assert run(model_of([2], f"y = Sum({', '.join('x' * 1500)})"), f32([1, -2])).tolist() == [1500, -3000]
+
+
+@pytest.mark.parametrize("size", [1, 2, 13])
+@pytest.mark.parametrize(("exclusive", "reverse"), [(0, 0), (0, 1), (1, 0), (1, 1)])
+def test_cumulative_sums(size, exclusive, reverse):
+    body = f"y = CumSum<exclusive={exclusive}, reverse={reverse}>(x, axis)"
+    model = parse(f"(float[2,{size},3] x) => (float[] y) {{ {body} }}", axis=np.int64(-2))
+    feeds = {"x": np.arange(6 * size, dtype=np.float32).reshape(2, size, 3) ** 2}
+    feeds["x"][0, size // 2] = np.inf  # which must not reach the sums before it
+    actual = bittrue.Runner(bittrue.compile(model)).run(feeds)["y"]
+    np.testing.assert_array_equal(actual, reference(model, feeds)["y"])

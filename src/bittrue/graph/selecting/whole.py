@@ -26,8 +26,9 @@ def compute_indices_in_float(editor: Editor) -> None:
     bounds = _input_bounds(editor.graph)  # of the magnitudes
 
     def bound(value: ir.Value) -> float:
-        fixed = constant(value)
-        return bounds.get(value, math.inf) if fixed is None else np.abs(fixed.astype(float)).max(initial=0)
+        if (fixed := constant(value)) is None:
+            return bounds.get(value, math.inf)
+        return float(np.abs(fixed.astype(float)).max(initial=0))
 
     for node in list(editor.graph):
         if node.domain or not all(is_static(value) for value in node.outputs):

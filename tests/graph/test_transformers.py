@@ -191,3 +191,10 @@ def test_positions_are_counted_from_token_ids():
 def test_arithmetic_on_integers_of_unknown_size_is_refused():
     with pytest.raises(bittrue.BittrueError, match="it computes on int64"):
         built("a = Mul(mask, mask) b = Min(a, fourth) y = Gather(table, b)")
+
+
+def test_a_new_batch_repeats_the_class_token():
+    model = parse("(float[1,3,4] x) => (float[] y) { y = Concat<axis=1>(token, x) }", token=(1, 1, 4))
+    x = np.arange(36, dtype=f32).reshape(3, 1, 3, 4)
+    together = bittrue.Runner(bittrue.compile(model, batch=3)).run({"x": x[:, 0]})["y"]
+    np.testing.assert_array_equal(together, [reference(model, {"x": each})["y"][0] for each in x])

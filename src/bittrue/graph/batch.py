@@ -1,10 +1,11 @@
-"""Exporters write the batch size into Reshape and Resize nodes; a new batch has to replace it there."""
+"""Exporters write the batch size into Reshape, Resize and Concat nodes; a new batch has to replace it."""
 
 import math
 
+import numpy as np
 import onnx_ir as ir
 
-from bittrue.graph.edit import Editor, constant, dims, operand
+from bittrue.graph.edit import Editor, attribute, constant, dims, operand
 
 _SHAPE_OPERAND = {"Reshape": 1, "Resize": 3}
 
@@ -31,6 +32,8 @@ class Rebatcher:
         }
 
     def rewrite(self, editor: Editor, node: ir.Node) -> None:
+        if self.inputs and node.op_type == "Concat":
+            self._repeat_constants(editor, node)
         if not self.inputs or node.op_type not in _SHAPE_OPERAND or constant(node.inputs[0]) is not None:
             return
         index = _SHAPE_OPERAND[node.op_type]
@@ -46,3 +49,15 @@ class Rebatcher:
             scaled = [sizes[0] // self.old * self.new, *target[1:]]
             node.replace_input_with(index, editor.constant(scaled, f"{node.name}.shape", target.dtype))
             self.rewritten.append(node)
+
+    def _repeat_constants(self, editor: Editor, node: ir.Node) -> None:
+        """Each sample needs its own copy of a constant that is joined to it, such as a class token."""
+        batches = {dims(value)[:1] for value in node.inputs if constant(value) is None}
+        if batches != {(self.new,)} or attribute(node, "axis") % len(dims(node.inputs[0])) == 0:
+            return
+        for index, value in enumerate(node.inputs):
+            if (part := constant(value)) is not None and len(part) == self.old:
+                editor.reserve(part.nbytes * self.new // self.old, node)
+                repeated = np.resize(part, (self.new, *part.shape[1:]))
+                node.replace_input_with(index, editor.constant(repeated, f"{node.name}.part"))
+                self.rewritten.append(node)

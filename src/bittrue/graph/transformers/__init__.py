@@ -1,5 +1,7 @@
 """Attention, normalization and GELU, each rewritten from any exporter's spelling to one standard form."""
 
+from collections.abc import Callable
+
 import onnx_ir as ir
 from onnx_ir.passes import common
 
@@ -15,9 +17,15 @@ __all__ = ["Attention", "Norm", "find_attentions", "find_norms", "standardize"]
 
 def standardize(model: ir.Model, editor: Editor) -> None:
     """Every tensor has its shape, before and after."""
-    for rewrite in (standardize_gelu, standardize_norms, standardize_attention, compute_wanted_rows):
-        writer = Sharing(editor)
-        rewrite(writer)
+
+    def changes(rewrite: Callable[[Sharing], None]) -> bool:
+        rewrite(writer := Sharing(editor))
         if writer.changed:
             common.RemoveUnusedNodesPass()(model)
             model.graph.sort()
+        return writer.changed
+
+    for rewrite in (standardize_gelu, standardize_norms, standardize_attention):
+        changes(rewrite)
+    if changes(compute_wanted_rows):
+        changes(standardize_attention)  # fewer queries may have a plainer spelling

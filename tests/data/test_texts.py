@@ -183,6 +183,14 @@ def test_arrays_of_ids_are_renamed_and_padded():
         open_samples(arrays, ports(length=2))
 
 
+def test_a_list_of_files_is_not_taken_for_texts(recipe, tmp_path):
+    np.save(tmp_path / "one.npy", np.arange(8))
+    (tmp_path / "list.txt").write_text("one.npy 1\n")
+    for given in (None, recipe()):
+        (sample,) = open_samples(tmp_path / "list.txt", ports(NAMES[:1]), recipe=given)
+        assert lists(sample.feeds) == {"input_ids": list(range(8))}
+
+
 def test_a_recipe_holds_its_tokenizer(recipe, tmp_path):
     text = recipe('[task]\nkind = "embed"\npooling = "CLS"\nnormalize = false').to_toml()
     (tmp_path / "tokenizer.json").unlink()

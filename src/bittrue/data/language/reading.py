@@ -23,11 +23,11 @@ def open_texts(source: Any, feeder: Feeder, outputs: Sequence[TensorInfo]) -> Da
     tokenized = bool(recipe and recipe.tokenizer)
     if is_path:
         roles = inputs.roles_of(feeder.inputs, recipe)
-        textual = tokenized or (roles and roles["ids"].dtype.itemsize > 1)
+        textual = tokenized or (roles and ("mask" in roles or roles["ids"].name.endswith("ids")))
         if not textual or Path(source).suffix.lower() not in records.SUFFIXES:
             return None
         found = records.read_records(path := Path(source))
-        if _lists_files(found, path.parent):
+        if _lists_files(found, path.parent, tokenized):
             return None
     elif not _are_strings(source):
         return None
@@ -62,11 +62,11 @@ def _counted(numbers: Sequence[int], what: str, unit: str) -> list[str]:
     return [f"{what} ({len(numbers)}, starting with {unit} {numbers[0]})."] if numbers else []
 
 
-def _lists_files(found: records.Records, folder: Path) -> bool:
+def _lists_files(found: records.Records, folder: Path, tokenized: bool) -> bool:
     """A text model may also be given a list of files that hold token ids."""
     names = [listing.split_line(cell)[0] for row in found.rows[-1:] for cell in row.cells if len(cell) < 256]
-    suffixes = (*ARRAY_SUFFIXES, *listing.RAW_SUFFIXES)
-    return any(name.lower().endswith(suffixes) and os.path.isfile(folder / name) for name in names)  # noqa: PTH113
+    suffixes, agree = (*ARRAY_SUFFIXES, *listing.RAW_SUFFIXES), all if tokenized else any
+    return any(agree([name.lower().endswith(suffixes), os.path.isfile(folder / name)]) for name in names)  # noqa: PTH113
 
 
 def _are_strings(source: Any) -> bool:

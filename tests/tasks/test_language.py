@@ -113,6 +113,38 @@ def test_an_artifact_needs_no_other_file(made):
     assert len(bittrue.inspect(made.artifact).models[0].recipe) < 60
 
 
+def test_each_text_runs_at_its_own_length_and_keeps_its_bytes(made, monkeypatch):
+    options, texts = (
+        made.options | {"dims": {"tokens": (4, 8, 12)}},
+        ["a cat", "the red dog runs fast", "a " * 9],
+    )
+    planned = bittrue.compile(made.embed, made.calib, **options)
+    paired = bittrue.compile(made.embed, batch=2, **options)
+    expected = bittrue.run(made.artifact, texts).tensors["last_hidden_state"]
+    assert expected[0, :4].all() and not expected[0, 4:].any()
+    alone = bittrue.embed_texts(texts, bittrue.compile(made.embed, **made.options))
+    assert bittrue.embed_texts(texts, paired).tobytes() == alone.tobytes()
+
+    lengths, run = [], bittrue.Runner.run
+
+    def watched(self, feeds, **how):
+        lengths.append(feeds["input_ids"].shape[1])
+        return run(self, feeds, **how)
+
+    monkeypatch.setattr(bittrue.Runner, "run", watched)
+    assert bittrue.run(planned, texts).tensors["last_hidden_state"].tobytes() == expected.tobytes()
+    vectors = [sample.answer.values for sample in bittrue.predict(planned, texts).samples]
+    assert bittrue.embed_texts(texts, planned).tobytes() == np.stack(vectors).tobytes()
+    assert sorted(lengths) == sorted([4, 7, 11] * 3)
+
+
+def test_a_token_id_outside_the_table(made):
+    feeds = bittrue.tokenize("a cat", made.artifact)
+    feeds["input_ids"][0, 1] = len(sentences.VOCABULARY)
+    with pytest.raises(BittrueError, match="36"):
+        bittrue.run(made.artifact, feeds)
+
+
 def test_a_classifier_with_named_classes(made, tmp_path):
     names = ["low", "mid", "high"]
     best = [int(scores.argmax()) for scores in sentences.unpadded(made.classify, made.texts)]

@@ -10,17 +10,18 @@ import numpy as np
 
 from bittrue.data import Data, Dataset, join
 from bittrue.data.language.inputs import roles_of
-from bittrue.data.language.padding import Mask
+from bittrue.data.language.padding import Mask, blanked
 from bittrue.data.streams.dataset import Streams
 from bittrue.engines import TensorInfo, Tensors
 from bittrue.errors import BittrueError
+from bittrue.extents import padded
 from bittrue.files import StrPath, refuse_overwrite
 from bittrue.float_modes import default_float_modes
 from bittrue.progress import track
 from bittrue.tasks.classification import is_scores, rank
 from bittrue.validate.options import Options, Source, open_data, runner_options
 from bittrue.validate.running.dumps import Scales, write_dump
-from bittrue.validate.running.pool import Pool, chunks
+from bittrue.validate.running.pool import Pool, chunks, own_length
 from bittrue.validate.streams.running import each_stream
 
 MAX_RESULT_BYTES = 1 << 32
@@ -80,7 +81,11 @@ def run(
 
         def infer(rows: Sequence[int]) -> tuple[Tensors, float]:
             feeds = join([dataset[row].feeds for row in rows], batch)
-            return pool.run(feeds, **how)
+            if all_tensors or not dataset.entries[0].texts:
+                return pool.run(feeds, **how)
+            results, seconds = pool.run(own_length(pool.runner, dataset.feeder, feeds), **how)
+            whole = {info.name: padded(results[info.name], info.shape) for info in infos}
+            return blanked(whole, dataset.feeder.mask(feeds)), seconds
 
         milliseconds = []
         steps = chunks(range(len(dataset)), batch)

@@ -103,3 +103,8 @@ def test_dynamically_quantized_layers(body, count):
 def test_other_forms_are_refused_with_a_reason(body, reason):
     with pytest.raises(bittrue.BittrueError, match=reason):
         bittrue.compile(model_of(body))
+
+
+def test_no_approximate_gelu_follows_a_dynamically_quantized_layer():
+    program = agreeing(f"{ROUND} {layer('p')} y = Gelu(p)").programs[0]
+    assert [op.activation for op in program.ops if isinstance(op, ops.Dense)] == [ops.Activation.NONE]

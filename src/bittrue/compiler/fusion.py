@@ -199,7 +199,9 @@ def finish_dense(flow: Flow, op: Op) -> bool:
                 continue
             kind, argument = (dense.activation, term)
             if not (dense.activation or isinstance(term, Read)):
-                kind, argument = activation_of(term, [*Activation]) or (kind, term)
+                # A dynamically quantized file's coarse steps would magnify an approximate activation.
+                kinds = [Activation.RELU] if dense.least else [*Activation]
+                kind, argument = activation_of(term, kinds) or (kind, term)
             out, residual = _as_pixels(op.out, dense), addend and _as_pixels(addend, dense)
             if argument == Read(view) and out and bool(residual) == bool(addend):
                 flow.replace(dense)

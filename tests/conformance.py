@@ -34,6 +34,13 @@ A port, which is an input or output, may be float32, float16, bfloat16, int32, i
 16 bits. [Transformers](compiling.md#transformers) lists the operators of ONNX Runtime's own that compile,
 and says when arithmetic on integers does.
 
+- **RNN, GRU and LSTM** take every attribute and optional input, with constant weights. Initial states and
+  lengths may be live. As in ONNX Runtime, `clip` spares an LSTM's memory, and a sequence of length 0
+  ends in zeros.
+- **DFT and STFT** take any length whose prime factors are at most 2,048. STFT also takes a signal of two
+  axes, as PyTorch exports it.
+- **ScatterND** takes constant or live indices. Of updates to one place, the last wins.
+
 | Operator | Pass | Refused | Why |
 |---|--:|--:|---|
 """

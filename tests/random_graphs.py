@@ -288,8 +288,28 @@ class Builder:
             "Concat", x, *(self.pick(*partners) for _ in range(self.size(1, 2))), axis=self.axis(x)
         )
 
+    def recur(self, x):
+        _, _, inputs = self.shapes[x]
+        kind, gates = self.pick(("RNN", 1), ("GRU", 3), ("LSTM", 4))
+        direction, ways = self.pick(("forward", 1), ("reverse", 1), ("bidirectional", 2))
+        rows = gates * (units := self.size(2, 20))
+        weights = (self.floats(ways, rows, n, scale=0.5 / math.sqrt(n)) for n in (inputs, units))
+        bias = self.floats(ways, 2 * rows)
+        return self.op(kind, x, *weights, bias, outputs=2, hidden_size=units, direction=direction)
+
+    def scatter(self, x):
+        """Writes a part of x back, at a box or at any places."""
+        axis = self.axis(x)
+        size = self.shapes[x][axis]
+        count = self.size(1, size)
+        part = self.op("Slice", x, *(self.constant([value]) for value in (0, count, axis)))
+        places = np.moveaxis(np.indices(self.shapes[part][: axis + 1]), 0, -1)
+        places[..., axis] = self.pick(np.arange(size - count, size), self.random.permutation(size)[:count])
+        return self.op("ScatterND", x, self.constant(places), part)
+
     STEPS = (conv, conv, conv, residual, pool, activation, activation, binary, binary, reduce, normalize,
-             product, resize, rearrange, select, grow, padded_pool, masked_softmax)  # fmt: skip
+             product, resize, rearrange, select, grow, padded_pool, masked_softmax, recur,
+             scatter)  # fmt: skip
 
 
 def random_graph(seed, steps=7):

@@ -79,6 +79,15 @@ def test_windows_that_overhang_their_input(seed):
     checked(graphs.parse(text, w=(3, 3, *kernel), b=(3,)))
 
 
+def test_a_conv_computes_only_what_the_slices_after_it_take():
+    text = """(float[1, 2, 40] x) => (float[1, 3, 3] y, float[1, 3, 3] z) {
+        all = Conv <strides = [3], dilations = [2]> (x, w)
+        y = Slice(all, two, five, two)  z = Slice(all, seven, two, two, back) }"""
+    numbers = {"two": [2], "five": [5], "seven": [7], "back": [-2]}
+    steps = checked(graphs.parse(text, w=(3, 2, 4), **{k: np.int64(v) for k, v in numbers.items()}))
+    assert sum(op.macs for op in steps) == 6 * 3 * 2 * 4
+
+
 def test_sliding_windows_and_reflected_edges_need_no_lookup():
     text = """(float[2, 9] x) => (float[2, 3, 12] y) {
         padded = Pad <mode = "reflect"> (x, pads)  y = Gather <axis = 1> (padded, windows) }"""

@@ -60,7 +60,9 @@ def test_verify_and_bench_stream(folder):
 
 
 def test_calibration_sees_the_states_of_real_streams(folder):
-    result = bittrue.quantize(folder / "m.onnx", folder / "data", state=STATE, effort="fast")
+    result = bittrue.quantize(
+        folder / "m.onnx", folder / "data", state=STATE, effort="fast", precision="int8"
+    )
     runner = bittrue.Runner(bittrue.compile(result), all_tensors=True)
     scales = [info.scale for info in runner.tensors if info.scale and info.name.startswith("h")]
     assert scales and all(1.8 < 255 * scale <= 2 for scale in scales)  # a Tanh's range, and not that of zeros
@@ -121,7 +123,15 @@ def test_a_streams_own_label_is_for_its_last_frame(folder):
 
 def test_deploy_streams(folder, summing, tmp_path):
     flags = [f"--state={output}={input}" for output, input in STATE.items()]
-    data = ["--calib", folder / "data", "--eval", folder / "data" / "1.npy", "-o", tmp_path]
+    data = [
+        "--calib",
+        folder / "data",
+        "--eval",
+        folder / "data" / "1.npy",
+        "-o",
+        tmp_path,
+        "--precision=int8",
+    ]
     summary = cli_json("deploy", folder / "m.onnx", *flags, *data)
     assert summary["warnings"] == ["1 of the 1 evaluation streams were also calibration streams."]
     assert summary["verify"]["samples"] == 45 and 25 < summary["eval"]["drift"][0]["sqnr_db"] < 100

@@ -173,7 +173,7 @@ def _declared_size(size: "int | ir.SymbolicDim") -> int | str:
 
 def _summarize(model: Program, dims: Dims | None) -> ModelSummary:
     program = model.plan_for(dims)
-    rounds_rows = any(isinstance(op, ops.Dense) for op in program.ops)
+    rounds_rows = any(isinstance(op, ops.Dense | ops.Recur) and "int" in _precision(op) for op in program.ops)
     is_quantized = rounds_rows or any(tensor.scale for tensor in program.activations())
     conversions = {port.conversion for port in (*program.inputs, *program.outputs)}
     layers, macs = [], Counter[str]()
@@ -243,7 +243,7 @@ def _why_float(op: ops.Op, is_quantized: bool, is_conversion: bool) -> str:
     if isinstance(op, ops.Conv):
         if "int" in _type(op.x):
             return "its weights are not quantized"
-        return f"its input is left in {_type(op.x)}, by the file, --layer-precision or a budget"
+        return f"its input is left in {_type(op.x)}, by the file, the quantizer or --layer-precision"
     if isinstance(op, ops.Recur):
         return "its weights are not quantized"
     if isinstance(op, ops.Attention):

@@ -1,9 +1,11 @@
-"""A Slice of a Slice becomes one Slice, so that nothing is copied twice."""
+"""Slices merge, so that nothing is copied twice, and move before a Conv, so that less is computed."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
 
-from bittrue.graph.edit import Editor, constant, dims, operand, producer, set_input
+from bittrue.graph.edit import OPSET, Editor, attribute, constant, dims, operand, producer, set_input
 
 
 def fuse_slices(editor: Editor) -> None:
@@ -17,16 +19,57 @@ def fuse_slices(editor: Editor) -> None:
         ]
         if not all(axes):
             continue
-        before_first = np.iinfo(np.int64).min  # -1 would mean the last element
-        operands = {
-            "starts": [axis.start for axis in axes],
-            "ends": [axis.stop if axis.stop >= 0 else before_first for axis in axes],
-            "axes": range(len(axes)),
-            "steps": [axis.step for axis in axes],
-        }
         node.replace_input_with(0, inner.inputs[0])
-        for index, (name, values) in enumerate(operands.items(), start=1):
-            set_input(node, index, editor.constant(values, f"{node.name}.{name}", np.int64))
+        _select(editor, node, axes)
+
+
+def crop_convolutions(editor: Editor) -> None:
+    """A Conv without padding computes only the pixels that the Slices after it take."""
+    for node in editor.graph:
+        if node.op_type != "Conv" or any(attribute(node, "pads")) or node.outputs[0].is_graph_output():
+            continue
+        result, readers = node.outputs[0], node.outputs[0].consumers()
+        if not readers or any(
+            reader.op_type != "Slice" or 0 in dims(reader.outputs[0]) for reader in readers
+        ):
+            continue
+        taken = {reader: selection(reader) for reader in readers}
+        needed = [
+            range(
+                min(min(side[0], side[-1]) for side in sides),
+                max(max(side[0], side[-1]) for side in sides) + 1,
+            )
+            for sides in zip(*taken.values(), strict=True)
+        ]
+        needed[:2] = map(range, dims(result)[:2])
+        if (shape := tuple(map(len, needed))) == dims(result):
+            continue
+        read = [*map(range, dims(node.inputs[0])[:2])]
+        geometry = (attribute(node, name) for name in ("kernel_shape", "strides", "dilations"))
+        for side, kernel, stride, dilation in zip(needed[2:], *geometry, strict=True):
+            read.append(range(side[0] * stride, side[-1] * stride + (kernel - 1) * dilation + 1))
+        editor.after(node)
+        crop = editor.add(ir.node("Slice", node.inputs[:1], version=OPSET), f"{node.name}>Slice")
+        _select(editor, crop, read)
+        crop.outputs[0].shape, crop.outputs[0].type = ir.Shape(map(len, read)), result.type
+        editor.graph.insert_after(crop, node)
+        node.replace_input_with(0, crop.outputs[0])
+        result.name, result.shape = editor.fresh(f"{result.name}.cropped"), ir.Shape(shape)
+        for reader, sides in taken.items():
+            pairs = zip(sides, needed, strict=True)
+            _select(editor, reader, [range(a.start - b.start, a.stop - b.start, a.step) for a, b in pairs])
+
+
+def _select(editor: Editor, node: ir.Node, axes: Sequence[range]) -> None:
+    before_first = np.iinfo(np.int64).min  # -1 would mean the last element
+    operands = {
+        "starts": [axis.start for axis in axes],
+        "ends": [axis.stop if axis.stop >= 0 else before_first for axis in axes],
+        "axes": range(len(axes)),
+        "steps": [axis.step for axis in axes],
+    }
+    for index, (name, values) in enumerate(operands.items(), start=1):
+        set_input(node, index, editor.constant(values, f"{node.name}.{name}", np.int64))
 
 
 def selection(node: ir.Node) -> list[range]:

@@ -5,8 +5,9 @@ import onnx_ir as ir
 
 from bittrue.compiler.rows import RowRounding
 from bittrue.graph.edit import constant, operand, producer
+from bittrue.graph.signals import RECURRENT
 from bittrue.quantizer.grids import Grid
-from bittrue.quantizer.layers import activations, find_layers
+from bittrue.quantizer.layers import activations, find_layers, name_of
 from bittrue.quantizer.placement import Site, is_move
 
 _PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -20,6 +21,8 @@ def is_quantized(model: ir.Model) -> bool:
 def is_ours(graph: ir.Graph) -> bool:
     """Whether bittrue quantized it, by the names that every release has given to a layer's bias."""
     if any(RowRounding.of(node.inputs[0]) for node in kept_layers(graph)):  # or by a form that is ours
+        return True
+    if any(node.op_type in RECURRENT and name_of(node.inputs[1]).endswith(".dq") for node in graph):
         return True
     biases = {node.name: operand(node, 2) for node in kept_layers(graph)}
     return any(bias is not None and bias.name == f"{name}.bias.dq" for name, bias in biases.items())

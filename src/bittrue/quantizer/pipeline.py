@@ -29,6 +29,7 @@ from bittrue.quantizer.warnings import doubts, failures, idle_options
 from bittrue.quantizer.writing.plan import Plan
 from bittrue.quantizer.writing.transfer import transfer
 from bittrue.quantizer.writing.writer import write
+from bittrue.state import stored_pairs
 
 # The share of the samples that is set aside, and the most.
 HELD_OUT = 0.2, 24
@@ -49,7 +50,8 @@ def _quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Q
     calibrated, partly = dataset is not None, is_quantized(model)
     if partly and not (calibrated and _is_unfinished(model)):
         return _as_it_is(model, settings, calibrated=calibrated)
-    nodes = [*find_layers(model.graph), *kept_layers(model.graph)]
+    settings = replace(settings, states=[*stored_pairs(model.metadata_props).values()])
+    nodes = [*find_layers(model.graph), *kept_layers(model.graph), *settings.recurrent_layers(model.graph)]
     by_rows = settings.row_layers(model.graph, calibrated=calibrated)
     precisions: Precisions = settings.precisions(model.graph, [*nodes, *by_rows], calibrated=calibrated)
     integer = bool({"int8", "int16"} & {*precisions.values()})

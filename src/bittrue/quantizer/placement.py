@@ -73,6 +73,7 @@ def find_sites(
     *,
     everywhere: bool = False,
     activated: Activated | None = None,
+    states: Collection[ir.Value] = (),
 ) -> list[Site]:
     """The roundings of `graph`. `spans`, the width of each tensor's range, shows which Concats are uneven."""
     values = (*graph.inputs, *(value for node in graph for value in node.outputs))
@@ -88,7 +89,7 @@ def find_sites(
     worthwhile = set(filter(_is_heavy, stored & early))
 
     shared = DisjointSet(order)
-    uneven: set[ir.Value] = set()
+    uneven = set(states)  # one may pack unlike things, such as an LSTM's bounded and unbounded halves
     for node in filter(is_move, graph):
         inputs = [value for value in _joined(node) if value is not None and value in order]
         outputs = [value for value in node.outputs if value in early]

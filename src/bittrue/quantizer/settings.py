@@ -13,6 +13,7 @@ from bittrue.errors import BittrueError
 from bittrue.machine import cores
 from bittrue.options import Quantizing, RangeMethod, keywords
 from bittrue.quantizer.layers import Layer
+from bittrue.quantizer.recurring import chosen_precisions, find_recurrent
 from bittrue.quantizer.rows import attends, find_products, find_tables
 from bittrue.quantizer.writing.writer import EQUALIZED
 from bittrue.targets.profile import Precision, Profile, Rules, precision_named
@@ -27,6 +28,7 @@ class Settings(Quantizing):
     target: Profile
     threads: int = 1
     label_offset: int = 0
+    states: Collection[str] = ()  # the model's inputs that hold state
     seeks_mend: bool = True  # False where the samples are noise, and only the layers' kinds matter
 
     @classmethod
@@ -81,10 +83,30 @@ class Settings(Quantizing):
         self, graph: ir.Graph, layers: Collection[ir.Node], *, calibrated: bool
     ) -> dict[ir.Node, Precision]:
         precision = self._allowed(self.precision or ("int8" if calibrated else "fp32"))
-        return dict.fromkeys(layers, precision) | self.overrides(graph)
+        chosen = dict.fromkeys(layers, precision)
+        recurrent = self.recurrent_layers(graph)
+        if calibrated and not self.precision and self.rules.row_scales and (self.states or recurrent):
+            free = chosen.keys() - self._row_products(graph)
+            chosen |= {
+                node: own for node, own in chosen_precisions(graph, self.states).items() if node in free
+            }
+        chosen |= self.overrides(graph)
+        # A recurrent layer has one integer form: int8 weights, and 16 bits for each row that they multiply.
+        return chosen | {n: "int16" if "int" in chosen[n] else "fp32" for n in recurrent if n in chosen}
+
+    def recurrent_layers(self, graph: ir.Graph) -> dict[ir.Node, Layer]:
+        """Those that can have integer weights, which takes a scale for each row."""
+        return find_recurrent(graph) if self.rules.row_scales else {}
 
     def row_layers(self, graph: ir.Graph, *, calibrated: bool) -> dict[ir.Node, Layer]:
         """The layers that have a scale for each row in int8: those named, or all of a transformer's."""
+        chosen = self._row_products(graph)
+        if not chosen or "int8" not in map(self.precisions(graph, chosen, calibrated=calibrated).get, chosen):
+            return {}
+        products = {node: layer for node, layer in find_products(graph).items() if node in chosen}
+        return products | dict(find_tables(graph))
+
+    def _row_products(self, graph: ir.Graph) -> set[ir.Node]:
         products = find_products(graph)
         chosen = set(products) if self.rules.row_scales and attends(graph) else set()
         for glob in [self.row_scales] if isinstance(self.row_scales, str) else self.row_scales or ():
@@ -94,9 +116,7 @@ class Settings(Quantizing):
                     "`bittrue inspect` lists the layers."
                 )
             chosen |= named
-        if not chosen or "int8" not in map(self.precisions(graph, chosen, calibrated=calibrated).get, chosen):
-            return {}
-        return {node: layer for node, layer in products.items() if node in chosen} | dict(find_tables(graph))
+        return chosen
 
     def overrides(self, graph: ir.Graph) -> dict[ir.Node, Precision]:
         """The nodes that `layer_precision` names, by their own name or an output's. The last match wins."""

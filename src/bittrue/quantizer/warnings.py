@@ -12,6 +12,10 @@ from bittrue.quantizer.settings import Settings
 MOSTLY = 0.5  # of the multiplies
 IDLE = "--layer-precision"
 NO_LAYERS = "the model has no Conv, Gemm or MatMul with constant weights to quantize."
+ALL_FLOAT = (
+    "every layer stays in fp32: in this recurrent model, each is too small to gain or reads the signal "
+    "itself. To round them all the same, give --precision int16 or int8."
+)
 
 
 def idle_options(
@@ -38,6 +42,8 @@ def idle_options(
                 else "a later one overrides it. Put it last"
             )
             found.append(f"{IDLE} {glob}={text} changes nothing: {cause}.")
+    if calibrated and not (settings.precision or given) and {*precisions.values()} == {"fp32"}:
+        found.append(ALL_FLOAT)
     if settings.percentile != Settings.percentile and settings.ranges != "percentile":
         found.append("--percentile changes nothing without --ranges percentile.")
     if settings.ranges and "int8" not in precisions.values():

@@ -40,6 +40,11 @@ def _counts(op: ops.Op, kernel: Kernel) -> Counts:
             yield from _access("load", op.b, repeats=math.ceil(out.shape[1] / 144))
             yield from _access("load", op.a)
             yield from _access("store", out, width=min(out.shape[2], 64))
+        case ops.Recur():
+            yield f"gemm {'i16' if op.scales else 'f32'}", kernel.multiplies
+            steps, batch, _ = op.x.shape
+            yield "weights", (op.weights.size + op.feedback.size) * (2 if op.scales else 4)
+            yield "apply TANH", steps * batch * op.bias.size / 2
         case ops.Pool() if kernel.name.endswith("u8"):
             taps = min(math.prod(op.kernel), max(9, sum(op.kernel)))
             yield "pool bytes", size * taps

@@ -21,7 +21,9 @@ from bittrue.quantizer.observing.calibration import Statistics, calibrate
 from bittrue.quantizer.observing.histograms import counted_ranges
 from bittrue.quantizer.observing.samples import Samples
 from bittrue.quantizer.placement import Site, find_activated
+from bittrue.quantizer.recurring import HEADROOM, find_recurrent
 from bittrue.quantizer.writing.plan import Plan, Weights
+from bittrue.state import stored_pairs
 from bittrue.targets.profile import PRECISIONS, Precision, Rules
 
 Precisions = Mapping[ir.Node, Precision]  # of every layer, and of any other node that was given one
@@ -55,21 +57,33 @@ class Planner:
         self.gridded = {
             node: layer for node, layer in find_layers(model.graph).items() if node not in by_rows
         }
-        self.layers = {n: layer for n in model.graph if (layer := by_rows.get(n) or self.gridded.get(n))}
+        self._recurrent = find_recurrent(model.graph) if rules.row_scales else {}
+        found = {**self.gridded, **by_rows, **self._recurrent}
+        self.layers = {node: found[node] for node in model.graph if node in found}
+        self._states = [
+            v for v in model.graph.inputs if v.name in stored_pairs(model.metadata_props).values()
+        ]
         self.rows = RowPlanner(model, by_rows, samples, rules, thorough=moments, threads=threads)
         self.kept = kept_layers(model.graph)
         readers, everywhere = {*self.gridded, *self.kept}, rules.round_everything
         self.statistics = Statistics()
         activated = find_activated(readers) if rules.fused_activations and not everywhere else {}
         self._activations = [chain[-1].outputs[0] for chain in activated.values()]
-        self.sites = choose_sites(model.graph, readers, {}, activated, everywhere=everywhere)
+        self.sites = choose_sites(
+            model.graph, readers, {}, activated, everywhere=everywhere, states=self._states
+        )
         if samples and self.sites:
             tensors = [value for site in self.sites for value in site.tensors]
             self.statistics = calibrate(
                 model, samples, tensors, self.gridded.values() if moments else (), threads
             )
             self.sites = choose_sites(
-                model.graph, readers, self.statistics.peaks, activated, everywhere=everywhere
+                model.graph,
+                readers,
+                self.statistics.peaks,
+                activated,
+                everywhere=everywhere,
+                states=self._states,
             )
         self._ranges: dict[RangeMethod, dict[Site, Range]] = {}
         self._weights: dict[tuple[Layer, Grid, Method], Weights] = {}
@@ -90,6 +104,7 @@ class Planner:
             )
             plan.layers[layer] = form, weights
         self.rows.add_to(plan, precisions, compensate=method.compensate, bound=method.bound)
+        plan.recurrent = {layer.name for node, layer in self._recurrent.items() if "int" in precisions[node]}
         return plan
 
     def gains(self, method: Method) -> dict[str, Floats]:
@@ -106,6 +121,8 @@ class Planner:
             limits = self._plain_ranges(
                 "minmax" if precision == "int16" else method.ranges, method.percentile
             )[site]
+        if self._states and precision == "int16":
+            limits = limits[0] * HEADROOM, limits[1] * HEADROOM
         grid = Grid.over(limits, precision, self.rules)
         names = [name for name in map(name_of, site.sources) if name not in self.gains(method)]
         if not self.rules.power_of_two and any(grid.ties(self.statistics.peaks[n].values) for n in names):
@@ -147,7 +164,7 @@ class Planner:
 
     def site_precisions(self, precisions: Precisions) -> dict[Site, Precision]:
         """A site is as fine as its finest reader that has a precision, or else as the nodes before it."""
-        inherited: dict[ir.Value, int] = {}
+        inherited = dict.fromkeys(self._states, PRECISIONS.index("fp32"))
         for node in self.model.graph:
             before = max((inherited.get(value, -1) for value in activations(node)), default=-1)
             rank = PRECISIONS.index(precisions[node]) if node in precisions else before

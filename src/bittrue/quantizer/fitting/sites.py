@@ -22,12 +22,13 @@ def choose_sites(
     activated: Activated,
     *,
     everywhere: bool,
+    states: Collection[ir.Value],
 ) -> Sites:
     """`peaks` is empty before calibration."""
     spans, live = {name: own.span for name, own in peaks.items()}, live_values(graph)
     read = {node.inputs[0] for node in layers}
     sites: Sites = {}
-    for site in find_sites(graph, layers, spans, everywhere=everywhere, activated=activated):
+    for site in find_sites(graph, layers, spans, everywhere=everywhere, activated=activated, states=states):
         if read.isdisjoint(site.tensors) and is_settled(site, live):
             continue
         masked = [value for value in site.tensors if (own := peaks.get(name_of(value))) and own.masked]

@@ -64,7 +64,7 @@ def rank_layers(
 def _accumulated(
     reference: ir.Model, quantized: ir.Model, layers: list[str], samples: Iterable[Tensors], threads: int
 ) -> list[float]:
-    outputs = {node.name: name_of(node.outputs[0]) for node in reference.graph}
+    outputs = {node.name: next(name_of(v) for v in node.outputs if v.name) for node in reference.graph}
     names = [outputs[layer] for layer in layers]
     runs = [open_model(model, names, threads) for model in (reference, quantized)]
     total = np.zeros((len(names), 2))

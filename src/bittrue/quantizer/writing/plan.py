@@ -36,3 +36,4 @@ class Plan:
     multiplied: dict[str, Floats] = field(default_factory=dict)  # those of them whose gains need a Mul
     by_rows: dict[Layer, tuple[Smoothing, Weights]] = field(default_factory=dict)  # int8 products, likewise
     tables: dict[Layer, Weights] = field(default_factory=dict)  # those in int8
+    recurrent: set[str] = field(default_factory=set)  # the recurrent layers with int8 weights

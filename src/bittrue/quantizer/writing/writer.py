@@ -14,6 +14,7 @@ from bittrue.graph.names import Names
 from bittrue.quantizer.grids import Format, Grid
 from bittrue.quantizer.kept import grid_of
 from bittrue.quantizer.layers import Layer, name_of
+from bittrue.quantizer.recurring import rounded_rows
 from bittrue.quantizer.writing.plan import BIAS_LIMIT, Plan, Smoothing, Weights
 
 # Ends the name of a tensor whose channels were rescaled, so that nobody takes it for the original.
@@ -49,6 +50,8 @@ class _Writer:
                 self.rewrite_by_rows(node, *by_rows[node.name])
             elif node.name in tables:
                 self.rewrite_table(node, tables[node.name])
+            elif node.name in plan.recurrent:
+                self.rewrite_recurrent(node)
             if node.op_type == "AveragePool" and set(node.attributes.get_ints("dilations", ())) == {1}:
                 del node.attributes["dilations"]  # ONNX Runtime's integer pooling refuses even the default
             self.nodes.append(node)
@@ -153,6 +156,20 @@ class _Writer:
         node.attributes.clear()
         node.replace_input_with(0, self.add("Cast", [integers], f"{name}.steps", to=int(ir.DataType.FLOAT)))
         node.replace_input_with(1, scales)
+
+    def rewrite_recurrent(self, node: ir.Node) -> None:
+        """Two directions need a block for each row, since no one axis counts the rows."""
+        for index, value in enumerate(node.inputs[1:3], start=1):
+            assert value is not None and value.const_value is not None
+            stem, (integers, scales) = name_of(value), rounded_rows(value.const_value.numpy())
+            if len(integers) == 1:
+                weights = self.dequantized(stem, integers, scales.ravel(), 1)
+            else:
+                inputs = [self.constant(f"{stem}.q", integers), self.constant(f"{stem}.scale", scales)]
+                weights = self.add(
+                    "DequantizeLinear", inputs, f"{stem}.dq", axis=2, block_size=integers.shape[2]
+                )
+            node.replace_input_with(index, weights)
 
     def dequantized(self, stem: str, integers: NDArray[Any], scales: NDArray[Any], axis: int) -> ir.Value:
         scale = scales[0] if (scales == scales[0]).all() else scales

@@ -141,7 +141,7 @@ def test_each_text_runs_at_its_own_length_and_keeps_its_bytes(made, monkeypatch)
 def test_a_token_id_outside_the_table(made):
     feeds = bittrue.tokenize("a cat", made.artifact)
     feeds["input_ids"][0, 1] = len(sentences.VOCABULARY)
-    with pytest.raises(BittrueError, match="36"):
+    with pytest.raises(BittrueError, match="index 36 is outside its axis of size 36"):
         bittrue.run(made.artifact, feeds)
 
 

@@ -53,6 +53,7 @@ class Task(ABC, Generic[A, L, M]):
     ]  # JSON keys and their names in a sentence. The first is the main one.
     columns: ClassVar[Sequence[str]]  # an answer's, in the predictions file
     kept: ClassVar[str] = "answer"  # as in "98% keep their answer"
+    deciding: ClassVar[str] = "the leading scores"  # what `decisive` picks
     good_enough: ClassVar[float] = 0.9  # above this main metric, no mistake is looked for
     noticeable: ClassVar[float] = 0  # a larger distance makes an answer another one
     placed: ClassVar[bool] = False  # answers lie on the picture, and each is partly right

@@ -51,7 +51,7 @@ class Gauge:
             limits = MAP_POINTS if task.metric == "map" else (NEAR_POINTS, FAR_POINTS)
             lost = sum(not points <= limit for limit in limits)
             if not task.placed:  # of a few dozen classes, any noise changes one or two that were nearly tied
-                parts["the leading scores"] = -verdict.ranking_error
+                parts[task.deciding] = -verdict.ranking_error
                 lost = min(lost, _by_sqnr(-verdict.ranking_error))
             level = max(level, lost)
         collapsed = self._collapsed(verdict)

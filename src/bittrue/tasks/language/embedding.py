@@ -59,7 +59,7 @@ class Embedding(Correlated[Vector, Half, Mark]):
 
     needs = "a text's embedding"
     columns = ("embedding",)
-    kept = "direction"
+    kept, deciding = "direction", "the embeddings"
 
     @classmethod
     def of(cls, subject: Subject) -> Self | None:

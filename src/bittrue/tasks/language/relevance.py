@@ -26,7 +26,7 @@ class Score(Answer):
 class Relevance(Correlated[Score, float, Mark]):
     needs = "one score for a text"
     columns = ("score",)
-    kept = "score"
+    kept, deciding = "score", "the scores"
 
     @classmethod
     def of(cls, subject: Subject) -> Self | None:

@@ -50,7 +50,6 @@ const bt_kernels bt_avx2 = {
                    DEPTHWISE("f32", stack_bf16, depthwise_f32, BT_BFLOAT16, BT_FLOAT32)},
     .winograd_input = winograd_input,
     .winograd_output = winograd_output,
-    .activate = activate,
     BYTE_KERNELS,
     BT_RECURRENT_KERNELS,
 };

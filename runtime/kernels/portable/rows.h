@@ -34,7 +34,6 @@ BT_INLINE void activate_as(bt_activation kind, bool integer, bt_activate_args a,
         }
 }
 
-/* Few layers need it, so the wider sets inherit it to save space. */
 static inline void activate(const bt_activate_args *a) {
     bool silu = a->activation == BT_SILU;
     if (silu && a->integer) activate_as(BT_SILU, true, *a, a->sums);

@@ -2,6 +2,7 @@
 #include "../portable/rows.h"
 #include "../portable/tokens.h"
 #include "activation.h"
+#include "words.h"
 
 static void requantize(const bt_finish *f, const int32_t *sums, size_t width, size_t pixels) {
     lookup_table table;
@@ -36,15 +37,23 @@ BT_INLINE floats steps_of(const float *x, float scale) {
     return at_most(unless_nan((floats)get(x) / scale, 0), splat(256));
 }
 
-/* Every quantized model stores its input as bytes. The other types are left to portable/convert.h. */
-static void store_bytes_first(const bt_block *block, const float *values, size_t pitch) {
+/* Quantized models store bytes and int16. The other types are left to portable/convert.h. */
+static void store_integers(const bt_block *block, const float *values, size_t pitch) {
     bt_block b = *block;
     if (b.step == 1 && b.pitch == (ptrdiff_t)b.width && pitch == b.width) {
         b.width *= b.rows;
         b.rows = 1;
     }
-    if (b.dtype != BT_UINT8 || b.step != 1 || b.width < VECTOR_BYTES) {
+    if ((b.dtype != BT_UINT8 && b.dtype != BT_INT16) || b.step != 1 || b.width < WHOLE_CHANNELS) {
         store(block, values, pitch);
+        return;
+    }
+    if (b.dtype == BT_INT16) {
+        store_rows(true, b, values, pitch);
+        return;
+    }
+    if (b.width < VECTOR_BYTES) {
+        store_rows(false, b, values, pitch);
         return;
     }
     for (size_t r = 0; r < b.rows; r++)
@@ -59,4 +68,4 @@ static void store_bytes_first(const bt_block *block, const float *values, size_t
 
 #define BYTE_KERNELS                                                                                         \
     .requantize = requantize, .requantize_activated = requantize_activated, .lookup = lookup,                \
-    .store = store_bytes_first, BT_ROW_KERNELS, BT_TOKEN_KERNELS
+    .activate = activate_sums, .store = store_integers, BT_ROW_KERNELS, BT_TOKEN_KERNELS

@@ -3,7 +3,8 @@
     python benchmarks/peers.py resnet18 squeezenet
 
 Every tool calibrates on the same 100 images. The peers get the model at opset 13 or later and after ONNX
-Runtime's `quant_pre_process`, without which they are handicapped. Needs the `benchmarks` extra.
+Runtime's `quant_pre_process`, without which they are handicapped. For the same reason, they
+leave a detector's decoding in float. Needs the `benchmarks` extra.
 Delete build/peers/*.btm after a change to the quantizer or the compiler.
 """
 
@@ -149,14 +150,28 @@ def _quantize_with_onnxruntime(model: Path, samples: list, peer: str, path: Path
             per_channel=True,
             activation_type=signed if peer == "ort-signed" else unsigned,  # which suits Arm
             weight_type=unsigned if peer == "ort-exact" else signed,
+            nodes_to_exclude=_joining_tail(model),
         )
+
+
+def _joining_tail(model: Path) -> list[str]:
+    """The nodes after the last layers, if they join heads. On one grid with boxes, scores round to 0."""
+    read, tail = set(), []
+    for node in reversed(onnx.load(model).graph.node):
+        if node.op_type in ("Conv", "ConvTranspose", "Gemm", "MatMul") or read.intersection(node.output):
+            read.update(node.input)
+        else:
+            tail.append(node)
+    return [node.name for node in tail] if any(node.op_type == "Concat" for node in tail) else []
 
 
 def _quantize_with_nncf(model: Path, samples: list, path: Path) -> None:
     import nncf
     import openvino
 
-    quantized = nncf.quantize(openvino.Core().read_model(model), nncf.Dataset(samples))
+    tail = nncf.IgnoredScope(names=_joining_tail(model), validate=False)  # some of them are fused away
+    # read_model would leave biases and SiLU unfused, and NNCF would then round between their parts.
+    quantized = nncf.quantize(openvino.convert_model(model), nncf.Dataset(samples), ignored_scope=tail)
     with replacing(path) as scratch:
         openvino.serialize(quantized, scratch, path.with_suffix(".bin"))
 

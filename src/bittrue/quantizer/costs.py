@@ -1,10 +1,17 @@
 """Rough times of layers on one AVX2 core, for weighing speed against error. Only their ratios matter."""
 
+import math
+from collections.abc import Mapping
+
+import onnx_ir as ir
+
 from bittrue.engines.capi import ConvShape
 from bittrue.engines.native import conv_method
-from bittrue.graph.edit import dims
+from bittrue.graph.edit import dims, producer
 from bittrue.program.bounds import Bound
 from bittrue.quantizer.layers import Layer
+from bittrue.quantizer.observing.calibration import channels_of
+from bittrue.quantizer.placement import Site, find_activated
 from bittrue.targets.profile import Precision
 
 # Multiply-adds a second.
@@ -14,6 +21,11 @@ DENSE: dict[Precision, float] = {"int16": 55e9, "bf16": 40e9, "fp32": 40e9}
 DEPTHWISE: dict[Precision, float] = {"int8": 15e9, "int16": 8e9, "bf16": 7e9, "fp32": 7e9}
 BANDWIDTH = 17e9  # bytes of weights a second, which is what limits a classifier's last layer
 TRADE = 4  # one percent of the model's time is worth this many percent of its noise
+# Seconds for each element: of finishing a layer, and through SiLU or hard-swish; and what int16 adds to
+# storing one, to a function that a table served, and to a MaxPool's result.
+FINISH, ACTIVATED_FINISH = 0.15e-9, 0.7e-9
+WIDE_STORE, WIDE_FUNCTION, WIDE_POOL = 0.35e-9, 3e-9, 18e-9
+LEAST_ROW = 32  # channels: a pixel with fewer takes as long to store
 
 
 def takes_bound(layer: Layer) -> bool:
@@ -28,6 +40,23 @@ def seconds(layer: Layer, precision: Precision, bound: Bound = "quad") -> float:
     else:
         rate, width = DENSE[precision], 2 if precision == "int16" else 4
     return max(layer.macs / rate, layer.weights.size * width / BANDWIDTH)
+
+
+def model_seconds(layers: Mapping[ir.Node, Layer]) -> float:
+    """In int8, with their finishes."""
+    activated = find_activated(layers)
+    return math.fsum(
+        seconds(layer, "int8")
+        + math.prod(dims(node.outputs[0])) * (ACTIVATED_FINISH if node in activated else FINISH)
+        for node, layer in layers.items()
+    )
+
+
+def widening_seconds(site: Site) -> float:
+    """What holding a site in int16 adds, besides its readers' multiplies."""
+    stored = sum(math.prod(dims(v)) * max(LEAST_ROW / channels_of(v), 1) for v in site.sources)
+    pooled = sum(math.prod(dims(v)) for v in site.tensors if producer(v, "MaxPool"))
+    return stored * (WIDE_STORE + WIDE_FUNCTION * bool(site.table)) + pooled * WIDE_POOL
 
 
 def _method(layer: Layer) -> str:

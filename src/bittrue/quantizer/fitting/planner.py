@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from bittrue.options import Quantizing, RangeMethod
 from bittrue.quantizer.costs import TRADE, seconds, takes_bound
-from bittrue.quantizer.fitting import equalization, ranges
+from bittrue.quantizer.fitting import equalization, mirroring, ranges
 from bittrue.quantizer.fitting.rows import RowPlanner
 from bittrue.quantizer.fitting.sites import choose_sites
 from bittrue.quantizer.fitting.weights import Inputs, quantize_weights
@@ -37,6 +37,8 @@ class Method:
     compensate: bool = False
     bound: bool = False
     correct: bool = False
+    mirror: bool = False  # equalization may give a channel a negative gain
+    stakes: tuple[tuple[ir.Node, float], ...] = ()  # layers, and how many times the usual their noise counts
 
 
 class Planner:
@@ -86,7 +88,8 @@ class Planner:
                 states=self._states,
             )
         self._ranges: dict[RangeMethod, dict[Site, Range]] = {}
-        self._weights: dict[tuple[Layer, Grid, Method], Weights] = {}
+        self._equalizations: dict[bool, tuple[dict[str, Floats], dict[Site, Range]]] = {}
+        self._weights: dict[tuple[Layer, Grid, Method, float], Weights] = {}
 
     def plan(self, method: Method, precisions: Precisions) -> Plan:
         gains = self.gains(method)
@@ -108,15 +111,15 @@ class Planner:
         return plan
 
     def gains(self, method: Method) -> dict[str, Floats]:
-        return self._equalized[0] if method.equalize else {}
+        return self._equalized(method)[0] if method.equalize else {}
 
     def _format(self, site: Site, precision: Precision, method: Method) -> Format:
         if precision == "bf16" or precision == "fp32":
             return precision
         if grid := given_grid(site):
             return grid
-        if method.equalize and site in self._equalized[1]:
-            limits = self._equalized[1][site]
+        if method.equalize and site in self._equalized(method)[1]:
+            limits = self._equalized(method)[1][site]
         else:  # 16 bits need not clip
             limits = self._plain_ranges(
                 "minmax" if precision == "int16" else method.ranges, method.percentile
@@ -152,15 +155,20 @@ class Planner:
     def _importance(self) -> dict[str, Floats]:
         return equalization.importance(self.gridded, self._channels, self.statistics.peaks)
 
-    @cached_property
-    def _equalized(self) -> tuple[dict[str, Floats], dict[Site, Range]]:
-        return equalization.equalize(
-            list(self.sites),
-            self._channels,
-            self.statistics.peaks,
-            self._importance,
-            set(map(name_of, self._activations)),
-        )
+    def _equalized(self, method: Method) -> tuple[dict[str, Floats], dict[Site, Range]]:
+        if method.mirror not in self._equalizations:
+            channels, peaks = self._channels, self.statistics.peaks
+            signs = mirroring.choose_signs(self.model.graph, channels, peaks) if method.mirror else {}
+            gains, limits = equalization.equalize(
+                list(self.sites),
+                channels,
+                mirroring.mirrored(peaks, signs),
+                self._importance,
+                set(map(name_of, self._activations)),
+            )
+            gains |= {name: sign * gains.get(name, 1) for name, sign in signs.items()}
+            self._equalizations[method.mirror] = gains, limits
+        return self._equalizations[method.mirror]
 
     def site_precisions(self, precisions: Precisions) -> dict[Site, Precision]:
         """A site is as fine as its finest reader that has a precision, or else as the nodes before it."""
@@ -178,22 +186,23 @@ class Planner:
         return result
 
     def _rounded(self, layer: Layer, grid: Grid, method: Method) -> Weights:
-        method = Method(equalize=method.equalize, compensate=method.compensate, bound=method.bound)
-        if (layer, grid, method) not in self._weights:
+        stake = dict(method.stakes).get(layer.node, 1)
+        method = replace(method, ranges="minmax", correct=False, stakes=())  # these change no weights
+        if (key := (layer, grid, method, stake)) not in self._weights:
             gains = self.gains(method)
             own = gains.get(layer.input)
             spread = np.ones((1, 1), np.float32) if own is None else layer.per_column(own)
             inputs = Inputs(float(grid.scale), self.statistics.moments.get(layer), spread)
             bounded = method.bound and grid.zero_point.itemsize == 1 and takes_bound(layer)
-            self._weights[layer, grid, method] = quantize_weights(
+            self._weights[key] = quantize_weights(
                 layer,
                 _rescaled(layer, gains),
                 inputs,
                 self.rules,
                 compensate=method.compensate,
-                price=self._price if bounded else None,
+                price=self._price / stake if bounded else None,
             )
-        return self._weights[layer, grid, method]
+        return self._weights[key]
 
     @cached_property
     def _price(self) -> float:

@@ -13,6 +13,7 @@ from bittrue.quantizer.costs import seconds
 from bittrue.quantizer.fitting.planner import Method, Planner, Precisions
 from bittrue.quantizer.searching.distance import STATES, Distance, Gauge
 from bittrue.quantizer.searching.judge import Judge, Verdict
+from bittrue.quantizer.searching.refining import refine
 from bittrue.quantizer.searching.sensitivity import noise_alone
 from bittrue.quantizer.searching.tuning import finished_plan
 from bittrue.quantizer.settings import Settings
@@ -50,26 +51,47 @@ def self_check(
     assert planner.samples is not None
     before, rows = gauge(verdict), gauge.judge.samples.indices
     check = SelfCheck(len(rows), len({*rows} - {*planner.samples.indices}), before, before)
-    if before.state == "near" or not settings.seeks_mend:
+    if not settings.seeks_mend:
         return check, None
 
-    def found(finest: Precision) -> Mend | None:
-        return _find_mend(planner, method, start, gauge, before, settings, finest)
-
-    def costed(mend: Mend) -> tuple[SelfCheck, dict[str, Precision]]:
-        share, factor = _cost(planner, start, mend.raises)
-        names = {str(node.name): precision for node, precision in mend.raises.items()}
+    def costed(raises: Precisions) -> tuple[SelfCheck, dict[str, Precision]]:
+        share, factor = _cost(planner, start, raises)
+        names = {str(node.name): precision for node, precision in raises.items()}
         return replace(check, macs_share=share, time_factor=factor), names
 
+    method, taken = _refined(planner, method, start, gauge, verdict, settings) or (method, None)
+    raised, now = (taken.raises, taken.distance) if taken else ({}, before)
+
+    def found(finest: Precision) -> Mend | None:
+        return _find_mend(planner, method, {**start, **raised}, gauge, now, settings, finest)
+
     finest = max(planner.rules.precisions, key=PRECISIONS.index)
-    if settings.mends and (mend := found(finest)):
-        check, names = costed(mend)
-        return replace(check, after=mend.distance, raised=names), mend
+    if now.state != "near" and settings.mends and (mend := found(finest)):
+        taken = replace(mend, raises={**raised, **mend.raises})
+    if taken:
+        check, names = costed(taken.raises)
+        return replace(check, after=taken.distance, raised=names), taken
     # Every target can leave a layer to the CPU, but only the user can decide to.
     if before.state == "far" and not (settings.mends and finest == "fp32") and (mend := found("fp32")):
-        check, names = costed(mend)
+        check, names = costed(mend.raises)
         return replace(check, advised=names), None
     return check, None
+
+
+def _refined(
+    planner: Planner, method: Method, start: Precisions, gauge: Gauge, verdict: Verdict, settings: Settings
+) -> tuple[Method, Mend] | None:
+    """For boxes and masks, on the CPUs whose costs are known. Kept if it lowers the error."""
+    task, rules = gauge.judge.task, planner.rules
+    suits = rules.fused_activations and rules.precisions == PRECISIONS and not planner.kept
+    if not (task and task.placed and settings.mends and suits):
+        return None
+    if not (found := refine(planner, method, start, gauge.judge, settings.overrides(planner.model.graph))):
+        return None
+    method, raises = found
+    plan = finished_plan(planner, method, {**start, **raises})
+    after = gauge.judge(write(planner.model, plan))
+    return (method, Mend(raises, plan, gauge(after))) if after.error < verdict.error else None
 
 
 def _find_mend(

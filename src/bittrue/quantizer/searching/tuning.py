@@ -34,6 +34,7 @@ def tune(
         steps.append(Step(name, gain, gain > 0))
         return with_it if gain > 0 else without
 
+    method = replace(method, mirror=bool(judge.task and judge.task.placed))
     if method.equalize and planner.gains(method):
         method = better("equalization", method, replace(method, equalize=False))
     else:

@@ -137,7 +137,7 @@ def _quantize_with_nncf(name: str, path: Path) -> None:
     import openvino
 
     samples = nncf.Dataset([sample.feeds for sample in dataset(name, calibration_path(name))])
-    model = openvino.Core().read_model(model_path(name))
+    model = openvino.convert_model(model_path(name))  # which fuses, as `read_model` does not
     quantized = nncf.quantize(model, samples, model_type=nncf.ModelType.TRANSFORMER)
     with replacing(path) as scratch:
         openvino.serialize(quantized, scratch, path.with_suffix(".bin"))

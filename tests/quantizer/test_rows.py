@@ -8,6 +8,7 @@ import bittrue
 from bittrue import BittrueError
 from bittrue.program.bounds import tightest_bound
 from bittrue.program.ops import Activation, Conv, Dense, Map
+from bittrue.report.quantization import checks
 
 WORDS, WIDTH, LENGTH = 1024, 32, 12
 ACTIVATIONS = {
@@ -166,6 +167,8 @@ def test_the_self_check_raises_the_product_that_spoils_a_model():
     assert (check.before.state, check.after.state, result.ok) == ("far", "near", True)
     assert [layer.raised for layer in result.layers] == [False, False, False, True, False]
     assert [layer.row_scales for layer in result.layers] == [True, True, True, False, True]
+    said = "\n".join(checks(result))
+    assert "A scale for each row: 4 layer(s)" in said and "Raised: make_d to " in said
 
 
 def test_any_product_takes_it_when_asked_and_no_row_is_too_large_or_small():

@@ -55,7 +55,9 @@ def doubts(planner: Planner, check: SelfCheck, budget: Budget | None) -> list[st
     found = [] if planner.layers or planner.kept else [NO_LAYERS]
     peaks = planner.statistics.peaks
     rounded = {name_of(value) for site in planner.sites for value in site.tensors}
-    if broken := [n for n, own in peaks.items() if not own.finite and (n in rounded or not own.masked)]:
+    broken = [n for n, own in peaks.items() if not own.finite and (n in rounded or not own.masked)]
+    broken += [layer.input for layer, own in planner.rows.moments.items() if not own.finite]
+    if broken:
         found.append(
             f"the float model computes NaN or infinite values in {broken[0]!r}; they were left out of the "
             "ranges. Check its weights and the preprocessing."

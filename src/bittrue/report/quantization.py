@@ -33,9 +33,7 @@ def findings(result: Quantized) -> Iterator[Any]:
     yield from sensitivity(result)
     if result.layers:
         counts = Counter(layer.precision for layer in result.layers)
-        by_rows = sum(layer.row_scales for layer in result.layers)
-        listed = ", ".join(f"{count} in {precision}" for precision, count in counts.items())
-        yield f"Layers: {listed}" + f"; {by_rows} with a scale for each row" * bool(by_rows)
+        yield "Layers: " + ", ".join(f"{count} in {precision}" for precision, count in counts.items())
     if result.steps:
         steps = (f"{s.name} {s.gain_db:+.1f} dB{'' if s.kept else ' (left out)'}" for s in result.steps)
         yield "Steps: " + ", ".join(steps)
@@ -53,7 +51,10 @@ def findings(result: Quantized) -> Iterator[Any]:
 
 
 def checks(result: Quantized) -> Iterator[str]:
-    """What the budget and the self-check found, and what they raised."""
+    """The layers with a scale for each row, what the budget and the self-check found, and raised."""
+    if by_rows := [layer for layer in result.layers if layer.row_scales]:
+        share = sum(layer.macs for layer in by_rows) / sum(layer.macs for layer in result.layers)
+        yield f"A scale for each row: {len(by_rows)} layer(s), with {share:.1%} of the multiplies."
     if result.budget:
         yield _budget(result.budget)
     if result.self_check:

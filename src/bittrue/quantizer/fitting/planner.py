@@ -106,7 +106,7 @@ class Planner:
                 self._rounded(layer, form, method) if isinstance(form, Grid) else _rescaled(layer, gains)
             )
             plan.layers[layer] = form, weights
-        self.rows.add_to(plan, precisions, compensate=method.compensate, bound=method.bound)
+        self.rows.add_to(plan, precisions)
         plan.recurrent = {layer.name for node, layer in self._recurrent.items() if "int" in precisions[node]}
         return plan
 

@@ -42,12 +42,9 @@ class RowPlanner:
         self._thorough = thorough
         self._tables = [layer for layer in layers.values() if isinstance(layer, Table)]
         self._groups = sharing_input(layer for layer in layers.values() if not isinstance(layer, Table))
-        self._fitted: dict[tuple[bool, bool], dict[Layer, tuple[Smoothing, Weights]]] = {}
         self._wide: dict[Layer, tuple[Grid, Weights]] = {}
 
-    def add_to(
-        self, plan: Plan, precisions: Mapping[ir.Node, Precision], *, compensate: bool, bound: bool
-    ) -> None:
+    def add_to(self, plan: Plan, precisions: Mapping[ir.Node, Precision]) -> None:
         for table in self._tables:
             if precisions[table.node] in ("int8", "int16"):
                 plan.tables[table] = self._rounded_tables[table]
@@ -55,7 +52,7 @@ class RowPlanner:
             for layer in group:
                 precision = precisions[layer.node]
                 if precision == "int8":
-                    plan.by_rows[layer] = self._products(compensate, bound)[layer]
+                    plan.by_rows[layer] = self._products[layer]
                 elif precision == "int16":
                     plan.layers[layer] = self._in_int16(layer, self.moments[group[0]])
                 else:
@@ -75,27 +72,17 @@ class RowPlanner:
         return {table: _round_table(table) for table in self._tables}
 
     @cached_property
-    def _smoothings(self) -> dict[Group, Smoothing]:
-        if not self._thorough:
-            return {group: Smoothing() for group in self._groups}
-        found = {}
-        for group in track(self._groups, "Moving outliers"):
-            own = self.moments[group[0]]
-            found[group] = smooth(own.rows, own.mean[0], own.variance[0], _stacked(group))
+    def _products(self) -> dict[Layer, tuple[Smoothing, Weights]]:
+        total = math.fsum(seconds(layer, "int8") for group in self._groups for layer in group)
+        price = TRADE * len(self._groups) / total if self._thorough and self._rules.weight_bounds else None
+        found: dict[Layer, tuple[Smoothing, Weights]] = {}
+        for group in track(self._groups, "Fitting products"):
+            own, smoothing = self.moments[group[0]], Smoothing()
+            if self._thorough:
+                smoothing = smooth(own.rows, own.mean[0], own.variance[0], _stacked(group))
+            rounded = _round_group(group, own, smoothing, price)
+            found |= {layer: (smoothing, weights) for layer, weights in rounded.items()}
         return found
-
-    def _products(self, compensate: bool, bound: bool) -> dict[Layer, tuple[Smoothing, Weights]]:
-        if (compensate, bound) not in self._fitted:
-            total = math.fsum(seconds(layer, "int8") for group in self._groups for layer in group)
-            price = TRADE * len(self._groups) / total if bound else None
-            self._fitted[compensate, bound] = {
-                layer: (self._smoothings[group], weights)
-                for group in track(self._groups, "Rounding weights")
-                for layer, weights in _round_group(
-                    group, self.moments[group[0]], self._smoothings[group], compensate, price
-                ).items()
-            }
-        return self._fitted[compensate, bound]
 
     def _in_int16(self, layer: Layer, moments: RowMoments) -> tuple[Grid, Weights]:
         """Sixteen bits need no scale for each row."""
@@ -122,16 +109,16 @@ def _stacked(group: Group) -> Floats:
 
 
 def _round_group(
-    group: Group, moments: RowMoments, smoothing: Smoothing, compensate: bool, price: float | None
+    group: Group, moments: RowMoments, smoothing: Smoothing, price: float | None
 ) -> dict[Layer, Weights]:
-    """`price` is what a second is worth, in the noise of an unbounded layer; None for no bound."""
+    """`price` is what a second is worth, in the input's rounding noise; None for no bound."""
     floats, mean = _stacked(group), moments.mean[0]
     gain = np.ones_like(mean) if smoothing.gain is None else smoothing.gain
     shift = np.zeros_like(mean) if smoothing.shift is None else smoothing.shift
     rows, x = (floats / gain)[None], moments.rows * gain + shift
     spans = x.max(axis=1, initial=0) - x.min(axis=1, initial=0)
     step = max(math.sqrt(np.square(spans, dtype=np.float64).mean()) / 255, LEAST_SCALE)
-    feedback = feedback_for(Inputs(step, moments, gain[None])) if compensate else None
+    feedback = feedback_for(Inputs(step, moments, gain[None]))  # none without a covariance
 
     cost = float((feedback.cost if feedback else moments.variance * gain**2).sum(dtype=np.float64))
     some = rows[:, :: -(-rows.shape[1] // 256)]

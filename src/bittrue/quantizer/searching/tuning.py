@@ -20,6 +20,9 @@ def tune(
     planner: Planner, judge: Judge, method: Method, precisions: Precisions
 ) -> tuple[Method, Plan, list[Step]]:
     """Start with all of `method`, since its parts help each other, and try leaving out one at a time."""
+    if not planner.sites:  # layers with a scale for each row make their own choices
+        method = replace(method, equalize=False)
+        return method, planner.plan(method, precisions), []
     plans: dict[Method, Plan] = {}
     errors: dict[Method, float] = {}
     steps = []
@@ -39,7 +42,7 @@ def tune(
         method = better("equalization", method, replace(method, equalize=False))
     else:
         method = replace(method, equalize=False)
-    if planner.sites and method.ranges == "mse" and not method.equalize:  # equalization needs their headroom
+    if method.ranges == "mse" and not method.equalize:  # equalization needs their headroom
         method = better("error-minimizing ranges", method, replace(method, ranges="minmax"))
     method = better("compensated rounding", method, replace(method, compensate=False))
     if planner.gridded:

@@ -21,14 +21,35 @@ static bool is_cheap(const bt_model *model) {
     return bytes <= MAX_BYTES;
 }
 
-static bool run(const bt_model *model, bool stored) {
-    bt_runner *runner;
-    if (!is_cheap(model) || bt_runner_create(model, NULL, &runner)) return false;
-    sample s = sample_create(model, stored);
+/* Cuts a plan's buffer to the runner's sizes. */
+static void cut(bt_buffer *buffer, const bt_tensor_info *info, bool stored) {
+    size_t bytes = stored ? info->stored_bytes : info->bytes;
+    CHECK(bytes <= buffer->bytes);
+    *buffer = (bt_buffer){.data = realloc(buffer->data, bytes), .bytes = bytes};
+}
+
+static void run_plan(bt_runner *runner, bool stored) {
+    bt_runner_info now = {.size = sizeof now};
+    CHECK(!bt_runner_describe(runner, &now));
+    if (!is_cheap(now.plan)) return;
+    sample s = sample_create(now.plan, stored);
+    bt_tensor_info info = {.size = sizeof info};
+    for (size_t i = 0; !bt_runner_input(runner, i, &info); i++) cut(&s.inputs[i], &info, stored);
+    for (size_t i = 0; !bt_runner_output(runner, i, &info); i++) cut(&s.outputs[i], &info, stored);
     bt_status status =
         sample_run(&s, runner, &(bt_run_options){.size = sizeof(bt_run_options), .tensors = s.tensors});
     CHECK(status == BT_OK || status == BT_ERROR_INDEX || status == BT_ERROR_VALUE);
     sample_free(&s);
+}
+
+static bool run(const bt_model *model, bool stored) {
+    bt_runner *runner;
+    if (!is_cheap(model) || bt_runner_create(model, NULL, &runner)) return false;
+    run_plan(runner, stored);
+    bt_dim_info dim = {.size = sizeof dim};
+    for (size_t i = 0; !bt_model_dim(model, i, &dim); i++)
+        for (size_t k = 0; k < dim.count; k++)
+            if (!bt_runner_resize(runner, dim.name, dim.values[k] - dim.padded)) run_plan(runner, stored);
     bt_runner_free(runner);
     return true;
 }

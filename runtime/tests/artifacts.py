@@ -102,6 +102,16 @@ stream (float[1,7] x, float[1,7] h, float[1,3] sum) => (float[1,3] y, float[1,7]
     sum_out = Add(sum, y)
 }"""
 
+# Each row is its own, so that any length may be padded.
+PLANS = """
+plans (int32[2,n] ids) => (float[2,n,8] y) <int64[1] zero = {0}> {
+    count = Shape<start=1>(ids)
+    places = Slice(w_12x16, zero, count, zero)
+    words = Gather(w_5x16, ids)
+    rows = Add(words, places)
+    y = MatMul(rows, w_16x8)
+}"""
+
 HEAVY = "heavy (float[1,1024] x) => (float[1,2048] y) { y = Gemm(x, w_1024x2048) }"
 
 
@@ -128,6 +138,7 @@ def write(folder: Path) -> None:
         calibration = samples if precision.startswith("int") else None
         bittrue.compile(model, calibration, precision=precision, effort="fast").save(folder / f"{name}.btm")
     bittrue.compile(with_weights(STREAM), state={"h_out": "h", "sum_out": "sum"}).save(folder / "stream.btm")
+    bittrue.compile(with_weights(PLANS), dims={"n": [2, 4, 9]}).save(folder / "plans.btm")
 
 
 if __name__ == "__main__":

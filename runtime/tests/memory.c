@@ -94,10 +94,12 @@ static void stay_flat(const char *path, size_t runs) {
     bt_runner *runner = create_runner(model, 2);
     uint64_t expected = sample_hash(&s, runner);
     for (size_t i = 0; i < runs / 100; i++) sample_hash(&s, runner);
+    bt_run_options traced = {.size = sizeof traced, .tensors = s.tensors};
+    CHECK(!sample_run(&s, runner, &traced)); /* so that the pages of those buffers are in use */
     size_t before = requests;
     long peak = peak_kilobytes();
     for (size_t i = 0; i < runs; i++) CHECK(sample_hash(&s, runner) == expected);
-    CHECK(!sample_run(&s, runner, &(bt_run_options){.size = sizeof(bt_run_options), .tensors = s.tensors}));
+    CHECK(!sample_run(&s, runner, &traced));
     long growth = peak_kilobytes() - peak;
     printf("%zu runs: %zu allocations, peak memory grew by %ld kB\n", runs, requests - before, growth);
     CHECK(requests == before && growth < 1024); /* the kernel counts pages in batches */

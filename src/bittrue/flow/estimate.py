@@ -91,7 +91,8 @@ def estimate(request: EstimateRequest) -> Estimate:
 
     if cpu in firmware.CPUS:
         return _on_microcontroller(program, cpu, budget, priced_as, warnings)
-    weights = resident = sum(tensor.nbytes for tensor in program.constants())
+    weights = sum(tensor.nbytes for tensor in program.constants())
+    resident = weights + program.arena_bytes
     if profile.is_host:
         kernels, resident = host.kernels(program, isa)
         prices, doubts = host.prices(isa, refit=refit)
@@ -100,7 +101,7 @@ def estimate(request: EstimateRequest) -> Estimate:
     else:
         layers = costs.on_accelerator(program, profile)
     latency = sum(layer.latency_ms or 0.0 for layer in layers)
-    peak = resident + program.arena_bytes + sum(p.tensor.nbytes for p in (*program.inputs, *program.outputs))
+    peak = resident + sum(p.tensor.nbytes for p in (*program.inputs, *program.outputs))
     memory, chip = costs.capacity(profile), profile.accelerator
     frames = next((port.tensor.shape[0] for port in program.inputs if len(port.tensor.shape) > 1), 1)
     return Estimate(

@@ -69,9 +69,9 @@ def prices(isa: str | None = None, *, refit: bool = False) -> tuple[Prices, list
 
 
 def kernels(program: Program, isa: str | None) -> tuple[list[Kernel], int]:
-    """The kernel that the runtime picks for each layer, and the bytes of the repacked weights."""
+    """The kernel that the runtime picks for each layer, and the bytes of the model and a runner."""
     model = LoadedModel(Artifact([program]).to_bytes(), program.name, EngineOptions(isa=isa))
-    return model.layers(), model.info.weight_bytes
+    return model.layers(), model.info.weight_bytes + model.info.arena_bytes
 
 
 def _identity(isa: str | None) -> str:

@@ -1,25 +1,23 @@
-"""Whether a sentence has the same bytes alone and in any batch or plan, and what each plan's run takes.
+"""Whether a sentence has the same bytes alone and in any batch or plan, on each kernel set and in the
+simulator.
 
 python benchmarks/lengths.py [MODEL...]
 """
 
 import hashlib
-import statistics
 import sys
-from functools import partial
 from pathlib import Path
 
 import peers
 
 # isort: split
 import transformer_peers as models
-from speed import race
 
 import bittrue
 from bittrue import Runner
 from bittrue.engines.native import isas
 
-LENGTHS, BATCHES, ROUNDS = (16, 32, 64), (1, 4), 9
+LENGTHS, BATCHES = (16, 32, 64), (1, 4)
 SENTENCE = "A gentle, funny film."
 # Its neighbours, which take it to each plan.
 OTHERS = ["Dull.", *(" ".join(["It goes on and on."] * count) for count in (4, 9))]
@@ -52,16 +50,12 @@ def answers(runner: Runner) -> list[str]:
 
 
 def main():
-    times = " | ".join(f"{length} tokens, ms" for length in LENGTHS)
-    print(f"| Model | Runs | Different answers | {times} |\n|---" + "|--:" * (2 + len(LENGTHS)) + "|")
+    print("| Model | Runs | Different answers |\n|---|--:|--:|")
     for name in sys.argv[1:] or filter(models.reads_text, models.MODELS):
         path = ours(name, batches=True)
         found = [each for isa in isas() for each in answers(Runner(path, isa=isa, threads=2))]
         found += answers(Runner(path, "simulator"))
-        runner, feeds = Runner(ours(name)), bittrue.tokenize(" ".join(["on"] * 62), path)
-        runs = {n: partial(runner.run, {key: x[:, :n] for key, x in feeds.items()}) for n in LENGTHS}
-        times = " | ".join(f"{statistics.median(each):.2f}" for each in race(runs, ROUNDS).values())
-        print(f"| {name} | {len(found)} | {len(set(found))} | {times} |", flush=True)
+        print(f"| {name} | {len(found)} | {len(set(found))} |", flush=True)
 
 
 if __name__ == "__main__":

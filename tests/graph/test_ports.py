@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from graphs import parse, random_feeds, reference
 
-from bittrue import BittrueError, graph
+import bittrue
+from bittrue import BittrueError, Runner, graph
 
 DYNAMIC = parse("(float[N,3,H,W] x, float[N,3,1,1] k) => (float[] y) { r = Relu(x) y = Add(r, k) }")
 
@@ -23,6 +24,12 @@ def test_a_batch_given_in_one_shape_reaches_the_other_inputs():
 def test_a_named_size_reaches_every_input_that_has_it():
     loaded = graph.load(DYNAMIC, dims={"N": 2, "H": [5, 4], "W": 6})
     assert [value.shape for value in loaded.graph.inputs] == [(2, 3, 5, 6), (2, 3, 1, 1)]
+
+
+def test_a_named_batch_reaches_an_input_that_calls_it_otherwise():
+    model = parse("(float[s1,L] x, float[s2,L] k) => (float[] y) { y = Add(x, k) }")
+    runner = Runner(bittrue.compile(model, dims={"s1": [1, 3], "L": 4}))
+    assert [(info.shape, info.axes) for info in runner.inputs] == [((3, 4), ("s1", "L"))] * 2
 
 
 def test_outputs_cut_the_graph_and_the_inputs_that_fed_the_rest():

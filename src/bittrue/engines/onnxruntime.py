@@ -19,7 +19,7 @@ from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
 from bittrue.errors import BittrueError, RunTimeoutError
 from bittrue.graph import state
 from bittrue.graph.constants import bind_constants
-from bittrue.graph.dims import filled, largest, suggestion, symbols
+from bittrue.graph.dims import filled, largest, share_batch, suggestion, symbols
 from bittrue.graph.edit import dims
 from bittrue.graph.selecting import after_selection
 from bittrue.graph.session import onnxruntime, open_session
@@ -116,6 +116,7 @@ def as_written(source: Path | bytes, options: EngineOptions) -> ir.Model:
     origin = "the model" if isinstance(source, bytes) else str(source)
     model = _read(origin, source)
     named = largest(model.graph, options.dims)
+    share_batch(model.graph, named, options.shapes or {})
     constants, shapes = options.constants or {}, options.shapes or {}
     bind_constants(model.graph, constants, shapes)
     options = replace(options, shapes={name: shapes[name] for name in shapes if name not in constants})

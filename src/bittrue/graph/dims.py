@@ -2,10 +2,12 @@
 
 import difflib
 import shlex
+from collections.abc import Collection
 
 import onnx_ir as ir
 
 from bittrue.errors import BittrueError
+from bittrue.graph.read import DECLARED
 from bittrue.sizes import Dims, listed
 
 
@@ -30,6 +32,20 @@ def largest(graph: ir.Graph, dims: Dims | None) -> dict[str, int]:
             + (advice if known else "None of their sizes has a name: leave it out, or use --shape.")
         )
     return sizes
+
+
+def share_batch(graph: ir.Graph, sizes: Collection[str], shaped: Collection[str]) -> None:
+    """Let a name that --dim gives to one input's first axis reach the others, as --batch does.
+
+    Exporters often make up a name for each input's batch. `shaped` are the inputs that --shape fixes.
+    """
+    inputs = [value for value in graph.inputs if value.shape and isinstance(value.shape[0], ir.SymbolicDim)]
+    given = {name for value in inputs if (name := symbols(value)[0]) in sizes}
+    later = {name for value in graph.inputs for name in symbols(value)[1:] if name}
+    for value in inputs if len(given) == 1 else ():
+        if value.shape and value.name not in shaped and symbols(value)[0] not in later:
+            value.shape = ir.Shape([*given, *value.shape[1:]])
+            value.meta[DECLARED] = (*given, *value.meta.get(DECLARED, ())[1:])
 
 
 def filled(

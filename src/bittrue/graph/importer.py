@@ -13,7 +13,7 @@ from bittrue.graph import affine, check, fit, gemm, half, pads, ports, refusals,
 from bittrue.graph import state as states
 from bittrue.graph.batch import Rebatcher
 from bittrue.graph.constants import Constants, advice, bind_constants
-from bittrue.graph.dims import largest
+from bittrue.graph.dims import largest, share_batch
 from bittrue.graph.edit import IR_VERSION, OPSET, Editor
 from bittrue.graph.read import SOURCE_NAMES, Source, read
 from bittrue.graph.selecting.whole import compute_indices_in_float
@@ -43,6 +43,7 @@ def load(
     try:
         model = read(source)
         named = largest(model.graph, dims)
+        share_batch(model.graph, named, shapes or {})
         bind_constants(model.graph, constants or {}, shapes or {})
         pairs = states.declare(model, state)
         if outputs:

@@ -1,6 +1,7 @@
 """--dim with several values: plans over one copy of the weights, and sentences at their own length."""
 
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
@@ -185,6 +186,25 @@ def test_weights_that_follow_the_size_are_refused():
         bittrue.compile(parse(text, w=(8, 4)), dims={"n": [2, 8]}, precision="bf16")
 
 
+def test_a_stream_keeps_its_state_from_plan_to_plan(build):
+    text = """(float[N,n] x, float[N,1] total) => (float[N,n] y, float[N,1] next) <int64[1] last = {1}> {
+        y = Add(x, total)  sum = ReduceSum(x, last)  next = Add(total, sum) }"""
+    artifact = bittrue.compile(parse(text), dims={"N": 1, "n": [2, 4]}, state={"next": "total"})
+    for options in ({}, {"engine": "simulator"}, {"via": f"{build}/bittrue-run"}):
+        with Runner(artifact, **options) as runner:
+            ends = [runner.run({"x": np.ones((1, n), np.float32)})["y"].tolist() for n in (2, 4, 2)]
+            assert ends == [[[1] * 2], [[3] * 4], [[7] * 2]] and not runner.dims[1].padded
+    with pytest.raises(BittrueError, match="'next' has another form"):
+        bittrue.compile(parse(text), dims={"N": [1, 2], "n": 4}, state={"next": "total"})
+
+
+def test_threads_that_share_a_runner_keep_their_lengths(artifact):
+    runner = Runner(artifact)
+    with ThreadPoolExecutor(4) as threads:
+        shapes = threads.map(lambda n: runner.run(feeds(n))["y"].shape, [*range(1, 21)] * 5)
+    assert list(shapes) == [(1, n, WIDTH) for n in range(1, 21)] * 5
+
+
 def test_the_commands_follow_the_arrays_or_dim(artifact, tmp_path):
     np.savez(data := tmp_path / "short.npz", **samples(4, 6))
     result = bittrue.run(artifact, data)
@@ -206,6 +226,7 @@ def test_deploy_scores_texts_on_their_own_plans(tmp_path):
     given = {"dims": {"tokens": [6, 12]}, "preprocess": tmp_path / "tokenizer.json"}
     result = bittrue.deploy(path, texts, tmp_path / "out", evaluation=sentences.sentences(10, 1), **given)
     assert result.ok and result.artifact.select().dims == [Dim("tokens", (6, 12), True)]
+    assert "any size from 1 to 12, padded to 6, 12" in result.files["report"].read_text()
     assert bittrue.tokenize(["a cat"], result.files["artifact"])["input_ids"].shape == (1, 4)
 
 

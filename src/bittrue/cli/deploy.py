@@ -27,7 +27,7 @@ def _view(result: "Deployment") -> Iterator[Any]:
         (result.name, f">bittrue ({result.speed.isa})", ">Float (onnxruntime)"), result.figures()
     )
     yield ""
-    yield from quantization.checks(result.quantized)
+    yield from result.findings()
     if result.evaluation:
         yield from views.against_baseline(result.evaluation)
     yield from views.warnings(result.warnings)

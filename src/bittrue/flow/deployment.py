@@ -82,6 +82,10 @@ class Deployment:
         )
         return rows + [(f"SQNR of {check.name}", f"{check.sqnr_db:.1f} dB", "") for check in worst[:4]]
 
+    def findings(self) -> list[str]:
+        """What the quantizer's checks found, and the sizes that the artifact takes."""
+        return [*quantization.checks(self.quantized), *(f"Size {dim}" for dim in self.artifact.select().dims)]
+
     def summary(self) -> dict[str, Any]:
         return {
             "ok": self.ok,
@@ -92,6 +96,7 @@ class Deployment:
             "files": self.files,
             "size_bytes": self.size_bytes,
             "float_bytes": self.float_bytes,
+            "dims": [asdict(dim) for dim in self.artifact.select().dims],
             "isa": self.speed.isa,
             "median_ms": self.speed.median_ms,
             "float_median_ms": self.float_speed.median_ms,
@@ -109,7 +114,7 @@ class Deployment:
         """Write all of `files`, or none."""
         page = html.Page(self.name, self.verdict, self.warnings, self.figures(), self.evaluation, self.errors)
         page.benchmark, page.comparisons, page.command = self.speed, self.verification.comparisons, command
-        page.baseline, page.quantizing = "float", list(quantization.checks(self.quantized))
+        page.baseline, page.quantizing = "float", self.findings()
         if self.streams:
             page.drifts = streams.charts(self.streams.drifts, self.streams.dataset.frame_seconds)
         contents = {

@@ -10,6 +10,7 @@ from bittrue.files import suffix_of
 from bittrue.validate.options import Options, Source, name_of, recipe_for, runner_options
 from bittrue.validate.running.pool import Pool
 from bittrue.validate.scoring.scorer import Scorer
+from bittrue.validate.sizing import fit_runner
 
 
 class Entrant(NamedTuple):
@@ -25,6 +26,7 @@ def open_baseline(
     if model.feeder.quantized:
         raise BittrueError("quantized samples fit only one model. Leave out --baseline, or give floats.")
     pool = stack.enter_context(Pool(source, settings, model.pool.workers))
+    fit_runner(pool.runner, dataset, options.get("dims"))
     feeder, inputs = model.feeder, tuple(pool.runner.inputs)
     ours, theirs = (images.layout_of(side[0].shape) for side in (feeder.inputs, inputs))
     if ours != theirs and feeder.channels_last is None:

@@ -34,7 +34,7 @@ def sweep(editor: Editor, supported: Collection[str] | None, rebatcher: Rebatche
             given = ", ".join(f"{value.dtype} {value.shape}" for value in inputs) or "nothing"
             raise BittrueError(
                 f"{describe(node)} is not valid for inputs of {given}: {str(error).strip()[:300]}"
-                "\nIf you gave --shape or --batch, try the model's own sizes; if not, export it again."
+                "\nIf you gave --shape, --dim or --batch, try the model's own sizes, or export it again."
             ) from error
     selections.finish()
 

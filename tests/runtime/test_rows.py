@@ -9,7 +9,7 @@ from scipy.special import expit, ndtr, softmax
 
 from bittrue.program import constant
 from bittrue.program.ops import Activation, Attention, Dense, Normalize
-from bittrue.simulator.functions import activate
+from bittrue.simulator.functions import activate, quick_exp2
 
 TRUE_ACTIVATIONS = {
     Activation.NONE: lambda x: x,
@@ -37,6 +37,11 @@ def decibels(truth, actual):
 def test_gelu_is_as_close_as_stated(kind):
     x = np.concatenate([np.linspace(-12, 12, 20001), [-1e30, 1e30]]).astype(np.float32)
     np.testing.assert_allclose(activate(kind, x), TRUE_ACTIVATIONS[kind](x.astype(np.float64)), 0, 3e-5)
+
+
+def test_exp2_is_the_same_from_either_side_of_a_tie():
+    above, below = quick_exp2(np.float32([0.5, -0.5]))  # the kernels round such a tie the other way
+    assert above == 2 * below
 
 
 def test_a_dense_worked_by_hand():

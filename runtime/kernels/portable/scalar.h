@@ -117,7 +117,7 @@ BT_INLINE float exact_pow(float a, float b) {
     return b == 0.0f ? 1.0f : size;
 }
 
-/* For |t| <= 120. */
+/* For |t| <= 120. A tie goes to the odd n here, which gives the same bits as the even one. */
 BT_INLINE float quick_exp2(float t) {
     float n = t + BT_EXPONENT_ROUNDER;
     float r = t - (n - BT_EXPONENT_ROUNDER);

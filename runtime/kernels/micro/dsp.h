@@ -44,18 +44,13 @@ BT_INLINE void dsp_widen(const char *x, const char *y, dsp_terms *out, const dsp
     "ldr %[w0], [%[w], #" at "]\n"                                                                           \
     "ldr %[w1], [%[w], #16 + " at "]\n"                                                                      \
     DSP_HALF(ROWS, "") DSP_HALF(ROWS, ", ror #8")
-#define DSP_STEPS_OF(ROWS)                                                                                   \
+#define DSP_STEP(ROWS)                                                                                       \
     __asm__ volatile(                                                                                        \
-        "1:" DSP_TERMS(ROWS, "0") DSP_TERMS(ROWS, "4") DSP_TERMS(ROWS, "8") DSP_TERMS(ROWS, "12")            \
-        "   ldr %[x], %[stride]\n"                                                                           \
-        "   ldr %[y], %[end]\n"                                                                              \
-        "   add %[w], %[x]\n"                                                                                \
-        "   cmp %[in], %[y]\n"                                                                               \
-        "   bne 1b"                                                                                          \
-        : [x0] "+&r"(x0), [x1] "+&r"(x1), [y0] "+&r"(y0), [y1] "+&r"(y1), [in] "+&r"(in), [w] "+&r"(w),      \
+        DSP_TERMS(ROWS, "0") DSP_TERMS(ROWS, "4") DSP_TERMS(ROWS, "8") DSP_TERMS(ROWS, "12")                 \
+        : [x0] "+&r"(x0), [x1] "+&r"(x1), [y0] "+&r"(y0), [y1] "+&r"(y1), [in] "+&r"(in),                    \
           [x] "=&r"(x), [y] "=&r"(y), [w0] "=&r"(w0), [w1] "=&r"(w1), [t] "=&r"(t)                           \
-        : [stride] "m"(stride), [end] "m"(end)                                                               \
-        : "cc", "memory")
+        : [w] "r"(w)                                                                                         \
+        : "memory")
 
 /* Two channels at a time. For one row alone, both pitches are 0. */
 BT_APART void dsp_channels(const dsp_terms *terms, const dsp_terms *end, const int8_t *weights, size_t width,
@@ -68,9 +63,9 @@ BT_APART void dsp_channels(const dsp_terms *terms, const dsp_terms *end, const i
         uint32_t x0 = start[0], x1 = start[1], x, y, w0, w1, t;
         uint32_t y0 = start[start_pitch], y1 = start[start_pitch + 1];
         if (pitch)
-            DSP_STEPS_OF(DSP_TWO_ROWS);
+            do DSP_STEP(DSP_TWO_ROWS); while (w += stride, in != end);
         else
-            DSP_STEPS_OF(DSP_ONE_ROW);
+            do DSP_STEP(DSP_ONE_ROW); while (w += stride, in != end);
         sums[pitch] = y0;
         sums[pitch + 1] = y1;
         sums[0] = x0;
@@ -96,14 +91,15 @@ static void multiply_pass(const micro_pass *p) {
     }
 }
 
-/* One tap of four channels. */
+/* One tap of four channels. Reading the weights twice spares a register. */
 #define DSP_TAP(x_offset, w_offset)                                                                          \
     "ldr %[a], [%[x]" x_offset "]\n"                                                                         \
     "ldr %[b], [%[w]" w_offset "]\n"                                                                         \
-    "uxtb16 %[c], %[a]\n"                                                                                    \
-    "sxtb16 %[d], %[b]\n"                                                                                    \
-    "smlabb %[s0], %[c], %[d], %[s0]\n"                                                                      \
-    "smlatt %[s2], %[c], %[d], %[s2]\n"                                                                      \
+    "uxtb16 %[t], %[a]\n"                                                                                    \
+    "sxtb16 %[b], %[b]\n"                                                                                    \
+    "smlabb %[s0], %[t], %[b], %[s0]\n"                                                                      \
+    "smlatt %[s2], %[t], %[b], %[s2]\n"                                                                      \
+    "ldr %[b], [%[w]" w_offset "]\n"                                                                         \
     "uxtb16 %[a], %[a], ror #8\n"                                                                            \
     "sxtb16 %[b], %[b], ror #8\n"                                                                            \
     "smlabb %[s1], %[a], %[b], %[s1]\n"                                                                      \
@@ -112,21 +108,22 @@ static void multiply_pass(const micro_pass *p) {
     __asm__ volatile(                                                                                        \
         taps "add %[w], %[pitch]"                                                                            \
         : [s0] "+&r"(s0), [s1] "+&r"(s1), [s2] "+&r"(s2), [s3] "+&r"(s3), [w] "+&r"(w),                      \
-          [a] "=&r"(t0), [b] "=&r"(t1), [c] "=&r"(t2), [d] "=&r"(t3)                                         \
+          [a] "=&r"(a), [b] "=&r"(b), [t] "=&r"(t)                                                           \
         : [x] "r"(x), [step] "r"(step), [pitch] "r"(pitch)                                                   \
         : "memory")
 
 /* The channels of one output pixel, whose window starts `at` bytes into the planes. */
 BT_INLINE void dsp_pixel(bool three, const bt_depthwise_args *d, size_t at, size_t width, uint32_t *out) {
-    size_t step = d->dilation * d->channels, pitch = d->weights_pitch;
+    register size_t step MICRO_IN(r10) = d->dilation * d->channels, pitch MICRO_IN(r12) = d->weights_pitch;
     const uint32_t *start = d->start;
     const char *const *end = d->planes + d->plane_count;
     for (size_t c = 0; c != width; c += 4, start += 4, out += 4) {
-        uint32_t s0 = start[0], s1 = start[1], s2 = start[2], s3 = start[3], t0, t1, t2, t3;
-        const int8_t *w = (const int8_t *)d->weights + c;
+        register uint32_t s0 MICRO_IN(r0) = start[0], s1 MICRO_IN(r1) = start[1], s2 MICRO_IN(r2) = start[2];
+        register uint32_t s3 MICRO_IN(r3) = start[3], a MICRO_IN(r4), b MICRO_IN(r5), t MICRO_IN(r6);
+        register const int8_t *w MICRO_IN(r8) = (const int8_t *)d->weights + c;
         const char *const *plane = d->planes;
         do {
-            const char *x = *plane + at + c;
+            register const char *x MICRO_IN(lr) = *plane + at + c;
             if (three)
                 DSP_TAPS(DSP_TAP("", "") DSP_TAP(", %[step]", ", %[pitch]")
                          "add %[w], %[w], %[pitch], lsl #1\n" DSP_TAP(", %[step], lsl #1", ""));

@@ -8,14 +8,16 @@
 
 // clang-format off
 
-/* One row by four channels at a time. A sum must lie in an even register, which "Te" asks for. */
+/* One row by four channels at a time. A sum must lie in an even register. */
 static void multiply_pass(const micro_pass *p) {
-    size_t width = p->width, steps = p->steps, skip = p->start_pitch - width;
-    const uint32_t *start = p->start, *row = p->rows, *last = row + p->row_count;
-    uint32_t *sums = p->sums, s0, s1, s2, s3;
+    size_t width = p->width, skip = p->start_pitch - width;
+    const uint32_t *row = p->rows, *last = row + p->row_count;
+    register uint32_t s0 MICRO_IN(r0), s1 MICRO_IN(r2), s2 MICRO_IN(r4), s3 MICRO_IN(r6);
+    register const uint32_t *start MICRO_IN(r5) = p->start, *sums MICRO_IN(r8) = p->sums;
+    register size_t steps MICRO_IN(r10) = p->steps, stride MICRO_IN(r12) = width * MICRO_STEP;
     do {
-        const char *x = p->data + *row;
-        const int8_t *w = p->weights;
+        const uint32_t *end = sums + width;
+        register const void *x MICRO_IN(r1) = p->data + *row, *w MICRO_IN(r3) = p->weights;
         __asm__ volatile(
             "1: ldrd %[s0], %[s1], [%[start]], #8\n"
             "   ldrd %[s2], %[s3], [%[start]], #8\n"
@@ -36,11 +38,12 @@ static void multiply_pass(const micro_pass *p) {
             "   sub %[x], %[x], %[steps], lsl #4\n"
             "   mls %[w], %[steps], %[stride], %[w]\n"
             "   add %[w], #64\n"
-            "   cmp %[sums], %[end]\n"
+            "   ldr %[s0], %[end]\n"
+            "   cmp %[sums], %[s0]\n"
             "   bne 1b"
-            : [s0] "=&Te"(s0), [s1] "=&Te"(s1), [s2] "=&Te"(s2), [s3] "=&Te"(s3),
+            : [s0] "=&r"(s0), [s1] "=&r"(s1), [s2] "=&r"(s2), [s3] "=&r"(s3),
               [x] "+&r"(x), [w] "+&r"(w), [start] "+&r"(start), [sums] "+&r"(sums)
-            : [steps] "r"(steps), [stride] "r"(width * MICRO_STEP), [end] "r"(sums + width)
+            : [steps] "r"(steps), [stride] "r"(stride), [end] "m"(end)
             : "lr", "d0", "d1", "d2", "d3", "cc", "memory");
         start += (ptrdiff_t)skip;
     } while (++row != last);
@@ -61,7 +64,7 @@ static void multiply_pass(const micro_pass *p) {
     "vst20.32 {" even ", " odd "}, [%[sums]]\n"                                                              \
     "vst21.32 {" even ", " odd "}, [%[sums]]!\n"
 
-/* A widening load takes its address from a low register, which "l" asks for. */
+/* Here and below, a load that widens or a store that narrows needs its address in a low register. */
 #define HELIUM_WINDOW(first, tap, last)                                                                      \
     __asm__ volatile(                                                                                        \
         first                                                                                                \
@@ -72,23 +75,27 @@ static void multiply_pass(const micro_pass *p) {
         "   add %[x], %[step]\n"                                                                             \
         "   add %[w], %[pitch]\n"                                                                            \
         "   le lr, 2b\n"                                                                                     \
-        "   cmp %[plane], %[end]\n"                                                                          \
+        "   ldr %[x], %[end]\n"                                                                              \
+        "   cmp %[plane], %[x]\n"                                                                            \
         "   bne 1b\n"                                                                                        \
         last                                                                                                 \
-        : [x] "=&l"(x), [w] "+&l"(w), [plane] "+&r"(plane), [start] "+&r"(start), [sums] "+&r"(sums)         \
-        : [at] "r"(at + c), [columns] "r"(columns), [step] "r"(step), [pitch] "r"(pitch), [end] "r"(end)     \
+        : [x] "=&r"(x), [w] "+&r"(w), [plane] "+&r"(plane), [start] "+&r"(start), [sums] "+&r"(sums)         \
+        : [at] "r"(place), [columns] "r"(columns), [step] "r"(step), [pitch] "r"(pitch), [end] "m"(end)      \
         : "lr", "d0", "d1", "d2", "d3", "d4", "d5", "d6", "d7", "d8", "d9", "d10", "d11", "d12", "d13",      \
           "cc", "memory")
 
 static void depthwise_u8(const bt_depthwise_args *d) {
-    size_t channels = d->channels, columns = d->columns, step = d->dilation * channels;
-    size_t pitch = d->weights_pitch;
-    const char *const *end = d->planes + d->plane_count, *x;
-    void *sums = d->sums;
+    size_t channels = d->channels;
+    const char *const *end = d->planes + d->plane_count;
+    register size_t columns MICRO_IN(r6) = d->columns, step MICRO_IN(r8) = d->dilation * channels;
+    register size_t pitch MICRO_IN(r10) = d->weights_pitch;
+    register void *sums MICRO_IN(r5) = d->sums;
     for (size_t at = 0, left = d->pixels; left; left--, at += d->stride * channels) {
-        const void *start = d->start;
+        register const void *start MICRO_IN(r4) = d->start;
         for (size_t c = 0; c < channels; c += 2 * MICRO_LANES) {
-            const char *const *plane = d->planes, *w = (const char *)d->weights + c;
+            register const char *x MICRO_IN(r0), *w MICRO_IN(r1) = (const char *)d->weights + c;
+            register const void *plane MICRO_IN(r2) = d->planes;
+            register size_t place MICRO_IN(r3) = at + c;
             if (channels - c > MICRO_LANES)
                 HELIUM_WINDOW(HELIUM_START("q0", "q1") HELIUM_START("q2", "q3"),
                               HELIUM_TAP("q0", "q1", "0") HELIUM_TAP("q2", "q3", "8"),
@@ -125,7 +132,7 @@ static void flip_bytes(const uint8_t *x, uint8_t bits, uint8_t *out, size_t n) {
 static void round_positive(const bt_finish *f, const int32_t *sums, size_t width, size_t pixels) {
     size_t whole = bt_round_up(f->channels, 4);
     const float *multiplier;
-    char *out = f->out;
+    register char *out MICRO_IN(r0) = f->out;
     __asm__ volatile(
         "   vdup.32 q3, %[high]\n"
         "2: mov %[multiplier], %[multipliers]\n"
@@ -139,7 +146,7 @@ static void round_positive(const bt_finish *f, const int32_t *sums, size_t width
         "   add %[out], %[out_gap]\n"
         "   subs %[pixels], #1\n"
         "   bne 2b"
-        : [sums] "+&r"(sums), [multiplier] "=&r"(multiplier), [out] "+&l"(out), [pixels] "+&r"(pixels)
+        : [sums] "+&r"(sums), [multiplier] "=&r"(multiplier), [out] "+&r"(out), [pixels] "+&r"(pixels)
         : [n] "r"(f->channels), [high] "r"(f->high_byte), [multipliers] "r"(f->multiplier),
           [sums_gap] "r"(width - whole), [out_gap] "r"(f->pitch - whole)
         : "lr", "d0", "d1", "d2", "d3", "d6", "d7", "cc", "memory");
@@ -158,23 +165,23 @@ static void round_positive(const bt_finish *f, const int32_t *sums, size_t width
         "   vmin.s32 q0, q0, q3\n"                                                                           \
         "   vstrb.32 q0, [%[out]], #4\n"                                                                     \
         "   letp lr, 1b"                                                                                     \
-        : [out] "+&l"(out), [other] "+&l"(other), [sums] "+&r"(in), [multiplier] "+&r"(multiplier)           \
+        : [out] "+&r"(out), [other] "+&r"(other), [sums] "+&r"(in), [multiplier] "+&r"(multiplier)           \
         : [n] "r"(n), [zero] "r"(zero), [bounds] "r"(bounds), [other_zero] "r"(other_zero),                  \
           [scale] "r"(scale)                                                                                 \
         : "lr", "d0", "d1", "d2", "d3", "d4", "d5", "d6", "d7", "memory")
 
 static void round_pixels(const bt_finish *f, const int32_t *sums, size_t width, size_t pixels) {
-    size_t n = f->channels;
-    int32_t zero = f->zero_point, other_zero = f->residual_zero_point;
-    uint32_t scale = bits_of(f->residual_scale), bounds = f->low_byte | (uint32_t)f->high_byte << 16;
-    if (!zero && !f->low_byte && !f->residual) {
+    uint32_t scale_bits = bits_of(f->residual_scale);
+    if (!f->zero_point && !f->low_byte && !f->residual) {
         round_positive(f, sums, width, pixels);
         return;
     }
     for (size_t x = 0; x < pixels; x++, sums += width) {
-        const int32_t *in = sums;
-        const float *multiplier = f->multiplier;
-        const char *out = f->out + x * f->pitch, *other = f->residual;
+        register const char *out MICRO_IN(r0) = f->out + x * f->pitch, *other MICRO_IN(r1) = f->residual;
+        register const void *in MICRO_IN(r2) = sums, *multiplier MICRO_IN(r3) = f->multiplier;
+        register int32_t zero MICRO_IN(r4) = f->zero_point, other_zero MICRO_IN(r5) = f->residual_zero_point;
+        register uint32_t bounds MICRO_IN(r6) = f->low_byte | (uint32_t)f->high_byte << 16;
+        register size_t n MICRO_IN(r8) = f->channels, scale MICRO_IN(r10) = scale_bits;
         if (!other) {
             HELIUM_ROUND("");
             continue;

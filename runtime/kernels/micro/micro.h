@@ -7,6 +7,10 @@
 
 enum { MICRO_STEP = 16 /* a product's terms */, MICRO_LANES = 8 /* a depthwise layer's channels */ };
 
+/* For an operand of assembly. Left to choose many registers, GCC often finds no way. r7, r9 and r11 may be
+ * the platform's. */
+#define MICRO_IN(name) __asm__(#name)
+
 /* One run of a product's rows, with weights of [steps][width][MICRO_STEP]. */
 typedef struct {
     const char *data;

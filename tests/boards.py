@@ -40,6 +40,9 @@ int main(void) {{
     for (mark++; *mark == 0xA5C3E187; mark++) {{}}
     printf("%d\\n", (int)(top - mark) * 4);
 #endif
+#if defined(__arm__) && defined(__ARM_FP) /* a caller that flushes subnormals and rounds toward zero */
+    __asm__ volatile("vmrs r0, fpscr\\n orr r0, #0x01C00000\\n vmsr fpscr, r0" ::: "r0");
+#endif
     FILE *in = fopen("in.bin", "rb"), *out = fopen("out.bin", "wb");
     while ({reads}) {{
         fputc(model_run({arguments}), out);
@@ -54,6 +57,11 @@ def call(*command, folder=None):
     done = subprocess.run([*map(str, command)], cwd=folder, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, f"{command[0]} gave {done.returncode}\n{done.stdout}{done.stderr[-3000:]}"
     return done.stdout
+
+
+def clang_for_boards():
+    newlib = Path(call("arm-none-eabi-gcc", "-print-file-name=libc.a").strip()).parents[1]
+    return "clang", "--target=arm-none-eabi", "-fshort-enums", "-isystem", newlib / "include"
 
 
 def emulator(cpu, program):
@@ -81,11 +89,12 @@ class Embedded:
         )
         (folder / "main.c").write_text(main)
 
-    def build(self, where, *flags):
+    def build(self, where, *flags, clang=False):
         """`where` is a CPU of MACHINES, or a compiler for this one."""
         compiler = ("arm-none-eabi-gcc", *CPUS[where]) if where in MACHINES else (where,)
         linking = FOR_BOARDS if where in MACHINES else ()
-        call(*compiler, *STRICT, *flags, "-c", "model.c", folder=self.folder)
+        first = (*clang_for_boards(), *compiler[1:]) if clang else compiler
+        call(*first, *STRICT, *flags, "-c", "model.c", folder=self.folder)
         sources = "main.c", "model.o", "model_self_test.c"
         call(*compiler, *STRICT, *flags, *sources, *linking, "-lm", "-o", "program", folder=self.folder)
         self.command = emulator(where, "program") if where in MACHINES else (self.folder / "program",)

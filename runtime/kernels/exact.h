@@ -28,6 +28,9 @@
 #pragma STDC FP_CONTRACT OFF
 #elif defined(__GNUC__)
 #pragma GCC optimize("fp-contract=off")
+#ifdef __ARM_FEATURE_MVE /* Helium's vectors flush subnormals */
+#pragma GCC optimize("no-tree-vectorize")
+#endif
 #else
 #pragma STDC FP_CONTRACT OFF
 #endif

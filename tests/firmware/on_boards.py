@@ -1,12 +1,23 @@
 """Every operator on the emulated boards. Its name leaves it to .ci/microcontrollers."""
 
 import boards
+import numpy as np
 import pytest
 from operators_together import everything
 
 
-@pytest.mark.parametrize("cpu", ["cortex-m4", "cortex-m55"])
-def test_every_operator_gives_its_bytes(cpu, tmp_path):
-    model = boards.Embedded(everything(), tmp_path).build(cpu, "-Os")
-    frames = model.noise(2)
-    assert model.run(frames) == model.simulated(frames)
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return boards.Embedded(everything(), tmp_path_factory.mktemp("boards"))
+
+
+@pytest.mark.parametrize(
+    ("cpu", "level", "clang"),
+    [("cortex-m4", "-Os", False), ("cortex-m55", "-O2", False), ("cortex-m55", "-O2", True)],
+)
+def test_every_operator_gives_its_bytes(model, cpu, level, clang):
+    usual, other = model.noise(2)
+    # At -O2 both compilers would put these in Helium's vectors, which flush them.
+    subnormal = {name: x * np.float32(1e-39) if x.dtype.kind == "f" else x for name, x in other.items()}
+    frames = [usual, subnormal]
+    assert model.build(cpu, level, clang=clang).run(frames) == model.simulated(frames)

@@ -6,6 +6,13 @@
 #define MICRO_RESCALE rescale_in_lanes
 #define MICRO_STORE store_in_lanes
 
+/* Firmware keeps Clang from vectors of floats in every other function. */
+#ifdef __clang__
+#define HELIUM_FLOATS __attribute__((noinline, target("mve.fp")))
+#else
+#define HELIUM_FLOATS
+#endif
+
 // clang-format off
 
 /* One row by four channels at a time. A sum must lie in an even register. */
@@ -129,7 +136,7 @@ static void flip_bytes(const uint8_t *x, uint8_t bits, uint8_t *out, size_t n) {
     "   vmul.f32 q0, q0, q1\n"
 
 /* With no residual and nothing below the zero point of 0, as after a ReLU, rounding does the lower clamp. */
-static void round_positive(const bt_finish *f, const int32_t *sums, size_t width, size_t pixels) {
+static HELIUM_FLOATS void round_positive(const bt_finish *f, const int32_t *sums, size_t width, size_t pixels) {
     size_t whole = bt_round_up(f->channels, 4);
     const float *multiplier;
     register char *out MICRO_IN(r0) = f->out;
@@ -170,7 +177,7 @@ static void round_positive(const bt_finish *f, const int32_t *sums, size_t width
           [scale] "r"(scale)                                                                                 \
         : "lr", "d0", "d1", "d2", "d3", "d4", "d5", "d6", "d7", "memory")
 
-static void round_pixels(const bt_finish *f, const int32_t *sums, size_t width, size_t pixels) {
+static HELIUM_FLOATS void round_pixels(const bt_finish *f, const int32_t *sums, size_t width, size_t pixels) {
     uint32_t scale_bits = bits_of(f->residual_scale);
     if (!f->zero_point && !f->low_byte && !f->residual) {
         round_positive(f, sums, width, pixels);
@@ -195,42 +202,44 @@ static void round_pixels(const bt_finish *f, const int32_t *sums, size_t width, 
     }
 }
 
-/* Floats must keep their subnormals. The FPU notes any that it flushed, and the work is then done again. */
-static void rescale_in_lanes(const bt_rescale_args *a) {
+/* False if it flushed a subnormal, of which the FPU keeps note. */
+static HELIUM_FLOATS bool try_rescale(const bt_rescale_args *a) {
     enum { FLUSHED = 1 << 7 | 1 << 3 }; /* an input, or a result */
-    uint32_t flags = FLUSHED;
-    if (a->integer && !a->residual) {
-        const void *sums = a->sums;
-        const float *multiplier, *offset, *values = a->values;
-        size_t pixels = a->pixels;
-        __asm__ volatile(
-            "   vmrs %[flags], fpscr\n"
-            "   bic %[flags], %[flags], %[flushed]\n"
-            "   vmsr fpscr, %[flags]\n"
-            "   vdup.32 q2, %[low]\n"
-            "   vdup.32 q3, %[high]\n"
-            "2: mov %[multiplier], %[multipliers]\n"
-            "   mov %[offset], %[offsets]\n"
-            "   dls lr, %[n]\n"
-            HELIUM_PRODUCT
-            "   vldrw.32 q1, [%[offset]], #16\n"
-            "   vadd.f32 q0, q0, q1\n"
-            "   vcmp.f32 gt, q2, q0\n"
-            "   vpsel q0, q2, q0\n"
-            "   vcmp.f32 gt, q0, q3\n"
-            "   vpsel q0, q3, q0\n"
-            "   vstrw.32 q0, [%[values]], #16\n"
-            "   le lr, 1b\n"
-            "   subs %[pixels], #1\n"
-            "   bne 2b\n"
-            "   vmrs %[flags], fpscr"
-            : [flags] "=&r"(flags), [sums] "+&r"(sums), [multiplier] "=&r"(multiplier), [offset] "=&r"(offset),
-              [values] "+&r"(values), [pixels] "+&r"(pixels)
-            : [n] "r"(a->width / 4), [low] "r"(bits_of(a->low)), [high] "r"(bits_of(a->high)),
-              [multipliers] "r"(a->multiplier), [offsets] "r"(a->offset), [flushed] "i"(FLUSHED)
-            : "lr", "d0", "d1", "d2", "d3", "d4", "d5", "d6", "d7", "cc", "memory");
-    }
-    if (flags & FLUSHED) rescale(a);
+    uint32_t flags;
+    const void *sums = a->sums;
+    const float *multiplier, *offset, *values = a->values;
+    size_t pixels = a->pixels;
+    __asm__ volatile(
+        "   vmrs %[flags], fpscr\n"
+        "   bic %[flags], %[flags], %[flushed]\n"
+        "   vmsr fpscr, %[flags]\n"
+        "   vdup.32 q2, %[low]\n"
+        "   vdup.32 q3, %[high]\n"
+        "2: mov %[multiplier], %[multipliers]\n"
+        "   mov %[offset], %[offsets]\n"
+        "   dls lr, %[n]\n"
+        HELIUM_PRODUCT
+        "   vldrw.32 q1, [%[offset]], #16\n"
+        "   vadd.f32 q0, q0, q1\n"
+        "   vcmp.f32 gt, q2, q0\n"
+        "   vpsel q0, q2, q0\n"
+        "   vcmp.f32 gt, q0, q3\n"
+        "   vpsel q0, q3, q0\n"
+        "   vstrw.32 q0, [%[values]], #16\n"
+        "   le lr, 1b\n"
+        "   subs %[pixels], #1\n"
+        "   bne 2b\n"
+        "   vmrs %[flags], fpscr"
+        : [flags] "=&r"(flags), [sums] "+&r"(sums), [multiplier] "=&r"(multiplier), [offset] "=&r"(offset),
+          [values] "+&r"(values), [pixels] "+&r"(pixels)
+        : [n] "r"(a->width / 4), [low] "r"(bits_of(a->low)), [high] "r"(bits_of(a->high)),
+          [multipliers] "r"(a->multiplier), [offsets] "r"(a->offset), [flushed] "i"(FLUSHED)
+        : "lr", "d0", "d1", "d2", "d3", "d4", "d5", "d6", "d7", "cc", "memory");
+    return !(flags & FLUSHED);
+}
+
+static void rescale_in_lanes(const bt_rescale_args *a) {
+    if (!a->integer || a->residual || !try_rescale(a)) rescale(a);
 }
 
 /* A float is NaN if its bits, less the sign, pass those of infinity. */

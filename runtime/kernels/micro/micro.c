@@ -6,7 +6,7 @@
 #if defined(__GNUC__) && defined(__ARM_FEATURE_MVE) && __ARM_FEATURE_MVE & 2
 #include "helium.h"
 #else
-#if defined(__GNUC__) && defined(__ARM_FEATURE_SIMD32)
+#if defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_SIMD32) && defined(__ARM_FEATURE_UNALIGNED)
 #include "dsp.h"
 #else
 #include "plain.h"

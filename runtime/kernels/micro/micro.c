@@ -2,11 +2,12 @@
  *
  * All three declare the same tiles and packing, so weights that were packed once suit each of them. */
 #include "micro.h"
+#include "wide.h"
 
 #if defined(__GNUC__) && defined(__ARM_FEATURE_MVE) && __ARM_FEATURE_MVE & 2
 #include "helium.h"
 #else
-#if defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_SIMD32) && defined(__ARM_FEATURE_UNALIGNED)
+#ifdef MICRO_DSP
 #include "dsp.h"
 #else
 #include "plain.h"
@@ -63,6 +64,12 @@ static const bt_gemm product = {.name = "i8",
                                 .group = MICRO_STEP,
                                 .step = MICRO_STEP};
 
+#define WIDE_PRODUCT(label, kernel, type, terms)                                                             \
+    &(const bt_gemm) {                                                                                       \
+        .name = label, .run = kernel, .input = type, .weights = type, .rows = 1, .channels = WIDE_LANES,     \
+        .lanes = WIDE_LANES, .group = terms, .step = terms                                                   \
+    }
+
 static const bt_depthwise sliding = {.name = "i8",
                                      .stack = stack_bytes,
                                      .run = depthwise_u8,
@@ -72,7 +79,7 @@ static const bt_depthwise sliding = {.name = "i8",
                                      .pixels = 1,
                                      .lanes = MICRO_LANES};
 
-static const bt_speeds speeds = {.bytes = {1}, .int16 = 0.2f, .transform = 0.1f, .fetch = 1};
+static const bt_speeds speeds = {.bytes = {1}, .int16 = 0.5f, .transform = 0.1f, .fetch = 1};
 
 extern const bt_kernels bt_portable;
 
@@ -80,7 +87,8 @@ const bt_kernels bt_micro = {
     .name = MICRO_NAME,
     .base = &bt_portable,
     .speeds = &speeds,
-    .gemms = {&product},
+    .gemms = {&product, WIDE_PRODUCT("i16", gemm_pairs, BT_INT16, 2),
+              WIDE_PRODUCT("f32", gemm_floats, BT_FLOAT32, 1)},
     .depthwises = {&sliding},
     .requantize = requantize,
     .center = center_bytes,

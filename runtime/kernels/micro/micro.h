@@ -5,6 +5,11 @@
 #pragma GCC diagnostic ignored "-Wunused-function" /* most of the rows are left to the base */
 #include "../portable/rows.h"
 
+#if defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_SIMD32) &&                             \
+    defined(__ARM_FEATURE_UNALIGNED)
+#define MICRO_DSP
+#endif
+
 enum { MICRO_STEP = 16 /* a product's terms */, MICRO_LANES = 8 /* a depthwise layer's channels */ };
 
 /* For an operand of assembly. Left to choose many registers, GCC often finds no way. r7, r9 and r11 may be

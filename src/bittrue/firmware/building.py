@@ -106,8 +106,7 @@ def _numbers(values: Iterable[int], form: str = "0x%X", across: int = 9) -> str:
 
 def _elements(values: NDArray[Any]) -> str:
     if values.dtype == np.float32:
-        finite = np.nan_to_num(values).ravel().tolist()
-        return "\n".join(f"    {_float(value)}," for value in finite)
+        return "\n".join(f"    {_float(value)}," for value in values.ravel().tolist())
     whole = values if values.dtype.kind in "iu" else values.view(np.uint16)
     return _numbers(whole.ravel().tolist(), "%d", 16)
 

@@ -22,7 +22,8 @@ class Sample(NamedTuple):
 def sample_of(program: Program, given: Mapping[str, NDArray[Any]] | None) -> Sample:
     """Of the `given` inputs, or else of noise."""
     random = np.random.default_rng(0)
-    feeds = {port.tensor.name: _noise(port, random) for port in program.inputs} | dict(given or {})
+    feeds = {port.tensor.name: _noise(port, random) for port in program.inputs}
+    feeds |= {name: np.nan_to_num(x) for name, x in (given or {}).items()}  # C has no literal for NaN
     inputs = [port for port in program.inputs if not port.state]
     views = [_stored(port) for port in inputs + program.outputs]
     runs, checksum = FRAMES if program.pairs else 1, 0

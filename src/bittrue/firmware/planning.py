@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bittrue.compiler import memory
 from bittrue.firmware import records, splitting
 from bittrue.firmware.records import Place, Pool, Step, aligned
 from bittrue.program import Program, Tensor, View
@@ -31,6 +30,8 @@ class Layout:
 
 def lay_out(program: Program) -> Layout:
     """It gives the Program's tensors new offsets."""
+    from bittrue.compiler import memory  # `estimate` imports this package, and mostly needs no ONNX
+
     ports = {port.tensor: index for index, port in enumerate(program.inputs + program.outputs)}
     conversions = {port.conversion for port in program.inputs + program.outputs if not port.state}
     ops = splitting.split(program.ops, ports)

@@ -36,6 +36,7 @@ verify q.btm --input test.npz --limit 2 --reference q.npz
 eval q.btm test.npz --limit 50 --baseline model.onnx
 bench q.btm --repeat 1 --profile
 export q.btm --input test.npz --limit 2 -o inputs
+embed q.btm --target host -o firmware
 deploy q.onnx --eval test.npz --limit 50 -o out
 """
 

@@ -68,8 +68,11 @@ class Gathering:
     def text(self, exported: Collection[str]) -> str:
         """Everything is static but for `exported`, so that two such files link into one program."""
         seen: set[str] = set()
-        renames = self.renames()
         pieces = [piece for unit in self._units for piece in self._expanded(unit, seen)]
+        for piece in pieces:
+            if piece.kind in ("if", "else"):  # it may ask for a macro that nothing else uses
+                self.keep(piece.uses, piece.file)
+        renames = self.renames()
         parts, file = [], ""
         for piece in self._wanted(iter(pieces)):
             text = piece.renamed(renames[piece.file])

@@ -27,6 +27,7 @@ target_include_directories(bittrue_objects PRIVATE include src kernels)
 # Exact results forbid contraction. The other two only let loops with selects and roots vectorize.
 target_compile_options(bittrue_objects PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math -Wconversion)
 include(cmake/kernels.cmake)
+include(cmake/size.cmake)
 
 set(libraries m)
 if(BITTRUE_THREADS)

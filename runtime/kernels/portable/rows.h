@@ -42,17 +42,42 @@ static inline void activate(const bt_activate_args *a) {
     if (!silu && !a->integer) activate_as(BT_HARD_SWISH, false, *a, a->sums);
 }
 
+BT_INLINE bool is_series(bt_function function) {
+    return function == BT_POW || (function >= BT_EXP && function <= BT_ERF);
+}
+
+/* A series is long, so it has one loop, of whole vectors, and no copies of that for the last few values. */
+enum { SERIES_LANES = BT_SIZED(BT_MAX_LANES, 1) };
+
+BT_APART void apply_series(bt_function function, const float *a, const float *b, float *restrict out,
+                           size_t vectors) {
+#define CASE(name, arity)                                                                                    \
+    if (is_series(name) && function == name)                                                                 \
+        for (size_t i = 0; i < vectors * SERIES_LANES; i++) out[i] = evaluate(name, a[i], b[i], 0);
+    BT_MAP_FUNCTIONS(CASE)
+#undef CASE
+}
+
 static void apply(bt_function function, const float *a, const float *b, const float *c, float *restrict out,
                   size_t n) {
 #define CASE(name, arity)                                                                                    \
     case name:                                                                                               \
+        if (is_series(name)) break;                                                                          \
         for (size_t i = 0; i < n; i++) out[i] = evaluate(name, a[i], b[i], c[i]);                            \
-        break;
+        return;
     switch (function) {
         BT_MAP_FUNCTIONS(CASE)
-    case BT_FUNCTIONS: break;
+    case BT_FUNCTIONS: return;
     }
 #undef CASE
+    size_t whole = n - n % SERIES_LANES;
+    apply_series(function, a, b, out, whole / SERIES_LANES);
+    if (whole == n) return;
+    float last[3][SERIES_LANES] = {{0}};
+    memcpy(last[0], a + whole, (n - whole) * sizeof *a);
+    memcpy(last[1], b + whole, (n - whole) * sizeof *b);
+    apply_series(function, last[0], last[1], last[2], 1);
+    memcpy(out + whole, last[2], (n - whole) * sizeof *out);
 }
 
 BT_INLINE void fold_as(bt_function function, const float *x, size_t rows, ptrdiff_t pitch,
@@ -84,14 +109,23 @@ static void lrn(const bt_lrn_parameters *parameters, const float *x, float *rest
     for (size_t i = 0; i < before; i++) squares[i] = 0;
     for (size_t i = 0; i < n; i++) squares[before + i] = x[i] * x[i], out[i] = 0;
     for (size_t i = before + n; i < n + p.size - 1; i++) squares[i] = 0;
-    fold_as(BT_ADD, squares, p.size, 1, out, n);
-    if (p.beta == 0.75f)
+    fold(BT_ADD, squares, p.size, 1, out, n);
+    if (p.beta == 0.75f) {
         for (size_t i = 0; i < n; i++) {
             float root = sqrtf(p.bias + p.alpha * out[i]);
             out[i] = x[i] / (root * sqrtf(root));
         }
-    else
-        for (size_t i = 0; i < n; i++) out[i] = x[i] / exact_pow(p.bias + p.alpha * out[i], p.beta);
+        return;
+    }
+    enum { PART = BT_MAX_LANES };
+    float bases[PART], betas[PART];
+    for (size_t i = 0; i < PART; i++) betas[i] = p.beta;
+    for (size_t first = 0; first < n; first += PART) {
+        size_t count = bt_min(PART, n - first);
+        for (size_t i = 0; i < count; i++) bases[i] = p.bias + p.alpha * out[first + i];
+        apply(BT_POW, bases, betas, betas, out + first, count);
+    }
+    for (size_t i = 0; i < n; i++) out[i] = x[i] / out[i];
 }
 
 static void widen(const uint8_t *x, int16_t *restrict out, size_t n) {

@@ -11,8 +11,7 @@ from bittrue.firmware import CPUS
 from bittrue.simulator import simulate
 
 BOARD = Path(__file__).parents[1] / "examples/microcontroller"
-MACHINES = {"cortex-m3": "mps2-an385", "cortex-m4": "mps2-an386", "cortex-m7": "mps2-an500"}
-MACHINES["cortex-m55"] = "mps3-an547"
+MACHINES = {"cortex-m3": "mps2-an385", "cortex-m4": "mps2-an386", "cortex-m55": "mps3-an547"}
 PRESENT = bool(shutil.which("arm-none-eabi-gcc") and shutil.which("qemu-system-arm"))
 FOR_BOARDS = (
     "--specs=rdimon.specs",

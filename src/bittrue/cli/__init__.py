@@ -1,5 +1,7 @@
 """The command line. Each command is a thin file, and imports what is heavy only when it runs."""
 
+import atexit
+import gc
 import importlib
 import signal
 import sys
@@ -59,4 +61,5 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):  # unwinding ends devices, and removes partial files
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, lambda number, _: sys.exit(128 + number))
+    atexit.register(gc.freeze)  # or Python spends 0.2 s collecting what the system is about to free
     app(prog_name="bittrue")

@@ -1,9 +1,9 @@
 """Knowing the functions that a layer can apply to its sums, however an exporter has spelled them."""
 
+import math
 from collections.abc import Collection
 
 import numpy as np
-from scipy.special import expit, ndtr
 
 from bittrue.compiler import formula
 from bittrue.compiler.formula import Call, Expression, Number
@@ -14,12 +14,13 @@ _SMOOTH = {Function.ADD, Function.SUB, Function.MUL, Function.DIV, Function.MIN,
 _SMOOTH |= {Function.ERF, Function.TANH}
 _FAR = np.geomspace(16, 1e30, 16)
 _POINTS = np.concatenate([-_FAR, np.linspace(-16, 16, 513), _FAR])
-_VALUES = {
-    Activation.SILU: _POINTS * expit(_POINTS),
+_TANH_GELU = math.sqrt(2 / math.pi) * (_POINTS + 0.044715 * _POINTS**3)
+_VALUES = {  # without SciPy, which takes 0.2 s to import
+    Activation.SILU: _POINTS / 2 * (1 + np.tanh(_POINTS / 2)),
     Activation.HARD_SWISH: _POINTS * np.clip(_POINTS / 6 + 0.5, 0, 1),
     Activation.RELU: np.maximum(_POINTS, 0),
-    Activation.GELU: _POINTS * ndtr(_POINTS),
-    Activation.TANH_GELU: _POINTS * expit(np.sqrt(8 / np.pi) * (_POINTS + 0.044715 * _POINTS**3)),
+    Activation.GELU: _POINTS / 2 * (1 + np.vectorize(math.erf)(_POINTS / math.sqrt(2))),
+    Activation.TANH_GELU: _POINTS / 2 * (1 + np.tanh(_TANH_GELU)),
 }
 TOLERANCE = 1e-5  # TensorFlow writes a sixth as 0.166667
 

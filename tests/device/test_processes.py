@@ -90,10 +90,12 @@ def test_a_clone_outlives_its_original(content):
     assert np.array_equal(clone.run(FEEDS)["scores"], wanted) and first.memory == memory
 
 
-def test_a_child_that_is_forked_during_a_run_runs(content, monkeypatch):
+@pytest.mark.parametrize("quick", [False, True])
+def test_a_child_that_is_forked_during_a_run_runs(content, monkeypatch, quick):
     runner, inside, forked = Runner(content, threads=2), threading.Event(), threading.Event()
-    wanted, library = runner.run(FEEDS)["scores"], bittrue.engines.capi.library()
-    run = library.bt_run
+    wanted, options = runner.run(FEEDS)["scores"], {} if quick else {"timeout": 60}
+    caller = (runner._engine.quick, "_call") if quick else (bittrue.engines.capi.library(), "bt_run")
+    run = getattr(*caller)
 
     def held_up(*arguments):
         if threading.current_thread() is other:
@@ -101,9 +103,9 @@ def test_a_child_that_is_forked_during_a_run_runs(content, monkeypatch):
             forked.wait()
         return run(*arguments)
 
-    monkeypatch.setattr(library, "bt_run", held_up)
-    (other := threading.Thread(target=runner.run, args=[FEEDS])).start()
-    inside.wait()
+    monkeypatch.setattr(*caller, held_up)
+    (other := threading.Thread(target=runner.run, args=[FEEDS], kwargs=options)).start()
+    assert inside.wait(60)
     try:
         assert in_child(lambda: np.array_equal(runner.run(FEEDS)["scores"], wanted) and not runner.close())
     finally:

@@ -8,6 +8,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of some hundred commands compiles bittrue again
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, on the other workers' cores
 
 
 @pytest.fixture(scope="session")
@@ -36,12 +37,12 @@ def real_model(shared):
 
 @pytest.fixture(scope="session")
 def build():
-    """The runtime and its programs, built as a user builds them."""
-    folder = ROOT / "build" / "host"
+    """The runtime's programs, in a quick build. The package and .ci/device have optimized ones."""
+    folder, quick = ROOT / "build" / "host", "-DCMAKE_C_FLAGS_RELEASE=-Og -DBT_UNSPECIALIZED"
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "lock").open("w") as lock:  # pytest-xdist's workers share the folder
         fcntl.flock(lock, fcntl.LOCK_EX)
-        subprocess.run(["cmake", "-S", ROOT / "runtime", "-B", folder], check=True)
+        subprocess.run(["cmake", "-S", ROOT / "runtime", "-B", folder, quick], check=True)
         subprocess.run(["cmake", "--build", folder, "--parallel", "2"], check=True)
     return folder
 

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import scenes
 import sentences
+import tiny
 
 import bittrue
 from bittrue.flow.manifest import read_manifest
@@ -20,9 +21,9 @@ from bittrue.targets.profile import Profile
 ROOT = Path(__file__).parents[2]
 PAGES = sorted(path for pattern in ("*.md", "docs/*.md", "examples/*/*.md") for path in ROOT.glob(pattern))
 BOARD = re.compile(r"\b(ssh|scp|adb)\b")
-# CI runs the first three itself. The others take many minutes on the real models.
+# CI runs the first three itself, and tests/examples the workflows. The others take minutes on real models.
 ELSEWHERE = re.compile(
-    r"make |pip install |\.ci/|python (benchmarks|tests|examples/search)/|runtime/fuzz/|hf "
+    r"make |pip install |\.ci/|(python|sh) (benchmarks|tests|examples/(search|workflows))/|runtime/fuzz/|hf "
 )
 # What a command needs that a machine may lack.
 NEEDS = {
@@ -40,6 +41,15 @@ def blocks(page, language):
 def commands(page):
     lines = (line for block in blocks(page, "sh") for line in block.replace("\\\n", "").splitlines())
     return [line for line in lines if not line.startswith("#")]
+
+
+def words_for_this_process(command):
+    """The arguments of a plain `bittrue` command. The first of each kind is left to show that it starts."""
+    program, *words = shlex.split(command, comments=True)
+    if program != "bittrue" or re.search(r"[|&;<>$*~]", command):
+        return None
+    alike = (other for page in PAGES for other in commands(page) if other.split()[:2] == [program, words[0]])
+    return None if command == next(other for other in alike if not BOARD.search(other)) else words
 
 
 def named(pages):
@@ -80,14 +90,20 @@ def files(tmp_path_factory):
 
 
 @named([page for page in PAGES if commands(page) or blocks(page, "python")])
-def test_commands_run(page, files, tmp_path, shell_environment):
+def test_commands_run(page, files, tmp_path, shell_environment, monkeypatch):
     folder, lacking = shutil.copytree(files, tmp_path / "work", symlinks=True), set()
-    quick = shell_environment | {"CFLAGS": "-DBT_UNSPECIALIZED"}  # the runtime then builds in half the time
+    quick = shell_environment | {"CMAKE_BUILD_TYPE": "None", "CFLAGS": "-DBT_UNSPECIALIZED"}  # no optimizer
     options = {"cwd": folder, "env": quick, "capture_output": True, "text": True}
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("PATH", quick["PATH"])
     for command in commands(page):
         missing = {word for word, present in NEEDS.items() if word in command and not present}
         lacking |= missing
-        if not (missing or BOARD.search(command) or ELSEWHERE.match(command)):
+        if missing or BOARD.search(command) or ELSEWHERE.match(command):
+            continue
+        if words := words_for_this_process(command):
+            tiny.cli(*words)
+        else:
             result = subprocess.run(["bash", "-ec", command], **options)
             assert result.returncode == 0, f"{command}\n{result.stdout}{result.stderr}"
     for code in blocks(page, "python"):
@@ -104,7 +120,7 @@ def test_the_long_commands_exist():
         if program == "make":
             assert set(arguments) <= set(targets), command
         elif program not in ("pip", "hf"):
-            path = ROOT / (arguments[0] if program == "python" else program)
+            path = ROOT / (arguments[0] if program in ("python", "sh") else program)
             script = (path / "__main__.py" if path.is_dir() else path).read_text()
             assert all(flag in script for flag in arguments if flag.startswith("--")), command
 

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import onnx_ir as ir
+from programs import VIA
 
 import bittrue
 from bittrue.engines.native import isas
@@ -52,7 +53,8 @@ def sqnr(actual, expected):
 def run_everywhere(artifact, feeds):
     """The outputs, once every kernel set has given the simulator's bytes in every tensor."""
     simulated = bittrue.Runner(artifact, "simulator", all_tensors=True).run(feeds, raw=True)
-    for threads, isa in enumerate(isas(), 1):
-        native = bittrue.Runner(artifact, isa=isa, threads=threads, all_tensors=True).run(feeds, raw=True)
+    for threads, isa in [(2, None)] if VIA else enumerate(isas(), 1):
+        with bittrue.Runner(artifact, isa=isa, threads=threads, via=VIA, all_tensors=True) as runner:
+            native = runner.run(feeds, raw=True)
         assert [name for name in simulated if native[name].tobytes() != simulated[name].tobytes()] == []
     return bittrue.Runner(artifact).run(feeds)

@@ -21,21 +21,11 @@ static bool is_cheap(const bt_model *model) {
     return bytes <= MAX_BYTES;
 }
 
-/* Cuts a plan's buffer to the runner's sizes. */
-static void cut(bt_buffer *buffer, const bt_tensor_info *info, bool stored) {
-    size_t bytes = stored ? info->stored_bytes : info->bytes;
-    CHECK(bytes <= buffer->bytes);
-    *buffer = (bt_buffer){.data = realloc(buffer->data, bytes), .bytes = bytes};
-}
-
 static void run_plan(bt_runner *runner, bool stored) {
     bt_runner_info now = {.size = sizeof now};
     CHECK(!bt_runner_describe(runner, &now));
     if (!is_cheap(now.plan)) return;
-    sample s = sample_create(now.plan, stored);
-    bt_tensor_info info = {.size = sizeof info};
-    for (size_t i = 0; !bt_runner_input(runner, i, &info); i++) cut(&s.inputs[i], &info, stored);
-    for (size_t i = 0; !bt_runner_output(runner, i, &info); i++) cut(&s.outputs[i], &info, stored);
+    sample s = sample_for(runner, stored);
     bt_status status =
         sample_run(&s, runner, &(bt_run_options){.size = sizeof(bt_run_options), .tensors = s.tensors});
     CHECK(status == BT_OK || status == BT_ERROR_INDEX || status == BT_ERROR_VALUE);
@@ -59,15 +49,17 @@ bool load_and_run(const uint8_t *data, size_t size) {
     size_t sets = 0;
     while (bt_isa_name(sets)) sets++;
     /* The checksum's own bytes are free to make the other choices. */
-    bt_load_options options = {.size = sizeof options, .isa = bt_isa_name(data[12] % sets)};
+    bt_load_options options = {
+        .size = sizeof options, .isa = bt_isa_name(data[12] % sets), .in_place = data[13] / 2 % 2};
     uint8_t *artifact = memcpy(malloc(size), data, size);
     repair_checksum(artifact, size);
     bt_model *model;
     bt_status status = bt_model_load(artifact, size, &options, &model);
-    free(artifact); /* a model that still points into it is a fault too */
+    if (!options.in_place) free(artifact); /* a model that still points into it is a fault too */
     CHECK(status ? !model && *bt_last_error() : model != NULL);
     bool ran = model && run(model, data[13] % 2);
     bt_model_free(model);
+    if (options.in_place) free(artifact);
     return ran;
 }
 

@@ -10,10 +10,11 @@ import numpy as np
 import onnx
 
 import bittrue
+from bittrue.program.ops import OPS
 
 PRECISIONS = ["int8", "int16", "bf16", "fp32"]
 
-# Every operator of the Program, and every kind of convolution.
+# Every operator of format version 1, and every kind of convolution.
 ZOO = """
 zoo (float[1,3,11,10] image) => (float[1,5] scores, float[1,4,4] attention, int64[1,1] best)
 <float[4] twice = {1, 1, 2, 2}, int64[3] rows = {1, 4, -1}, int64[4] picks = {4, 0, 2, 2}> {
@@ -51,7 +52,7 @@ tiny (float[1,2,3,3] image) => (float[1,7] scores) {
     scores = Gemm<transB=1>(flat, w_7x16)
 }"""
 
-# Every operator again, each large enough for a runner to share it among its threads.
+# Those operators again, each large enough for a runner to share it among its threads.
 WIDE = """
 wide (float[1,32,48,48] image) => (float[4,8,576] rows, float[1,32,24,48] larger)
 <float[4] twice = {1, 1, 1, 2}, int64[3] flat = {4, 8, -1}, int64[1] one = {1},
@@ -112,6 +113,60 @@ plans (int32[2,n] ids) => (float[2,n,8] y) <int64[1] zero = {0}> {
     y = MatMul(rows, w_16x8)
 }"""
 
+# Dense, Normalize and Attention, with a plan for each of several lengths.
+ENCODER = """
+encoder (int32[1,length] ids, int32[1,length] mask) => (float[1,length,12] y)
+<int64[2] middle = {1, 2}, int64[4] heads = {0, 0, 2, -1}, int64[3] whole = {0, 0, -1},
+ float one = {1}, float huge = {-1e9}, float scale = {0.4}> {
+    words = Gather(w_5x12, ids)
+    x = LayerNormalization(words, w_12, b_12)
+    kept = Cast<to=1>(mask)
+    gone = Sub(one, kept)
+    bias = Mul(gone, huge)
+    hidden = Unsqueeze(bias, middle)
+    mixed = MatMul(x, w_12x12)
+    split = Reshape(mixed, heads)
+    q = Transpose<perm=[0,2,1,3]>(split)
+    k = Transpose<perm=[0,2,3,1]>(split)
+    products = MatMul(q, k)
+    scaled = Mul(products, scale)
+    masked = Add(scaled, hidden)
+    shares = Softmax(masked)
+    attended = MatMul(shares, q)
+    beside = Transpose<perm=[0,2,1,3]>(attended)
+    joined = Reshape(beside, whole)
+    wide = MatMul(joined, w_12x19)
+    active = Gelu(wide)
+    narrow = MatMul(active, w_19x12)
+    y = Add(x, narrow)
+}"""
+
+# Recur and Scatter, with state, and with lengths and indices that come with the input.
+CELLS = """
+cells (float[5,2,3] x, int64[2] counts, int64[2,1] places, float[2,2,4] h, float[2,2,4] c)
+    => (float[5,2,3] y, float[2,2,4] h_out, float[2,2,4] c_out) <int64[3] rows = {5, 2, 8}> {
+    lengths = Cast<to=6>(counts)
+    both, h_out, c_out = LSTM<hidden_size=4, direction="bidirectional">(
+        x, w_2x16x3, w_2x16x4, b_2x32, lengths, h, c, w_2x12)
+    flat = Reshape(both, rows)
+    all, last = GRU<hidden_size=3, direction="bidirectional">(flat, w_2x9x8, w_2x9x3, b_2x18)
+    y = ScatterND<reduction="add">(x, places, last)
+}"""
+
+# Those of version 3 that threads can share, each large enough for that.
+LONG = """
+long (float[1,200,64] x) => (float[1,1,200,90] y) <float scale = {0.125}> {
+    normal = LayerNormalization(x, w_64)
+    q = MatMul(normal, w_64x64)
+    k = Transpose<perm=[0,2,1]>(q)
+    products = MatMul(q, k)
+    scaled = Mul(products, scale)
+    shares = Softmax(scaled)
+    attended = MatMul(shares, normal)
+    narrow = MatMul(attended, w_64x48)
+    y = GRU<hidden_size=90>(narrow, w_1x270x48, w_1x270x90)
+}"""
+
 HEAVY = "heavy (float[1,1024] x) => (float[1,2048] y) { y = Gemm(x, w_1024x2048) }"
 
 
@@ -128,6 +183,21 @@ def with_weights(text: str) -> onnx.ModelProto:
     return model
 
 
+def write_version_3(folder: Path) -> None:
+    random = np.random.default_rng(1)
+    counts, x = random.integers(0, 5, (16, 9), np.int32), random.standard_normal((16, 200, 64), np.float32)
+    sentences = {"ids": counts, "mask": np.ones_like(counts)}
+    stream = {"x": x[None, :5, :2, :3], "counts": np.int64([[5, 3]]), "places": np.int64([[[4], [0]]])}
+    for name, text, samples, options in (
+        ("encoder", ENCODER, sentences, {"dims": {"length": [2, 5, 9]}}),
+        ("cells", CELLS, [stream], {"state": {"h_out": "h", "c_out": "c"}}),
+        ("long", LONG, x, {}),
+    ):
+        bittrue.compile(with_weights(text), **options).save(folder / f"{name}-fp32.btm")
+        rounded = bittrue.compile(with_weights(text), samples, precision="int8", effort="fast", **options)
+        rounded.save(folder / f"{name}-int8.btm")
+
+
 def write(folder: Path) -> None:
     plan = [("tiny", TINY, "int8"), ("wide", WIDE, "int8"), ("heavy", HEAVY, "int8")]
     plan += [("lookup", LOOKUP, "fp32"), ("select", SELECT, "fp32")]
@@ -139,6 +209,9 @@ def write(folder: Path) -> None:
         bittrue.compile(model, calibration, precision=precision, effort="fast").save(folder / f"{name}.btm")
     bittrue.compile(with_weights(STREAM), state={"h_out": "h", "sum_out": "sum"}).save(folder / "stream.btm")
     bittrue.compile(with_weights(PLANS), dims={"n": [2, 4, 9]}).save(folder / "plans.btm")
+    write_version_3(folder)
+    held = {type(op) for path in folder.glob("*.btm") for op in bittrue.Artifact.load(path).select().ops}
+    assert held == set(OPS), f"add a model with {set(OPS) - held}"
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-/* damage ARTIFACT: every cut and every changed byte is refused with a message. */
+/* damage ARTIFACT...: every cut and every changed byte is refused with a message. */
 #include "test.h"
 
 static bt_status refusal(const uint8_t *data, size_t size) {
@@ -14,10 +14,9 @@ static bt_status refusal(const uint8_t *data, size_t size) {
     return status;
 }
 
-int main(int argc, char **argv) {
-    CHECK(argc == 2);
-    bt_model_free(load_model(argv[1]));
-    bt_buffer file = read_file(argv[1]);
+static void damage(const char *path) {
+    bt_model_free(load_model(path));
+    bt_buffer file = read_file(path);
     uint8_t *data = realloc(file.data, file.bytes + 1);
     for (size_t i = 0; i < file.bytes; i++) {
         CASE("cut to %zu bytes", i);
@@ -27,7 +26,7 @@ int main(int argc, char **argv) {
         for (int n = 0; n < (i < 32 ? 255 : 2); n++) {
             data[i] = original ^ (uint8_t)(i < 32 ? n + 1 : n ? random_in(1, 255) : 1 << i % 8);
             CASE("byte %zu changed from %d to %d", i, original, data[i]);
-            bool known_version = i == 8 && data[i] && data[i] <= BT_FORMAT_VERSION; /* each holds this file */
+            bool known_version = i == 8 && data[i] && data[i] <= BT_FORMAT_VERSION;
             if (!known_version) refusal(data, file.bytes);
         }
         data[i] = original;
@@ -40,5 +39,10 @@ int main(int argc, char **argv) {
     data[8] = BT_FORMAT_VERSION + 1;
     CHECK(refusal(data, file.bytes) == BT_ERROR_VERSION && strstr(bt_last_error(), "version"));
     free(data);
+}
+
+int main(int argc, char **argv) {
+    CHECK(argc > 1);
+    for (int i = 1; i < argc; i++) damage(argv[i]);
     return 0;
 }

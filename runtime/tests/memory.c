@@ -90,15 +90,17 @@ static long peak_kilobytes(void) {
 
 static void stay_flat(const char *path, size_t runs) {
     bt_model *model = load_model(path);
-    sample s = sample_create(model, false);
     bt_runner *runner = create_runner(model, 2);
-    uint64_t expected = sample_hash(&s, runner);
-    for (size_t i = 0; i < runs / 100; i++) sample_hash(&s, runner);
+    CHECK(!resize(runner, model, 2));
+    sample s = sample_for(runner, false);
+    uint64_t expected = sample_hash_anew(&s, runner);
+    for (size_t i = 0; i < runs / 100; i++) sample_hash_anew(&s, runner);
     bt_run_options traced = {.size = sizeof traced, .tensors = s.tensors};
     CHECK(!sample_run(&s, runner, &traced)); /* so that the pages of those buffers are in use */
     size_t before = requests;
     long peak = peak_kilobytes();
-    for (size_t i = 0; i < runs; i++) CHECK(sample_hash(&s, runner) == expected);
+    CHECK(!resize(runner, model, 0) && !resize(runner, model, 2));
+    for (size_t i = 0; i < runs; i++) CHECK(sample_hash_anew(&s, runner) == expected);
     CHECK(!sample_run(&s, runner, &traced));
     long growth = peak_kilobytes() - peak;
     printf("%zu runs: %zu allocations, peak memory grew by %ld kB\n", runs, requests - before, growth);
@@ -149,8 +151,9 @@ static void *awkward(size_t bytes) { return (char *)memset(malloc(bytes + 1), 0x
 static void use_given_memory(const char *path, const char *isa, bool in_place) {
     bt_model *model = load_model(path);
     bt_runner *runner = create_runner(model, 1);
-    sample s = sample_create(model, false);
-    uint64_t expected = sample_hash(&s, runner);
+    CHECK(!resize(runner, model, 2));
+    sample s = sample_for(runner, false);
+    uint64_t expected = sample_hash_anew(&s, runner);
     bt_runner_free(runner);
     bt_model_free(model);
 
@@ -175,7 +178,7 @@ static void use_given_memory(const char *path, const char *isa, bool in_place) {
     CHECK(bt_runner_create(model, &run, &runner) == BT_ERROR_MEMORY && !runner);
     run.memory_bytes++;
     CHECK(!bt_runner_create(model, &run, &runner) && bytes_of(runner) == needs.runner_bytes);
-    CHECK(sample_hash(&s, runner) == expected);
+    CHECK(!resize(runner, model, 2) && sample_hash_anew(&s, runner) == expected);
     CHECK(requests == before + 1); /* the second thread */
     bt_runner_free(runner);
     bt_model_free(model);

@@ -50,34 +50,53 @@ __attribute__((no_sanitize("address", "undefined"))) void repair_checksum(uint8_
     memcpy(artifact + 12, &crc, 4);
 }
 
-typedef bt_status describer(const bt_model *, size_t, bt_tensor_info *);
+static const bt_model *plan_of(const bt_runner *runner) {
+    bt_runner_info info = {.size = sizeof info};
+    CHECK(!bt_runner_describe(runner, &info));
+    return info.plan;
+}
 
-static bt_buffer *buffers(const bt_model *model, describer *describe, size_t count, bool stored) {
+typedef bt_status describer(const bt_runner *, size_t, bt_tensor_info *);
+
+static bt_status describe_tensor(const bt_runner *runner, size_t index, bt_tensor_info *info) {
+    return bt_model_tensor(plan_of(runner), index, info);
+}
+
+static bt_buffer *buffers(const bt_runner *runner, describer *describe, size_t count, bool stored) {
     bt_buffer *list = calloc(count + 1, sizeof *list);
     for (size_t i = 0; i < count; i++) {
         bt_tensor_info info = {.size = sizeof info};
-        CHECK(!describe(model, i, &info) && strlen(info.name) < SIZE_MAX && info.rank <= BT_MAX_RANK);
+        CHECK(!describe(runner, i, &info) && strlen(info.name) < SIZE_MAX && info.rank <= BT_MAX_RANK);
         size_t bytes = stored ? info.stored_bytes : info.bytes;
         list[i] = (bt_buffer){.data = malloc(bytes), .bytes = bytes};
         CHECK(list[i].data);
-        if (describe != bt_model_input) continue;
+        if (describe != bt_runner_input) continue;
         if ((stored ? info.stored_dtype : info.dtype) == BT_FLOAT32)
             for (size_t k = 0; k < bytes / 4; k++)
                 ((float *)list[i].data)[k] = (float)random_in(-999, 999) / 333;
         else if (info.dtype == BT_INT32) /* indices, which are mostly in range */
             for (size_t k = 0; k < bytes / 4; k++) ((int32_t *)list[i].data)[k] = random_in(-5, 4);
+        else if (info.dtype == BT_INT64) /* and lengths */
+            for (size_t k = 0; k < bytes / 8; k++) ((int64_t *)list[i].data)[k] = random_in(0, 4);
         else
             for (size_t k = 0; k < bytes; k++) ((uint8_t *)list[i].data)[k] = (uint8_t)random_bits();
     }
     return list;
 }
 
-sample sample_create(const bt_model *model, bool stored) {
+sample sample_for(const bt_runner *runner, bool stored) {
     sample s = {.info.size = sizeof s.info};
-    CHECK(!bt_model_describe(model, &s.info));
-    s.inputs = buffers(model, bt_model_input, s.info.inputs, stored);
-    s.outputs = buffers(model, bt_model_output, s.info.outputs, stored);
-    s.tensors = buffers(model, bt_model_tensor, s.info.tensors, true);
+    CHECK(!bt_model_describe(plan_of(runner), &s.info));
+    s.inputs = buffers(runner, bt_runner_input, s.info.inputs, stored);
+    s.outputs = buffers(runner, bt_runner_output, s.info.outputs, stored);
+    s.tensors = buffers(runner, describe_tensor, s.info.tensors, true);
+    return s;
+}
+
+sample sample_create(const bt_model *model, bool stored) {
+    bt_runner *runner = create_runner(model, 1);
+    sample s = sample_for(runner, stored);
+    bt_runner_free(runner);
     return s;
 }
 
@@ -103,6 +122,22 @@ uint64_t sample_hash(sample *s, bt_runner *runner) {
     for (bt_buffer *out = s->outputs; out->data; out++)
         for (size_t i = 0; i < out->bytes; i++) hash = (hash ^ ((uint8_t *)out->data)[i]) * 0x100000001b3;
     return hash;
+}
+
+uint64_t sample_hash_anew(sample *s, bt_runner *runner) {
+    CHECK(!bt_runner_reset(runner));
+    if (s->info.states) sample_hash(s, runner);
+    return sample_hash(s, runner);
+}
+
+bt_status resize(bt_runner *runner, const bt_model *model, size_t choice) {
+    bt_status status = BT_OK;
+    bt_dim_info dim = {.size = sizeof dim};
+    for (size_t i = 0; !status && !bt_model_dim(model, i, &dim); i++) {
+        size_t size = dim.padded ? 1 + choice % dim.values[dim.count - 1] : dim.values[choice % dim.count];
+        status = bt_runner_resize(runner, dim.name, size);
+    }
+    return status;
 }
 
 bt_model *load_model(const char *path) {

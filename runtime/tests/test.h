@@ -31,13 +31,20 @@ typedef struct {
 
 /* Inputs are random. With `stored`, inputs and outputs are in their quantized form. */
 sample sample_create(const bt_model *model, bool stored);
+/* The same, at a runner's present sizes. */
+sample sample_for(const bt_runner *runner, bool stored);
 void sample_free(sample *s);
 bt_status sample_run(sample *s, bt_runner *runner, const bt_run_options *options);
 /* Runs on cleared outputs, and returns a hash of them. */
 uint64_t sample_hash(sample *s, bt_runner *runner);
 
+/* The same for the start of a stream: two frames, if the model has state. */
+uint64_t sample_hash_anew(sample *s, bt_runner *runner);
+
 bt_model *load_model(const char *path);
 bt_runner *create_runner(const bt_model *model, size_t threads);
+/* Gives each named size the `choice`th of the values that it takes, counting round. */
+bt_status resize(bt_runner *runner, const bt_model *model, size_t choice);
 
 /* ---- ../fuzz ---- */
 

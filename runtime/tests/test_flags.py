@@ -3,11 +3,13 @@
 These take a minute and need Clang and AVX2, so .ci/device runs them, and `make test` does not.
 """
 
+import itertools
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
+from compatibility import kept
 from programs import SPECIAL, artifact_of, port
 
 from bittrue import BittrueError, Runner
@@ -51,6 +53,9 @@ def differences(program):
             with Runner(artifact, via=program, isa=isa, all_tensors=True) as runner:
                 actual = runner.run(feeds, raw=True)
             found += [(isa, name) for name in expected if actual[name].tobytes() != expected[name].tobytes()]
+    for path, isa in itertools.product(kept.FILES, ("avx2", "portable")):
+        with Runner(path, via=program, isa=isa) as runner:
+            found += [(isa, path.stem, name) for name in kept.differences(path, runner)]
     return found
 
 

@@ -1,5 +1,6 @@
-/* threads WIDE ARTIFACT...: eight threads on one model, and a runner across fork, give one thread's bytes.
- * Workers take no signals. The linker sends the runner's calls of bt_pool_run to the wrapper here. */
+/* threads WIDE LONG ARTIFACT...: eight threads on one model, each at its own sizes, and a runner across fork,
+ * give one thread's bytes. Workers take no signals. The linker sends the runner's calls of bt_pool_run to the
+ * wrapper here. */
 #include <pthread.h>
 #include <signal.h>
 #include <sys/wait.h>
@@ -24,7 +25,7 @@ typedef struct {
     const bt_model *model;
     sample sample;
     uint64_t expected;
-    size_t workers;
+    size_t workers, sizes;
     bt_runner *runner;
     pthread_t thread;
 } job;
@@ -32,8 +33,9 @@ typedef struct {
 static void *repeat(void *argument) {
     job *j = argument;
     bt_runner *runner = create_runner(j->model, j->workers);
+    CHECK(!resize(runner, j->model, j->sizes));
     for (int i = 0; i < RUNS; i++) {
-        CHECK(sample_hash(&j->sample, runner) == j->expected);
+        CHECK(sample_hash_anew(&j->sample, runner) == j->expected);
         /* Errors belong to the thread, and leave its runner usable. */
         CHECK(bt_run(runner, NULL, 0, NULL, 0, NULL) == BT_ERROR_ARGUMENT && *bt_last_error());
     }
@@ -45,8 +47,9 @@ static void share(const bt_model *model) {
     job jobs[THREADS];
     bt_runner *alone = create_runner(model, 1);
     for (size_t i = 0; i < THREADS; i++) {
-        jobs[i] = (job){.model = model, .sample = sample_create(model, false), .workers = 1 + i % 3};
-        jobs[i].expected = sample_hash(&jobs[i].sample, alone);
+        CHECK(!resize(alone, model, i));
+        jobs[i] = (job){.model = model, .sample = sample_for(alone, false), .workers = 1 + i % 3, .sizes = i};
+        jobs[i].expected = sample_hash_anew(&jobs[i].sample, alone);
     }
     CHECK(jobs[0].expected != jobs[1].expected);
     bt_runner_free(alone);
@@ -60,14 +63,14 @@ static void share(const bt_model *model) {
 static void survive_fork(const bt_model *model) {
     sample s = sample_create(model, false);
     bt_runner *runner = create_runner(model, 3);
-    uint64_t expected = sample_hash(&s, runner);
+    uint64_t expected = sample_hash_anew(&s, runner);
     pid_t child = fork();
     CHECK(child >= 0);
     alarm(child ? 0 : 120); /* a child that waits for workers that it lacks would hang */
-    CHECK(sample_hash(&s, runner) == expected);
+    CHECK(sample_hash_anew(&s, runner) == expected);
     bt_runner_free(runner);
     runner = create_runner(model, 1);
-    CHECK(sample_hash(&s, runner) == expected);
+    CHECK(sample_hash_anew(&s, runner) == expected);
     bt_runner_free(runner);
     sample_free(&s);
     if (!child) _exit(0);
@@ -80,7 +83,7 @@ static void share_every_layer(const bt_model *wide) {
     sample s = sample_create(wide, false);
     bt_runner *runner = create_runner(wide, 2);
     shared_steps = 0;
-    sample_hash(&s, runner);
+    sample_hash_anew(&s, runner);
     CHECK(shared_steps == s.info.layers);
     bt_runner_free(runner);
     sample_free(&s);
@@ -97,19 +100,19 @@ static void pause_once(void) {
 static void *run_with_a_pause(void *argument) {
     job *j = argument;
     during_run = pause_once;
-    CHECK(sample_hash(&j->sample, j->runner) == j->expected);
+    CHECK(sample_hash_anew(&j->sample, j->runner) == j->expected);
     return NULL;
 }
 
 static void survive_fork_during_a_run(const bt_model *wide) {
     job j = {.sample = sample_create(wide, false), .runner = create_runner(wide, 3)};
-    j.expected = sample_hash(&j.sample, j.runner);
+    j.expected = sample_hash_anew(&j.sample, j.runner);
     CHECK(!pthread_barrier_init(&paused, NULL, 2) && !pthread_create(&j.thread, NULL, run_with_a_pause, &j));
     pthread_barrier_wait(&paused);
     pid_t child = fork();
     if (!child) {
         alarm(120);
-        CHECK(sample_hash(&j.sample, j.runner) == j.expected);
+        CHECK(sample_hash_anew(&j.sample, j.runner) == j.expected);
         bt_runner_free(j.runner);
         _exit(0);
     }
@@ -136,11 +139,13 @@ static void leave_signals_to_the_program(const bt_model *model) {
 }
 
 int main(int argc, char **argv) {
-    CHECK(argc > 1);
+    CHECK(argc > 2);
     bt_model *wide = load_model(argv[1]);
     leave_signals_to_the_program(wide);
     share_every_layer(wide);
     survive_fork_during_a_run(wide);
+    bt_model_free(wide);
+    share_every_layer(wide = load_model(argv[2]));
     bt_model_free(wide);
     for (int i = 1; i < argc; i++) {
         bt_model *model = load_model(argv[i]);

@@ -29,15 +29,21 @@ DEVICES = [
     ("qemu-aarch64 -cpu cortex-a76", "aarch64", "neondot"),
     ("qemu-aarch64 -cpu max,sve=off,sme=off", "aarch64", "neoni8mm"),
     ("qemu-arm -cpu cortex-a7", "arm", "portable"),
-    ("qemu-x86_64 -cpu Nehalem", "no-threads", "portable"),
+    ("qemu-x86_64 -cpu Nehalem", "shared", "portable"),
+    ("", "no-threads", "avx2"),
     ("", "simde", "avx512vnni"),
     ("", "simde", "avxvnni"),
 ]
 
 
 def noise(model: Path, count: int) -> dict[str, np.ndarray]:
-    (port,) = bittrue.Runner(model).inputs
-    return {port.name: np.random.default_rng(count).normal(size=(count, *port.shape[1:])).astype(port.dtype)}
+    """Samples, or a stream's frames. Integers are indices, lengths or a mask."""
+    runner, random, feeds = bittrue.Runner(model), np.random.default_rng(count), {}
+    for port in runner.inputs:
+        shape = (count, *(port.shape if runner.states else port.shape[1:]))
+        values = random.normal(size=shape) if port.dtype.kind == "f" else random.integers(1, 5, shape)
+        feeds[port.name] = (np.sign(values) if "mask" in port.name else values).astype(port.dtype)
+    return feeds
 
 
 def cases(names: list[str]) -> Iterator[tuple[Path, object]]:
@@ -74,7 +80,7 @@ def main() -> int:
             )
             passed = result.ok and result.isa == isa
             failures += not passed
-            print("PASS" if passed else "FAIL", path.stem, "on", emulator or "SIMDe", result.isa, flush=True)
+            print("PASS" if passed else "FAIL", path.stem, "on", emulator or build, result.isa, flush=True)
     return 1 if failures else 0
 
 

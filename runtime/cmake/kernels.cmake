@@ -1,6 +1,5 @@
 # The kernel sets. Only a set's own file gets its flags, so the library still starts on any CPU.
 include(CheckCCompilerFlag)
-include(CheckSymbolExists)
 
 function(add_kernel_set name)
   string(TOUPPER ${name} upper)
@@ -17,6 +16,7 @@ endfunction()
 
 check_symbol_exists(__x86_64__ "" BITTRUE_X86_64)
 check_symbol_exists(__aarch64__ "" BITTRUE_AARCH64)
+check_symbol_exists(__wasm_simd128__ "" BITTRUE_WASM_SIMD)
 check_symbol_exists(__ARM_ARCH_ISA_THUMB "" BITTRUE_THUMB)
 check_symbol_exists(__ARM_ARCH_ISA_ARM "" BITTRUE_ARM)
 
@@ -39,6 +39,8 @@ elseif(BITTRUE_AARCH64)
   add_kernel_set(neon)
   add_kernel_set(neondot -march=armv8.2-a+dotprod)
   add_kernel_set(neoni8mm -march=armv8.2-a+dotprod+i8mm)
+elseif(BITTRUE_WASM_SIMD)
+  add_kernel_set(simd128)
 elseif(BITTRUE_THUMB AND NOT BITTRUE_ARM) # a Cortex-M
   add_kernel_set(micro)
 endif()

@@ -5,15 +5,15 @@
  *     bt_status status = bt_model_load(bytes, size, NULL, &model);
  *     if (status != BT_OK) puts(bt_last_error());
  *     bt_runner_create(model, NULL, &runner);
- *     bt_buffer in = {pixels, sizeof pixels}, out = {scores, sizeof scores};
+ *     bt_buffer in = bt_input(pixels, sizeof pixels), out = {scores, sizeof scores};
  *     bt_run(runner, &in, 1, &out, 1, NULL);
  *     bt_runner_free(runner);
  *     bt_model_free(model);
  *
  * A model is immutable, and any number of threads may share it. A runner serves one call at a time.
  *
- * Structs that may grow start with `size`. Zero them and set it: `bt_load_options o = {.size = sizeof o};`.
- * A zero field, or NULL in place of an options struct, means the default.
+ * Structs that may grow start with `size`. Zero them and set it: `bt_load_options o =
+ * BT_INIT(bt_load_options);`. A zero field, or NULL in place of an options struct, means the default.
  */
 #ifndef BITTRUE_H
 #define BITTRUE_H
@@ -25,10 +25,25 @@
 extern "C" {
 #endif
 
-#if defined(__GNUC__)
+#if defined(_WIN32) && defined(BT_EXPORTS)
+#define BT_API __declspec(dllexport)
+#elif defined(__GNUC__) && !defined(_WIN32)
 #define BT_API __attribute__((visibility("default")))
 #else
 #define BT_API
+#endif
+
+/* An empty struct with its `size` set. */
+#ifndef __cplusplus
+#define BT_INIT(type)                                                                                        \
+    { .size = sizeof(type) }
+#else
+#define BT_INIT(type)                                                                                        \
+    [] {                                                                                                     \
+        type empty{};                                                                                        \
+        empty.size = sizeof empty;                                                                           \
+        return empty;                                                                                        \
+    }()
 #endif
 
 #define BT_FORMAT_VERSION 3 /* the newest artifact format that this library reads */
@@ -196,6 +211,16 @@ typedef struct {
     void *data;
     size_t bytes;
 } bt_buffer;
+
+/* A buffer of constant data, for bt_run's inputs. */
+static inline bt_buffer bt_input(const void *data, size_t bytes) {
+#if defined(__cplusplus)
+    bt_buffer buffer = {const_cast<void *>(data), bytes};
+#else
+    bt_buffer buffer = {(void *)(uintptr_t)data, bytes};
+#endif
+    return buffer;
+}
 
 typedef struct {
     size_t size;

@@ -14,18 +14,21 @@
 #define BT_UNSPECIALIZED
 #endif
 
-#if defined(__GNUC__) && !defined(BT_UNSPECIALIZED)
+#if (defined(__GNUC__) || defined(__clang__)) && !defined(BT_UNSPECIALIZED)
 /* For a function that is specialized by being called with constants. */
 #define BT_INLINE static inline __attribute__((always_inline))
 /* For a loop that needs the registers to itself. */
 #define BT_APART static __attribute__((noinline))
+#elif defined(_MSC_VER)
+#define BT_INLINE static __forceinline
+#define BT_APART static __declspec(noinline)
 #else
 #define BT_INLINE static inline
 #define BT_APART static
 #endif
 
 /* For a loop whose count is a constant after inlining. Given a number, Clang would unroll before that. */
-#if defined(BT_UNSPECIALIZED)
+#if defined(BT_UNSPECIALIZED) || !(defined(__GNUC__) || defined(__clang__))
 #define UNROLLED
 #elif defined(__clang__)
 #define UNROLLED _Pragma("clang loop unroll(full)")
@@ -35,8 +38,13 @@
 #endif
 
 /* For a loop that should become vectors. Unrolled first, it would not. */
+#if defined(__GNUC__) || defined(__clang__)
 #define ROLLED _Pragma("GCC unroll 1")
 #define UNROLLED_BY_8 _Pragma("GCC unroll 8")
+#else
+#define ROLLED
+#define UNROLLED_BY_8
+#endif
 
 /* Firmware has no threads and no caches to fill, and counts its memory in kilobytes. */
 #ifdef BT_FIRMWARE

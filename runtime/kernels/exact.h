@@ -8,7 +8,7 @@
 #include <float.h>
 
 #if defined(__FAST_MATH__) || __FINITE_MATH_ONLY__ || defined(__ASSOCIATIVE_MATH__) ||                       \
-    defined(__RECIPROCAL_MATH__) || defined(__NO_SIGNED_ZEROS__)
+    defined(__RECIPROCAL_MATH__) || defined(__NO_SIGNED_ZEROS__) || defined(_M_FP_FAST)
 #error "exact results forbid -ffast-math, -Ofast and their parts: add -fno-fast-math after them"
 #endif
 
@@ -31,6 +31,8 @@
 #ifdef __ARM_FEATURE_MVE /* Helium's vectors flush subnormals */
 #pragma GCC optimize("no-tree-vectorize")
 #endif
+#elif defined(_MSC_VER)
+#pragma fp_contract(off)
 #else
 #pragma STDC FP_CONTRACT OFF
 #endif

@@ -39,6 +39,13 @@ static inline void bt_default_float_modes(bt_float_modes *callers) {
     bt_restore_float_modes(&ours);
 }
 
+#elif defined(__wasm__)
+
+typedef int bt_float_modes; /* it has no others */
+
+static inline void bt_restore_float_modes(const bt_float_modes *callers) { (void)callers; }
+static inline void bt_default_float_modes(bt_float_modes *callers) { *callers = 0; }
+
 #else
 
 #include <fenv.h>

@@ -1,101 +1,63 @@
 /* The table of instruction sets. This file is built for the baseline CPU. */
 #include "kernels.h"
 
+#include "cpu.h"
+
 #include <string.h>
-#ifdef BT_AVXVNNI
-#include <cpuid.h>
-#elif defined(BT_NEONDOT) && defined(__linux__)
-#include <sys/auxv.h>
-#endif
 
 extern const bt_kernels bt_portable, bt_avx2, bt_avxvnni, bt_avx512vnni, bt_neon, bt_neondot, bt_neoni8mm,
-    bt_micro;
+    bt_simd128, bt_micro;
 
 const bt_speeds bt_avx2_speeds = {.bytes = {0, 28, 34, 37}, .int16 = 24, .transform = 6, .fetch = 7};
 
-static bool always(void) { return true; }
-
-#ifdef BT_AVX2
-static bool has_avx2(void) {
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi");
-}
-#endif
-
 #ifdef BT_SIMDE
-#define has_avxvnni has_avx2
-#define has_avx512vnni has_avx2
-#else
-#ifdef BT_AVXVNNI
-static bool has_avxvnni(void) { /* not every compiler's __builtin_cpu_supports knows it */
-    unsigned subleaves, a, b, c, d;
-    return has_avx2() && __get_cpuid_count(7, 0, &subleaves, &b, &c, &d) && subleaves >= 1 &&
-           __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1;
-}
-#endif
-#ifdef BT_AVX512VNNI
-static bool has_avx512vnni(void) {
-    return has_avx2() && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-           __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
-}
-#endif
+#define BT_CPU_AVXVNNI BT_CPU_AVX2
+#define BT_CPU_AVX512VNNI BT_CPU_AVX2
 #endif
 
-#ifdef BT_NEONDOT
-static bool has_neondot(void) {
-#if defined(__ARM_FEATURE_DOTPROD)
-    return true;
-#elif defined(__linux__)
-    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
-#else
-    return false;
+/* A build with no choice to make has no platform to ask. */
+static bool is_supported(unsigned needs) {
+#if defined(BT_AVX2) || defined(BT_NEONDOT)
+    needs &= ~bt_cpu_features();
 #endif
+    return !needs;
 }
-#endif
-
-#ifdef BT_NEONI8MM
-static bool has_neoni8mm(void) {
-#if defined(__ARM_FEATURE_MATMUL_INT8)
-    return has_neondot();
-#elif defined(__linux__)
-    return has_neondot() && getauxval(AT_HWCAP2) >> 13 & 1; /* HWCAP2_I8MM, which older headers lack */
-#else
-    return false;
-#endif
-}
-#endif
 
 /* Fastest first. */
 static const struct {
     const bt_kernels *kernels;
-    bool (*supported)(void);
+    unsigned needs;
 } sets[] = {
 #ifdef BT_NEONI8MM
-    {&bt_neoni8mm, has_neoni8mm},
+    {&bt_neoni8mm, BT_CPU_DOT | BT_CPU_I8MM},
 #endif
 #ifdef BT_NEONDOT
-    {&bt_neondot, has_neondot},
+    {&bt_neondot, BT_CPU_DOT},
 #endif
 #ifdef BT_NEON
-    {&bt_neon, always},
+    {&bt_neon, 0},
 #endif
 #ifdef BT_AVX512VNNI
-    {&bt_avx512vnni, has_avx512vnni},
+    {&bt_avx512vnni, BT_CPU_AVX512VNNI},
 #endif
 #ifdef BT_AVXVNNI
-    {&bt_avxvnni, has_avxvnni},
+    {&bt_avxvnni, BT_CPU_AVXVNNI},
 #endif
 #ifdef BT_AVX2
-    {&bt_avx2, has_avx2},
+    {&bt_avx2, BT_CPU_AVX2},
+#endif
+#ifdef BT_SIMD128
+    {&bt_simd128, 0},
 #endif
 #ifdef BT_MICRO
-    {&bt_micro, always},
+    {&bt_micro, 0},
 #endif
-    {&bt_portable, always},
+    {&bt_portable, 0},
 };
 
 static const bt_kernels *supported_set(size_t index) {
     for (size_t i = 0; i < sizeof sets / sizeof *sets; i++)
-        if (sets[i].supported() && index-- == 0) return sets[i].kernels;
+        if (is_supported(sets[i].needs) && index-- == 0) return sets[i].kernels;
     return NULL;
 }
 

@@ -1,7 +1,8 @@
 /* Reads a model's recipe, in the one form that bittrue stores it in, and works out its sizes. */
 #include "framing.h"
 
-#include <fenv.h>
+#include "float_modes.h"
+
 #include <math.h>
 #include <stdio.h>
 
@@ -82,13 +83,13 @@ static void fit_inside(bt_axis *y, bt_axis *x, bool top_left) {
         x->scaled = least(x->canvas, x->frame * y->canvas / y->frame);
     } else {
         /* YOLO's doubles decide the ties. `volatile` holds them between the changes of mode. */
-        int mode = fegetround();
-        fesetround(FE_TONEAREST);
+        bt_float_modes callers;
+        bt_default_float_modes(&callers);
         volatile double height = (double)y->frame, width = (double)x->frame;
         double ratio = fmin((double)y->canvas / height, (double)x->canvas / width);
         height = rint(height * ratio);
         width = rint(width * ratio);
-        fesetround(mode);
+        bt_restore_float_modes(&callers);
         y->scaled = (int64_t)height;
         x->scaled = (int64_t)width;
     }

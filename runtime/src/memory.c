@@ -1,11 +1,7 @@
 /* A model or a runner lives in one block, which is the caller's or comes from the system. */
-#define _DEFAULT_SOURCE
-#include "model.h"
+#include "platform.h"
 
 #include <stdlib.h>
-#ifdef __linux__
-#include <sys/mman.h>
-#endif
 
 /* AddressSanitizer sees the parts of a block only if there are gaps between them, and it is told of those. */
 #if defined(__has_feature)
@@ -24,67 +20,13 @@ enum { GAP = 0 };
 
 static uint64_t rounded(uint64_t bytes, uint64_t unit) { return (bytes + unit - 1) / unit * unit; }
 
-/* A network touches all of its weights and most of its arena in each run, which is more small pages than
- * the CPU keeps track of. */
-#ifdef MADV_HUGEPAGE
-
-enum { HUGE_PAGE = 2 << 20, PAGES = 1 << 16 }; /* the latter: a whole number of them, of any size in use */
-
-uint64_t bt_system_bytes(uint64_t needed, bt_use use) {
-    uint64_t nearest = (needed + HUGE_PAGE / 2) / HUGE_PAGE * HUGE_PAGE;
-    if (use == BT_FOR_RUNS && nearest > needed) return nearest;
-    return needed < HUGE_PAGE ? needed : rounded(needed, PAGES);
-}
-
-static void *obtain(size_t bytes, bt_use use) {
-    if (bytes < HUGE_PAGE) return calloc(1, bytes);
-    char *wide = mmap(NULL, bytes + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (wide == MAP_FAILED) return NULL;
-    size_t before = -(uintptr_t)wide % HUGE_PAGE;
-    if (before) munmap(wide, before);
-    munmap(wide + before + bytes, HUGE_PAGE - before);
-    madvise(wide + before, bytes, MADV_HUGEPAGE);
-#ifdef MADV_POPULATE_WRITE
-    /* Repacking writes every page, and one request for them all is cheaper than a fault for each. */
-    if (use == BT_FOR_WEIGHTS) madvise(wide + before, bytes, MADV_POPULATE_WRITE);
-#endif
-    (void)use;
-    return wide + before;
-}
-
-static void release(void *block, size_t bytes) {
-    if (bytes < HUGE_PAGE)
-        free(block);
-    else
-        munmap(block, bytes);
-}
-
-#else
-
-uint64_t bt_system_bytes(uint64_t needed, bt_use use) {
-    (void)use;
-    return needed;
-}
-
-static void *obtain(size_t bytes, bt_use use) {
-    (void)use;
-    return calloc(1, bytes);
-}
-
-static void release(void *block, size_t bytes) {
-    (void)bytes;
-    free(block);
-}
-
-#endif
-
 bt_room bt_room_in(void *memory, size_t bytes) {
     return (bt_room){.start = (char *)memory + -(uintptr_t)memory % BT_CACHE_LINE, .size = bytes};
 }
 
 bt_status bt_open_room(bt_room *room, uint64_t needed, bt_use use) {
     uint64_t bytes = bt_system_bytes(needed, use);
-    void *block = bytes <= PTRDIFF_MAX ? obtain((size_t)bytes, use) : NULL;
+    void *block = bytes <= PTRDIFF_MAX ? bt_obtain((size_t)bytes, use) : NULL;
     if (!block) return bt_out_of_memory();
     ASAN_POISON_MEMORY_REGION(block, (size_t)bytes);
     *room = bt_room_in(block, (size_t)bytes);
@@ -95,7 +37,7 @@ bt_status bt_open_room(bt_room *room, uint64_t needed, bt_use use) {
 void bt_close_room(bt_room room) {
     if (!room.owned) return;
     ASAN_UNPOISON_MEMORY_REGION(room.owned, room.size);
-    release(room.owned, room.size);
+    bt_release(room.owned, room.size);
 }
 
 void *bt_take(bt_room *room, uint64_t bytes) {

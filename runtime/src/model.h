@@ -124,7 +124,7 @@ struct bt_model {
 
 /* ---- status.c ---- */
 
-#if defined(__GNUC__)
+#if defined(__GNUC__) && !defined(_WIN32) /* there, it checks for a printf without %zu */
 __attribute__((format(printf, 2, 3)))
 #endif
 bt_status

@@ -1,12 +1,10 @@
 /* Runs a model's steps in order, on the caller's buffers. */
-#define _POSIX_C_SOURCE 200809L
 #include "float_modes.h"
 #include "plans.h"
+#include "platform.h"
 #include "state.h"
 #include "threads.h"
 #include "view.h"
-
-#include <time.h>
 
 /* Handing out a step costs about as much as this many multiply-adds, or a sixteenth as many elements. */
 enum { WORTH_SHARING = 1 << 18 };
@@ -218,12 +216,6 @@ static void trace(const bt_runner *runner, const bt_tensor *t, const bt_buffer *
     }
 }
 
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
-}
-
 static bt_status run_step(bt_runner *runner, const bt_step *step, bool shared) {
     if (step->check) BT_TRY(step->check(step, runner->workers));
     uint64_t elements = step->views[0].count + (step->views[1].tensor ? step->views[1].count : 0);
@@ -238,13 +230,13 @@ static bt_status run_step(bt_runner *runner, const bt_step *step, bool shared) {
 static bt_status run_steps(bt_runner *runner, const bt_run_options *options, bool shared) {
     const bt_model *model = runner->choice.plan;
     bool timed = options->timeout > 0 || options->layer_seconds;
-    double started = timed ? now() : 0;
+    double started = timed ? bt_now() : 0;
     for (size_t i = 0; i < model->input_count; i++)
         if (!runner->raw[i]) trace(runner, model->ports[i].tensor, options->tensors);
 
     for (size_t i = 0; i < model->step_count; i++) {
         const bt_step *step = &model->steps[i];
-        double before = timed ? now() : 0;
+        double before = timed ? bt_now() : 0;
         if (options->timeout > 0 && before - started > options->timeout)
             return bt_fail(BT_ERROR_TIMEOUT, "the run passed its timeout of %g s before layer %.200s",
                            options->timeout, step->name);
@@ -253,7 +245,7 @@ static bt_status run_steps(bt_runner *runner, const bt_run_options *options, boo
             pass_stored(runner, &model->ports[step->bypass - 1], options->tensors);
         else
             BT_TRY(run_step(runner, step, shared));
-        if (options->layer_seconds) options->layer_seconds[i] = now() - before;
+        if (options->layer_seconds) options->layer_seconds[i] = bt_now() - before;
         const bt_tensor *out = step->views[0].tensor;
         if (out->last_writer == step && !(bypassed && out->is_output)) trace(runner, out, options->tensors);
     }

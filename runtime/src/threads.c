@@ -1,6 +1,5 @@
 /* Each thread starts on its own share of a step, which keeps its data in its own cache, and then takes
  * from the others. A step waits for tasks and never for threads, so one that is late costs nothing. */
-#define _POSIX_C_SOURCE 200809L
 #include "threads.h"
 
 #ifdef BT_NO_THREADS
@@ -29,29 +28,27 @@ void bt_pool_run(bt_pool *pool, const bt_step *step) {
 
 #else
 
-#include <fenv.h>
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
+#include "cpu.h"
+#include "float_modes.h"
+#include "platform.h"
+
 #include <stdatomic.h>
-#include <unistd.h>
 
 enum { SPINS_BEFORE_YIELD = 200, SPINS_BEFORE_SLEEP = 600 };
 
 typedef struct {
+    bt_thread thread; /* first, so that it stands for the member */
+    bt_pool *pool;
+    size_t seen;                         /* the serial number of its latest step */
     _Alignas(64) _Atomic uint64_t share; /* its unclaimed tasks: first << 32 | end */
-    _Alignas(64) bt_pool *pool;
-    pthread_t thread;
-    size_t seen; /* the serial number of its latest step */
 } member;
 
 struct bt_pool {
     bt_worker *workers;
     member *members;
     size_t count, started;
-    pid_t process;
-    pthread_mutex_t lock;
-    pthread_cond_t woken;
+    long process;
+    bt_monitor monitor;
     atomic_bool running, closing;
     _Alignas(64) const bt_step *step; /* these two may be read only while holding a task */
     size_t serial;
@@ -59,12 +56,8 @@ struct bt_pool {
 };
 
 static void wait_a_little(size_t spins) {
-    if (spins >= SPINS_BEFORE_YIELD) sched_yield();
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("yield");
-#endif
+    if (spins >= SPINS_BEFORE_YIELD) bt_thread_yield();
+    bt_pause();
 }
 
 /* Takes a part of a share: its owner from the front, and others from the back. */
@@ -99,22 +92,22 @@ static bool work(bt_pool *pool, size_t self) {
     return done;
 }
 
-static void *serve(void *argument) {
-    member *self = argument;
+static void serve(bt_thread *thread) {
+    member *self = (member *)(void *)thread;
     bt_pool *pool = self->pool;
-    fesetenv(FE_DFL_ENV);
+    bt_float_modes inherited;
+    bt_default_float_modes(&inherited);
     for (size_t spins = 0; !pool->closing; spins++) {
         if (atomic_load_explicit(&pool->running, memory_order_relaxed) &&
             work(pool, (size_t)(self - pool->members)))
             spins = 0;
         wait_a_little(spins);
         if (spins < SPINS_BEFORE_SLEEP || pool->running) continue;
-        pthread_mutex_lock(&pool->lock);
-        while (!pool->running && !pool->closing) pthread_cond_wait(&pool->woken, &pool->lock);
-        pthread_mutex_unlock(&pool->lock);
+        bt_monitor_enter(&pool->monitor);
+        while (!pool->running && !pool->closing) bt_monitor_sleep(&pool->monitor);
+        bt_monitor_leave(&pool->monitor);
         spins = 0;
     }
-    return NULL;
 }
 
 void bt_pool_run(bt_pool *pool, const bt_step *step) {
@@ -131,45 +124,32 @@ void bt_pool_run(bt_pool *pool, const bt_step *step) {
 }
 
 static void announce(bt_pool *pool, atomic_bool *flag) {
-    pthread_mutex_lock(&pool->lock);
+    bt_monitor_enter(&pool->monitor);
     *flag = true;
-    pthread_mutex_unlock(&pool->lock);
-    pthread_cond_broadcast(&pool->woken);
+    bt_monitor_leave(&pool->monitor);
+    bt_monitor_wake_all(&pool->monitor);
 }
 
 bool bt_pool_wake(bt_pool *pool) {
-    if (!pool || pool->process != getpid()) return false;
+    if (!pool || pool->process != bt_process()) return false;
     announce(pool, &pool->running);
     return true;
 }
 
 void bt_pool_rest(bt_pool *pool) { pool->running = false; }
 
-/* A thread inherits its creator's mask, so no signal that is meant for the program can reach a worker. */
-static bool start(member *worker) {
-    sigset_t all, callers;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &callers);
-    int error = pthread_create(&worker->thread, NULL, serve, worker);
-    pthread_sigmask(SIG_SETMASK, &callers, NULL);
-    return !error;
-}
-
 size_t bt_pool_bytes(size_t count) { return sizeof(bt_pool) + count * sizeof(member); }
 
 bt_status bt_pool_create(void *memory, bt_worker *workers, size_t count, bt_pool **created) {
     bt_pool *pool = memory;
     member *members = (member *)(pool + 1);
-    *pool = (bt_pool){.workers = workers,
-                      .members = members,
-                      .count = count,
-                      .process = getpid(),
-                      .lock = PTHREAD_MUTEX_INITIALIZER,
-                      .woken = PTHREAD_COND_INITIALIZER};
+    *pool = (bt_pool){.workers = workers, .members = members, .count = count, .process = bt_process()};
+    bt_monitor_open(&pool->monitor);
     for (pool->started = 1; pool->started < count; pool->started++) {
         member *next = &members[pool->started];
         next->pool = pool;
-        if (!start(next)) {
+        next->thread.run = serve;
+        if (!bt_thread_start(&next->thread)) {
             bt_pool_free(pool);
             return bt_fail(BT_ERROR_MEMORY, "cannot start %zu threads. Use fewer.", count);
         }
@@ -180,11 +160,10 @@ bt_status bt_pool_create(void *memory, bt_worker *workers, size_t count, bt_pool
 
 void bt_pool_free(bt_pool *pool) {
     if (!pool) return;
-    if (pool->process == getpid()) {
+    if (pool->process == bt_process()) {
         announce(pool, &pool->closing);
-        for (size_t i = 1; i < pool->started; i++) pthread_join(pool->members[i].thread, NULL);
-        pthread_cond_destroy(&pool->woken);
-        pthread_mutex_destroy(&pool->lock);
+        for (size_t i = 1; i < pool->started; i++) bt_thread_join(&pool->members[i].thread);
+        bt_monitor_close(&pool->monitor);
     }
 }
 

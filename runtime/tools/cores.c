@@ -1,11 +1,11 @@
 /* --cores: binds the process to the big cores, the little ones, or a list. */
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "tool.h"
 
 #ifdef __linux__
+#include <sched.h>
 
 /* The scheduler's rating of a core, or its top frequency; 0 if the kernel tells neither. */
 static long strength(int core) {

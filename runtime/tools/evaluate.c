@@ -2,7 +2,6 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "tool.h"
 
@@ -38,11 +37,10 @@ static void count_binary(binary *b, double score, size_t truth) {
 
 /* Checks a sample's size, and returns the label that it ends in, if that is wanted. */
 static label examine(const char *path, size_t bytes, bool wanted) {
-    struct stat status;
-    FILE *file = fopen(path, "rb");
-    if (!file || fstat(fileno(file), &status) || !S_ISREG(status.st_mode))
-        fail("%s is not a readable file. Give a folder of raw tensors.", path);
-    uint64_t size = (uint64_t)status.st_size;
+    file_facts facts = facts_of(path);
+    FILE *file = facts.regular ? open_file(path, false) : NULL;
+    if (!file) fail("%s is not a readable file. Give a folder of raw tensors.", path);
+    uint64_t size = facts.bytes;
     if (size != bytes && size != bytes + 4)
         fail("%s has %llu bytes, but a sample takes %zu, or 4 more with a label. Check its shape and type.",
              path, (unsigned long long)size, bytes);

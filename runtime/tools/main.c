@@ -1,6 +1,5 @@
 /* Runs an artifact on a device that has no Python. */
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "tool.h"
 
@@ -42,10 +41,10 @@ static void describe(const session *s) {
 }
 
 int main(int argc, char **argv) {
-    options o = parse_options(argc, argv);
+    options o = parse_options(start_program(argc, argv));
     if (o.cores) bind_cores(o.cores); /* first, so that the runner's threads inherit the choice */
     if (!o.artifact) {
-        if (!isatty(STDIN_FILENO) && ungetc(getchar(), stdin) != EOF) return serve(o);
+        if (!input_is_terminal() && ungetc(getchar(), stdin) != EOF) return serve(o);
         fputs(usage, stderr);
         return 2;
     }

@@ -1,6 +1,6 @@
 /* The command line. */
-#include <getopt.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "tool.h"
 
@@ -30,31 +30,50 @@ const char usage[] =
     "  --label-offset N         model class = label + N\n"
     "  --limit N                only the first N samples\n";
 
-static const struct option known[] = {
-    {"input", 1, NULL, 'i'},      {"output", 1, NULL, 'o'},
-    {"model", 1, NULL, 'm'},      {"threads", 1, NULL, 't'},
-    {"isa", 1, NULL, 'a'},        {"cores", 1, NULL, 'c'},
-    {"warmup", 1, NULL, 'w'},     {"repeat", 1, NULL, 'r'},
-    {"timeout", 1, NULL, 's'},    {"dump", 1, NULL, 'd'},
-    {"raw", 0, NULL, 'q'},        {"eval", 1, NULL, 'e'},
-    {"labels", 1, NULL, 'l'},     {"label-offset", 1, NULL, 'f'},
-    {"limit", 1, NULL, 'n'},      {"help", 0, NULL, 'h'},
-    {"load-state", 1, NULL, 'L'}, {"save-state", 1, NULL, 'S'},
-    {"dim", 1, NULL, 'D'},        {NULL, 0, NULL, 0},
+typedef struct {
+    const char *name;
+    bool has_value;
+    char letter;
+} flag;
+
+static const flag known[] = {
+    {"input", true, 'i'},      {"output", true, 'o'},       {"model", true, 'm'},  {"threads", true, 't'},
+    {"isa", true, 'a'},        {"cores", true, 'c'},        {"warmup", true, 'w'}, {"repeat", true, 'r'},
+    {"timeout", true, 's'},    {"dump", true, 'd'},         {"raw", false, 'q'},   {"eval", true, 'e'},
+    {"labels", true, 'l'},     {"label-offset", true, 'f'}, {"limit", true, 'n'},  {"help", false, 'h'},
+    {"load-state", true, 'L'}, {"save-state", true, 'S'},   {"dim", true, 'D'},
 };
 
-static long whole_number(const char *option, long low, long high) {
+/* -i, -o, -h, or --NAME by any start that only one name has. A value that is joined to it goes in `value`. */
+static const flag *find_flag(char *word, char **value) {
+    bool is_long = word[1] == '-';
+    size_t length = is_long ? strcspn(word + 2, "=") : 0, count = 0;
+    const flag *found = NULL;
+    for (const flag *f = known; f < known + sizeof known / sizeof *known; f++) {
+        if (is_long ? strncmp(f->name, word + 2, length) != 0
+                    : f->letter != word[1] || !strchr("ioh", word[1]))
+            continue;
+        found = f;
+        count = f->name[length] ? count + 1 : 1;
+        if (!f->name[length]) break;
+    }
+    *value = word[2 + length] ? word + 2 + length + is_long : NULL;
+    if (count != 1 || (*value && !found->has_value)) fail("there is no option %s. See --help.", word);
+    return found;
+}
+
+static long whole_number(const char *option, const char *given, long low, long high) {
     char *end;
-    long value = strtol(optarg, &end, 10);
-    if (end == optarg || *end || value < low || value > high)
-        fail("--%s is '%s'. Give a whole number from %ld to %ld.", option, optarg, low, high);
+    long value = strtol(given, &end, 10);
+    if (end == given || *end || value < low || value > high)
+        fail("--%s is '%s'. Give a whole number from %ld to %ld.", option, given, low, high);
     return value;
 }
 
-static double positive_seconds(void) {
+static double positive_seconds(const char *given) {
     char *end;
-    double value = strtod(optarg, &end);
-    if (*end || !(value > 0)) fail("--timeout is '%s'. Give a positive number of seconds.", optarg);
+    double value = strtod(given, &end);
+    if (*end || !(value > 0)) fail("--timeout is '%s'. Give a positive number of seconds.", given);
     return value;
 }
 
@@ -69,42 +88,50 @@ static void refuse_mixtures(const options *o) {
         fail("there is no input. Add --input FILE.");
 }
 
-options parse_options(int argc, char **argv) {
+options parse_options(strings arguments) {
     enum { MANY = 100000000 };
     options o = {.threads = 1};
-    for (int letter; (letter = getopt_long(argc, argv, "-:i:o:h", known, NULL)) != -1;) {
-        switch (letter) {
-        case 1:
-            if (o.artifact) fail("'%s' is a second model. Put --input or --output before each file.", optarg);
-            o.artifact = optarg;
-            break;
-        case 'i': append(&o.inputs, optarg); break;
-        case 'o': append(&o.outputs, optarg); break;
-        case 'D': append(&o.dims, optarg); break;
-        case 'm': o.model = optarg; break;
-        case 't': o.threads = whole_number("threads", 1, 256); break;
-        case 'a': o.isa = optarg; break;
-        case 'c': o.cores = optarg; break;
-        case 'w': o.warmup = whole_number("warmup", 0, MANY); break;
-        case 'r': o.repeat = whole_number("repeat", 1, MANY); break;
-        case 's': o.timeout = positive_seconds(); break;
-        case 'd': o.dump = optarg; break;
-        case 'L': o.load_state = optarg; break;
-        case 'S': o.save_state = optarg; break;
+    for (size_t i = 0; i < arguments.count; i++) {
+        char *word = arguments.items[i], *given;
+        if (!strcmp(word, "--")) {
+            if (++i == arguments.count) break;
+            fail("'%s' follows '--'. Write a path that starts with '-' as ./PATH.", arguments.items[i]);
+        }
+        if (word[0] != '-' || !word[1]) {
+            if (o.artifact) fail("'%s' is a second model. Put --input or --output before each file.", word);
+            o.artifact = word;
+            continue;
+        }
+        const flag *f = find_flag(word, &given);
+        if (f->has_value && !given) {
+            if (++i == arguments.count) fail("%s needs a value. See --help.", word);
+            given = arguments.items[i];
+        }
+        switch (f->letter) {
+        case 'i': append(&o.inputs, given); break;
+        case 'o': append(&o.outputs, given); break;
+        case 'D': append(&o.dims, given); break;
+        case 'm': o.model = given; break;
+        case 't': o.threads = whole_number(f->name, given, 1, 256); break;
+        case 'a': o.isa = given; break;
+        case 'c': o.cores = given; break;
+        case 'w': o.warmup = whole_number(f->name, given, 0, MANY); break;
+        case 'r': o.repeat = whole_number(f->name, given, 1, MANY); break;
+        case 's': o.timeout = positive_seconds(given); break;
+        case 'd': o.dump = given; break;
+        case 'L': o.load_state = given; break;
+        case 'S': o.save_state = given; break;
         case 'q': o.raw = true; break;
-        case 'e': o.eval = optarg; break;
-        case 'l': o.labels = optarg; break;
-        case 'n': o.limit = whole_number("limit", 1, MANY); break;
+        case 'e': o.eval = given; break;
+        case 'l': o.labels = given; break;
+        case 'n': o.limit = whole_number(f->name, given, 1, MANY); break;
         case 'f':
-            o.label_offset = whole_number("label-offset", -MANY, MANY);
+            o.label_offset = whole_number(f->name, given, -MANY, MANY);
             o.label_offset_given = true;
             break;
         case 'h': /* not an error, so to stdout */ fputs(usage, stdout); exit(0);
-        case ':': fail("%s needs a value. See --help.", argv[optind - 1]);
-        default: fail("there is no option %s. See --help.", argv[optind - 1]);
         }
     }
-    if (optind < argc) fail("'%s' follows '--'. Write a path that starts with '-' as ./PATH.", argv[optind]);
     refuse_mixtures(&o);
     return o;
 }

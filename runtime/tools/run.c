@@ -1,7 +1,6 @@
 /* --input, --output, --dump and --repeat: one sample or one stream, from files to files. */
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "tool.h"
 
@@ -24,7 +23,7 @@ static const char **assign(const tensors *t, strings arguments, const char *role
         long index = named(t, path);
         if (index >= 0)
             path += strlen(t->info[index].name) + 1;
-        else if (path[strcspn(path, "=/")] == '=')
+        else if (path[strcspn(path, "=" SEPARATORS)] == '=')
             fail("--%s %s: no %s has that name. `bittrue-run MODEL.btm` lists them.", role, path, role);
         else if (arguments.count != t->count)
             fail("the model has %zu %ss, not %zu. Give one --%s for each, or write --%s NAME=FILE.", t->count,
@@ -38,9 +37,9 @@ static const char **assign(const tensors *t, strings arguments, const char *role
 }
 
 static bool same_file(const char *a, const char *b) {
-    struct stat x, y;
-    return b && !stat(a, &x) && !stat(b, &y) && S_ISREG(x.st_mode) && x.st_dev == y.st_dev &&
-           x.st_ino == y.st_ino;
+    if (!b) return false;
+    file_facts x = facts_of(a), y = facts_of(b);
+    return x.regular && y.regular && x.device == y.device && x.number == y.number;
 }
 
 static FILE *begin_output(const char *path, const options *o, const char **inputs, size_t input_count) {
@@ -82,9 +81,10 @@ static bool is_open(const session *s, const options *o, const char *name) {
  * floats could not be told from quantized values. A stream's length is that of its frames. */
 static void follow_file(session *s, const options *o, size_t input, const char *path) {
     bt_tensor_info info = s->inputs.info[input];
-    struct stat file;
-    if (s->info.states || !path || stat(path, &file) || !S_ISREG(file.st_mode)) return;
-    size_t bytes = (size_t)file.st_size, found = BT_MAX_RANK;
+    if (s->info.states || !path) return;
+    file_facts file = facts_of(path);
+    if (!file.regular) return;
+    size_t bytes = (size_t)file.bytes, found = BT_MAX_RANK;
     for (size_t axis = 0; bytes != info.bytes && axis < info.rank; axis++) {
         if (!info.dims[axis] || !is_open(s, o, info.dims[axis])) continue;
         if (found < BT_MAX_RANK)

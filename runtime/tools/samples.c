@@ -1,24 +1,43 @@
 /* --eval: the raw tensor files of a folder or a pattern, in the order that `bittrue eval` takes them. */
-#include <dirent.h>
+#include <ctype.h>
 #include <errno.h>
-#include <regex.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "tool.h"
 
 #define DIGITS "0123456789"
 
-/* What lies beside samples without being one. */
+/* What lies beside samples without being one, in lower case and each with a '|' after it. */
 static const char companions[] =
-    "^(\\..*|__MACOSX.*|readme|licen[cs]e|notice|labels(\\.npy)?|"
-    ".*\\.(txt|csv|tsv|json|xml|md|toml|ya?ml|db|ini|py)|"
+    ".*|__macosx*|readme|licence|license|notice|labels|labels.npy|"
+    "*.txt|*.csv|*.tsv|*.json|*.xml|*.md|*.toml|*.yaml|*.yml|*.db|*.ini|*.py|"
     /* What operating systems, file servers and editors leave in folders. */
-    "~\\$.*|.*~|__pycache__|Icon(\r|_|\xef\x80\x8d)?|lost\\+found|\\$RECYCLE\\.BIN|System Volume Information|"
-    "@eaDir|@Recycle|@Recently-Snapshot|#recycle|#snapshot|.*@Syno(EAStream|Resource)|"
-    ".*(Zone\\.Identifier|(:|\xef\x80\xba|\xef\x80\xa2)(encryptable|AFP_.*|com\\.(apple|dropbox)\\..*))"
-    "(:\\$DATA)?)$";
+    "~$*|*~|__pycache__|icon|icon\r|icon_|icon\xef\x80\x8d|lost+found|$recycle.bin|system volume information|"
+    "@eadir|@recycle|@recently-snapshot|#recycle|#snapshot|*@synoeastream|*@synoresource|"
+    "*zone.identifier|*zone.identifier:$data|"
+#define STREAMS(colon)                                                                                       \
+    "*" colon "encryptable|*" colon "encryptable:$data|*" colon "afp_*|*" colon "com.apple.*|*" colon        \
+    "com.dropbox.*|"
+    STREAMS(":") STREAMS("\xef\x80\xba") STREAMS("\xef\x80\xa2");
+
+/* Up to the pattern's next '|'. A '*' stands for any text. */
+static bool matches(const char *wanted, const char *name) {
+    for (; *wanted != '*'; wanted++, name++) {
+        if (*wanted == '|') return !*name;
+        if (tolower((unsigned char)*name) != (unsigned char)*wanted) return false;
+    }
+    do {
+        if (matches(wanted + 1, name)) return true;
+    } while (*name++);
+    return false;
+}
+
+static bool is_companion(const char *name) {
+    for (const char *wanted = companions; *wanted; wanted = strchr(wanted, '|') + 1)
+        if (matches(wanted, name)) return true;
+    return false;
+}
 
 /* Puts 2 before 10. */
 static int by_number(const void *first, const void *second) {
@@ -69,16 +88,15 @@ static bool parse_pattern(const char *name, pattern *p) {
 }
 
 static strings names_in(const char *folder, const pattern *wanted) {
-    DIR *directory = opendir(folder);
-    if (!directory) fail("%s: %s. Give a folder of raw tensors, or a pattern.", folder, strerror(errno));
-    regex_t other;
-    if (regcomp(&other, companions, REG_EXTENDED | REG_ICASE | REG_NOSUB)) fail("out of memory.");
-    strings names = {0};
-    for (struct dirent *entry; (entry = readdir(directory));)
-        if (wanted ? number_of(wanted, entry->d_name) >= 0 : regexec(&other, entry->d_name, 0, NULL, 0) != 0)
-            append(&names, text("%s", entry->d_name));
-    regfree(&other);
-    closedir(directory);
+    strings all = {0}, names = {0};
+    if (!list_folder(folder, &all))
+        fail("%s: %s. Give a folder of raw tensors, or a pattern.", folder, strerror(errno));
+    for (size_t i = 0; i < all.count; i++)
+        if (wanted ? number_of(wanted, all.items[i]) >= 0 : !is_companion(all.items[i]))
+            append(&names, all.items[i]);
+        else
+            free(all.items[i]);
+    free(all.items);
     if (names.count) qsort(names.items, names.count, sizeof *names.items, by_number);
     return names;
 }
@@ -96,11 +114,11 @@ static void refuse_gaps(const char *folder, strings names, const pattern *p, siz
 }
 
 strings list_samples(const char *source, size_t limit) {
-    const char *slash = strrchr(source, '/');
+    const char *slash = NULL;
+    for (const char *c = source; (c = strpbrk(c, SEPARATORS)); c++) slash = c;
     const char *name = slash ? slash + 1 : source;
-    struct stat status;
     pattern p;
-    bool is_pattern = stat(source, &status) && parse_pattern(name, &p);
+    bool is_pattern = !facts_of(source).exists && parse_pattern(name, &p);
     char *folder = is_pattern ? text("%.*s", slash ? (int)(slash - source) : 1, slash ? source : ".")
                               : text("%s", source);
     strings samples = names_in(folder, is_pattern ? &p : NULL);

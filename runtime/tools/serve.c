@@ -23,68 +23,77 @@ static void answer_failure(bt_status status) {
     answer_text(kind, bt_last_error());
 }
 
-static void put_json_text(FILE *json, const char *value) {
-    fputc('"', json);
+/* JSON is gathered as a list of pieces. */
+static void put_json_text(strings *json, const char *value) {
+    char *quoted = resize(NULL, strlen(value) + 1, 6), *end = quoted;
+    *end++ = '"';
     for (const unsigned char *c = (const unsigned char *)value; *c; c++)
-        fprintf(json, *c < ' ' || *c == '"' || *c == '\\' ? "\\u%04x" : "%c", *c);
-    fputc('"', json);
+        if (*c < ' ' || *c == '"' || *c == '\\')
+            end += snprintf(end, 7, "\\u%04x", *c);
+        else
+            *end++ = (char)*c;
+    memcpy(end, "\"", 2);
+    append(json, quoted);
 }
 
-static void put_json_field(FILE *json, const char *key, const char *value) {
-    fprintf(json, "\"%s\":", key);
+static void put_json_field(strings *json, const char *key, const char *value) {
+    append(json, text("\"%s\":", key));
     put_json_text(json, value);
 }
 
-static void put_json_dims(FILE *json, const session *s) {
-    fputs(",\"dims\":[", json);
+static void put_json_dims(strings *json, const session *s) {
+    append(json, text(",\"dims\":["));
     for (size_t i = 0; i < s->info.dims; i++) {
         bt_dim_info dim = session_dim(s, i);
-        fputs(i ? ",{" : "{", json);
+        append(json, text("%s", i ? ",{" : "{"));
         put_json_field(json, "name", dim.name);
-        fprintf(json, ",\"padded\":%s,\"values\":[", dim.padded ? "true" : "false");
-        for (size_t k = 0; k < dim.count; k++) fprintf(json, k ? ",%zu" : "%zu", dim.values[k]);
-        fputs("]}", json);
+        append(json, text(",\"padded\":%s,\"values\":[", dim.padded ? "true" : "false"));
+        for (size_t k = 0; k < dim.count; k++) append(json, text(k ? ",%zu" : "%zu", dim.values[k]));
+        append(json, text("]}"));
     }
-    fputc(']', json);
+    append(json, text("]"));
 }
 
-static void put_json_tensors(FILE *json, const char *key, const tensors *list) {
-    fprintf(json, ",\"%s\":[", key);
+static void put_json_tensors(strings *json, const char *key, const tensors *list) {
+    append(json, text(",\"%s\":[", key));
     for (size_t i = 0; i < list->count; i++) {
         const bt_tensor_info *t = &list->info[i];
-        fputs(i ? ",{" : "{", json);
+        append(json, text("%s", i ? ",{" : "{"));
         put_json_field(json, "name", t->name);
-        fprintf(json, ",\"dtype\":\"%s\",\"shape\":[", dtype_name(t->dtype));
-        for (size_t axis = 0; axis < t->rank; axis++) fprintf(json, axis ? ",%zu" : "%zu", t->shape[axis]);
-        fputs("],\"dims\":[", json);
+        append(json, text(",\"dtype\":\"%s\",\"shape\":[", dtype_name(t->dtype)));
+        for (size_t axis = 0; axis < t->rank; axis++)
+            append(json, text(axis ? ",%zu" : "%zu", t->shape[axis]));
+        append(json, text("],\"dims\":["));
         for (size_t axis = 0; axis < t->rank; axis++) {
-            if (axis) fputc(',', json);
+            if (axis) append(json, text(","));
             put_json_text(json, t->dims[axis] ? t->dims[axis] : "");
         }
-        fprintf(json, "],\"stored_dtype\":\"%s\",\"scale\":%.9g,\"zero_point\":%d}",
-                dtype_name(t->stored_dtype), t->scale, (int)t->zero_point);
+        append(json, text("],\"stored_dtype\":\"%s\",\"scale\":%.9g,\"zero_point\":%d}",
+                          dtype_name(t->stored_dtype), t->scale, (int)t->zero_point));
     }
-    fputc(']', json);
+    append(json, text("]"));
 }
 
 static void describe(const session *s, const char *recipe) {
-    char *description;
-    size_t bytes;
-    FILE *json = open_memstream(&description, &bytes);
-    if (!json) fail("out of memory.");
-    fputc('{', json);
+    strings pieces = {0}, *json = &pieces;
+    append(json, text("{"));
     put_json_field(json, "isa", s->info.isa);
-    fputc(',', json);
+    append(json, text(","));
     put_json_field(json, "recipe", recipe);
     put_json_dims(json, s);
     put_json_tensors(json, "inputs", &s->inputs);
     put_json_tensors(json, "outputs", &s->outputs);
     put_json_tensors(json, "states", &s->states);
     put_json_tensors(json, "tensors", &s->all);
-    fputc('}', json);
-    if (ferror(json) | fclose(json)) fail("out of memory.");
-    answer("model", description, bytes);
-    free(description);
+    append(json, text("}"));
+    size_t bytes = 0;
+    for (size_t i = 0; i < pieces.count; i++) bytes += strlen(pieces.items[i]);
+    printf("model %zu\n", bytes);
+    for (size_t i = 0; i < pieces.count; i++) {
+        fputs(pieces.items[i], stdout);
+        free(pieces.items[i]);
+    }
+    free(pieces.items);
 }
 
 static void load(server *v, bt_buffer artifact) {

@@ -3,9 +3,6 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <time.h>
-#include <unistd.h>
 
 #include "tool.h"
 
@@ -28,8 +25,12 @@ void fail(const char *format, ...) {
     fputs("error: ", stderr);
     put_printable(message, stderr);
     fputc('\n', stderr);
-    for (size_t i = 0; i < unfinished_count; i++)
-        if (unfinished[i].scratch) remove(unfinished[i].scratch);
+    fflush(stderr);
+    for (size_t i = 0; i < unfinished_count; i++) {
+        if (!unfinished[i].scratch) continue;
+        if (unfinished[i].file) fclose(unfinished[i].file); /* Windows removes no open file */
+        remove_file(unfinished[i].scratch);
+    }
     _Exit(2);
 }
 
@@ -52,7 +53,8 @@ char *text(const char *format, ...) {
 }
 
 void append(strings *list, char *item) {
-    list->items = resize(list->items, list->count + 1, sizeof *list->items);
+    bool full = !(list->count & (list->count - 1)); /* its room is a power of two */
+    if (full) list->items = resize(list->items, list->count ? 2 * list->count : 1, sizeof *list->items);
     list->items[list->count++] = item;
 }
 
@@ -64,19 +66,13 @@ void put_printable(const char *string, FILE *stream) {
     }
 }
 
-double seconds_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
-
 bt_buffer read_file(const char *path) {
-    FILE *file = fopen(path, "rb");
-    struct stat status;
-    if (!file || fstat(fileno(file), &status)) fail("%s: %s. Check the path.", path, strerror(errno));
+    uint64_t bytes = facts_of(path).bytes;
+    FILE *file = open_file(path, false);
+    if (!file) fail("%s: %s. Check the path.", path, strerror(errno));
     bt_buffer content = {0};
     /* A pipe has no size, so keep reading until there is room to spare. */
-    for (uint64_t room = (uint64_t)status.st_size + 4096; !feof(file); room *= 2) {
+    for (uint64_t room = bytes + 4096; !feof(file); room *= 2) {
         if (room > MAX_FILE_BYTES) fail("%s: the file is over 2 GiB. Check the path.", path);
         content.data = resize(content.data, (size_t)room, 1);
         content.bytes += fread((char *)content.data + content.bytes, 1, (size_t)room - content.bytes, file);
@@ -95,10 +91,10 @@ FILE *begin_file(const char *path) {
     for (size_t i = 0; i < unfinished_count; i++)
         if (unfinished[i].scratch && !strcmp(unfinished[i].path, path))
             fail("%s is named twice. Give each output its own file.", path);
-    struct stat status;
-    bool special = !stat(path, &status) && !S_ISREG(status.st_mode);
-    char *scratch = special ? NULL : text("%s.partial-%ld", path, (long)getpid());
-    FILE *file = fopen(special ? path : scratch, "wb");
+    file_facts facts = facts_of(path);
+    bool special = facts.exists && !facts.regular;
+    char *scratch = special ? NULL : text("%s.partial-%ld", path, process_number());
+    FILE *file = open_file(special ? path : scratch, true);
     if (!file) cannot_write(path);
     unfinished = resize(unfinished, unfinished_count + 1, sizeof *unfinished);
     unfinished[unfinished_count++] = (struct unfinished){.file = file, .path = path, .scratch = scratch};
@@ -106,9 +102,13 @@ FILE *begin_file(const char *path) {
 }
 
 void finish_files(void) {
+    for (size_t i = 0; i < unfinished_count; i++) {
+        FILE *file = unfinished[i].file;
+        bool failed = ferror(file);
+        unfinished[i].file = NULL;
+        if (fclose(file) || failed) cannot_write(unfinished[i].path);
+    }
     for (size_t i = 0; i < unfinished_count; i++)
-        if (ferror(unfinished[i].file) | fclose(unfinished[i].file)) cannot_write(unfinished[i].path);
-    for (size_t i = 0; i < unfinished_count; i++)
-        if (unfinished[i].scratch && rename(unfinished[i].scratch, unfinished[i].path))
+        if (unfinished[i].scratch && !replace_file(unfinished[i].scratch, unfinished[i].path))
             cannot_write(unfinished[i].path);
 }

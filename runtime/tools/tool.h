@@ -6,22 +6,23 @@
 #include <stdio.h>
 
 #include "bittrue.h"
+#include "system.h"
+
+#if defined(__GNUC__) && !defined(_WIN32) /* there, it checks for a printf without %zu */
+#define LIKE_PRINTF __attribute__((format(printf, 1, 2)))
+#else
+#define LIKE_PRINTF
+#endif
 
 /* ---- support.c ---- */
 
-typedef struct {
-    char **items;
-    size_t count;
-} strings;
-
 /* Prints the message, removes unfinished files, and exits with status 2. */
-_Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+_Noreturn void fail(const char *format, ...) LIKE_PRINTF;
 void *resize(void *memory, size_t count, size_t size);
-char *text(const char *format, ...) __attribute__((format(printf, 1, 2)));
+char *text(const char *format, ...) LIKE_PRINTF;
 void append(strings *list, char *item);
 /* A user's text as it is safe to print. */
 void put_printable(const char *string, FILE *stream);
-double seconds_now(void);
 /* The content is followed by a NUL that `bytes` does not count. */
 bt_buffer read_file(const char *path);
 /* Files written through these two appear together, whole, or not at all. */
@@ -39,7 +40,7 @@ typedef struct {
 } options;
 
 extern const char usage[];
-options parse_options(int argc, char **argv);
+options parse_options(strings arguments);
 
 /* ---- session.c: a model, a runner and the buffers of one run ---- */
 

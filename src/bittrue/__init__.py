@@ -6,6 +6,8 @@ Names load on first use, so that running an artifact needs NumPy and the runtime
 import importlib
 from typing import TYPE_CHECKING
 
+from bittrue import installed
+
 if TYPE_CHECKING:
     from bittrue.data import Recipe as Recipe
     from bittrue.data.applying import preprocess as preprocess
@@ -68,10 +70,11 @@ if not TYPE_CHECKING:  # hidden from type checkers, which would accept any missp
 
     def __getattr__(name: str) -> object:
         if name == "__version__":
-            return importlib.import_module("importlib.metadata").version(__name__)
+            return importlib.import_module("importlib.metadata").version(installed.distribution())
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        with installed.needing_all(f"bittrue.{name}"):
+            return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
 
     def __dir__() -> list[str]:
         return __all__

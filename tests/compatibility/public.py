@@ -83,7 +83,7 @@ def command_names():
     for name, command in typer.main.get_command(app).commands.items():
         flags = (flag for each in command.params for flag in (*each.opts, *each.secondary_opts))
         yield from (f"command bittrue {name} {flag}" for flag in flags if flag[0] == "-")
-    flags = re.findall(r'\{"([a-z-]+)", [01], NULL', (ROOT / "runtime/tools/options.c").read_text())
+    flags = re.findall(r'\{"([a-z-]+)", (?:true|false), ', (ROOT / "runtime/tools/options.c").read_text())
     yield from (f"command bittrue-run --{flag}" for flag in flags)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from bittrue.engines import Runner
+from bittrue.engines.pipes import windows
 from bittrue.errors import BittrueError, RunTimeoutError
 
 PORT = '[{"name": "x", "dtype": "uint8", "shape": [2]}]'
@@ -130,6 +131,19 @@ def test_a_forked_child_leaves_the_device_alone(device):
                 os._exit(1)
         assert os.waitpid(child, 0)[1] == 0
         assert runner.run(FEEDS)["x"].tolist() == [65, 66]
+
+
+def test_the_pipes_of_windows_carry_answers_silence_and_last_words(device, monkeypatch):
+    monkeypatch.setattr("bittrue.engines.link.Pipes", windows.Pipes)
+    answer = says("tensor", "AB") + says("done", "1")
+    with device(f"{READY} head -c {1 << 20} >/dev/null; {LOADED[len(READY) :]} {answer} cat") as runner:
+        assert runner.run(FEEDS)["x"].tolist() == [65, 66]
+    with pytest.raises(BittrueError, match=r"(?s)status 3.*no route"):
+        monkeypatch.setattr("bittrue.engines.link.EXIT_SECONDS", 5)
+        device("kill $!; echo no route >&2; exit 3")
+    monkeypatch.setenv("BITTRUE_DEVICE_TIMEOUT", "0.2")
+    with pytest.raises(RunTimeoutError, match="silent"):
+        device(READY + "sleep 60")  # it reads nothing, so a write is stuck
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,8 @@
 
 #include "kernels.h"
 
+#include "exact_math.h"
+
 #include <float.h>
 #include <math.h>
 #include <string.h>
@@ -130,12 +132,15 @@ BT_INLINE float activation(bt_activation kind, float x) {
     return x / (quick_exp2(clamp(x * -1.44269504f, -120, 120)) + 1);
 }
 
+static const float gelu_roots[2][6] = {
+    {0.84084855f, -0.16680325f, -0.052962714f, 0.007355307f, 0.0031939595f, -0.00053121579f},
+    {0.84085175f, -0.16672451f, -0.053582601f, 0.0086829366f, 0.0024723366f, -0.00043705286f}};
+
+BT_INLINE float gelu_limit(bool by_tanh) { return by_tanh ? 4.25f : 4.5f; }
+
 BT_INLINE float gelu(bool by_tanh, float x) {
-    static const float roots[2][6] = {
-        {0.84084855f, -0.16680325f, -0.052962714f, 0.007355307f, 0.0031939595f, -0.00053121579f},
-        {0.84085175f, -0.16672451f, -0.053582601f, 0.0086829366f, 0.0024723366f, -0.00043705286f}};
-    const float *c = roots[by_tanh];
-    uint32_t size = bits_of(fabsf(x)), limit = bits_of(by_tanh ? 4.25f : 4.5f);
+    const float *c = gelu_roots[by_tanh];
+    uint32_t size = bits_of(fabsf(x)), limit = bits_of(gelu_limit(by_tanh));
     float a = float_of(size < limit ? size : limit); /* one instruction, and a NaN still stays in x */
     float root = fmaf(fmaf(fmaf(fmaf(fmaf(c[5], a, c[4]), a, c[3]), a, c[2]), a, c[1]), a, c[0]);
     float square = root * root;

@@ -6,7 +6,7 @@
     .normalize = normalize, .softmax = softmax, .softmax_words = softmax_words
 
 /* One vector of the widest set. Narrower ones are unrolled once they are vectors, to stay in registers. */
-#if defined(__aarch64__) || defined(__AVX2__)
+#if defined(__aarch64__) || (defined(__x86_64__) && defined(__AVX2__))
 #define IN_REGISTERS _Pragma("GCC unroll 4")
 #else
 #define IN_REGISTERS ROLLED

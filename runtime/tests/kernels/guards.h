@@ -25,9 +25,23 @@ static void raise_guards(const uint8_t *slots, size_t number) {
     __asm__ volatile("dsb\n isb" ::: "memory");
 }
 #else
-#include <sys/mman.h>
-
 enum { SLOTS = 48, SLOT = 1 << 19, GUARD = 1 << 16 };
+
+#if defined(__wasm__)
+/* It cannot protect a page, so only what a test compares is checked. */
+static uint8_t *reserve_slots(void) { return aligned_alloc(GUARD, SLOTS * (GUARD + SLOT) + GUARD); }
+#elif defined(_WIN32)
+#include <windows.h>
+
+static uint8_t *reserve_slots(void) {
+    uint8_t *slots = VirtualAlloc(NULL, SLOTS * (GUARD + SLOT) + GUARD, MEM_RESERVE, PAGE_NOACCESS);
+    CHECK(slots);
+    for (size_t i = 0; i < SLOTS; i++)
+        CHECK(VirtualAlloc(slots + i * (GUARD + SLOT) + GUARD, SLOT, MEM_COMMIT, PAGE_READWRITE));
+    return slots;
+}
+#else
+#include <sys/mman.h>
 
 static uint8_t *reserve_slots(void) {
     uint8_t *slots =
@@ -37,6 +51,7 @@ static uint8_t *reserve_slots(void) {
         CHECK(!mprotect(slots + i * (GUARD + SLOT) + GUARD, SLOT, PROT_READ | PROT_WRITE));
     return slots;
 }
+#endif
 
 #define raise_guards(slots, number) ((void)0)
 #endif

@@ -6,11 +6,14 @@
 #include "../test.h"
 #include "kernels.h"
 
+#include "exact_math.h"
+
 #define DECLARE_TEST(name, parameters) void test_##name(const bt_kernels *set);
 BT_KERNELS(DECLARE_TEST)
 void test_gemm(const bt_kernels *set, const bt_gemm *gemm);
 void test_depthwise(const bt_kernels *set, const bt_depthwise *kernel);
 void test_sparse(const bt_gemm *gemm);
+void test_ties(const bt_gemm *gemm);
 void test_stack(const bt_depthwise *kernel);
 
 /* Random bytes that last for one case. Alternate cases put a guard page right after them, or right before. */

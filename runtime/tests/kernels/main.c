@@ -1,9 +1,6 @@
 /* kernels [SET...]: tests every kernel of every set that this CPU runs, which must be those named, if any. */
 #include "harness.h"
 
-#include <signal.h>
-#include <unistd.h>
-
 enum { CASES = 400 };
 
 /* Of the fastest. A slow emulator can leave the portable set to the others. */
@@ -18,6 +15,12 @@ enum { CASES = 400 };
         test;                                                                                                \
     }
 
+#ifdef __wasm__
+#define signal(number, handler) ((void)0)
+#else
+#include <signal.h>
+#include <unistd.h>
+
 static void touched_guard(int number) {
     static const char message[] = " touched a guard page\n";
     if (write(STDERR_FILENO, test_case, strlen(test_case)) > 0 &&
@@ -25,6 +28,7 @@ static void touched_guard(int number) {
         _exit(128 + number);
     _exit(1);
 }
+#endif
 
 static void test_set(const char *isa) {
     bt_kernels set, base = {0};
@@ -34,6 +38,7 @@ static void test_set(const char *isa) {
     for (size_t i = 0; i < BT_MAX_VARIANTS && set.gemms[i]; i++) {
         FOR_EACH_CASE(isa, set.gemms[i]->name, test_gemm(&set, set.gemms[i]))
         if (set.gemms[i]->sparse) FOR_EACH_CASE(isa, "sparse", test_sparse(set.gemms[i]))
+        if (set.gemms[i]->input == BT_FLOAT32) FOR_EACH_CASE(isa, "ties", test_ties(set.gemms[i]))
         printf(" gemm_%s", set.gemms[i]->name);
     }
     for (size_t i = 0; i < BT_MAX_VARIANTS && set.depthwises[i]; i++) {

@@ -119,6 +119,23 @@ void test_gemm(const bt_kernels *set, const bt_gemm *gemm) {
     if (channels) check_finished(integer, &f, outputs, rows);
 }
 
+/* start + (1 + 2^-23) * (1 - 2^-23) * half a step of start lies just short of a tie, so it is `start`. A sum
+ * in double lands on the tie, and leaves an odd `start`. Random cases never come this close. */
+void test_ties(const bt_gemm *gemm) {
+    size_t width = gemm->lanes, lane = size_in(0, width - 1);
+    int32_t exponent = random_in(0, 1) ? -126 : random_in(-126, 127);
+    int32_t steps = random_in(exponent == -126 ? 1 << 8 : (1 << 23) + 1, (1 << 24) - 2);
+    float x = ldexpf(1 + 0x1p-23f, -24), *weights = memset(guarded(4 * width), 0, 4 * width);
+    float *start = copy_of(weights, 4 * width), *sums = guarded(4 * width);
+    weights[lane] = ldexpf(random_in(0, 1) ? 1 - 0x1p-23f : 0x1p-23f - 1, exponent);
+    start[lane] = ldexpf((float)(random_in(0, 1) ? steps : -steps), exponent - 23);
+    const uint32_t zero = 0;
+    bt_windows a = {
+        .data = (char *)&x, .rows = &zero, .runs = &zero, .row_count = 1, .run_count = 1, .run_bytes = 4};
+    gemm->run(&(bt_gemm_args){.a = a, .width = width, .weights = weights, .start = start, .sums = sums});
+    CHECK(same_floats(sums, start, width));
+}
+
 void test_sparse(const bt_gemm *gemm) {
     bool integer = gemm->input != BT_FLOAT32;
     size_t element = bt_bytes_of(gemm->input), rows = size_in(1, 9), last = size_in(0, 200);

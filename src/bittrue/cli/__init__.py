@@ -3,6 +3,7 @@
 import atexit
 import gc
 import importlib
+import io
 import signal
 import sys
 from typing import Annotated
@@ -58,7 +59,14 @@ for _name in COMMANDS:
 
 
 def main() -> None:
-    for number in (signal.SIGTERM, signal.SIGHUP):  # unwinding ends devices, and removes partial files
+    if sys.platform == "win32":
+        hangup = signal.SIGBREAK
+        for stream in (sys.stdout, sys.stderr):  # a redirected one has a code page that lacks most letters
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    else:
+        hangup = signal.SIGHUP
+    for number in (signal.SIGTERM, hangup):  # unwinding ends devices, and removes partial files
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, lambda number, _: sys.exit(128 + number))
     atexit.register(gc.freeze)  # or Python spends 0.2 s collecting what the system is about to free

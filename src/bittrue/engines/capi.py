@@ -15,13 +15,15 @@ from ctypes import (
     c_uint64,
     c_void_p,
 )
-from importlib import resources
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
 from bittrue.errors import BittrueError, NotFiniteError, RunTimeoutError
+from bittrue.installed import needing_all
 from bittrue.limits import MAX_PLANS, MAX_RANK
+from bittrue.machine import library_path
 
 _ERRORS = {6: RunTimeoutError, 8: NotFiniteError}
 BFLOAT16 = 16
@@ -107,9 +109,13 @@ class RunOptions(Sized):
     _fields_ = (("timeout", c_double), ("tensors", POINTER(Buffer)), ("layer_seconds", POINTER(c_double)))
 
 
+def library_file() -> Path:
+    return library_path("bittrue.engines", "bittrue")
+
+
 @functools.cache
 def library() -> ctypes.CDLL:
-    lib = ctypes.CDLL(str(resources.files("bittrue.engines") / "libbittrue.so"))
+    lib = ctypes.CDLL(str(library_file()))
     lib.bt_last_error.restype = lib.bt_isa_name.restype = c_char_p
     lib.bt_model_free.restype = lib.bt_runner_free.restype = None
     lib.bt_isa_name.argtypes = [c_size_t]
@@ -149,7 +155,8 @@ def check(status: int, origin: str) -> None:
 
 def dtype(number: int) -> np.dtype[Any]:
     if number == BFLOAT16:
-        import ml_dtypes  # running an artifact otherwise needs only NumPy
+        with needing_all("a bfloat16 tensor"):
+            import ml_dtypes  # running an artifact otherwise needs only NumPy
 
         brain_float: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
         return brain_float

@@ -1,6 +1,7 @@
 """One run at a time, also across `fork`."""
 
 import os
+import sys
 import threading
 import weakref
 
@@ -38,4 +39,5 @@ def _renew() -> None:
         lock.lock = threading.Lock()
 
 
-os.register_at_fork(after_in_child=_renew)
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_renew)

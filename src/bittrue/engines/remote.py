@@ -4,6 +4,7 @@ import contextlib
 import json
 import math
 import shlex
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -44,7 +45,7 @@ class RemoteEngine(Engine):
 
     def _command(self, options: EngineOptions) -> Sequence[str]:
         try:
-            words = shlex.split(options.via or "")
+            words = _words(options.via or "")
         except ValueError as error:
             raise BittrueError(f"--via: {error}. Quote the command as you would in a shell.") from error
         if not words:
@@ -176,6 +177,13 @@ def _dim(fields: Any) -> Dim:
     if min(values) < 1:
         raise ValueError("impossible size")
     return Dim(str(fields["name"]), tuple(values), bool(fields["padded"]))
+
+
+def _words(command: str) -> list[str]:
+    """As a shell splits it, except that on Windows a backslash is a part of a path."""
+    lexer = shlex.shlex(command, posix=True)
+    lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", "" if sys.platform == "win32" else "\\"
+    return list(lexer)
 
 
 def _tensor_info(fields: Any) -> TensorInfo:

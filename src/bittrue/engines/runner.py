@@ -21,6 +21,7 @@ from bittrue.engines.native import LayerTime, NativeEngine
 from bittrue.errors import BittrueError
 from bittrue.extents import extents_among, trimmed
 from bittrue.files import StrPath, read_bytes, suffix_of
+from bittrue.installed import needing_all
 from bittrue.sizes import Dims, Sizes, chosen, greatest
 
 if TYPE_CHECKING:
@@ -331,7 +332,8 @@ def _engine_name(source: StrPath | Artifact | bytes, engine: str | None, via: st
 
 
 def _open(name: str, source: StrPath | Artifact | bytes, options: EngineOptions) -> Engine:
-    create = getattr(importlib.import_module(f"bittrue.engines.{name}"), ENGINES[name])
+    with needing_all(f"the {name} engine"):
+        create = getattr(importlib.import_module(f"bittrue.engines.{name}"), ENGINES[name])
     suffix = suffix_of(source)
     if suffix == ".btm" and name not in ("native", "simulator", "remote"):
         raise BittrueError(f"{name} cannot run an artifact. Use the engine native or simulator.")
@@ -343,7 +345,8 @@ def _open(name: str, source: StrPath | Artifact | bytes, options: EngineOptions)
     if suffix == ".btm" and options.state:
         raise BittrueError("an artifact's state is fixed. Give --state when compiling it.")
     if suffix == ".onnx" and name in ("native", "simulator", "remote"):
-        source = _compiled(Path(str(source)), options)
+        with needing_all(f"compiling {source!s}"):
+            source = _compiled(Path(str(source)), options)
     engine: Engine = create(
         Path(source) if isinstance(source, str | os.PathLike) else content_of(source), options
     )

@@ -85,7 +85,7 @@ def _bytes(kind: str, limit: int | str) -> int:
 
 
 def _run(folder: str, *command: str) -> str:
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
     if done.returncode:
         raise BittrueError(
             f"{command[0]} could not build the model to measure it:\n{done.stderr[-600:].strip()}\n"

@@ -6,11 +6,11 @@ import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
-from importlib import resources
 from pathlib import Path
 
 from bittrue.errors import BittrueError
 from bittrue.float_modes import default_float_modes
+from bittrue.machine import library_path
 from bittrue.program import Tensor, View, writer
 from bittrue.program.ops import OPS, Op
 from bittrue.program.tensors import DTYPES
@@ -122,7 +122,7 @@ def sources() -> Path:
 
 
 def _library() -> Path:
-    return Path(str(resources.files("bittrue.firmware") / "libplanner.so"))
+    return library_path("bittrue.firmware", "planner")
 
 
 @functools.cache

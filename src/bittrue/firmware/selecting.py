@@ -30,7 +30,7 @@ class Runtime:
         rest = sorted(
             path for folder in ("src/ops", "kernels/portable") for path in (root / folder).glob("*.c")
         )
-        units = ["firmware/exact_math.h", "src/view.c", "src/ops/ops.c", "src/state.c", "kernels/kernels.c"]
+        units = ["kernels/exact_math.h", "src/view.c", "src/ops/ops.c", "src/state.c", "kernels/kernels.c"]
         units += [_SETS[0][0], *(path.relative_to(root).as_posix() for path in rest)]
         instead = (root / "firmware/instead.h").read_text("utf-8")
         if not layout.depthwises:

@@ -2,11 +2,11 @@
 
 import difflib
 import math
-import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from bittrue import machine
 from bittrue.engines.native import Kernel
 from bittrue.errors import BittrueError
 from bittrue.program import Program, View, ops
@@ -93,7 +93,7 @@ def main_bound(layers: Sequence[LayerCost]) -> str:
 def capacity(profile: Profile) -> int | None:
     """The target's bytes of memory, if known."""
     if profile.is_host:
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        return machine.memory_bytes()
     megabytes = profile.accelerator.memory_mb
     return None if megabytes is None else round(megabytes * 1e6)
 

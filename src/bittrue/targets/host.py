@@ -13,6 +13,7 @@ import platformdirs
 
 from bittrue.engines import Runner
 from bittrue.engines.base import EngineOptions
+from bittrue.engines.capi import library_file
 from bittrue.engines.native import Kernel, LoadedModel, isas
 from bittrue.errors import BittrueError
 from bittrue.files import replacing
@@ -80,7 +81,7 @@ def _identity(isa: str | None) -> str:
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else [platform.node()]
     cpu = sorted({line for line in lines if not line.lower().startswith(("cpu mhz", "bogomips"))})
     digest = hashlib.sha256(repr((cpu, platform.machine(), isa or isas()[0])).encode())
-    for name in ("engines/libbittrue.so", "targets/work.py", "targets/probes.py"):
-        package, file = name.split("/")
-        digest.update((resources.files(f"bittrue.{package}") / file).read_bytes())
+    here = resources.files("bittrue.targets")
+    for file in (library_file(), here / "work.py", here / "probes.py"):
+        digest.update(file.read_bytes())
     return digest.hexdigest()[:16]

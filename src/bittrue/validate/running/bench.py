@@ -1,8 +1,6 @@
 """`bench`: latency, load time, memory and throughput."""
 
 import itertools
-import resource
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
@@ -14,6 +12,7 @@ from bittrue.data import Data, batches
 from bittrue.data.streams.dataset import Streams
 from bittrue.engines import Runner, Tensors
 from bittrue.errors import BittrueError
+from bittrue.machine import peak_bytes
 from bittrue.progress import track
 from bittrue.sizes import is_mask
 from bittrue.validate.options import Options, Source, name_of, open_data, runner_options
@@ -98,7 +97,7 @@ def bench(
         own_clock = runner.device_seconds is not None or isinstance(dataset, Streams)  # reading is left out
         elapsed = sum(seconds) / workers if own_clock else time.perf_counter() - start
         arena, weights = runner.memory if runner.engine == "native" else (None, None)
-    process = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    process = peak_bytes()
     start = time.perf_counter()  # the first load also paid for importing the engine
     with Runner(source, **settings):
         load = time.perf_counter() - start

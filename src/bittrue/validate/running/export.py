@@ -137,6 +137,8 @@ def _staging(folder: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
         (staged := Path(scratch, "files")).mkdir()
         yield staged
+        if folder.exists():
+            folder.rmdir()  # Windows replaces no folder, however empty
         staged.replace(folder)
 
 

@@ -1,5 +1,8 @@
-/* Two functions that the C libraries of bare Arm boards get wrong for us: newlib's fmaf rounds twice, and its
- * sqrtf brings errno, with a kilobyte of RAM. */
+/* Two functions that C libraries get wrong for us. The fmaf of newlib, MinGW and older musl can round twice,
+ * and newlib's sqrtf brings errno, with a kilobyte of RAM. */
+#ifndef BT_EXACT_MATH_H
+#define BT_EXACT_MATH_H
+
 #include "common.h"
 
 #include <math.h>
@@ -17,18 +20,21 @@ BT_INLINE float bt_sqrt(float x) {
 
 #define fmaf bt_fma
 #define sqrtf bt_sqrt
-#elif !defined(FP_FAST_FMAF) && !defined(__FMA__) && !defined(__ARM_FEATURE_FMA)
+#elif defined(__GNUC__) && defined(__FMA__)
+#define fmaf __builtin_fmaf /* the instruction, even without -O */
+#elif !defined(FP_FAST_FMAF) && !defined(__ARM_FEATURE_FMA) && !defined(_M_ARM64) && !defined(__GLIBC__)
 /* The product is exact in a double. A sum that is not is moved to its odd neighbour, so that it cannot pass
  * for a tie when it is rounded again. */
-static float bt_fma(float a, float b, float c) {
+static inline float bt_fma(float a, float b, float c) {
     double product = (double)a * (double)b, sum = product + (double)c, part = sum - product;
     double error = (product - (sum - part)) + ((double)c - part);
-    uint64_t bits;
+    uint64_t bits, beyond = error * sum<0, short_of = error * sum> 0;
     memcpy(&bits, &sum, sizeof bits);
-    if ((error < 0 || error > 0) && !(bits & 1)) bits = (error < 0) == (sum < 0) ? bits + 1 : bits - 1;
+    bits = (bits - beyond) | beyond | short_of;
     memcpy(&sum, &bits, sizeof sum);
     return (float)sum;
 }
 
 #define fmaf bt_fma
+#endif
 #endif

@@ -1,0 +1,64 @@
+/* From a Conv's integer sums to bytes, eight channels at a time. */
+#include "vector.h"
+
+BT_INLINE void put_bytes(void *out, const words x[2]) {
+    v128_t halves = wasm_i16x8_narrow_i32x4((v128_t)x[0], (v128_t)x[1]);
+    wasm_v128_store64_lane(out, wasm_u8x16_narrow_i16x8(halves, halves), 0);
+}
+
+BT_INLINE void finish_pixel(bt_activation kind, bt_finish f, const int32_t *sums, float low, float high) {
+    for (size_t c = 0; c < f.channels; c += 8) {
+        words bytes[2];
+        EACH (v, 2) {
+            size_t at = c + 4 * v;
+            floats value = converted(get_words(sums + at)) * get(f.multiplier + at);
+            if (kind) value = activated(kind, value) * get(f.gain + at);
+            if (f.residual) {
+                v128_t halves = wasm_u16x8_extend_low_u8x16(wasm_v128_load32_zero(f.residual + at));
+                words residual = (words)wasm_u32x4_extend_low_u16x8(halves) - (uint32_t)f.residual_zero_point;
+                value += converted(residual) * f.residual_scale;
+            }
+            bytes[v] = (words)(within(value, low, high) + BT_ROUNDER) +
+                       ((uint32_t)f.zero_point - bits_of(BT_ROUNDER));
+        }
+        put_bytes(f.out + c, bytes);
+    }
+}
+
+BT_INLINE void finish_as(bt_activation kind, const bt_finish *finish, const int32_t *sums, size_t width,
+                         size_t pixels) {
+    bt_finish f = *finish;
+    f.channels -= f.channels % 8;
+    float low = (float)((kind ? 0 : f.low_byte) - f.zero_point);
+    float high = (float)((kind ? 255 : f.high_byte) - f.zero_point);
+    for (size_t x = 0; x < pixels; x++) {
+        bt_finish pixel = bt_finish_from(f, x, 0, 1);
+        finish_pixel(kind, pixel, sums + x * width, low, high);
+        if (!kind && f.table)
+            bt_portable.lookup((uint8_t *)pixel.out, f.table, (uint8_t *)pixel.out, f.channels);
+    }
+    bt_finish rest = bt_finish_from(*finish, 0, f.channels, 1);
+    if (rest.channels)
+        (kind ? bt_portable.requantize_activated : bt_portable.requantize)(&rest, sums + f.channels, width,
+                                                                           pixels);
+}
+
+static void requantize(const bt_finish *f, const int32_t *sums, size_t width, size_t pixels) {
+    finish_as(BT_NO_ACTIVATION, f, sums, width, pixels);
+}
+
+static void requantize_activated(const bt_finish *f, const int32_t *sums, size_t width, size_t pixels) {
+    if (f->activation == BT_SILU)
+        finish_as(BT_SILU, f, sums, width, pixels);
+    else
+        finish_as(BT_HARD_SWISH, f, sums, width, pixels);
+}
+
+static void activate(const bt_activate_args *args) {
+    bt_activate_args a = *args;
+    for (float *row = a.sums, *end = row + a.pixels * a.width; row != end; row += a.width)
+        for (size_t c = 0; c < a.width; c += 4) {
+            floats sum = a.integer ? converted(get_words(row + c)) : get(row + c);
+            put(row + c, activated(a.activation, sum * get(a.multiplier + c) + get(a.offset + c)));
+        }
+}

@@ -219,10 +219,12 @@ def test_the_judge_tells_a_harmless_offset_from_errors_in_the_leading_scores():
     assert swap.ranking_error == pytest.approx(10 * np.log10(2 / 82.5), abs=0.2)
 
 
-def test_attention_scores_and_their_mask_are_not_rounded():
+@pytest.mark.parametrize("plain", [False, True])
+def test_attention_scores_and_their_mask_are_not_rounded(plain):
     text = """(float[1,2,80,8] x) => (float[1,2,80,8] y) {
         q = MatMul(x, w) k = Transpose<perm=[0,1,3,2]>(x) scores = MatMul(q, k) masked = Add(scores, mask)
         shares = Softmax(masked) mixed = MatMul(shares, x) y = MatMul(mixed, w) }"""
     model = graphs.parse(text, w=(8, 8), mask=np.triu(np.full((80, 80), -3e38, np.float32), 1))
-    result = quantize(model)
-    assert not {"scores", "masked", "shares"} & grids(result.model).keys() and not result.warnings
+    result = quantize(model, plain=plain)
+    rounded = {node.inputs[0].name for node in result.model.graph if node.op_type == "QuantizeLinear"}
+    assert rounded and not {"scores", "masked", "shares"} & rounded and not result.warnings

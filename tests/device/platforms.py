@@ -26,7 +26,6 @@ from pathlib import Path
 import numpy as np
 
 import bittrue
-from bittrue.data import open_dataset
 
 ROOT = Path(__file__).resolve().parents[2]
 SHARED = Path(os.environ.get("BITTRUE_SHARED", ROOT.parent / "shared"))
@@ -78,8 +77,18 @@ def real():
     ):
         if not (path := BUILD / f"{model.stem}.btm").exists():
             bittrue.compile(model, source, preprocess=recipe, dims=dims, effort="fast", limit=8).save(path)
-        dataset = open_dataset(source, bittrue.Runner(path).inputs, recipe=bittrue.Recipe.load(recipe))
-        yield path, [sample.feeds for _, sample in zip(range(2), dataset, strict=False)]
+        runner = bittrue.Runner(path)
+        if dims:
+            yield (
+                path,
+                [
+                    bittrue.tokenize(text * 6, runner)
+                    for text in ("A man plays the flute. ", "It is raining again. Why? ")
+                ],
+            )
+        else:
+            (port,), pictures = runner.inputs, sorted(source.glob("*.[jJ]*"))[-2:]
+            yield path, [{port.name: bittrue.preprocess(picture, runner)} for picture in pictures]
 
 
 def results(path, runs, **options):

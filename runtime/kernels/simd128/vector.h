@@ -86,20 +86,33 @@ BT_INLINE words rounded_products(floats a, wide b) {
 
 /* ---- Functions ---- */
 
+/* To the 24 bits of a float, by Veltkamp's splitting. */
+BT_INLINE doubles rounded(doubles x) {
+    doubles scaled = x * (0x1p29 + 1);
+    return scaled - (scaled - x);
+}
+
+/* Each step rounds twice. For the polynomials here that never differs from fma, as tests/polynomials.c shows.
+ */
+BT_INLINE floats polynomial(const float *c, size_t degree, wide x) {
+    wide p = all_wide(c[degree]);
+    EACH (i, degree) {
+        double term = c[degree - 1 - i];
+        if (i) p = (wide){rounded(p.low), rounded(p.high)};
+        p = (wide){p.low * x.low + term, p.high * x.high + term};
+    }
+    return narrowed(p);
+}
+
 BT_INLINE floats powers_of_two(floats t) {
+    const float c[] = {1, BT_EXP2_1, BT_EXP2_2, BT_EXP2_3};
     floats n = t + BT_EXPONENT_ROUNDER;
-    wide r = widened(t - (n - BT_EXPONENT_ROUNDER));
-    floats p = fused_wide(all_wide(BT_EXP2_3), r, all_wide(BT_EXP2_2));
-    p = fused_wide(widened(p), r, all_wide(BT_EXP2_1));
-    return fused_wide(widened(p), r, all_wide(1)) * (floats)((words)n << 23);
+    return polynomial(c, 3, widened(t - (n - BT_EXPONENT_ROUNDER))) * (floats)((words)n << 23);
 }
 
 BT_INLINE floats gelus(bool by_tanh, floats x) {
-    v128_t size = wasm_i32x4_min(wasm_f32x4_abs((v128_t)x), (v128_t)all(gelu_limit(by_tanh)));
-    wide a = widened((floats)size);
-    floats root = all(gelu_roots[by_tanh][5]);
-    EACH (i, 5) root = fused_wide(widened(root), a, all_wide(gelu_roots[by_tanh][4 - i]));
-    floats square = root * root;
+    wide a = widened((floats)wasm_i32x4_min(wasm_f32x4_abs((v128_t)x), (v128_t)all(gelu_limit(by_tanh))));
+    floats root = polynomial(gelu_roots[by_tanh], 5, a), square = root * root;
     return fused_wide(a, widened(-(square * square)), widened(zeroed((v128_t)(x < 0), x)));
 }
 
@@ -107,9 +120,10 @@ BT_INLINE floats activated(bt_activation kind, floats x) {
     switch (kind) {
     case BT_NO_ACTIVATION: return x;
     case BT_RELU: return zeroed((v128_t)(x < 0), x);
-    case BT_HARD_SWISH: return x * within(fused_wide(widened(x), all_wide(1.0f / 6), all_wide(0.5f)), 0, 1);
+    case BT_HARD_SWISH: return x * within(polynomial((const float[]){0.5f, 1.0f / 6}, 1, widened(x)), 0, 1);
     case BT_SILU: return x / (powers_of_two(within(x * -1.44269504f, -120, 120)) + 1);
-    default: return gelus(kind == BT_TANH_GELU, x);
+    case BT_GELU: return gelus(false, x);
+    default: return gelus(true, x);
     }
 }
 

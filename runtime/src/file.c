@@ -3,8 +3,7 @@
 
 #include <stdio.h>
 
-static const char magic[8] = "\x89"
-                             "BTM\r\n\x1a\n";
+static const uint8_t magic[8] = {0x89, 'B', 'T', 'M', '\r', '\n', 0x1A, '\n'};
 
 const char *bt_file_text(bt_file file, uint32_t where) {
     return where < file.size && memchr(file.bytes + where, 0, file.size - where)

@@ -270,7 +270,7 @@ static void softmax_words(const bt_softmax_args *args) {
         score_either(true, a, first, scores, most);
         exponentiate(a, scores, most, sums, totals);
         EACH_LANE (c) factors[c] = ratio(BT_WORD_LEVELS, totals[c]);
-        EACH_LANE (c) a.out_steps[first + c] = ratio(totals[c], sums[c] * BT_WORD_LEVELS);
+        EACH_LANE (c) a.out_steps[first + c] = ratio(totals[c], sums[c] * (float)BT_WORD_LEVELS);
         share_out(scores, a.keys, a.queries, factors, (char *)(a.shares + first * BT_KEY_GROUP));
     }
 }

@@ -67,7 +67,8 @@ static void read_words(const head *h, size_t operand, size_t row, size_t rows, i
                        float *steps) {
     bt_block block = block_of(h, operand, row, rows, 0, h->step->views[operand].shape[3]);
     bt_rows floats = bt_rows_of(h->worker, &block, part_of(h, FLOATS));
-    h->worker->kernels->to_words(&floats, operand == V ? BT_WORD_LEVELS : h->plan->levels, out, pitch, steps);
+    h->worker->kernels->to_words(&floats, operand == V ? (float)BT_WORD_LEVELS : h->plan->levels, out, pitch,
+                                 steps);
 }
 
 /* To [row / group][column][group]. */

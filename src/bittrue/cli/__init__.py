@@ -70,4 +70,4 @@ def main() -> None:
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, lambda number, _: sys.exit(128 + number))
     atexit.register(gc.freeze)  # or Python spends 0.2 s collecting what the system is about to free
-    app(prog_name="bittrue")
+    app(prog_name="bittrue", windows_expand_args=False)  # or a pattern of layers would match files

@@ -69,6 +69,7 @@ class Tokenizer:
                 raise ValueError(f"the text is over the limit of {MAX_CHARACTERS:,} characters. Split it")
         library = _load(self)[0]
         try:
+            "".join(texts).encode()  # refuses half a surrogate pair, which older versions let through
             found = library.encode(*texts)
         except Exception as error:  # it raises no class of its own
             raise ValueError(f"the tokenizer cannot read the text ({error}). Check its characters") from error

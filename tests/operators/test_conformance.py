@@ -12,6 +12,7 @@ GAPS = (
     "computes on integers", "has the type", "not valid in opset 21", "training mode", "has one scale",
     "its last, dilated window", "window has 3 axes", "its output is not supported", "crops a whole axis",
     "antialiases", "tf_crop_and_resize", "mode is cubic", "differs from the original", "has a reduction",
+    "its reduction is not",  # ScatterND's mean, which came after opset 21
 )  # fmt: skip
 
 

@@ -107,7 +107,9 @@ def test_a_stopped_run_keeps_its_predictions_and_resumes(t, stop):
     )
     command = ("eval", t.model, t.list, "--preprocess", f"{script}:f", "--predictions", log, "--workers", "1")
     stopped = subprocess.run(
-        ["env", f"STOP={stop.value}", sys.executable, "-m", "bittrue.cli", *command], capture_output=True
+        ["env", f"STOP={stop.value}", sys.executable, "-m", "bittrue.cli", *command],
+        capture_output=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
     )
     assert stopped.returncode in (130, -signal.SIGKILL), stopped.stderr
     kept = len(rows(log))

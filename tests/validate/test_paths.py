@@ -12,5 +12,5 @@ def test_released_modules_import_from_where_they_were():
 
     for thing in (bittrue.validate.run.run, bench.bench, compare, evaluate, export, Tolerance, verify):
         assert thing is getattr(bittrue, thing.__name__)
-    assert Evaluation is evaluate.__annotations__["return"]
+    assert Evaluation in evaluate.__annotations__["return"].__args__
     assert wilson(0, 1)[0] == 0

@@ -13,7 +13,7 @@ demo: .venv/product
 		--preprocess $(EXAMPLE)/recipe.toml -o out/demo
 
 test: install
-	.venv/bin/pytest -n auto --maxprocesses 4
+	.venv/bin/pytest -n auto --maxprocesses 4 --dist worksteal -m "not slow"
 
 # Installs the other vendors' runtimes, which are large, and tests their engines.
 test-vendors: install

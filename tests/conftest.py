@@ -1,5 +1,7 @@
 import fcntl
+import gc
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +11,10 @@ import pytest
 ROOT = Path(__file__).parent.parent
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of some hundred commands compiles bittrue again
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, on the other workers' cores
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks every module and every test again
 
 
 @pytest.fixture(scope="session")
@@ -33,6 +39,19 @@ def real_model(shared):
         return built / f"{name}.onnx"
 
     return find
+
+
+@pytest.fixture(scope="session")
+def recipes():
+    """The names in runtime/tests/artifacts.py."""
+    return runpy.run_path(str(ROOT / "runtime" / "tests" / "artifacts.py"))
+
+
+@pytest.fixture(scope="session")
+def artifacts(recipes, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("artifacts")
+    recipes["write"](folder)
+    return folder
 
 
 @pytest.fixture(scope="session")

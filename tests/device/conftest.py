@@ -1,23 +1,6 @@
-import runpy
 import subprocess
-from pathlib import Path
 
 import pytest
-
-ROOT = Path(__file__).parents[2]
-
-
-@pytest.fixture(scope="session")
-def recipes():
-    """The names in runtime/tests/artifacts.py."""
-    return runpy.run_path(str(ROOT / "runtime" / "tests" / "artifacts.py"))
-
-
-@pytest.fixture(scope="session")
-def artifacts(recipes, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("artifacts")
-    recipes["write"](folder)
-    return folder
 
 
 @pytest.fixture

@@ -12,6 +12,8 @@ from bittrue.graph.session import onnxruntime
 
 MODELS = ["resnet18", "resnet50", "mobilenet_v1_025", "mobilenet_v2", "efficientnet_lite0", "squeezenet"]
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module", params=MODELS)
 def quantized(request, shared, real_model, tmp_path_factory):

@@ -1,8 +1,5 @@
 """Counts and accelerator times against values worked by hand. benchmarks/estimate.py has host times."""
 
-import runpy
-from pathlib import Path
-
 import numpy as np
 import pytest
 from onnx import helper
@@ -85,11 +82,10 @@ def test_a_float_model_has_the_layers_of_its_artifact(tmp_path):
 
 
 @pytest.mark.parametrize("isa", isas())
-def test_the_probes_price_every_kind_of_work(isa, tmp_path):
-    runpy.run_path(str(Path(__file__).parents[2] / "runtime/tests/artifacts.py"))["write"](tmp_path)
+def test_the_probes_price_every_kind_of_work(isa, artifacts):
     priced = {kind for layer in host.Probes(isa).work for kind in layer}
     programs = [
-        program for path in tmp_path.glob("*.btm") for program in bittrue.Artifact.load(path).programs
+        program for path in artifacts.glob("*.btm") for program in bittrue.Artifact.load(path).programs
     ]
     assert programs
     for program in programs:

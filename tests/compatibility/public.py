@@ -20,6 +20,7 @@ from typer.testing import CliRunner
 import bittrue
 from bittrue.cli import app
 from bittrue.data import Dataset, open_dataset
+from bittrue.data.streams.dataset import Streams
 from bittrue.validate.options import Options
 
 ROOT = Path(__file__).parents[2]
@@ -68,7 +69,7 @@ def members(kind, seen):
 
 
 def python_names():
-    seen = {Dataset}  # only iterating over one is public
+    seen = {Dataset, Streams}  # only iterating over one is public
     public = {name: getattr(bittrue, name) for name in bittrue.__all__} | {"data.open_dataset": open_dataset}
     for name, thing in public.items():
         is_error = inspect.isclass(thing) and issubclass(thing, Exception)

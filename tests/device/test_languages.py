@@ -28,7 +28,12 @@ def test_cpp_passes_constant_inputs_without_a_warning(build, tmp_path):
 @pytest.mark.skipif(not shutil.which("clang"), reason="needs Clang")
 def test_the_portable_build_needs_no_extension():
     """Clang stands in for a compiler that is neither it nor GCC."""
-    unknown = ["-fgnuc-version=0", "-U__clang__", "-U__linux__"]
+    unknown = [
+        "-fgnuc-version=0",
+        "-U__clang__",
+        "-U__linux__",
+        "-Wno-literal-range",
+    ]  # the last: glibc's INFINITY then
     patterns = ("src/**/*.c", "kernels/*.c", "kernels/portable/*.c", "tools/*.c")
     sources = [path for pattern in patterns for path in RUNTIME.glob(pattern)]
     options = [

@@ -17,6 +17,8 @@ ACTIVATIONS = {
     "g = Relu(f)": Activation.RELU,
     "sig = Sigmoid(f) g = Mul(f, sig)": Activation.SILU,
     "g = Softsign(f)": Activation.NONE,
+    # Close to ReLU, but a logarithm or a division may rely on its floor.
+    "floor = Constant<value_float=1e-6>() g = Max(f, floor)": Activation.NONE,
 }
 
 

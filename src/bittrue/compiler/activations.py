@@ -34,6 +34,8 @@ def activation_of(
     if len(leaves) != 1 or not {part.function for part in parts if isinstance(part, Call)} <= _SMOOTH:
         return None
     values = formula.evaluate(expression, _POINTS.astype(np.float32))
+    if values[_POINTS == 0].any():  # a tiny floor or offset is there for a later logarithm or division
+        return None
     alike = (
         kind
         for kind, own in _VALUES.items()

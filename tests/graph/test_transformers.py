@@ -108,6 +108,8 @@ def test_attention_is_one_operator_over_views(name):
         f"{SCORES} z = Tanh(s) {END}",
         f"{SCORES} p = Softmax<axis=2>(s) o = MatMul(p, v) {JOIN}",
         f"{SCORES} {FLAGS} u = Softmax(s) n = Not(keep) p = Where(n, zero, u) o = MatMul(p, v) {JOIN}",
+        f"{SCORES} z = Mul(s, half) u = Softmax(z) r = Sqrt(q) c = ReduceSum(r, last) n = IsNaN(c) "
+        f"p = Where(n, zero, u) o = MatMul(p, v) {JOIN}",
     ],
 )
 def test_what_only_resembles_attention_runs_as_its_parts(body):

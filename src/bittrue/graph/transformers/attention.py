@@ -61,6 +61,8 @@ def _standard(s: _Spelling) -> Attention | None:
     guard = [] if s.guard is None else [producer(s.guard.inputs[0], "IsNaN"), s.guard]
     if None in guard or weights is not (s.guard or s.softmax).outputs[0]:
         return None
+    if s.guard and not _guards_empty_rows(s, s.guard):
+        return None
     assert q is not None and k is not None and v is not None
     nodes = (s.first, *steps, s.softmax, *filter(None, guard), s.last)
     return Attention(q, k, v, beside(*s.steps[1]) if steps[1:] else None, scaled[1], nodes)

@@ -142,3 +142,12 @@ def test_deploy_streams(folder, summing, tmp_path):
     result = bittrue.deploy(model, [x[:3] for x in streams], tmp_path, **options)
     assert result.quantized.ok and not result.ok and "at their end" in result.verdict
     assert any("too few to show whether an error grows" in warning for warning in result.warnings)
+
+
+def test_a_model_with_state_and_plans_is_held_against_onnx_runtime(tmp_path):
+    text = """(float[1,n,4] x, float[1,4] h) => (float[1,4] y, float[1,4] g) {
+        s = ReduceMean<keepdims=0>(x, one)  t = Add(s, h)  g = Tanh(t)  y = MatMul(g, w) }"""
+    onnx.save(parse(text, w=(4, 4), one=np.int64([1])), model := tmp_path / "m.onnx")
+    streams = list(np.random.default_rng(0).standard_normal((2, 6, 1, 8, 4), np.float32))
+    result = bittrue.deploy(model, streams, tmp_path / "out", dims={"n": [4, 8]}, state={"g": "h"})
+    assert result.ok and not any("not compared" in warning for warning in result.warnings)

@@ -16,7 +16,7 @@ from bittrue.flow.compile import compile
 from bittrue.flow.reference.check import first_difference
 from bittrue.graph.edit import serialized
 from bittrue.options import Importing, keywords
-from bittrue.program import Artifact
+from bittrue.program import Artifact, Program
 from bittrue.quantizer import Quantized
 
 
@@ -65,9 +65,13 @@ class Reference:
 
 def _unpaired(artifact: Artifact) -> Artifact:
     """With its state as ordinary inputs and outputs."""
+
+    def plain(plan: Program) -> Program:
+        inputs, outputs = ([replace(p, state=False) for p in side] for side in (plan.inputs, plan.outputs))
+        return replace(plan, inputs=inputs, outputs=outputs, smaller=list(map(plain, plan.smaller)))
+
     program = artifact.select()
-    inputs, outputs = ([replace(p, state=False) for p in side] for side in (program.inputs, program.outputs))
-    return Artifact([replace(program, inputs=inputs, outputs=outputs)]) if program.pairs else artifact
+    return Artifact([plain(program)]) if program.pairs else artifact
 
 
 @contextmanager

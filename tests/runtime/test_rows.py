@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from graphs import run_everywhere
 from programs import SPECIAL, port, random_port, random_values, same_everywhere, simulated
 from scipy.special import expit, ndtr, softmax
 
-from bittrue.program import constant
-from bittrue.program.ops import Activation, Attention, Dense, Normalize
+from bittrue.program import Artifact, Port, Program, constant
+from bittrue.program.ops import Activation, Attention, Cell, Dense, Gate, Normalize, Recur
 from bittrue.simulator.functions import activate, quick_exp2
 
 TRUE_ACTIVATIONS = {
@@ -181,3 +182,16 @@ def test_attention_is_the_same_everywhere(seed):
     if seed % 3 == 1:
         mask = replace(mask, strides=(mask.strides[0], 0, 0, mask.strides[3]))
     check_everywhere(rng, Attention("attention", *views, mask if seed % 3 else None, 0.125, seed % 2))
+
+
+def test_a_dense_and_a_recurrent_layer_with_equal_weights_each_pack_their_own():
+    rng = np.random.default_rng(0)
+    weights, scales = rng.integers(-127, 128, (16, 16), np.int8), np.full((1, 2, 16), 1e-3, np.float32)
+    dense = Dense("dense", f32("y", 2, 16), f32("x", 2, 16), constant(weights), constant(scales[0, 0]))
+    tanh = constant(np.full((1, 3, 1), Gate.TANH, np.int32)), constant(np.zeros((1, 3, 2), np.float32))
+    tied, bias = [constant(weights[None])] * 2, constant(np.zeros_like(scales))
+    out, steps = f32("h", 1, 1, 1, 16), f32("steps", 2, 1, 16)
+    recur = Recur("rnn", out, steps, *tied, bias, *tanh, constant(scales), cell=Cell.RNN)
+    ops = [dense, recur]
+    program = Program("tied", [Port(op.x.tensor) for op in ops], [Port(op.out.tensor) for op in ops], ops)
+    run_everywhere(Artifact([program]), {"x": normal(rng, 2, 16), "steps": normal(rng, 2, 1, 16)})

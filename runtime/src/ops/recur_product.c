@@ -67,7 +67,7 @@ bt_status bt_plan_recur_product(bt_model *model, const recur_source *source, rec
                       .dtype = integer ? BT_INT8 : BT_FLOAT32,
                       .channels = source->gates * source->units,
                       .terms = source->terms};
-    conv_layout layout = {.kernel = gemm, .sizes = {0, source->gates}};
+    conv_layout layout = {.kernel = gemm, .sizes = {0, 0, source->gates}}; /* unlike any Dense's */
     size_t start_bytes = element == 1 ? sizeof *p->starts : 0;
     char *packed =
         bt_packed_weights(model, &w, layout, (uint64_t)p->columns * (p->column_bytes + start_bytes), &fresh);

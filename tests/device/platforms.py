@@ -175,6 +175,8 @@ def check_browser(cases, folder):
             page.set_input_files("#artifact", path)
             page.get_by_text("with the simd128 kernels").wait_for()
             for index, port in enumerate(bittrue.Runner(path).inputs):
+                ends = np.subtract(port.shape, feeds[port.name].shape)  # the page takes the greatest size
+                feeds = feeds | {port.name: np.pad(feeds[port.name], [(0, end) for end in ends])}
                 feeds[port.name].tofile(folder / str(index))
                 page.locator("#inputs input").nth(index).set_input_files(folder / str(index))
             page.click("#run")

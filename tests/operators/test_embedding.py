@@ -27,3 +27,11 @@ def test_a_text_model_quantizes_around_its_embedding():
     feeds = {"ids": ids[:1]}
     actual = bittrue.Runner(bittrue.compile(model, ids[1:])).run(feeds)["y"]
     assert 30 < graphs.sqnr(actual, graphs.reference(model, feeds)["y"]) < 60
+
+
+@pytest.mark.parametrize(("kind", "to"), [("int32", 7), ("int64", 6)])
+def test_ids_may_be_cast_to_the_other_width(kind, to):
+    table = np.arange(10, dtype=np.float32).reshape(5, 2)
+    text = f"({kind}[3] ids) => (float[3,2] y) {{ c = Cast<to={to}>(ids) y = Gather(table, c) }}"
+    runner = bittrue.Runner(bittrue.compile(graphs.parse(text, table=table)))
+    assert runner.run({"ids": np.array([4, 0, -2], kind)})["y"].tolist() == [[8, 9], [0, 1], [6, 7]]

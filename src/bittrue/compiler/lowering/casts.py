@@ -19,7 +19,7 @@ from bittrue.graph import edit
 from bittrue.graph.signals import RECURRENT
 from bittrue.program import View
 from bittrue.program.ops import Function
-from bittrue.program.tensors import FLOAT32, INT8, INT16, INT64, UINT8, UINT16
+from bittrue.program.tensors import FLOAT32, INT8, INT16, INT32, INT64, UINT8, UINT16
 
 _HELD_AS = {UINT8: (UINT8, 0), INT8: (UINT8, 128), INT16: (INT16, 0), UINT16: (INT16, -32768)}
 
@@ -57,7 +57,7 @@ def cast(b: Builder, node: ir.Node) -> View:
         return b.compute(negate(equal(Read(x), Number(0))), x.shape, name)
     if source == target or (target == FLOAT32 and source.itemsize <= 2):
         return x  # operators load every type as float32
-    if source == INT64 and _is_only_lengths(node.outputs[0]):
+    if {source, target} == {INT32, INT64} and _is_only_checked(node.outputs[0]):
         return x
     value = Read(x)
     if target.kind in "iu" and source.kind not in "iu":
@@ -75,9 +75,10 @@ def cast(b: Builder, node: ir.Node) -> View:
     return result
 
 
-def _is_only_lengths(value: ir.Value) -> bool:
-    """Whether only recurrent layers read it, as the lengths that they check and also take as int64."""
-    return not value.is_graph_output() and all(n.op_type in RECURRENT and at == 4 for n, at in value.uses())
+def _is_only_checked(value: ir.Value) -> bool:
+    """Whether it is read only as indices or lengths, which a run checks and takes in either width."""
+    places = {("Gather", 1), *((kind, 4) for kind in RECURRENT)}
+    return not value.is_graph_output() and all((n.op_type, at) in places for n, at in value.uses())
 
 
 def _is_index(node: ir.Node) -> bool:

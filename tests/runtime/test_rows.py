@@ -163,6 +163,13 @@ def test_a_dense_is_the_same_everywhere(seed):
     check_everywhere(rng, op)
 
 
+def test_a_dense_with_one_row_in_a_tile_has_more_tiles_than_rows_on_two_threads():
+    rng, inputs = np.random.default_rng(0), 170_000
+    weights, zeros = constant(rng.integers(-128, 128, (1, inputs)), np.int8), constant([9], np.int8)
+    op = Dense("dense", f32("y", 49, 1), f32("x", 49, inputs), weights, constant([1], np.float32), zeros)
+    same_everywhere(op, x=rng.random((49, inputs), np.float32))
+
+
 @pytest.mark.parametrize("n", [1, 5, 16, 63, 64, 65, 200, 384, 2500])
 def test_a_normalization_is_the_same_everywhere(n):
     rng = np.random.default_rng(n)

@@ -161,6 +161,7 @@ static void run(const bt_step *step, bt_worker *worker, size_t task) {
     if (tile >= tiles) return;
     size_t first = (size_t)((uint64_t)rows * tile / tiles);
     size_t count = (size_t)((uint64_t)rows * (tile + 1) / tiles) - first;
+    if (!count) return; /* where a tile holds one row, there can be more tiles than rows */
     size_t panel = (size_t)((uint64_t)p->panels * (task % share) / share);
     size_t end = (size_t)((uint64_t)p->panels * (task % share + 1) / share);
     dense_scratch s = divide_scratch(p, worker->scratch);

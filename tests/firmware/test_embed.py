@@ -101,6 +101,18 @@ def test_the_self_test_runs_the_given_sample_and_notices_a_wrong_weight(tmp_path
         embedded.build("cc").run([])
 
 
+def test_the_self_test_can_hold_the_least_int64(tmp_path):
+    artifact = bittrue.compile(parse("(int64[2] x) => (int64[2] y) { y = Identity(x) }"))
+    same_bytes(boards.Embedded(artifact, tmp_path, sample=np.int64([[-(2**63), 2**63 - 1]])).build("cc"))
+
+
+def test_no_file_is_written_unless_all_can_be(wide, tmp_path):
+    (tmp_path / "wide.h").mkdir()
+    with pytest.raises(bittrue.BittrueError, match="it is a folder"):
+        bittrue.embed(wide, tmp_path, target="host")
+    assert [path.name for path in tmp_path.iterdir()] == ["wide.h"]
+
+
 @needs_boards
 def test_the_sizes_are_those_of_a_real_program(wide, tmp_path):
     model = boards.Embedded(wide, tmp_path, target="cortex-m4", max_ram="24K", max_stack=2048)
@@ -135,6 +147,7 @@ def test_a_model_past_its_budget_is_refused_by_its_layer(tmp_path):
         ({"name": "2fast"}, "cannot start a name in C"),
         ({"name": "bt"}, "already uses"),
         ({"name": "math"}, "already uses"),
+        ({"name": "features"}, "already uses"),
         ({"target": "z80"}, "no target 'z80'"),
         ({"max_ram": "lots"}, "--max-ram lots"),
         ({"max_stack": 1000}, "needs a build"),

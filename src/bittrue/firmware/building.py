@@ -16,7 +16,12 @@ from bittrue.firmware.sample import sample_of
 from bittrue.firmware.selecting import Pointed, Runtime
 from bittrue.program import Port, Program
 
-_HEADERS = ("fenv", "float", "math", "stdbool", "stddef", "stdint", "stdio", "stdlib", "string")
+# NAME.h would hide these, once its folder is on the include path: C's own, and what its libraries include.
+_HEADERS = re.compile(
+    r"assert|complex|ctype|errno|fenv|float|inttypes|limits|locale|math|setjmp|signal|strings?|tgmath|threads"
+    r"|time|uchar|wchar|wctype|std(align|arg|atomic|bool|def|int|io|lib|noreturn)"
+    r"|alloca|arm_mve|endian|features|newlib|reent|unistd"
+)
 
 
 @dataclass(frozen=True)
@@ -78,7 +83,7 @@ def build(program: Program, name: str, feeds: Mapping[str, NDArray[Any]] | None 
     }
     code = runtime.text(_render("model.c", context), exported)
     own = {*exported, f"{name}_self_test"}
-    if name.lower() in _HEADERS or re.match(r"(?i)bt(_|$)", name) or _defines(code, own):
+    if _HEADERS.fullmatch(name.lower()) or re.match(r"(?i)bt(_|$)", name) or _defines(code, own):
         raise BittrueError(f"C or the runtime already uses the name {name!r}. Choose another with --name.")
     files = {
         f"{name}.h": _render("header.h", context),
@@ -108,7 +113,8 @@ def _elements(values: NDArray[Any]) -> str:
     if values.dtype == np.float32:
         return "\n".join(f"    {_float(value)}," for value in values.ravel().tolist())
     whole = values if values.dtype.kind in "iu" else values.view(np.uint16)
-    return _numbers(whole.ravel().tolist(), "%d", 16)
+    text = _numbers(whole.ravel().tolist(), "%d", 16)
+    return text.replace(str(-(2**63)), "INT64_MIN")  # C reads a minus, and then a number that is too large
 
 
 def _float(value: float) -> str:

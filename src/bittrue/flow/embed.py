@@ -1,6 +1,7 @@
 """`bittrue.embed`."""
 
 import contextlib
+import os
 import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -73,6 +74,8 @@ def embed(
     with contextlib.ExitStack() as together:
         for path, text in paths.items():
             refuse_overwrite(path, source, sample)
+            if os.path.isdir(path):  # noqa: PTH112 - never raises
+                raise BittrueError(f"cannot write {path}: it is a folder. Choose another path or --name.")
             together.enter_context(replacing(path)).write_text(text, "utf-8")
     warnings = [firmware.UNMEASURED] if cpu != "host" and footprint.flash_bytes is None else []
     if program.smaller:

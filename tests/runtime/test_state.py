@@ -1,5 +1,6 @@
 """State that a runner keeps, on every engine."""
 
+import importlib.util
 import runpy
 import shlex
 import subprocess
@@ -225,3 +226,24 @@ def test_the_quick_call_checks_as_the_general_one_does(artifact):
     for call in (lambda: runner.run({"x": X[0]}), runner.reset, runner.read_state):
         with pytest.raises(BittrueError, match="closed"):
             call()
+
+
+@pytest.mark.parametrize("engine", ["native", "simulator"])
+def test_no_pairs_leave_an_artifacts_state_alone(artifact, engine):
+    np.testing.assert_allclose(streamed(Runner(artifact, engine, state={}), X), by_hand(X), atol=1e-5)
+
+
+@pytest.mark.parametrize("engine", ["onnxruntime", "openvino"])
+def test_other_engines_keep_the_pairs_that_a_file_remembers(model, engine, tmp_path):
+    if engine == "openvino" and not importlib.util.find_spec(engine):
+        pytest.skip("needs OpenVINO")
+    bittrue.quantize(model, state=STATE).save(saved := tmp_path / "q.onnx")
+    np.testing.assert_allclose(streamed(Runner(saved, engine), X), by_hand(X), atol=1e-5)
+    assert len(Runner(saved, engine, state={}).inputs) == 3
+
+
+def test_a_model_with_state_knows_its_tables(tmp_path):
+    text = """(int64[1] ids, float[1,4] h) => (float[1,4] y, float[1,4] g) {
+        row = Gather(table, ids)  g = Add(row, h)  y = Tanh(g) }"""
+    onnx.save(parse(text, table=(7, 4)), path := tmp_path / "m.onnx")
+    assert Runner(path, state={"g": "h"}).tables == {"ids": 7}

@@ -27,7 +27,7 @@ class FeedbackEngine(Engine):
             inner.isa,
             inner.aliases,
         )
-        self.dims = inner.dims
+        self.dims, self.tables = inner.dims, inner.tables
         self.reset()
 
     def resize(self, sizes: Sizes) -> None:
@@ -77,7 +77,7 @@ class FeedbackEngine(Engine):
 
 def fed_back(engine: Engine, state: Pairs | None) -> Engine:
     """`engine`, with `state` kept for it, or else the pairs that its model declares."""
-    pairs = engine.pairs if state is None else state
+    pairs = state or engine.pairs
     try:
         return FeedbackEngine(engine, pairs) if pairs and not engine.states else engine
     except BittrueError:

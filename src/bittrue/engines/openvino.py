@@ -9,6 +9,7 @@ from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
 from bittrue.engines.locks import RunLock
 from bittrue.errors import RunTimeoutError
 from bittrue.files import StrPath
+from bittrue.state import STATE_KEY, stored_pairs
 
 
 def import_openvino() -> Any:
@@ -29,6 +30,8 @@ class OpenVinoEngine(Engine):
         self._source, self._busy = source, RunLock(fragile=True)
         with vendor.blaming(source, "OpenVINO"):
             model = core.read_model(str(source))
+            if options.state is None and model.has_rt_info(key := ["framework", STATE_KEY]):  # ONNX metadata
+                self.pairs = stored_pairs({STATE_KEY: model.get_rt_info(key).astype(str)})
             # Compiling gives each tensor the names of all that were fused into it.
             inputs, outputs = _names(model.inputs, "input"), _names(model.outputs, "output")
             declared = {

@@ -59,3 +59,13 @@ def test_the_flag_and_the_manifest_agree(path):
 def test_errors_name_the_way_out(path, constants, message):
     with pytest.raises(bittrue.BittrueError, match=message):
         bittrue.compile(path, constants=constants)
+
+
+def test_another_constant_does_not_resume_the_same_answers(tmp_path):
+    text = "(float[1,3] x, float sign) => (float[1,3] y) { y = Mul(x, sign) }"
+    onnx.save(graphs.parse(text), model := tmp_path / "m.onnx")
+    data, options = np.eye(3, dtype=np.float32), {"labels": [0, 1, 2], "predictions": tmp_path / "p.csv"}
+    for resume in (False, True):
+        bittrue.evaluate(model, data, constants={"sign": 1}, resume=resume, **options)
+    with pytest.raises(bittrue.BittrueError, match="resume"):
+        bittrue.evaluate(model, data, constants={"sign": -1}, resume=True, **options)

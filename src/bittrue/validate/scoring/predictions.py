@@ -8,6 +8,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 
+import numpy as np
+
 from bittrue.data import Recipe
 from bittrue.data.text import read_text
 from bittrue.engines.runner import content_of
@@ -123,6 +125,8 @@ def fingerprint(entrants: Sequence[Entrant]) -> bytes:
         )
         settings = (*reading, scorer.task.signature, options.get("engine"), options.get("model"))
         digest.update(content_of(source) + repr(settings).encode())
+        for name, value in sorted((options.get("constants") or {}).items()):
+            digest.update(repr((name, np.asarray(value).tolist())).encode())
         for part in filter(Path.is_file, parts_of(source) if isinstance(source, str | Path) else ()):
             with part.open("rb") as weights:
                 digest.update(hashlib.file_digest(weights, "sha256").digest())

@@ -6,6 +6,7 @@ import math
 from types import SimpleNamespace
 
 import numpy as np
+import onnx
 import pytest
 import sentences
 from scipy import stats
@@ -224,3 +225,16 @@ def test_a_tokenizer_that_is_not_the_models(made, tmp_path):
     assert "another model's" in bittrue.run(made.embed, ["a cat"], dims=DIMS, **smaller).warnings[0]
     with pytest.raises(BittrueError, match="another vocabulary"):
         bittrue.run(made.artifact, ["a cat"], **smaller)
+
+
+def test_padding_counts_in_no_layers_sensitivity(tmp_path):
+    model = onnx.load(path := sentences.save(tmp_path, "embed"))
+    options = {"preprocess": tmp_path / "tokenizer.json", "dims": DIMS, "sensitivity": True, "effort": "fast"}
+    (table,) = (tensor for tensor in model.graph.initializer if tensor.name == "table")
+    rows, found = onnx.numpy_helper.to_array(table).copy(), []
+    for gain in (1, 100):
+        rows[sentences.SPECIAL.index("[PAD]")] *= gain
+        table.CopyFrom(onnx.numpy_helper.from_array(rows, "table"))
+        onnx.save(model, path)
+        found.append(bittrue.quantize(path, sentences.sentences(10, 0, most=4), **options).sensitivity)
+    assert found[0] and found[0] == found[1]

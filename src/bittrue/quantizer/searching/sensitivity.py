@@ -1,15 +1,16 @@
 """Where the error comes from: each layer's share alone, and the total as it builds up."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
 
-from bittrue.engines.base import Tensors
+from bittrue.data.language.padding import without_padding
 from bittrue.progress import track
 from bittrue.quantizer.fitting.planner import Method, Planner, Precisions
 from bittrue.quantizer.layers import name_of
+from bittrue.quantizer.observing.padding import with_masks
+from bittrue.quantizer.observing.samples import Samples
 from bittrue.quantizer.observing.session import open_model
 from bittrue.quantizer.searching.judge import MAX_SQNR, Judge, Verdict, energies, sqnr
 from bittrue.quantizer.writing.writer import write
@@ -62,12 +63,12 @@ def rank_layers(
 
 
 def _accumulated(
-    reference: ir.Model, quantized: ir.Model, layers: list[str], samples: Iterable[Tensors], threads: int
+    reference: ir.Model, quantized: ir.Model, layers: list[str], samples: Samples, threads: int
 ) -> list[float]:
     outputs = {node.name: next(name_of(v) for v in node.outputs if v.name) for node in reference.graph}
     names = [outputs[layer] for layer in layers]
     runs = [open_model(model, names, threads) for model in (reference, quantized)]
     total = np.zeros((len(names), 2))
-    for expected, actual in zip(*(run.each(samples) for run in runs), strict=True):
-        total += [energies(expected[name], actual[name]) for name in names]
+    for (expected, mask), actual in zip(with_masks(runs[0], samples), runs[1].each(samples), strict=True):
+        total += [energies(*(without_padding(n, x[n], mask) for x in (expected, actual))) for n in names]
     return [sqnr(*row) for row in total]

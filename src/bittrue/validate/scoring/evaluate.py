@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, Unpack
 
-from bittrue.data import Data, Dataset
+from bittrue.data import Data, Dataset, Recipe
 from bittrue.data.labels import Labels
 from bittrue.data.scale import grid_ranges, scale_warnings
 from bittrue.data.sources import checked
@@ -67,7 +67,12 @@ def evaluate(
         dataset = samples_for(data, pool.runner, options, labels=labels, classes=classes, check=False)
         if isinstance(dataset, Streams):
             apart = predictions or skip_unreadable or scheduler or results is not None
+            recipe = (baseline_options or {}).get("preprocess")
             _refuse(
+                (
+                    recipe is not None and Recipe.load(recipe) != dataset.feeder.recipe,
+                    "both models take the same frames of a stream. Leave out --baseline-preprocess.",
+                ),
                 (
                     apart,
                     "streams take no --predictions, --skip-unreadable, --scheduler or --results.",

@@ -71,7 +71,13 @@ class StreamEvaluation:
 
     @property
     def warnings(self) -> list[str]:
-        return self.dataset.warnings
+        limited = self.min_sqnr is not None and self.max_drop is None
+        return self.dataset.warnings + [
+            f"{drift.name!r} holds integers, which --min-sqnr does not judge, and {drift.changed:.2%} of "
+            "them differ from the baseline's. To judge the floats before it, name those with --outputs."
+            for drift in self.drifts
+            if limited and drift.judged_db is None and drift.changed
+        ]
 
     def summary(self) -> dict[str, Any]:
         scores = [

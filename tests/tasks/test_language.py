@@ -63,8 +63,7 @@ def test_scores_from_a_file_and_a_limit_that_parts_a_pair(made, tmp_path):
 
 def test_a_stopped_evaluation_resumes(made, tmp_path):
     options = {
-        "baseline": made.embed,
-        "dims": DIMS,
+        "baseline": made.embed,  # which takes its sizes from the artifact
         "predictions": (log := tmp_path / "p.csv"),
         "max_drop": 3,
     }

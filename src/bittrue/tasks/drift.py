@@ -23,7 +23,7 @@ class Drift:
     name: str
     sqnr_db: float
     late_db: float  # the same signal over the error in the last quarter of the streams, the longest by itself
-    judged_db: float | None  # the lower of the two, with an allowance for faint scores; None for integers
+    judged_db: float | None  # the lower of the two, with an allowance for faint scores; None for classes
     max_error: float
     changed: float | None  # the share of scores that cross one half, or of integers that differ
     frames: list[int]  # where each part of the curve starts, counted from the start of a stream
@@ -44,13 +44,13 @@ def drift_of(name: str, streams: Iterable[tuple[NDArray[Any], NDArray[Any]]]) ->
 class DriftTally:
     def __init__(self, name: str) -> None:
         self._name, self._noises = name, list[NDArray[np.float64]]()
-        self._signal = self._max_error = 0.0
+        self._signal = self._max_error = self._peak = 0.0
         self._values = self._changed = 0
         self._scores, self._integers = True, False
 
     def add(self, actual: NDArray[Any], expected: NDArray[Any]) -> None:
         """A whole stream, with its frames along the first axis."""
-        self._integers = expected.dtype.kind in "biu"
+        self._integers = expected.dtype.kind in "biu" and expected.dtype != np.int16  # which is sound
         a, e = (x.astype(np.float64).reshape(len(x), -1) for x in (actual, expected))
         with np.errstate(all="ignore"):
             errors = np.where((a == e) | (np.isnan(a) & np.isnan(e)), 0, np.abs(a - e))
@@ -58,6 +58,7 @@ class DriftTally:
             self._noises.append(np.square(errors).sum(axis=1))
         self._signal += float(np.square(e[np.isfinite(e)]).sum())
         self._max_error = max(self._max_error, float(errors.max()))
+        self._peak = max(self._peak, float(e.max()))
         self._scores &= bool(((e >= 0) & (e <= 1)).all())
         self._values += e.size
         self._changed += int(np.count_nonzero(a != e if self._integers else (a > 0.5) != (e > 0.5)))
@@ -67,7 +68,8 @@ class DriftTally:
         signal, whole = self._signal / len(noises), float(noises.mean())
         ends = [each[len(each) * 3 // 4 :] for each in self._noises]
         late = max(float(np.concatenate(ends).mean()), float(max(ends, key=len).mean()))
-        counted = max(signal, FAINT) if self._scores else signal
+        # An output that is always tiny may be no score at all, so its own peak bounds the allowance.
+        counted = max(signal, min(FAINT, self._peak**2)) if self._scores else signal
         return Drift(
             self._name,
             noise.sqnr(signal, whole, MAX_DB),

@@ -100,7 +100,7 @@ def evaluate(
         model = Scorer.of(pool, dataset, scores, options.get("timeout"), name_of(source))
         entrants, task = [Entrant(source, settings, model)], model.task
         if baseline is not None:
-            theirs = inherited_options(baseline, options) | (baseline_options or {})
+            theirs = inherited_options(baseline, _sized(options, pool.runner)) | (baseline_options or {})
             entrants.append(open_baseline(stack, baseline, theirs, model, dataset, scores))
         truth = _truth(task, dataset, label_offset, required=baseline is None, skip=skip_unreadable)
         limit = options.get("limit")
@@ -116,6 +116,13 @@ def evaluate(
         result = _evaluation(collection, names, found, len(kept), max_drop, start)
         findings = diagnosed(result, None if returned else model) if diagnose else []
     return replace(result, diagnosis=findings)
+
+
+def _sized(options: Options, runner: Runner) -> Options:
+    """With the model's own sizes, so that its baseline needs no --dim."""
+    if not runner.dims or options.get("dims") or options.get("shapes"):
+        return options
+    return options | {"shapes": {info.name: info.shape for info in runner.inputs}}
 
 
 def can_score(runner: Runner, dataset: Dataset, label_offset: int) -> bool:

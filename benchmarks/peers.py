@@ -130,6 +130,10 @@ def prepared(name: str) -> Path:
     with replacing(path) as scratch, tempfile.TemporaryDirectory() as folder:
         onnx.save(model, lifted := Path(folder) / "lifted.onnx")
         quantization.quant_pre_process(lifted, scratch, skip_symbolic_shape=True)
+        model = onnx.load(scratch)
+        for index, node in enumerate(model.graph.node):  # leaving out one with no name would leave out all
+            node.name = node.name or f"node_{index}"
+        onnx.save_model(model, scratch, "protobuf")
     return path
 
 

@@ -13,7 +13,8 @@ def cores() -> int:
 
 def library_path(package: str, name: str) -> Path:
     """Of a C library that was built into the package."""
-    return Path(str(resources.files(package))) / f"lib{name}{'.dll' if sys.platform == 'win32' else '.so'}"
+    file = f"lib{name}{'.dll' if sys.platform == 'win32' else '.so'}"
+    return Path(str(resources.files(package) / file))  # in an editable install, a package is two folders
 
 
 if sys.platform == "win32":

@@ -1,3 +1,4 @@
+import contextlib
 import fcntl
 import gc
 import os
@@ -17,6 +18,15 @@ def pytest_collection_finish():
     gc.freeze()  # or each full collection walks every module and every test again
 
 
+@contextlib.contextmanager
+def alone_in(folder):
+    """pytest-xdist's workers share what they build."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of real models and images."""
@@ -34,8 +44,9 @@ def real_model(shared):
         if (path := shared / "models" / f"{name}.onnx").exists():
             return path
         built = ROOT / "build" / "models"
-        if not (built / f"{name}.onnx").exists():
-            subprocess.run([sys.executable, shared / "tools" / "build_models.py", built], check=True)
+        with alone_in(built):
+            if not (built / f"{name}.onnx").exists():
+                subprocess.run([sys.executable, shared / "tools" / "build_models.py", built], check=True)
         return built / f"{name}.onnx"
 
     return find
@@ -58,9 +69,7 @@ def artifacts(recipes, tmp_path_factory):
 def build():
     """The runtime's programs, in a quick build. The package and .ci/device have optimized ones."""
     folder, quick = ROOT / "build" / "host", "-DCMAKE_C_FLAGS_RELEASE=-Og -DBT_UNSPECIALIZED"
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "lock").open("w") as lock:  # pytest-xdist's workers share the folder
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with alone_in(folder):
         subprocess.run(["cmake", "-S", ROOT / "runtime", "-B", folder, quick], check=True)
         subprocess.run(["cmake", "--build", folder, "--parallel", "2"], check=True)
     return folder

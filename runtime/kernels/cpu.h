@@ -7,7 +7,8 @@ enum {
     BT_CPU_AVXVNNI = 2,
     BT_CPU_AVX512VNNI = 4, /* with F, BW, DQ and VL */
     BT_CPU_DOT = 8,
-    BT_CPU_I8MM = 16
+    BT_CPU_I8MM = 16,
+    BT_CPU_XEON = 32 /* an Intel server with AVX-512 VNNI */
 };
 
 unsigned bt_cpu_features(void);

@@ -8,7 +8,8 @@
 extern const bt_kernels bt_portable, bt_avx2, bt_avxvnni, bt_avx512vnni, bt_neon, bt_neondot, bt_neoni8mm,
     bt_simd128, bt_micro;
 
-const bt_speeds bt_avx2_speeds = {.bytes = {0, 28, 34, 37}, .int16 = 24, .transform = 6, .fetch = 7};
+const bt_speeds bt_avx2_speeds = {
+    .bytes = {0, 28, 34, 37}, .int16 = 24, .transform = 6, .fetch = 7, .sparse_percent = 36};
 
 #ifdef BT_SIMDE
 #define BT_CPU_AVXVNNI BT_CPU_AVX2
@@ -72,6 +73,7 @@ bool bt_find_kernels(const char *name, bt_kernels *found) {
     if (!set) return false;
 
     *found = *set;
+    if (set->xeon_speeds && is_supported(BT_CPU_XEON)) found->speeds = set->xeon_speeds;
     for (const bt_kernels *base = set->base; base; base = base->base) {
         if (!found->speeds) found->speeds = base->speeds;
         if (!found->pivot) found->pivot = base->pivot;

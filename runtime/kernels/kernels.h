@@ -113,6 +113,7 @@ typedef struct {
     float bytes[BT_BOUNDS], int16; /* multiply-adds of its products */
     float transform;               /* values that it takes into or out of Winograd's form */
     float fetch;                   /* bytes of weights that arrive from beyond the core's own caches */
+    uint32_t sparse_percent;       /* of zeros in an input, from which a `sparse` product is faster */
 } bt_speeds;
 
 /* In every build, since the quantizer plans for them on any CPU. */
@@ -123,7 +124,8 @@ typedef struct bt_kernels {
     const char *name;
     const struct bt_kernels *base;
     const bt_speeds *speeds;
-    int32_t pivot; /* what its finishes want added to small sums: see products.h */
+    const bt_speeds *xeon_speeds; /* if set, they replace those on a Xeon */
+    int32_t pivot;                /* what its finishes want added to small sums: see products.h */
     /* Fastest first. The base's follow a set's own, for the types and bounds that those leave out. */
     const bt_gemm *gemms[BT_MAX_VARIANTS];
     const bt_depthwise *depthwises[BT_MAX_VARIANTS];

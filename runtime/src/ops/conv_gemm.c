@@ -7,9 +7,8 @@ enum {
     TILE_BYTES = BT_SIZED(256 << 10, 1536), /* of windows, which stay in L2 while every panel meets them */
     FEWEST_PIXELS = BT_SIZED(64, 2),        /* that share one reading of the weights */
     MOST_PIXELS = BT_SIZED(512, 24),
-    PIXEL_WORTH = 4,     /* a byte from another core costs as much as this many from a shared cache */
-    SPARSE_PIXELS = 16,  /* the fewest that repay bringing weights into L1 */
-    SPARSE_PERCENT = 36, /* of zeros, from which skipping them pays */
+    PIXEL_WORTH = 4,    /* a byte from another core costs as much as this many from a shared cache */
+    SPARSE_PIXELS = 16, /* the fewest that repay bringing weights into L1 */
 };
 
 typedef struct {
@@ -47,7 +46,7 @@ static void multiply(const gemm_plan *p, bt_gemm_args whole) {
 }
 
 /* Judged from a sample. Either answer gives the same outputs. */
-static bool is_sparse(const bt_windows *a) {
+static bool is_sparse(const bt_windows *a, uint32_t percent) {
     enum { SAMPLES = 16, WORDS = 16 };
     uint32_t zeros = 0, words[WORDS], lines = (uint32_t)(a->run_bytes / sizeof words);
     for (uint32_t i = 0; i < SAMPLES; i++) {
@@ -56,7 +55,7 @@ static bool is_sparse(const bt_windows *a) {
         memcpy(words, a->data + row + run + i * 7 % lines * sizeof words, sizeof words);
         for (size_t k = 0; k < WORDS; k++) zeros += !words[k];
     }
-    return 100 * zeros >= SPARSE_PERCENT * SAMPLES * WORDS;
+    return 100 * zeros >= percent * SAMPLES * WORDS;
 }
 
 static void multiply_sparse(const gemm_plan *p, bt_gemm_args whole) {
@@ -92,7 +91,8 @@ static void run(const bt_step *step, bt_worker *worker, size_t index) {
                             .sums = sums};
     conv_patch patch = {.pixel = (task.image * conv->y.out + task.y) * conv->x.out + task.x,
                         .pixels = product.a.row_count};
-    bool sparse = BT_SIZED(p->may_skip, false) && is_sparse(&product.a);
+    bool sparse =
+        BT_SIZED(p->may_skip, false) && is_sparse(&product.a, worker->kernels->speeds->sparse_percent);
     for (size_t c = task.first; c < task.end; c += patch.channels) {
         sparse &= task.end - c >= BT_SPARSE_CHANNELS;
         patch.channel = task.group * conv->outputs + c;

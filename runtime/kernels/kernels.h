@@ -132,6 +132,8 @@ typedef struct bt_kernels {
 #define BT_FIELD(name, parameters) void(*name) parameters;
     BT_KERNELS(BT_FIELD)
 #undef BT_FIELD
+    /* If set, the stages that finish an int16 output in one pass: see bt_finish. It is not inherited. */
+    void (*requantize_words)(const bt_finish *, const int32_t *sums, size_t width, size_t pixels);
 } bt_kernels;
 
 /* The named set, or the fastest for NULL, with its gaps filled. False if this CPU cannot run it. */

@@ -48,7 +48,9 @@ typedef struct {
     int32_t pivot; /* what every sum has added: the set's, or 0 */
     bool small;    /* every value rounds to an int16 */
     /* Only for requantize_activated, which takes activation(sum * multiplier) * gain in place of that
-     * product. Its values are finite but of any size, and it has no clamp, table or pivot. */
+     * product. Its values are finite but of any size, and it has no clamp, table or pivot.
+     * requantize_words is the same for int16, with no residual, and with the clamp of floats. It may have no
+     * activation, and then no gain. It takes four pixels or more, of eight channels or more. */
     bt_activation activation;
     const float *gain;
 } bt_finish;

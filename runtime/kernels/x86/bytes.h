@@ -68,4 +68,5 @@ static void store_integers(const bt_block *block, const float *values, size_t pi
 
 #define BYTE_KERNELS                                                                                         \
     .requantize = requantize, .requantize_activated = requantize_activated, .lookup = lookup,                \
-    .activate = activate_sums, .store = store_integers, BT_ROW_KERNELS, BT_TOKEN_KERNELS
+    .activate = activate_sums, .requantize_words = requantize_words, .store = store_integers,                \
+    BT_ROW_KERNELS, BT_TOKEN_KERNELS

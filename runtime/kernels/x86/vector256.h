@@ -63,8 +63,8 @@ BT_INLINE vec pack_bytes(vec a, vec b) {
     return _mm256_permutevar8x32_epi32(_mm256_packus_epi16(a, b), _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
 }
 
-/* The words that `pack_words` made of its first vector, in order. */
-BT_INLINE vec first_words(vec x) { return _mm256_permute4x64_epi64(x, 0x08); }
+/* The words that `pack_words` made of its first vector, and then those of its second. */
+BT_INLINE vec words_in_order(vec x) { return _mm256_permute4x64_epi64(x, 0xD8); }
 
 /* Four rows of bytes to four vectors of lanes that each hold a column. */
 BT_INLINE void transpose(vec x[4]) {

@@ -82,9 +82,10 @@ BT_INLINE vec pack_words(vec a, vec b) { return _mm512_packs_epi32(a, b); }
 BT_INLINE vec add_words_saturating(vec a, vec b) { return _mm512_adds_epi16(a, b); }
 BT_INLINE vec pack_bytes(vec a, vec b) { return reorder(_mm512_packus_epi16(a, b)); }
 
-/* The words that `pack_words` made of its first vector, in order. */
-BT_INLINE vec first_words(vec x) {
-    return _mm512_permutexvar_epi32(_mm512_set_epi32(0, 0, 0, 0, 0, 0, 0, 0, 13, 12, 9, 8, 5, 4, 1, 0), x);
+/* The words that `pack_words` made of its first vector, and then those of its second. */
+BT_INLINE vec words_in_order(vec x) {
+    return _mm512_permutexvar_epi32(_mm512_set_epi32(15, 14, 11, 10, 7, 6, 3, 2, 13, 12, 9, 8, 5, 4, 1, 0),
+                                    x);
 }
 
 /* Four rows of bytes to four vectors of lanes that each hold a column. */

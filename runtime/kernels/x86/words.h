@@ -21,6 +21,41 @@ static void activate_sums(const bt_activate_args *given) {
     }
 }
 
+/* As activate_tiles. Only a set with masks has rows shorter than a vector. */
+BT_INLINE void words_of_tiles(bt_activation kind, const bt_finish f, const int32_t *sums, size_t width,
+                              size_t pixels) {
+    float least = (float)(INT16_MIN - f.zero_point), most = (float)(INT16_MAX - f.zero_point);
+    floats low = splat(clamp(f.low, least, most)), high = splat(clamp(f.high, least, most));
+    size_t count = WHOLE_CHANNELS > 1 ? LANES : bt_min(f.channels, LANES);
+    for (size_t channel = 0; channel < f.channels; channel += LANES) {
+        size_t c = bt_min(channel, f.channels - count);
+        floats multiplier = (floats)get_some(f.multiplier + c, 4 * count);
+        floats gain = kind ? (floats)get_some(f.gain + c, 4 * count) : splat(1);
+        for (size_t pixel = 0; pixel < pixels; pixel += 4) {
+            size_t x = bt_min(pixel, pixels - 4);
+            floats four[4];
+            EACH_OF_FOUR four[i] = to_floats(get_some(sums + (x + i) * width + c, 4 * count)) * multiplier;
+            if (kind) activate_four(kind, four);
+            EACH_OF_FOUR four[i] = at_most(at_least(four[i] * gain, low), high);
+            UNROLLED for (size_t pair = 0; pair < 4; pair += 2) {
+                vec both =
+                    words_in_order(pack_words((vec)((integers)rounded(four[pair]) + f.zero_point),
+                                              (vec)((integers)rounded(four[pair + 1]) + f.zero_point)));
+                put_rows(2, 2, &both, f.out + (x + pair) * f.pitch + 2 * c, f.pitch, 2 * count, 2);
+            }
+        }
+    }
+}
+
+static void requantize_words(const bt_finish *f, const int32_t *sums, size_t width, size_t pixels) {
+    if (f->activation == BT_SILU)
+        words_of_tiles(BT_SILU, *f, sums, width, pixels);
+    else if (f->activation == BT_HARD_SWISH)
+        words_of_tiles(BT_HARD_SWISH, *f, sums, width, pixels);
+    else
+        words_of_tiles(BT_NO_ACTIVATION, *f, sums, width, pixels);
+}
+
 /* Up to a vector of floats, as int16 or as bytes. */
 BT_INLINE void store_some(bool wide, const bt_block *b, const float *values, ptrdiff_t at, size_t count) {
     floats low = splat((float)((wide ? INT16_MIN : 0) - b->zero_point));
@@ -30,7 +65,7 @@ BT_INLINE void store_some(bool wide, const bt_block *b, const float *values, ptr
     vec steps = (vec)((integers)rounded(at_most(at_least(unless_nan(x, 0), low), high)) + b->zero_point);
     vec packed = pack_words(steps, steps);
     if (wide)
-        put_part((int16_t *)b->data + at, first_words(packed), 2, 0, 2 * count);
+        put_part((int16_t *)b->data + at, words_in_order(packed), 2, 0, 2 * count);
     else
         put_part((uint8_t *)b->data + at, pack_bytes(packed, packed), 4, 0, count);
 }

@@ -37,6 +37,7 @@ typedef struct {
     bt_finish finish; /* without the pointers that belong to a run */
     const float *no_offset; /* -0 for each channel, to go with a gain */
     bool plain;             /* whether a bt_finish describes the outputs */
+    bool plain_words;       /* and whether it does for requantize_words */
 } conv_plan;
 
 typedef enum { CONV_GEMM, CONV_WINOGRAD, CONV_DEPTHWISE } conv_method;

@@ -13,20 +13,26 @@ static uint8_t byte_bound(float bound, int32_t zero_point) {
 }
 
 /* With these limits, every value is finite. */
-static bool activates_plainly(const bt_view *v, const conv_plan *p) {
+static bool only_scales(const bt_view *v, const conv_plan *p) {
     const bt_finish *f = &p->finish;
-    bool plain = p->integer && !v[CONV_OFFSET].tensor && !v[CONV_TABLE].tensor && f->low_byte == 0 &&
-                 f->high_byte == 255 && fabsf(f->residual_scale) < 0x1p40f;
+    bool plain =
+        p->integer && !v[CONV_OFFSET].tensor && !v[CONV_TABLE].tensor && fabsf(f->residual_scale) < 0x1p40f;
     for (size_t c = 0; c < p->weights.channels; c++)
-        plain &= fabsf(f->multiplier[c]) < 0x1p40f && fabsf(f->gain[c]) < 0x1p40f;
+        plain &= fabsf(f->multiplier[c]) < 0x1p40f && (!f->gain || fabsf(f->gain[c]) < 0x1p40f);
     return plain;
+}
+
+static bool gives_plain_words(const bt_view *v, const conv_plan *p) {
+    return v[CONV_OUT].dtype == BT_INT16 && !v[CONV_RESIDUAL].tensor && p->finish.low <= p->finish.high &&
+           only_scales(v, p);
 }
 
 static bool is_plain(const bt_view *v, const conv_plan *p) {
     const bt_view *residual = &v[CONV_RESIDUAL];
     bt_dtype dtype = p->integer ? BT_UINT8 : BT_FLOAT32;
     if (v[CONV_OUT].dtype != dtype || (residual->tensor && residual->dtype != dtype)) return false;
-    if (p->finish.activation) return activates_plainly(v, p);
+    if (p->finish.activation)
+        return p->finish.low_byte == 0 && p->finish.high_byte == 255 && only_scales(v, p);
     if (!p->integer) return true;
     /* With small enough scales no value is NaN or past int32, so clamping can wait until after rounding. */
     bool small = !residual->tensor || residual->scale < 1 << 14;
@@ -92,6 +98,7 @@ bt_status bt_plan_finish(const bt_step *step, bt_model *model, conv_plan *p, int
     p->finish.high_byte = (uint8_t)BT_ANSWER(model, byte_bound(p->finish.high, out->zero_point));
     if (p->finish.activation) plan_gain(v, p, multiplier + 3 * padded, padded);
     p->plain = BT_ANSWER(model, is_plain(v, p));
+    p->plain_words = BT_SIZED(model->kernels.requantize_words && gives_plain_words(v, p), false);
     if (BT_DERIVING && model->kernels.pivot && !p->finish.activation)
         plan_pivot(v, p, model->kernels.pivot, offset);
 
@@ -136,6 +143,10 @@ void bt_conv_finish(const bt_step *step, const bt_worker *worker, conv_patch pat
     bt_finish f = bt_conv_target(step, worker, patch);
     if (p->plain && p->integer) {
         (f.activation ? kernels->requantize_activated : kernels->requantize)(&f, sums, width, patch.pixels);
+        return;
+    }
+    if (BT_SIZED(p->plain_words, false) && patch.pixels >= 4 && patch.channels >= 8) {
+        kernels->requantize_words(&f, sums, width, patch.pixels);
         return;
     }
     if (f.activation) {

@@ -12,6 +12,7 @@
 BT_KERNELS(DECLARE_TEST)
 void test_gemm(const bt_kernels *set, const bt_gemm *gemm);
 void test_depthwise(const bt_kernels *set, const bt_depthwise *kernel);
+void test_requantize_words(const bt_kernels *set);
 void test_sparse(const bt_gemm *gemm);
 void test_ties(const bt_gemm *gemm);
 void test_stack(const bt_depthwise *kernel);

@@ -52,6 +52,7 @@ static void test_set(const char *isa) {
         printf(" " #name);                                                                                   \
     }
     BT_KERNELS(RUN_TEST)
+    if (set.requantize_words) RUN_TEST(requantize_words, )
     printf("\n");
 }
 

@@ -145,6 +145,35 @@ void test_requantize_activated(const bt_kernels *set) {
     check_finished(true, &f, (const char *)expected, pixels);
 }
 
+void test_requantize_words(const bt_kernels *set) {
+    size_t pixels = size_in(4, 19), channels = size_in(8, random_in(0, 1) ? 20 : 150);
+    size_t width = channels + size_in(0, 9), count = span(pixels, width, channels);
+    int32_t *sums = random_int32s(count), shift = random_in(0, 28);
+    for (size_t i = 0; i < count; i++) sums[i] >>= shift;
+    float *gain = guarded(4 * channels);
+    for (size_t c = 0; c < channels; c++) gain[c] = ldexpf((float)random_in(-999, 9999), -random_in(0, 12));
+    bt_finish f = {.channels = channels,
+                   .pitch = 2 * (channels + size_in(0, 1) * size_in(1, 20)),
+                   .activation = (bt_activation)random_in(BT_NO_ACTIVATION, BT_HARD_SWISH),
+                   .low = random_in(0, 1) ? -INFINITY : (float)random_in(-99999, 0) / 2,
+                   .high = random_in(0, 1) ? INFINITY : (float)random_in(0, 99999) / 2};
+    choose_bytes(&f, channels);
+    f.gain = f.activation ? gain : NULL;
+    f.zero_point = random_in(0, 1) * random_in(INT16_MIN, INT16_MAX);
+    size_t bytes = span(pixels, f.pitch, 2 * channels);
+    f.out = guarded(bytes);
+    int16_t *expected = copy_of(f.out, bytes);
+    for (size_t x = 0; x < pixels; x++)
+        for (size_t c = 0; c < channels; c++) {
+            float value = (float)sums[x * width + c] * f.multiplier[c];
+            if (f.activation) value = activated(f.activation, value) * gain[c];
+            double steps = rint(fmin(fmax(value, f.low), f.high)) + f.zero_point;
+            expected[x * f.pitch / 2 + c] = (int16_t)fmin(fmax(steps, INT16_MIN), INT16_MAX);
+        }
+    set->requantize_words(&f, sums, width, pixels);
+    SAME(f.out, expected, bytes);
+}
+
 void test_activate(const bt_kernels *set) {
     bt_activate_args a = {.pixels = size_in(1, 9),
                           .width = 4 * size_in(1, 16),

@@ -91,10 +91,14 @@ bt_tiling bt_tile_views(bt_step *step, bt_view *const *views, size_t count, size
     merge_axes(views, count);
     size_t sizes[3];
     size_t rank = views[0]->rank;
+    size_t most = elements;
+    for (size_t i = 1; i < count; i++) /* a tile of a transposed view takes whole cache lines of it */
+        if (views[i]->strides[rank - 2] == 1 && views[i]->strides[rank - 1] > 1)
+            most = elements / bt_min(views[0]->shape[rank - 2], 16);
     step->tasks = views[0]->count;
     for (size_t i = 0; i < 3; i++) {
         size_t whole = views[0]->shape[rank - 1 - i];
-        sizes[i] = bt_min(whole, elements);
+        sizes[i] = bt_min(whole, i ? elements : most);
         elements /= sizes[i];
         step->tasks = step->tasks / whole * bt_divide_up(whole, sizes[i]);
     }

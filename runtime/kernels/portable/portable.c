@@ -126,6 +126,7 @@ const bt_kernels bt_portable = {
     .activate = activate,
     .lookup = lookup,
     .store = store,
+    .load = load,
     BT_ROW_KERNELS,
     BT_TOKEN_KERNELS,
     BT_RECURRENT_KERNELS,

@@ -3,8 +3,8 @@
 #include "convert.h"
 
 #define BT_ROW_KERNELS                                                                                       \
-    .rescale = rescale, .load = load, .apply = apply, .fold = fold, .lerp = lerp, .lrn = lrn,                \
-    .widen = widen, .center = center, .max_u8 = max_u8, .interleave = interleave
+    .rescale = rescale, .apply = apply, .fold = fold, .lerp = lerp, .lrn = lrn, .widen = widen,              \
+    .center = center, .max_u8 = max_u8, .interleave = interleave
 
 BT_INLINE void rescale_as(bool integer, bool residual, bt_rescale_args a, float *restrict values) {
     for (size_t at = 0; at < a.pixels * a.width; at += a.width)

@@ -2,6 +2,7 @@
 #include "../portable/rows.h"
 #include "../portable/tokens.h"
 #include "activation.h"
+#include "transposed.h"
 #include "words.h"
 
 static void requantize(const bt_finish *f, const int32_t *sums, size_t width, size_t pixels) {
@@ -68,5 +69,5 @@ static void store_integers(const bt_block *block, const float *values, size_t pi
 
 #define BYTE_KERNELS                                                                                         \
     .requantize = requantize, .requantize_activated = requantize_activated, .lookup = lookup,                \
-    .activate = activate_sums, .requantize_words = requantize_words, .store = store_integers,                \
-    BT_ROW_KERNELS, BT_TOKEN_KERNELS
+    .activate = activate_sums, .requantize_words = requantize_words, .load = load_either_way,                \
+    .store = store_integers, BT_ROW_KERNELS, BT_TOKEN_KERNELS

@@ -5,8 +5,11 @@
 
 enum { WIDTH = BT_BLOCK / 4 }; /* of `inner` in a task, at most */
 
-/* Elements that lie apart each need their own cache line. */
-static size_t width_of(const bt_view *x) { return x->strides[2] == 1 ? WIDTH : 16; }
+/* Elements that lie apart each need their own cache line, unless all that a task reads fits one block. */
+static size_t width_of(const bt_view *x) {
+    size_t fitting = x->strides[1] == 1 ? BT_BLOCK / x->shape[1] / 16 * 16 : 0;
+    return x->strides[2] == 1 ? WIDTH : bt_min(bt_max(fitting, 16), WIDTH);
+}
 
 void bt_start_fold(bt_reduction reduction, float *total, size_t n) {
     float start = reduction == BT_MAXIMUM || reduction == BT_ARGMAX ? -INFINITY

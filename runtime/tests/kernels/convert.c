@@ -64,7 +64,11 @@ static layout random_layout(bool loading) {
     bt_block b = {.rows = size_in(1, 4), .width = random_in(0, 3) ? size_in(1, 67) : 16, .dtype = t->dtype};
     b.step = random_in(0, 1) ? 1 : random_in(loading ? 0 : 1, 3);
     b.pitch = (ptrdiff_t)b.width * b.step + random_in(0, 1) * random_in(1, 5);
-    if (!random_in(0, 7)) b.pitch = 1, b.step = (ptrdiff_t)b.rows;
+    if (!random_in(0, 3)) {
+        b.rows = size_in(1, 19);
+        b.pitch = 1;
+        b.step = (ptrdiff_t)b.rows + random_in(0, 3);
+    }
     b.scale = t->fraction ? 1 : random_in(0, 1) ? 1 : (float)random_in(1, 9999) / 3000;
     b.zero_point = t->bytes <= 2 ? random_in((int32_t)t->low, (int32_t)t->high) : 0;
     size_t down = (b.rows - 1) * (size_t)b.pitch, across = (b.width - 1) * (size_t)b.step, first = 0;

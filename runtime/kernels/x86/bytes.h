@@ -61,8 +61,12 @@ static void store_integers(const bt_block *block, const float *values, size_t pi
         for (size_t next = 0; next < b.width; next += VECTOR_BYTES) {
             size_t i = bt_min(next, b.width - VECTOR_BYTES);
             floats four[4];
-            UNROLLED for (size_t k = 0; k < 4; k++) four[k] =
-                steps_of(values + r * pitch + i + k * LANES, b.scale);
+            UNROLLED for (size_t k = 0; k < 4; k++) {
+                const float *x = values + r * pitch + i + k * LANES;
+                _mm_prefetch((const char *)((uintptr_t)x + 4096),
+                             _MM_HINT_T1); /* CPUs stop at a page's end */
+                four[k] = steps_of(x, b.scale);
+            }
             put((uint8_t *)b.data + (ptrdiff_t)r * b.pitch + i, pack(four, true, b.zero_point));
         }
 }

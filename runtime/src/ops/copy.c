@@ -1,7 +1,7 @@
 /* Copy and Table: stored values from one view to another of its shape, as they are or through a table. */
 #include "ops.h"
 
-enum { TILE_BYTES = 8192 };
+enum { TILE_BYTES = 8192, ZIPPED = 16 };
 
 /* One element at a time, with the longer side innermost. */
 BT_INLINE void move_elements(bt_block to, bt_block from, ptrdiff_t element, const uint8_t *table) {
@@ -29,8 +29,21 @@ static void move_row(uint8_t *to, const uint8_t *from, size_t bytes) {
     memcpy(to + bytes - 16, from + bytes - 16, 16);
 }
 
+/* Two runs of bytes to pairs, as in a shuffle of channels. The last part overlaps the one before. */
+static void zip(uint8_t *restrict to, const uint8_t *first, const uint8_t *second, size_t count) {
+    for (size_t next = 0; next < count; next += ZIPPED) {
+        size_t at = bt_min(next, count - ZIPPED);
+        ROLLED for (size_t i = 0; i < ZIPPED; i++) {
+            to[2 * (at + i)] = first[at + i];
+            to[2 * (at + i) + 1] = second[at + i];
+        }
+    }
+}
+
 static void move_block(const bt_kernels *kernels, bt_block to, bt_block from, ptrdiff_t element,
                        const uint8_t *table) {
+    bool joins =
+        element == 1 && to.step == 1 && to.pitch == (ptrdiff_t)to.width && from.pitch == 1 && from.step > 0;
     if (to.step == 1 && from.step == 1 && to.width >= 8) {
         for (ptrdiff_t r = 0; r < (ptrdiff_t)to.rows; r++) {
             uint8_t *target = (uint8_t *)to.data + r * to.pitch * element;
@@ -42,8 +55,9 @@ static void move_block(const bt_kernels *kernels, bt_block to, bt_block from, pt
         }
     } else if (table) {
         move_elements(to, from, 1, table);
-    } else if (element == 1 && to.width == 3 && to.step == 1 && to.pitch == 3 && from.pitch == 1 &&
-               from.step > 0) {
+    } else if (BT_SIZED(joins, false) && to.width == 2 && to.rows >= ZIPPED) {
+        zip(to.data, from.data, (const uint8_t *)from.data + from.step, to.rows);
+    } else if (joins && to.width == 3) {
         kernels->interleave(from.data, (size_t)from.step, to.data, to.rows);
     } else {
         switch (element) {

@@ -103,12 +103,20 @@ static void to_words(const bt_rows *a, float levels, int16_t *out, size_t pitch,
 
 /* ---- From sums to floats ---- */
 
+/* A panel's rows lie too far apart for the CPU to foresee them. */
+#if defined(__x86_64__) && defined(__AVX2__)
+#define FETCH_NEXT_PANEL(out) __builtin_prefetch((const void *)((uintptr_t)(out) + 4 * BT_MAX_CHANNELS), 0, 2)
+#else
+#define FETCH_NEXT_PANEL(out) ((void)0)
+#endif
+
 BT_INLINE void scale_columns(bt_activation kind, bool residual, size_t lanes, bt_scale_args a, size_t first,
                              size_t end, float *restrict out) {
     for (size_t r = 0; r < a.rows; r++) {
         uint32_t zero = (uint32_t)a.zeros[r];
         float step = a.steps[r];
-        for (size_t at = first; at < end; at += lanes)
+        for (size_t at = first; at < end; at += lanes) {
+            if (lanes > 1) FETCH_NEXT_PANEL(out + (ptrdiff_t)r * a.pitch + at);
             IN_REGISTERS for (size_t lane = 0; lane < lanes; lane++) {
                 size_t c = at + lane;
                 int32_t sum = (int32_t)((uint32_t)a.sums[r * a.width + c] - zero * (uint32_t)a.totals[c]);
@@ -116,6 +124,7 @@ BT_INLINE void scale_columns(bt_activation kind, bool residual, size_t lanes, bt
                 if (residual) x += (a.residual + (ptrdiff_t)r * a.residual_pitch)[c];
                 (out + (ptrdiff_t)r * a.pitch)[c] = canonical(x);
             }
+        }
     }
 }
 

@@ -37,10 +37,10 @@ def test_extreme_values(kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("shape", LAYERS + NARROW, ids=str)
-@pytest.mark.parametrize("extra", ["none", "residual", "int16", "offset", "clamp", "table", "huge"])
+@pytest.mark.parametrize("extra", ["none", "residual", "int16", "words", "offset", "clamp", "table", "huge"])
 def test_every_kernel_set_gives_the_simulators_bytes(kind, shape, extra):
     (outputs, side, inputs, channels), rng = shape, np.random.default_rng(sum(shape))
-    dtype, slack = INT16 if extra == "int16" else UINT8, 0 if shape in NARROW else 3
+    dtype, slack = INT16 if extra in ("int16", "words") else UINT8, 0 if shape in NARROW else 3
     x = port("x", (1, 16 + side, 17 + side, channels), UINT8, zero_point=120)
     out = port("y", (1, 17, 18, outputs), dtype, zero_point=40, slack=slack)
     weights = constant(rng.integers(-40, 40, (outputs, side, side, inputs)), INT8)

@@ -91,6 +91,25 @@ def test_copy_and_table(seed):
     )
 
 
+@pytest.mark.parametrize("groups", [2, 3])
+@pytest.mark.parametrize("channels", [15, 16, 17, 58, 5000])
+def test_a_shuffle_of_channels(groups, channels):
+    x = port("x", (3, groups, channels), UINT8)
+    values = np.random.default_rng(channels).integers(0, 256, x.shape, UINT8)
+    shuffle = Copy("copy", port("y", (3, channels, groups), UINT8), x.transpose((0, 2, 1)))
+    np.testing.assert_array_equal(same_everywhere(shuffle, x=values), values.transpose(0, 2, 1))
+
+
+@pytest.mark.parametrize("shape", [(7, 90), (8, 8), (130, 21), (1100, 80)], ids=str)
+def test_transposed_floats_and_the_maxima_of_short_rows(shape):
+    x, values = port("x", shape, FLOAT32), np.random.default_rng(0).normal(size=shape).astype(FLOAT32)
+    turn = Map("map", port("y", shape[::-1], FLOAT32), None, [x.transpose((1, 0))])
+    np.testing.assert_array_equal(same_everywhere(turn, x=values), values.T)
+    rows, out = port("x", (*shape, 1), FLOAT32), port("y", (shape[0], 1), FLOAT32)
+    found = same_everywhere(Reduce("reduce", out, rows, Reduction.MAX), x=values[..., None])
+    np.testing.assert_array_equal(found, values.max(1, keepdims=True))
+
+
 @seeds
 def test_pool(seed):
     rng = np.random.default_rng(seed)

@@ -55,6 +55,15 @@ class _Maker:
         for dtype, rounds in ((UINT8, 12), (INT16, 4), (BFLOAT16, 2), (FLOAT32, 3)):
             for index, shape in itertools.product(range(rounds), range(11)):
                 yield self.conv(dtype, shape, WEIGHTS[index % 4])
+        # A Xeon runs too few of those by Winograd to price its parts.
+        for side, inputs, channels in ((28, 64, 64), (32, 128, 64), (40, 48, 96), (24, 96, 128)):
+            yield ops.Conv(
+                "conv",
+                self.y(UINT8, 1, side, side, channels),
+                self.x(UINT8, 1, side + 2, side + 2, inputs),
+                constant(np.ones((channels, 3, 3, inputs)), INT8),
+                constant(np.full(channels, 1e-3), FLOAT32),
+            )
 
     def conv(self, dtype: DType, shape: int, weight: int) -> ops.Conv:
         """`shape` picks the family: depthwise, 1x1, a first layer, 3x3, any other, or fully connected."""

@@ -207,7 +207,7 @@ bt_status bt_check_arithmetic(const bt_kernels *kernels);
 
 /* ---- checksum.c ---- */
 
-uint32_t bt_crc32(const uint8_t *bytes, size_t size);
+uint32_t bt_crc32(const uint8_t *bytes, size_t size); /* of at least 4 bytes */
 
 /* The size of the fewest equal parts of `total` that are at most `most` each. */
 static inline size_t bt_even_part(size_t total, size_t most) {

@@ -42,6 +42,18 @@ def test_an_addition_needs_a_newer_runtime(what, reader):
             reader(content)
 
 
+# The loader folds all but the last 4,800 bytes, 8,192 at a time.
+@pytest.mark.parametrize("checked", [12, 4799, 4800, 4801, 4803, 4804, 12_992, 12_993, 100_003])
+def test_the_checksum_is_zlibs_at_any_size(checked):
+    no_models = faults.in_chain()[:16] + (16 + checked).to_bytes(4, "little") + bytes(8)
+    content = faults.sealed(no_models + np.random.default_rng(checked).bytes(checked - 12))
+    with pytest.raises(BittrueError, match="its models lie outside"):
+        load(content)
+    for at in (20, 20 + checked // 2, len(content) - 1):
+        with pytest.raises(BittrueError, match="its checksum does not match"):
+            load(content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :])
+
+
 def test_every_check_has_a_case():
     code = "".join(path.read_text() for path in SOURCES.rglob("*.c"))
     checks = set(re.findall(r'(?:BT_REQUIRE\w*|return bt_damaged)\([^;]*"([^"]+)"\);', code))

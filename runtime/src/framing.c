@@ -64,8 +64,8 @@ static bt_status needs_camera(const char *why, int length) {
 
 static bt_status read_recipe(const char *text, recipe *r) {
     *r = (recipe){.antialias = true, .fill = 114};
-    if (!*text) return needs_camera("no recipe", -1);
-    for (; *text && strncmp(text, "[task]\n", 7); text += strspn(text, "\n")) {
+    if (!*text || *text == '[') return needs_camera("no recipe", -1);
+    for (; *text && *text != '['; text += strspn(text, "\n")) {
         char key[16], value[32];
         size_t length = strcspn(text, "\n");
         if (sscanf(text, "%15s = %31[^\n]", key, value) != 2 || !read_key(key, value, r))

@@ -7,6 +7,7 @@ import onnx_ir as ir
 from bittrue import graph
 from bittrue.compiler import fusion, layout, lowering, memory
 from bittrue.compiler.forwarding import forward_copies
+from bittrue.facts import stored_facts
 from bittrue.float_modes import default_float_modes
 from bittrue.program import Port, Program, Tensor
 from bittrue.program.ops import Map, Op
@@ -50,6 +51,7 @@ def build(model: ir.Model, *, name: str = "model") -> Program:
     inputs, outputs = _state_last(inputs, [*pairs.values()]), _state_last(outputs, [*pairs])
     recipe = model.metadata_props.get(graph.RECIPE_KEY, "")
     program = Program(name, inputs, outputs, ops, memory.plan(ops, ports), recipe)
+    program.facts = stored_facts(model.metadata_props)
 
     # Where a float was fused away, its quantized form takes its name, so that the two can be compared.
     names = {tensor.name for tensor in program.activations()}

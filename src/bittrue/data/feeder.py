@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from bittrue.data.language.padding import Mask
 from bittrue.data.recipe import PRESETS, Recipe
 from bittrue.engines.base import TensorInfo, Tensors
 from bittrue.errors import BittrueError
+from bittrue.facts import Facts
 
 Shape = tuple[int, ...]
 
@@ -58,6 +59,7 @@ class Feeder:
     quantized: bool = False  # arrays and raw tensors hold the input's stored values
     whole: bool = False  # a sample fills the input, whose first axis is then no batch
     only_pictures: bool = False  # uint8 arrays are for the recipe, even in the shape of a uint8 input
+    facts: Facts = field(default_factory=dict, compare=False, repr=False)  # the model's
 
     @property
     def batch(self) -> int:

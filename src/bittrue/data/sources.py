@@ -22,6 +22,7 @@ from bittrue.data.streams.dataset import Streams
 from bittrue.data.streams.opening import open_streams
 from bittrue.engines.base import TensorInfo
 from bittrue.errors import BittrueError
+from bittrue.facts import Facts
 from bittrue.files import StrPath
 
 Arrays = NDArray[Any] | Mapping[str, NDArray[Any]]
@@ -67,6 +68,7 @@ def open_samples(
     check: bool = True,
     outputs: Sequence[TensorInfo] = (),
     stateful: bool = False,
+    facts: Facts | None = None,
 ) -> Dataset:
     """Like `open_dataset`, but the labels stay as they were written, for a task to read.
 
@@ -81,7 +83,8 @@ def open_samples(
         if stateful and not isinstance(source, Streams):
             raise BittrueError("the model has state, so it takes streams. Open the data with stateful=True.")
         return replace(source.limited(limit), files=[*source.files, *files], written=written)
-    feeder = Feeder(tuple(inputs), None if recipe is None else Recipe.load(recipe), channels_last, quantized)
+    loaded = None if recipe is None else Recipe.load(recipe)
+    feeder = Feeder(tuple(inputs), loaded, channels_last, quantized, facts=facts or {})
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     if (streams := open_streams(source, feeder, limit, stateful=stateful)) is not None:
         written = Written(streams.entries, labels, classes, limit and len(streams))

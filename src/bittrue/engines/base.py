@@ -89,7 +89,7 @@ class Engine(ABC):
     states: Sequence[TensorInfo] = ()  # what it keeps between runs; it then has the three methods for that
     pairs: Mapping[str, str] = {}  # or the state that its model declares, and that `Runner` must keep for it
     dims: Sequence[Dim] = ()  # its named sizes; it then has `resize`, and starts at their greatest
-    recipe: str | None = None  # the preprocessing recipe, as TOML
+    recipe: str | None = None  # the preprocessing recipe and the model's facts, as an artifact stores them
     isa: str | None = None  # the kernel set in use
     tables: Mapping[str, int] = {}  # the rows of the table that an input indexes, where that is known
     aliases: Mapping[str, str] = {}  # other names for inputs and outputs

@@ -17,10 +17,12 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from bittrue import extents, graph
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
 from bittrue.errors import BittrueError, RunTimeoutError
+from bittrue.facts import FACTS_KEY
 from bittrue.graph import state
 from bittrue.graph.constants import bind_constants
 from bittrue.graph.dims import filled, largest, share_batch, suggestion, symbols
 from bittrue.graph.edit import dims
+from bittrue.graph.facts import settle
 from bittrue.graph.selecting import after_selection
 from bittrue.graph.session import onnxruntime, open_session
 from bittrue.graph.tables import table_rows
@@ -34,7 +36,8 @@ class OnnxRuntimeEngine(Engine):
         if options.isa or options.model:
             raise BittrueError("--isa and --model are for artifacts, not for onnxruntime. Leave them out.")
         model = as_written(source, options)
-        self.recipe = model.metadata_props.get(graph.RECIPE_KEY)
+        settle(model, source)
+        self.recipe = "".join(model.metadata_props.get(key, "") for key in (graph.RECIPE_KEY, FACTS_KEY))
         self.tables = table_rows(model.graph)
         self.pairs = stored_pairs(model.metadata_props)
         self.inputs = [self._input(value) for value in model.graph.inputs if not value.is_initializer()]

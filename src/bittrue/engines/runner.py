@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from bittrue import facts
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors, unaliased
 from bittrue.engines.feedback import fed_back
 from bittrue.engines.locks import RunLock
@@ -96,7 +97,8 @@ class Runner:
         self._sizing = RunLock()  # from choosing a run's sizes to its end
         self._list_tensors(greatest(self.dims))
         self._aliases = self._engine.aliases
-        self.recipe, self.isa = self._engine.recipe, self._engine.isa
+        recipe, self.facts = facts.split(self._engine.recipe)
+        self.recipe, self.isa = recipe or None, self._engine.isa
         self.tables = self._engine.tables
         self._find_quick()
         if dims and suffix_of(source) == ".btm":

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bittrue import facts
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
 from bittrue.engines.native import LoadedModel
 from bittrue.files import read_bytes
@@ -21,7 +22,7 @@ class SimulatorEngine(Engine):
         LoadedModel(content, str(origin), EngineOptions(model=options.model))  # the one check of operators
         self._model = model = Artifact.from_bytes(content).select(options.model)
         self._all_tensors, self.dims = options.all_tensors, model.dims
-        self.recipe, self.pairs = model.recipe or None, model.pairs
+        self.recipe, self.pairs = facts.join(model.recipe, model.facts), model.pairs
         self.resize(model.sizes)
 
     def resize(self, sizes: Sizes) -> None:

@@ -66,7 +66,9 @@ def as_frames(dataset: Dataset, model: ir.Model, order: str) -> Dataset:
             "Give pictures as --eval."
         )
     pixels = TensorInfo(dataset.feeder.inputs[0].name, shape, np.dtype(np.uint8))
-    feeder = Feeder((pixels,), _geometry_only(recipe, order, shape), only_pictures=True)
+    feeder = Feeder(
+        (pixels,), _geometry_only(recipe, order, shape), only_pictures=True, facts=dataset.feeder.facts
+    )
     return replace(dataset, feeder=feeder)
 
 

@@ -9,6 +9,7 @@ from bittrue import graph, quantizer
 from bittrue.data import Data, Dataset, Recipe, open_samples
 from bittrue.data.language.fit import check_tokenizer
 from bittrue.engines.base import TensorInfo
+from bittrue.facts import stored_facts
 from bittrue.float_modes import default_float_modes
 from bittrue.flow.requests import QuantizeRequest, QuantizingRequest, takes
 from bittrue.graph.edit import dims
@@ -72,6 +73,7 @@ def open_for(model: ir.Model, data: Data, options: Reading) -> Dataset:
         channels_last=options.channels_last,
         outputs=outputs,
         stateful=bool(pairs),
+        facts=stored_facts(model.metadata_props),
     )
     doubts = check_tokenizer(dataset.feeder.recipe, inputs, table_rows(model.graph))
     return vetted(replace(dataset, remarks=[*doubts, *dataset.remarks]), outputs)

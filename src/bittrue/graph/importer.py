@@ -15,6 +15,7 @@ from bittrue.graph.batch import Rebatcher
 from bittrue.graph.constants import Constants, advice, bind_constants
 from bittrue.graph.dims import largest, share_batch
 from bittrue.graph.edit import IR_VERSION, OPSET, Editor
+from bittrue.graph.facts import settle
 from bittrue.graph.read import SOURCE_NAMES, Source, read
 from bittrue.graph.selecting.whole import compute_indices_in_float
 from bittrue.graph.sweep import sweep
@@ -76,6 +77,7 @@ def load(
         else:
             known = isinstance(source, ir.Model) and SOURCE_NAMES in source.graph.meta and not shapes
             check.check(original, model, rebatcher, known=known)
+        settle(model, source)
     except BittrueError as error:
         if isinstance(source, str | os.PathLike) and not str(error).startswith(str(source)):
             raise type(error)(f"{source}: {error}") from error

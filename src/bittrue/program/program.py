@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from bittrue.errors import BittrueError
+from bittrue.facts import Facts
 from bittrue.program.ops import Map, Op
 from bittrue.program.tensors import Tensor, View
 from bittrue.sizes import Axes, Dim, Dims, Sizes, chosen
@@ -38,6 +39,7 @@ class Program:
     version: str = ""
     smaller: list["Program"] = field(default_factory=list)  # its plans for other sizes, the smallest last
     padded: frozenset[str] = frozenset()  # the named sizes that take any value up to their greatest
+    facts: Facts = field(default_factory=dict)
 
     @property
     def plans(self) -> list["Program"]:

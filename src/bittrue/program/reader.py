@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from bittrue import facts
 from bittrue.errors import BittrueError
 from bittrue.float_modes import default_float_modes
 from bittrue.limits import MAX_RANK, MAX_TENSOR_BYTES
@@ -104,8 +105,11 @@ def _plan(
 
     inputs = [port(*row) for row in _table(content, records.PORT, *at[6:8])]
     outputs = [port(*row) for row in _table(content, records.PORT, *at[8:10])]
-    labels = (_text(content, recipe), id, _text(content, version))
-    return Program(_text(content, name), inputs, outputs, ops, arena, *labels, padded=frozenset(padded))
+    text, known = facts.split(_text(content, recipe))
+    labels = (text, id, _text(content, version))
+    return Program(
+        _text(content, name), inputs, outputs, ops, arena, *labels, padded=frozenset(padded), facts=known
+    )
 
 
 def _axes(rank: int, axes: list[int], owner: str) -> tuple[Shape, Shape]:

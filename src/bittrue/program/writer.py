@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import fields
 
+from bittrue import facts
 from bittrue.errors import BittrueError
 from bittrue.float_modes import default_float_modes
 from bittrue.limits import MAX_RANK
@@ -94,7 +95,7 @@ def _plan(file: _File, model: Program, program: Program) -> bytes:
         return Space.ARENA, tensor.offset
 
     return records.MODEL.pack(
-        *map(file.text, (model.name, model.version, model.recipe)),
+        *map(file.text, (model.name, model.version, facts.join(model.recipe, model.facts))),
         model.id,
         program.arena_bytes,
         *file.table([_tensor(file, tensor, *place(tensor)) for tensor in tensors]),

@@ -71,6 +71,7 @@ def samples_for(data: Data, runner: Runner, options: Options, **more: Any) -> Da
         quantized=options.get("quantized", False),
         outputs=runner.outputs,
         stateful=bool(runner.states),
+        facts=runner.facts,
         **more,
     )
     if preprocess is None or isinstance(data, Dataset):

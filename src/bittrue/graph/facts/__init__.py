@@ -1,0 +1,20 @@
+"""Settling a model's facts from what it states and what its graph proves."""
+
+import os
+from pathlib import Path
+
+import onnx_ir as ir
+
+from bittrue.facts import store_facts, stored_facts
+from bittrue.graph.facts import outputs, text
+
+# Each takes the model, the folder of its config files and its section as stored, and returns the section.
+_SECTIONS = {"outputs": outputs.settle, "text": text.settle}
+
+
+def settle(model: ir.Model, source: object) -> None:
+    """`model` is in canonical form, or as its file has it. `source` is what it was read from."""
+    folder = Path(source).absolute().parent if isinstance(source, str | os.PathLike) else None
+    stored = stored_facts(model.metadata_props)
+    found = {name: find(model, folder, stored.get(name, {})) for name, find in _SECTIONS.items()}
+    store_facts(model.metadata_props, **found)

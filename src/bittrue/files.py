@@ -4,16 +4,21 @@ import contextlib
 import errno
 import os
 import re
+import shutil
+import sys
+import tempfile
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from bittrue.errors import BittrueError
 
 StrPath = str | os.PathLike[str]
 
 SCRIPT = re.compile(r"(.+\.py)(?::(\w*))?")  # file.py:function
+
+_SCRATCH, _LOCK = ".partial-bittrue-", ".lock"
 
 
 def read_bytes(path: StrPath) -> bytes:
@@ -63,6 +68,8 @@ def writing(path: StrPath) -> Iterator[None]:
     """Turn a failure to write into an error that names `path`."""
     try:
         yield
+    except BittrueError:  # a timeout is an OSError too
+        raise
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         way_out = "Free some space, or write to another disk" if full else "Choose another path"
@@ -73,16 +80,67 @@ def writing(path: StrPath) -> Iterator[None]:
 def replacing(path: StrPath) -> Iterator[Path]:
     """Yield a scratch path that becomes `path` if the block succeeds."""
     path = Path(path)
-    scratch = path.parent / f".partial-{os.getpid()}-{path.name}"
     with writing(path):
-        if path.exists() and not (path.is_file() or path.is_dir()):
-            raise BittrueError(f"cannot write {path}: it is a device or a pipe. Name a file.")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            yield scratch
-            scratch.replace(path)
-        finally:
-            scratch.unlink(missing_ok=True)
+        _refuse_special(path)
+        with scratch_folder(path.parent) as folder:
+            yield folder / path.name
+            (folder / path.name).replace(path)
+
+
+@contextlib.contextmanager
+def replacing_in(folder: StrPath) -> Iterator[Path]:
+    """Yield a scratch folder whose files all move into `folder` if the block succeeds."""
+    with writing(folder), scratch_folder(folder) as staged:
+        yield staged
+        moves = {path: Path(folder, path.name) for path in staged.iterdir()}
+        for target in moves.values():
+            _refuse_special(target)
+        for path, target in moves.items():
+            path.replace(target)
+
+
+@contextlib.contextmanager
+def scratch_folder(parent: StrPath | None = None) -> Iterator[Path]:
+    """An empty folder for the block, by default among the system's temporary files.
+
+    Its owner holds a lock on it, so one that is not locked was left by a killed process, and is removed.
+    """
+    parent = Path(tempfile.gettempdir() if parent is None else parent)
+    parent.mkdir(parents=True, exist_ok=True)
+    for old in parent.glob(f"{_SCRATCH}*"):
+        with contextlib.suppress(OSError):
+            if (old / _LOCK).stat().st_size:  # an empty lock is yet to be taken by its owner
+                with (old / _LOCK).open("r+b", 0) as lock:
+                    _take(lock)
+                shutil.rmtree(old)
+    own = Path(tempfile.mkdtemp(prefix=_SCRATCH, dir=parent))
+    try:
+        with (own / _LOCK).open("wb", 0) as lock:
+            with contextlib.suppress(OSError):  # some file systems have no locks
+                _take(lock)
+                lock.write(b"1")
+            (own / "files").mkdir()
+            yield own / "files"
+    finally:
+        shutil.rmtree(own, ignore_errors=True)
+
+
+def _take(lock: IO[bytes]) -> None:
+    """Raises OSError if it is taken. Closing the file releases it, and so does the end of the process."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.locking(lock.fileno(), msvcrt.LK_NBLCK, 1)
+    else:
+        import fcntl
+
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def _refuse_special(path: Path) -> None:
+    if path.exists() and not path.is_file():
+        kind = "a folder" if path.is_dir() else "a device or a pipe"
+        raise BittrueError(f"cannot write {path}: it is {kind}. Name a file.")
 
 
 def suffix_of(source: object) -> str:

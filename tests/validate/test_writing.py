@@ -6,11 +6,14 @@ import signal
 import stat
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 import tiny
+from PIL import Image
 from tiny import cli
 
 import bittrue
@@ -80,6 +83,71 @@ def test_nor_by_saving_a_result(t):
     ]:
         with pytest.raises(BittrueError, match="Choose another name"):
             save(path)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg"])
+def test_predict_replaces_only_what_it_wrote(t, name):
+    Image.fromarray(t.pixels[0]).save(name)
+    command = ("predict", "model.onnx", name, "--preprocess", "recipe.toml", "-o")
+    cli(*command, "out")
+    cli(*command, "out")
+    for file, content in [("predictions.json", b'[{"image_id": 1}]'), (name, Path(name).read_bytes())]:
+        Path("out", file).write_bytes(content)
+        assert f"{file} exists, and `predict` did not write it" in cli(*command, "out", status=2).stderr
+        assert Path("out", file).read_bytes() == content
+
+
+def test_embed_replaces_only_what_it_wrote(t):
+    artifact = bittrue.compile("model.onnx")
+    for _ in range(2):
+        bittrue.embed(artifact, "src", name="net", target="host")
+    Path("src/net.c").write_text("int mine;")
+    with pytest.raises(BittrueError, match=r"net\.c: it is a file that `embed` did not write"):
+        bittrue.embed(artifact, "src", name="net", target="host")
+    assert Path("src/net.c").read_text() == "int mine;"
+
+
+def test_threads_can_save_one_path(t):
+    result = bittrue.run("model.onnx", "data.npz")
+
+    def save_and_read(_):
+        result.save("out/r.npz")
+        with np.load("out/r.npz") as saved:
+            return np.array_equal(saved["scores"], result.tensors["scores"])
+
+    with ThreadPoolExecutor(4) as threads:
+        assert all(threads.map(save_and_read, range(100)))
+    assert [path.name for path in Path("out").iterdir()] == ["r.npz"]
+
+
+def test_the_longest_names_can_be_written(t):
+    assert Path(bittrue.compile("model.onnx").save("m" * 251 + ".btm")).stat().st_size
+    for suffix in ("bmp", "png"):
+        Image.fromarray(t.pixels[0]).save(f"pictures/{'é' * 125}.{suffix}")
+    bittrue.predict("model.onnx", "pictures", "out", preprocess="recipe.toml")
+    assert len(list(Path("out").glob("*.png"))) == 8
+
+
+@pytest.mark.parametrize(("number", "left"), [(signal.SIGTERM, 0), (signal.SIGKILL, 1)])
+def test_what_a_killed_command_leaves_is_gone_after_the_next(t, number, left):
+    Path("kill.py").write_text(
+        "import glob, os, time\n"
+        + SCRIPT.replace(
+            "    return",
+            "    time.sleep(0.01)\n"
+            "    if glob.glob('out/.*/*/3.png') and not os.path.exists('sent'):\n"
+            f"        os.mkdir('sent'), os.kill(os.getpid(), {int(number)})\n"
+            "    return",
+        )
+    )
+    Path("many.txt").write_text("".join(f"pictures/{n}.png\n" for n in range(300)))
+    for n in range(6, 300):
+        Path(f"pictures/{n}.png").hardlink_to("pictures/0.png")
+    words = "-m bittrue.cli predict model.onnx many.txt --preprocess kill.py:f -o out"
+    assert subprocess.run([sys.executable, *words.split()]).returncode in (-number, 128 + number)
+    assert len(list(Path("out").iterdir())) == left
+    bittrue.predict("model.onnx", "pictures/0.png", "out", preprocess="recipe.toml")
+    assert sorted(path.name for path in Path("out").iterdir()) == ["0.png", "predictions.json"]
 
 
 def test_a_pipe_is_not_replaced_by_a_file(t):

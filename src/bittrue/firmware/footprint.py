@@ -3,11 +3,11 @@
 import re
 import shutil
 import subprocess
-import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bittrue.errors import BittrueError
+from bittrue.files import scratch_folder
 from bittrue.firmware.building import Firmware
 from bittrue.firmware.stack import deepest
 
@@ -64,7 +64,7 @@ def measure(firmware: Firmware, cpu: str | None) -> Footprint:
     known = Footprint(constants, layout.arena_bytes, firmware.state_bytes, peaks)
     if cpu is None or not shutil.which(COMPILER):
         return known
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch_folder() as folder:
         for name, text in firmware.files.items():
             Path(folder, name).write_text(text, "utf-8")
         compiler = (COMPILER, *CPUS[cpu], "-Os")

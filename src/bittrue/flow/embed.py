@@ -1,7 +1,5 @@
 """`bittrue.embed`."""
 
-import contextlib
-import os
 import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -11,7 +9,7 @@ from bittrue import firmware
 from bittrue.data import Data, RecipeLike
 from bittrue.engines import Runner
 from bittrue.errors import BittrueError
-from bittrue.files import StrPath, refuse_overwrite, replacing, suffix_of
+from bittrue.files import StrPath, refuse_overwrite, replacing_in, suffix_of
 from bittrue.flow.inspect import artifact_of
 from bittrue.program import Artifact
 from bittrue.validate.options import Options, samples_for
@@ -58,10 +56,12 @@ def embed(
     budget.limits()
     content, feeds = artifact_of(source).to_bytes(), None
     program = Artifact.from_bytes(content).select(model)  # a copy, since its arena is planned anew
+    warnings = []
     with Runner(content, model=model) as runner:  # firmware trusts what this has checked
         if sample is not None:
             reading: Options = {"preprocess": preprocess, "limit": 1, "dims": program.sizes}
-            feeds = next(iter(samples_for(sample, runner, reading))).feeds
+            dataset = samples_for(sample, runner, reading)
+            feeds, warnings = dataset[0].feeds, list(dataset.warnings)
 
     built = firmware.build(program, re.sub(r"\W", "_", program.name) if name is None else name, feeds)
     footprint = firmware.measure(built, None if cpu == "host" else cpu)
@@ -71,13 +71,15 @@ def embed(
             "--shape, or a larger budget."
         )
     paths = {Path(output, file): text for file, text in built.files.items()}
-    with contextlib.ExitStack() as together:
+    with replacing_in(output) as staged:
         for path, text in paths.items():
             refuse_overwrite(path, source, sample)
-            if os.path.isdir(path):  # noqa: PTH112 - never raises
-                raise BittrueError(f"cannot write {path}: it is a folder. Choose another path or --name.")
-            together.enter_context(replacing(path)).write_text(text, "utf-8")
-    warnings = [firmware.UNMEASURED] if cpu != "host" and footprint.flash_bytes is None else []
+            if path.is_dir() or (path.is_file() and not _is_generated(path)):
+                what = "a folder" if path.is_dir() else "a file that `embed` did not write"
+                raise BittrueError(f"cannot write {path}: it is {what}. Choose another path or --name.")
+            (staged / path.name).write_text(text, "utf-8")
+    if cpu != "host" and footprint.flash_bytes is None:
+        warnings.append(firmware.UNMEASURED)
     if program.smaller:
         warnings.append(
             f"Only the plan for {program.sizes} is embedded. For another, compile with one --dim."
@@ -85,3 +87,8 @@ def embed(
     return Embedded(
         **vars(footprint), name=built.name, target=cpu, files=[*map(str, paths)], warnings=warnings
     )
+
+
+def _is_generated(path: Path) -> bool:
+    with path.open("rb") as file:
+        return bool(re.match(rb"/\* (The model .*`bittrue embed`|The self-test of )", file.readline(4096)))

@@ -10,12 +10,15 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, Unpack
 
+from PIL import Image, PngImagePlugin
+
 from bittrue.data import Data, Dataset
 from bittrue.data.dataset import SampleError, blaming
 from bittrue.data.labels import Labels
 from bittrue.data.sources import checked
+from bittrue.data.text import composed
 from bittrue.errors import BittrueError
-from bittrue.files import StrPath, parts_of, refuse_overwrite, replacing
+from bittrue.files import StrPath, parts_of, refuse_overwrite, replacing_in
 from bittrue.float_modes import default_float_modes
 from bittrue.progress import track
 from bittrue.tasks import Truth
@@ -26,6 +29,9 @@ from bittrue.validate.scoring import scorer
 from bittrue.validate.scoring.scorer import Scorer
 
 RESULTS = "predictions.json"
+
+_COMMENT = "drawn by bittrue predict"  # in each image, so that a later run knows which it may replace
+_MAX_NAME_BYTES = 255
 
 
 class Shown(NamedTuple):
@@ -85,17 +91,18 @@ def predict(
         model = Scorer.of(pool, dataset, scores, options.get("timeout"), name_of(source))
         truth = model.task.read_names(dataset, label_offset)
         paths = [] if output is None else _paths(Path(output), source, truth.dataset)
+        staged = Path() if output is None else files.enter_context(replacing_in(output))
         steps, samples = chunks(range(len(dataset)), dataset.feeder.batch), []
         work = pool.map(lambda rows: list(_shown(model, truth, rows, min_score, paths)), steps)
         for piece in track(work, "Predicting", len(steps)):
             for sample, content in piece:
                 samples.append(sample)
                 if sample.picture:
-                    files.enter_context(replacing(sample.picture)).write_bytes(content)
+                    (staged / Path(sample.picture).name).write_bytes(content)
         result = Predictions(samples, None if output is None else str(output), truth.dataset.warnings)
         if output is not None:
             lines = ",\n".join(map(json.dumps, result.records))
-            files.enter_context(replacing(Path(output, RESULTS))).write_text(f"[\n{lines}\n]\n", "utf-8")
+            (staged / RESULTS).write_text(f"[\n{lines}\n]\n", "utf-8")
     return result
 
 
@@ -111,8 +118,7 @@ def _shown(
             picture = model.feeder.visible(job.stored) if paths else None
         if picture:
             task.draw(picture, answer, truth, 1)
-            picture.info = {}  # the original's orientation must not turn it again
-            picture.save(file, "JPEG" if paths[row].suffix.lower() != ".png" else "PNG", quality=92)
+            _save(picture, file, paths[row].suffix)
         origin = {"file_name": job.entry.name} | dict(
             zip(("text", "text_pair"), job.entry.texts, strict=False)
         )
@@ -121,14 +127,23 @@ def _shown(
         yield Shown(job.entry.title, answer, task.describe(answer, truth), records, path), file.getvalue()
 
 
+def _save(image: Image.Image, file: io.BytesIO, suffix: str) -> None:
+    image.info = {}  # the original's orientation must not turn it again
+    if suffix.lower() == ".png":
+        (notes := PngImagePlugin.PngInfo()).add_text("comment", _COMMENT)
+        image.save(file, "PNG", pnginfo=notes)
+    else:
+        image.save(file, "JPEG", quality=92, comment=_COMMENT)
+
+
 def _paths(folder: Path, source: Source, dataset: Dataset) -> list[Path]:
     """A file for each sample, under its own name where no other has that."""
     if folder.exists() and not folder.is_dir():
         raise BittrueError(f"{folder} is a file. Name a folder for the pictures.")
     names = [PurePosixPath(entry.name) for entry in dataset.entries]
     names = [n if n.suffix.lower() in (".jpg", ".jpeg", ".png") else PurePosixPath(f"{n}.png") for n in names]
-    clash = Counter(name.name.casefold() for name in names).most_common(1)[0][1] > 1
-    paths = [folder / (f"{row}-{name.name}" if clash else name.name) for row, name in enumerate(names)]
+    clash = Counter(composed(_shortened(name)).casefold() for name in names).most_common(1)[0][1] > 1
+    paths = [folder / _shortened(name, f"{row}-" if clash else "") for row, name in enumerate(names)]
     model = [source, *parts_of(source)] if isinstance(source, str | os.PathLike) else []
     inputs = {_identity(path): path for path in (*model, *dataset.paths)}
     for path in (*paths, folder / RESULTS):
@@ -136,7 +151,30 @@ def _paths(folder: Path, source: Source, dataset: Dataset) -> list[Path]:
             refuse_overwrite(path, inputs.get(identity))
         if path.is_dir():
             raise BittrueError(f"cannot write {path}: it is a folder. Move it.")
+        if path.is_file() and not _is_own(path):
+            raise BittrueError(
+                f"{path} exists, and `predict` did not write it. Choose another folder, or move that file."
+            )
     return paths
+
+
+def _shortened(name: PurePosixPath, prefix: str = "") -> str:
+    stem = prefix + name.stem
+    while len(os.fsencode(stem + name.suffix)) > _MAX_NAME_BYTES:
+        stem = stem[:-1]
+    return stem + name.suffix
+
+
+def _is_own(path: Path) -> bool:
+    """Whether an earlier run wrote it."""
+    with suppress(Exception):  # decoders raise many types
+        if path.name != RESULTS:
+            with Image.open(path, formats=("JPEG", "PNG")) as image:
+                return image.info.get("comment") in (_COMMENT, _COMMENT.encode())
+        with path.open(encoding="utf-8") as file:  # one record a line
+            start, record = file.readline(2), file.readline().rstrip(",\n")
+        return start == "[\n" and (not record or "file_name" in json.loads(record))
+    return False
 
 
 def _identity(path: StrPath) -> tuple[int, int] | None:

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import onnx_ir as ir
 
@@ -12,6 +11,7 @@ from bittrue.engines import Runner, Tensors
 from bittrue.engines.base import EngineOptions
 from bittrue.engines.onnxruntime import as_written
 from bittrue.errors import BittrueError
+from bittrue.files import scratch_folder
 from bittrue.flow.compile import compile
 from bittrue.flow.reference.check import first_difference
 from bittrue.graph.edit import serialized
@@ -77,7 +77,7 @@ def _unpaired(artifact: Artifact) -> Artifact:
 @contextmanager
 def open_float(path: Path, options: Importing, imported: ir.Model) -> Iterator[Reference]:
     """The file itself or, if ONNX Runtime cannot load that, as for a new opset, its imported form."""
-    with TemporaryDirectory() as scratch:
+    with scratch_folder() as scratch:
         reference = Reference(path, options, imported)
         try:
             reference.runner().close()

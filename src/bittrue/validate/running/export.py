@@ -1,6 +1,5 @@
 """`export`: preprocessed inputs as raw files, for a chip that bittrue cannot drive."""
 
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -15,7 +14,7 @@ from bittrue.data.feeder import data_axes
 from bittrue.data.labels import Labels, as_classes
 from bittrue.engines import Runner
 from bittrue.errors import BittrueError
-from bittrue.files import StrPath, writing
+from bittrue.files import StrPath, scratch_folder, writing
 from bittrue.float_modes import default_float_modes
 from bittrue.progress import track
 from bittrue.tasks import Subject, find_task
@@ -133,9 +132,7 @@ def export(
 def _staging(folder: Path) -> Iterator[Path]:
     """An empty folder that becomes `folder` if the block succeeds."""
     folder = folder.resolve()
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
-        (staged := Path(scratch, "files")).mkdir()
+    with scratch_folder(folder.parent) as staged:
         yield staged
         if folder.exists():
             folder.rmdir()  # Windows replaces no folder, however empty

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import itertools
 import os
-import tempfile
 import threading
 import time
 import uuid
@@ -16,7 +15,7 @@ from typing import Any
 from bittrue.data.feeder import Feeder
 from bittrue.engines.runner import content_of
 from bittrue.errors import BittrueError
-from bittrue.files import parts_of, suffix_of
+from bittrue.files import parts_of, scratch_folder, suffix_of
 from bittrue.tasks import AnyTask
 from bittrue.validate.running.pool import Pool
 from bittrue.validate.scoring.lineup import Entrant
@@ -51,18 +50,19 @@ class _Models(distributed.WorkerPlugin):
 
     def setup(self, worker: Any) -> None:
         self._lock, self._workers = threading.Lock(), worker.state.nthreads
-        self._folder = tempfile.TemporaryDirectory()
+        self._stack = contextlib.ExitStack()
+        self._folder = self._stack.enter_context(scratch_folder())
         self._scorers: list[Scorer] = []
 
     def teardown(self, worker: Any) -> None:
         for scorer in self._scorers:
             scorer.pool.close()
-        self._folder.cleanup()
+        self._stack.close()
 
     def scorers(self) -> list[Scorer]:
         with self._lock:
             for shipment in self._shipments[len(self._scorers) :]:
-                path = Path(self._folder.name, f"model{len(self._scorers)}{shipment.suffix}")
+                path = Path(self._folder, f"model{len(self._scorers)}{shipment.suffix}")
                 path.write_bytes(shipment.content)
                 pool = Pool(path, shipment.options, self._workers)
                 self._scorers.append(Scorer(pool, shipment.feeder, shipment.task, shipment.timeout))

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from bittrue.tasks.detection.boxes import Detections, Floats, Objects, with_sizes
 
 THRESHOLDS = 10  # of IoU, from 0.5 to 0.95
+MOST_BOXES = 100  # of each class in an image; COCO ignores the rest
 RECALLS = np.linspace(0, 1, 101)
 
 
@@ -26,6 +27,8 @@ class Matches(NamedTuple):
 def match(found: Detections, objects: Objects) -> Matches:
     from pycocotools.cocoeval import COCOeval
 
+    best = np.argsort(-found.scores, kind="stable")
+    found = found.only(best[_places(found.classes[best]) < MOST_BOXES])
     # Its own `evaluate` prints, and visits every class for every size of object.
     scorer: Any = COCOeval(iouType="bbox")
     scorer._gts = _by_class(objects.boxes, objects.classes, "iscrowd", objects.crowds)
@@ -37,6 +40,13 @@ def match(found: Detections, objects: Objects) -> Matches:
         columns = np.array(result["dtIds"]) - 1
         right[:, columns], ignored[:, columns] = result["dtMatches"] > 0, result["dtIgnore"]
     return Matches(found.classes, found.scores, right & ~ignored, ignored, objects.classes[~objects.crowds])
+
+
+def _places(classes: NDArray[np.int64]) -> NDArray[np.int64]:
+    """For each box, how many of its class come before it."""
+    order, places = np.argsort(classes, kind="stable"), np.zeros(len(classes), np.int64)
+    places[order] = np.arange(len(classes)) - np.searchsorted(classes[order], classes[order])
+    return places
 
 
 def _by_class(boxes: Floats, classes: NDArray[Any], key: str, values: NDArray[Any]) -> dict[Any, list[Any]]:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+import bittrue
 from bittrue import BittrueError, Recipe, TensorInfo
 from bittrue.data import images, open_dataset
 
@@ -75,9 +76,7 @@ def test_numbers_that_are_not_all_names_stay_numbers(folders, lines):
     assert "label 0 is none of them" in read("val", classes=lines("c.txt", "213")).warnings[0]
 
 
-@pytest.mark.parametrize(
-    ("names", "warned"), [(AS_TEXT, True), (["c2", "c10"], True), ("012", False), (["09", "10"], False)]
-)
+@pytest.mark.parametrize(("names", "warned"), [(["c2", "c10"], True), ("012", False), (["09", "10"], False)])
 def test_folders_with_two_orders_get_a_warning(folders, names, warned):
     assert ["--classes" in warning for warning in read(folders(names)).warnings] == [True] * warned
 
@@ -157,21 +156,31 @@ def test_the_recipe_decides_on_the_orientation_in_every_format(form, tag):
     turned = ImageOps.exif_transpose(Image.open(io.BytesIO(tagged(UPRIGHT, "PNG", tag))))
     assert np.array_equal(images.decode(content, True), turned)
     assert np.array_equal(images.decode(content, False), UPRIGHT)
-    assert np.array_equal(images.decode(content), turned if form == "TIFF" else UPRIGHT)
+    assert np.array_equal(images.decode(content), turned)
+    assert images.size_of(content) == turned.size[::-1]
 
 
-def test_turned_photographs_get_a_warning_whose_advice_works(tmp_path, lines):
+def test_a_photograph_is_upright_unless_the_recipe_says_otherwise(tmp_path):
     (tmp_path / "a.jpg").write_bytes(tagged(np.rot90(UPRIGHT), "JPEG", 6))
-    plain = read("a.jpg", "tensorflow")
-    (warning,) = plain.warnings
-    assert "1 of 1 pictures, starting with a.jpg" in warning
-    keys = warning.removesuffix(".").partition("these lines: ")[2].split("; ")
-    left, turned = (read("a.jpg", lines("r.toml", [*keys, f"exif = {v}"])) for v in ("false", "true"))
-    assert left.warnings == turned.warnings == []
-    assert np.array_equal(left[0].feeds["x"], plain[0].feeds["x"])
-    ImageOps.exif_transpose(Image.open("a.jpg")).save("upright.png")
-    assert np.array_equal(turned[0].feeds["x"], read("upright.png", "tensorflow")[0].feeds["x"])
-    assert Recipe.from_toml(turned.feeder.recipe.to_toml()).exif is True
+    with Image.open("a.jpg") as image:
+        stored = np.asarray(image)
+        upright = np.rot90(stored, -1)[None]
+        twice = lambda image: np.float32(ImageOps.exif_transpose(image))  # noqa: E731
+        for source, recipe in [("a.jpg", "pixels"), (image, "pixels"), ("a.jpg", twice)]:
+            assert np.array_equal(bittrue.preprocess(source, upright.shape, recipe), upright)
+    assert np.array_equal(bittrue.preprocess("a.jpg", (1, 6, 4, 3), Recipe(exif=False))[0], stored)
+    assert read("a.jpg").warnings == []
+
+
+def test_a_damaged_exif_block_turns_nothing():
+    Image.fromarray(UPRIGHT).save("a.png", exif=b"Exif\0\0nonsense")
+    assert np.array_equal(bittrue.preprocess("a.png", (1, 4, 6, 3), "pixels")[0], UPRIGHT)
+
+
+def test_an_image_that_is_drawn_only_in_its_transparency_is_refused():
+    Image.fromarray(np.dstack([UPRIGHT * 0, UPRIGHT[..., 0]])).save("a.png")
+    with pytest.raises(BittrueError, match=r"a\.png: it is drawn only in its transparency"):
+        bittrue.preprocess("a.png", (1, 4, 6, 3), "pixels")
 
 
 def test_samples_of_two_shapes_are_named(tmp_path):

@@ -1,10 +1,15 @@
 """Recordings and arrays as streams."""
 
+import tracemalloc
+
 import numpy as np
+import onnx
 import pytest
 import soundfile
+from graphs import parse
 from scipy import signal
 
+import bittrue
 from bittrue import BittrueError, Recipe, TensorInfo
 from bittrue.data import open_dataset
 
@@ -49,6 +54,80 @@ def test_other_encodings_and_a_list_give_the_same_frames(wav, name, subtype):
         np.testing.assert_array_equal(opened(source), np.tile(opened(wav), (2, 1, 1)))
 
 
+def model(path, text, **constants):
+    onnx.save(parse(text, **constants), path)
+    return path
+
+
+def fed(path, dtype="float", window=8):
+    """The samples that a model gets in `run`."""
+    copy = model(
+        path.with_name("m.onnx"), f"({dtype}[1,{window}] x) => (float[1,{window}] y) {{ y = Cast<to=1>(x) }}"
+    )
+    recipe = Recipe(rate=8000, window=window, hop=window)
+    return bittrue.run(copy, path, preprocess=recipe).tensors["y"].ravel()
+
+
+@pytest.mark.parametrize("subtype", ["FLOAT", "DOUBLE"])
+def test_floats_are_scaled_and_clipped_for_an_int16_input(wav, subtype):
+    soundfile.write(wav, [0, 0.5, -0.25, 1, -1, 1.5, -3, 0.7 / 32768], 8000, subtype)
+    assert fed(wav, "int16").tolist() == [0, 16384, -8192, 32767, -32768, 32767, -32768, 1]
+    for samples, cause in [(np.float32(PCM), "Scale them to run from -1 to 1"), ([np.nan] * 8, "NaN")]:
+        soundfile.write(wav, samples, 8000, subtype)
+        with pytest.raises(BittrueError, match=cause):
+            fed(wav, "int16")
+
+
+NOISE = np.random.default_rng(0).uniform(-0.5, 0.5, 140_000)  # more than is read at once
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("a.wav", {}),
+        ("a.wav", {"format": "RF64"}),
+        ("a.wav", {"endian": "BIG"}),
+        ("a.wav", {"subtype": "GSM610"}),
+        ("a.flac", {}),
+        ("a.ogg", {}),
+    ],
+)
+def test_a_recording_is_read_whole_or_called_truncated(tmp_path, name, options):
+    soundfile.write(path := tmp_path / name, NOISE, 8000, **options)
+    expected = soundfile.read(path, dtype="float32")[0]
+    np.testing.assert_array_equal(fed(path, window=1000)[: len(expected)], expected)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(BittrueError, match=f"{name}: .*truncated"):
+        fed(path, window=1000)
+
+
+@pytest.mark.parametrize(
+    ("name", "at", "size"),
+    [("a.flac", 22, bytes(4)), ("a.wav", 40, b"\xff" * 4), ("a.wav", 40, b"\0\xf0\xff\x7f")],
+)
+def test_a_recording_that_was_written_to_a_pipe_states_no_length(tmp_path, name, at, size):
+    soundfile.write(path := tmp_path / name, NOISE, 8000)
+    expected, content = soundfile.read(path, dtype="float32")[0], path.read_bytes()
+    path.write_bytes(content[:at] + size + content[at + 4 :])
+    np.testing.assert_array_equal(fed(path, window=1000), expected)
+
+
+def test_memory_does_not_grow_with_a_recording(wav):
+    recipe = Recipe(rate=8000, window=4096, hop=2048, spectrum=True)
+    peak = model(wav.with_name("m.onnx"), "(float[1,2049,2] x) => (float[1,1,1] y) { y = ReduceMax(x) }")
+
+    def most_bytes(copies):
+        soundfile.write(wav, np.tile(NOISE, copies), 8000)
+        tracemalloc.start()
+        try:
+            bittrue.run(peak, wav, preprocess=recipe)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert most_bytes(2) + 2e6 > most_bytes(20)  # whose spectra take 22 MB
+
+
 def test_a_model_can_take_two_channels(wav):
     mono = opened(wav)
     soundfile.write(wav, np.stack([PCM, -PCM], 1), 8000)
@@ -60,7 +139,6 @@ def test_a_model_can_take_two_channels(wav):
     [
         (PCM, 44100, "its sample rate is 44100 Hz, and the recipe's 8000"),
         (np.stack([PCM, PCM], 1), 8000, "it is stereo, and the model takes mono"),
-        (PCM[:11], 8000, "it has 11 samples, which is shorter than a frame"),
         (PCM[:0], 8000, "it has 0 samples"),
         (np.where(np.arange(43) == 17, np.nan, 0.1), 8000, "frame 2 has NaN or infinity"),
         (None, 0, "not a readable recording"),

@@ -6,8 +6,10 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import soundfile
+from graphs import parse
 
 import bittrue
 
@@ -54,6 +56,23 @@ def test_both_find_the_hums(folder, both, tmp_path):
 def test_both_refuse_a_wrong_recording(folder, both, tmp_path, shape, rate, cause):
     soundfile.write(tmp_path / "a.wav", np.zeros(shape), rate)
     assert all(cause in printed for printed in both(folder / "vad.btm", tmp_path / "a.wav"))
+
+
+@pytest.mark.parametrize("subtype", ["PCM_24", "PCM_32", "FLOAT"])
+def test_both_read_other_encodings_and_refuse_half_a_file(folder, both, tmp_path, subtype):
+    soundfile.write(path := tmp_path / "a.wav", *soundfile.read(folder / "speech/0.wav"), subtype)
+    assert both(folder / "vad.btm", path) == both(folder / "vad.btm", folder / "speech/0.wav")
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    assert all("truncated" in printed for printed in both(folder / "vad.btm", path))
+
+
+def test_both_scale_and_clip_floats_for_an_int16_input(both, tmp_path):
+    text = "(int16[1,800] x) => (float[1,1] y) { a = Cast<to=1>(x)  y = MatMul(a, mean) }"
+    onnx.save(parse(text, mean=np.full((800, 1), 1 / 800 / 32768, np.float32)), tmp_path / "m.onnx")
+    recipe = bittrue.Recipe(rate=8000, window=800, hop=800)
+    artifact = bittrue.compile(tmp_path / "m.onnx", preprocess=recipe).save(tmp_path / "m.btm")
+    soundfile.write(tmp_path / "a.wav", np.repeat([0.1, 0.6, 1.5, -1.5], 4000), 8000, "FLOAT")
+    assert both(artifact, tmp_path / "a.wav") == ("0.50 1.50\n",) * 2
 
 
 def test_both_agree_on_silero(shared, folder, both, tmp_path):

@@ -160,7 +160,7 @@ def test_forms_of_a_line(s, line):
         ("data.yaml", "val: images/val", "val: nowhere", "data.yaml: the pictures are not at"),
         ("data.yaml", "'red', ", "", "data.yaml"),
         ("labels/val/1.txt", "", "0 48 32 16 16\n", "1.txt line 1: the box has 48, so it looks like pixels"),
-        ("labels/val/1.txt", "", "0 0.9 0.5 0.5 0.5\n", "1.txt line 1: the box from (62.4, 16)"),
+        ("labels/val/1.txt", "", "0 -0.1 0.5 0.5 0.5\n", "1.txt line 1: the box has -0.1"),
         ("labels/val/1.txt", "", "9 0.5 0.5 0.5 0.5\n", "1.txt line 1: class 9 is outside the model's 3"),
         ("labels/val/1.txt", "", "red 0.5 0.5 0.5 0.5\n", "1.txt line 1: 'red 0.5"),
         ("labels/val/77.txt", "", "", "77.txt has no picture"),

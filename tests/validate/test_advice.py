@@ -7,7 +7,6 @@ import numpy as np
 import onnx
 import pytest
 import tiny
-from PIL import Image
 from tiny import cli, cli_json
 
 import bittrue
@@ -110,19 +109,3 @@ def test_a_function_that_reshapes_is_not_told_of_a_flag(t):
 
     (finding,) = bittrue.evaluate(t.model, t.list, preprocess=reshaped).diagnosis
     assert "In reshaped, transpose" in finding.message and finding.top1 == 1
-
-
-def test_every_command_that_reads_pictures_warns_of_turned_ones(t):
-    exif = Image.Exif()
-    exif[274] = 6
-    Image.fromarray(t.pixels[3]).save("pictures/3.png", exif=exif)
-    for command in (
-        "eval M L",
-        "run M --input L -o o.npz",
-        "export M --input L -o o",
-        "quantize M --calib L -o q",
-    ):
-        words = [{"M": t.model, "L": t.list}.get(word, word) for word in command.split()]
-        assert re.search(
-            "warning: 1 of 30 pictures.*3.png.*exif = true", cli(*words, "--preprocess", t.recipe).stdout
-        )

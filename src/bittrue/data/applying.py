@@ -1,19 +1,20 @@
 """`bittrue.preprocess`: a recipe, applied to one picture."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from bittrue.data import frames, images
+from bittrue.data import frames, images, orientation
 from bittrue.data.dataset import Entry, blaming
 from bittrue.data.feeder import Feeder, as_picture
 from bittrue.data.recipe import Recipe, RecipeLike
 from bittrue.engines import Runner, TensorInfo
 from bittrue.errors import BittrueError
-from bittrue.files import StrPath, read_bytes
+from bittrue.files import StrPath
 from bittrue.float_modes import default_float_modes
 
 Picture = StrPath | Image.Image | NDArray[np.uint8]
@@ -53,9 +54,10 @@ def preprocess(
 
 def _opened(picture: Picture, recipe: Recipe) -> Image.Image:
     if isinstance(picture, str | os.PathLike):
-        return images.decode(read_bytes(picture), recipe.exif)
+        return images.decode(images.read(Path(picture)), recipe.exif)
     if isinstance(picture, Image.Image):
-        return images.as_rgb(picture, picture.format, getattr(picture, "tag_v2", {}))
+        tags = dict(getattr(picture, "tag_v2", {}))
+        return images.as_rgb(orientation.loaded(picture, recipe.exif), picture.format, tags)
     pixels = np.asarray(picture)
     if pixels.dtype == np.uint8 and pixels.shape[2:] == (3,):  # also with one row or column
         return Image.fromarray(pixels)

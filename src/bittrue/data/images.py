@@ -5,6 +5,7 @@ import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,42 +20,57 @@ from bittrue.engines.base import TensorInfo
 from bittrue.errors import BittrueError
 
 MAX_PIXELS = 64_000_000
+MAX_BYTES = 1 << 30
+_SMALL_BYTES = 1 << 24
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 
 # Our own limit is lower, and is an error.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
+def read(path: Path) -> bytes:
+    """An image file's content. A large one is read only if its size and its header allow it."""
+    if (size := path.stat().st_size) >= MAX_BYTES:
+        raise ValueError(f"the file has {size:,} bytes, and the limit for an image is under 1 GiB. Remove it")
+    if size > _SMALL_BYTES:
+        with opened(path):
+            pass
+    return path.read_bytes()
+
+
 def decode(content: bytes, exif: bool | None = None) -> Image.Image:
-    """The picture in RGB; `exif` is the recipe's key. Raises ValueError with the cause."""
-    with opened(content) as picture:
-        tags = dict(getattr(picture, "tag_v2", {}))  # a TIFF's, which loading changes
-        picture.load()
-        turned = orientation.applied(picture, exif, tags)
-    return as_rgb(turned, picture.format, tags)
+    """The image in RGB; `exif` is the recipe's key. Raises ValueError with the cause."""
+    with opened(content) as image:
+        tags = dict(getattr(image, "tag_v2", {}))  # a TIFF's, which loading changes
+        turned = orientation.loaded(image, exif)
+    return as_rgb(turned, image.format, tags)
 
 
 def size_of(content: bytes, exif: bool | None = None) -> Pair:
-    """The height and width that `decode` gives. Unless the picture may be turned, its header tells them."""
-    with opened(content) as picture:
-        size, plain = picture.size, picture.format != "TIFF"
-        plain = plain and not (exif and picture.getexif().get(Base.Orientation, 1) != 1)
-    return (size if plain else decode(content, exif).size)[::-1]
+    """The height and width that `decode` gives. But for a TIFF, its header tells them."""
+    with opened(content) as image:
+        if image.format == "TIFF":
+            return orientation.loaded(image, exif).size[::-1]
+        sideways = exif is not False and orientation.tag_of(image) > 4
+        return image.size if sideways else image.size[::-1]
 
 
 @contextmanager
-def opened(content: bytes) -> Iterator[Image.Image]:
-    """The picture, yet to be decoded. Whatever fails in the block becomes a ValueError with the cause."""
+def opened(source: bytes | Path) -> Iterator[Image.Image]:
+    """The image, yet to be decoded. Whatever fails in the block becomes a ValueError with the cause."""
     too_large = f"the picture has over {MAX_PIXELS:,} pixels, the limit. Shrink it"
     try:
-        picture = Image.open(io.BytesIO(content), formats=orientation.FORMATS)
-        if picture.width * picture.height > MAX_PIXELS:
-            raise Image.DecompressionBombError
-        yield picture
+        with Image.open(
+            io.BytesIO(source) if isinstance(source, bytes) else source, formats=FORMATS
+        ) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            yield image
     except Image.DecompressionBombError as error:
         raise ValueError(too_large) from error
     except UnidentifiedImageError as error:
-        known = ", ".join(orientation.FORMATS)
+        known = ", ".join(FORMATS)
         raise ValueError(f"not a picture ({known}) of up to 16 bits. Replace or remove it") from error
     except Exception as error:  # decoders raise many types
         raise ValueError(f"the picture is damaged ({error}). Replace or remove it") from error
@@ -64,6 +80,13 @@ def as_rgb(picture: Image.Image, form: str | None, tags: dict[int, Any]) -> Imag
     picture = _eight_bits(picture, form, tags)
     if picture.mode == "P":
         picture = picture.convert("RGBA")
+    if picture.mode in ("RGBA", "LA"):
+        *colours, alpha = (np.ptp(band.getextrema()) for band in picture.split())
+        if alpha and not any(colours):
+            raise ValueError(
+                "it is drawn only in its transparency, which is dropped, so it would be blank. "
+                "Save it on the background that the model was trained with"
+            )
     return picture if picture.mode == "RGB" else picture.convert("RGB")
 
 

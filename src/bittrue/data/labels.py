@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from bittrue.data import listing
 from bittrue.data.arrays import read_arrays
+from bittrue.data.classes import read_classes
 from bittrue.data.dataset import ARRAY_SUFFIXES, Dataset, Entry, Labels
 from bittrue.data.text import LABEL_TITLE, Table, as_integer, composed, read_lines, read_table, unquote
 from bittrue.errors import BittrueError
@@ -31,8 +32,8 @@ BOX_SUFFIXES = (".json", ".yaml", ".yml")
 _SYNSET = r"n[0-9]{8}"
 
 
-def as_classes(dataset: Dataset) -> Dataset:
-    """The dataset with each label as a class's number, and with the classes' names."""
+def as_classes(dataset: Dataset, names: Sequence[str] = ()) -> Dataset:
+    """The dataset with each label as a class's number. `names` serve if the user gives the classes none."""
     listed, labels, file, limit = dataset.written
     entries = list(listed)
     if isinstance(labels, str | Path) and file is None and is_class_list(entries, labels):
@@ -41,13 +42,12 @@ def as_classes(dataset: Dataset) -> Dataset:
         entries = attach(entries, labels, limit)
     folders = labels is None and any(entry.label is not None and not entry.place for entry in entries)
     keys = dataset.feeder.recipe and dataset.feeder.recipe.task
-    given = names = (
-        read_classes(file) if file else list(keys.classes if keys and keys.kind == "classify" else ())
-    )
+    own = keys.classes if keys and keys.kind == "classify" else ()
+    given = names = read_classes(file) if file else list(own or names)
     texts = {entry.label for entry in entries if isinstance(entry.label, str)}
     doubts = _doubts(texts, names, folders)
     named = bool(_numerals(texts, names)) or any(as_integer(text) is None for text in texts)
-    entries, names = resolve(entries, names, folders)
+    entries, names = resolve(entries, given, folders)
     entries = [  # a raw file may end in its label
         old if new.label is None and isinstance(old.label, int) else new
         for old, new in zip(dataset.entries, entries, strict=False)
@@ -110,8 +110,16 @@ def _by_stem(entries: list[Entry], table: Table) -> list[tuple[str, str]]:
     stems = [composed(PurePosixPath(entry.name).stem) for entry in entries]
     for title, cells in table.columns.items():
         column = list(map(composed, cells))
-        if title != table.label and sorted(column) == sorted(set(stems)):
+        # A column that only counts the rows may look like most of the names.
+        counting = list(map(as_integer, column)) in ([*range(n, n + len(column))] for n in (0, 1))
+        named = set(stems) == set(column) if counting else 2 * len(set(stems) & set(column)) > len(set(stems))
+        if title != table.label and named:
+            if missing := sorted(set(stems) - set(column)):
+                raise BittrueError(f"{rows[0][0]}: the column {title!r} lacks {missing[0]}. Add its label.")
             by_stem = dict(zip(column, rows, strict=True))
+            for stem, (place, label) in zip(column, rows, strict=True):
+                if label != by_stem[stem][1]:
+                    raise BittrueError(f"{place}: {stem} has another label further down. Keep one.")
             return [by_stem[stem] for stem in stems]
     return rows
 
@@ -147,16 +155,6 @@ def _by_name(entries: list[Entry], path: StrPath) -> list[Entry]:
 
 def _below_header(lines: list[tuple[str, str]]) -> list[tuple[str, str]]:
     return lines[1:] if LABEL_TITLE.fullmatch(lines[0][1]) else lines
-
-
-def read_classes(path: StrPath) -> list[str]:
-    """One class a line in the model's order, or each after its number."""
-    lines = _below_header([(place, unquote(line)) for place, line in read_lines(path)])
-    numbered = [re.fullmatch(r"([0-9]+)[\s,;:]+(.+)", text) for _, text in lines]
-    names = {int(match[1]): unquote(match[2]) for match in numbered if match}
-    if all(numbered[1:]) and names and sorted(names) == list(range(len(names))):
-        return [names[index] for index in range(len(names))]
-    return [text for _, text in lines]
 
 
 def is_class_list(entries: Sequence[Entry], labels: Labels | None) -> bool:
@@ -214,16 +212,15 @@ def _doubts(texts: set[str], classes: Sequence[str], folders: bool) -> list[str]
             f"{moved[0][1]}. If the labels are the classes' numbers, leave out --classes."
         ]
     as_text = sorted(texts)
-    numeric = all(as_integer(text) is not None for text in texts)
-    if folders and as_text != sorted(texts, key=lambda text: listing.by_number(composed(text))):
-        how = (
-            "by their numbers, though torchvision and Keras sort them as text"
-            if numeric
-            else "sorted as text"
-        )
+    numeric = all(as_integer(text) is not None for text in texts)  # the task asks about those
+    if (
+        folders
+        and not numeric
+        and as_text != sorted(texts, key=lambda text: listing.by_number(composed(text)))
+    ):
         shown = ", ".join(sorted(map(composed, texts))[:4])
         return [
-            f"the class folders were taken {how} ({shown}...), and the model may have another order. "
+            f"the class folders were sorted as text ({shown}...), and the model may have another order. "
             "To be sure, give --classes: the folders' names in the model's order, one a line."
         ]
     return []

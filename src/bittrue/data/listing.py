@@ -7,17 +7,32 @@ from pathlib import Path
 
 from bittrue.data import images
 from bittrue.data.dataset import ARRAY_SUFFIXES, Entry
-from bittrue.data.streams import audio
+from bittrue.data.streams import recordings
 from bittrue.data.text import as_integer, composed, read_lines, read_table, unquote
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath
 
 RAW_SUFFIXES = (".bin", ".raw", ".dat", ".data", ".tensor")
-SUFFIXES = (*images.SUFFIXES, *audio.SUFFIXES, *ARRAY_SUFFIXES, *RAW_SUFFIXES)
+SUFFIXES = (*images.SUFFIXES, *recordings.SUFFIXES, *ARRAY_SUFFIXES, *RAW_SUFFIXES)
 PATTERN = re.compile(r"%(0\d)?d")
 
 # What lies beside samples without being one.
-_COMPANIONS = (".txt", ".csv", ".tsv", ".json", ".xml", ".md", ".toml", ".yaml", ".yml", ".db", ".ini", ".py")
+_COMPANIONS = (
+    ".txt",
+    ".csv",
+    ".tsv",
+    ".json",
+    ".xml",
+    ".md",
+    ".toml",
+    ".yaml",
+    ".yml",
+    ".db",
+    ".ini",
+    ".py",
+    ".cache",
+    ".names",
+)
 # What operating systems, file servers and editors leave in folders.
 _LITTER = re.compile(
     r"\..*|~\$.*|.*~|__MACOSX|__pycache__|Icon[\r\uf00d]|lost\+found|\$RECYCLE\.BIN|System Volume Information"
@@ -56,10 +71,22 @@ def _is_sample(path: Path) -> bool:
     return not (named or path.suffix.lower() in _COMPANIONS or path.is_dir())
 
 
+def _samples(paths: list[Path]) -> list[Path]:
+    """Without the .npy in which Ultralytics caches the image of the same name."""
+    stems = {path.stem for path in paths if path.suffix.lower() in images.SUFFIXES}
+    return [path for path in paths if _is_sample(path) and not (path.suffix == ".npy" and path.stem in stems)]
+
+
+def from_tree(folder: Path) -> list[Entry]:
+    """Every sample below the folder, with no label."""
+    found = [Entry(path.relative_to(folder).as_posix(), str(path)) for path in _descendants(folder)]
+    return found or from_folder(folder)
+
+
 def from_folder(folder: Path) -> list[Entry]:
     """The folder's files; or those of its subfolders, each labelled with the subfolder's name."""
     inside = children(folder)
-    loose = [path for path in inside if _is_sample(path)]
+    loose = _samples(inside)
     nested = [
         Entry(path.relative_to(folder).as_posix(), str(path), child.name)
         for child in inside
@@ -83,11 +110,12 @@ def from_folder(folder: Path) -> list[Entry]:
 
 
 def _descendants(folder: Path) -> list[Path]:
-    found = []
-    for path in children(folder):
+    found, inside = [], children(folder)
+    samples = set(_samples(inside))
+    for path in inside:
         if path.is_dir() and not folder.resolve().is_relative_to(path.resolve()):
             found += _descendants(path)
-        elif _is_sample(path):
+        elif path in samples:
             found.append(path)
     return found
 

@@ -1,14 +1,9 @@
-"""Pictures that are stored on their side, with an EXIF tag that says so."""
+"""Images that are stored on their side, with an EXIF tag that says so."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from contextlib import suppress
 
 from PIL import Image
 from PIL.ExifTags import Base
-
-from bittrue.data.recipe import PRESETS, Recipe
-
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 
 # For each value of the tag, what sets the picture upright.
 _TURNS = {
@@ -21,38 +16,32 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 _INVERSES = {6: 8, 8: 6}  # the others undo themselves
+_HOLDERS = ("exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp")  # the keys of `info` with the tag
 
 
-def applied(picture: Image.Image, exif: bool | None, tiff_tags: Mapping[int, Any]) -> Image.Image:
-    """A loaded picture as the recipe's key `exif` wants it. Pillow has turned a TIFF, and nothing else."""
-    tag = 1
-    if picture.format == "TIFF":
-        stored = tiff_tags.get(Base.Orientation, 1)
-        tag = _INVERSES.get(stored, stored) if exif is False else 1
-    elif exif:
-        tag = picture.getexif().get(Base.Orientation, 1)
-    return picture.transpose(_TURNS[tag]) if tag in _TURNS else picture
+def tag_of(image: Image.Image) -> int:
+    """From the header. A damaged EXIF block says nothing, as in any viewer."""
+    with suppress(Exception):  # Pillow raises many types
+        if (tag := Image.Image.getexif(image).get(Base.Orientation)) in _TURNS:  # PNG's own would decode it
+            return int(tag)
+    return 1
 
 
-def warnings(paths: Sequence[str], recipe: Recipe | None) -> list[str]:
-    if recipe is None or recipe.exif is not None or not (found := list(filter(_is_left_turned, paths))):
-        return []
-    way_out = "Add `exif = true` to the recipe to turn them, or `exif = false` to leave them"
-    if recipe.function:
-        way_out = f"If {recipe.function} does not call PIL.ImageOps.exif_transpose, add that"
-    elif recipe in PRESETS.values():
-        lines = filter(None, recipe.to_toml().splitlines())
-        way_out += f". The preset is a .toml file with these lines: {'; '.join(lines)}"
-    return [
-        f"{len(found)} of {len(paths)} pictures, starting with {found[0]}, have an EXIF orientation that was "
-        f"not applied. {way_out}."
-    ]
+def loaded(image: Image.Image, exif: bool | None) -> Image.Image:
+    """Upright; or with the recipe's `exif = false`, as it is stored."""
+    tag = tag_of(image)
+    image.load()
+    if image.format == "TIFF":  # Pillow has turned it
+        tag = _INVERSES.get(tag, tag) if exif is False else 1
+    elif exif is False:
+        tag = 1
+    if tag == 1:
+        return image
+    turned = image.transpose(_TURNS[tag])
+    # Without the tag, since a recipe's function may apply it too.
+    turned.info = {key: value for key, value in image.info.items() if key not in _HOLDERS}
+    return turned
 
 
-def _is_left_turned(path: str) -> bool:
-    try:
-        with Image.open(path, formats=FORMATS) as picture:
-            tags = Image.Image.getexif(picture)  # PNG's own method would decode the picture
-            return picture.format != "TIFF" and tags.get(Base.Orientation) in _TURNS
-    except Exception:  # decoders raise many types, and reading the sample reports them
-        return False
+def warnings(*_: object) -> list[str]:
+    return []

@@ -51,17 +51,17 @@ def read_table(lines: list[tuple[str, str]]) -> Table | None:
     """The columns below a header that has a title such as `label` and at least one other."""
     for start, (_, header) in enumerate(lines[:10], 1):
         for delimiter in ",;\t|":
-            titles = _cells(header, delimiter)
+            titles = cells(header, delimiter)
             label = next(filter(LABEL_TITLE.fullmatch, titles), None)
             if label is None or len(titles) < 2 or any(as_integer(t) is not None or "." in t for t in titles):
                 continue
-            rows = [_cells(line, delimiter) + [""] * len(titles) for _, line in lines[start:]]
+            rows = [cells(line, delimiter) + [""] * len(titles) for _, line in lines[start:]]
             columns = {title: [row[index] for row in rows] for index, title in enumerate(titles)}
             return Table([place for place, _ in lines[start:]], columns, label)
     return None
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
+def cells(line: str, delimiter: str) -> list[str]:
     return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
 
 

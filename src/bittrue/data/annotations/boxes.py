@@ -19,6 +19,7 @@ class Box(NamedTuple):
     category: int | str  # its id, or its name
     corners: tuple[float, float, float, float]  # left, top, right and bottom in the picture's pixels
     crowd: bool = False  # neither to be found nor a mistake to find
+    difficult: bool = False  # such a box in VOC, where it is one object and not a region of many
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def size_of(dataset: Dataset, entry: Entry) -> Pair | None:
             f"{entry.where} is no picture, so it can have no boxes or mask. Give the pictures."
         )
     try:
-        return images.size_of(Path(entry.path).read_bytes(), recipe.exif if recipe else None)
+        return images.size_of(images.read(Path(entry.path)), recipe.exif if recipe else None)
     except (OSError, ValueError):
         return None
 
@@ -49,7 +50,10 @@ def check_size(entry: Entry, actual: Pair, stated: Pair, place: str) -> None:
     if stated != actual:
         way_out = "Use the picture that was labelled"
         if stated == actual[::-1]:
-            way_out += "; if it has an EXIF orientation, set `exif` in the recipe"
+            way_out += (
+                ". If it has an EXIF orientation, `exif` in the recipe says what was labelled: true for the "
+                "upright image, which is the default, and false for the pixels as they are stored"
+            )
         with blaming(entry._replace(place="")):
             raise ValueError(
                 f"it is {actual[1]} wide and {actual[0]} high, but {place} is for {stated[1]} by "

@@ -1,6 +1,8 @@
 """Where a labelled set keeps its pictures, and where each picture's labels lie."""
 
+import functools
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -8,7 +10,7 @@ from typing import NamedTuple
 from bittrue.data import images, listing
 from bittrue.data.annotations import coco, yolo
 from bittrue.data.dataset import Dataset, Entry
-from bittrue.data.text import read_lines
+from bittrue.data.text import composed, read_lines, unquote
 from bittrue.errors import BittrueError
 
 PICTURES = ("images", "JPEGImages")  # a folder of this name has its labels in one beside it
@@ -23,14 +25,30 @@ def entries(path: Path, labelled: bool) -> list[Entry] | None:
         return coco.entries(path)
     sets = path.absolute().parent.parent
     if sets.name == "ImageSets" and path.is_file() and (sets.parent / "JPEGImages").is_dir():
-        stems = [(place, line.split()[0]) for place, line in read_lines(path)]
-        return [Entry(f"{s}.jpg", str(sets.parent / "JPEGImages" / f"{s}.jpg"), None, at) for at, s in stems]
+        return _of_voc_list(path, sets.parent / "JPEGImages")
     if not (labelled and path.is_dir()):
         return None
     if (path / "data.yaml").is_file():
         raise BittrueError(f"{path} holds all splits. Give {path / 'data.yaml'}, or that with :train.")
     root = path.absolute().parent if path.name.lower() == "annotations" else path
     return next((listing.from_folder(root / name) for name in PICTURES if (root / name).is_dir()), None)
+
+
+def _of_voc_list(path: Path, folder: Path) -> list[Entry]:
+    """A line is an image's name without its suffix. In the list of one class, -1, 0 or 1 follows."""
+    by_name: dict[str, list[Path]] = {}
+    for file in listing.children(folder):
+        for name in (file.name, file.stem) if file.suffix.lower() in images.SUFFIXES else ():
+            by_name.setdefault(composed(name), []).append(file)
+    found = []
+    for place, line in read_lines(path):
+        names = [unquote(line), unquote(re.split(r"[\s,;|]+-?[01]$", line)[0]), line.split()[0]]
+        files = next((by_name[name] for name in map(composed, names) if name in by_name), None)
+        files = files or [folder / f"{names[1]}.jpg"]  # reading it reports that it is missing
+        if len(files) > 1 and not (files := [file for file in files if file.suffix == ".jpg"]):
+            raise BittrueError(f"{place}: {folder} has several images named {names[1]}. Add the suffix.")
+        found.append(Entry(files[0].name, str(files[0]), None, place))
+    return found
 
 
 class Found(NamedTuple):
@@ -52,9 +70,11 @@ def label_files(dataset: Dataset, suffixes: Sequence[str], folders: Sequence[str
     if not all(entry.path for entry in listed):
         return None
     folder = Path(given) if isinstance(given, str | os.PathLike) and Path(given).is_dir() else None
+    inside = functools.cache(_by_key)
     for stems in _stems(listed, folder, folders):
-        for suffix in (*suffixes, *map(str.upper, suffixes)):
-            files = [Path(listing.on_disk(stem.parent, stem.name + suffix)) for stem in stems]
+        for suffix in suffixes:
+            wanted = [stem.parent / (stem.name + suffix) for stem in stems]
+            files = [inside(path.parent).get(_key(path), path) for path in wanted]
             if found := next(filter(Path.is_file, files), None):
                 _refuse_orphans(dataset, files)
                 return Found(files, str(found.parent))
@@ -64,6 +84,14 @@ def label_files(dataset: Dataset, suffixes: Sequence[str], folders: Sequence[str
             f"{Path(listed[0].name).stem}{suffixes[0]}. Give the folder that holds them."
         )
     return None
+
+
+def _key(path: Path) -> tuple[str, str]:
+    return composed(path.stem), path.suffix.lower()
+
+
+def _by_key(folder: Path) -> dict[tuple[str, str], Path]:
+    return {_key(path): path for path in listing.children(folder)} if folder.is_dir() else {}
 
 
 def is_whole(dataset: Dataset) -> bool:
@@ -107,13 +135,13 @@ def _beside(picture: Path, folder: str) -> Path | None:
 def _refuse_orphans(dataset: Dataset, files: Sequence[Path]) -> None:
     if not is_whole(dataset):
         return
-    known, suffix = set(files), files[0].suffix
+    known, suffix = set(files), files[0].suffix.lower()
     for folder in filter(Path.is_dir, dict.fromkeys(file.parent for file in files)):
         children = listing.children(folder)
         if suffix == ".txt" and any(path.suffix.lower() in images.SUFFIXES for path in children):
             continue  # among pictures, a text file may be any note
         for path in children:
-            if path.suffix == suffix and path not in known and path.name != CLASS_LIST:
+            if path.suffix.lower() == suffix and path not in known and path.name.lower() != CLASS_LIST:
                 raise BittrueError(
                     f"{path} has no picture in {dataset.source}. "
                     "Restore it, or give a list file of the pictures to score."

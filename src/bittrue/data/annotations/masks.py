@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bittrue.data import images
+from bittrue.data import images, orientation
 from bittrue.errors import BittrueError
-from bittrue.files import read_bytes
 
 SUFFIXES = (".png", ".bmp", ".gif", ".tif", ".tiff", ".pgm", ".jpg", ".jpeg")
 
 
-def read(path: Path) -> NDArray[Any]:
-    """A palette's indices, or grey values."""
-    content = read_bytes(path)
+def read(path: Path, exif: bool | None = None) -> NDArray[Any]:
+    """A palette's indices, or grey values. A mask is turned by its own EXIF orientation, as images are."""
     try:
-        with images.opened(content) as picture:
-            values, mode = np.asarray(picture), picture.mode
+        with images.opened(images.read(path)) as picture:
+            values, mode = np.asarray(orientation.loaded(picture, exif)), picture.mode
+    except OSError as error:
+        raise BittrueError(f"{path}: {error.strerror}. Check the path.") from error
     except ValueError as error:
         raise BittrueError(f"{path}: {error}.") from error
     if picture.format == "JPEG":

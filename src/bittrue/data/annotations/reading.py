@@ -38,9 +38,7 @@ def read_boxes(dataset: Dataset) -> Annotations | None:
     if not config and (listed := Path(found.folder, layouts.CLASS_LIST)).is_file():
         categories, files = dict(enumerate(read_classes(listed))), [*files, str(listed)]
     boxes = [_boxes(dataset, row, path) for row, path in enumerate(found.files[: len(dataset)])]
-    absent = [p for p in found.files[: len(dataset)] if p.suffix.lower() == ".xml" and not p.is_file()]
-    doubts = [f"{len(absent)} pictures have no file such as {p}, and count as empty." for p in absent[:1]]
-    return Annotations(str(config or found.folder), boxes, categories, files, doubts)
+    return Annotations(str(config or found.folder), boxes, categories, files)
 
 
 def _boxes(dataset: Dataset, row: int, path: Path) -> list[Box] | None:
@@ -48,6 +46,11 @@ def _boxes(dataset: Dataset, row: int, path: Path) -> list[Box] | None:
     if (size := size_of(dataset, entry)) is None:
         return None
     if not path.is_file():
+        if path.suffix == ".xml":  # only Ultralytics says that no file means no objects
+            raise BittrueError(
+                f"{entry.where} has no {path}. If it shows no object, write <annotation/> in that file; "
+                "or give a list file without it."
+            )
         return []
     boxes = voc.read(path, entry, size) if path.suffix.lower() == ".xml" else yolo.read(path, size)
     check_boxes(boxes, size)

@@ -29,7 +29,7 @@ def read(path: Path, entry: Entry, size: Pair) -> list[Box]:
         if not name:
             raise BittrueError(f"{place} has no <name>. Give its class.")
         difficult = _text(item, "difficult").lower() in ("1", "true")
-        boxes.append(Box(place, name, (left - first, top - first, right, bottom), difficult))
+        boxes.append(Box(place, name, (left - first, top - first, right, bottom), difficult, difficult))
     return boxes
 
 

@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from bittrue.data import listing
 from bittrue.data.annotations.boxes import SLACK_SHARE, Box
 from bittrue.data.dataset import Entry
@@ -25,7 +27,7 @@ def entries(path: Path, split: str) -> list[Entry]:
     found = []
     for part in parts if isinstance(parts, list) else [parts]:
         place = _locate(path, str(config.get("path") or ""), str(part))
-        listed = listing.from_folder(place) if place.is_dir() else listing.from_list(place)
+        listed = listing.from_tree(place) if place.is_dir() else listing.from_list(place)
         found += [entry._replace(label=None) for entry in listed]
     return found
 
@@ -45,8 +47,11 @@ def names(path: Path) -> dict[int, str]:
 
 
 def read(path: Path, size: Pair) -> list[Box]:
-    """A line is a class and a box, or a class and an outline, which stands for the box around it."""
-    boxes = []
+    """A line is a class and a box, or a class and an outline, which stands for the box around it.
+
+    As in Ultralytics, a repeated box counts once, and one that overhangs the image is clipped.
+    """
+    boxes: dict[tuple[int, bytes], Box] = {}
     for number, line in enumerate(read_text(path).splitlines() if path.stat().st_size else (), 1):
         if not (cells := _cells(line)):
             continue
@@ -59,10 +64,10 @@ def read(path: Path, size: Pair) -> list[Box]:
             raise BittrueError(
                 f"{place}: {line[:60]!r} is not `class x y width height`, with a class's number. Fix it."
             )
-        if max(values) > 1 + SLACK_SHARE:
-            cause = "pixels where fractions belong" if max(values) >= 2 else "outside its picture"
+        if abs((worst := max(values, key=lambda value: abs(value - 0.5))) - 0.5) > 0.5 + SLACK_SHARE:
+            cause = "pixels where fractions belong" if worst >= 2 else "outside its picture"
             raise BittrueError(
-                f"{place}: the box has {max(values):g}, so it looks like {cause}. "
+                f"{place}: the box has {worst:g}, so it looks like {cause}. "
                 "Give each value as a share of the picture's width or height, from 0 to 1."
             )
         if len(values) == 4:
@@ -70,8 +75,10 @@ def read(path: Path, size: Pair) -> list[Box]:
             left, top, right, bottom = x - width / 2, y - height / 2, x + width / 2, y + height / 2
         else:
             left, top, right, bottom = (f(values[axis::2]) for f in (min, max) for axis in (0, 1))
-        boxes.append(Box(place, category, (left * size[1], top * size[0], right * size[1], bottom * size[0])))
-    return boxes
+        shares = np.array([left, top, right, bottom])
+        corners = tuple((shares.clip(0, 1) * np.tile(size[::-1], 2)).tolist())
+        boxes.setdefault((category, shares.astype(np.float32).tobytes()), Box(place, category, corners))
+    return list(boxes.values())
 
 
 def _cells(line: str) -> list[str]:

@@ -1,26 +1,28 @@
 """From a recording to a model's frames."""
 
-import contextlib
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bittrue.data.feeder import Feeder, squeezed
-from bittrue.engines.base import TensorInfo
+from bittrue.data.streams.recordings import Recording, Samples
+from bittrue.engines.base import TensorInfo, Tensors
 from bittrue.errors import BittrueError
 
-SUFFIXES = (".wav", ".wave", ".flac", ".ogg")
+_SLACK = 0.1  # of a hop: a clip's end that is no longer gets no window of its own
 
 
 @dataclass(frozen=True)
 class Cutter:
-    """Each window ends `hop` samples after the last. Zeros come before the recording, and fill its end."""
+    """In a stream, each window ends `hop` samples after the last, and zeros come before and after it.
+
+    A clip's windows lie inside it, the last at its end. Zeros only fill a clip that is shorter than a frame.
+    """
 
     input: TensorInfo
     rate: int
@@ -29,9 +31,11 @@ class Cutter:
     channels: int
     taper: str | None
     spectrum: bool
+    stateful: bool
+    clips: bool
 
     @classmethod
-    def of(cls, feeder: Feeder, path: str) -> Self:
+    def of(cls, feeder: Feeder, path: str, *, stateful: bool, clips: bool) -> Self:
         recipe, names = feeder.recipe, [info.name for info in feeder.inputs]
         if not (recipe and recipe.rate and recipe.window and recipe.hop):
             raise BittrueError(
@@ -44,7 +48,7 @@ class Cutter:
                 "Settle the others with --state and --const, or give .npz files."
             )
         keys = (recipe.rate, recipe.window, recipe.hop, recipe.channels, recipe.taper, recipe.spectrum)
-        cutter = cls(feeder.inputs[0], *keys)
+        cutter = cls(feeder.inputs[0], *keys, stateful, clips)
         cutter._axes()
         return cutter
 
@@ -53,10 +57,9 @@ class Cutter:
         """How many a frame holds."""
         return math.prod(self.input.shape) // math.prod(self._window_shape)
 
-    def count(self, path: str) -> int:
-        """The recording's frames, by its header."""
-        with _opened(path) as sound:
-            rate, channels, length = sound.samplerate, sound.channels, int(sound.frames)
+    def count(self, recording: Recording) -> int:
+        """Its frames."""
+        path, rate, channels, length = recording.path, recording.rate, recording.channels, recording.length
         if rate != self.rate:
             raise BittrueError(
                 f"{path}: its sample rate is {rate} Hz, and the recipe's {self.rate}. Resample it."
@@ -67,30 +70,57 @@ class Cutter:
                 "Mix it down, or keep one channel" if self.channels == 1 else "Give one that has as many"
             )
             raise BittrueError(f"{path}: it is {have}, and the model takes {want}. {way_out}.")
-        if length < self.window:
+        if length < (self.window if self.stateful else 1):
             raise BittrueError(
                 f"{path}: it has {length} samples, which is shorter than a frame's window of {self.window}. "
                 "Remove it, or pad it with silence."
             )
-        return -(-length // (self.hop * self.windows))
+        if self.clips:
+            return 1 + max(-(-(length - self._span - int(_SLACK * self.hop)) // self._step), 0)
+        return -(-length // self._step)
 
-    def frames(self, path: str, count: int) -> NDArray[Any]:
-        whole = self.input.dtype == np.int16 and not (self.taper or self.spectrum)
-        with _opened(path) as sound:
-            samples = sound.read(dtype="int16" if whole else "float32", always_2d=True)
-        missing = count * self.windows * self.hop - len(samples)
-        if not 0 <= missing < self.windows * self.hop:
-            raise BittrueError(f"{path}: it is not as long as its header says. Save it again.")
-        padded = np.pad(samples, [(self.window - self.hop, missing), (0, 0)])
-        cut = np.lib.stride_tricks.sliding_window_view(padded, self.window, axis=0)[:: self.hop]
+    def open(self, recording: Recording) -> Callable[[int, int], Tensors]:
+        """A function from a start and a stop to those frames."""
+        read = recording.open()
+
+        def frames(start: int, stop: int) -> Tensors:
+            begins = np.arange(start, stop) * self._step
+            if self.clips:
+                begins = np.minimum(begins, max(recording.length - self._span, 0))
+            else:
+                begins -= self.window - self.hop
+            samples = read(int(begins[0]), int(begins[-1]) + self._span)
+            whole = self.input.dtype == np.int16 and not (self.taper or self.spectrum)
+            values = _as_int16(samples, recording.path) if whole else samples
+            return {self.input.name: self._frames(values, begins - begins[0])}
+
+        return frames
+
+    def _frames(self, samples: NDArray[Any], begins: NDArray[Any]) -> NDArray[Any]:
+        starts = np.add.outer(begins, self.hop * np.arange(self.windows)).ravel()
+        cut = np.lib.stride_tricks.sliding_window_view(samples, self.window, axis=0)[starts]
         if self.taper:
             curve = (np.hamming if self.taper == "hamming" else np.hanning)(self.window + 1)[:-1]
             cut = cut * (np.sqrt(curve) if self.taper == "sqrt-hann" else curve)
         if self.spectrum:
             bins = np.fft.rfft(cut.astype(np.float64, copy=False))
             cut = np.stack([bins.real, bins.imag], -1, dtype=np.float32)
-        grouped = cut.reshape(count, self.windows, *self._window_shape)
+        grouped = cut.reshape(len(begins), *self._frame_shape)
         return grouped.transpose(0, *(axis + 1 for axis in self._axes()))
+
+    @property
+    def _step(self) -> int:
+        """From one frame to the next, in samples."""
+        return self.hop * self.windows
+
+    @property
+    def _span(self) -> int:
+        """The samples that a frame covers."""
+        return self._step + self.window - self.hop
+
+    @property
+    def _frame_shape(self) -> tuple[int, ...]:
+        return (self.windows, *self._window_shape)
 
     @property
     def _window_shape(self) -> tuple[int, ...]:
@@ -98,7 +128,7 @@ class Cutter:
 
     def _axes(self) -> tuple[int, ...]:
         """The order in which the input has a frame's windows, channels and values."""
-        own = (self.windows, *self._window_shape)
+        own = self._frame_shape
         for order in itertools.permutations(range(len(own))):
             if squeezed(tuple(own[axis] for axis in order)) == squeezed(self.input.shape):
                 return order
@@ -109,15 +139,11 @@ class Cutter:
         )
 
 
-@contextlib.contextmanager
-def _opened(path: str) -> Iterator[Any]:
-    import soundfile
-
-    try:
-        with Path(path).open("rb") as file, soundfile.SoundFile(file) as sound:
-            yield sound
-    except OSError as error:
-        raise BittrueError(f"{path}: {error.strerror}. Check the path.") from error
-    except soundfile.LibsndfileError as error:
-        cause = error.error_string.rstrip(".")
-        raise BittrueError(f"{path}: not a readable recording ({cause}). Save it again as WAV.") from error
+def _as_int16(samples: Samples, path: str) -> NDArray[np.int16]:
+    if not np.isfinite(samples).all():
+        raise BittrueError(f"{path}: it has NaN or infinity. Repair or remove it.")
+    if (peak := np.abs(samples).max()) > 64 and np.mean(np.abs(samples) > 2) > 0.5:
+        raise BittrueError(
+            f"{path}: its samples reach {peak:g}, and most would be clipped. Scale them to run from -1 to 1."
+        )
+    return np.rint(samples.clip(-1, 32767 / 32768) * 32768).astype(np.int16)

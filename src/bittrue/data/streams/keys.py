@@ -14,7 +14,7 @@ def checked_audio_key(key: str, value: Any) -> Any:
     if key in _MOST:
         if type(value) in (int, float) and 1 <= value <= _MOST[key] and value == int(value):
             return int(value)
-        unit = {"rate": " of samples a second", "channels": ""}.get(key, " of samples")
+        unit = {"rate": " of samples a second", "channels": "", "windows": ""}.get(key, " of samples")
         wanted = f"a whole number{unit}, from 1 to {_MOST[key]}"
     elif key == "taper":
         if (word := re.sub("[ _]", "-", str(value).strip().lower())) in TAPERS:

@@ -1,7 +1,8 @@
 """Finding streams: a recording or an array file for each, or arrays in memory."""
 
+import math
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,64 +13,100 @@ import numpy as np
 from bittrue.data import labels as labelling
 from bittrue.data import listing
 from bittrue.data.arrays import Array, read_arrays
-from bittrue.data.dataset import ARRAY_SUFFIXES, Entry, blaming
+from bittrue.data.dataset import ARRAY_SUFFIXES, Entry, Labels, blaming
 from bittrue.data.feeder import Feeder, Stored, squeezed
-from bittrue.data.streams import audio
-from bittrue.data.streams.dataset import Stream, Streams
-from bittrue.engines.base import Tensors
+from bittrue.data.streams import audio, recordings
+from bittrue.data.streams.dataset import FrameEntries, Reader, Stream, Streams
+from bittrue.engines.base import TensorInfo, Tensors
 from bittrue.errors import BittrueError
 
 MAX_FRAMES = 2_000_000
+_BLOCK_VALUES = 1 << 17  # that are read at once
 
 
 class _Found(NamedTuple):
     entry: Entry
     frames: int
-    read: Callable[[], Tensors]
+    open: Callable[[], Reader]
     labels: Array | None = None
     cutter: audio.Cutter | None = None
 
 
-def open_streams(source: Any, feeder: Feeder, limit: int | None, *, stateful: bool) -> Streams | None:
-    """None unless the model has state, or the data or the recipe is of recordings."""
+def open_streams(
+    source: Any,
+    feeder: Feeder,
+    limit: int | None,
+    labels: Labels | None = None,
+    outputs: Sequence[TensorInfo] = (),
+    *,
+    stateful: bool,
+    clips: bool = False,
+) -> Streams | None:
+    """None unless the model has state, or the data or the recipe is of recordings.
+
+    For a model without state, recordings are clips on request, or if it gives scores and each has a label.
+    """
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     if not (stateful or (feeder.recipe and feeder.recipe.rate) or (path and _has_recordings(path))):
         return None
     feeder, name = replace(feeder, whole=True), str(path or "the data")
     files = _files(path) if path else []
-    found = [_of_file(entry, feeder) for entry in files[:limit]] or list(_in_memory(source, feeder))[:limit]
+    whole = bool(files) and labels is not None and _are_for_files(labels, files)
+    labelled = whole or (labels is None and any(entry.label is not None for entry in files))
+    clips = not stateful and (clips or (labelled and _are_scores(outputs, feeder)))
+    cutter_for = partial(audio.Cutter.of, feeder, stateful=stateful, clips=clips)
+    found = [_of_file(entry, feeder, cutter_for) for entry in files[:limit]]
+    found = found or list(_in_memory(source, feeder))[:limit]
     if (total := sum(each.frames for each in found)) > MAX_FRAMES:
         raise BittrueError(
             f"{name} has {total:,} frames; the limit is {MAX_FRAMES:,}. Take fewer with --limit."
         )
-    entries: list[Entry] = []
-    streams = []
-    for entry, count, read, labels, _ in found:
-        streams.append(Stream(entry, range(len(entries), len(entries) + count), read))
-        own = [Entry(f"{entry.name}[{frame}]", None) for frame in range(count)]
-        if labels is not None:
-            own = labelling.in_order(own, labelling.of_array(labels[...], entry.where), entry.where, None)
-        entries += own
+    block = max(_BLOCK_VALUES // (sum(math.prod(info.shape) for info in feeder.inputs) or 1), 1)
+    streams, start = [], 0
+    for each in found:
+        stream, where = (
+            Stream(each.entry, range(start, start + each.frames), each.open, block),
+            each.entry.where,
+        )
+        if each.labels is not None:
+            own, lines = (
+                [*map(stream.entry_of, range(each.frames))],
+                labelling.of_array(each.labels[...], where),
+            )
+            stream = replace(stream, labelled=labelling.in_order(own, lines, where, None))
+        streams.append(stream)
+        start += each.frames
     cutter = next((each.cutter for each in found if each.cutter), None)
     return Streams(
         name,
-        entries,
+        FrameEntries(streams, range(total)),
         feeder,
         files=[entry.path for entry in files if entry.path],
-        remarks=[_SEVERAL.format(cutter.input.name, cutter.windows)] if cutter and cutter.windows > 1 else [],
         streams=streams,
         frame_seconds=cutter.hop * cutter.windows / cutter.rate if cutter else None,
+        clips=clips and cutter is not None,
+        listed=files,
+        labelled_whole=whole,
     )
 
 
-_SEVERAL = (
-    "input {!r} takes {} windows at once. They are fed in order of time, and not as a batch of streams."
-)
+def _are_for_files(labels: Labels, files: list[Entry]) -> bool:
+    """And not for frames."""
+    try:
+        return labelling.is_class_list(files, labels) or bool(labelling.attach(files, labels, None))
+    except BittrueError:
+        return False
+
+
+def _are_scores(outputs: Sequence[TensorInfo], feeder: Feeder) -> bool:
+    """Whether an output is a row of scores, and too short to be a signal."""
+    hop = (feeder.recipe and feeder.recipe.hop) or 0
+    return any(len(squeezed(info.shape)) <= 1 and math.prod(info.shape) < hop for info in outputs)
 
 
 def _has_recordings(path: Path) -> bool:
     return any(
-        file.suffix.lower() in audio.SUFFIXES
+        file.suffix.lower() in recordings.SUFFIXES
         for file in (listing.children(path) if path.is_dir() else [path])
     )
 
@@ -84,18 +121,17 @@ def _files(path: Path) -> list[Entry]:
     return listing.from_list(path)
 
 
-def _of_file(entry: Entry, feeder: Feeder) -> _Found:
+def _of_file(entry: Entry, feeder: Feeder, cutter_for: Callable[[str], audio.Cutter]) -> _Found:
     path = str(entry.path)
     if path.lower().endswith(ARRAY_SUFFIXES):
         return _of_arrays(entry, read_arrays(path), feeder)
-    if not path.lower().endswith(audio.SUFFIXES):
+    if not path.lower().endswith(recordings.SUFFIXES):
         raise BittrueError(
-            f"{entry.where} is no stream. Give recordings ({', '.join(audio.SUFFIXES)}), or one .npy or .npz "
-            "for each stream, with its frames along the first axis."
+            f"{entry.where} is no stream. Give recordings ({', '.join(recordings.SUFFIXES)}), or one .npy or "
+            ".npz for each stream, with its frames along the first axis."
         )
-    cutter = audio.Cutter.of(feeder, path)
-    count = cutter.count(path)
-    return _Found(entry, count, lambda: {cutter.input.name: cutter.frames(path, count)}, cutter=cutter)
+    cutter, recording = cutter_for(path), recordings.Recording.of(path)
+    return _Found(entry, cutter.count(recording), partial(cutter.open, recording), cutter=cutter)
 
 
 def _of_arrays(entry: Entry, found: dict[str, Array], feeder: Feeder) -> _Found:
@@ -117,11 +153,11 @@ def _of_arrays(entry: Entry, found: dict[str, Array], feeder: Feeder) -> _Found:
                     f"({', '.join(map(str, ('frames', *info.shape)))}). Stack its frames along a first axis"
                 )
         feeder(Stored(arrays={name: np.asarray(array[0]) for name, array in arrays.items()}))
-    return _Found(entry, counts.pop(), partial(_loaded, arrays), labels)
+    return _Found(entry, counts.pop(), lambda: partial(_loaded, arrays), labels)
 
 
-def _loaded(arrays: Mapping[str, Array]) -> Tensors:
-    return {name: array[...] for name, array in arrays.items()}
+def _loaded(arrays: Mapping[str, Array], start: int, stop: int) -> Tensors:
+    return {name: array[start:stop] for name, array in arrays.items()}
 
 
 def _in_memory(source: Any, feeder: Feeder) -> Iterator[_Found]:

@@ -3,11 +3,13 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import onnx_ir as ir
+from numpy.typing import NDArray
 
+from bittrue.data import Dataset
 from bittrue.data.streams.dataset import Stream, Streams
 from bittrue.engines.base import Tensors
 from bittrue.errors import BittrueError
@@ -84,6 +86,14 @@ class StreamSamples(Samples):
                 state = {input: results[output] for output, input in pairs.items()}
                 yield {name: results[name] for name in names}
 
+    def of_model(self, model: ir.Model, dataset: Dataset) -> Self:
+        assert isinstance(dataset, Streams)
+        return replace(self, dataset=dataset, teacher=Teacher(model, dataset))
+
+    @property
+    def stream_lengths(self) -> list[int]:
+        return list(map(len, self.stretches())) if self.teacher.pairs else []
+
     def stretches(self) -> list[list[int]]:
         found: list[list[int]] = []
         for row in self.indices:
@@ -117,9 +127,8 @@ class StreamSamples(Samples):
         for stretch in stretches[:: len(stretches) // FITTING + 1]:
             stream = self.dataset.stream_of(stretch[0])
             own = slice(stretch[0] - stream.rows.start, stretch[-1] + 1 - stream.rows.start)
-            for array in self.dataset.arrays_of(stream).values():
-                peaks = np.abs(array[own].astype(np.float32)).reshape(len(stretch), -1).max(axis=1)
-                rows |= {stretch[peaks.argmax()], stretch[-1]}
+            peaks = np.hstack([[*map(_peaks, block.values())] for block in stream.blocks()])
+            rows |= {stretch[-1], *(stretch[each.argmax()] for each in peaks[:, own])}
         return replace(self, indices=sorted(rows), scattered=True)
 
     def filled(self, others: Self, least: int) -> Self:
@@ -150,11 +159,7 @@ class StreamSamples(Samples):
 def screen_streams(model: ir.Model, dataset: Streams) -> tuple[StreamSamples, list[str]]:
     """Every frame, and warnings about the data. Frames that are alike, as in silence, all count."""
     warnings = list(dataset.warnings)
-    constant = [
-        s.entry.name
-        for s in dataset.streams
-        if all((x == x[:1]).all() for x in dataset.arrays_of(s).values())
-    ]
+    constant = [stream.entry.name for stream in dataset.streams if _is_constant(stream)]
     longest = max(dataset.lengths)
     if longest < SHORT:
         warnings.append(
@@ -164,6 +169,16 @@ def screen_streams(model: ir.Model, dataset: Streams) -> tuple[StreamSamples, li
     elif len(constant) == len(dataset.streams):
         warnings.append(f"the calibration streams, such as {constant[0]}, never change. Use real ones.")
     return StreamSamples.of(model, dataset), warnings
+
+
+def _peaks(frames: NDArray[Any]) -> NDArray[Any]:
+    peaks: NDArray[Any] = np.abs(frames.astype(np.float32)).reshape(len(frames), -1).max(axis=1)
+    return peaks
+
+
+def _is_constant(stream: Stream) -> bool:
+    first = next(stream.blocks())
+    return all((x == first[name][:1]).all() for block in stream.blocks() for name, x in block.items())
 
 
 def without_state(model: ir.Model) -> ir.Model:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bittrue.data import Dataset
+from bittrue.data.listing import by_number
 from bittrue.errors import BittrueError
 from bittrue.tasks.task import refuse_gaps
 from bittrue.tasks.values import Truth
@@ -32,6 +33,9 @@ def check(dataset: Dataset, classes: int, offset: int, skip: bool) -> None:
             way_out = f"With --label-offset {offset} they do not fit: leave it out"
         raise BittrueError(f"{found} {len(names)} classes, but the model has {classes}. {way_out}.")
 
+    if not names and not offset and dataset.written.labels is None:
+        _refuse_two_orders(dataset, classes)
+
     labels = [entry.label for entry in entries if isinstance(entry.label, int)]
     low, high = min(labels), max(labels)
     for entry, label in zip(entries, labels, strict=True):
@@ -48,6 +52,17 @@ def check(dataset: Dataset, classes: int, offset: int, skip: bool) -> None:
                 f"{entry.place or entry.where}: label {label}{shifted} is outside the model's "
                 f"{classes} classes (0..{classes - 1}).\nLabels here run from {low} to {high}; {way_out}."
             )
+
+
+def _refuse_two_orders(dataset: Dataset, classes: int) -> None:
+    """A model that was trained on the folders 0 to 11 with torchvision or Keras has 10 as its class 2."""
+    folders = sorted({e.label for e in dataset.written.entries if isinstance(e.label, str) and not e.place})
+    if len(folders) == classes and folders != sorted(folders, key=by_number):
+        raise BittrueError(
+            f"{dataset.source}: the model may have these class folders in the order of their numbers, or "
+            f"sorted as text ({', '.join(folders[:4])}...) as torchvision and Keras do. Give --classes: the "
+            "folders' names in the model's order, one a line."
+        )
 
 
 def confirmed(truth: Truth[int], scores: NDArray[Any]) -> NDArray[Any]:

@@ -46,6 +46,7 @@ class Objects:
     boxes: Floats
     classes: NDArray[np.int64]
     crowds: NDArray[np.bool_]
+    difficult: bool = False  # those are VOC's difficult objects, and not regions of many
 
     def __str__(self) -> str:
         digest = hashlib.sha256(b"".join(x.tobytes() for x in (self.boxes, self.classes, self.crowds)))

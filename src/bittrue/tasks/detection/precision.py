@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bittrue.tasks.detection.boxes import Detections, Floats, Objects, with_sizes
+from bittrue.tasks.detection.boxes import Detections, Floats, Objects, overlaps, with_sizes
 
 THRESHOLDS = 10  # of IoU, from 0.5 to 0.95
 MOST_BOXES = 100  # of each class in an image; COCO ignores the rest
@@ -35,11 +35,22 @@ def match(found: Detections, objects: Objects) -> Matches:
     scorer._dts = _by_class(found.boxes, found.classes, "score", found.scores)
     right, ignored = np.zeros((2, THRESHOLDS, len(found)), bool)
     for key in scorer._gts.keys() & scorer._dts.keys():
-        scorer.ious[key] = scorer.computeIoU(*key)
+        if objects.difficult:
+            own = objects.classes == key[1]
+            boxes = found.boxes[found.classes == key[1]]
+            scorer.ious[key] = _voc_overlaps(boxes, objects.boxes[own], objects.crowds[own])
+        else:
+            scorer.ious[key] = scorer.computeIoU(*key)
         result = scorer.evaluateImg(*key, (-np.inf, np.inf), len(found))
         columns = np.array(result["dtIds"]) - 1
         right[:, columns], ignored[:, columns] = result["dtMatches"] > 0, result["dtIgnore"]
     return Matches(found.classes, found.scores, right & ~ignored, ignored, objects.classes[~objects.crowds])
+
+
+def _voc_overlaps(boxes: Floats, objects: Floats, difficult: NDArray[np.bool_]) -> Floats:
+    """VOC ignores a box only if the object that it overlaps most, by plain IoU, is a difficult one."""
+    shares = overlaps(boxes, objects)
+    return np.where(difficult[shares.argmax(axis=1), None] == difficult, shares, 0)
 
 
 def _places(classes: NDArray[np.int64]) -> NDArray[np.int64]:

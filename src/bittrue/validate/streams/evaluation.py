@@ -140,12 +140,16 @@ def evaluate_streams(
             *(each_stream(p, dataset, timeout=timeout, trim=False) for p in pools),
             strict=True,
         )
-        for stream, *sides in track(runs, "Streaming", len(dataset.streams)):
+        for stream, *each in track(runs, "Streaming", len(dataset.streams)):
+            sides = list(map(list, each))
             for name, tally in tallies.items():
                 tally.add(*(np.stack([results[name] for results, _ in side]) for side in sides))
             for column, side in enumerate(sides):
                 times[column] += [seconds for _, seconds in side]
-                answers[column] += _answers(task, dataset, stream.rows, [results for results, _ in side])
+                frames = [results for results, _ in side]
+                if dataset.clips and labelled is not dataset:  # each window has the clip's answer
+                    frames = [_mean(frames)] * len(frames)
+                answers[column] += _answers(task, dataset, stream.rows, frames)
     return StreamEvaluation(
         [name_of(each) for each in (source, baseline) if each is not None],
         dataset,
@@ -164,7 +168,8 @@ def evaluate_streams(
 def _labelled(dataset: Streams, *, folders: bool) -> tuple[Dataset, Sequence[int]]:
     """What holds the labels, and the frame that each is for. A stream's own label is for its last frame."""
     own = [stream.entry for stream in dataset.streams if stream.entry.label is not None]
-    if own and dataset.written.labels is None and (folders or own[0].place or dataset.written.classes):
+    given = dataset.written.labels is not None
+    if dataset.labelled_whole if given else own and (folders or own[0].place or dataset.written.classes):
         return dataset.wholes(), [stream.rows[-1] for stream in dataset.streams]
     return dataset, range(len(dataset))
 
@@ -179,6 +184,10 @@ def _labels(task: AnyTask | None, dataset: Dataset, offset: int) -> Sequence[Any
     truth = task.read_labels(dataset, offset)
     task.check(truth, False)
     return () if all(label is None for label in truth.labels) else truth.labels
+
+
+def _mean(frames: Sequence[Tensors]) -> Tensors:
+    return {name: np.mean([frame[name] for frame in frames], axis=0, dtype=np.float32) for name in frames[0]}
 
 
 def _answers(task: AnyTask | None, dataset: Streams, rows: range, results: list[Tensors]) -> list[Any]:

@@ -1,6 +1,6 @@
 """Running streams, each from a state of zero."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from bittrue.data.streams.dataset import Stream, Streams
@@ -9,6 +9,8 @@ from bittrue.errors import BittrueError
 from bittrue.validate.running.pool import Pool, timed
 
 Timed = tuple[Tensors, float]
+
+_HELD_BYTES, _RESULT_BYTES = 1 << 24, 512  # of a stream's results; what one takes besides its values
 
 
 def streamed(runner: Runner, dataset: Streams, stream: Stream, **options: Any) -> Iterator[Timed]:
@@ -21,14 +23,18 @@ def streamed(runner: Runner, dataset: Streams, stream: Stream, **options: Any) -
             raise type(error)(f"{name}: {error}") from error
 
 
-def each_stream(pool: Pool, dataset: Streams, **options: Any) -> Iterator[list[Timed]]:
-    """In order, with one on each of the pool's runners."""
+def each_stream(pool: Pool, dataset: Streams, **options: Any) -> Iterator[Iterable[Timed]]:
+    """In order, with one on each of the pool's runners. A long one runs only as its results are taken."""
+    size = sum(info.nbytes + _RESULT_BYTES for info in pool.runner.tensors or pool.runner.outputs)
 
-    def whole(stream: Stream) -> list[Timed]:
+    def results(stream: Stream) -> Iterator[Timed]:
         with pool.borrowed() as runner:
-            return list(streamed(runner, dataset, stream, **options))
+            yield from streamed(runner, dataset, stream, **options)
 
-    return pool.map(whole, dataset.streams)
+    def started(stream: Stream) -> Iterable[Timed]:
+        return results(stream) if len(stream.rows) * size > _HELD_BYTES else list(results(stream))
+
+    return pool.map(started, dataset.streams)
 
 
 def with_state(runner: Runner, dataset: Streams, count: int) -> list[Tensors]:

@@ -1,0 +1,88 @@
+"""Files that name a model's classes."""
+
+import ast
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from bittrue.data.annotations import yolo
+from bittrue.data.text import LABEL_TITLE, as_integer, cells, read_lines, read_text, unquote
+from bittrue.errors import BittrueError
+from bittrue.files import StrPath
+
+_MAX_LITERAL_BYTES = 1 << 24
+_NAME_TITLE = re.compile(rf"(display|class|label|category)?[ _-]?names?|{LABEL_TITLE.pattern}", re.I)
+_NUMBER_TITLE = re.compile(r"((class|label|category)[ _-]?)?(id|idx|index|number|no\.?)|#|", re.I)
+
+
+def read_classes(path: StrPath) -> list[str]:
+    """In the model's order; docs/data.md lists the forms."""
+    if yolo.YAML.fullmatch(str(path)):
+        if not (names := yolo.names(Path(path))):
+            raise BittrueError(f"{path} has no `names`. Add them, or write one class a line.")
+        return [names[number] for number in range(len(names))]
+    text = read_text(path).strip()
+    if Path(path).suffix.lower() == ".json" or re.match(r"""[\[{]\s*(["'\[{]|\d+\s*[:,])""", text):
+        return _of_literal(_parsed(text, path), path)
+    return _of_lines(path)
+
+
+def _parsed(text: str, path: StrPath) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        try:  # as Python prints a list or a dict
+            return ast.literal_eval(text[:_MAX_LITERAL_BYTES])
+        except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            raise BittrueError(f"{path}: not valid JSON: {error}. Or write one class a line.") from error
+
+
+def _of_literal(value: Any, path: StrPath) -> list[str]:
+    if isinstance(value, dict):
+        inner = (value.get(key) for key in ("id2label", "names", "classes", "labels"))
+        value = next((each for each in inner if isinstance(each, list | dict)), value)
+    if isinstance(value, dict):
+        by_name = all(type(number) is int for number in value.values())  # torchvision's class_to_idx
+        pairs = [(n, name) if not by_name else (name, n) for n, name in value.items()]
+        value = _by_number([(as_integer(str(number)), name) for number, name in pairs], path)
+    if isinstance(value, list) and value:
+        # Keras gives each class as its synset and its name.
+        words = [name if isinstance(name, list) else [name] for name in value]
+        if all(type(word) in (str, int) for each in words for word in each):
+            return [" ".join(map(str, each)).strip() for each in words]
+    raise BittrueError(f"{path} holds no list of names. Give one, or write one class a line.")
+
+
+def _by_number(pairs: list[tuple[int | None, Any]], path: StrPath) -> list[Any]:
+    """Numbers from 1 give the same order. Whether a class comes before them, only the count can tell."""
+    names = dict(pairs)
+    numbers = range(first := int(0 not in names), first + len(pairs))
+    if (missing := next((number for number in numbers if number not in names), None)) is not None:
+        raise BittrueError(
+            f"{path}: no class has the number {missing}. Number each once, with no gaps, or write only the "
+            "names, one a line in the model's order."
+        )
+    return [names[number] for number in numbers]
+
+
+def _of_lines(path: StrPath) -> list[str]:
+    rows = [line for _, line in read_lines(path)]
+    for start, header in enumerate(rows[:10], 1):
+        for delimiter in ",;\t|":
+            titles = cells(header, delimiter)
+            numbers = [n for n, title in enumerate(titles) if _NUMBER_TITLE.fullmatch(title)]
+            names = [n for n, title in enumerate(titles) if _NAME_TITLE.fullmatch(title) and n not in numbers]
+            if numbers and names:
+                table = [cells(row, delimiter) + [""] * len(titles) for row in rows[start:]]
+                number = next((n for n in numbers if titles[n]), numbers[0])
+                return _by_number([(as_integer(row[number]), row[names[-1]]) for row in table], path)
+    if _NAME_TITLE.fullmatch(unquote(rows[0])):
+        del rows[0]
+    numbered = [re.fullmatch(r"""["']?([0-9]+)["']?[\s,;:|]+(.+)""", row) for row in rows]
+    pairs: list[tuple[int | None, str]] = [(int(m[1]), unquote(m[2])) for m in numbered if m]
+    # A name may start with a number too, as `20 km/h` does.
+    counted = sum(number is not None and number <= len(pairs) for number, _ in pairs)
+    if 2 * counted > len(rows) and all(numbered[-len(pairs) :]) and (numbered[0] or 0 in dict(pairs)):
+        return _by_number(pairs, path)
+    return list(map(unquote, rows))

@@ -1,0 +1,77 @@
+"""Files of class names, as people have them."""
+
+import json
+
+import pytest
+import tiny
+from PIL import Image
+
+import bittrue
+from bittrue import BittrueError
+
+NAMES = ["ant", "bee", "20 km/h", "dog, hound", "eel", "no", "gnu", "hen", "ibis", "jay"]
+PAIRS = list(enumerate(NAMES))[::-1]
+FORMS = {
+    "list.json": json.dumps(NAMES),
+    "indented.txt": json.dumps(NAMES, indent=1),
+    "python.txt": repr(dict(PAIRS)),
+    "by_number.json": json.dumps(dict(PAIRS)),
+    "by_name.json": json.dumps({name: n for n, name in PAIRS}),
+    "config.json": json.dumps({"hidden_size": 8, "id2label": dict(PAIRS)}),
+    "data.yaml": f"names: {json.dumps(NAMES)}",
+    "numbered.txt": "".join(f"{n}: {name}\n" for n, name in PAIRS),
+    "from_one.txt": "".join(f"{n + 1} {name}\n" for n, name in PAIRS),
+    "table.csv": "Classes\nindex,mid,display_name\n" + "".join(f'{n},/m/{n},"{name}"\n' for n, name in PAIRS),
+    "header.txt": "\n".join(["name", *NAMES]),
+}
+
+
+@pytest.fixture
+def t(tmp_path):
+    return tiny.make(tmp_path, count=10, noise=0)
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_every_form_names_the_same_classes(t, name):
+    (t.folder / name).write_text(FORMS[name])
+    records = bittrue.predict(t.model, t.x, classes=t.folder / name).records
+    assert [record["name"] for record in records] == NAMES
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('["ant", "bee"', "not valid JSON"),
+        ('{"0": "ant", "2": "bee"}', "no class has the number 1"),
+        ("0 ant\n1 bee\n1 cat\n3 dog", "no class has the number 2"),
+        ('[{"name": "ant"}]', "no list of names"),
+    ],
+)
+def test_a_file_that_does_not_give_their_order_is_refused(t, text, cause):
+    (t.folder / "c.txt").write_text(text)
+    with pytest.raises(BittrueError, match=cause):
+        bittrue.predict(t.model, t.x, classes=t.folder / "c.txt")
+
+
+def test_a_table_gives_labels_by_name_also_if_it_has_other_rows(t):
+    rows = [f"{n},{n}" for n in range(9, -1, -1)]
+    score = lambda: bittrue.evaluate(  # noqa: E731
+        t.model, t.folder / "pictures", labels=t.folder / "l.csv", preprocess=t.recipe
+    )
+    (t.folder / "l.csv").write_text("\n".join(["id,label", "77,1", *rows]))
+    assert score().value == 1
+    (t.folder / "l.csv").write_text("\n".join(["id,label", "77,1", *rows[1:]]))
+    with pytest.raises(BittrueError, match="the column 'id' lacks 9"):
+        score()
+
+
+def test_numbered_folders_that_sort_in_two_ways_need_the_classes(t):
+    model = tiny.classifier(t.folder / "12.onnx", t.weights[:, [*range(10), 0, 1]] * ([1] * 10 + [0] * 2))
+    for n in range(12):
+        (t.folder / f"val/{n}").mkdir(parents=True)
+        Image.fromarray(t.pixels[n % 10]).save(t.folder / f"val/{n}/a.png")
+    with pytest.raises(BittrueError, match=r"sorted as text \(0, 1, 10, 11.*Give --classes"):
+        bittrue.evaluate(model, t.folder / "val", preprocess=t.recipe)
+    (t.folder / "c.txt").write_text("\n".join(map(str, range(12))))
+    result = bittrue.evaluate(model, t.folder / "val", preprocess=t.recipe, classes=t.folder / "c.txt")
+    assert result.value == 10 / 12

@@ -5,7 +5,7 @@ project(bittrue_runner LANGUAGES C)
 add_subdirectory(../runtime runtime)
 
 set(package bittrue_runner/bittrue)
-set(common __init__ errors extents facts files float_modes installed limits machine sizes state)
+set(common __init__ errors extents facts files float_modes formats installed limits machine sizes state)
 set(engines __init__ base capi feedback locks native quick runner)
 list(TRANSFORM common REPLACE ".+" "../src/bittrue/\\0.py")
 list(TRANSFORM engines REPLACE ".+" "../src/bittrue/engines/\\0.py")

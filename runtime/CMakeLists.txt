@@ -7,6 +7,7 @@ check_symbol_exists(__wasm__ "" BITTRUE_WASM)
 
 option(BUILD_SHARED_LIBS "Build a shared library, not a static one" OFF)
 cmake_dependent_option(BITTRUE_THREADS "Let a runner use several threads" ON "NOT BITTRUE_WASM" OFF)
+option(BITTRUE_PORTABLE "Build only the plain C kernels" OFF)
 option(BITTRUE_PROGRAMS "Build bittrue-run and the examples" ON)
 option(BITTRUE_TESTS "Build the tests" OFF)
 option(BITTRUE_SIMDE "For tests: emulate the VNNI kernels with SIMDe" OFF)
@@ -60,6 +61,7 @@ add_library(bittrue::bittrue ALIAS bittrue)
 target_include_directories(bittrue PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(bittrue PRIVATE ${libraries})
+target_link_options(bittrue INTERFACE ${page_options}) # a static library ends up in its user's shared one
 set_target_properties(bittrue PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 include(cmake/install.cmake)
 if(BITTRUE_WASM)

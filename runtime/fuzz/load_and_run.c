@@ -26,8 +26,9 @@ static void run_plan(bt_runner *runner, bool stored) {
     CHECK(!bt_runner_describe(runner, &now));
     if (!is_cheap(now.plan)) return;
     sample s = sample_for(runner, stored);
-    bt_status status =
-        sample_run(&s, runner, &(bt_run_options){.size = sizeof(bt_run_options), .tensors = s.tensors});
+    bt_status status = sample_run(
+        &s, runner,
+        &(bt_run_options){.size = sizeof(bt_run_options), .tensors = s.tensors, .quantized = stored});
     CHECK(status == BT_OK || status == BT_ERROR_INDEX || status == BT_ERROR_VALUE);
     sample_free(&s);
 }

@@ -206,7 +206,8 @@ typedef struct {
 BT_API bt_status bt_runner_describe(const bt_runner *runner, bt_runner_info *info);
 
 /* One tensor's memory, aligned to its element size. `bytes` says which form it holds: give the
- * tensor's `bytes` for the ONNX type, or its `stored_bytes` to pass quantized values as they are. */
+ * tensor's `bytes` for the ONNX type, or its `stored_bytes` for quantized values as they are. A quantized
+ * input also needs `quantized` in bt_run_options. */
 typedef struct {
     void *data;
     size_t bytes;
@@ -231,6 +232,9 @@ typedef struct {
     const bt_buffer *tensors;
     /* If set, receives the seconds that each bt_model_layer took. */
     double *layer_seconds;
+    /* If not 0, an input of `stored_bytes` holds values that are quantized with its scale and zero point.
+     * Otherwise it is refused, since 8-bit pixels have that size too. */
+    size_t quantized;
 } bt_run_options;
 
 /* Runs the model once, and allocates nothing. Inputs are only read. No output may overlap another buffer.

@@ -20,8 +20,8 @@ BT_INLINE float bt_sqrt(float x) {
 
 #define fmaf bt_fma
 #define sqrtf bt_sqrt
-#elif defined(__GNUC__) && defined(__FMA__)
-#define fmaf __builtin_fmaf /* the instruction, even without -O */
+#elif (defined(__GNUC__) || defined(__clang__)) && defined(__FMA__) /* clang-cl lacks __GNUC__ */
+#define fmaf __builtin_fmaf                                         /* the instruction, even without -O */
 #elif !defined(FP_FAST_FMAF) && !defined(__ARM_FEATURE_FMA) && !defined(_M_ARM64) && !defined(__GLIBC__)
 /* The product is exact in a double. A sum that is not is moved to its odd neighbour, so that it cannot pass
  * for a tie when it is rounded again. */

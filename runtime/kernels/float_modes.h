@@ -2,7 +2,7 @@
 #ifndef BT_FLOAT_MODES_H
 #define BT_FLOAT_MODES_H
 
-#if defined(__x86_64__) && defined(__GNUC__)
+#if defined(__x86_64__) && (defined(__GNUC__) || defined(__clang__))
 
 /* fesetenv also reloads the x87 unit, which nothing here uses, and takes as long as a small layer. */
 typedef unsigned bt_float_modes;

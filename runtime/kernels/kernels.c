@@ -11,6 +11,13 @@ extern const bt_kernels bt_portable, bt_avx2, bt_avxvnni, bt_avx512vnni, bt_neon
 const bt_speeds bt_avx2_speeds = {
     .bytes = {0, 28, 34, 37}, .int16 = 24, .transform = 6, .fetch = 7, .sparse_percent = 36};
 
+#if (defined(__x86_64__) || defined(_M_X64) || defined(__aarch64__) || defined(_M_ARM64) ||                  \
+     defined(__wasm__)) &&                                                                                   \
+    !(defined(BT_AVX2) || defined(BT_NEON) || defined(BT_SIMD128) || defined(BT_MICRO) ||                    \
+      defined(BT_PORTABLE))
+#pragma message("No SIMD kernels are built: see cmake/kernels.cmake, or define BT_PORTABLE to accept that.")
+#endif
+
 #ifdef BT_SIMDE
 #define BT_CPU_AVXVNNI BT_CPU_AVX2
 #define BT_CPU_AVX512VNNI BT_CPU_AVX2

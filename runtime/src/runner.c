@@ -166,13 +166,18 @@ static char *memory_of(const bt_runner *runner, size_t port) {
     return runner->data[plan->ports[port].tensor - plan->tensors];
 }
 
-static bt_status bind(bt_runner *runner, size_t index, bt_buffer buffer) {
+static bt_status bind(bt_runner *runner, size_t index, bt_buffer buffer, bool quantized) {
     const bt_model *plan = runner->choice.plan;
     const bt_port *port = &plan->ports[index];
     const bt_tensor *t = port->tensor;
     size_t shape[BT_MAX_RANK];
     size_t count = plan->dim_count ? bt_own_shape(&runner->choice, port, shape) : t->count;
     bool raw = port->stored && buffer.bytes == count * port->stored->element;
+    if (raw && !quantized && port->stored->dtype != t->dtype)
+        return bt_fail(BT_ERROR_ARGUMENT,
+                       "the buffer for '%.200s' has %zu bytes. It needs %zu; or, if it is quantized with the "
+                       "input's scale, `quantized` in bt_run_options.",
+                       t->name, buffer.bytes, count * bt_element_bytes(t->dtype));
     BT_TRY(check_buffer(t, buffer, count, raw ? port->stored->element : bt_element_bytes(t->dtype)));
     runner->raw[index] = raw;
     runner->data[t - plan->tensors] = count < t->count ? runner->padded[index] : buffer.data;
@@ -263,8 +268,8 @@ bt_status bt_run(bt_runner *runner, const bt_buffer *inputs, size_t input_count,
                        model->input_count - states, model->output_count - states);
     bt_run_options options;
     BT_TRY(bt_read_options(&options, sizeof options, given));
-    for (size_t i = 0; i < input_count; i++) BT_TRY(bind(runner, i, inputs[i]));
-    for (size_t i = 0; i < output_count; i++) BT_TRY(bind(runner, model->input_count + i, outputs[i]));
+    for (size_t i = 0; i < input_count; i++) BT_TRY(bind(runner, i, inputs[i], options.quantized));
+    for (size_t i = 0; i < output_count; i++) BT_TRY(bind(runner, model->input_count + i, outputs[i], true));
     for (size_t i = 0; options.tensors && i < model->activation_count; i++)
         if (options.tensors[i].data)
             BT_TRY(check_buffer(&model->tensors[i], options.tensors[i], model->tensors[i].count,

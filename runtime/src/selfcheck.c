@@ -8,6 +8,12 @@ enum { SPECIALS = 8, COUNT = 3 * SPECIALS * SPECIALS };
 /* The hash of the right results. They are those of released functions, so it never changes. */
 #define EXPECTED 0x2D11F7C7u
 
+#if defined(__clang__) && defined(__arm__) /* its vectors flush subnormals */
+#define EXACT_FLAGS "-fno-fast-math -ffp-contract=off -fno-vectorize -fno-slp-vectorize"
+#else
+#define EXACT_FLAGS "-fno-fast-math -ffp-contract=off"
+#endif
+
 static uint32_t mix(uint32_t hash, uint32_t word) { return (hash ^ word ^ hash >> 15) * 0x01000193u; }
 
 /* Made from bits, which no flag can change. */
@@ -58,8 +64,9 @@ bt_status bt_check_arithmetic(const bt_kernels *kernels) {
     hash = absorb(hash, kernels, a, BT_INT32);
     hash = absorb(hash, kernels, a, BT_FLOAT16);
     if (hash == EXPECTED) return BT_OK;
-    return bt_fail(BT_ERROR_UNSUPPORTED,
-                   "this build's %s kernels do not give exact results. Build the runtime again with "
-                   "-fno-fast-math -ffp-contract=off after any other flags.",
-                   kernels->name);
+    return bt_fail(
+        BT_ERROR_UNSUPPORTED,
+        "this build's %s kernels do not give exact results. Build the runtime again with " EXACT_FLAGS
+        " after any other flags.",
+        kernels->name);
 }

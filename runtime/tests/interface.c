@@ -21,6 +21,13 @@ static void refuse_wrong_buffers(sample *s, bt_runner *runner) {
     }
 }
 
+static void take_quantized_inputs_on_request(const bt_model *model, bt_runner *runner) {
+    sample s = sample_create(model, true);
+    CHECK(sample_run(&s, runner, NULL) == BT_ERROR_ARGUMENT && strstr(bt_last_error(), "`quantized`"));
+    CHECK(!sample_run(&s, runner, &(bt_run_options){.size = sizeof(bt_run_options), .quantized = 1}));
+    sample_free(&s);
+}
+
 static void allow_other_struct_sizes(const bt_model *model) {
     bt_model_info older = {.size = offsetof(bt_model_info, inputs), .inputs = 77};
     CHECK(!bt_model_describe(model, &older) && older.name && older.inputs == 77);
@@ -60,6 +67,7 @@ int main(int argc, char **argv) {
     uint64_t expected = sample_hash(&s, runner);
 
     refuse_wrong_buffers(&s, runner);
+    take_quantized_inputs_on_request(model, runner);
     allow_other_struct_sizes(model);
     bt_tensor_info info = {.size = sizeof info};
     CHECK(bt_model_input(model, s.info.inputs, &info) == BT_ERROR_ARGUMENT);

@@ -28,6 +28,9 @@ for (const { path, runs } of JSON.parse(readFileSync(cases))) {
   check(runner, runs[0]);
 
   assert.throws(() => runner.run({}), /takes \d+ values/);
+  // Pixels are not taken for quantized values.
+  const pixels = Object.fromEntries(runner.inputs.map(({ name, length }) => [name, new Uint8Array(length)]));
+  assert.throws(() => runner.run(pixels), /Pass them as a/);
   assert.throws(() => runner.resize({ absent: 1 }), BittrueError);
   await assert.rejects(bittrue.open(artifact.subarray(0, 99)), /damaged/);
   runner.close();

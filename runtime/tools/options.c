@@ -11,7 +11,7 @@ const char usage[] =
     "       bittrue-run MODEL.btm                    list its inputs and outputs\n"
     "       bittrue-run                              serve `bittrue --via` on the standard streams\n"
     "\n"
-    "Files hold raw tensors in the ONNX model's shapes and types. An input may be quantized already.\n"
+    "Files hold raw tensors in the ONNX model's shapes and types.\n"
     "For a model with state they hold a stream: any number of frames, in the ONNX type.\n"
     "\n"
     "  --model NAME             one model of an artifact that holds several\n"
@@ -22,6 +22,7 @@ const char usage[] =
     "  --warmup N, --repeat N   untimed runs, then timed ones\n"
     "  --timeout SECONDS        the limit for each run\n"
     "  --dump FILE.npz          write every tensor\n"
+    "  --quantized              input files may hold values quantized with the input's scale\n"
     "  --raw                    write quantized tensors as they are stored\n"
     "  --load-state FILE        carry on from this state, and not from zero\n"
     "  --save-state FILE        write the state after the last frame\n"
@@ -41,7 +42,7 @@ static const flag known[] = {
     {"isa", true, 'a'},        {"cores", true, 'c'},        {"warmup", true, 'w'}, {"repeat", true, 'r'},
     {"timeout", true, 's'},    {"dump", true, 'd'},         {"raw", false, 'q'},   {"eval", true, 'e'},
     {"labels", true, 'l'},     {"label-offset", true, 'f'}, {"limit", true, 'n'},  {"help", false, 'h'},
-    {"load-state", true, 'L'}, {"save-state", true, 'S'},   {"dim", true, 'D'},
+    {"load-state", true, 'L'}, {"save-state", true, 'S'},   {"dim", true, 'D'},    {"quantized", false, 'Q'},
 };
 
 /* -i, -o, -h, or --NAME by any start that only one name has. A value that is joined to it goes in `value`. */
@@ -78,10 +79,11 @@ static double positive_seconds(const char *given) {
 }
 
 static void refuse_mixtures(const options *o) {
-    bool files = o->inputs.count || o->outputs.count || o->dump || o->raw || o->repeat;
+    bool files = o->inputs.count || o->outputs.count || o->dump || o->raw || o->quantized || o->repeat;
     if (!o->artifact && (files || o->eval || o->warmup || o->timeout || o->dims.count))
         fail("there is no model. Name a .btm file first.");
-    if (o->eval && files) fail("--eval goes without --input, --output, --dump, --raw and --repeat.");
+    if (o->eval && files)
+        fail("--eval goes without --input, --output, --dump, --raw, --quantized and --repeat.");
     if (!o->eval && (o->labels || o->label_offset_given || o->limit))
         fail("--labels, --label-offset and --limit belong to --eval. Add --eval DATA.");
     if (!o->inputs.count && (o->outputs.count || o->dump || o->load_state || o->save_state))
@@ -122,6 +124,7 @@ options parse_options(strings arguments) {
         case 'L': o.load_state = given; break;
         case 'S': o.save_state = given; break;
         case 'q': o.raw = true; break;
+        case 'Q': o.quantized = true; break;
         case 'e': o.eval = given; break;
         case 'l': o.labels = given; break;
         case 'n': o.limit = whole_number(f->name, given, 1, MANY); break;

@@ -101,7 +101,7 @@ static void follow_file(session *s, const options *o, size_t input, const char *
 }
 
 /* Reads each input's file, and returns the number of frames in them: one, unless the model has state. */
-static size_t read_inputs(session *s, const char **paths) {
+static size_t read_inputs(session *s, const options *o, const char **paths) {
     size_t frames = 1;
     for (size_t i = 0; i < s->inputs.count; i++) {
         const bt_tensor_info *info = &s->inputs.info[i];
@@ -109,11 +109,13 @@ static size_t read_inputs(session *s, const char **paths) {
         if (!paths[i]) fail("input '%s' has no file. Add --input %s=FILE.", info->name, info->name);
         *buffer = read_file(paths[i]);
         size_t own = s->info.states ? buffer->bytes / info->bytes : 1;
-        if (!own || (buffer->bytes != own * info->bytes && (own > 1 || buffer->bytes != info->stored_bytes)))
+        bool stored = own == 1 && buffer->bytes == info->stored_bytes;
+        if (!own || (buffer->bytes != own * info->bytes && !(stored && o->quantized)))
             fail("%s has %zu bytes, but input '%s' takes %zu%s, as %zu values of %s. Check its shape and "
-                 "type.",
+                 "type%s.",
                  paths[i], buffer->bytes, info->name, info->bytes, s->info.states ? " a frame" : "",
-                 element_count(info), dtype_name(info->dtype));
+                 element_count(info), dtype_name(info->dtype),
+                 stored ? ", or pass --quantized if it is quantized with the input's scale" : "");
         if (i && own != frames)
             fail("%s has %zu frames, and %s has %zu. Give each as many.", paths[i], own, paths[0], frames);
         frames = own;
@@ -161,7 +163,7 @@ void run_files(session *s, const options *o) {
     const char **inputs = assign(&s->inputs, o->inputs, "input");
     const char **outputs = assign(&s->outputs, o->outputs, "output");
     for (size_t i = 0; i < s->inputs.count; i++) follow_file(s, o, i, inputs[i]);
-    size_t frames = o->inputs.count ? read_inputs(s, inputs) : 1;
+    size_t frames = o->inputs.count ? read_inputs(s, o, inputs) : 1;
     for (size_t i = 0; !o->inputs.count && i < s->inputs.count; i++) {
         size_t bytes = s->inputs.info[i].bytes;
         s->inputs.buffers[i] = (bt_buffer){.data = memset(resize(NULL, bytes, 1), 0, bytes), .bytes = bytes};

@@ -109,8 +109,10 @@ bt_buffer session_state(const session *s) {
 bt_status session_run(session *s, bool raw, bool keep_all, double timeout, double *seconds) {
     make_room(&s->outputs, raw);
     if (keep_all) make_room(&s->all, true);
-    bt_run_options run = {
-        .size = sizeof run, .timeout = timeout, .tensors = keep_all ? s->all.buffers : NULL};
+    bt_run_options run = {.size = sizeof run,
+                          .timeout = timeout,
+                          .quantized = 1 /* its callers have checked */,
+                          .tensors = keep_all ? s->all.buffers : NULL};
     double start = seconds_now();
     bt_status status =
         bt_run(s->runner, s->inputs.buffers, s->inputs.count, s->outputs.buffers, s->outputs.count, &run);

@@ -36,7 +36,7 @@ typedef struct {
     strings inputs, outputs, dims;
     long threads, warmup, repeat, limit, label_offset;
     double timeout;
-    bool raw, label_offset_given;
+    bool raw, quantized, label_offset_given;
 } options;
 
 extern const char usage[];

@@ -35,9 +35,16 @@ def test_a_device_gives_the_simulators_bytes(artifacts, via, precision, all_tens
 
 
 def test_a_quantized_input_goes_as_it_is(artifacts, via):
-    with Runner(artifacts / "int8.btm", via=via) as device:
+    with Runner(artifacts / "int8.btm", via=via, quantized=True) as device:
         feeds = {"image": (np.arange(330) % 128).astype(device.inputs[0].stored_dtype).reshape(1, 3, 11, 10)}
-        assert contents(device.run(feeds)) == contents(Runner(artifacts / "int8.btm", "simulator").run(feeds))
+        assert contents(device.run(feeds)) == contents(
+            Runner(artifacts / "int8.btm", "simulator", quantized=True).run(feeds)
+        )
+    with (
+        Runner(artifacts / "int8.btm", via=via) as device,
+        pytest.raises(BittrueError, match="quantized=True"),
+    ):
+        device.run(feeds)
 
 
 def test_the_model_the_kernels_and_the_recipe_cross_the_link(artifacts, via):

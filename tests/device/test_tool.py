@@ -66,6 +66,15 @@ def test_names_and_float16_survive(tool, recipes, tmp_path):
     assert "top-1 100.00%" in tool("half.btm", "--eval", "%d.bin")
 
 
+def test_an_input_is_quantized_only_on_request(tool, tmp_path):
+    runner = Runner(tmp_path / "zoo.btm", "simulator", quantized=True)
+    stored = (np.arange(330) % 128).astype(runner.inputs[0].stored_dtype).reshape(IMAGE.shape)
+    stored.tofile(tmp_path / "pixels")
+    assert "pass --quantized" in tool("zoo.btm", "-i", "pixels", "-o", "scores=out", status=2)
+    tool("zoo.btm", "-i", "pixels", "-o", "scores=out", "--quantized")
+    assert (tmp_path / "out").read_bytes() == runner.run({"image": stored})["scores"].tobytes()
+
+
 def test_timing_needs_no_input(tool):
     assert "(runs 7, threads 2, isa portable)" in tool(
         "zoo.btm", "--warmup", 2, "--repeat", 7, "--threads", 2, "--isa", "portable"

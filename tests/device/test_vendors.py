@@ -77,7 +77,7 @@ def test_an_option_that_the_engine_lacks_is_refused(engine, option, value):
 
 def test_quantized_litert_ports_take_float_or_stored_values(images, expected):
     arguments("litert")
-    runner = Runner(HERE / "int8.tflite")
+    runner = Runner(HERE / "int8.tflite", quantized=True)
     (port,), (output,) = runner.inputs, runner.outputs
     assert np.mean(scores(runner, images).argmax(1) == expected.argmax(1)) >= 0.9
     x = images[0].reshape(port.shape)
@@ -85,6 +85,20 @@ def test_quantized_litert_ports_take_float_or_stored_values(images, expected):
     raw = runner.run({port.name: stored}, raw=True)[output.name]
     assert raw.dtype == np.int8
     np.testing.assert_array_equal(output.dequantize(raw), runner.run({port.name: x})[output.name])
+
+
+def test_openvino_takes_the_recipe_and_the_facts_of_our_own_file(tmp_path):
+    arguments("openvino")
+    model = onnx.load(EXAMPLE / "model.onnx")
+    recipe = (EXAMPLE / "recipe.toml").read_text()
+    onnx.helper.set_model_props(model, {"bittrue.recipe": recipe, "bittrue.facts": "[model.a]\nb = [1]\n"})
+    onnx.save(model, path := tmp_path / "m.onnx")
+    openvino = import_openvino()
+    openvino.save_model(openvino.Core().read_model(path), tmp_path / "m.xml", compress_to_fp16=False)
+    expected = bittrue.run(path, EXAMPLE / "calib", limit=3)
+    for file in (path, tmp_path / "m.xml"):
+        assert Runner(file, "openvino").facts["a"] == {"b": [1]}
+        assert bittrue.run(file, EXAMPLE / "calib", limit=3, engine="openvino").top == expected.top
 
 
 def test_openvino_reads_its_own_format_and_fixes_dynamic_shapes(tmp_path):

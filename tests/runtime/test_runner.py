@@ -31,7 +31,7 @@ def image():
 
 @engines
 def test_a_quantized_input_gives_the_same_tensors(path, image, engine):
-    runner = Runner(path, engine, all_tensors=True)
+    runner = Runner(path, engine, all_tensors=True, quantized=True)
     (port,) = runner.inputs
     stored = (
         (np.rint(image / np.float32(port.scale)) + port.zero_point).clip(0, 255).astype(port.stored_dtype)
@@ -40,6 +40,12 @@ def test_a_quantized_input_gives_the_same_tensors(path, image, engine):
     assert list(from_stored) == [info.name for info in runner.tensors]
     assert all(np.array_equal(from_stored[name], from_float[name]) for name in from_float)
     np.testing.assert_array_equal(from_stored["scores"], runner.run({"image": image})["scores"])
+
+
+@engines
+def test_pixels_are_not_taken_for_quantized_values(path, image, engine):
+    with pytest.raises(BittrueError, match=r"is float32, but the array is uint8.*quantized=True"):
+        Runner(path, engine).run({"image": np.zeros(image.shape, np.uint8)})
 
 
 @engines

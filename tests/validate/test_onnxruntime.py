@@ -22,7 +22,7 @@ def test_int8_sums_do_not_saturate(tmp_path):
 def test_shapes_outputs_and_all_tensors(tmp_path):
     nodes = [helper.make_node("Neg", ["x"], ["a"]), helper.make_node("Add", ["a", "z"], ["y"])]
     path = tiny.save_model(tmp_path / "m.onnx", nodes, {"x": ["N", "W"], "z": [1]}, {"y": ["N", "W"]})
-    with pytest.raises(BittrueError, match="--shape x=1,N"):
+    with pytest.raises(BittrueError, match="--shape x=1,SIZE"):
         Runner(path)
     cut = Runner(path, shapes={"x": (2, 3)}, outputs=["a"])
     assert [(info.name, info.shape) for info in cut.inputs + cut.outputs] == [("x", (2, 3)), ("a", (2, 3))]
@@ -38,3 +38,30 @@ def test_a_timeout_leaves_the_runner_usable(tmp_path):
     with pytest.raises(RunTimeoutError):
         runner.run({"t0": identity}, timeout=1e-4)
     assert np.array_equal(runner.run({"t0": identity})["t60"], identity)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "a = DequantizeLinear(w, one, z) b = MatMul(f, a) c = MatMul(f, a)",
+        "a = DequantizeLinear(w, one, z) b = MatMul(f, a) d = DequantizeLinear(w, one, z) c = MatMul(f, d)",
+        "a = DequantizeLinear(w, one, z) b = MatMul(f, a) d = DequantizeLinear(v, one, z) c = MatMul(f, d)",
+        "i = MatMulInteger(x, w, u, z) b = Cast<to=1>(i) j = MatMulInteger(x, v, u, z) c = Cast<to=1>(j)",
+        "k = Constant<value=int8[2,1] {127, 127}>() a = DequantizeLinear(k, one) b = MatMul(f, a) "
+        "c = MatMul(f, a)",
+        "s = ReduceMax<keepdims=0>(f) t = Greater(s, one) b, c = If(t) <"
+        "then_branch = g1 () => (p, q) <int8[2,1] k = {127, 127}> "
+        "{ a = DequantizeLinear(k, one) p = MatMul(f, a) q = MatMul(f, a) }, "
+        "else_branch = g2 () => (p, q) { p = ReduceMax(f) q = ReduceMin(f) }>",
+    ],
+)
+def test_int8_weights_may_be_shared(nodes, tmp_path):
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["" : 21]>
+        g (uint8[1,2] x) => (float[1,1] b, float[1,1] c)
+        <float one = {{1}}, uint8 u = {{0}}, int8 z = {{0}},
+         int8[2,1] w = {{127, 127}}, int8[2,1] v = {{127, 127}}>
+        {{ f = DequantizeLinear(x, one, u) {nodes} }}""")
+    onnx.save(model, tmp_path / "m.onnx")
+    results = Runner(tmp_path / "m.onnx").run({"x": np.full((1, 2), 255, np.uint8)})
+    assert [x.item() for x in results.values()] == [2 * 255 * 127] * 2

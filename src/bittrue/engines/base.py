@@ -61,6 +61,7 @@ class EngineOptions:
     dims: Dims | None = None
     constants: Mapping[str, Any] | None = None
     state: Mapping[str, str] | None = None
+    quantized: bool = False
 
 
 def unaliased(values: Mapping[str, T], aliases: Mapping[str, str]) -> dict[str, T]:

@@ -106,7 +106,12 @@ class Buffer(ctypes.Structure):
 
 
 class RunOptions(Sized):
-    _fields_ = (("timeout", c_double), ("tensors", POINTER(Buffer)), ("layer_seconds", POINTER(c_double)))
+    _fields_ = (
+        ("timeout", c_double),
+        ("tensors", POINTER(Buffer)),
+        ("layer_seconds", POINTER(c_double)),
+        ("quantized", c_size_t),
+    )
 
 
 def library_file() -> Path:

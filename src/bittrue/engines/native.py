@@ -104,7 +104,7 @@ class NativeEngine(Engine):
         lib = capi.library()
         content, origin = (source, "artifact") if isinstance(source, bytes) else (read_bytes(source), source)
         self._model = model = LoadedModel(content, str(origin), options)
-        self._threads = options.threads
+        self._threads, self._quantized = options.threads, options.quantized
         self.inputs = model.tensors(lib.bt_model_input, model.info.inputs)
         self.outputs = model.tensors(lib.bt_model_output, model.info.outputs)
         self.states = model.tensors(lib.bt_model_state, model.info.states)
@@ -202,6 +202,9 @@ class NativeEngine(Engine):
             raise BittrueError("this runner is closed. Create another.")
 
     def _run(self, feeds: Tensors, outputs: Iterable[NDArray[Any]], options: capi.RunOptions | None) -> None:
+        if self._quantized:
+            options = options or capi.RunOptions()
+            options.quantized = 1
         with self._busy:
             self._require_open()
             sources = _point(self._sources, [feeds[info.name] for info in self.inputs])

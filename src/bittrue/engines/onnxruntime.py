@@ -16,13 +16,14 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from bittrue import extents, graph
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
-from bittrue.errors import BittrueError, RunTimeoutError
+from bittrue.errors import BittrueError, RunTimeoutError, few
 from bittrue.facts import FACTS_KEY
 from bittrue.graph import state
 from bittrue.graph.constants import bind_constants
-from bittrue.graph.dims import filled, largest, share_batch, suggestion, symbols
+from bittrue.graph.dims import filled, largest, share_batch, symbols
 from bittrue.graph.edit import dims
 from bittrue.graph.facts import settle
+from bittrue.graph.ports import open_sizes
 from bittrue.graph.selecting import after_selection
 from bittrue.graph.session import onnxruntime, open_session
 from bittrue.graph.tables import table_rows
@@ -36,8 +37,7 @@ class OnnxRuntimeEngine(Engine):
         if options.isa or options.model:
             raise BittrueError("--isa and --model are for artifacts, not for onnxruntime. Leave them out.")
         model = as_written(source, options)
-        settle(model, source)
-        self.recipe = "".join(model.metadata_props.get(key, "") for key in (graph.RECIPE_KEY, FACTS_KEY))
+        self.recipe = settled_recipe(model, source)
         self.tables = table_rows(model.graph)
         self.pairs = stored_pairs(model.metadata_props)
         self.inputs = [self._input(value) for value in model.graph.inputs if not value.is_initializer()]
@@ -94,6 +94,12 @@ class OnnxRuntimeEngine(Engine):
                 f"{MAX_TENSOR_BYTES:,} bytes. Choose another --shape or --batch."
             )
         return info
+
+
+def settled_recipe(model: ir.Model, source: Path | bytes) -> str:
+    """The recipe and the facts of a model whose inputs are fixed, as `Engine.recipe` holds them."""
+    settle(model, source)
+    return "".join(model.metadata_props.get(key, "") for key in (graph.RECIPE_KEY, FACTS_KEY))
 
 
 def _selected(model: ir.Model) -> tuple[dict[str, tuple[int, ...]], set[str]]:
@@ -157,8 +163,9 @@ def _fix_shapes(origin: str, model: ir.Model, options: EngineOptions, named: dic
     inputs = {str(value.name): value for value in model.graph.inputs if not value.is_initializer()}
     shapes = options.shapes or {}
     if unknown := [name for name in shapes if name not in inputs]:
-        raise BittrueError(f"{origin} has inputs {list(inputs)}, not {unknown}. Check --shape.")
+        raise BittrueError(f"{origin} has inputs {few(map(repr, inputs))}, not {unknown}. Check --shape.")
     fixed: dict[str, list[Any]] = {}
+    unfixed: dict[ir.Value, list[int | None] | None] = {}
     for name, value in inputs.items():
         declared = [n if isinstance(n, int) and n > 0 else None for n in value.shape or ()]
         sizes: list[Any] = list(shapes.get(name, declared))
@@ -171,16 +178,14 @@ def _fix_shapes(origin: str, model: ir.Model, options: EngineOptions, named: dic
             sizes = filled(value, sizes, named, by)
         fixed[name] = sizes
         if None in sizes or (value.shape is None and name not in shapes):
-            raise BittrueError(
-                f"{origin}: input {name!r} has the open shape {value.shape}. "
-                f"Fix it with {suggestion({value: sizes})}"
-                f"--shape {name}={','.join(str(n or 'N') for n in sizes)}."
-            )
-        if value.shape is not None and (
+            unfixed[value] = sizes or None
+        elif value.shape is not None and (
             len(sizes) != len(declared)
             or any(a not in (None, b) for a, b in zip(declared, sizes, strict=True))
         ):
             return False
+    if unfixed:
+        raise BittrueError(f"{origin}: {open_sizes(unfixed)}")
     for name, sizes in fixed.items():
         inputs[name].shape = ir.Shape(sizes)
     return True

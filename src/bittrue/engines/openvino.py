@@ -2,13 +2,20 @@
 
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+import onnx_ir as ir
+
+from bittrue import graph
 from bittrue.engines import vendor
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
 from bittrue.engines.locks import RunLock
+from bittrue.engines.onnxruntime import settled_recipe
 from bittrue.errors import RunTimeoutError
-from bittrue.files import StrPath
+from bittrue.facts import FACTS_KEY
+from bittrue.files import StrPath, suffix_of
+from bittrue.graph.tables import table_rows
 from bittrue.state import STATE_KEY, stored_pairs
 
 
@@ -30,8 +37,11 @@ class OpenVinoEngine(Engine):
         self._source, self._busy = source, RunLock(fragile=True)
         with vendor.blaming(source, "OpenVINO"):
             model = core.read_model(str(source))
-            if options.state is None and model.has_rt_info(key := ["framework", STATE_KEY]):  # ONNX metadata
-                self.pairs = stored_pairs({STATE_KEY: model.get_rt_info(key).astype(str)})
+            metadata = {  # an .xml file keeps that of the ONNX file that it came from
+                key: model.get_rt_info(["framework", key]).astype(str)
+                for key in (STATE_KEY, graph.RECIPE_KEY, FACTS_KEY)
+                if model.has_rt_info(["framework", key])
+            }
             # Compiling gives each tensor the names of all that were fused into it.
             inputs, outputs = _names(model.inputs, "input"), _names(model.outputs, "output")
             declared = {
@@ -45,6 +55,13 @@ class OpenVinoEngine(Engine):
             self.inputs = list(map(_describe, inputs, compiled.inputs))
             self.outputs = list(map(_describe, outputs, compiled.outputs))
             self._request = compiled.create_infer_request()
+        self.pairs = stored_pairs(metadata) if options.state is None else {}
+        self.recipe = metadata.get(graph.RECIPE_KEY, "") + metadata.get(FACTS_KEY, "")
+        if suffix_of(source) == ".onnx":
+            written, shapes = graph.as_stored(source), {info.name: info.shape for info in self.inputs}
+            for value in written.graph.inputs:
+                value.shape = ir.Shape(shapes[value.name]) if value.name in shapes else value.shape
+            self.recipe, self.tables = settled_recipe(written, Path(source)), table_rows(written.graph)
 
     def run(self, feeds: Tensors, out: Tensors, *, raw: bool, timeout: float | None) -> Tensors:
         arrays = [feeds[info.name] for info in self.inputs]

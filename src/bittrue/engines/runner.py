@@ -7,7 +7,7 @@ import copy
 import importlib
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -19,9 +19,10 @@ from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors, una
 from bittrue.engines.feedback import fed_back
 from bittrue.engines.locks import RunLock
 from bittrue.engines.native import LayerTime, NativeEngine
-from bittrue.errors import BittrueError
+from bittrue.errors import BittrueError, few
 from bittrue.extents import extents_among, trimmed
 from bittrue.files import StrPath, read_bytes, suffix_of
+from bittrue.formats import naming_foreign
 from bittrue.installed import needing_all
 from bittrue.sizes import Dims, Sizes, chosen, greatest
 
@@ -48,6 +49,7 @@ SUFFIXES = {
     ".ms": "mindspore",
 }
 MAX_THREADS = 256
+_OWN_ENGINES = ("native", "simulator", "remote")  # those that run artifacts
 _UNGUARDED = contextlib.nullcontext()
 _CLOSED = "this runner is closed. Create another."
 
@@ -64,6 +66,8 @@ class Runner:
 
     `state` maps outputs to the inputs that they feed in the next run, where the model does not say so itself.
     The runner keeps those tensors, from zero, and lists them in `states`. It is then one stream.
+
+    With `quantized`, an input that the model quantizes may also be given in its `stored_dtype`.
     """
 
     _quick: Callable[[object, Tensors | None], Tensors | None] | None
@@ -85,12 +89,26 @@ class Runner:
         batch: int | None = None,
         outputs: Sequence[str] | None = None,
         state: Mapping[str, str] | None = None,
+        quantized: bool = False,
     ) -> None:
         if not 1 <= threads <= MAX_THREADS:
             raise BittrueError(f"threads is {threads}. Choose from 1 to {MAX_THREADS}.")
         options = EngineOptions(
-            threads, isa, all_tensors, model, via, python, shapes, batch, outputs, dims, constants, state
+            threads,
+            isa,
+            all_tensors,
+            model,
+            via,
+            python,
+            shapes,
+            batch,
+            outputs,
+            dims,
+            constants,
+            state,
+            quantized,
         )
+        self._quantized = quantized
         self.engine = _engine_name(source, engine, via)
         self._engine: Engine = fed_back(_open(self.engine, source, options), state)
         self.states, self.dims = self._engine.states, self._engine.dims
@@ -126,9 +144,8 @@ class Runner:
     ) -> Tensors:
         """Run once, and return the outputs by name, or every tensor if `all_tensors` was set.
 
-        An input that the model quantizes can also be given in its `stored_dtype`, and `raw` returns
-        stored values likewise. Results are written into the arrays of `out`, where it has them.
-        `timeout` is in seconds.
+        `raw` returns quantized tensors in their `stored_dtype`. Results are written into the arrays of
+        `out`, where it has them. `timeout` is in seconds.
 
         An output whose size depends on the data is cut to that size, unless `trim` is false or `all_tensors`
         was set. It then has its shape in `outputs`, with zeros after its values, and `extents` come too.
@@ -169,7 +186,7 @@ class Runner:
         """Carry on from what `read_state` gave, on any runner of this model."""
         names = [info.name for info in self.states]
         if not isinstance(state, Mapping) or set(state) != set(names):
-            raise BittrueError(f"the model's state is {names}. Pass a dict with an array for each.")
+            raise BittrueError(f"the model's state is {_listed(names)}. Pass a dict with an array for each.")
         arrays = {name: np.asarray(state[name]) for name in names}
         for info in self.states:
             _check(arrays[info.name], info, info.dtype)
@@ -242,16 +259,26 @@ class Runner:
     def _checked(self, feeds: Mapping[str, ArrayLike]) -> Tensors:
         names = [info.name for info in self.inputs]
         if not isinstance(feeds, Mapping):
-            raise BittrueError(f"the model's inputs are {names}. Pass a dict with an array for each.")
+            raise BittrueError(
+                f"the model's inputs are {_listed(names)}. Pass a dict with an array for each."
+            )
         feeds = unaliased(feeds, self._aliases) if self._aliases else feeds
         if feeds.keys() != set(names):
-            raise BittrueError(f"the model's inputs are {names}, not {list(feeds)}. Pass an array for each.")
+            raise BittrueError(
+                f"the model's inputs are {_listed(names)}, not {_listed(feeds)}. Pass an array for each."
+            )
         checked = {name: np.asarray(feeds[name]) for name in names}
         if self.dims:
             self._take(self.sizes | _sizes_of(checked, self.inputs))
         for info in self._open_engine().inputs:
             array = checked[info.name]
             quantized = info.stored_dtype is not None and array.dtype == info.stored_dtype
+            if quantized and array.dtype != info.dtype and not self._quantized:
+                raise BittrueError(
+                    f"{info.name!r} is {info.dtype}, but the array is {array.dtype}. Preprocess pixels as "
+                    "the model expects. If these are quantized with the input's scale, give Runner "
+                    "quantized=True."
+                )
             _check(array, info, array.dtype if quantized else info.dtype)
             direct = array.flags.c_contiguous and array.flags.aligned
             checked[info.name] = array if direct else array.copy()
@@ -264,7 +291,9 @@ class Runner:
         others = list(feeds.values())
         for name, array in out.items():
             if name not in known:
-                raise BittrueError(f"out has {name!r}, but the outputs are {[o.name for o in self.outputs]}.")
+                raise BittrueError(
+                    f"out has {name!r}, but the outputs are {_listed(o.name for o in self.outputs)}."
+                )
             info = known[name]
             _check(array, info, info.stored_dtype if raw and info.stored_dtype is not None else info.dtype)
             if not array.flags.writeable or any(np.may_share_memory(array, other) for other in others):
@@ -292,6 +321,10 @@ class _Closed(Engine):
 
     def run(self, feeds: Tensors, out: Tensors, *, raw: bool, timeout: float | None) -> Tensors:
         raise BittrueError(_CLOSED)
+
+
+def _listed(names: Iterable[str]) -> str:
+    return f"[{few(map(repr, names))}]"
 
 
 def _sizes_of(feeds: Tensors, inputs: Sequence[TensorInfo]) -> Sizes:
@@ -326,8 +359,11 @@ def _engine_name(source: StrPath | Artifact | bytes, engine: str | None, via: st
     if engine is None:
         engine = SUFFIXES.get(suffix_of(source))
     if engine is None:
-        read_bytes(str(source))  # a wrong path is the likelier fault
-        raise BittrueError(f"{source!s}: a model's name ends in {', '.join(SUFFIXES)}. Or name its --engine.")
+        with naming_foreign(source):
+            read_bytes(str(source))  # a wrong path is the likelier fault
+            raise BittrueError(
+                f"{source!s}: a model's name ends in {', '.join(SUFFIXES)}. Or name its --engine."
+            )
     if engine not in ENGINES:
         raise BittrueError(f"there is no engine {engine!r}. Choose from {', '.join(ENGINES)}.")
     return engine
@@ -337,21 +373,22 @@ def _open(name: str, source: StrPath | Artifact | bytes, options: EngineOptions)
     with needing_all(f"the {name} engine"):
         create = getattr(importlib.import_module(f"bittrue.engines.{name}"), ENGINES[name])
     suffix = suffix_of(source)
-    if suffix == ".btm" and name not in ("native", "simulator", "remote"):
+    if suffix == ".btm" and name not in _OWN_ENGINES:
         raise BittrueError(f"{name} cannot run an artifact. Use the engine native or simulator.")
     if suffix == ".btm" and (options.shapes or options.batch or options.outputs or options.constants):
         raise BittrueError("an artifact's shapes and outputs are fixed. Choose them when compiling it.")
-    named = suffix in (".btm", ".onnx") and name in ("native", "simulator", "remote", "onnxruntime")
+    named = suffix in (".btm", ".onnx") and name in (*_OWN_ENGINES, "onnxruntime")
     if options.dims and not named:
         raise BittrueError(f"the {name} engine cannot fix this model's sizes by name. Use --shape for --dim.")
     if suffix == ".btm" and options.state:
         raise BittrueError("an artifact's state is fixed. Give --state when compiling it.")
-    if suffix == ".onnx" and name in ("native", "simulator", "remote"):
+    if suffix == ".onnx" and name in _OWN_ENGINES:
         with needing_all(f"compiling {source!s}"):
             source = _compiled(Path(str(source)), options)
-    engine: Engine = create(
-        Path(source) if isinstance(source, str | os.PathLike) else content_of(source), options
-    )
+    with naming_foreign(source) if name in _OWN_ENGINES else _UNGUARDED:
+        engine: Engine = create(
+            Path(source) if isinstance(source, str | os.PathLike) else content_of(source), options
+        )
     return engine
 
 
@@ -364,9 +401,10 @@ def content_of(source: StrPath | Artifact | bytes) -> bytes:
             raise BittrueError("these bytes look like ONNX, and not like an artifact. Give the file's path.")
         return bytes(source)
     if isinstance(source, int) or not hasattr(source, "to_bytes"):
-        raise BittrueError(
-            f"a model cannot be a {type(source).__name__}. Give a path, an Artifact or its bytes."
-        )
+        with naming_foreign(source):
+            raise BittrueError(
+                f"a model cannot be a {type(source).__name__}. Give a path, an Artifact or its bytes."
+            )
     return source.to_bytes()
 
 

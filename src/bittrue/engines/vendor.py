@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bittrue.engines.base import ONLY_OUTPUTS, EngineOptions
-from bittrue.errors import BittrueError
+from bittrue.errors import BittrueError, few
 from bittrue.files import StrPath
 
 
@@ -53,7 +53,9 @@ def fix_shapes(declared: Mapping[str, Sequence[int]], options: EngineOptions) ->
     """Each input's shape after `--shape` and `--batch`. A negative size is a dynamic one."""
     given = options.shapes or {}
     if unknown := [name for name in given if name not in declared]:
-        raise BittrueError(f"--shape: no input is named {unknown[0]!r}. The inputs are {list(declared)}.")
+        raise BittrueError(
+            f"--shape: no input is named {unknown[0]!r}. The inputs are {few(map(repr, declared))}."
+        )
     shapes = {}
     for name, sizes in declared.items():
         shape = list(given.get(name, sizes))

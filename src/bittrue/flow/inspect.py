@@ -11,6 +11,7 @@ from bittrue.engines.runner import content_of
 from bittrue.errors import BittrueError, DynamicShapeError
 from bittrue.files import StrPath, suffix_of
 from bittrue.flow.requests import InspectRequest, takes
+from bittrue.formats import naming_foreign
 from bittrue.options import Importing, keywords
 from bittrue.program import Artifact, Port, Program, View, ops
 from bittrue.sizes import Axes, Dim, Dims
@@ -134,9 +135,10 @@ def _hints(*sides: list[PortSummary]) -> list[str]:
 
 
 def artifact_of(source: StrPath | Artifact | bytes) -> Artifact:
-    if isinstance(source, str | os.PathLike):
-        return Artifact.load(source)
-    return source if isinstance(source, Artifact) else Artifact.from_bytes(content_of(source))
+    with naming_foreign(source):
+        if isinstance(source, str | os.PathLike):
+            return Artifact.load(source)
+        return source if isinstance(source, Artifact) else Artifact.from_bytes(content_of(source))
 
 
 def _as_declared(path: Path, warning: str) -> Inspection:

@@ -2,11 +2,14 @@
 
 import functools
 import inspect
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Annotated, Any, ForwardRef, ParamSpec, TypeVar, get_args, get_origin
 
+from bittrue.errors import BittrueError
 from bittrue.files import StrPath
+from bittrue.formats import naming_foreign
 from bittrue.options import Flag, Importing, Quantizing, Reading
 
 if TYPE_CHECKING:
@@ -72,6 +75,13 @@ class DeployRequest(QuantizingRequest):
     workers: int | None = None
     via: str | None = None
     command: str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.model, str | os.PathLike):
+            with naming_foreign(self.model):
+                raise BittrueError(
+                    f"deploy takes a path, not a {type(self.model).__name__}. Save it as ONNX."
+                )
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import ArrayLike
 
-from bittrue.errors import BittrueError
+from bittrue.errors import BittrueError, few
 from bittrue.graph.edit import Array, constant
 from bittrue.graph.ports import declared_shape
 from bittrue.graph.shapes import check_limits
@@ -21,7 +21,9 @@ def bind_constants(graph: ir.Graph, constants: Constants, shapes: Mapping[str, S
     inputs = {value.name: value for value in graph.inputs if not value.is_initializer()}
     for name, given in constants.items():
         if name not in inputs:
-            raise BittrueError(f"--const: the model has no input {name!r}. Use one of {list(inputs)}.")
+            raise BittrueError(
+                f"--const: the model has no input {name!r}. Use one of {few(map(repr, inputs))}."
+            )
         value = inputs[name]
         declared = declared_shape(value)
         assert value.dtype is not None

@@ -1,12 +1,11 @@
 """--dim: the inputs' symbolic sizes, fixed by name."""
 
 import difflib
-import shlex
 from collections.abc import Collection
 
 import onnx_ir as ir
 
-from bittrue.errors import BittrueError
+from bittrue.errors import BittrueError, few
 from bittrue.graph.read import DECLARED
 from bittrue.sizes import Dims, listed
 
@@ -24,9 +23,7 @@ def largest(graph: ir.Graph, dims: Dims | None) -> dict[str, int]:
         if name in known:
             continue
         close = difflib.get_close_matches(name.lower(), known, 1)
-        advice = f"Its names are {', '.join(map(repr, known))}." + "".join(
-            f" Did you mean {n!r}?" for n in close
-        )
+        advice = f"Its names are {few(map(repr, known))}." + "".join(f" Did you mean {n!r}?" for n in close)
         raise BittrueError(
             f"--dim: the model's inputs have no size named {name!r}. "
             + (advice if known else "None of their sizes has a name: leave it out, or use --shape.")
@@ -59,16 +56,3 @@ def filled(
                 raise BittrueError(f"--dim {name}={sizes[name]} contradicts {by}. Leave one of them out.")
             shape[axis] = sizes[name]
     return shape
-
-
-def suggestion(unfixed: dict[ir.Value, list[int | None] | None]) -> str:
-    """The --dim options that would fix these shapes, and a joint before --shape. Empty if none would."""
-    names = [
-        name
-        for value, shape in unfixed.items()
-        for name, size in zip(symbols(value) or [None], shape or [None], strict=True)
-        if size is None
-    ]
-    if None in names:
-        return ""
-    return " ".join(f"--dim {shlex.quote(f'{name}=SIZE')}" for name in dict.fromkeys(names)) + ", or with "

@@ -6,10 +6,12 @@ from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
-from bittrue.errors import BittrueError, DynamicShapeError
-from bittrue.graph.dims import filled, suggestion
+from bittrue.errors import BittrueError, DynamicShapeError, few
+from bittrue.graph.dims import filled, symbols
 from bittrue.graph.edit import dims
 from bittrue.graph.shapes import check_limits
+
+_INPUTS_SHOWN = 3
 
 
 def cut(graph: ir.Graph, outputs: Sequence[str]) -> None:
@@ -51,7 +53,9 @@ def fix_inputs(
     names = [value.name for value in graph.inputs]
     for name in shapes:
         if name not in names:
-            raise BittrueError(f"--shape: the model has no input {name!r}. Use one of {names}.")
+            raise BittrueError(
+                f"--shape: the model has no input {name!r}. Use one of {few(map(repr, names))}."
+            )
     if batch is not None and batch < 1:
         raise BittrueError(f"--batch {batch}: the batch must be 1 or more.")
 
@@ -76,11 +80,25 @@ def fix_inputs(
             value.shape = ir.Shape(shape)
             check_limits(value)
     if unfixed:
-        faults = (f"the input {v.name!r} has the dynamic shape {v.shape or '(unknown)'}" for v in unfixed)
-        options = " ".join(_shape_option(value, shape) for value, shape in unfixed.items())
-        raise DynamicShapeError(f"{', and '.join(faults)}. Fix it with {suggestion(unfixed)}{options}.")
+        raise DynamicShapeError(open_sizes(unfixed))
     changed = [value for value in batched if dims(value)[0] != (old or 1)]
     return dict.fromkeys(changed, old), dims(changed[0])[0] if changed else 1
+
+
+def open_sizes(unfixed: Mapping[ir.Value, list[int | None] | None]) -> str:
+    """Which inputs have sizes that are still None, and the options that fix them."""
+    names = {
+        name: None
+        for value, shape in unfixed.items()
+        for name, size in zip(symbols(value) or [None], shape or [None], strict=True)
+        if size is None
+    }
+    by_name = few((f"--dim {shlex.quote(f'{name}=SIZE')}" for name in names), " ")
+    ways = [] if None in names else [by_name]
+    if not ways or len(unfixed) <= _INPUTS_SHOWN:
+        ways.append(few((_shape_option(value, shape) for value, shape in unfixed.items()), " "))
+    faults = (f"the input {v.name!r} has the dynamic shape {v.shape or '(unknown)'}" for v in unfixed)
+    return f"{few(faults, ', and ', _INPUTS_SHOWN)}. Fix it with {', or with '.join(ways)}."
 
 
 def _shape_option(value: ir.Value, shape: list[int | None] | None) -> str:

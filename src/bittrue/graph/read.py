@@ -13,6 +13,7 @@ from onnx_ir.passes import common
 
 from bittrue.errors import BittrueError
 from bittrue.files import StrPath, read_bytes
+from bittrue.formats import naming_foreign
 from bittrue.graph.edit import describe
 from bittrue.graph.sparse import densified
 from bittrue.graph.weights import load_weights
@@ -86,10 +87,13 @@ def _parse(source: Source) -> ir.Model:
 
 
 def _deserialize(source: StrPath | onnx.ModelProto) -> ir.Model:
-    proto = source if isinstance(source, onnx.ModelProto) else onnx.load_model_from_string(read_bytes(source))
+    with naming_foreign(source):
+        proto = (
+            source if isinstance(source, onnx.ModelProto) else onnx.load_model_from_string(read_bytes(source))
+        )
+        if not proto.graph.output or not proto.opset_import:
+            raise ValueError("it has no outputs or no opset")
     _limit_nodes(len(proto.graph.node))
-    if not proto.graph.output or not proto.opset_import:
-        raise ValueError("it has no outputs or no opset")
     model = ir.serde.deserialize_model(densified(proto))
     for value, info in zip(model.graph.inputs, proto.graph.input, strict=True):
         if value.is_graph_output():  # where its shape may be left blank

@@ -32,6 +32,7 @@ class RunnerOptions(TypedDict, total=False):
     outputs: Sequence[str] | None
     constants: Mapping[str, Any] | None
     state: Mapping[str, str] | None
+    quantized: bool
 
 
 class Options(RunnerOptions, total=False):
@@ -39,7 +40,6 @@ class Options(RunnerOptions, total=False):
     preprocess: RecipeLike | None  # default: the recipe that the model carries
     limit: int | None
     channels_last: bool | None
-    quantized: bool
 
 
 def runner_options(options: Options) -> dict[str, Any]:

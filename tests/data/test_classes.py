@@ -45,6 +45,7 @@ def test_every_form_names_the_same_classes(t, name):
         ('{"0": "ant", "2": "bee"}', "no class has the number 1"),
         ("0 ant\n1 bee\n1 cat\n3 dog", "no class has the number 2"),
         ('[{"name": "ant"}]', "no list of names"),
+        ("index,name\n", "names no class"),
     ],
 )
 def test_a_file_that_does_not_give_their_order_is_refused(t, text, cause):
@@ -54,7 +55,7 @@ def test_a_file_that_does_not_give_their_order_is_refused(t, text, cause):
 
 
 def test_a_table_gives_labels_by_name_also_if_it_has_other_rows(t):
-    rows = [f"{n},{n}" for n in range(9, -1, -1)]
+    rows = [f"{n}.0,{n}" for n in range(9, -1, -1)]
     score = lambda: bittrue.evaluate(  # noqa: E731
         t.model, t.folder / "pictures", labels=t.folder / "l.csv", preprocess=t.recipe
     )

@@ -12,20 +12,22 @@ from bittrue.errors import BittrueError
 from bittrue.files import StrPath
 
 _MAX_LITERAL_BYTES = 1 << 24
+_LITERAL = re.compile(r"""[\[{]\s*(["'\[{]|\d+\s*[:,])""")
 _NAME_TITLE = re.compile(rf"(display|class|label|category)?[ _-]?names?|{LABEL_TITLE.pattern}", re.I)
-_NUMBER_TITLE = re.compile(r"((class|label|category)[ _-]?)?(id|idx|index|number|no\.?)|#|", re.I)
+NUMBER_TITLE = re.compile(r"((class|label|category)[ _-]?)?(id|idx|index|number|no\.?)|#|", re.I)
 
 
 def read_classes(path: StrPath) -> list[str]:
     """In the model's order; docs/data.md lists the forms."""
     if yolo.YAML.fullmatch(str(path)):
-        if not (names := yolo.names(Path(path))):
-            raise BittrueError(f"{path} has no `names`. Add them, or write one class a line.")
-        return [names[number] for number in range(len(names))]
-    text = read_text(path).strip()
-    if Path(path).suffix.lower() == ".json" or re.match(r"""[\[{]\s*(["'\[{]|\d+\s*[:,])""", text):
-        return _of_literal(_parsed(text, path), path)
-    return _of_lines(path)
+        names = [name for _, name in sorted(yolo.names(Path(path)).items())]
+    elif _LITERAL.match(text := read_text(path).strip()) or Path(path).suffix.lower() == ".json":
+        names = _of_literal(_parsed(text, path), path)
+    else:
+        names = _of_lines(path)
+    if not any(names):
+        raise BittrueError(f"{path} names no class. Write one a line, in the model's order.")
+    return names
 
 
 def _parsed(text: str, path: StrPath) -> Any:
@@ -68,13 +70,18 @@ def _by_number(pairs: list[tuple[int | None, Any]], path: StrPath) -> list[Any]:
 
 def _of_lines(path: StrPath) -> list[str]:
     rows = [line for _, line in read_lines(path)]
+    is_table = Path(path).suffix.lower() in (".csv", ".tsv")
     for start, header in enumerate(rows[:10], 1):
         for delimiter in ",;\t|":
             titles = cells(header, delimiter)
-            numbers = [n for n, title in enumerate(titles) if _NUMBER_TITLE.fullmatch(title)]
+            numbers = [n for n, title in enumerate(titles) if NUMBER_TITLE.fullmatch(title)]
             names = [n for n, title in enumerate(titles) if _NAME_TITLE.fullmatch(title) and n not in numbers]
-            if numbers and names:
+            # Alone on a later line, such a title may be a class.
+            sure = numbers or (start == 1 and len(titles) > 1) or (is_table and "name" in header.lower())
+            if names and sure:
                 table = [cells(row, delimiter) + [""] * len(titles) for row in rows[start:]]
+                if not numbers:
+                    return [row[names[-1]] for row in table]
                 number = next((n for n in numbers if titles[n]), numbers[0])
                 return _by_number([(as_integer(row[number]), row[names[-1]]) for row in table], path)
     if _NAME_TITLE.fullmatch(unquote(rows[0])):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from bittrue.data import listing
 from bittrue.data.arrays import read_arrays
-from bittrue.data.classes import read_classes
+from bittrue.data.classes import NUMBER_TITLE, read_classes
 from bittrue.data.dataset import ARRAY_SUFFIXES, Dataset, Entry, Labels
 from bittrue.data.text import LABEL_TITLE, Table, as_integer, composed, read_lines, read_table, unquote
 from bittrue.errors import BittrueError
@@ -100,7 +100,11 @@ def attach(entries: list[Entry], labels: Labels, limit: int | None) -> list[Entr
     while (
         len(lines) > len(entries) and as_integer(lines[0][1]) is None and as_integer(lines[-1][1]) is not None
     ):
-        del lines[0]  # the count shows that it is a title
+        place, title = lines.pop(0)  # the count shows that it is one
+        if NUMBER_TITLE.fullmatch(title) and not LABEL_TITLE.fullmatch(title):
+            raise BittrueError(
+                f"{place}: the only column is {title!r}. If it holds the labels, call it 'label'."
+            )
     return in_order(entries, lines, str(labels), limit)
 
 
@@ -108,13 +112,16 @@ def _by_stem(entries: list[Entry], table: Table) -> list[tuple[str, str]]:
     """The labels in the samples' order, if a column such as `id` holds the files' names without suffix."""
     rows = list(zip(table.places, table.columns[table.label], strict=True))
     stems = [composed(PurePosixPath(entry.name).stem) for entry in entries]
+    # A spreadsheet writes the name 007 as 7, or as 7.0.
+    by_value = {as_integer(stem): stem for stem in stems if as_integer(stem) is not None}
+    known = set(stems)
     for title, cells in table.columns.items():
-        column = list(map(composed, cells))
+        column = [c if c in known else by_value.get(as_integer(c), c) for c in map(composed, cells)]
         # A column that only counts the rows may look like most of the names.
         counting = list(map(as_integer, column)) in ([*range(n, n + len(column))] for n in (0, 1))
-        named = set(stems) == set(column) if counting else 2 * len(set(stems) & set(column)) > len(set(stems))
+        named = known == set(column) if counting else 2 * len(known & set(column)) > len(known)
         if title != table.label and named:
-            if missing := sorted(set(stems) - set(column)):
+            if missing := sorted(known - set(column)):
                 raise BittrueError(f"{rows[0][0]}: the column {title!r} lacks {missing[0]}. Add its label.")
             by_stem = dict(zip(column, rows, strict=True))
             for stem, (place, label) in zip(column, rows, strict=True):

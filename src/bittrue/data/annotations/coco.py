@@ -85,7 +85,8 @@ def _parse(path: Path) -> tuple[list[_Picture], dict[int, str]]:
     categories: dict[int, str] = {}
     for index, item in enumerate(content["categories"]):
         with _fields(f"{path} categories[{index}]", "a whole id of its own, and a name"):
-            categories[_fresh(_whole(item["id"]), categories)] = str(item["name"]).strip()
+            name = str(item["name"]) if type(item["name"]) is int else item["name"].strip()
+            categories[_fresh(_whole(item["id"]), categories)] = name
     pictures: dict[object, _Picture] = {}
     for index, item in enumerate(content["images"]):
         with _fields(place := f"{path} images[{index}]", "an id of its own, a file_name and whole sizes"):

@@ -16,6 +16,8 @@ from bittrue.errors import BittrueError
 PICTURES = ("images", "JPEGImages")  # a folder of this name has its labels in one beside it
 CLASS_LIST = "classes.txt"
 
+_NUMBER = re.compile(r'[\s,;|]+"?-?\d{1,2}"?$')
+
 
 def entries(path: Path, labelled: bool) -> list[Entry] | None:
     """The pictures, if `path` is a set's own file; or with `labelled`, its root or its folder of XML."""
@@ -35,14 +37,14 @@ def entries(path: Path, labelled: bool) -> list[Entry] | None:
 
 
 def _of_voc_list(path: Path, folder: Path) -> list[Entry]:
-    """A line is an image's name without its suffix. In the list of one class, -1, 0 or 1 follows."""
+    """A line is an image's name without its suffix. In the lists of one class or action, numbers follow."""
     by_name: dict[str, list[Path]] = {}
     for file in listing.children(folder):
         for name in (file.name, file.stem) if file.suffix.lower() in images.SUFFIXES else ():
             by_name.setdefault(composed(name), []).append(file)
     found = []
     for place, line in read_lines(path):
-        names = [unquote(line), unquote(re.split(r"[\s,;|]+-?[01]$", line)[0]), line.split()[0]]
+        names = [unquote(line), unquote(less := _NUMBER.sub("", line)), unquote(_NUMBER.sub("", less))]
         files = next((by_name[name] for name in map(composed, names) if name in by_name), None)
         files = files or [folder / f"{names[1]}.jpg"]  # reading it reports that it is missing
         if len(files) > 1 and not (files := [file for file in files if file.suffix == ".jpg"]):

@@ -105,7 +105,7 @@ class Cutter:
         if self.spectrum:
             bins = np.fft.rfft(cut.astype(np.float64, copy=False))
             cut = np.stack([bins.real, bins.imag], -1, dtype=np.float32)
-        grouped = cut.reshape(len(begins), *self._frame_shape)
+        grouped: NDArray[Any] = cut.reshape(len(begins), *self._frame_shape)
         return grouped.transpose(0, *(axis + 1 for axis in self._axes()))
 
     @property
@@ -146,4 +146,4 @@ def _as_int16(samples: Samples, path: str) -> NDArray[np.int16]:
         raise BittrueError(
             f"{path}: its samples reach {peak:g}, and most would be clipped. Scale them to run from -1 to 1."
         )
-    return np.rint(samples.clip(-1, 32767 / 32768) * 32768).astype(np.int16)
+    return np.asarray(np.rint(samples.clip(-1, 32767 / 32768) * 32768), np.int16)

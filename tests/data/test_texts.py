@@ -9,7 +9,6 @@ import sentences
 
 from bittrue import BittrueError, Recipe, TensorInfo
 from bittrue.data import open_samples
-from bittrue.data.language.padding import real
 
 NAMES = ("input_ids", "attention_mask", "token_type_ids")
 
@@ -88,6 +87,22 @@ def test_tables_as_people_save_them(read, name, content):
         ),
         ("a.csv", "score,passage,query\n1,a cat,dog\n", [("dog", "a cat", "1")]),
         ("a.csv", "is it,question\nit is,fact\nis he,question\nhe is,fact\n", None),
+        (
+            "a.csv",
+            "text,label,comment\na cat,1,it is a good one\na dog,0,\n",
+            [("a cat", "1"), ("a dog", "0")],
+        ),
+        ("a.csv", "comment,label\na cat,1\ntotal,1\n", [("a cat", "1"), ("total", "1")]),
+        ("a.csv", "Satz;Punkte\na cat;1\na dog;0\n", [("a cat", "1"), ("a dog", "0")]),
+        ("a.csv", "text,author,year\na cat,Ann,2001\n", [("a cat", None)]),
+        ("a.csv", "passage,text,score\na cat,dog,1\n", [("dog", "a cat", "1")]),
+        ("a.txt", "answer\ncat\n", [("answer", None), ("cat", None)]),
+        ("a.json", '[\n {"text": "a cat",\n  "label": 1}\n]', [("a cat", "1")]),
+        ("a.json", '{"version": 1, "data": [{"text": "a cat", "label": 1}]}', [("a cat", "1")]),
+        ("a.json", '["a cat", "a dog"]', [("a cat", None), ("a dog", None)]),
+        ("a.json", '[["a cat", "a dog"]]', [("a cat", "a dog", None)]),
+        ("a.json", '{"text": "a cat"}\n{"text": "a dog"}\n', [("a cat", None), ("a dog", None)]),
+        ("a.jsonl", '["a cat", "a dog"]\n', [("a cat", "a dog", None)]),
         ("a.jsonl", '"a cat"\n"a dog"\n', [("a cat", None), ("a dog", None)]),
         ("a.jsonl", '{"sentence2": "b", "sentence1": "a", "score": 2.5}', [("a", "b", "2.5")]),
     ],
@@ -104,7 +119,19 @@ def test_what_is_text_and_what_is_not(read, name, content, expected):
         ("a.csv", "a cat,7,3\na dog,2,9\n", "unclear which to read"),
         ("a.csv", "text,label\n", "holds no texts"),
         ("a.csv", "text,label\n,1\n,0\n", "empty in every row"),
-        ("a.json", '[\n{"text": "a"}\n]', "line 1: it starts a list"),
+        ("a.json", '[\n{"text": "a"},\n{text}]', "line 3: Expecting property name"),
+        ("a.json", '[{"text": "a"}, {"txet": "cat"}]', "record 2 has no text"),
+        ("a.json", '{"text": ["a", "cat"], "label": [0, 1]}', "'text' holds several values"),
+        ("a.jsonl", '{"text": "a", "label": [0, 1]}', "'label' holds several values"),
+        ("a.csv", "Satz;Kategorie\na cat runs;Tier\nthe sun;Wetter\na dog;Tier\n", "may be a header"),
+        ("a.csv", "Satz;Kategorie\na cat runs;Tier\nthe sun;Wetter\n", "may be a header"),
+        ("a.csv", "Frage,Antwort\na cat runs,the sun\na dog,the rain\n", "may be a header"),
+        ("a.csv", "Satz\na cat runs\nthe sun\n", "may be a header"),
+        ("a.csv", "text,body,label\na cat,a dog,1\n", "unclear which to read"),
+        ("a.csv", "query,candidate,score\na cat,a dog,1\n", "text_columns"),
+        ("a.csv", "sentence,paraphrase,label\na cat,a big dog runs,1\n", "text_columns"),
+        ("a.csv", "text,topic,sentiment\na cat,0,1\na dog,1,0\n", "label_column"),
+        ("a.csv", "a cat runs in rain,very good\nthe dog sleeps in a house,very bad\n", "unclear which"),
         ("a.txt", "\n \n", "holds no texts"),
         ("a.jsonl", '{"text": "a"}\n{text: 1}\n', "line 2: Expecting property name"),
         ("a.jsonl", '{"text": "\\ud800"}', "line 1: the tokenizer cannot read"),
@@ -117,6 +144,19 @@ def test_faults_name_their_line(read, name, content, message):
         list(read(name, content))
 
 
+@pytest.mark.parametrize("name", ["a.csv", "a.txt", "a.json"])
+def test_the_recipe_names_the_columns(read, name):
+    keys = 'text_columns = ["satz"]\nlabel_column = "Kategorie"'
+    table = [("text", "Kategorie", "Satz"), ("x", "Tier", "a cat, a dog"), ("y", "Wetter", "rain, sun")]
+    content = "\n".join(map(";".join, table))
+    if name == "a.json":
+        content = json.dumps([dict(zip(table[0], row, strict=True)) for row in table[1:]])
+    assert rows(read(name, content, keys)) == [("a cat, a dog", "Tier"), ("rain, sun", "Wetter")]
+    assert rows(read("b.csv", "text,label\na cat,1\n", keys)) == [("a cat", "1")]
+    with pytest.raises(BittrueError, match="unclear which to read"):
+        read("c.csv", "text,Staz,label\nx,a cat,1\n", keys)
+
+
 def test_an_empty_line_is_passed_over_and_an_empty_text_is_run(read):
     lines = read("a.txt", "a cat\n\n  \na dog\n")
     assert [sample.name for sample in lines] == ["a.txt:1", "a.txt:4"]
@@ -126,33 +166,35 @@ def test_an_empty_line_is_passed_over_and_an_empty_text_is_run(read):
     assert "empty texts were run as such (1, starting with line 3)" in "".join(cells.warnings)
 
 
-def test_a_long_text_is_cut_with_a_warning_or_refused(read):
+def test_a_long_text_is_refused_unless_the_recipe_cuts_it(read):
     content = "a a a a a a\na the cat dog bird fish runs\n"
-    cut = read("a.txt", content)
+    cut = read("a.txt", content, "truncate = true")
     assert cut[1].feeds["input_ids"].tolist() == [[1, 4, 5, 6, 7, 8, 9, 2]]
     (warning,) = cut.warnings
     assert warning.startswith("1 of 2 texts") and "line 2" in warning and "longest has 9" in warning
-    strict = read("a.txt", content, "truncate = false")
+    strict = read("a.txt", content)
     assert strict[0].feeds["attention_mask"].all()
     with pytest.raises(BittrueError, match="line 2: the text has 9 tokens, and the model takes 8"):
         strict[1]
 
 
-@pytest.mark.parametrize("length", [8, 9])
-def test_pairs_are_cut_as_the_library_cuts_them(recipe, length):
+@pytest.mark.parametrize(("length", "side"), [(8, "right"), (9, "right"), (9, "left")])
+def test_pairs_are_cut_and_padded_as_by_the_library(recipe, tmp_path, length, side):
     library = sentences.tokenizer()
-    library.enable_truncation(length)
-    library.enable_padding(length=length, pad_id=3)
+    library.enable_truncation(length, direction=side)
+    library.enable_padding(length=length, pad_id=3, direction=side)
+    library.save(str(tmp_path / "tokenizer.json"))
+    cutting = recipe("truncate = true")
     pairs = list(zip(sentences.sentences(60, 0, 7), sentences.sentences(60, 1, 7), strict=True))
-    for pair, sample in zip(pairs, open_samples(pairs, ports(length=length), recipe=recipe()), strict=True):
+    for pair, sample in zip(pairs, open_samples(pairs, ports(length=length), recipe=cutting), strict=True):
         found = library.encode(*pair)
         assert list(lists(sample.feeds).values()) == [found.ids, found.attention_mask, found.type_ids]
 
 
-def test_the_files_own_padding_and_truncation_are_ignored(tmp_path):
+def test_the_files_own_lengths_are_ignored(tmp_path):
     library = sentences.tokenizer()
     library.enable_truncation(3, direction="left")
-    library.enable_padding(direction="left", length=128, pad_id=3)
+    library.enable_padding(length=128, pad_id=3)
     library.save(str(tmp_path / "odd.json"))
     feeds = open_samples(["a the cat"], ports(), recipe=tmp_path / "odd.json")[0].feeds
     assert feeds["input_ids"].tolist() == [[1, 4, 5, 6, 2, 3, 3, 3]]
@@ -161,7 +203,7 @@ def test_the_files_own_padding_and_truncation_are_ignored(tmp_path):
 def test_each_input_gets_its_own(recipe):
     ids, mask, types = [1, 6, 2, 7, 2, 3], [1, 1, 1, 1, 1, 0], [0, 0, 0, 1, 1, 0]
     inputs = ports(("segment_ids", "position_ids", "input_mask", "x"), 6, ("uint8", "int32", "f4", "int32"))
-    feeds = open_samples([("cat", "dog")], inputs, recipe=recipe())[0].feeds
+    feeds = open_samples([("cat", "dog")], inputs, recipe=recipe("first_position = 0"))[0].feeds
     assert list(lists(feeds).values()) == [types, [0, 1, 2, 3, 4, 0], mask, ids]
     assert [array.dtype for array in feeds.values()] == [info.dtype for info in inputs]
     with pytest.raises(BittrueError, match=r'inputs = \["ids", "mask"\]'):
@@ -217,21 +259,3 @@ def test_faults_of_the_set_up(recipe, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "tokenizers", None)
     with pytest.raises(BittrueError, match="`text` extra"):
         Recipe.load(tmp_path / "config.json")
-
-
-@pytest.mark.parametrize(
-    ("name", "shape", "count"),
-    [
-        ("last_hidden_state", (2, 4, 4), 5 * 4),
-        ("one head", (2, 4, 4), 9 + 4),
-        ("flat", (8, 3), 5 * 3),
-        ("tokens first", (4, 2, 3), 5 * 3),
-        ("heads", (2, 3, 4, 7), 5 * 21),
-        ("attention", (2, 3, 4, 4), 3 * (9 + 4)),
-        ("start_logits", (2, 4), 5),
-        ("sentence_embedding", (2, 4), None),
-    ],
-)
-def test_where_padding_lies(name, shape, count):
-    where = real(name, shape, np.array([[1, 1, 1, 0], [1, 1, 0, 0]], bool))
-    assert (None if where is None else where.sum()) == count

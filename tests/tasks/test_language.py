@@ -107,9 +107,6 @@ def test_an_artifact_needs_no_other_file(made):
     with bittrue.Runner(made.artifact, "simulator") as runner:
         assert bittrue.embed_texts(made.texts[2], runner).tobytes() == vectors[2].tobytes()
         assert runner.run(bittrue.tokenize("a cat", runner))["last_hidden_state"].shape[2] == sentences.WIDTH
-    with pytest.warns(UserWarning, match="were cut to the model's 12 tokens") as caught:
-        bittrue.tokenize(["cat " * 20], made.artifact)
-    assert caught[0].filename == __file__
     assert len(bittrue.inspect(made.artifact).models[0].recipe) < 60
 
 
@@ -177,7 +174,10 @@ def test_a_reranker_reads_a_pair_at_once(made, tmp_path):
 def test_deploy_reports_texts_as_text(made, tmp_path):
     rows = [(MARKUP, "a dog", 0), *zip(made.texts[:10], made.texts[10:20], range(10), strict=True)]
     data = write(tmp_path / "a.csv", rows)
-    result = bittrue.deploy(made.embed, made.pairs, tmp_path, evaluation=data, max_drop=15, **made.options)
+    options = made.options | {
+        "preprocess": bittrue.Recipe(tokenizer=made.options["preprocess"], truncate=True)
+    }
+    result = bittrue.deploy(made.embed, made.pairs, tmp_path, evaluation=data, max_drop=15, **options)
     assert result.ok, result.verdict
     budget, check = result.quantized.budget, result.quantized.self_check.after
     assert (budget.labelled, check.metric, check.state) == (False, "Spearman", "near")

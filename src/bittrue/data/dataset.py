@@ -136,7 +136,7 @@ class Dataset:
         for entry in self.entries:
             with suppress(ValueError):  # whoever reads it reports that
                 if entry.texts and recipe and recipe.truncate:
-                    count, length = needed(entry.texts, self.feeder.inputs, recipe)
+                    count, length = needed(entry.texts, self.feeder.inputs, recipe, self.feeder.facts)
                     long += [(entry.where, count)] * (count > length)
         if not long:
             return []

@@ -85,11 +85,11 @@ class Feeder:
 
     def mask(self, feeds: Tensors) -> Mask | None:
         """For a text model: true where the feeds have a token, and false for padding."""
-        return mask_of(feeds, self.inputs, self.recipe)
+        return mask_of(feeds, self.inputs, self.recipe, self.facts)
 
     def __call__(self, stored: Stored) -> Tensors:
         if stored.texts:
-            return feeds_of(stored.texts, self.inputs, self.recipe)
+            return feeds_of(stored.texts, self.inputs, self.recipe, self.facts)
         if stored.picture is not None:
             if len(self.inputs) != 1:
                 raise BittrueError(f"the model has {len(self.inputs)} inputs. Give an .npz keyed by name.")

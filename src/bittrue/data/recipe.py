@@ -24,11 +24,15 @@ Size = int | tuple[int, int]
 
 MAX_SIDE = 16384
 ROLES = ("ids", "mask", "types", "positions")  # of a text model's inputs
-_TEXT_KEYS = ("tokenizer", "truncate", "prefix", "inputs")
+_TEXT_KEYS = (
+    *("tokenizer", "inputs", "truncate", "prefix", "pad_token", "padding_side", "first_position"),
+    *("vocab_size", "text_columns", "label_column"),
+)
 _CHOICES = {
     "interpolation": ("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"),
     "color": ("rgb", "bgr", "gray"),
     "layout": ("nchw", "nhwc"),
+    "padding_side": ("left", "right"),
 }
 
 
@@ -53,8 +57,8 @@ class Recipe:
     antialias: bool = True
     task: TaskKeys | None = None
     tokenizer: Tokenizer | None = None
-    truncate: bool = True
-    prefix: str = ""
+    truncate: bool | None = None  # None: only texts to calibrate on are cut
+    prefix: str | None = None
     inputs: tuple[str, ...] = ()
     rate: int | None = None
     window: int | None = None
@@ -62,6 +66,12 @@ class Recipe:
     channels: int = 1
     taper: str | None = None
     spectrum: bool = False
+    pad_token: str | int | None = None
+    padding_side: str | None = None
+    first_position: int | None = None
+    vocab_size: int | None = None
+    text_columns: tuple[str, ...] = ()
+    label_column: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.tokenizer, Tokenizer | None):  # its path
@@ -115,6 +125,17 @@ class Recipe:
             raise BittrueError(f"{where}: {error}.") from error
         return recipe
 
+    def over(self, carried: str | None) -> "Recipe":
+        """This recipe, for a model that may carry one. Keys for texts need not name its tokenizer again."""
+        given = _changed(self)
+        if self.tokenizer or not given or not {*given} <= {*_TEXT_KEYS, "task"}:
+            return self
+        if carried and (own := Recipe.from_toml(carried)).tokenizer:
+            return replace(own, **{key: getattr(self, key) for key in given})
+        if strays := [key for key in given if key not in ("inputs", "task")]:
+            raise BittrueError(f'the recipe\'s {strays[0]} is for texts. Add tokenizer = "tokenizer.json".')
+        return self
+
     def to_toml(self) -> str:
         own = _lines(replace(self, task=None)) or "std = [1.0]\n"
         return f"{own}\n[task]\n{_lines(self.task)}" if self.task else own
@@ -122,10 +143,9 @@ class Recipe:
     def _check(self) -> None:
         given = [key for key in _changed(self) if key != "task"]
         check_audio_keys({key: getattr(self, key) for key in given})
-        if self.tokenizer and (strays := [key for key in given if key not in _TEXT_KEYS]):
+        textual = any(key in _TEXT_KEYS and key != "inputs" for key in given)
+        if textual and (strays := [key for key in given if key not in _TEXT_KEYS]):
             raise ValueError(f"{strays[0]} is not for texts, which a tokenizer reads. Remove one of the two")
-        if not self.tokenizer and (self.prefix or not self.truncate):
-            raise ValueError('prefix and truncate are for texts. Add tokenizer = "tokenizer.json"')
         if self.crop_fraction and (self.resize or self.crop or self.letterbox):
             raise ValueError("crop_fraction replaces resize, crop and letterbox. Keep one or the other")
         if not isinstance(self.letterbox, bool | str) and self.resize:
@@ -142,6 +162,13 @@ class Recipe:
 
 
 RecipeLike = Recipe | StrPath | Callable[[Any], Any]
+
+
+def recipe_of(given: RecipeLike | None, carried: str | None) -> Recipe | None:
+    """From --preprocess, and the text that the model carries."""
+    if given is not None:
+        return Recipe.load(given).over(carried)
+    return Recipe.from_toml(carried) if carried else None
 
 
 def files_of(source: RecipeLike | None) -> list[str]:
@@ -224,7 +251,15 @@ def _checked(key: str, value: Any) -> Any:
         if isinstance(value, bool):
             return value
         wanted = "true or false"
-    elif key in ("tokenizer", "prefix"):
+    elif key in ("pad_token", "first_position", "vocab_size"):
+        if (type(value) is int and 0 <= value < 1 << 31) or (key == "pad_token" and isinstance(value, str)):
+            return value
+        wanted = "a token in quotes, or its id" if key == "pad_token" else "a whole number from 0"
+    elif key == "text_columns":
+        if len(items) in (1, 2) and all(isinstance(item, str) and item.strip() for item in items):
+            return tuple(items)
+        wanted = 'the title of a column, or of two, as in ["question", "passage"]'
+    elif key in ("tokenizer", "prefix", "label_column"):
         if isinstance(value, str):
             return value.strip().replace("\\", "/") if key == "tokenizer" else value
         wanted = "text in quotes"

@@ -17,7 +17,7 @@ from bittrue.data.dataset import ARRAY_SUFFIXES, Dataset, Entry, Labels, Written
 from bittrue.data.feeder import Feeder, squeezed
 from bittrue.data.language.inputs import completed
 from bittrue.data.language.reading import open_texts
-from bittrue.data.recipe import Recipe, RecipeLike, files_of
+from bittrue.data.recipe import RecipeLike, files_of, recipe_of
 from bittrue.data.streams.dataset import Streams
 from bittrue.data.streams.opening import open_streams
 from bittrue.engines.base import TensorInfo
@@ -69,10 +69,13 @@ def open_samples(
     outputs: Sequence[TensorInfo] = (),
     stateful: bool = False,
     facts: Facts | None = None,
+    carried: str | None = None,
+    calibrating: bool = False,
 ) -> Dataset:
     """Like `open_dataset`, but the labels stay as they were written, for a task to read.
 
     A dataset that is open already keeps its way of reading. `outputs` tell how pairs of texts are fed.
+    `carried` is the model's own recipe. Texts for `calibrating` are cut to fit, unless the recipe forbids it.
     """
     if limit is not None and limit < 1:
         raise BittrueError(f"--limit is {limit}. Give 1 or more.")
@@ -83,7 +86,9 @@ def open_samples(
         if stateful and not isinstance(source, Streams):
             raise BittrueError("the model has state, so it takes streams. Open the data with stateful=True.")
         return replace(source.limited(limit), files=[*source.files, *files], written=written)
-    loaded = None if recipe is None else Recipe.load(recipe)
+    loaded = recipe_of(recipe, carried)
+    if calibrating and loaded and loaded.tokenizer and loaded.truncate is None:
+        loaded = replace(loaded, truncate=True)
     feeder = Feeder(tuple(inputs), loaded, channels_last, quantized, facts=facts or {})
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     if (streams := open_streams(source, feeder, limit, stateful=stateful)) is not None:
@@ -149,7 +154,7 @@ def _stacked(rows: Any) -> NDArray[Any]:
 def _of_arrays(source: str, found: dict[str, Array], feeder: Feeder) -> Dataset:
     labels = None if any(info.name == "labels" for info in feeder.inputs) else found.pop("labels", None)
     with blaming(Entry(source, None)):
-        arrays = feeder.by_input(completed(found, feeder.inputs, feeder.recipe))
+        arrays = feeder.by_input(completed(found, feeder.inputs, feeder.recipe, feeder.facts))
     pairs = [(arrays[info.name].shape, info.shape) for info in feeder.inputs]
     by_rows = all(have[:1] and squeezed(have[1:]) == squeezed(want[1:]) for have, want in pairs)
     whole = not by_rows and all(squeezed(have[1:]) == squeezed(want) for have, want in pairs)

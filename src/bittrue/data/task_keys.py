@@ -8,7 +8,7 @@ HEADS = ("yolox", "yolov5", "yolov8", "gfl", "boxes")
 TEXT_KINDS = ("classify", "embed", "rank")
 _CHOICES = {
     "kind": ("detect", "segment", *TEXT_KINDS),
-    "pooling": ("mean", "cls", "max", "none"),
+    "pooling": ("mean", "cls", "max", "last", "none"),
     "head": HEADS,
     "order": ("xyxy", "yxyx"),
     "units": ("pixels", "fractions"),
@@ -34,7 +34,7 @@ class TaskKeys:
     classes: tuple[str, ...] = ()
     origin: str = field(default="the recipe", compare=False, repr=False)  # for messages
     pooling: str | None = None
-    normalize: bool = True
+    normalize: bool | None = None
 
     @classmethod
     def read(cls, table: dict[str, Any], origin: str) -> Self:

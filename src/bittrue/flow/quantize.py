@@ -7,9 +7,10 @@ import onnx_ir as ir
 
 from bittrue import graph, quantizer
 from bittrue.data import Data, Dataset, Recipe, open_samples
+from bittrue.data.language.conventions import stated
 from bittrue.data.language.fit import check_tokenizer
 from bittrue.engines.base import TensorInfo
-from bittrue.facts import stored_facts
+from bittrue.facts import store_facts, stored_facts
 from bittrue.float_modes import default_float_modes
 from bittrue.flow.requests import QuantizeRequest, QuantizingRequest, takes
 from bittrue.graph.edit import dims
@@ -42,7 +43,11 @@ def quantize_loaded(
 ) -> Quantized:
     """Quantize a canonical model. A `Dataset` is used as it was opened."""
     settings = Settings.of(request, request.label_offset)
-    dataset = data if data is None or isinstance(data, Dataset) else open_for(model, data, request)
+    dataset = (
+        data
+        if data is None or isinstance(data, Dataset)
+        else open_for(model, data, request, calibrating=True)
+    )
     files = [request.preprocess, request.target, *(dataset.paths if dataset else ())]
     result = quantizer.quantize(model, dataset, settings)
     if family and result.applied_to:
@@ -52,21 +57,24 @@ def quantize_loaded(
 
 def remember_recipe(model: ir.Model, options: Reading) -> None:
     if options.preprocess is not None:
-        recipe, carried = Recipe.load(options.preprocess), model.metadata_props.get(graph.RECIPE_KEY)
+        carried = model.metadata_props.get(graph.RECIPE_KEY)
+        recipe = Recipe.load(options.preprocess).over(carried)
         check_tokenizer(recipe, _infos(model.graph.inputs), table_rows(model.graph), carried)
         model.metadata_props[graph.RECIPE_KEY] = recipe.to_toml()
+        store_facts(model.metadata_props, text=stated(recipe, stored_facts(model.metadata_props)))
 
 
-def open_for(model: ir.Model, data: Data, options: Reading) -> Dataset:
+def open_for(model: ir.Model, data: Data, options: Reading, *, calibrating: bool = False) -> Dataset:
     """`data` as feeds for a canonical model. Without `preprocess`, the model's own recipe serves."""
-    stored = model.metadata_props.get(graph.RECIPE_KEY)
     pairs = stored_pairs(model.metadata_props)
     inputs = _infos(value for value in model.graph.inputs if value.name not in pairs.values())
     outputs = _infos(value for value in model.graph.outputs if value.name not in pairs)
     dataset = open_samples(
         data,
         inputs,
-        recipe=Recipe.from_toml(stored) if options.preprocess is None and stored else options.preprocess,
+        recipe=options.preprocess,
+        carried=model.metadata_props.get(graph.RECIPE_KEY),
+        calibrating=calibrating,
         labels=options.labels,
         classes=options.classes,
         limit=options.limit,
@@ -75,7 +83,8 @@ def open_for(model: ir.Model, data: Data, options: Reading) -> Dataset:
         stateful=bool(pairs),
         facts=stored_facts(model.metadata_props),
     )
-    doubts = check_tokenizer(dataset.feeder.recipe, inputs, table_rows(model.graph))
+    given = None if options.preprocess is None else dataset.feeder.recipe
+    doubts = check_tokenizer(given, inputs, table_rows(model.graph))
     return vetted(replace(dataset, remarks=[*doubts, *dataset.remarks]), outputs)
 
 

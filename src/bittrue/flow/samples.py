@@ -24,9 +24,10 @@ def open_both(request: DeployRequest, model: ir.Model) -> tuple[Dataset | None, 
             raise BittrueError(
                 "deploy needs samples. Give --calib, or --eval for a model that needs no calibration."
             )
-        return (calibration := open_for(model, request.calibration, request)), calibration
+        return (calibration := open_for(model, request.calibration, request, calibrating=True)), calibration
     evaluation = open_for(model, request.evaluation, request)
-    evaluation[0]
+    for row in range(len(evaluation) if evaluation.entries[0].texts else 1):  # a long text shows now
+        evaluation[row]
     if request.calibration is None:
         return None, evaluation
     if request.calibration is request.evaluation or _same_path(request.calibration, request.evaluation):
@@ -35,7 +36,7 @@ def open_both(request: DeployRequest, model: ir.Model) -> tuple[Dataset | None, 
     listed = request.labels if is_class_list(evaluation.written.entries, request.labels) else None
     classes = request.classes or (listed if isinstance(listed, str | os.PathLike) else None)
     reading = replace(request, labels=None, classes=None if request.max_drop is None else classes)
-    return open_for(model, request.calibration, reading), evaluation
+    return open_for(model, request.calibration, reading, calibrating=True), evaluation
 
 
 def _same_path(*sources: Data) -> bool:

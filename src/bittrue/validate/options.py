@@ -7,6 +7,7 @@ from typing import Any, TypedDict
 
 from bittrue.data import Data, Dataset, Recipe, RecipeLike, open_samples
 from bittrue.data.language.fit import check_tokenizer
+from bittrue.data.recipe import recipe_of
 from bittrue.engines import Runner
 from bittrue.files import StrPath
 from bittrue.program import Artifact
@@ -49,9 +50,7 @@ def runner_options(options: Options) -> dict[str, Any]:
 
 
 def recipe_for(runner: Runner, preprocess: RecipeLike | None) -> Recipe | None:
-    if preprocess is not None:
-        return Recipe.load(preprocess)
-    return Recipe.from_toml(runner.recipe) if runner.recipe else None
+    return recipe_of(preprocess, runner.recipe)
 
 
 def open_data(data: Data, runner: Runner, options: Options) -> Dataset:
@@ -65,7 +64,8 @@ def samples_for(data: Data, runner: Runner, options: Options, **more: Any) -> Da
     dataset = open_samples(
         data,
         runner.inputs,
-        recipe=recipe_for(runner, None) if preprocess is None else preprocess,
+        recipe=preprocess,
+        carried=runner.recipe,
         limit=options.get("limit"),
         channels_last=options.get("channels_last"),
         quantized=options.get("quantized", False),

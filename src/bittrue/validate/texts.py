@@ -25,7 +25,7 @@ def tokenize(
     """The inputs that every command makes of a text, or of a list of texts or pairs: a row for each.
 
     They are padded to the longest text if the model takes that length, and else to the model's own. A text
-    that is cut or empty gets a `UserWarning`. `recipe` defaults to the model's.
+    that is empty, or cut as the recipe asks, gets a `UserWarning`. `recipe` defaults to the model's.
     """
     with _opened(texts, model, recipe) as (runner, dataset):
         return own_length(runner, dataset.feeder, join([sample.feeds for sample in dataset], len(dataset)))
@@ -46,6 +46,7 @@ def embed_texts(
                 f'the model has {listed}, and no embedding. If that is one, say kind = "embed" in the '
                 "recipe's [task]; or use `predict`."
             )
+        task.vouch()
         feeder, rows = dataset.feeder, range(len(dataset))
         vectors = []
         for part in chunks(rows, feeder.batch):

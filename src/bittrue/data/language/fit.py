@@ -7,7 +7,7 @@ from bittrue.data.recipe import Recipe
 from bittrue.engines.base import TensorInfo
 from bittrue.errors import BittrueError
 
-_SPARE = 0.03  # of a table's rows; they are often rounded up
+_SPARE, _ROUNDED = 0.03, 1024  # a table's rows are often rounded up: by a share, or by so many at most
 
 
 def check_tokenizer(
@@ -25,8 +25,17 @@ def check_tokenizer(
         )
     if (rows := tables.get(ids.name)) is None:
         return []
-    size = max(tokenizer.pad, *tokenizer.vocabulary.values()) + 1
+    size = max(tokenizer.vocabulary.values(), default=0) + 1
     sizes = f"{tokenizer.origin} has {size:,} tokens, but the model's table for {ids.name!r} has {rows:,}"
     if size > rows:
         raise BittrueError(f"{sizes}. {way_out}.")
-    return [f"{sizes}, so it may be another model's. {way_out}."] * (size < rows * (1 - _SPARE))
+    known = rows in (recipe.vocab_size, tokenizer.stated.get("vocab_size")) or tokenizer == own
+    if known or tokenizer.size >= rows * (1 - _SPARE):
+        return []
+    doubt = (
+        f"{sizes}, so it may be another model's. {way_out}; if this is it, set vocab_size = {rows} in a "
+        "recipe."
+    )
+    if rows - tokenizer.size > _ROUNDED:
+        raise BittrueError(doubt)
+    return [doubt]

@@ -2,18 +2,19 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bittrue.data.arrays import Array
-from bittrue.data.language.padding import Mask
+from bittrue.data.language.conventions import Conventions, Roles, UnknownError, stated
+from bittrue.data.language.tokenizer import Tokens
 from bittrue.data.recipe import ROLES, Recipe
 from bittrue.engines.base import TensorInfo, Tensors
 from bittrue.errors import BittrueError
-
-Roles = dict[str, TensorInfo]
+from bittrue.facts import Facts
 
 _NAMES = {
     "mask": re.compile(r"(?<!key_padding_)mask", re.I),  # PyTorch's key_padding_mask is 1 for padding
@@ -47,62 +48,72 @@ def required_roles(inputs: Sequence[TensorInfo], recipe: Recipe) -> Roles:
     )
 
 
-def needed(texts: Sequence[str], inputs: Sequence[TensorInfo], recipe: Recipe) -> tuple[int, int]:
+def needed(
+    texts: Sequence[str], inputs: Sequence[TensorInfo], recipe: Recipe, facts: Facts
+) -> tuple[int, int]:
     """How many tokens a sample has, and how many the model takes."""
-    assert recipe.tokenizer
-    length = required_roles(inputs, recipe)["ids"].shape[1]
-    return recipe.tokenizer(_prefixed(texts, recipe), length).needed, length
+    rules = _conventions(required_roles(inputs, recipe), recipe, facts)
+    return _tokens(texts, rules).needed, rules.length
 
 
-def feeds_of(texts: Sequence[str], inputs: Sequence[TensorInfo], recipe: Recipe | None) -> Tensors:
-    """The inputs for a text or a pair, padded at the end. Raises ValueError for a fault of the text."""
+def feeds_of(
+    texts: Sequence[str], inputs: Sequence[TensorInfo], recipe: Recipe | None, facts: Facts
+) -> Tensors:
+    """The padded inputs for a text or a pair. Raises ValueError for a fault of the text."""
     if recipe is None or recipe.tokenizer is None:
         raise no_tokenizer()
-    roles = required_roles(inputs, recipe)
-    length = roles["ids"].shape[1]
-    ids, types, count = recipe.tokenizer(_prefixed(texts, recipe), length)
-    if count > length and not recipe.truncate:
+    rules = _conventions(required_roles(inputs, recipe), recipe, facts)
+    ids, types, count = _tokens(texts, rules)
+    if count > rules.length and not recipe.truncate:
         raise ValueError(
-            f"the text has {count} tokens, and the model takes {length}. Shorten it, compile for more, or "
-            "remove `truncate = false` from the recipe"
+            f"the text has {count} tokens, and the model takes {rules.length}. Shorten it, compile for more, "
+            "or give --preprocess a recipe with `truncate = true`"
         )
     if not count:
         raise ValueError("the text is empty, and this tokenizer adds no token of its own. Remove it")
     rows = {"ids": np.array([ids]), "types": np.array([types]), "mask": np.ones((1, len(ids)), bool)}
-    return _filled(rows, roles, recipe.tokenizer.pad)
+    return _filled(rows, rules, rules.pads_left)
 
 
 def completed(
-    found: dict[str, Array], inputs: Sequence[TensorInfo], recipe: Recipe | None
+    found: dict[str, Array], inputs: Sequence[TensorInfo], recipe: Recipe | None, facts: Facts
 ) -> dict[str, Array]:
     """Arrays as any tokenizer writes them, under the model's names and at its length. Raises ValueError."""
     roles = roles_of(inputs, recipe)
     if not roles or all(i.name in found and found[i.name].shape[-1:] == i.shape[1:] for i in inputs):
         return found
-    own, pad = {info.name: role for role, info in roles.items()}, _pad(recipe)
+    own, rules = {info.name: role for role, info in roles.items()}, _conventions(roles, recipe, facts)
     given = {own.get(name) or _role(name): array for name, array in found.items()}
     whole = len(given) == len(found) and len({x.shape for x in given.values()}) == 1
     if not whole or "ids" not in given or len(given["ids"].shape) != 2 or given["ids"].dtype.kind not in "iu":
         return found
-    rows, length = {role: array[...] for role, array in given.items()}, roles["ids"].shape[1]
-    if pad is None and not ("mask" in rows and "mask" in roles):
+    rows = {role: array[...] for role, array in given.items()}
+    if not (_knows_pad(rules) or ("mask" in rows and "mask" in roles)) or not rows["ids"].size:
         return found
-    mask = rows.setdefault("mask", _before_padding(rows["ids"], pad or 0))
-    if len(long := np.flatnonzero(mask[:, length:].any(axis=1))):
-        count = np.flatnonzero(mask[long[0]])[-1] + 1
+    if "mask" not in rows:
+        rows["mask"] = _unpadded(rows["ids"], rules)
+    counts = _span(rows["mask"] != 0).sum(axis=1)
+    if len(long := np.flatnonzero(counts > rules.length)):
         raise ValueError(
-            f"sample {long[0]} has {count} tokens, and the model takes {length}. Compile for more"
+            f"sample {long[0]} has {counts[long[0]]} tokens, and the model takes {rules.length}. "
+            "Compile for more"
         )
-    return {**_filled({role: x[:, :length] for role, x in rows.items()}, roles, pad or 0)}
+    if len(pads := np.unique(rows["ids"][rows["mask"] == 0])) == 1:  # so their tokenizer has told it
+        rules = replace(rules, stated={"pad_token_id": int(pads[0]), **rules.stated})
+    padded_left = ((rows["mask"][:, 0] == 0) & (rows["mask"][:, -1] != 0)).any()
+    return {**_filled(rows, rules, (rules.stated_side is None and padded_left) or rules.pads_left)}
 
 
-def mask_of(feeds: Tensors, inputs: Sequence[TensorInfo], recipe: Recipe | None) -> Mask | None:
+def mask_of(
+    feeds: Tensors, inputs: Sequence[TensorInfo], recipe: Recipe | None, facts: Facts
+) -> NDArray[np.bool_] | None:
     """True where these feeds have a token, and false for padding. None if they are no text."""
-    roles = roles_of(inputs, recipe) or {}
+    if not (roles := roles_of(inputs, recipe)):
+        return None
     if "mask" in roles:
         return np.asarray(feeds[roles["mask"].name] != 0)
-    pad = _pad(recipe) if roles else None
-    return None if pad is None else _before_padding(feeds[roles["ids"].name], pad)
+    rules = _conventions(roles, recipe, facts)
+    return _unpadded(feeds[roles["ids"].name], rules) if _knows_pad(rules) else None
 
 
 def no_tokenizer(source: str = "texts") -> BittrueError:
@@ -116,23 +127,51 @@ def _role(name: str) -> str:
     return next((role for role, pattern in _NAMES.items() if pattern.search(name)), "ids")
 
 
-def _prefixed(texts: Sequence[str], recipe: Recipe) -> list[str]:
-    return [recipe.prefix + texts[0], *texts[1:]]
+def _conventions(roles: Roles, recipe: Recipe | None, facts: Facts) -> Conventions:
+    return Conventions(roles, recipe or Recipe(), stated(recipe, facts))
 
 
-def _pad(recipe: Recipe | None) -> int | None:
-    return recipe.tokenizer.pad if recipe and recipe.tokenizer else None
+def _tokens(texts: Sequence[str], rules: Conventions) -> Tokens:
+    assert rules.recipe.tokenizer
+    texts = [rules.prefix + texts[0], *texts[1:]]
+    texts = [text.lower() for text in texts] if rules.stated.get("lowercase") else texts
+    return rules.recipe.tokenizer(texts, rules.length, rules.stated.get("truncation_side"))
 
 
-def _before_padding(ids: NDArray[Any], pad: int) -> Mask:
-    return np.logical_or.accumulate(ids[:, ::-1] != pad, axis=1)[:, ::-1]
+def _knows_pad(rules: Conventions) -> bool:
+    """Without a tokenizer, integers may be no text at all."""
+    try:
+        return bool(rules.recipe.tokenizer) and rules.pad >= 0
+    except UnknownError:
+        return False
 
 
-def _filled(rows: Mapping[str, NDArray[Any]], roles: Roles, pad: int) -> Tensors:
-    feeds, (count, used) = {}, rows["ids"].shape
-    for role, info in roles.items():
-        values = np.full((count, info.shape[1]), pad if role == "ids" else 0, np.int64)
-        values[:, :used] = rows.get(role, np.arange(used) if role == "positions" else 0)
+def _unpadded(ids: NDArray[Any], rules: Conventions) -> NDArray[np.bool_]:
+    """The mask that the ids show. The token that pads may also open or close each text, as in CLIP."""
+    assert rules.recipe.tokenizer
+    step, added = -1 if rules.stated_side == "left" else 1, rules.recipe.tokenizer.traits.added
+    counts = np.logical_or.accumulate(ids[:, ::-step] != rules.pad, axis=1).sum(axis=1, keepdims=True)
+    counts += added[::-step][:1] == (rules.pad,)
+    return np.asarray(np.arange(ids.shape[1])[::step] < counts)
+
+
+def _span(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """From each row's first token to its last."""
+    onward = np.logical_or.accumulate
+    return np.asarray(onward(mask, axis=1) & onward(mask[:, ::-1], axis=1)[:, ::-1])
+
+
+def _filled(rows: Mapping[str, NDArray[Any]], rules: Conventions, left: bool) -> Tensors:
+    """The rows without their own padding, and with the model's."""
+    feeds, taken = {}, _span(rows["mask"] != 0)
+    places = np.arange(rules.length)[:: -1 if left else 1] < taken.sum(axis=1, keepdims=True)
+    for role, info in rules.roles.items():
+        values = np.full(places.shape, rules.pad if role == "ids" else 0, np.int64)
+        if role in rows:
+            values[places] = rows[role][taken]
+        elif role == "positions":  # padding has the number before the first, if there is one
+            first = rules.first_position
+            values = np.maximum(places.cumsum(axis=1) * places + first - 1, 0)
         feeds[info.name] = values.astype(info.dtype)
         if not np.array_equal(feeds[info.name], values):
             raise BittrueError(

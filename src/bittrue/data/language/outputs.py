@@ -3,9 +3,11 @@
 import re
 from collections.abc import Sequence
 
+from bittrue.data.language.conventions import stated
 from bittrue.data.language.inputs import roles_of
 from bittrue.data.recipe import Recipe
 from bittrue.engines.base import TensorInfo
+from bittrue.facts import Facts
 
 _SCORES = re.compile(r"logit|score|prob|class|label", re.I)
 _SENTENCE = re.compile(r"embed", re.I)
@@ -14,7 +16,7 @@ _WIDE, _ROUND = 64, 32  # an embedding's usual width is at least the first, and 
 
 
 def embedding_among(
-    outputs: Sequence[TensorInfo], inputs: Sequence[TensorInfo], recipe: Recipe | None
+    outputs: Sequence[TensorInfo], inputs: Sequence[TensorInfo], recipe: Recipe | None, facts: Facts
 ) -> TensorInfo | None:
     """The output to embed with: a sentence's own vector, or else a row for each token, or any vector."""
     keys, roles = recipe and recipe.task, roles_of(inputs, recipe)
@@ -25,7 +27,13 @@ def embedding_among(
     if not keys:
         if any(_SCORES.search(info.name) for info in outputs):
             return None
-        floats = [t for t in floats if _VECTORS.search(t.name) or (tokenized and _is_wide(t))]
+        known = stated(recipe, facts)
+        by_shape, pools = tokenized and not known.get("classifier"), "pooling" in known
+        floats = [
+            t
+            for t in floats
+            if _VECTORS.search(t.name) or (by_shape and (_is_wide(t) or (pools and len(t.shape) == 3)))
+        ]
     rows = [info for info in floats if len(info.shape) == 3 and info.shape[1] == roles["ids"].shape[1]]
     vectors = [info for info in floats if len(info.shape) == 2]
     named = [info for info in vectors if _SENTENCE.search(info.name)]

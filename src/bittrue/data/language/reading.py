@@ -1,5 +1,6 @@
 """A dataset of texts, from a file or from strings."""
 
+import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,7 +27,8 @@ def open_texts(source: Any, feeder: Feeder, outputs: Sequence[TensorInfo]) -> Da
         textual = tokenized or (roles and ("mask" in roles or roles["ids"].name.endswith("ids")))
         if not textual or Path(source).suffix.lower() not in records.SUFFIXES:
             return None
-        found = records.read_records(path := Path(source))
+        named = [*recipe.text_columns, *filter(None, [recipe.label_column])] if recipe else []
+        found = records.read_records(path := Path(source), named)
         if _lists_files(found, path.parent, tokenized):
             return None
     elif not _are_strings(source):
@@ -35,21 +37,23 @@ def open_texts(source: Any, feeder: Feeder, outputs: Sequence[TensorInfo]) -> Da
     if not (recipe and tokenized):
         raise inputs.no_tokenizer(name)
     inputs.required_roles(feeder.inputs, recipe)
+    unit = found.unit if is_path else "sample"
     if is_path:
-        lines, doubts = read_columns(path, found)
+        scored = any(math.prod(info.shape[1:]) == 1 for info in outputs)
+        lines, doubts = read_columns(path, found, recipe, scored)
         doubts += _counted(found.empty, f"{name}: empty lines are no samples, and were passed over", "line")
     else:
         lines, doubts = [Line(row, _texts(item, row), None) for row, item in enumerate(source)], []
     blank = [line.number for line in lines if not all(map(str.strip, line.texts))]
-    doubts += _counted(blank, f"{name}: empty texts were run as such", "line" if is_path else "sample")
-    apart = embedding_among(outputs, feeder.inputs, recipe) is not None
-    entries = [entry for line in lines for entry in _entries(line, name if is_path else None, apart)]
+    doubts += _counted(blank, f"{name}: empty texts were run as such", unit)
+    apart = embedding_among(outputs, feeder.inputs, recipe, feeder.facts) is not None
+    entries = [entry for line in lines for entry in _entries(line, name if is_path else None, unit, apart)]
     return Dataset(name, entries, feeder, remarks=doubts)
 
 
-def _entries(line: Line, file: str | None, apart: bool) -> list[Entry]:
+def _entries(line: Line, file: str | None, unit: str, apart: bool) -> list[Entry]:
     name = f"{Path(file).name}:{line.number}" if file else f"texts[{line.number}]"
-    place = f"{file} line {line.number}" if file else name
+    place = f"{file} {unit} {line.number}" if file else name
     if not apart or len(line.texts) == 1:
         return [Entry(name, None, line.label, place, texts=line.texts)]
     return [

@@ -9,12 +9,15 @@ _TEXT = re.compile(
     r"query|premise|anchor|passage|doc(ument)?|hypothesis|answer|context|paragraph"
 )
 _FIRST = re.compile(r"query|question|premise|anchor|.*(1|a|left)")
+_SECOND = re.compile(r"passage|doc(ument)?|hypothesis|answer|context|paragraph|.*(2|b|right|pair)")
+_NOTE = re.compile(r"(comment|note|remark|explanation|annotation|source|author|url|date|time(stamp)?)s?")
 _LABELS = [
     re.compile(pattern)
     for pattern in (
-        r"(true|gold)?(label|class|target)(e?s)?(id|index)?",
+        r"(true|gold)?labels?(id|index)?",
+        r"(true|gold)?(class|target)(e?s)?(id|index)?",
         r"(gold|similarity|relatedness|relevance)?score|similarity|relevance|isduplicate",
-        r"(label|class)(name|text)|sentiment|category|intent|topic|emotion|polarity|rating|y",
+        r"(label|class)(name|text)|sentiment|category|intent|topic|emotion|polarity|rating|stars|y",
     )
 ]
 _ID = re.compile(r"|unnamed0|no|nr|row|index|idx|.*id[12]?")
@@ -39,6 +42,15 @@ def is_id_title(title: str) -> bool:
 def comes_first(title: str) -> bool:
     """Of the two texts of a pair."""
     return bool(_FIRST.fullmatch(_key(title)))
+
+
+def is_note_title(title: str) -> bool:
+    """Of what people write about a sample."""
+    return bool(_NOTE.fullmatch(_key(title)))
+
+
+def comes_second(title: str) -> bool:
+    return bool(_SECOND.fullmatch(_key(title)))
 
 
 def label_rank(title: str) -> int | None:

@@ -13,7 +13,10 @@ from numpy.typing import NDArray
 
 from bittrue.data import Dataset
 from bittrue.data.feeder import Feeder
+from bittrue.data.language.conventions import Conventions, stated
+from bittrue.data.language.inputs import required_roles
 from bittrue.data.language.outputs import embedding_among
+from bittrue.data.recipe import Recipe
 from bittrue.data.task_keys import TaskKeys
 from bittrue.errors import BittrueError
 from bittrue.tasks.language.correlation import Correlated, Points, given_scores
@@ -36,6 +39,11 @@ class Half(NamedTuple):
         return repr(self.score)
 
 
+_SAY_POOLING = 'say kind = "embed" and pooling = "mean", "cls", "max" or "last" in the recipe\'s [task]'
+_ASSUMED = (
+    f"nothing states how the model pools its tokens, so their mean is taken. To settle it, {_SAY_POOLING}."
+)
+
 Mark = tuple[Half, NDArray[np.float32]]
 
 
@@ -56,6 +64,8 @@ class Embedding(Correlated[Vector, Half, Mark]):
     feeder: Feeder = field(repr=False)
     pooling: str
     normalize: bool
+    assumed: bool = False  # nothing states the pooling
+    fault: str | None = None  # why the pooling may serve to measure noise, but not to give embeddings
 
     needs = "a text's embedding"
     columns = ("embedding",)
@@ -65,12 +75,21 @@ class Embedding(Correlated[Vector, Half, Mark]):
     def of(cls, subject: Subject) -> Self | None:
         feeder = subject.dataset.feeder
         keys = feeder.recipe and feeder.recipe.task
-        if (found := embedding_among(subject.candidates, feeder.inputs, feeder.recipe)) is None:
+        if (found := embedding_among(subject.candidates, feeder.inputs, feeder.recipe, feeder.facts)) is None:
             if keys and keys.kind == "embed":
                 raise _misfit(subject, keys)
             return None
-        pooling = "none" if len(found.shape) == 2 else (keys and keys.pooling) or "mean"
-        return cls((found,), feeder, pooling, keys.normalize if keys else True)
+        recipe, known = feeder.recipe or Recipe(), stated(feeder.recipe, feeder.facts)
+        normalize = keys.normalize if keys and keys.normalize is not None else known.get("normalize", True)
+        if pooling := "none" if len(found.shape) == 2 else keys and keys.pooling:
+            return cls((found,), feeder, pooling, normalize)
+        fault = _pooling_fault(Conventions(required_roles(feeder.inputs, recipe), recipe, known))
+        return cls((found,), feeder, known.get("pooling", "mean"), normalize, "pooling" not in known, fault)
+
+    def vouch(self) -> None:
+        """Raises unless these are the embeddings that the model's makers meant."""
+        if self.fault:
+            raise BittrueError(f"{self.fault}. Export the model with its pooling; or {_SAY_POOLING}.")
 
     @property
     def scope(self) -> str:
@@ -81,6 +100,7 @@ class Embedding(Correlated[Vector, Half, Mark]):
         return repr((self.outputs[0].name, self.pooling, self.normalize))
 
     def read_labels(self, dataset: Dataset, offset: int) -> Pairs:
+        dataset = self.read_names(dataset, offset).dataset
         if dataset.entries[0].side is not None:
             scores = enumerate(given_scores(dataset))
             return Pairs(dataset, [None if score is None else Half(row // 2, score) for row, score in scores])
@@ -93,6 +113,9 @@ class Embedding(Correlated[Vector, Half, Mark]):
         return Pairs(dataset, [None] * len(dataset))
 
     def read_names(self, dataset: Dataset, offset: int) -> Pairs:
+        self.vouch()
+        if self.assumed:
+            dataset = replace(dataset, remarks=[*dataset.remarks, _ASSUMED])
         return Pairs(dataset, [None] * len(dataset))
 
     def decode(self, inference: Inference) -> Vector:
@@ -138,6 +161,17 @@ class Embedding(Correlated[Vector, Half, Mark]):
 
     def from_cells(self, cells: Sequence[str]) -> Vector:
         return Vector(np.array(json.loads(cells[0]), np.float32).reshape(self.outputs[0].shape[-1]))
+
+
+def _pooling_fault(rules: Conventions) -> str | None:
+    known = rules.stated
+    if "lacking" in known:
+        return str(known["lacking"])
+    if rules.prefix and known.get("pools_prefix") is False:
+        return "the model leaves the prefix out of its pooling (include_prompt), which bittrue cannot"
+    if "pooling" not in known and (known.get("decoder") or rules.stated_side == "left"):
+        return "the model is a decoder or pads on the left, and nothing states how it pools its tokens"
+    return None
 
 
 def _shortest(values: NDArray[np.float32]) -> list[float]:

@@ -18,7 +18,7 @@ def pooled(rows: NDArray[Any], pooling: str, normalize: bool) -> NDArray[np.floa
         elif pooling == "mean":
             vector = np.cumsum(wide, axis=0)[-1] / len(wide)
         else:
-            vector = wide.max(axis=0) if pooling == "max" else wide[0]
+            vector = wide.max(axis=0) if pooling == "max" else wide[-1 if pooling == "last" else 0]
         if normalize:
             vector = vector / (np.sqrt(_dot(vector, vector)) or 1)
         return (vector + 0.0).astype(np.float32)  # the maximum of 0 and -0 may be either

@@ -106,6 +106,8 @@ class _Verbatim(str):
 def _spelled(recipe: Recipe | None) -> str:
     if recipe is None:
         return "None"
+    if recipe.task and recipe.task.normalize is None:  # the task's signature has what was settled
+        recipe = replace(recipe, task=replace(recipe.task, normalize=True))
     later = [f.name for f in fields(recipe) if f.compare and getattr(recipe, f.name) != f.default]
     keys = dict.fromkeys([*_FIRST_KEYS, *later])
     return f"Recipe({', '.join(f'{key}={getattr(recipe, key)!r}' for key in keys)})"

@@ -114,6 +114,10 @@ def _below_header(
     filled = Counter(sum(map(bool, row.cells)) for row in rows).most_common(1)[0][0]
     start = next(at for at, row in enumerate(rows) if filled == 1 or sum(map(bool, row.cells)) > 1)
     places = range(start, min(len(rows), _ABOVE if filled > 1 else start + 1))
+    if filled == 1 and path.suffix.lower() != ".txt":  # an empty line parts a title from one column's header
+        spaced = [at for at in range(1, min(len(rows), _ABOVE)) if rows[at].line > rows[at - 1].line + 1]
+        if spaced and not count_known(rows[0].cells) and is_text_title("".join(rows[spaced[0]].cells)):
+            return rows[spaced[0]].cells, below(spaced[0]), []
     lone = path.suffix.lower() == ".txt" and len(rows[start].cells) == 1  # such a file needs no header
     for at in sorted(places, key=lambda at: -count_known(rows[at].cells)):
         cells = rows[at].cells
@@ -123,6 +127,11 @@ def _below_header(
     if not lone and _may_be_header(rows[start].cells, rows[start + 1 :]):
         line, cells = rows[start]
         raise BittrueError(f"{path} line {line}: {cells[:8]} may be a header or a sample. {_NAME_THEM}.")
+    above = rows[start - 1]
+    if start and above.line + 1 == rows[start].line and len(above.cells) == len(rows[start].cells):
+        raise BittrueError(
+            f"{path} line {above.line} has one cell filled, and may be a title or a sample. {_NAME_THEM}."
+        )
     doubts = [f"{path} line {row.line} has one cell, and was taken for a title." for row in rows[:start]]
     return None, rows[start:], doubts
 
@@ -194,7 +203,7 @@ def _choose(
         paired = len(texts) == 2 and (comes_first(names[texts[0]]) or comes_second(names[texts[1]]))
         half = len(texts) == 1 and (comes_first(names[texts[0]]) or comes_second(names[texts[0]]))
         doubtful = [at for at in others if _is_prose(table[at]) or (half and at not in classes)]
-        clear = paired or (len(texts) == 1 and not doubtful)
+        clear = paired or (len(texts) == 1 and not doubtful and not names[texts[0]].endswith("2"))
         clear = clear and not (recipe.text_columns and len(used) > len(texts) + len(labels))
     else:  # a few words beside a sentence may be a query, or a class
         texts = others
@@ -202,8 +211,9 @@ def _choose(
         lopsided = uneven and any(_is_prose(table[at]) for at in texts)
         clear = len(texts) in (1, 2) and not (lopsided and not scored and not numeric)
         clear = clear and not (scored and {*labels} & {*classes})
+        clear = clear and not (len(table) > 1 and _is_numeric(table[texts[0]]))  # labels without their texts
     if not clear or not all(_is_one_to_one(table[labels[0]], table[at]) for at in labels[1:]):
-        found = f"the columns {[names[at] for at in used][:8]}" if titles else f"{len(used)} columns"
+        found = f"the columns {[names[at] for at in used][:8]}" if titles else f"{len(table)} columns"
         raise BittrueError(f"{path} has {found}, and it is unclear which to read. {_NAME_THEM}.")
     return texts, next(iter(labels), None), [at for at in rest if at not in (*texts, *labels)]
 

@@ -43,6 +43,8 @@ def read_records(path: Path, named: Sequence[str] = ()) -> Records:
         raise BittrueError(f"{path} line {line}: not a line of UTF-8 text. Save the file as that.")
     if suffix in JSON_SUFFIXES:
         return _of_json(path, lines)
+    if hinted := bool(lines and re.fullmatch(r"sep=.\n", lines[0])):  # for Excel
+        lines[0] = "\n"
     plain = [Row(number, [line]) for number, line in enumerate(lines, 1)]
     if suffix == ".txt" and not _is_header(_top(lines)[0], named):  # Excel calls a TSV so too
         rows = _by_tabs(path, lines) if _evenness(lines, "\t") > 0.9 else plain
@@ -50,7 +52,7 @@ def read_records(path: Path, named: Sequence[str] = ()) -> Records:
         rows = _by_tabs(path, lines) if delimiter == "\t" else list(_parsed(path, lines, delimiter))
     else:
         rows = _one_column(path, lines, plain, named)
-    rows = [Row(line, [cell.strip() for cell in cells]) for line, cells in rows]
+    rows = [Row(line, [cell.strip() for cell in cells]) for line, cells in rows[hinted:]]
     return Records([row for row in rows if any(row.cells)], [row.line for row in rows if not any(row.cells)])
 
 

@@ -77,6 +77,8 @@ def test_a_task_survives_its_toml_wherever_the_other_keys_stand():
         ('[task]\nkind = "segment"\niou = 0.5', 'iou is for kind = "detect"'),
         ('[task]\nkind = "detect"\nhead = "gfl"\niou = 50', "iou = 50 is not valid"),
         ('[task]\nkind = "detect"\nhaed = "gfl"', "Use head"),
+        ('[task]\nkind = "detect"\nhead = "boxes"\ncolumns = ["box", "label"]', "columns = .* is not valid"),
+        ('[task]\nkind = "classify"\nvalues = "classes"', 'is for kind = "segment"'),
         ('antialias = false\ninterpolation = "bicubic"', "OpenCV's bilinear"),
         ('letterbox = "left"', '"top-left"'),
     ],

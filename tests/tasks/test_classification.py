@@ -31,7 +31,10 @@ def test_one_score_tells_two_classes_apart(tmp_path, last, batch):
 
 def test_a_chip_may_return_logits_but_not_integers(tmp_path):
     model = binary(tmp_path / "m.onnx", "Sigmoid")
-    assert bittrue.evaluate(model, X, labels=LABELS, results=X @ W).top1 == 0.9
+    logits = bittrue.Recipe.from_toml('[task]\nkind = "classify"\nvalues = "logits"')
+    assert bittrue.evaluate(model, X, labels=LABELS, results=X @ W, preprocess=logits).top1 == 0.9
+    with pytest.raises(BittrueError, match=r'no probability.*values = "logits"'):
+        bittrue.evaluate(model, X, labels=LABELS, results=X @ W)
     with pytest.raises(BittrueError, match="Convert these int8 results"):
         bittrue.evaluate(model, X, labels=LABELS, results=np.int8(X @ W), dtype="int8")
 

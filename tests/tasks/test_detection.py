@@ -213,7 +213,9 @@ def test_categories_find_the_models_classes():
     assert number(2, {0: "pets", 1: "cat", 2: "dog"}, 2) == 1  # as Roboflow writes it
     assert number(1, {1: "cat", 2: "dog"}, 2, given=["Dog", "Cat"]) == 1
     bare = Annotations("labels", [[Box("here", 20, (0, 0, 1, 1))]])
-    assert [len(numbering(bare, Classes(count, (), False, 0)).doubts) for count in (80, 90)] == [0, 1]
+    assert numbering(bare, Classes(80, (), False, 0)).numbers == {20: 20}
+    with pytest.raises(bittrue.BittrueError, match="gaps = false"):
+        numbering(bare, Classes(90, (), True, 0))
     with pytest.raises(bittrue.BittrueError, match="--label-offset 1"):
         number(90, coco, 91)
 

@@ -7,7 +7,7 @@ from bittrue.data.task_keys import TaskKeys
 from bittrue.engines import TensorInfo
 from bittrue.tasks.detection.heads import Evidence, find_head
 from bittrue.tasks.detection.suppression import suppressed
-from bittrue.tasks.placed import MisfitError
+from bittrue.tasks.proofs import MisfitError
 
 SIZE, GRIDS = (96, 160), [(12, 20), (6, 10), (3, 5)]
 CELLS = 240 + 60 + 15
@@ -16,9 +16,10 @@ BOX = [40, 32, 72, 48]
 
 
 def decoded(head, arrays, **keys):
-    outputs = {f"out{index}": np.asarray(array) for index, array in enumerate(arrays)}
+    named = arrays if isinstance(arrays, dict) else {f"out{n}": array for n, array in enumerate(arrays)}
+    outputs = {name: np.asarray(array) for name, array in named.items()}
     infos = [TensorInfo(name, array.shape, array.dtype) for name, array in outputs.items()]
-    found = find_head(TaskKeys("detect", head, **keys), Evidence(infos, SIZE, [outputs]))(outputs)
+    found = find_head(TaskKeys("detect", head, **keys), Evidence(infos, SIZE, {}), [outputs])(outputs)
     return [
         (c, round(float(s), 3), np.round(b, 2).tolist())
         for c, s, b in zip(found.classes, found.scores, found.boxes, strict=True)
@@ -58,12 +59,13 @@ def test_the_yolo_heads(classes):
     raw[0, 0] = -1
     for outputs in *layouts(raw, [4, 5]), *by_level(raw, []), *by_level(raw, [4]):
         if len(outputs) <= 3:
-            assert decoded("yolox", outputs) == expected
-    for box in [56, 40, 32, 16], [56 / 160, 40 / 96, 32 / 160, 16 / 96]:
+            assert decoded("yolox", outputs, columns=("score", "box") if classes == 4 else ()) == expected
+    for box, units in ([56, 40, 32, 16], None), ([56 / 160, 40 / 96, 32 / 160, 16 / 96], "fractions"):
         for outputs in layouts(rows(3 * CELLS, classes, box, True), [4]):
-            assert decoded("yolov5", outputs) == expected
+            score = 0.5 if classes == 1 else 0.4  # the objectness alone
+            assert decoded("yolov5", outputs, units=units) == [(classes - 1, score, BOX)]
     for outputs in layouts(rows(CELLS, classes, [56, 40, 32, 16], False), [4]):
-        assert decoded("yolov8", outputs) == expected
+        assert decoded("yolov8", outputs, columns=("score", "box") if classes == 4 else ()) == expected
 
 
 @pytest.mark.parametrize(("classes", "bins"), [(1, 8), (32, 8), (80, 8), (32, 17), (8, 6)])
@@ -72,16 +74,23 @@ def test_gfl_tells_scores_from_bins(classes, bins):
     distances[..., :2] = 2  # half a cell, and at the sides a whole one
     distances[:, ::2, 0], scores[ROW, -1] = -40, 0.4
     softmax = np.exp(distances) / np.exp(distances).sum(axis=2, keepdims=True)
-    for values in distances, softmax:
+    for values, kind in (distances, None), (softmax, "probabilities"):
         table = np.hstack([scores, values.reshape(CELLS, -1)])
         for outputs in *by_level(table, [classes]), [x[None] for x in np.hsplit(table, [classes])]:
-            assert decoded("gfl", outputs) == [(classes - 1, 0.4, BOX)]
+            # Where either could be the bins, the names tell.
+            named = {
+                f"{'cls' if x.max() == np.float32(0.4) or not x.any() else 'out'}{n}": x
+                for n, x in enumerate(outputs)
+            }
+            assert decoded("gfl", named if classes in (8, 32) else outputs, bins=kind) == [
+                (classes - 1, 0.4, BOX)
+            ]
 
 
 def test_scores_without_their_sigmoid_get_one():
     table = rows(CELLS, 3, [56, 40, 32, 16], False)
     table[:, 4:], table[ROW, 5] = -20, 0
-    assert decoded("yolov8", [table.T[None]]) == [(1, 0.5, BOX)]
+    assert decoded("yolov8", [table.T[None]], values="logits") == [(1, 0.5, BOX)]
 
 
 @pytest.mark.parametrize("capacity", [1, 4, 6, 10])
@@ -94,21 +103,21 @@ def test_listed_boxes_with_padding(capacity):
     forms = [
         [table[None]],
         [classes.astype(np.int64), scores, boxes],
-        [scores[None], boxes[None], classes[None]],
+        {"conf": scores[None], "a": boxes[None], "b": classes[None]},
         [np.int32([1]), stale[None, :, :4], stale[None, :, 4], stale[None, :, 5].astype(np.int32)],
         [fractions, stale[None, :, 5], stale[None, :, 4], np.float32([1])],
     ]
     for outputs in forms:
         assert decoded("boxes", outputs) == [(7, 0.4, BOX)]
     assert decoded("boxes", [table[None]], order="yxyx") == [(7, 0.4, [32, 40, 48, 72])]
-    assert decoded("boxes", [boxes[:0], scores[:0], classes[:0]]) == []
+    assert decoded("boxes", [boxes[:0], scores[:0], classes[:0].astype(int)]) == []
 
 
 def test_a_head_that_does_not_fit_names_one_that_does():
     pixels, raw = rows(CELLS, 3, [56, 40, 32, 16], True), rows(CELLS, 3, [0.5, 0.5, -1, 0], True)
     for head, table, advice in [
         ("yolox", pixels[None], 'as pixels do. Try head = "yolov5"$'),
-        ("yolov5", raw[None], 'negative. Try head = "yolox"$'),
+        ("yolov5", raw[None], 'negative.* Try head = "yolox"$'),
         ("gfl", pixels.T[None], 'Try head = "yolov8"$'),
         ("yolox", raw.reshape(1, 5, 63, 8), "Use this model's recipe"),
         ("yolox", raw[None, 1:], "315 at strides 8, 16 and 32"),
@@ -130,8 +139,9 @@ def test_suppression_equals_a_plain_loop():
     for limit in 0.3, 0.7:
         kept = []
         for row, c in sorted(np.argwhere(scores > 0).tolist(), key=lambda at: -scores[*at]):
-            if len(kept) < 100 and all(c != k or iou(boxes[row], boxes[r]) <= limit for r, k in kept):
+            wanted = len(kept) < 100 or scores[row, c] >= 0.5
+            if wanted and all(c != k or iou(boxes[row], boxes[r]) <= limit for r, k in kept):
                 kept.append((row, c))
-        found = suppressed(boxes, scores, limit)
+        found = suppressed(boxes, scores, limit, 0.5)
         assert found.classes.tolist() == [c for _, c in kept]
         assert np.array_equal(found.boxes, boxes[[row for row, _ in kept]])

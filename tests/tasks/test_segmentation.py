@@ -12,6 +12,7 @@ from tiny import cli, cli_json
 
 import bittrue
 from bittrue.data.framing import Framing, frame
+from bittrue.data.task_keys import TaskKeys
 from bittrue.engines import TensorInfo
 from bittrue.tasks import Inference
 from bittrue.tasks.segmentation import Mask
@@ -35,8 +36,10 @@ def change_masks(s, change):
         change(np.array(Image.open(path))).save(path)
 
 
-def maps_of(array, size):
-    return Maps.find([TensorInfo("y", array.shape, array.dtype)], size, [{"y": array}])
+def maps_of(array, size, values=None):
+    return Maps.find(
+        [TensorInfo("y", array.shape, array.dtype)], size, TaskKeys("segment", values=values), {}
+    )
 
 
 def test_miou_is_that_of_the_counted_pixels(s):
@@ -113,14 +116,15 @@ def test_the_diagnosis(s):
 def test_every_form_of_output_gives_the_classes():
     classes = np.random.default_rng(0).integers(0, 5, (4, 6))
     scores, odd = np.eye(5, dtype=np.float32)[classes][None], np.float32(classes % 2)[None, None]
-    forms = [scores, scores.transpose(0, 3, 1, 2), classes[None], np.float32(classes)[None, ..., None]]
-    for array, expected in [
-        *((x, classes) for x in forms),
-        (odd * 0.2 + 0.4, classes % 2),
-        (odd * 2.5 - 2.3, classes % 2),
+    forms = [scores, scores.transpose(0, 3, 1, 2), classes[None]]
+    for array, values, expected in [
+        *((x, None, classes) for x in forms),
+        (np.float32(classes)[None, ..., None], "classes", classes),
+        (odd * 0.2 + 0.4, "probabilities", classes % 2),
+        (odd * 2.5 - 2.3, "logits", classes % 2),
     ]:
         assert np.array_equal(
-            maps_of(array, (8, 12)).placed(
+            maps_of(array, (8, 12), values).placed(
                 {"y": array}, Framing((4, 6), (8, 12), (8, 12), (0, 0), (8, 12), (0, 0))
             ),
             expected,
@@ -142,7 +146,7 @@ def test_a_lost_object_counts_though_it_is_small_and_a_doubtful_edge_does_not():
         distance(Mask.of(whole * 0), Mask.of(whole)) > 0.4 > 0.01 > distance(Mask.of(speck), Mask.of(whole))
     )
     logits = np.linspace(-9, 9, 100, dtype=np.float32) * np.ones((1, 1, 100, 1), np.float32)
-    drop = BelievedDrop(maps_of(logits, (100, 100)), [Inference({"y": logits}, None)] * 4)
+    drop = BelievedDrop(maps_of(logits, (100, 100), "logits"), [Inference({"y": logits}, None)] * 4)
     slight, grave = (drop.measured([Inference({"y": logits + shift}, None)] * 4)[0] for shift in (0.2, 5))
     assert 0 < slight < 0.2 and grave > 15
 

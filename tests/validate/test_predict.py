@@ -42,12 +42,11 @@ def test_without_labels_a_picture_has_its_name_and_a_class_its_number(s):
     assert bittrue.predict(s.detector, s.pictures, min_score=1, **options).records == []
 
 
-def test_eighty_classes_are_taken_for_cocos_with_a_warning(s):
+def test_eighty_classes_are_cocos_only_on_request(s):
     model = scenes.detector(s.folder / "80.onnx", [0] * 79 + [1])
-    result = bittrue.predict(model, s.pictures, preprocess="yolov8")
-    assert (90, "toothbrush") in [(r["category_id"], r["name"]) for r in result.records]
-    assert "taken for the 80 of COCO" in result.warnings[0]
-    assert bittrue.predict(model, s.pictures, preprocess="yolov8", classes="coco").warnings == []
+    for classes, last in (None, (79, "79")), ("coco", (90, "toothbrush")):
+        result = bittrue.predict(model, s.pictures, preprocess="yolov8", classes=classes)
+        assert last in [(r["category_id"], r["name"]) for r in result.records] and not result.warnings
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # in pycocotools

@@ -1,6 +1,7 @@
 """A recipe's `[task]`: what the model's outputs mean, where their shapes alone cannot say."""
 
 import difflib
+import json
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
@@ -10,19 +11,25 @@ _CHOICES = {
     "kind": ("detect", "segment", *TEXT_KINDS),
     "pooling": ("mean", "cls", "max", "last", "none"),
     "head": HEADS,
-    "order": ("xyxy", "yxyx"),
+    "order": ("xyxy", "yxyx", "xywh", "cxcywh"),
     "units": ("pixels", "fractions"),
+    "values": ("logits", "probabilities", "classes"),
+    "bins": ("logits", "probabilities"),
+    "class_axis": ("first", "last"),
 }
-_ONLY = {
-    "detect": ("head", "iou", "order", "units", "gaps"),
-    "segment": ("ignore",),
-    "embed": ("pooling", "normalize"),
+_COLUMNS = ("box", "score", "class", "batch", "skip")
+_KINDS = {  # that a key is for
+    **dict.fromkeys(("head", "iou", "order", "units", "gaps", "columns", "bins"), ("detect",)),
+    **dict.fromkeys(("pooling", "normalize"), ("embed",)),
+    "ignore": ("segment",),
+    "class_axis": ("detect", "segment"),
+    "values": ("detect", "segment", "classify"),
 }
 
 
 @dataclass(frozen=True)
 class TaskKeys:
-    """docs/detection.md and docs/text.md describe them. Those left as None follow from the outputs."""
+    """docs/detection.md and docs/text.md describe them. Those left as None follow from the model."""
 
     kind: str
     head: str | None = None
@@ -35,6 +42,10 @@ class TaskKeys:
     origin: str = field(default="the recipe", compare=False, repr=False)  # for messages
     pooling: str | None = None
     normalize: bool | None = None
+    columns: tuple[str, ...] = ()
+    values: str | None = None
+    bins: str | None = None
+    class_axis: str | None = None
 
     @classmethod
     def read(cls, table: dict[str, Any], origin: str) -> Self:
@@ -44,15 +55,18 @@ class TaskKeys:
             raise ValueError(
                 '[task] has no kind. Add kind = "detect", "segment", "classify", "embed" or "rank"'
             )
-        for kind, keys in _ONLY.items():
-            if kind != values["kind"] and (strays := [key for key in keys if key in values]):
-                raise ValueError(f'{strays[0]} is for kind = "{kind}". Remove it')
+        for key, kinds in _KINDS.items():
+            if key in values and values["kind"] not in kinds:
+                raise ValueError(f"{key} is for kind = {' or '.join(map(json.dumps, kinds))}. Remove it")
         if values["kind"] == "detect" and "head" not in values:
             raise ValueError(f"[task] has no head. Add one of {', '.join(HEADS)}")
-        if "order" in values and values["head"] != "boxes":
-            raise ValueError('order is for head = "boxes". Remove it')
-        if "units" in values and values["head"] in ("yolox", "gfl"):
-            raise ValueError(f"the head {values['head']} counts in cells. Remove units")
+        for key in ("order", "units"):
+            if key in values and values["head"] in ("yolox", "gfl"):
+                raise ValueError(f"the head {values['head']} counts in cells. Remove {key}")
+        if "bins" in values and values["head"] != "gfl":
+            raise ValueError('bins is for head = "gfl". Remove it')
+        if values.get("values") == "classes" and values["kind"] != "segment":
+            raise ValueError('values = "classes" is for kind = "segment". Give "logits" or "probabilities"')
         return cls(**values, origin=origin)
 
 
@@ -73,6 +87,12 @@ def _checked(key: str, value: Any) -> Any:
         if type(value) is int and 0 <= value <= 65535:
             return value
         wanted = "a whole number from 0 to 65535"
+    elif key == "columns":
+        words = [str(word).strip().lower() for word in value] if isinstance(value, list) else []
+        named = [word for word in words if word != "skip"]
+        if {"box", "score"} <= {*named} <= {*_COLUMNS} and len(named) == len({*named}):
+            return tuple(words)
+        wanted = 'a list of "box", "score" and perhaps "class" and "batch", once each, with "skip" for others'
     elif key == "classes":
         if isinstance(value, list) and value and all(isinstance(name, str) for name in value):
             return tuple(value)

@@ -20,6 +20,7 @@ from bittrue.options import Importing, Reading, keywords
 from bittrue.quantizer import Quantized, Settings
 from bittrue.state import stored_pairs
 from bittrue.tasks import vetted
+from bittrue.tasks.names import remember_names
 
 __all__ = ["Quantized", "open_for", "quantize", "quantize_loaded", "remember_recipe"]
 
@@ -62,6 +63,8 @@ def remember_recipe(model: ir.Model, options: Reading) -> None:
         check_tokenizer(recipe, _infos(model.graph.inputs), table_rows(model.graph), carried)
         model.metadata_props[graph.RECIPE_KEY] = recipe.to_toml()
         store_facts(model.metadata_props, text=stated(recipe, stored_facts(model.metadata_props)))
+    if options.classes is not None:
+        remember_names(model.metadata_props, options.classes, options.label_offset)
 
 
 def open_for(model: ir.Model, data: Data, options: Reading, *, calibrating: bool = False) -> Dataset:
@@ -85,7 +88,7 @@ def open_for(model: ir.Model, data: Data, options: Reading, *, calibrating: bool
     )
     given = None if options.preprocess is None else dataset.feeder.recipe
     doubts = check_tokenizer(given, inputs, table_rows(model.graph))
-    return vetted(replace(dataset, remarks=[*doubts, *dataset.remarks]), outputs)
+    return vetted(replace(dataset, remarks=[*doubts, *dataset.remarks]), outputs, options.label_offset)
 
 
 def _infos(values: Iterable[ir.Value]) -> list[TensorInfo]:

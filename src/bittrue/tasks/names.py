@@ -1,10 +1,11 @@
-"""The names of a model's classes: those that the user gives, and those of the two best-known sets."""
+"""The names of a model's classes: the user's, the model's own, and those of the two best-known sets."""
 
-from pathlib import Path
+from collections.abc import MutableMapping, Sequence
 
 from bittrue.data import Dataset
-from bittrue.data.annotations import yolo
 from bittrue.data.labels import read_classes
+from bittrue.facts import store_facts, stored_facts
+from bittrue.files import StrPath
 
 # By COCO's id, from 1. Ten ids have no class.
 COCO_BY_ID = tuple(
@@ -29,11 +30,37 @@ SETS = {"coco": COCO, "voc": VOC}
 def given_names(dataset: Dataset) -> list[str]:
     """From --classes, or else from the recipe."""
     recipe, file = dataset.feeder.recipe, dataset.written.classes
-    if file is not None and yolo.YAML.fullmatch(str(file)):
-        return [name for _, name in sorted(yolo.names(Path(file)).items())]
     if file is not None:
-        return list(SETS.get(str(file)) or read_classes(file))
+        return _read(file)
     return list(recipe.task.classes) if recipe and recipe.task else []
+
+
+def stated_names(dataset: Dataset, count: int | None, offset: int = 0) -> list[str]:
+    """The model's own, or those that it was built with: one for each label, before `offset` is added."""
+    stated = dataset.feeder.facts.get("outputs", {})
+    names = list(map(str, stated.get("names", ())))
+    if len(names) != count:
+        names = _shifted(names, stated.get("label_offset", 0))
+    return _shifted(names, -offset)
+
+
+def remember_names(metadata: MutableMapping[str, str], file: StrPath, offset: int) -> None:
+    """Keep --classes in a model's facts."""
+    stated = {**stored_facts(metadata).get("outputs", {}), "names": _read(file), "label_offset": offset}
+    store_facts(metadata, outputs=stated)
+
+
+def were_given(dataset: Dataset) -> bool:
+    """Whether the stated names are a user's --classes, and not what an exporter left."""
+    return "label_offset" in dataset.feeder.facts.get("outputs", {})
+
+
+def _read(file: StrPath) -> list[str]:
+    return list(SETS.get(str(file)) or read_classes(file))
+
+
+def _shifted(names: Sequence[str], by: int) -> list[str]:
+    return [*[""] * min(by, 1 << 16), *names[max(-by, 0) :]] if names else []
 
 
 def name_of(dataset: Dataset, number: int) -> str:

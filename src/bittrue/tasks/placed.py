@@ -1,7 +1,8 @@
 """What detection and segmentation share: answers that lie on the picture, and a recipe that declares them."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import PurePosixPath
@@ -9,16 +10,30 @@ from typing import Any, ClassVar, Self
 
 from bittrue.data.feeder import Feeder
 from bittrue.data.task_keys import TaskKeys
-from bittrue.engines.base import Tensors
+from bittrue.engines.base import TensorInfo, Tensors
 from bittrue.errors import BittrueError
+from bittrue.tasks.proofs import MisfitError, UnreadError
 from bittrue.tasks.task import A, L, M, Task, refuse_gaps
 from bittrue.tasks.values import Finding, Subject, Truth
 
-_TRIAL, _SHIFTED = 3, 200  # samples that show a model's form, and that show a wrong offset
+_TRIAL, _SHIFTED = 3, 200  # samples that may refute a reading at once, and that show a wrong offset
 
 
-class MisfitError(Exception):
-    """Why the outputs are not what the recipe says, and the way out."""
+@contextmanager
+def fitting(feeder: Feeder, outputs: Sequence[TensorInfo]) -> Iterator[None]:
+    """Name the recipe and the outputs in an error that says why they do not go together."""
+    try:
+        yield
+    except (MisfitError, UnreadError) as error:
+        origin = feeder.recipe.task.origin if feeder.recipe and feeder.recipe.task else "the recipe"
+        shapes = ", ".join(str(info.shape) for info in outputs[:12]) or "none"
+        message = f"{origin} does not fit the model's outputs, {shapes}: {error}."
+        if isinstance(error, MisfitError):
+            raise BittrueError(message) from error
+        way_out = (
+            "No head reads such a model. `deploy`, `run` and `compare` take it, and judge its raw outputs."
+        )
+        raise UnreadError(f"{message} {way_out}") from error
 
 
 @dataclass(frozen=True)
@@ -39,18 +54,13 @@ class PlacedTask(Task[A, L, M]):
                 f"{keys.origin}: answers cannot be placed on a picture that a function has resized. "
                 "Write its steps as the recipe's keys."
             )
-        try:
+        with fitting(feeder, subject.candidates):
             return cls.fitted(subject, keys, list(islice(subject.trial(), _TRIAL)))
-        except MisfitError as error:
-            shapes = ", ".join(str(info.shape) for info in subject.candidates[:12]) or "none"
-            raise BittrueError(
-                f"{keys.origin} does not fit the model's outputs, {shapes}: {error}."
-            ) from error
 
     @classmethod
     @abstractmethod
     def fitted(cls, subject: Subject, keys: TaskKeys, trial: Sequence[Tensors]) -> Self:
-        """Raises MisfitError. `trial` has the outputs of a few samples, or of none."""
+        """Raises MisfitError. `trial` has the outputs of a few samples or none, which may only refute."""
 
     @abstractmethod
     def shifted(self, answer: A, by: int) -> A:

@@ -176,6 +176,10 @@ class Task(ABC, Generic[A, L, M]):
         """For showing answers: the classes' names, with or without the labels."""
         return self.read_labels(dataset, offset)
 
+    def showing(self, least: float) -> Self:
+        """For `predict`: the task whose answers lack nothing that has this score."""
+        return self
+
     def sure(self, answer: A, least: float) -> A:
         """The part of an answer that has at least this score."""
         return answer

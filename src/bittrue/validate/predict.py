@@ -6,7 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, Unpack
 
@@ -89,6 +89,7 @@ def predict(
     with Pool(source, runner_options(options), workers) as pool, ExitStack() as files:
         dataset = checked(samples_for(data, pool.runner, options, labels=labels, classes=classes))
         model = Scorer.of(pool, dataset, scores, options.get("timeout"), name_of(source))
+        model = replace(model, task=model.task.showing(min_score))
         truth = model.task.read_names(dataset, label_offset)
         paths = [] if output is None else _paths(Path(output), source, truth.dataset)
         staged = Path() if output is None else files.enter_context(replacing_in(output))

@@ -4,15 +4,18 @@ Such a tensor is ragged: one axis is as long as it could ever be, and a count sa
 What lies past the count is arbitrary, so a rule fills it in before any node could tell.
 """
 
+import math
+
+import numpy as np
 import onnx_ir as ir
 
 from bittrue import extents
 from bittrue.errors import BittrueError
-from bittrue.graph.edit import Editor, dims
+from bittrue.graph.edit import Editor, dims, is_static
 from bittrue.graph.refusals import REASON
 from bittrue.graph.selecting import arithmetic, indexing, sources, streams  # noqa: F401 - for their rules
 from bittrue.graph.selecting.counts import UnboundedError
-from bittrue.graph.selecting.scope import RULES, Scope
+from bittrue.graph.selecting.scope import INT64, RULES, Scope
 
 _SELECTIONS = ("Compress", "NonMaxSuppression", "NonZero", "TopK")
 _TAKE_SIZES = ("ConstantOfShape", "Expand", "Pad", "Range", "Reshape", "Slice", "TopK")
@@ -97,3 +100,24 @@ class Selections:
             filled.name, extent.name = names[value], name
             graph.outputs[index] = filled
             graph.outputs.append(extent)
+        for picked, missed in s.misses.items():
+            _zero_after(s, picked, missed)
+
+
+def _zero_after(s: Scope, picked: ir.Value, missed: ir.Value) -> None:
+    """The outputs that follow from a row that is not there are zeros. ONNX Runtime stops with an error."""
+    graph, later = s.editor.graph, {picked}
+    for node in graph:
+        if not later.isdisjoint(node.inputs):
+            later.update(node.outputs)
+    for index, value in enumerate(list(graph.outputs)):
+        if value not in later or value.dtype is None or not is_static(value):
+            continue
+        name, shape = str(value.name), dims(value)
+        if name.endswith(extents.SUFFIX) or 0 in shape:
+            continue
+        zeros = s.editor.constant(np.zeros((1, math.prod(shape)), value.dtype.numpy()), "zeros")
+        value.name = s.editor.fresh(f"{name}.padded")
+        both = s.op("Concat", s.op("Reshape", value, s.ints([1, -1])), zeros, axis=0)
+        graph.outputs[index] = s.op("Reshape", s.op("Gather", both, s.cast(missed, INT64)), s.ints(shape))
+        graph.outputs[index].name = name

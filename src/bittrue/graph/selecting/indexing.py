@@ -118,7 +118,10 @@ def gather(s: Scope, node: ir.Node) -> None:
         at = s.cast(indices, FLOAT)
         from_end = s.op("Add", at, s.number(size))
         indices = s.cast(s.op("Where", s.op("Less", at, s.floats(0)), from_end, at), INT64)
-    s.settle(node, s.again(node, x, indices), [*shape[:axis], *s.shape(given), *shape[axis + 1 :]])
+    (result,) = s.again(node, x, indices)
+    if isinstance(size, Table) and given not in s.ragged:
+        _watch(s, result, indices, size)
+    s.settle(node, [result], [*shape[:axis], *s.shape(given), *shape[axis + 1 :]])
 
 
 @rule("GatherElements", "GatherND")
@@ -133,7 +136,20 @@ def gather_each(s: Scope, node: ir.Node) -> None:
         raise UnboundedError("its output's rank depends on the data")
     if any(isinstance(size, Table) for size in indexed) and not _is_natural(given):
         raise UnboundedError("its indices may count from the end of an axis whose size depends on the data")
-    s.settle(node, s.again(node, x, _harmless(s, given)), shape)
+    (result,) = s.again(node, x, _harmless(s, given))
+    for column, size in enumerate(indexed):
+        if isinstance(size, Table) and given not in s.ragged:
+            several = len(indexed) > 1
+            _watch(s, result, s.op("Gather", given, s.ints([column]), axis=-1) if several else given, size)
+    s.settle(node, [result], shape)
+
+
+def _watch(s: Scope, result: ir.Value, indices: ir.Value | None, size: Table) -> None:
+    """A fixed number of indices may lie past the count, as the first row of an empty selection does."""
+    at, last = s.cast(indices, FLOAT), s.op("Sub", s.number(size), s.floats(1))
+    beyond = s.op("Max", s.op("Sub", at, last), s.op("Neg", at))
+    furthest = s.op("ReduceMax", s.op("Reshape", beyond, s.ints([-1])), keepdims=0)
+    s.misses[result] = s.op("Clip", furthest, s.floats(0), s.floats(1))
 
 
 def _harmless(s: Scope, indices: ir.Value | None) -> ir.Value | None:

@@ -61,6 +61,9 @@ class Scope(Writer):
         self.ragged: dict[ir.Value, tuple[int, Table]] = {}  # the axis, and how much of it is in use
         self.tables: dict[ir.Value, Table] = {}  # the tensors that only a count decides
         self.found: dict[ir.Value | None, ir.Value] = {}  # each NonZero's result, by its input
+        self.misses: dict[
+            ir.Value, ir.Value
+        ] = {}  # a tensor picked from a ragged one, and 1 if past the count
 
     def shape(self, value: ir.Value | None) -> list[Size]:
         shape: list[Size] = list(dims(value))

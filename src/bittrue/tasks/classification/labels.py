@@ -1,5 +1,6 @@
 """Whether labels fit a model's classes."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,14 @@ from bittrue.errors import BittrueError
 from bittrue.tasks.task import refuse_gaps
 from bittrue.tasks.values import Truth
 
+LIST = "the list of classes"
+
 
 def check(dataset: Dataset, classes: int, offset: int, skip: bool) -> None:
     """Before anything runs: each label plus the offset must be one of the classes."""
     given, names = [entry.label for entry in dataset.entries], dataset.classes
     if all(label is None for label in given):
+        check_count(() if dataset.guessed_classes else names, classes, offset, LIST)
         return
     entries = refuse_gaps(dataset, given, skip)
     for entry in entries:
@@ -24,14 +28,7 @@ def check(dataset: Dataset, classes: int, offset: int, skip: bool) -> None:
                 f"{entry.place}: label {entry.label!r} is not a number. "
                 "If it is a name, give --classes: the model's classes, one a line."
             )
-    if names and len(names) + offset != classes:
-        found = f"{dataset.source} has" if dataset.guessed_classes else "the list of classes has"
-        way_out = "Give --classes with every class of the model, one a line in its order"
-        if classes - len(names) == 1 and classes > 10:
-            way_out += "; or if the model's first class is a background, pass --label-offset 1"
-        if len(names) == classes:
-            way_out = f"With --label-offset {offset} they do not fit: leave it out"
-        raise BittrueError(f"{found} {len(names)} classes, but the model has {classes}. {way_out}.")
+    check_count(names, classes, offset, dataset.source if dataset.guessed_classes else LIST)
 
     if not names and not offset and dataset.written.labels is None:
         _refuse_two_orders(dataset, classes)
@@ -63,6 +60,16 @@ def _refuse_two_orders(dataset: Dataset, classes: int) -> None:
             f"sorted as text ({', '.join(folders[:4])}...) as torchvision and Keras do. Give --classes: the "
             "folders' names in the model's order, one a line."
         )
+
+
+def check_count(names: Sequence[str], classes: int, offset: int, origin: str) -> None:
+    if names and len(names) + offset != classes:
+        way_out = "Give --classes with every class of the model, one a line in its order"
+        if classes - len(names) == 1 and classes > 10:
+            way_out += "; or if the model's first class is a background, pass --label-offset 1"
+        if len(names) == classes:
+            way_out = f"With --label-offset {offset} they do not fit: leave it out"
+        raise BittrueError(f"{origin} has {len(names)} classes, but the model has {classes}. {way_out}.")
 
 
 def confirmed(truth: Truth[int], scores: NDArray[Any]) -> NDArray[Any]:

@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 
 from bittrue.data import Dataset
 from bittrue.data.feeder import squeezed
-from bittrue.data.labels import as_classes
+from bittrue.data.labels import as_classes, name_key
 from bittrue.engines.base import TensorInfo
 from bittrue.tasks.classification import labels, mistakes
 from bittrue.tasks.classification.drop import Top1Drop
 from bittrue.tasks.classification.ranking import TOP, Ranking, rank
+from bittrue.tasks.names import given_names, stated_names, were_given
+from bittrue.tasks.proofs import Proof
 from bittrue.tasks.statistics import Estimate, Paired, wilson
 from bittrue.tasks.task import Task
 from bittrue.tasks.values import Finding, Inference, Subject, Table, Truth
@@ -32,6 +34,13 @@ def is_scores(info: TensorInfo, batch: int) -> bool:
     return len(squeezed(info.shape[batch > 1 :])) == 1
 
 
+def _may_name(dataset: Dataset, names: Sequence[str]) -> bool:
+    """False for class folders in quite other words than these names, as synsets are."""
+    plain = as_classes(dataset)
+    known = {name_key(part) for name in names for part in (name, *name.split(","), name.partition(" ")[0])}
+    return not plain.guessed_classes or not known.isdisjoint(map(name_key, plain.classes))
+
+
 @dataclass(frozen=True)
 class Classification(Task[Ranking, int, Hits]):
     needs = "one output of class scores"
@@ -41,7 +50,10 @@ class Classification(Task[Ranking, int, Hits]):
 
     @classmethod
     def of(cls, subject: Subject) -> Self | None:
-        found = [info for info in subject.candidates if is_scores(info, 1)]
+        facts = subject.dataset.feeder.facts
+        found = [
+            t for t in subject.candidates if is_scores(t, 1) and Proof.of(facts, t.name).whole != "index"
+        ]
         if len(found) != 1 or (
             subject.unaided and (len(subject.outputs) > 1 or found[0].dtype.kind in "biu")
         ):
@@ -65,7 +77,8 @@ class Classification(Task[Ranking, int, Hits]):
         return inference.outputs[self.outputs[0].name].ravel()
 
     def read_labels(self, dataset: Dataset, offset: int) -> Truth[int]:
-        dataset = as_classes(dataset)
+        stated = self._stated(dataset, offset)
+        dataset = as_classes(dataset, stated if stated and _may_name(dataset, stated) else ())
         if len(dataset.classes) == self.classes >= -offset and not dataset.named:
             # These are all of the model's classes, so the offset moves the labels and not the names.
             dataset = replace(dataset, classes=[*[""] * -offset, *dataset.classes[max(offset, 0) :]])
@@ -73,6 +86,25 @@ class Classification(Task[Ranking, int, Hits]):
             entry.label + offset if isinstance(entry.label, int) else None for entry in dataset.entries
         ]
         return Truth(dataset, numbers, offset)
+
+    def read_names(self, dataset: Dataset, offset: int) -> Truth[int]:
+        if names := given_names(dataset):
+            offset = 0 if len(names) == self.classes else offset
+            labels.check_count(names, self.classes, offset, labels.LIST)
+        elif names := self._stated(dataset, 0):
+            offset = 0
+        else:
+            dataset = self.read_labels(dataset, offset).dataset
+            # Folders that are not all of the classes do not tell their numbers.
+            names = list(dataset.classes) if len(dataset.classes) + offset == self.classes else []
+        return Truth(replace(dataset, classes=names), [None] * len(dataset), offset)
+
+    def _stated(self, dataset: Dataset, offset: int) -> list[str]:
+        """The model's own names, unless the user gives others."""
+        names = [] if given_names(dataset) else stated_names(dataset, self.classes, offset)
+        if names and were_given(dataset):
+            labels.check_count(names, self.classes, offset, f"{labels.LIST} that the model was built with")
+        return names if len(names) + offset == self.classes else []
 
     def check(self, truth: Truth[int], skip: bool) -> None:
         labels.check(truth.dataset, self.classes, truth.offset, skip)

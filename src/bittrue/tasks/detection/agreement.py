@@ -37,10 +37,13 @@ class Change(NamedTuple):
 def between_answers(answer: Detections, reference: Detections) -> Change:
     from scipy.optimize import linear_sum_assignment
 
-    a, b = (side.scores.astype(np.float64) for side in (answer, reference))
-    alike = np.equal.outer(answer.classes, reference.classes)
-    shared = alike * _shared(a[:, None], b, answer.boxes[:, None], reference.boxes)
-    return _change(a, b, shared[linear_sum_assignment(-shared)])
+    changes = [Change(0, 0)]
+    for number in np.union1d(answer.classes, reference.classes):
+        ours, theirs = (side.only(side.classes == number) for side in (answer, reference))
+        a, b = (side.scores.astype(np.float64) for side in (ours, theirs))
+        shared = _shared(a[:, None], b, ours.boxes[:, None], theirs.boxes)
+        changes.append(_change(a, b, shared[linear_sum_assignment(-shared)]))
+    return Change(*map(sum, zip(*changes, strict=True)))
 
 
 def between_candidates(answer: Candidates, reference: Candidates) -> Change:

@@ -10,10 +10,6 @@ from bittrue.errors import BittrueError
 from bittrue.tasks.names import COCO, COCO_BY_ID, VOC
 
 _GIVE_CLASSES = "Give --classes with every class of the model, one a line in its order"
-_UNNAMED = (
-    "the numbers in {} were taken for the model's, which have gaps. If they have none, give the data.yaml "
-    "that names them as --labels."
-)
 
 
 class Numbering(NamedTuple):
@@ -36,15 +32,9 @@ class Classes:
 
     @property
     def usual(self) -> Sequence[str]:
-        """The best-known set of this size."""
+        """The best-known set of this size. It serves only for labels that have its names."""
         sets = [COCO_BY_ID] if self.gaps else [COCO, COCO_BY_ID, VOC]
         return next((names for names in sets if self.fit(len(names))), ())
-
-    def guess(self, names: Sequence[str]) -> str:
-        return (
-            f"the model's classes were taken for the {len(list(filter(None, names)))} of "
-            f"{'PASCAL VOC' if names == VOC else 'COCO'}. If they are others, give --classes."
-        )
 
 
 def numbering(labels: Annotations, model: Classes) -> Numbering:
@@ -56,9 +46,13 @@ def numbering(labels: Annotations, model: Classes) -> Numbering:
     elif labels.categories:
         found = _by_ids(dict(sorted(labels.categories.items())), used, labels, model)
     else:
-        names = model.names or (model.usual if model.count else ())
-        doubts = [_UNNAMED.format(labels.origin)] * bool(used and (model.gaps or "" in names))
-        found = Numbering({c: int(c) for c in used}, names, doubts)
+        if used and (tuple(model.names) == COCO_BY_ID or (model.gaps and not model.names)):
+            raise BittrueError(
+                f"the numbers in {labels.origin} have no names, and the model's have gaps, so they may "
+                "differ. Give the data.yaml that names them as --labels; or if they are the model's own, set "
+                "gaps = false in the recipe's [task]."
+            )
+        found = Numbering({c: int(c) for c in used}, model.names)
     _check_range(
         found, used, model, model.count or len(found.names) + max(model.offset, 0) * bool(found.names)
     )
@@ -96,10 +90,15 @@ def _by_names(
     if not names and listed and model.fit(len(listed)) and not model.gaps:
         names = listed
     elif not names and model.usual and 2 * len(wanted & set(model.usual)) > len(wanted):
-        names, doubts = model.usual, [model.guess(model.usual)]
+        names = model.usual
+        doubts = [
+            f"the labels have the names of {'PASCAL VOC' if names == VOC else 'COCO'}, so the model's "
+            "classes were taken to be in its order. If they are not, give --classes."
+        ]
+    elif not names and not listed and model.count == len(wanted) == 1:
+        names = [next(iter(categories.values()))]
     elif not names and not listed and model.fit(len(wanted)):
-        names = sorted({name_key(name): name for name in categories.values()}.values())
-        doubts = [f"the classes were numbered in sorted order, and the model may differ. {_GIVE_CLASSES}."]
+        raise BittrueError(f"{labels.origin} names its classes, but not their order. {_GIVE_CLASSES}.")
     elif not names:
         raise _count_error(labels.origin, len(listed or wanted), model)
     index = {name_key(name): number for number, name in reversed(list(enumerate(names)))}

@@ -1,32 +1,36 @@
 """From a score for every class of every box to the few that a detector answers with."""
 
+from collections import Counter
+from typing import Any
+
 import numpy as np
-from numpy.typing import NDArray
 
-from bittrue.tasks.detection.boxes import Detections, Floats, overlaps
+from bittrue.tasks.detection.boxes import Detections, Floats, overlap
+from bittrue.tasks.detection.precision import MOST_BOXES
+from bittrue.tasks.task import SHOWN
 
-LEAST_SCORE, MOST_BOXES = 0.001, 100  # as detectors are scored on COCO
-_BLOCK = 256
+LEAST_SCORE = 0.001  # as detectors are scored on COCO
+_MOST_CANDIDATES = 30_000  # for mAP, as in Ultralytics: a spoiled model has a million
 
 
-def suppressed(boxes: Floats, scores: Floats, iou: float) -> Detections:
+def is_wanted(rank: Any, score: Any, least: float | None) -> Any:
+    """An answer has the best hundred boxes, and all with a score of `least`. For mAP, all confident ones."""
+    return (rank < MOST_BOXES) | (score >= (SHOWN if least is None else least))
+
+
+def suppressed(boxes: Floats, scores: Floats, iou: float, least: float | None = None) -> Detections:
     """Greedy suppression within each class. Of equal scores, the earlier box and the lower class go first."""
     rows, classes = np.nonzero((scores > LEAST_SCORE) & np.isfinite(boxes).all(axis=1, keepdims=True))
-    values = scores[rows, classes]
-    order, kept = np.argsort(-values, kind="stable"), np.zeros(0, np.int64)
-
-    def hides(first: NDArray[np.int64], second: NDArray[np.int64]) -> NDArray[np.bool_]:
-        close = overlaps(boxes[rows[first]], boxes[rows[second]]) > iou
-        return close & np.equal.outer(classes[first], classes[second])
-
-    for start in range(0, len(order), _BLOCK):
-        block = order[start : start + _BLOCK]
-        block = block[~hides(kept, block).any(axis=0)]
-        alive = np.ones(len(block), bool)
-        for index, hidden in enumerate(np.triu(hides(block, block), 1)):
-            if alive[index]:
-                alive &= ~hidden
-        kept = np.concatenate([kept, block[alive]])[:MOST_BOXES]
-        if len(kept) == MOST_BOXES:
+    order = np.argsort(-scores[rows, classes], kind="stable")[: _MOST_CANDIDATES if least is None else None]
+    rows, classes = rows[order], classes[order]
+    found, alive = Detections(boxes[rows], scores[rows, classes], classes), np.ones(len(rows), bool)
+    kept, counts = list[int](), Counter[int]()
+    for index, number in enumerate(classes.tolist()):
+        if not is_wanted(len(kept), found.scores[index], least):
             break
-    return Detections(boxes[rows[kept]], values[kept], classes[kept])
+        if alive[index] and (least is not None or counts[number] < MOST_BOXES):
+            kept.append(index)
+            counts[number] += 1
+            rivals = np.flatnonzero(alive & (classes == number))
+            alive[rivals] = ~(overlap(found.boxes[index], found.boxes[rivals]) > iou)
+    return found.only(np.array(kept, np.int64))

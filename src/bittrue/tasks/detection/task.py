@@ -19,8 +19,8 @@ from bittrue.tasks.detection.boxes import Detections, Objects, with_sizes
 from bittrue.tasks.detection.heads import Dense, Evidence, Head, find_head
 from bittrue.tasks.detection.numbering import Classes, Numbering, numbering
 from bittrue.tasks.detection.precision import Curves, Matches, match
-from bittrue.tasks.names import COCO, COCO_BY_ID, given_names, name_of
-from bittrue.tasks.placed import PlacedTask
+from bittrue.tasks.names import COCO, COCO_BY_ID, given_names, name_of, stated_names
+from bittrue.tasks.placed import PlacedTask, fitting
 from bittrue.tasks.task import SHOWN, Drop
 from bittrue.tasks.values import Inference, Subject, Truth
 
@@ -37,6 +37,8 @@ class BoxTruth(Truth[Objects]):
 class Detection(PlacedTask[Detections, Objects, Matches]):
     head: Head
     gaps: bool
+    least: float | None = None  # the score from which every box is wanted; None: as for mAP
+    strict: bool = True  # values that refute the head are an error
 
     kind = "detect"
     needs = 'a recipe whose [task] has kind = "detect"'
@@ -48,7 +50,8 @@ class Detection(PlacedTask[Detections, Objects, Matches]):
     @classmethod
     def fitted(cls, subject: Subject, keys: TaskKeys, trial: Sequence[Tensors]) -> Self:
         feeder = subject.dataset.feeder
-        head = find_head(keys, Evidence(subject.candidates, feeder.picture_size, trial))
+        named = len(given_names(subject.dataset) or stated_names(subject.dataset, None))
+        head = find_head(keys, Evidence(subject.candidates, feeder.picture_size, feeder.facts, named), trial)
         outputs = tuple(info for info in subject.candidates if info.name in head.names)
         return cls(outputs, feeder, head, head.gaps if keys.gaps is None else keys.gaps)
 
@@ -60,17 +63,17 @@ class Detection(PlacedTask[Detections, Objects, Matches]):
         return self._truth(dataset, read_boxes(dataset), offset)
 
     def read_names(self, dataset: Dataset, offset: int) -> BoxTruth:
-        truth = self._truth(dataset, read_boxes(dataset) if is_described(dataset) else None, offset)
-        model = Classes(self.head.classes, (), self.gaps, offset)
-        if is_described(dataset) or given_names(dataset) or not truth.dataset.classes:
-            return truth
-        return replace(truth, dataset=replace(truth.dataset, doubts=[model.guess(model.usual)]))
+        return self._truth(dataset, read_boxes(dataset) if is_described(dataset) else None, offset)
 
     def _truth(self, dataset: Dataset, labels: Annotations | None, offset: int) -> BoxTruth:
         labels = labels or Annotations(dataset.source, [None] * len(dataset))
-        found = numbering(labels, Classes(self.head.classes, given_names(dataset), self.gaps, offset))
+        count = self.head.classes
+        known = given_names(dataset) or stated_names(dataset, count, offset)
+        if tuple(known) == COCO and (self.gaps or count in (len(COCO_BY_ID), len(COCO_BY_ID) + offset)):
+            known = list(COCO_BY_ID)
+        found = numbering(labels, Classes(count, known, self.gaps, offset))
         # Names that are as many as the model's classes are theirs, and the offset moves only the labels.
-        shift = 0 if len(found.names) == self.head.classes else offset
+        shift = 0 if len(found.names) == count else offset
         names = [*[""] * shift, *found.names[max(-shift, 0) :]]
         if labels.picture_ids:
             ids = {number + offset: int(category) for category, number in found.numbers.items()}
@@ -84,7 +87,13 @@ class Detection(PlacedTask[Detections, Objects, Matches]):
 
     def decode(self, inference: Inference) -> Detections:
         with np.errstate(invalid="ignore", over="ignore"):  # such boxes are left out
-            return self.head(inference.outputs).placed(self.feeder.framing(inference.sample()))
+            if self.strict:
+                with fitting(self.feeder, self.outputs):
+                    self.head.check(inference.outputs)
+            return self.head(inference.outputs, self.least).placed(self.feeder.framing(inference.sample()))
+
+    def showing(self, least: float) -> Self:
+        return replace(self, least=least)
 
     def mark(self, answer: Detections, label: Objects) -> Matches:
         return match(answer, label)
@@ -99,7 +108,9 @@ class Detection(PlacedTask[Detections, Objects, Matches]):
         return agreement.between_answers(answer, reference).share
 
     def drop(self, reference: Sequence[Inference], truth: Truth[Objects] | None) -> Drop:
-        return super().drop(reference, truth) if truth else agreement.BoxDrop(self._between, reference)
+        if truth is None:
+            return agreement.BoxDrop(self._between, reference)
+        return PlacedTask.drop(replace(self, strict=False), reference, truth)  # a search tries spoiled models
 
     def loss(self, distance: float) -> float:
         return 100 * agreement.USUAL_MAP * distance
@@ -183,4 +194,5 @@ def _objects(boxes: Sequence[Box], found: Numbering, offset: int) -> Objects:
         np.array([box.corners for box in boxes], np.float64).reshape(-1, 4),
         np.array([found.numbers[box.category] + offset for box in boxes], np.int64),
         np.array([box.crowd for box in boxes], bool),
+        any(box.difficult for box in boxes),
     )

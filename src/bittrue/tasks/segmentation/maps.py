@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 
 from bittrue.data.feeder import squeezed
 from bittrue.data.framing import Framing, Pair
+from bittrue.data.task_keys import TaskKeys
 from bittrue.engines.base import TensorInfo, Tensors
-from bittrue.tasks.placed import MisfitError
+from bittrue.facts import Facts
+from bittrue.tasks.proofs import MisfitError, Proof, check_probabilities, values_of
 from bittrue.tasks.segmentation.masks import IGNORED
 
-_SLACK = 0.02  # rounding can take a probability this far outside 0..1
+_Form = tuple[Pair, int, bool]  # the map's size, its depth, and whether that comes last
 
 
 @dataclass(frozen=True)
@@ -25,26 +27,48 @@ class Maps:
     channels_last: bool
     numbers: bool  # the one map holds classes, not scores
     logits: bool
+    count: int | None = field(default=None, repr=False)  # of the classes that `numbers` can be
 
     @classmethod
-    def find(cls, outputs: Sequence[TensorInfo], size: Pair, trial: Sequence[Tensors]) -> Self:
-        """`size` is the input's. Of several outputs the finest serves, and of equal ones the first."""
-        forms = [(info, *form) for info in outputs for form in _forms(squeezed(info.shape), size)]
-        if not forms:
+    def find(
+        cls, outputs: Sequence[TensorInfo], size: Pair, keys: TaskKeys, facts: Facts, named: int = 0
+    ) -> Self:
+        """`size` is the input's, and `named` classes have names. The finest map serves, or the first such."""
+        found = [(info, forms) for info in outputs if (forms := _forms(squeezed(info.shape), size, keys))]
+        if not found:
             raise MisfitError(
                 "a segmenter gives a map in the input's proportions, with a score for each class or the "
                 "class's number. Use this model's recipe, or choose such a tensor with --outputs"
             )
-        info, grid, depth, last = max(forms, key=lambda form: math.prod(form[1]))
-        seen = [outputs[info.name] for outputs in trial]
-        whole = bool(seen) and all((x == np.rint(x)).all() and x.min() >= 0 for x in seen if depth == 1)
-        numbers = depth == 1 and (info.dtype.kind in "biu" or whole)
-        logits = not numbers and any(np.abs(x - 0.5).max() > 0.5 + _SLACK for x in seen)
-        return cls(info.name, grid, depth, last, numbers, logits)
+        info, forms = max(found, key=lambda pair: max(math.prod(form[0]) for form in pair[1]))
+        proof = Proof.of(facts, info.name)
+        grid, depth, last = _settled(forms, info, size, proof, named)
+        values = keys.values or values_of([proof.whole], info.name)
+        if depth == 1 and not keys.values and (info.dtype.kind in "biu" or proof.whole == "index"):
+            values = "classes"
+        if depth == 1 and values is None:
+            raise MisfitError(
+                f'nothing says what the one map {info.name!r} holds. Set values to "probabilities", "logits" '
+                'or "classes"'
+            )
+        if depth > 1 and values == "classes":
+            raise MisfitError(f"{info.name!r} has {depth} maps, and so holds scores. Remove values")
+        logits = values in ("logits", None)  # the best of several is the same either way
+        return cls(info.name, grid, depth, last, values == "classes", logits, proof.classes)
 
     @property
     def classes(self) -> int | None:
-        return None if self.numbers else max(self.depth, 2)
+        return self.count if self.numbers else max(self.depth, 2)
+
+    def check(self, outputs: Tensors) -> None:
+        """Raises MisfitError if the values refute the reading of a lone map."""
+        values = outputs[self.name]
+        if self.numbers and values.dtype.kind == "f" and (np.abs(values - np.rint(values)) > 0.1).any():
+            raise MisfitError(
+                'the map holds fractions, and so no classes. Set values to "probabilities" or "logits"'
+            )
+        if self.depth == 1 and not self.numbers and not self.logits:
+            check_probabilities(values, 'Set values to "logits" or "classes"')
 
     def scores(self, outputs: Tensors) -> NDArray[np.float32]:
         """As (classes, height, width)."""
@@ -79,14 +103,29 @@ class Maps:
         return best
 
 
-def _forms(shape: tuple[int, ...], size: Pair) -> list[tuple[Pair, int, bool]]:
-    """The map's size, its depth and whether that comes last, for each layout that fits the input."""
+def _forms(shape: tuple[int, ...], size: Pair, keys: TaskKeys) -> list[_Form]:
+    """Each layout that fits the input."""
     forms = []
-    if len(shape) in (2, 3):
+    if len(shape) == 2 or (len(shape) == 3 and keys.class_axis != "last"):
         forms.append(((shape[-2], shape[-1]), math.prod(shape[:-2]), False))
-    if len(shape) == 3:
+    if len(shape) == 3 and keys.class_axis != "first":
         forms.append(((shape[0], shape[1]), shape[2], True))
     return [form for form in forms if abs(form[0][0] * size[1] - form[0][1] * size[0]) < max(size)]
+
+
+def _settled(forms: list[_Form], info: TensorInfo, size: Pair, proof: Proof, named: int) -> _Form:
+    """Both layouts fit where there are about as many classes as the map is wide."""
+    axes = [axis - len(info.shape) for axis, length in enumerate(info.shape) if length != 1]
+    for narrowed in (
+        [form for form in forms if proof.axis == axes[-1 if form[2] else 0]],
+        [form for form in forms if form[0] == size],
+        [form for form in forms if form[0][0] * size[1] == form[0][1] * size[0]],
+        [form for form in forms if form[1] == named],
+    ):
+        forms = [form for form in forms if form in narrowed] or forms
+    if len(forms) > 1:
+        raise MisfitError('its classes could come first or last. Set class_axis to "first" or "last"')
+    return forms[0]
 
 
 def _nearest(places: NDArray[Any], count: int) -> NDArray[np.int64]:

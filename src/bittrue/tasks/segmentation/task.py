@@ -14,8 +14,8 @@ from bittrue.data.task_keys import TaskKeys
 from bittrue.engines.base import Tensors
 from bittrue.errors import BittrueError
 from bittrue.tasks import drawing
-from bittrue.tasks.names import VOC, given_names, name_of
-from bittrue.tasks.placed import PlacedTask
+from bittrue.tasks.names import VOC, given_names, name_of, stated_names, were_given
+from bittrue.tasks.placed import PlacedTask, fitting
 from bittrue.tasks.segmentation import agreement
 from bittrue.tasks.segmentation.labels import read_masks
 from bittrue.tasks.segmentation.maps import Maps
@@ -41,7 +41,10 @@ class Segmentation(PlacedTask[Mask, Mask, Overlap]):
     @classmethod
     def fitted(cls, subject: Subject, keys: TaskKeys, trial: Sequence[Tensors]) -> Self:
         feeder = subject.dataset.feeder
-        maps = Maps.find(subject.candidates, feeder.picture_size, trial)
+        named = len(given_names(subject.dataset) or stated_names(subject.dataset, None))
+        maps = Maps.find(subject.candidates, feeder.picture_size, keys, feeder.facts, named)
+        for outputs in trial:
+            maps.check(outputs)
         return cls(tuple(t for t in subject.candidates if t.name == maps.name), feeder, maps, keys.ignore)
 
     @property
@@ -53,7 +56,9 @@ class Segmentation(PlacedTask[Mask, Mask, Overlap]):
 
     def read_names(self, dataset: Dataset, offset: int) -> Truth[Mask]:
         names, count = given_names(dataset), self.maps.classes
-        if names and (len(names) + 1 == count or tuple(names) == VOC):
+        if not names and (stated := stated_names(dataset, count)):
+            names = stated if were_given(dataset) or count in (None, len(stated), len(stated) + 1) else []
+        if names and (len(names) + 1 == count or (tuple(names) == VOC and count is None)):
             names = ["background", *names]
         if names and count not in (None, len(names)):
             raise BittrueError(
@@ -62,6 +67,8 @@ class Segmentation(PlacedTask[Mask, Mask, Overlap]):
         return Truth(replace(dataset, classes=names), [None] * len(dataset), offset)
 
     def decode(self, inference: Inference) -> Mask:
+        with fitting(self.feeder, self.outputs):
+            self.maps.check(inference.outputs)
         return Mask.of(self.maps.placed(inference.outputs, self.feeder.framing(inference.sample())))
 
     def mark(self, answer: Mask, label: Mask) -> Overlap:

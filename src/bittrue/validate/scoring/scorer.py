@@ -58,7 +58,7 @@ class Scorer:
         if pool.runner.states:
             raise BittrueError(f"{name} has state, and this answers each sample alone. Stream it with `run`.")
         subject = subject_of(pool.runner, dataset, chosen, timeout)
-        if (task := tasks.find_task(subject)) is None:
+        if (task := tasks.find_task(subject, needed=True)) is None:
             listed = ", ".join(f"{info.name!r} {info.shape}" for info in subject.outputs)
             usable = [t.name for t in subject.outputs if tasks.find_task(replace(subject, chosen=t.name))]
             way_out = (
@@ -91,7 +91,10 @@ def subject_of(
         while part := list(islice(samples, batch)):
             yield from by_sample(runner.run(join(part, batch), timeout=timeout), batch)
 
-    return Subject(runner.outputs, dataset, trial, chosen)
+    # The samples may have been opened for another model, as a baseline's are.
+    facts = {**dataset.feeder.facts, "outputs": runner.facts.get("outputs", {})}
+    own = replace(dataset, feeder=replace(dataset.feeder, facts=facts))
+    return Subject(runner.outputs, own, trial, chosen)
 
 
 def trial_samples(dataset: Dataset) -> Iterator[Tensors]:

@@ -10,8 +10,8 @@ from bittrue.engines.base import Tensors
 from bittrue.tasks.detection.boxes import Floats
 from bittrue.tasks.detection.heads import grids
 from bittrue.tasks.detection.heads.grids import Levels, Part
-from bittrue.tasks.detection.heads.head import DEFAULT_IOU, Dense, Evidence
-from bittrue.tasks.placed import MisfitError
+from bittrue.tasks.detection.heads.head import DEFAULT_IOU, Dense, Evidence, Scale
+from bittrue.tasks.proofs import MisfitError, values_of
 
 _USUAL_BINS = (8, 16, 17)
 
@@ -22,7 +22,8 @@ class Gfl(Dense):
     size: Pair
     strides: tuple[int, ...]
     normalized: bool  # the model has applied the softmax
-    logits: bool  # it has not applied the scores' sigmoid
+    assumed: bool  # and neither the recipe nor the graph says whether
+    scale: Scale
     iou: float
 
     typical = True
@@ -36,54 +37,51 @@ class Gfl(Dense):
         return self.levels[0][1].width
 
     def candidates(self, outputs: Tensors) -> tuple[Floats, Floats]:
-        bins, scores = np.hsplit(grids.table(self.levels, outputs), [self.levels[0][0].width])
-        bins = bins.reshape(len(bins), 4, -1)
+        bins, scores = self._read(outputs)
         weights = bins if self.normalized else np.exp(bins - bins.max(axis=2, keepdims=True))
         distances = (weights * np.arange(bins.shape[2])).sum(axis=2) / np.maximum(weights.sum(axis=2), 1e-30)
         cells, strides = grids.cells(self.strides, self.size)
         boxes = np.hstack([cells + 0.5 - distances[:, :2], cells + 0.5 + distances[:, 2:]]) * strides
-        return boxes, grids.sigmoid(scores) if self.logits else scores
+        return boxes, self.scale(scores)
+
+    def check(self, outputs: Tensors) -> None:
+        bins, scores = self._read(outputs)
+        self.scale.check(scores, 'if they are the distances, set columns = ["box", "score"] or the reverse')
+        summed = bool(bins.min() > -0.02 and np.abs(bins.sum(axis=2) - 1).max() < 0.1)
+        if self.assumed and summed:
+            raise MisfitError('the bins of each distance add up to 1. Set bins = "probabilities"')
+        if self.normalized and bins.min() < -0.1:
+            raise MisfitError('some bins of the distances are negative. Set bins = "logits"')
+
+    def _read(self, outputs: Tensors) -> tuple[Floats, Floats]:
+        bins, scores = np.hsplit(grids.table(self.levels, outputs), [self.levels[0][0].width])
+        return bins.reshape(len(bins), 4, -1), scores
 
 
 def find(keys: TaskKeys, evidence: Evidence) -> Gfl:
-    for levels in grids.arrangements(evidence.outputs, evidence.size):
-        strides = grids.strides_of(levels, evidence.size)
-        if strides and len(levels[0]) == 2 and any(map(_may_be_bins, levels[0])):
-            levels = _in_order(levels, evidence)
-            normalized = all(_is_softmax(_seen(level[0], evidence)) for level in levels)
-            logits = any(grids.are_logits(_seen(level[1], evidence)) for level in levels)
-            return Gfl(levels, evidence.size, strides, normalized, logits, keys.iou or DEFAULT_IOU)
-    raise MisfitError(
-        "reads two outputs for each stride, with a row for each cell: a score for each class, and the bins "
-        "of four distances"
+    found = [
+        levels
+        for levels in grids.arrangements(evidence.outputs, evidence.size)
+        if grids.strides_of(levels, evidence.size) and len(levels[0]) == 2 and _bins(levels[0])
+    ]
+    if (levels := grids.settled(found, keys, evidence._replace(named=0), 0)) is None:
+        raise MisfitError(
+            "reads two outputs for each stride, with a row for each cell: a score for each class, and the "
+            "bins of four distances"
+        )
+    levels = tuple(
+        grids.boxes_first(x, _bins(x), keys, evidence, [p for p in x if p.width // 4 in _USUAL_BINS])
+        for x in levels
+    )
+    kinds, (distances, scores) = grids.kinds_of(levels, evidence), levels[0]
+    bins = keys.bins or values_of(kinds[: distances.width])
+    scale = Scale.of(keys.values, values_of(kinds[distances.width :], scores.name))
+    strides = grids.strides_of(levels, evidence.size) or ()
+    return Gfl(
+        levels, evidence.size, strides, bins == "probabilities", not bins, scale, keys.iou or DEFAULT_IOU
     )
 
 
-def _in_order(levels: Levels, evidence: Evidence) -> Levels:
-    """80 classes could be 20 bins, so the values must tell which output is which."""
-
-    def likeness(part: Part) -> tuple[bool, bool, bool, float]:
-        values = _seen(part, evidence)
-        scores = values.size > 0 and bool((np.abs(values - 0.5) < 0.52).all()) and not _is_softmax(values)
-        mean = float(values.mean()) if values.size else 0  # logits of scores are mostly far below 0
-        return _may_be_bins(part), not scores, part.width // 4 in _USUAL_BINS, mean
-
-    if levels[0][0].width == levels[0][1].width:
-        return tuple(tuple(sorted(level, key=likeness, reverse=True)) for level in levels)
-    step = 1 if likeness(levels[0][0]) > likeness(levels[0][1]) else -1
-    return tuple(level[::step] for level in levels)
-
-
-def _may_be_bins(part: Part) -> bool:
-    return part.width % 4 == 0 and part.width > 4
-
-
-def _is_softmax(values: Floats) -> bool:
-    if not values.size or values.shape[1] % 4:
-        return False
-    sums = values.reshape(len(values), 4, -1).sum(axis=2)
-    return bool(values.min() > -0.02 and np.abs(sums - 1).max() < 0.1)
-
-
-def _seen(part: Part, evidence: Evidence) -> Floats:
-    return np.vstack([np.zeros((0, part.width), np.float32), *map(part.read, evidence.trial)])
+def _bins(level: tuple[Part, ...]) -> list[Part]:
+    """80 classes could be 20 bins for each distance."""
+    return [part for part in level if part.width % 4 == 0 and part.width > 4]

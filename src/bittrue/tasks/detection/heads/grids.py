@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -10,10 +11,14 @@ import numpy as np
 
 from bittrue.data.feeder import squeezed
 from bittrue.data.framing import Pair
+from bittrue.data.task_keys import TaskKeys
 from bittrue.engines.base import TensorInfo, Tensors
 from bittrue.tasks.detection.boxes import Floats
+from bittrue.tasks.detection.heads.head import Evidence
+from bittrue.tasks.proofs import MisfitError
 
 _STRIDES = (2, 4, 8, 16, 32, 64, 128)
+_COINCIDENCE = 200  # so few rows may be as many as some grids' cells by chance
 _RUNS = [_STRIDES[start:stop] for start in range(5) for stop in range(start + 1, len(_STRIDES) + 1)]
 
 
@@ -46,6 +51,69 @@ def arrangements(outputs: Sequence[TensorInfo], size: Pair) -> Iterator[Levels]:
         levels = tuple(tuple(level) for _, level in itertools.groupby(parts, lambda part: part.rows))
         if len({tuple(part.width for part in level) for level in levels}) == 1:
             yield levels
+
+
+def settled(found: Iterable[Levels], keys: TaskKeys, evidence: Evidence, extra: int) -> Levels | None:
+    """The layout that the recipe, the graph or the shapes give, or else the family's own.
+
+    A row has `extra` columns besides the classes'.
+    """
+
+    def support(levels: Levels) -> tuple[int, ...]:
+        parts = [(part, evidence.proof(part.name)) for level in levels for part in level]
+        traced = [(bool(p.runs), (p.axis != -1) == part.transposed) for part, p in parts if p.axis]
+        return (
+            sum(runs and agrees for runs, agrees in traced),
+            levels[0][0].rows > _COINCIDENCE and any(strides_of(levels, evidence.size, n) for n in (1, 3)),
+            sum(part.width for part in levels[0]) == evidence.named + extra and evidence.named > 0,
+            sum(agrees for _, agrees in traced) if len(parts) > 1 else 0,
+            len({part.transposed for part, _ in parts}) == 1,
+            levels[0][0].transposed == (keys.head == "yolov8"),
+        )
+
+    if keys.class_axis:
+        first = keys.class_axis == "first"
+        found = (levels for levels in found if max(levels[0], key=lambda p: p.width).transposed == first)
+    return max(found, key=support, default=None)
+
+
+def boxes_first(
+    level: Sequence[Part],
+    eligible: Sequence[Part],
+    keys: TaskKeys,
+    evidence: Evidence,
+    usual: Sequence[Part] = (),
+) -> tuple[Part, ...]:
+    """`eligible` parts are wide enough to be the boxes, and `usual` ones as wide as they mostly are."""
+    order = [info.name for info in evidence.outputs]
+    left = sorted(eligible, key=lambda part: order.index(part.name))
+    if keys.columns:
+        left = [left[0 if keys.columns.index("box") < keys.columns.index("score") else -1]]
+    for narrowed in (
+        [part for part in left if evidence.proof(part.name).whole != "probability"],
+        [part for part in left if sum(p.width for p in level if p != part) == evidence.named],
+        [part for part in left if not re.search("score|cls|class|conf|logit|prob", part.name, re.I)],
+        [part for part in left if re.search("box|reg|dis|loc", part.name, re.I)],
+        usual,
+    ):
+        left = [part for part in left if part in narrowed] or left
+    if len(left) > 1:
+        raise MisfitError(
+            f"cannot tell whether {left[0].name!r} or {left[1].name!r} holds the boxes. "
+            'Set columns = ["box", "score"] for the first, or columns = ["score", "box"]'
+        )
+    return (left[0], *(part for part in level if part != left[0]))
+
+
+def kinds_of(levels: Levels, evidence: Evidence) -> list[str]:
+    """What each column holds, at every level."""
+    each = [[kind for p in level for kind in evidence.proof(p.name).columns(p.width)] for level in levels]
+    return [kinds[0] if len({*kinds}) == 1 else "other" for kinds in zip(*each, strict=True)]
+
+
+def on_grids(levels: Levels, size: Pair) -> bool:
+    """Whether the rows are a feature pyramid's. One grid alone may have as many by chance, as 100 or 300."""
+    return any({16, 32} <= {*(strides_of(levels, size, anchors) or ())} for anchors in (1, 3))
 
 
 def _part(info: TensorInfo, transposed: bool, size: Pair) -> Part | None:
@@ -81,15 +149,6 @@ def cells(strides: tuple[int, ...], size: Pair) -> tuple[Floats, Floats]:
 def cell_count(size: Pair) -> int:
     """For messages: that of the usual strides."""
     return len(cells((8, 16, 32), size)[0])
-
-
-def are_logits(scores: Floats) -> bool:
-    """No rounding takes a probability this far below 0. One scale for boxes and scores can pass 1."""
-    return bool((scores < -0.5).any())
-
-
-def sigmoid(logits: Floats) -> Floats:
-    return np.asarray(1 / (1 + np.exp(-logits.clip(-80, 80))))
 
 
 def _grid(size: Pair, stride: int) -> Pair:

@@ -4,19 +4,30 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from bittrue.data.framing import Pair
 from bittrue.engines.base import TensorInfo, Tensors
+from bittrue.facts import Facts
 from bittrue.tasks.detection.boxes import Detections, Floats
 from bittrue.tasks.detection.suppression import suppressed
+from bittrue.tasks.proofs import MisfitError, Proof, check_probabilities
+from bittrue.tasks.task import SHOWN
 
 DEFAULT_IOU = 0.65
-MOST_FRACTION = 4  # a box may reach past its picture, but no model's boxes all end within four pixels
+_MOST_FRACTION = 2  # no model's boxes all end within two pixels of the corner
+_FAR = 2  # a box's centre is never this many sides from the image's
+_MANY = 16  # of this many logits, some lie outside 0..1
 
 
 class Evidence(NamedTuple):
     outputs: Sequence[TensorInfo]
     size: Pair  # of the input
-    trial: Sequence[Tensors]  # the outputs of a few samples, or of none
+    facts: Facts
+    named: int = 0  # how many classes have names
+
+    def proof(self, name: str) -> Proof:
+        return Proof.of(self.facts, name)
 
 
 class Head(Protocol):
@@ -36,8 +47,11 @@ class Head(Protocol):
     def typical(self) -> bool:
         """Whether the outputs are as the family's own, and not merely readable."""
 
-    def __call__(self, outputs: Tensors) -> Detections:
-        """In the input's pixels."""
+    def check(self, outputs: Tensors) -> None:
+        """Raises MisfitError if these values refute a part of the reading that the graph did not prove."""
+
+    def __call__(self, outputs: Tensors, least: float | None = None) -> Detections:
+        """In the input's pixels, and as many as `suppression.is_wanted` says."""
 
 
 class Dense(ABC):
@@ -50,5 +64,87 @@ class Dense(ABC):
     def candidates(self, outputs: Tensors) -> tuple[Floats, Floats]:
         """The boxes, and each one's score for each class."""
 
-    def __call__(self, outputs: Tensors) -> Detections:
-        return suppressed(*self.candidates(outputs), self.iou)
+    def __call__(self, outputs: Tensors, least: float | None = None) -> Detections:
+        return suppressed(*self.candidates(outputs), self.iou, least)
+
+
+class Scale(NamedTuple):
+    """What a head's scores are."""
+
+    logits: bool
+    certain: bool  # the graph bounds them, or the recipe calls them logits
+
+    @classmethod
+    def of(cls, stated: str | None, found: str | None) -> "Scale":
+        logits = (stated or found) == "logits"
+        return cls(logits, stated == "logits" if logits else found == "probabilities")
+
+    def __call__(self, scores: Floats) -> Floats:
+        return np.asarray(1 / (1 + np.exp(-scores.clip(-80, 80)))) if self.logits else scores
+
+    def check(self, scores: Floats, way_out: str) -> None:
+        if not self.logits:
+            check_probabilities(
+                scores, f'If they are logits, set values = "logits"; {way_out}', bounded=self.certain
+            )
+        elif not self.certain and scores.size >= _MANY and ((scores >= 0) & (scores <= 1)).all():
+            raise MisfitError(
+                "the scores pass no sigmoid, yet all lie in 0..1. "
+                'Set values = "probabilities" or values = "logits"'
+            )
+
+
+class Form(NamedTuple):
+    """How four columns make a box."""
+
+    order: str
+    fractions: bool
+    size: Pair
+    placed: bool = False  # the graph proves the units
+
+    @classmethod
+    def of(cls, order: str, stated: str | None, proved: str | None, usual: str, size: Pair) -> "Form":
+        units = stated or proved or usual
+        return cls(order, units == "fractions", size, units == proved)
+
+    def __call__(self, columns: Floats) -> Floats:
+        """Corners, in the input's pixels."""
+        first, second = columns[:, :2], columns[:, 2:]
+        if self.order == "yxyx":
+            first, second = first[:, ::-1], second[:, ::-1]
+        elif self.order == "xywh":
+            second = first + second
+        elif self.order == "cxcywh":
+            first, second = first - second / 2, first + second / 2
+        boxes = np.hstack([first, second])
+        return boxes * (self.size[::-1] * 2) if self.fractions else boxes
+
+    def check(self, columns: Floats, scores: Floats) -> None:
+        """Only boxes that people would see count, since nothing trains the others."""
+        sure = columns[(scores >= SHOWN) & np.isfinite(columns).all(axis=1) & columns.any(axis=1)]
+        if not len(sure):
+            return
+        boxes, sides = self(sure), np.array(self.size[::-1])
+        if (boxes[:, 2:] - boxes[:, :2] < -0.05 * np.abs(boxes).max()).any():
+            raise MisfitError(
+                f"read as {self.order}, a box's width or height is negative. "
+                'If it has another form, set order to "xyxy", "yxyx", "xywh" or "cxcywh"'
+            )
+        if self.placed:
+            return
+        if not self.fractions and boxes.max() < _MOST_FRACTION < sides.min() / 4:
+            raise MisfitError('the boxes end within two pixels of the corner. Set units = "fractions"')
+        if (np.abs((boxes[:, :2] + boxes[:, 2:]) / 2 / sides - 0.5) > _FAR).any():
+            way_out = (
+                'Set units = "pixels"'
+                if self.fractions
+                else "Check the head, its columns and the input's size"
+            )
+            raise MisfitError(f"a box lies far outside the image, at {boxes.max():.0f}. {way_out}")
+
+
+def units_of(proof: Proof, axis: int, start: int, kinds: Sequence[str]) -> str | None:
+    """Those that the graph proves for the four columns from `start`."""
+    if proof.box == (axis, start):
+        return proof.units
+    return "fractions" if {*kinds} == {"probability"} else None

@@ -1,87 +1,216 @@
 """The head `boxes`, of a model that has chosen its boxes itself."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import permutations
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from bittrue.data.framing import Pair
 from bittrue.data.task_keys import TaskKeys
 from bittrue.engines.base import TensorInfo, Tensors
 from bittrue.extents import extents_among
-from bittrue.tasks.detection.boxes import Detections
-from bittrue.tasks.detection.heads.head import MOST_FRACTION, Evidence
-from bittrue.tasks.detection.suppression import LEAST_SCORE, MOST_BOXES
-from bittrue.tasks.placed import MisfitError
+from bittrue.tasks.detection.boxes import Detections, Floats
+from bittrue.tasks.detection.heads.head import Evidence, Form, Scale, units_of
+from bittrue.tasks.detection.suppression import LEAST_SCORE, is_wanted
+from bittrue.tasks.proofs import PROBABLE, MisfitError, values_of
+
+_ROLES = ("box", "score", "class", "batch")  # a row of 5, 6 or 7 columns has the first 2, 3 or 4
+_HOLDS = {
+    "box": ("other", "constant", "linear", "probability"),
+    "score": ("other", "constant", "linear", *PROBABLE),
+    "class": ("other", "constant", "index"),
+    "batch": ("other", "constant", "batch"),
+}
+_NAMED = {"score": "score|conf|prob", "class": "class|label|categor"}
+_WAY_OUT = 'set columns to the model\'s order, as in columns = ["class", "score", "box"]'
+_WHOLE = 0.05  # how far rounding can take a class's number
+
+
+class Table(NamedTuple):
+    """The outputs, side by side in the model's order."""
+
+    parts: tuple[tuple[str, int], ...]  # the name and the width of each
+    transposed: bool  # the part with the boxes has its columns first
+    counter: str | None  # the output that says how many rows are in use
+
+    def read(self, outputs: Tensors) -> Floats:
+        parts = [
+            outputs[name].reshape(width, -1).T if self.transposed else outputs[name].reshape(-1, width)
+            for name, width in self.parts
+        ]
+        rows = np.hstack(parts, dtype=np.float64)
+        return (
+            rows[: max(round(float(np.nan_to_num(outputs[self.counter].item()))), 0)]
+            if self.counter
+            else rows
+        )
 
 
 @dataclass(frozen=True)
 class Listed:
     """The number of rows may change with each sample. Those past the count, or with no score, are padding."""
 
-    table: str  # a row for each box: its corners, and perhaps its score and its class
-    width: int
-    transposed: bool
-    columns: tuple[str, ...]  # the scores and classes that the table lacks
-    count: str | None
-    size: Pair
-    fractions: bool = False
-    rows_first: bool = False  # y before x
-    gaps: bool = False
+    table: Table
+    roles: tuple[str, ...]  # of each column
+    form: Form
+    scale: Scale
+    numbered: bool  # the class is certain to be a whole number
+    classes: int | None
+    gaps: bool
 
-    classes, typical = None, True
+    typical = True
 
     @property
     def names(self) -> list[str]:
-        return [self.table, *self.columns, *filter(None, [self.count])]
+        return [*(name for name, _ in self.table.parts), *filter(None, [self.table.counter])]
 
-    def __call__(self, outputs: Tensors) -> Detections:
-        values = outputs[self.table]
-        rows = values.reshape(self.width, -1).T if self.transposed else values.reshape(-1, self.width)
-        columns = [*rows[:, 4:].T, *(outputs[name].ravel() for name in self.columns)]
-        if self.count is not None:
-            count = max(round(float(np.nan_to_num(outputs[self.count].item()))), 0)
-            rows, columns = rows[:count], [column[:count] for column in columns]
-        scores, *rest = sorted(columns, key=_likeness_to_classes)
-        boxes = rows[:, [1, 0, 3, 2] if self.rows_first else [0, 1, 2, 3]].astype(np.float64)
-        boxes *= self.size[::-1] * 2 if self.fractions else 1
-        classes = np.rint(np.nan_to_num(rest[0]).clip(-1, 1 << 30)) if rest else np.zeros(len(rows))
-        found = Detections(boxes, scores.astype(np.float32), classes.astype(np.int64))
-        found = found.only((found.scores > LEAST_SCORE) & (classes >= 0) & np.isfinite(boxes).all(axis=1))
-        return found.only(np.argsort(-found.scores, kind="stable")[:MOST_BOXES])
+    def __call__(self, outputs: Tensors, least: float | None = None) -> Detections:
+        columns, scores, classes, _ = self._read(outputs)
+        numbers = np.rint(np.nan_to_num(classes).clip(-1, 1 << 30)).astype(np.int64)
+        found = Detections(self.form(columns), self._scores(columns, scores).astype(np.float32), numbers)
+        found = found.only(
+            (found.scores > LEAST_SCORE) & (numbers >= 0) & np.isfinite(found.boxes).all(axis=1)
+        )
+        found = found.only(np.argsort(-found.scores, kind="stable"))
+        return found.only(is_wanted(np.arange(len(found)), found.scores, least))
+
+    def check(self, outputs: Tensors) -> None:
+        columns, scores, classes, batches = self._read(outputs)
+        used = (scores != -1) & (classes != -1)  # some models pad with -1
+        self.scale.check(scores[used], f"or {_WAY_OUT}")
+        apart = np.abs(classes - np.rint(classes))
+        if not self.numbered and (odd := (apart > _WHOLE) | ((apart > 1e-4) & (scores == 0))).any():
+            raise MisfitError(f"a class is {classes[odd][0]:.3g}. Check the head, or {_WAY_OUT}")
+        if (batches > 0.5).any():
+            raise MisfitError(f"the index in the batch is {batches.max():.3g}. Check the head, or {_WAY_OUT}")
+        self.form.check(columns[used], self._scores(columns, scores)[used])
+
+    def _scores(self, columns: Floats, scores: Floats) -> Floats:
+        return self.scale(scores) * columns.any(axis=1) if self.scale.logits else scores  # padding is 0
+
+    def _read(self, outputs: Tensors) -> tuple[Floats, Floats, Floats, Floats]:
+        rows, start = self.table.read(outputs), self.roles.index("box")
+        scores, classes, batches = (
+            rows[:, self.roles.index(role)] if role in self.roles else np.zeros(len(rows))
+            for role in _ROLES[1:]
+        )
+        return rows[:, start : start + 4], scores, classes, batches
 
 
-def _likeness_to_classes(column: NDArray[Any]) -> tuple[bool, bool, float]:
-    return column.dtype.kind in "iu", bool((column == np.rint(column)).all()), float(column.max(initial=0))
+class _Column(NamedTuple):
+    output: str
+    place: int
+    kind: str
 
 
 def find(keys: TaskKeys, evidence: Evidence) -> Listed:
-    head = _arranged(evidence.outputs, evidence.size)
-    reach = max((float(head(outputs).boxes.max(initial=0)) for outputs in evidence.trial), default=0)
+    table, infos = _arranged(keys, evidence), {info.name: info for info in evidence.outputs}
+    columns = [
+        _Column(name, index, kind)
+        for name, width in table.parts
+        for index, kind in enumerate(_kinds(infos[name], width, evidence))
+    ]
     # TensorFlow's detectors have four float outputs, with a count. They give y first, and keep COCO's gaps.
-    tensorflow = len(head.names) == 4 and all(info.dtype.kind == "f" for info in evidence.outputs)
-    fractions = keys.units == "fractions" if keys.units else reach < MOST_FRACTION if reach else tensorflow
-    tensorflow = tensorflow and fractions
-    rows_first = keys.order == "yxyx" if keys.order else tensorflow
-    return replace(head, fractions=fractions, rows_first=rows_first, gaps=tensorflow)
+    tensorflow = (len(table.parts), len(columns)) == (3, 6) and table.counter is not None
+    tensorflow = tensorflow and all(info.dtype.kind == "f" for info in evidence.outputs)
+    roles = _roles(keys, table, columns, tensorflow and evidence.outputs[-1].name == table.counter)
+    start, score = roles.index("box"), columns[roles.index("score")]
+    box, kinds = columns[start], [column.kind for column in columns[start : start + 4]]
+    proved = units_of(evidence.proof(box.output), -1 - table.transposed, box.place, kinds)
+    tensorflow = tensorflow and (keys.units or proved) != "pixels"
+    order, usual = ("yxyx", "fractions") if tensorflow else ("xyxy", "pixels")
+    form = Form.of(keys.order or order, keys.units, proved, usual, evidence.size)
+    scale = Scale.of(keys.values, values_of([score.kind]))
+    label = columns[roles.index("class")] if "class" in roles else None
+    numbered = label is None or label.kind == "index"
+    classes = evidence.proof(label.output).classes if label and numbered else None
+    return Listed(table, roles, form, scale, numbered, classes, tensorflow and classes in (None, 90))
 
 
-def _arranged(outputs: Sequence[TensorInfo], size: Pair) -> Listed:
-    extents = extents_among([info.name for info in outputs]).values()  # zeros already mark the padding
-    outputs = [info for info in outputs if info.name not in extents]
+def _kinds(info: TensorInfo, width: int, evidence: Evidence) -> list[str]:
+    kinds = evidence.proof(info.name).columns(width)
+    if width == 1 and info.dtype.kind in "iu":
+        return ["batch" if kinds == ["batch"] else "index"]
+    # A table that is all of one kind says nothing of its columns.
+    return ["other"] * width if width > 4 and len({*kinds}) == 1 else kinds
+
+
+def _roles(keys: TaskKeys, table: Table, columns: Sequence[_Column], tensorflow: bool) -> tuple[str, ...]:
+    if keys.columns:
+        if len(roles := _spelled(keys.columns)) != len(columns):
+            raise MisfitError(
+                f"has {len(columns)} columns, but the recipe lists {len(roles)}, of which a box is 4. "
+                'List each, and call any other "skip"'
+            )
+        if not _is_whole(roles, columns):
+            raise MisfitError("needs a box's four columns in one output. List columns in the outputs' order")
+        return roles
+    fitting = list(_fitting(columns)) if len(columns) - 3 <= len(_ROLES) else []
+    for role, pattern in _NAMED.items():
+        named = [name for name, width in table.parts if width == 1 and re.search(pattern, name, re.I)]
+        if len(named) == 1:
+            fitting = [
+                x for x in fitting if role in x and columns[x.index(role)].output == named[0]
+            ] or fitting
+    if len(fitting) == 1:
+        return fitting[0]
+    widths = [width for _, width in table.parts]
+    if tensorflow and widths[0] == 4:
+        usual = _spelled(("box", "class", "score"))
+    elif widths == [7] and keys.head == "yolov5":  # YOLOv7's
+        usual = _spelled(("batch", "box", "class", "score"))
+    else:
+        usual = _spelled(_ROLES[: len(columns) - 3]) if widths in ([5], [6], [5, 1]) else ()
+    if usual not in fitting:
+        raise MisfitError(f"cannot tell what each of the {len(columns)} columns holds. In [task], {_WAY_OUT}")
+    return usual
+
+
+def _fitting(columns: Sequence[_Column]) -> Iterator[tuple[str, ...]]:
+    """Each order that the graph allows."""
+    for roles in map(_spelled, permutations(_ROLES[: len(columns) - 3])):
+        pairs = list(zip(roles, columns, strict=True))
+        bounded = {column.kind == "probability" for role, column in pairs if role == "box"}
+        if len(bounded) == 1 and _is_whole(roles, columns) and all(c.kind in _HOLDS[r] for r, c in pairs):
+            yield roles
+
+
+def _is_whole(roles: Sequence[str], columns: Sequence[_Column]) -> bool:
+    return columns[roles.index("box")].output == columns[roles.index("box") + 3].output
+
+
+def _spelled(roles: Sequence[str]) -> tuple[str, ...]:
+    return tuple(role for role in roles for _ in range(4 if role == "box" else 1))
+
+
+def _arranged(keys: TaskKeys, evidence: Evidence) -> Table:
+    extents = extents_among([info.name for info in evidence.outputs]).values()  # zeros already mark padding
+    outputs = [info for info in evidence.outputs if info.name not in extents]
     tables = [info for info in outputs if len(info.shape) > 1]
+    totals = [len(_spelled(keys.columns))] if keys.columns else (5, 6, 7)
     for transposed in (False, True):
         for table in sorted(tables, key=lambda info: (-math.prod(info.shape), -len(info.shape))):
-            if (width := table.shape[-1 - transposed]) not in (4, 5, 6):
+            proof, width = evidence.proof(table.name), table.shape[-1 - transposed]
+            first = (
+                keys.class_axis == "first" if keys.class_axis else proof.axis == -2 if proof.runs else None
+            )
+            if not 4 <= width <= max(7, *totals) or first not in (None, transposed):
                 continue
             rows = math.prod(table.shape) // width
             others = sorted((info for info in outputs if info is not table), key=lambda t: -len(t.shape))
-            columns = [info for info in others if math.prod(info.shape) == rows][: 6 - width]
+            room = max(totals[0] - width, 0) if keys.columns else max(6 - width, 0)
+            columns = [info for info in others if math.prod(info.shape) == rows][
+                : room if rows == 1 else None
+            ]
             counts = [info for info in others if info not in columns]
             if width + len(columns) > 4 and [math.prod(info.shape) for info in counts] in ([], [1]):
-                names = tuple(info.name for info in columns)
-                return Listed(table.name, width, transposed, names, counts[0].name if counts else None, size)
+                if rows == 1 and counts:  # it is as long as a column, so only its name or place tells it
+                    counts = [
+                        max(others, key=lambda t: (bool(re.search("num|count", t.name)), others.index(t)))
+                    ]
+                parts = tuple((t.name, width if t is table else 1) for t in outputs if t not in counts)
+                return Table(parts, transposed, counts[0].name if counts else None)
     raise MisfitError("reads n boxes as (n, 4) with n scores, n classes and perhaps a count; or as (n, 6)")

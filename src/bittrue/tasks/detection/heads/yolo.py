@@ -1,29 +1,29 @@
-"""The heads `yolox`, `yolov5` and `yolov8`: each row has a centre, a size and the classes' scores."""
+"""The heads `yolox`, `yolov5` and `yolov8`: each row has a box and the classes' scores."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from bittrue.data.framing import Pair
 from bittrue.data.task_keys import TaskKeys
 from bittrue.engines.base import Tensors
 from bittrue.tasks.detection.boxes import Floats
 from bittrue.tasks.detection.heads import grids
-from bittrue.tasks.detection.heads.grids import Levels, Part
-from bittrue.tasks.detection.heads.head import DEFAULT_IOU, MOST_FRACTION, Dense, Evidence
-from bittrue.tasks.placed import MisfitError
+from bittrue.tasks.detection.heads.grids import Levels
+from bittrue.tasks.detection.heads.head import DEFAULT_IOU, Dense, Evidence, Form, Scale, units_of
+from bittrue.tasks.proofs import PROBABLE, MisfitError, UnreadError, values_of
 
 _MOST_LOG_SIZE = 20  # a size over its stride has a smaller logarithm, and a size in pixels is often larger
+_SEVERAL = 3
 
 
 @dataclass(frozen=True)
 class Yolo(Dense):
     levels: Levels
-    size: Pair
     objectness: bool  # a column after the box, by which each class's score is multiplied
     strides: tuple[int, ...]  # if boxes are given from their cells
-    fractions: bool
-    logits: bool
+    form: Form
+    assumed: bool  # only the family's habit says how a box is written
+    scale: Scale
     iou: float
     typical: bool
 
@@ -36,40 +36,84 @@ class Yolo(Dense):
         return sum(part.width for part in self.levels[0]) - 4 - self.objectness
 
     def candidates(self, outputs: Tensors) -> tuple[Floats, Floats]:
-        rows = grids.table(self.levels, outputs)
-        centres, sizes, scores = rows[:, :2], rows[:, 2:4], rows[:, 4:]
+        columns, scores = np.hsplit(grids.table(self.levels, outputs), [4])
         if self.strides:
-            cells, strides = grids.cells(self.strides, self.size)
-            centres, sizes = (centres + cells) * strides, np.exp(np.minimum(sizes, _MOST_LOG_SIZE)) * strides
-        elif self.fractions:
-            centres, sizes = centres * self.size[::-1], sizes * self.size[::-1]
-        scores = grids.sigmoid(scores) if self.logits else scores
-        scores = scores[:, 1:] * scores[:, :1] if self.objectness else scores
-        return np.hstack([centres - sizes / 2, centres + sizes / 2]), scores
+            cells, strides = grids.cells(self.strides, self.form.size)
+            sizes = np.exp(np.minimum(columns[:, 2:], _MOST_LOG_SIZE))
+            columns = np.hstack([columns[:, :2] + cells, sizes]) * strides
+        return self.form(columns), self._scores(scores)
+
+    def _scores(self, columns: Floats) -> Floats:
+        scores = self.scale(columns)
+        if not self.objectness:
+            return scores
+        # With one class, YOLOv5 and YOLOv7 do not train its score, and YOLOv7 leaves that near 0.5.
+        return scores[:, :1] if self.classes == 1 and not self.strides else scores[:, 1:] * scores[:, :1]
+
+    def check(self, outputs: Tensors) -> None:
+        columns, scores = np.hsplit(grids.table(self.levels, outputs), [4])
+        self.scale.check(scores, "or check head and class_axis. Keypoints, masks and angles are not read")
+        if self.strides:
+            if self.assumed and (reach := np.nanmax(columns[:, :2], initial=0)) > _MOST_LOG_SIZE:
+                raise MisfitError(
+                    f"it reads offsets from each cell, but these run to {reach:.0f}, as pixels do"
+                )
+            return
+        self.form.check(columns, self._scores(scores).max(axis=1))
+        if self.assumed:
+            self._check_centres(columns[np.isfinite(columns).all(axis=1) & columns.any(axis=1)])
+
+    def _check_centres(self, columns: Floats) -> None:
+        """Corners are ordered in every row. As centres and sizes they would all hug the top left corner."""
+        if not len(columns) or not (columns[:, 2:] > columns[:, :2]).all():
+            return
+        if len(np.unique(columns, axis=0)) >= _SEVERAL or self.form(columns).min() < -0.02 * min(
+            self.form.size
+        ):
+            raise MisfitError(
+                'the boxes look like corners, not centres and sizes. Set order = "xyxy" or order = "cxcywh"'
+            )
 
 
 def find(keys: TaskKeys, evidence: Evidence) -> Yolo:
     raw, objectness = keys.head == "yolox", keys.head != "yolov8"
-    levels = _arranged(evidence, raw, objectness)
-    rows = _seen(levels, evidence)
-    reach = float(rows[:, :4].max(initial=0))
-    if raw and reach > _MOST_LOG_SIZE and rows[:, :2].max() > _MOST_LOG_SIZE:
-        raise MisfitError(f"reads offsets from each cell, but these boxes run to {reach:.0f}, as pixels do")
-    if not raw and rows[:, 2:4].min(initial=0) < -0.02 * reach and reach < _MOST_LOG_SIZE:
-        raise MisfitError("reads each box's width and height, but some of these are negative")
-    fractions = keys.units == "fractions" if keys.units else 0 < reach < MOST_FRACTION
-    strides = grids.strides_of(levels, evidence.size, 3 if keys.head == "yolov5" else 1) or ()
-    logits, iou = grids.are_logits(rows[:, 4:]), keys.iou or DEFAULT_IOU
-    typical = bool(strides) and (keys.head != "yolov8" or levels[0][0].transposed)
-    typical = typical or (keys.head == "yolov5" and _is_decoded_yolox(levels, evidence.size))
-    return Yolo(levels, evidence.size, objectness, strides if raw else (), fractions, logits, iou, typical)
+    levels = _arranged(keys, evidence, raw, objectness)
+    box, kinds, size = levels[0][0], grids.kinds_of(levels, evidence), evidence.size
+    one, three = (grids.strides_of(levels, size, anchors) or () for anchors in (1, 3))
+    classes = len(kinds) - 4 - objectness
+    if not raw and classes != evidence.named and not keys.class_axis and len(levels[0]) == 1:
+        # With the other head, each class would silently be its neighbour.
+        if objectness and box.transposed and one:
+            raise MisfitError("reads a column for objectness, but this is YOLOv8's layout, which has none")
+        if not objectness and not box.transposed and three:
+            raise MisfitError("reads no column for objectness, but this is YOLOv5's layout, which has one")
+    scale = _scale(keys, evidence, levels, kinds, raw)
+    iou = keys.iou or DEFAULT_IOU
+    if raw:
+        return Yolo(levels, True, one, Form("cxcywh", False, size), kinds[0] != "linear", scale, iou, True)
+    proof, axis = evidence.proof(box.name), -2 if box.transposed else -1
+    traced = proof.box == (axis, 0)
+    corners = (traced and proof.corners) or evidence.facts.get("outputs", {}).get("end2end")
+    order = keys.order or ("xyxy" if corners else "cxcywh")
+    form = Form.of(order, keys.units, units_of(proof, axis, 0, kinds[:4]), "pixels", size)
+    typical = bool(three or (one and not box.transposed)) if objectness else bool(one) and box.transposed
+    return Yolo(levels, objectness, (), form, not (keys.order or corners), scale, iou, typical)
 
 
-def _is_decoded_yolox(levels: Levels, size: Pair) -> bool:
-    return not levels[0][0].transposed and grids.strides_of(levels, size) is not None
+def _scale(keys: TaskKeys, evidence: Evidence, levels: Levels, kinds: list[str], raw: bool) -> Scale:
+    scores, apart = {*kinds[4:]} - {"constant"}, len(levels[0]) > 1
+    if scores & {*PROBABLE} and scores - {*PROBABLE} and not keys.values:
+        raise UnreadError("only some columns after the box are scores, as with keypoints, masks or angles")
+    # One layer cannot have made both a box in pixels and its scores, so that proves nothing.
+    whole = {*kinds} == {"linear"} and not raw and not apart
+    found = None if whole else values_of(scores, levels[0][-1].name if apart else "")
+    queries = apart and not grids.on_grids(levels, evidence.size) and not keys.values
+    if queries and (found == "logits" or (scores == {"softmax"} and kinds[0] == "probability")):
+        raise UnreadError("its rows are queries with a softmax or logits, as DETR's are")
+    return Scale.of(keys.values, found)
 
 
-def _arranged(evidence: Evidence, raw: bool, objectness: bool) -> Levels:
+def _arranged(keys: TaskKeys, evidence: Evidence, raw: bool, objectness: bool) -> Levels:
     # Older exports of YOLOv5 have each grid's raw values beside the boxes.
     outputs = [info for info in evidence.outputs if len(info.shape) < 5]
     found = []
@@ -79,30 +123,11 @@ def _arranged(evidence: Evidence, raw: bool, objectness: bool) -> Levels:
         parted = len(widths) < 3 or (len(widths) == 3 and objectness and 1 in widths)
         placed = grids.strides_of(levels, evidence.size) if raw else len(levels) == 1
         if whole and parted and placed:
-            found.append(tuple(_in_order(level, evidence) for level in levels))
-    if not found:
+            found.append(levels)
+    if (settled := grids.settled(found, keys, evidence, 4 + objectness)) is None:
         columns = f"4 numbers for the box, {'objectness and ' * objectness}a score for each class"
         rows = f"each cell ({grids.cell_count(evidence.size)} at strides 8, 16 and 32)" if raw else "each box"
         raise MisfitError(f"reads a row for {rows}, with {columns}")
-
-    def likeness(levels: Levels) -> tuple[bool, bool, int]:
-        on_grids = any(grids.strides_of(levels, evidence.size, anchors) for anchors in (1, 3))
-        rows, scores = levels[0][0].rows, _seen(levels, evidence)[:, 4:]
-        return on_grids and rows > 200, bool((np.abs(scores - 0.5) < 0.6).all()), rows
-
-    return max(found, key=likeness)
-
-
-def _in_order(level: tuple[Part, ...], evidence: Evidence) -> tuple[Part, ...]:
-    """Boxes, objectness, classes. Four classes are told from a box by their smaller values."""
-
-    def spread(part: Part) -> float:
-        return sum(float(np.ptp(part.read(outputs))) for outputs in evidence.trial)
-
-    box = max(level, key=lambda part: (part.width == 4, spread(part)))
-    return (box, *(part for part in level if part != box))
-
-
-def _seen(levels: Levels, evidence: Evidence) -> Floats:
-    tables = [np.nan_to_num(grids.table(levels, outputs)) for outputs in evidence.trial]
-    return np.vstack(tables) if tables else np.zeros((0, 5), np.float32)
+    if len(settled[0]) == 1:
+        return settled
+    return tuple(grids.boxes_first(x, [p for p in x if p.width == 4], keys, evidence) for x in settled)

@@ -86,10 +86,17 @@ def _of_lines(path: StrPath) -> list[str]:
                 return _by_number([(as_integer(row[number]), row[names[-1]]) for row in table], path)
     if _NAME_TITLE.fullmatch(unquote(rows[0])):
         del rows[0]
+    rows = [unquote(row) if row.count('"') == 2 else row for row in rows]  # a spreadsheet's one column
     numbered = [re.fullmatch(r"""["']?([0-9]+)["']?[\s,;:|]+(.+)""", row) for row in rows]
     pairs: list[tuple[int | None, str]] = [(int(m[1]), unquote(m[2])) for m in numbered if m]
     # A name may start with a number too, as `20 km/h` does.
     counted = sum(number is not None and number <= len(pairs) for number, _ in pairs)
     if 2 * counted > len(rows) and all(numbered[-len(pairs) :]) and (numbered[0] or 0 in dict(pairs)):
         return _by_number(pairs, path)
+    if 2 * counted > len(rows) and 0 in dict(pairs):
+        stray = next(row for row, match in zip(rows[::-1], numbered[::-1], strict=True) if not match)
+        raise BittrueError(
+            f"{path}: the line {stray[:60]!r} is not a number and a name, as most are. Fix it; or if the "
+            "numbers belong to the names, give them as a JSON list."
+        )
     return list(map(unquote, rows))

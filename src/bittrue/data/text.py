@@ -15,6 +15,7 @@ SEPARATORS = " \t\xa0,;|"
 LABEL_TITLE = re.compile(
     r"(true[ _-]?)?(label|class|target|category|synset)(e?s)?([ _-]?(id|index|name)s?)?", re.I
 )
+_NO_ENTRY = re.compile(r'\s*(#(\s|#|$)|```|"?sep=."?\s*$)')  # a comment, a code fence, or Excel's hint
 
 
 def read_text(path: StrPath, limit: int = MAX_TEXT_BYTES) -> str:
@@ -31,7 +32,7 @@ def read_lines(path: StrPath) -> list[tuple[str, str]]:
     lines = [
         (f"{path} line {number}", line.rstrip(SEPARATORS).strip(" \xa0"))
         for number, line in enumerate(read_text(path).splitlines(), 1)
-        if line.strip(SEPARATORS + '"') and not re.match(r"\s*#(\s|#|$)", line)
+        if line.strip(SEPARATORS + '"') and not _NO_ENTRY.match(line)
     ]
     if not lines:
         raise BittrueError(f"{path}: the file has no entries. Write one a line.")

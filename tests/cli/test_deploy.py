@@ -100,7 +100,8 @@ def test_samples_on_another_scale_are_named(t, calibrated, evaluated, ranges):
     first, second = (low + (high - low) * pixels for low, high in (calibrated, evaluated))
     deployed = bittrue.deploy(t.model, first[:20], t.folder / "out", evaluation=second[20:], effort="fast")
     again = bittrue.evaluate(deployed.files["artifact"], second, labels=t.labels, diagnose=False)
+    ran = bittrue.run(deployed.files["artifact"], second)
     floats = bittrue.deploy(t.model, first[:20], t.folder / "out", evaluation=second[20:], precision="bf16")
-    for result in (deployed, again, floats):
+    for result in (deployed, again, floats, ran):
         found = [warning for warning in result.warnings if "calibrated for" in warning]
         assert [ranges in warning for warning in found] == [True] * bool(ranges)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from bittrue.data import images, orientation
+from bittrue.data import images
 from bittrue.data.arrays import Array, read_arrays
 from bittrue.data.feeder import Feeder, Stored
 from bittrue.data.language.inputs import needed
@@ -126,10 +126,8 @@ class Dataset:
 
     @cached_property
     def warnings(self) -> list[str]:
-        """What may have been misread. This opens every picture's header."""
-        pictures = [e.path for e in self.entries if e.path and e.path.lower().endswith(images.SUFFIXES)]
-        turned = orientation.warnings(pictures, self.feeder.recipe)
-        return [*self.remarks, *self.doubts, *turned, *self._truncations()]
+        """What may have been misread."""
+        return [*self.remarks, *self.doubts, *self._truncations()]
 
     def _truncations(self) -> list[str]:
         recipe, long, length = self.feeder.recipe, [], 0
@@ -162,10 +160,11 @@ class Dataset:
             except BittrueError as error:
                 raise SampleError(str(error)) from error
         with blaming(entry):
+            if path.suffix.lower() in images.SUFFIXES:
+                return Stored(picture=images.read(path))
             if path.stat().st_size > MAX_FILE_BYTES + 4:
                 raise ValueError(f"the file is over the limit of {MAX_FILE_BYTES:,} bytes. Remove it")
-            content = path.read_bytes()
-        return Stored(picture=content) if path.suffix.lower() in images.SUFFIXES else Stored(raw=content)
+            return Stored(raw=path.read_bytes())
 
 
 def join(feeds: Sequence[Tensors], batch: int) -> Tensors:

@@ -29,10 +29,14 @@ SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", "
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
+def check_bytes(size: int) -> None:
+    if size >= MAX_BYTES:
+        raise ValueError(f"the file has {size:,} bytes, and the limit for an image is under 1 GiB. Remove it")
+
+
 def read(path: Path) -> bytes:
     """An image file's content. A large one is read only if its size and its header allow it."""
-    if (size := path.stat().st_size) >= MAX_BYTES:
-        raise ValueError(f"the file has {size:,} bytes, and the limit for an image is under 1 GiB. Remove it")
+    check_bytes(size := path.stat().st_size)
     if size > _SMALL_BYTES:
         with opened(path):
             pass

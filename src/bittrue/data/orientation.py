@@ -41,7 +41,3 @@ def loaded(image: Image.Image, exif: bool | None) -> Image.Image:
     # Without the tag, since a recipe's function may apply it too.
     turned.info = {key: value for key, value in image.info.items() if key not in _HOLDERS}
     return turned
-
-
-def warnings(*_: object) -> list[str]:
-    return []

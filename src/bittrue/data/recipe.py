@@ -70,6 +70,7 @@ class Recipe:
     padding_side: str | None = None
     first_position: int | None = None
     vocab_size: int | None = None
+    windows: int | None = None
     text_columns: tuple[str, ...] = ()
     label_column: str | None = None
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ SAMPLES, VALUES = 16, 1 << 16  # that are looked at, from all over the data; and
 UNLIKE = 4  # the ratio of two ranges' widths
 OUTSIDE = 0.25  # the share of values that a range may miss
 
+_ALIKE = "Prepare both sets of samples in the same way."
+
 
 def ranges_of(dataset: Dataset) -> dict[str, Range]:
     return {name: (float(x.min()), float(x.max())) for name, x in _values(dataset).items()}
@@ -27,6 +30,14 @@ def grid_ranges(inputs: Sequence[TensorInfo]) -> dict[str, Range]:
         i.name: i.dequantize(np.array([0, 255])) for i in inputs if i.scale and i.stored_dtype == np.uint8
     }
     return {name: (float(low), float(high)) for name, (low, high) in ends.items()}
+
+
+def scale_checked(dataset: Dataset, inputs: Sequence[TensorInfo]) -> Dataset:
+    """With a warning for each input that is on another scale. A few frames tell nothing of a stream."""
+    if dataset.lengths:
+        return dataset
+    found = scale_warnings(dataset, grid_ranges(inputs)) + _clipping_warnings(dataset, inputs)
+    return replace(dataset, remarks=[*dataset.remarks, *found]) if found else dataset
 
 
 def scale_warnings(dataset: Dataset, calibrated: Mapping[str, Range]) -> list[str]:
@@ -41,8 +52,23 @@ def scale_warnings(dataset: Dataset, calibrated: Mapping[str, Range]) -> list[st
         if wide > UNLIKE * narrow or np.mean((x < low - margin) | (x > high + margin)) > OUTSIDE:
             found.append(
                 f"input {name!r} was calibrated for {low:.3g} to {high:.3g}, but in {dataset.source} it runs "
-                f"from {least:.3g} to {most:.3g}. Prepare both sets of samples in the same way."
+                f"from {least:.3g} to {most:.3g}. {_ALIKE}"
             )
+    return found
+
+
+def _clipping_warnings(dataset: Dataset, inputs: Sequence[TensorInfo]) -> list[str]:
+    """For 16-bit inputs, of which only the ends tell anything."""
+    wide = {i.name: i for i in inputs if i.scale and i.stored_dtype == np.int16}
+    found = []
+    for name, x in _values(dataset).items() if wide else ():
+        if name in wide:
+            low, high = wide[name].dequantize(np.array([-32768, 32767]))
+            if np.mean((x < low) | (x > high)) > OUTSIDE:
+                found.append(
+                    f"input {name!r} was calibrated for less than {low:.3g} to {high:.3g}, but in "
+                    f"{dataset.source} it runs from {x.min():.3g} to {x.max():.3g}. {_ALIKE}"
+                )
     return found
 
 

@@ -71,11 +71,13 @@ def open_samples(
     facts: Facts | None = None,
     carried: str | None = None,
     calibrating: bool = False,
+    clips: bool = False,
 ) -> Dataset:
     """Like `open_dataset`, but the labels stay as they were written, for a task to read.
 
     A dataset that is open already keeps its way of reading. `outputs` tell how pairs of texts are fed.
     `carried` is the model's own recipe. Texts for `calibrating` are cut to fit, unless the recipe forbids it.
+    With `clips`, a model without state takes recordings as clips even if they have no labels.
     """
     if limit is not None and limit < 1:
         raise BittrueError(f"--limit is {limit}. Give 1 or more.")
@@ -91,7 +93,8 @@ def open_samples(
         loaded = replace(loaded, truncate=True)
     feeder = Feeder(tuple(inputs), loaded, channels_last, quantized, facts=facts or {})
     path = Path(source) if isinstance(source, str | os.PathLike) else None
-    if (streams := open_streams(source, feeder, limit, stateful=stateful)) is not None:
+    streams = open_streams(source, feeder, limit, labels, outputs, stateful=stateful, clips=clips)
+    if streams is not None:
         written = Written(streams.entries, labels, classes, limit and len(streams))
         return replace(streams, files=[*streams.files, *files_of(recipe), *files], written=written)
     if (texts := open_texts(source, feeder, outputs)) is not None:
@@ -112,13 +115,15 @@ def open_samples(
 
 
 def checked(dataset: Dataset) -> Dataset:
-    """The dataset, if each of its files is there and each raw one has the right size."""
+    """The dataset, if each of its files is there, and of a size that can be read."""
     feeder = dataset.feeder
     for entry in dataset.entries:
         if entry.path is None:
             continue
         with blaming(entry):
             size = Path(entry.path).stat().st_size
+            if entry.path.lower().endswith(images.SUFFIXES):
+                images.check_bytes(size)
             if _is_raw(entry) and size - feeder.raw_bytes not in (0, 4):
                 known = entry.path.lower().endswith(listing.RAW_SUFFIXES) or not Path(entry.path).suffix
                 kind = "" if known else "not a kind of picture that is read; as a raw tensor, "

@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 from bittrue.data import Data, Dataset, Recipe, RecipeLike, open_samples
 from bittrue.data.language.fit import check_tokenizer
 from bittrue.data.recipe import recipe_of
+from bittrue.data.scale import scale_checked
 from bittrue.engines import Runner
 from bittrue.files import StrPath
 from bittrue.program import Artifact
@@ -54,7 +55,7 @@ def recipe_for(runner: Runner, preprocess: RecipeLike | None) -> Recipe | None:
 
 
 def open_data(data: Data, runner: Runner, options: Options) -> Dataset:
-    return vetted(samples_for(data, runner, options), runner.outputs)
+    return scale_checked(vetted(samples_for(data, runner, options), runner.outputs), runner.inputs)
 
 
 def samples_for(data: Data, runner: Runner, options: Options, **more: Any) -> Dataset:

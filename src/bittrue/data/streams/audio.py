@@ -50,6 +50,17 @@ class Cutter:
         keys = (recipe.rate, recipe.window, recipe.hop, recipe.channels, recipe.taper, recipe.spectrum)
         cutter = cls(feeder.inputs[0], *keys, stateful, clips)
         cutter._axes()
+        shape, room = cutter.input.shape, cutter.windows
+        if recipe.windows not in (None, room):
+            raise BittrueError(
+                f"the recipe has windows = {recipe.windows}, but input {names[0]!r} of shape {shape} takes "
+                f"{room}. Correct the recipe, or the model's --shape."
+            )
+        if stateful and recipe.windows is None and shape[0] == room > 1:
+            raise BittrueError(
+                f"input {names[0]!r} has shape {shape}, whose first axis may be time or a batch of streams. "
+                f"For time, add windows = {room} to the recipe. For a batch, compile with a batch of 1."
+            )
         return cutter
 
     @property

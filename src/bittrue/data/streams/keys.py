@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 TAPERS = ("hann", "sqrt-hann", "hamming")
-_MOST = {"rate": 1_000_000, "window": 1 << 24, "hop": 1 << 24, "channels": 64}
+_MOST = {"rate": 1_000_000, "window": 1 << 24, "hop": 1 << 24, "channels": 64, "windows": 1 << 24}
 AUDIO_KEYS = (*_MOST, "taper", "spectrum")
 
 

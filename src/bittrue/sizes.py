@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 
 from bittrue.errors import BittrueError
+from bittrue.facts import Facts
 from bittrue.limits import MAX_PLANS
 
 Dims = Mapping[str, int | Sequence[int]]  # --dim: a value, or several, for each symbolic size
 Sizes = dict[str, int]
 Axes = tuple[str | None, ...]  # the name of each axis of an input or output; empty if none has one
+
+UNPADDED = "unpadded"  # the section of a model's facts that says why a size takes only its listed values
 
 
 @dataclass(frozen=True)
@@ -20,13 +23,15 @@ class Dim:
     name: str
     values: tuple[int, ...]  # those that have plans, from the least
     padded: bool  # whether it takes every value up to the greatest, or only those
+    reason: str = field(default="", compare=False)  # why it is not padded, if the model says
 
     def __str__(self) -> str:
         listed = ", ".join(map(str, self.values))
         if self.padded:
             return f"{self.name}: any size from 1 to {self.values[-1]}, padded to {listed}"
-        why = ", since padding could change an answer" * (self.values[-1] > len(self.values))
-        return f"{self.name}: only {listed}{why}"
+        if self.values[-1] == len(self.values):
+            return f"{self.name}: only {listed}"
+        return f"{self.name}: only {listed}, since {self.reason or 'padding could change an answer'}"
 
     def planned(self, size: int) -> int:
         """The value of the smallest plan that takes `size`."""
@@ -37,10 +42,15 @@ class Dim:
                 f"{self.name} is {size}, but the model takes from 1 to {self.values[-1]}. "
                 "Cut the input, or compile with a greater --dim."
             )
+        why = f", since {self.reason}" if self.reason else ""
         raise BittrueError(
-            f"{self.name} is {size}, but the model takes only {', '.join(map(str, self.values))}. "
+            f"{self.name} is {size}, but the model takes only {', '.join(map(str, self.values))}{why}. "
             "Give such an input, or list its size in --dim."
         )
+
+
+def explained(dims: Iterable[Dim], facts: Facts) -> list[Dim]:
+    return [replace(dim, reason=str(facts.get(UNPADDED, {}).get(dim.name, ""))) for dim in dims]
 
 
 def listed(dims: Dims | None) -> dict[str, tuple[int, ...]]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
-from bittrue import graph
+from bittrue import graph, layouts
 from bittrue.compiler import fusion, layout, lowering, memory
 from bittrue.compiler.forwarding import forward_copies
 from bittrue.facts import stored_facts
@@ -51,7 +51,6 @@ def build(model: ir.Model, *, name: str = "model") -> Program:
     inputs, outputs = _state_last(inputs, [*pairs.values()]), _state_last(outputs, [*pairs])
     recipe = model.metadata_props.get(graph.RECIPE_KEY, "")
     program = Program(name, inputs, outputs, ops, memory.plan(ops, ports), recipe)
-    program.facts = stored_facts(model.metadata_props)
 
     # Where a float was fused away, its quantized form takes its name, so that the two can be compared.
     names = {tensor.name for tensor in program.activations()}
@@ -59,6 +58,11 @@ def build(model: ir.Model, *, name: str = "model") -> Program:
         if ancestor not in names:
             names.add(ancestor)
             tensor.name = ancestor
+
+    facts = stored_facts(model.metadata_props)
+    names = {tensor.name for tensor in program.activations()}
+    kept = {name: layout for name, layout in layouts.layouts_in(facts).items() if name in names}
+    program.facts = {**facts, layouts.SECTION: layouts.to_section(kept)}
     return program
 
 

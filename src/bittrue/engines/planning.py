@@ -8,15 +8,13 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from bittrue import compiler
-from bittrue.engines.padding import Trial
+from bittrue import compiler, layouts
+from bittrue.compiler.padding import UnprovedError, prove_padding
 from bittrue.errors import BittrueError
 from bittrue.graph.family import Family
 from bittrue.limits import MAX_DIMS
 from bittrue.program import Program
-from bittrue.sizes import Sizes, is_mask
-
-_PROBES = (5, 3, 7, 11, 13, 2, 1)  # sizes that few strides and windows divide
+from bittrue.sizes import UNPADDED, Sizes, is_mask
 
 
 def build_plans(model: ir.Model, family: Family | None, name: str) -> Program:
@@ -43,14 +41,21 @@ def build_plans(model: ir.Model, family: Family | None, name: str) -> Program:
     ]
     _check_alike(plans)
     _name_outputs(plans)
-    program = replace(greatest, smaller=plans[1:])
-    if program.pairs:  # padding would run on into the state
-        return program
-
-    trial = Trial(program, {str(value.name) for node in model.graph for value in node.outputs})
-    probes = {dim: planner.probe(trial, dim) for dim in varying if trial.holds_among_plans(dim)}
-    _name_outputs([*plans, *(plan for found in probes.values() for plan in found or ())])
-    return replace(program, padded=frozenset(dim for dim, found in probes.items() if found is not None))
+    reasons = {}
+    for dim in varying:
+        try:
+            if greatest.pairs:
+                raise UnprovedError("padding would run on into the state")
+            axes = prove_padding(family, dim, model.graph)
+        except UnprovedError as error:
+            reasons[dim] = str(error)
+            continue
+        for port in (port for plan in plans for port in plan.outputs):
+            if own := axes.get(port.tensor.name):
+                names = port.axes or [None] * len(port.tensor.shape)
+                port.axes = tuple(dim if axis in own else name for axis, name in enumerate(names))
+    facts = {**greatest.facts, layouts.SECTION: _common_layouts(plans), UNPADDED: reasons}
+    return replace(greatest, smaller=plans[1:], padded=frozenset(varying - reasons.keys()), facts=facts)
 
 
 class _Planner:
@@ -65,18 +70,6 @@ class _Planner:
         except BittrueError as error:
             where = " ".join(f"--dim {name}={size}" for name, size in sizes.items())
             raise type(error)(f"with {where}: {error}") from error
-
-    def probe(self, trial: Trial, dim: str) -> list[Program] | None:
-        """Hold a padded run against a plan of its own size, which is not kept. None if they differ."""
-        values = self._family.values[dim]
-        size = next((size for size in _PROBES if size < values[-1] and size not in values), None)
-        if size is None:
-            return []
-        try:
-            plan = self.build(trial.program.sizes | {dim: size})
-        except BittrueError:  # the model itself takes no such input
-            return None
-        return [plan] if trial.holds_for(plan, dim) else None
 
     def _adopt(self, plan: Program) -> Program:
         """Name its inputs' axes, and let it share the constants that it has in common with other plans."""
@@ -105,7 +98,10 @@ def _check_alike(plans: Sequence[Program]) -> None:
 
 
 def _name_outputs(plans: Sequence[Program]) -> None:
-    """An output's axis takes the name of the size that it equals in every plan, if that size varies."""
+    """An output's axis takes the name of the size that it equals in every plan, if that size varies.
+
+    That only describes the plans. Where a padded output is cut comes from the proof.
+    """
     sizes = [plan.sizes for plan in plans]
     names = {tuple(each[name] for each in sizes): name for name in sizes[0]}
     for ports in zip(*(plan.outputs for plan in plans), strict=True):
@@ -113,3 +109,14 @@ def _name_outputs(plans: Sequence[Program]) -> None:
         axes = tuple(names.get(values) if len(set(values)) > 1 else None for values in along)
         for port in ports:
             port.axes = axes if any(axes) else ()
+
+
+def _common_layouts(plans: Sequence[Program]) -> layouts.Section:
+    """The greatest plan's, but for a name that import has made up, and that means another tensor in one."""
+    kept = dict(layouts.layouts_in(plans[0].facts))
+    for plan in plans[1:]:
+        for name, own in layouts.layouts_in(plan.facts).items():
+            present = (x for x in kept.get(name, ()) if isinstance(x, int) or x in own)  # a size of 1 is absent
+            if layouts.joined(present) != own:
+                kept.pop(name, None)
+    return layouts.to_section(kept)

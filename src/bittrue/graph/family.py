@@ -1,13 +1,15 @@
 """One model at each of the sizes that --dim lists."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import onnx_ir as ir
 
 from bittrue.errors import BittrueError
-from bittrue.graph.read import DECLARED
+from bittrue.graph import importer
+from bittrue.graph.read import DECLARED, Source, as_stored
 from bittrue.sizes import Axes, Dims, Sizes, listed
 
 
@@ -16,6 +18,7 @@ class Family:
     values: dict[str, tuple[int, ...]]  # of each named size, from the least
     axes: dict[str, Axes]  # of each input that has one
     at: Callable[[Sizes], ir.Model]
+    plain: Callable[[Sizes, Collection[str]], ir.Model]  # before any rewrite or change, in those operators
 
     @property
     def is_single(self) -> bool:
@@ -39,7 +42,7 @@ class Family:
 
 
 def load_family(
-    load: Callable[..., ir.Model], source: object, **options: Any
+    load: Callable[..., ir.Model], source: Source, **options: Any
 ) -> tuple[ir.Model, Family | None]:
     """What `load` gives, which is the model at its greatest sizes, and a way to the others."""
     model, values = load(source, **options), listed(options.get("dims"))
@@ -53,4 +56,9 @@ def load_family(
     used = {name: values[name] for names in axes.values() for name in names if name}
     if not used:
         return model, None
-    return model, Family(used, axes, lambda sizes: load(source, **options | {"dims": values | sizes}))
+    stored = functools.cache(lambda: as_stored(source))
+
+    def plain(sizes: Sizes, supported: Collection[str]) -> ir.Model:
+        return importer.load(stored(), **options | {"dims": values | sizes}, supported=supported, plain=True)
+
+    return model, Family(used, axes, lambda sizes: load(source, **options | {"dims": values | sizes}), plain)

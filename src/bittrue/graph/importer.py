@@ -34,12 +34,14 @@ def load(
     state: Mapping[str, str] | None = None,
     supported: Collection[str] | None = None,
     objections: refusals.Objections | None = None,
+    plain: bool = False,
 ) -> ir.Model:
     """Return `source` in canonical form, and leave `source` as it was.
 
     `shapes`, `dims`, `batch` and `constants` fix the inputs, and `outputs` cuts the graph. Of a size's
     several values in `dims`, it takes the greatest. With `supported`, any other operator that remains is
-    refused, in a message that also lists the `objections`.
+    refused, in a message that also lists the `objections`. A `plain` model only has its shapes found and its
+    constants folded, so it has the same nodes at any size.
     """
     try:
         model = read(source)
@@ -62,6 +64,8 @@ def load(
         original = model.clone()
         editor = Editor(model.graph)
         sweep(editor, supported, rebatcher)
+        if plain:
+            return common.RemoveUnusedNodesPass()(model).model
         compute_indices_in_float(editor)
         model.ir_version, model.opset_imports[""] = IR_VERSION, OPSET
         common.RemoveUnusedNodesPass()(model)

@@ -6,7 +6,7 @@ from bittrue.errors import BittrueError
 from bittrue.facts import Facts
 from bittrue.program.ops import Map, Op
 from bittrue.program.tensors import Tensor, View
-from bittrue.sizes import Axes, Dim, Dims, Sizes, chosen
+from bittrue.sizes import Axes, Dim, Dims, Sizes, chosen, explained
 
 
 @dataclass
@@ -54,7 +54,8 @@ class Program:
     @property
     def dims(self) -> list[Dim]:
         sizes = [plan.sizes for plan in self.plans]
-        return [Dim(n, tuple(sorted({each[n] for each in sizes})), n in self.padded) for n in sizes[0]]
+        dims = (Dim(n, tuple(sorted({each[n] for each in sizes})), n in self.padded) for n in sizes[0])
+        return explained(dims, self.facts)
 
     def plan_for(self, dims: Dims | None) -> "Program":
         """The smallest plan that takes these sizes, and the greatest of those not given."""

@@ -6,10 +6,10 @@ from pathlib import Path
 import onnx_ir as ir
 
 from bittrue.facts import store_facts, stored_facts
-from bittrue.graph.facts import outputs, text
+from bittrue.graph.facts import axes, outputs, text
 
 # Each takes the model, the folder of its config files and its section as stored, and returns the section.
-_SECTIONS = {"outputs": outputs.settle, "text": text.settle}
+_SECTIONS = {"axes": axes.settle, "outputs": outputs.settle, "text": text.settle}
 
 
 def settle(model: ir.Model, source: object) -> None:

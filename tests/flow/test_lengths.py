@@ -172,7 +172,7 @@ def test_a_picture_takes_only_the_listed_sizes_and_any_smaller_batch(tmp_path):
     port = runner.inputs[0]
     stored = np.clip(np.rint(given["x"] / np.float32(port.scale)) + port.zero_point, 0, 255).astype(np.uint8)
     for engine in ("native", "simulator"):
-        raw = Runner(path, engine).run({"x": stored}, raw=True)["y"]
+        raw = Runner(path, engine, quantized=True).run({"x": stored}, raw=True)["y"]
         assert runner.outputs[0].dequantize(raw).tobytes() == runner.run(given)["y"].tobytes()
     with pytest.raises(BittrueError, match="H is 7, but the model takes only 6, 12"):
         runner.run({"x": x[:1, :, :7]})

@@ -116,7 +116,9 @@ def _common_layouts(plans: Sequence[Program]) -> layouts.Section:
     kept = dict(layouts.layouts_in(plans[0].facts))
     for plan in plans[1:]:
         for name, own in layouts.layouts_in(plan.facts).items():
-            present = (x for x in kept.get(name, ()) if isinstance(x, int) or x in own)  # a size of 1 is absent
+            present = (
+                x for x in kept.get(name, ()) if isinstance(x, int) or x in own
+            )  # a size of 1 is absent
             if layouts.joined(present) != own:
                 kept.pop(name, None)
     return layouts.to_section(kept)

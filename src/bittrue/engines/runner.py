@@ -24,7 +24,7 @@ from bittrue.extents import extents_among, trimmed
 from bittrue.files import StrPath, read_bytes, suffix_of
 from bittrue.formats import naming_foreign
 from bittrue.installed import needing_all
-from bittrue.sizes import Dims, Sizes, chosen, greatest
+from bittrue.sizes import Dims, Sizes, chosen, explained, greatest
 
 if TYPE_CHECKING:
     from bittrue.program import Artifact
@@ -111,11 +111,11 @@ class Runner:
         self._quantized = quantized
         self.engine = _engine_name(source, engine, via)
         self._engine: Engine = fed_back(_open(self.engine, source, options), state)
-        self.states, self.dims = self._engine.states, self._engine.dims
+        recipe, self.facts = facts.split(self._engine.recipe)
+        self.states, self.dims = self._engine.states, explained(self._engine.dims, self.facts)
         self._sizing = RunLock()  # from choosing a run's sizes to its end
         self._list_tensors(greatest(self.dims))
         self._aliases = self._engine.aliases
-        recipe, self.facts = facts.split(self._engine.recipe)
         self.recipe, self.isa = recipe or None, self._engine.isa
         self.tables = self._engine.tables
         self._find_quick()

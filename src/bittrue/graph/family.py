@@ -59,6 +59,7 @@ def load_family(
     stored = functools.cache(lambda: as_stored(source))
 
     def plain(sizes: Sizes, supported: Collection[str]) -> ir.Model:
-        return importer.load(stored(), **options | {"dims": values | sizes}, supported=supported, plain=True)
+        given: dict[str, Any] = options | {"dims": values | sizes}
+        return importer.load(stored(), **given, supported=supported, plain=True)
 
     return model, Family(used, axes, lambda sizes: load(source, **options | {"dims": values | sizes}), plain)

@@ -101,7 +101,10 @@ def _adds_nothing(step: Step, region: Region, values: Values) -> bool:
             return (loses and ties_lose and not padding.nan) or values.is_masked(step, region, sign)
         case "Pad":
             fill = ZERO if operand(node, 2) is None else values.operand(step, 2, REAL)
-            return attribute(node, "mode", "constant") == "constant" and fill.point == padding.low == padding.high
+            return (
+                attribute(node, "mode", "constant") == "constant"
+                and fill.point == padding.low == padding.high
+            )
         case "AveragePool" if not attribute(node, "count_include_pad"):
             return False
         case name if name in ("Conv", "CumSum", "GlobalLpPool", "ReduceSum", *POOLS):

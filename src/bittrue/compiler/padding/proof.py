@@ -12,9 +12,10 @@ import onnx_ir as ir
 from bittrue.compiler.lowering import OPERATORS
 from bittrue.compiler.padding.leaks import UnprovedError, check_leaks
 from bittrue.errors import BittrueError
-from bittrue.graph.axes import RESHAPES, Step, Trace, Track, picks_of, trace
+from bittrue.graph.axes import Step, Trace, Track, picks_of, trace
 from bittrue.graph.edit import Array, constant, describe, dims
 from bittrue.graph.family import Family
+from bittrue.graph.transformers.places import RESHAPES
 
 # Operands that only give the result's shape.
 _SHAPE_OPERAND = {**dict.fromkeys((*RESHAPES, "Expand", "Tile"), 1), "Resize": 3}
@@ -91,14 +92,19 @@ def _is_alike(step: Step, found: Trace, pairs: Pairs, fewer: int) -> bool:
         places = _kept(dims(data), found.of(data), fewer)
         for axis, (indices, first) in picks.items():
             along = [t._replace(axis=t.axis - first) for t in tracks if 0 <= t.axis - first < indices.ndim]
-            if not np.array_equal(_cut(indices, along, fewer), places[axis].take(theirs[axis][0], mode="clip")):
+            if not np.array_equal(
+                _cut(indices, along, fewer), places[axis].take(theirs[axis][0], mode="clip")
+            ):
                 return False
     for index, value in enumerate(node.inputs[: 1 if picks else None]):
         if value is None or value.const_value is None or index == _SHAPE_OPERAND.get(node.op_type):
             continue
         if value.const_value is pairs[value].const_value:  # a weight of the file's
             continue
-        values, other = _cut(value.const_value.numpy(), step.links.get(index, ()), fewer), constant(pairs[value])
+        values, other = (
+            _cut(value.const_value.numpy(), step.links.get(index, ()), fewer),
+            constant(pairs[value]),
+        )
         if other is None or (values.shape, values.tobytes()) != (other.shape, other.tobytes()):
             return False
     return True

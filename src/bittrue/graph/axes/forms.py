@@ -12,7 +12,6 @@ from bittrue.graph.selecting import streams
 from bittrue.graph.slices import selection
 from bittrue.graph.windows import POOLS
 
-RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 ELEMENTWISE = (
     *streams.ELEMENTWISE, "Cos", "Elu", "Gelu", "HardSigmoid", "HardSwish", "Mish", "PRelu", "Selu", "Sin",
     "Softsign",
@@ -89,7 +88,9 @@ def _broadcast(node: ir.Node, result: ir.Value) -> dict[int, Labels]:
 
 def _without(node: ir.Node, result: ir.Value, axes: Collection[int]) -> Form:
     rank = _rank(node.inputs[0])
-    kept = iter(axis for axis in range(rank) if axis not in axes) if _rank(result) == rank else iter(range(rank))
+    kept = (
+        iter(axis for axis in range(rank) if axis not in axes) if _rank(result) == rank else iter(range(rank))
+    )
     return Form({0: tuple(~axis if axis in axes else next(kept) for axis in range(rank))})
 
 

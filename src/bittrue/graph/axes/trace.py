@@ -1,5 +1,6 @@
 """Follows one axis of the inputs through a graph with static shapes. Equal sizes decide nothing."""
 
+import itertools
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from bittrue.graph.axes.forms import RESHAPES, Form, Pick, form_of, picks_of
+from bittrue.graph.axes.forms import Form, Pick, form_of, picks_of
 from bittrue.graph.edit import Array, dims, is_static
+from bittrue.graph.transformers.places import RESHAPES
 
 _SPREADING = ("Expand", "Slice", "Tile")  # the size of their result is an operand
 
@@ -119,7 +121,9 @@ def _follow(step: Step, form: Form, found: Trace) -> None:
             elif index == 0 and track.axis in picks:
                 moved = _picked(step, track, picks[track.axis], found.length)
             else:
-                moved = _carried(step, track._replace(axis=label), dims(value)[track.axis], form, found.length)
+                moved = _carried(
+                    step, track._replace(axis=label), dims(value)[track.axis], form, found.length
+                )
             if moved is None:
                 step.lost = True
             else:
@@ -169,7 +173,6 @@ def _picked(step: Step, track: Track, pick: Pick, length: int) -> Track | None:
 
 
 def _overlap(tracks: Collection[Track]) -> bool:
-    ordered = sorted(tracks)
     return any(
-        a.axis == b.axis and b.inner % (a.inner * a.size) for a, b in zip(ordered, ordered[1:], strict=False)
+        a.axis == b.axis and b.inner % (a.inner * a.size) for a, b in itertools.pairwise(sorted(tracks))
     )

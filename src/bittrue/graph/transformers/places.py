@@ -7,9 +7,9 @@ import numpy as np
 import onnx_ir as ir
 
 from bittrue.graph import fold
-from bittrue.graph.axes import RESHAPES
 from bittrue.graph.edit import Array, attribute, constant, dims
 
+RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 SPREADS = (*RESHAPES, "Concat", "Expand", "Tile", "Transpose")  # these keep every element
 MOVES = (*SPREADS, "Gather", "GatherND", "Slice")
 

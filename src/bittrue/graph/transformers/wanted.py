@@ -14,7 +14,7 @@ from bittrue.graph.selecting.streams import ELEMENTWISE
 from bittrue.graph.slices import selection
 from bittrue.graph.transformers.attention import find_attentions
 from bittrue.graph.transformers.heads import Shape
-from bittrue.graph.axes import RESHAPES
+from bittrue.graph.transformers.places import RESHAPES
 from bittrue.graph.transformers.sharing import Sharing
 
 SUFFIX = ".rows"  # a tensor with fewer rows is not the file's tensor, and must not be compared with it

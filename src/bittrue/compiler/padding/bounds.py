@@ -58,8 +58,8 @@ class Bounds:
         if dtype.kind in "iu":
             limits = np.iinfo(dtype)
             fits = not self.nan and limits.min <= self.low and self.high <= limits.max
-            ends = (self.low, self.high) if fits else (limits.min, limits.max)
-            return Bounds(*map(float, map(math.trunc, ends)))
+            least, most = (self.low, self.high) if fits else (limits.min, limits.max)
+            return Bounds(float(math.trunc(least)), float(math.trunc(most)))
         with np.errstate(all="ignore"):
             low, high = np.array([self.low, self.high]).astype(dtype).astype(float).tolist()
         rounded = replace(self, low=low, high=high)

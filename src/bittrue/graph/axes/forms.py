@@ -261,7 +261,7 @@ def _reduce(node: ir.Node, result: ir.Value) -> Form:
     if (axes := np.zeros(0) if given is None else constant(given)) is None:
         return Form({})
     every = not axes.size and not attribute(node, "noop_with_empty_axes")
-    return _without(node, result, range(rank) if every else (axes.ravel() % max(rank, 1)).tolist())
+    return _without(node, result, range(rank) if every else [int(at) % max(rank, 1) for at in axes.flat])
 
 
 @_rule("GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool")

@@ -6,7 +6,7 @@ an artifact in the table `[model]` that ends its recipe's text.
 
 import re
 import tomllib
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
 
 from bittrue.errors import BittrueError
@@ -27,6 +27,24 @@ def store_facts(metadata: MutableMapping[str, str], **sections: Mapping[str, Any
     metadata[FACTS_KEY] = join("", {**stored_facts(metadata), **sections})
     if not metadata[FACTS_KEY]:
         del metadata[FACTS_KEY]
+
+
+def failures_of(facts: Facts) -> list[str]:
+    """Why the build failed its checks. A file that is made from it inherits these."""
+    return list(map(str, facts.get("verdict", {}).get("failures", ())))
+
+
+def earlier_failure(facts: Facts) -> list[str]:
+    """At most one sentence, for a command that did not make the build."""
+    return [
+        f"this build failed its check when it was made from the float model: {failure}"
+        for failure in failures_of(facts)[:1]
+    ]
+
+
+def record_failures(metadata: MutableMapping[str, str], failures: Sequence[str]) -> None:
+    if failures := list(dict.fromkeys([*failures_of(stored_facts(metadata)), *failures])):
+        store_facts(metadata, verdict={"failures": failures})
 
 
 def join(recipe: str, facts: Facts) -> str:

@@ -2,6 +2,8 @@
 
 import math
 
+MAX_DB = 200.0  # what equal tensors score, since JSON has no infinity
+
 
 def sqnr(signal: float, noise: float, limit: float = math.inf) -> float:
     """In dB, from the sums of squares of the expected values and of the error; within ±`limit`."""

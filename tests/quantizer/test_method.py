@@ -14,8 +14,9 @@ from bittrue.data import open_dataset
 from bittrue.quantizer.fitting import weights as fitting
 from bittrue.quantizer.observing.histograms import Histogram
 from bittrue.quantizer.observing.samples import Samples
+from bittrue.quantizer.observing.variants import Variant
 from bittrue.quantizer.searching import tuning
-from bittrue.quantizer.searching.judge import Judge
+from bittrue.quantizer.searching.comparator import FloatComparator
 
 
 def test_the_default_beats_min_max():
@@ -213,7 +214,7 @@ def test_the_judge_tells_a_harmless_offset_from_errors_in_the_leading_scores():
 
     data = np.float32(np.arange(40) + np.random.default_rng(0).uniform(-0.1, 0.1, (4, 40)))
     dataset = open_dataset(data, [bittrue.TensorInfo("x", (1, 40), data.dtype)])
-    judge = Judge(scorer(np.zeros(40)), Samples(dataset, range(4)), 1)
+    judge = FloatComparator(Variant(scorer(np.zeros(40))), Samples(dataset, range(4)), 1)
     offset, swap = judge(scorer(np.full(40, 5))), judge(scorer([0] * 38 + [1, -1]))
     assert offset.error > swap.error + 20 and offset.ranking_error < -90
     assert swap.ranking_error == pytest.approx(10 * np.log10(2 / 82.5), abs=0.2)

@@ -1,10 +1,10 @@
 import numpy as np
 
-from bittrue.tasks.drift import LEAST_DB, drift_of
+from bittrue.tasks.drift import drift_of
 
 
 def holds(actual, expected):
-    return drift_of("y", [(actual, expected)]).holds(LEAST_DB)
+    return drift_of("y", [(actual, expected)]).holds(25)
 
 
 def test_small_errors_in_silence_pass_but_not_in_an_output_that_is_always_small():

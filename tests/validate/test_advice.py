@@ -76,7 +76,7 @@ def test_a_baseline_with_an_open_shape_beside_an_artifact(t):
     onnx.save(graphs.parse(text, w=np.float32(t.weights)), "open.onnx")
     bittrue.compile(t.model).save("m.btm")
     command = ("eval", "m.btm", t.npz, "--baseline", "open.onnx")
-    assert "--shape x=1,3,N,N" in refusal(*command)
+    assert "--shape x=1,3,SIZE,SIZE" in refusal(*command)
     assert cli_json(*command, "--shape", "x=1,3,8,8")["baseline"]["top1"] == 1
 
 

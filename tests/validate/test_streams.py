@@ -158,12 +158,12 @@ def test_a_baseline_cannot_have_its_own_recipe(folder):
     assert "same frames" in cli("eval", folder / "m.btm", folder / "data", *flags, status=2).output
 
 
-def test_integers_that_no_limit_judges_get_a_warning(tmp_path):
+def test_a_stream_of_choices_fails_if_they_change(tmp_path):
     text = """(float[1,24] x, float[1,24] h) => (int64[1] y, float[1,24] g) {
         a = Mul(x, sign)  g = Add(a, h)  y = ArgMax<axis=1, keepdims=0>(g) }"""
     for name, sign in ("good", 1), ("bad", -1):
         onnx.save(parse(text, sign=np.float32(sign)), tmp_path / f"{name}.onnx")
     options = {"baseline": tmp_path / "good.onnx", "state": {"g": "h"}}
-    assert not bittrue.evaluate(tmp_path / "good.onnx", STREAMS[0], **options).warnings
-    (warning,) = bittrue.evaluate(tmp_path / "bad.onnx", STREAMS[0], **options).warnings
-    assert "'y' holds integers" in warning and "100.00% of them differ" in warning
+    assert bittrue.evaluate(tmp_path / "good.onnx", STREAMS[0], **options).ok
+    bad = bittrue.evaluate(tmp_path / "bad.onnx", STREAMS[0], **options)
+    assert not bad.ok and "100.0% of 'y' changed" in bad.verdict

@@ -22,10 +22,11 @@ def command(
     from bittrue.flow.compile import compile
     from bittrue.flow.inspect import inspect
     from bittrue.report import quantization, views
+    from bittrue.verdict.stored import destination
 
     refuse_overwrite(output, *sources)
     artifact = compile(sources, **options)
-    artifact.save(output)
+    artifact.save(output := str(destination(output, ok=artifact.ok)))
     view = list(inspection.view(replace(inspect(artifact), warnings=[]), output, layers=False))
     for name, result in artifact.quantized.items():
         view += ["", *[f"{name}:"] * (len(artifact.programs) > 1), *quantization.findings(result)]

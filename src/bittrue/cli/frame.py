@@ -3,13 +3,15 @@
 import contextlib
 import functools
 import inspect
+import logging
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Annotated, Any, NamedTuple
 
 import typer
 
+from bittrue import progress
 from bittrue.cli.options import SHARED, parsed
 from bittrue.errors import BittrueError
 from bittrue.text import printable, to_json
@@ -37,7 +39,10 @@ def framed(*shared: str, **own: Any) -> Callable[[Callable[..., Outcome]], Calla
             try:
                 given = {name: value for name in options if (value := arguments.pop(name)) not in (None, [])}
                 given = {name: parsed(options[name], value) for name, value in given.items()}
-                with contextlib.redirect_stdout(sys.stderr):  # a user's script or a library may print
+                with (
+                    contextlib.redirect_stdout(sys.stderr),
+                    _showing_progress(),
+                ):  # a user's script or a library may print
                     outcome = function(**arguments, **given)
             except (BittrueError, OSError, MemoryError) as error:
                 _fail(error, json)
@@ -53,6 +58,18 @@ def framed(*shared: str, **own: Any) -> Callable[[Callable[..., Outcome]], Calla
         return command
 
     return decorate
+
+
+@contextlib.contextmanager
+def _showing_progress() -> Iterator[None]:
+    """Where there is no terminal for bars."""
+    handler = logging.NullHandler() if sys.stderr.isatty() else logging.StreamHandler()
+    progress.LOG.setLevel(logging.INFO)
+    progress.LOG.addHandler(handler)
+    try:
+        yield
+    finally:
+        progress.LOG.removeHandler(handler)
 
 
 def _fail(error: BaseException, json: bool) -> None:

@@ -13,12 +13,13 @@ def command(source: Onnx, output: Output, **options: Any) -> Outcome:
     from bittrue.errors import BittrueError
     from bittrue.flow.quantize import quantize
     from bittrue.report.quantization import view
+    from bittrue.verdict.stored import destination
 
     refuse_overwrite(output, source, *options.values())
     if not options.keys() & {"calibration", "precision", "layer_precision"}:
         raise BittrueError("int8 needs sample inputs. Give some with --calib, or choose --precision bf16.")
     result = quantize(source, **options)
-    result.save(output)
+    result.save(output := str(destination(output, ok=result.ok)))
     if result.family and not result.family.is_single:
         only = f"{output} has only the greatest sizes. For a plan of each, give these options to `compile`."
         result = replace(result, warnings=[*result.warnings, only])

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from bittrue import compiler, graph
 from bittrue.engines.planning import build_plans
 from bittrue.errors import BittrueError
+from bittrue.facts import earlier_failure, failures_of
 from bittrue.files import StrPath, refuse_overwrite, suffix_of
 from bittrue.float_modes import default_float_modes
 from bittrue.flow.camera import check_camera, with_camera
@@ -22,6 +23,7 @@ from bittrue.graph.family import Family, load_family
 from bittrue.options import Importing, Quantizing, keywords
 from bittrue.program import Artifact, Program
 from bittrue.quantizer import Quantized
+from bittrue.verdict.stored import refuse_to_spoil
 
 Model = graph.Source | Quantized
 Job = tuple[Model, CompileRequest]  # one model, and the options that hold for it
@@ -41,13 +43,19 @@ class Compilation(Artifact):
 
     @property
     def ok(self) -> bool:
-        """False if quantizing missed an accuracy budget or wrecked a model."""
-        return all(result.ok for result in self.quantized.values())
+        """False if quantizing missed an accuracy budget or spoiled a model, here or earlier."""
+        return not any(failures_of(program.facts) for program in self.programs)
 
     @property
     def warnings(self) -> list[str]:
         several = len(self.programs) > 1
         found = [(name, warning) for name, result in self.quantized.items() for warning in result.warnings]
+        found += [
+            (p.name, text)
+            for p in self.programs
+            if p.name not in self.quantized
+            for text in earlier_failure(p.facts)
+        ]
         found += [(program.name, hint) for program in self.programs for hint in state_hints(program)]
         return [f"{name}: {warning}" if several else warning for name, warning in found]
 
@@ -57,6 +65,7 @@ class Compilation(Artifact):
 
     def save(self, path: StrPath) -> Path:
         refuse_overwrite(path, *self._sources)
+        refuse_to_spoil(path, ok=self.ok)
         return super().save(path)
 
 

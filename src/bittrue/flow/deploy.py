@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import cast
 
@@ -15,9 +15,10 @@ from bittrue.data.language.padding import without_padding
 from bittrue.data.streams.dataset import Streams
 from bittrue.engines import Runner, Tensors
 from bittrue.errors import BittrueError
-from bittrue.files import refuse_overwrite, writing
+from bittrue.facts import record_failures
+from bittrue.files import refuse_overwrite, scratch_folder, writing
 from bittrue.float_modes import default_float_modes
-from bittrue.flow import samples
+from bittrue.flow import accuracy, samples
 from bittrue.flow.camera import as_frames, check_camera
 from bittrue.flow.compile import Compilation, compile
 from bittrue.flow.deployment import Deployment
@@ -27,13 +28,17 @@ from bittrue.flow.requests import DeployRequest, QuantizingRequest, takes
 from bittrue.graph.family import Family, load_family
 from bittrue.graph.selecting import after_selection
 from bittrue.options import Importing, keywords
+from bittrue.progress import stage
+from bittrue.report import html
 from bittrue.validate.comparing.metrics import Tally, TensorCheck, Values
-from bittrue.validate.comparing.verify import verify
+from bittrue.validate.comparing.verify import Verification, verify
 from bittrue.validate.options import Options
 from bittrue.validate.running.bench import bench
 from bittrue.validate.scoring.evaluate import can_score, evaluate
 from bittrue.validate.streams.evaluation import StreamEvaluation
 from bittrue.validate.streams.running import with_state
+from bittrue.verdict import Check, Verdict
+from bittrue.verdict.stored import holds_good_build
 
 _VERIFIED, _COMPARED, _TIMED = 3, 16, 30  # samples, samples and inferences
 _FRAMES = 256  # of the first stream, that are verified, compared and timed
@@ -51,7 +56,7 @@ def deploy(request: DeployRequest) -> Deployment:
     artifact is verified and timed on that device. `command` is what the report gives for reproducing it.
     With `camera`, the artifact takes pixels, as in `compile`.
     """
-    paths = _paths(request)
+    paths = _paths(request, Path(request.output))
     # Faults in the model and the data show now, before the long work.
     loaded, family = load_family(compiler.load, request.model, **keywords(Importing, request))
     remember_recipe(loaded, request)
@@ -62,6 +67,8 @@ def deploy(request: DeployRequest) -> Deployment:
         refuse_overwrite(path, *dataset.paths, *(calibration.paths if calibration else ()))
     with open_float(Path(request.model), request, loaded) as reference:
         deployment = _deployed(request, loaded, family, reference, calibration, dataset, paths)
+    if not deployment.ok and _holds_a_pass(paths):
+        deployment = replace(deployment, files=_paths(request, Path(request.output, "failed")))
     deployment.save(request.command or _call(request))
     return deployment
 
@@ -90,14 +97,16 @@ def _deployed(
     max_drop = None if calibration is None else request.max_drop  # without, it is only checked
     asked = QuantizingRequest(**keywords(QuantizingRequest, request, threads=None, max_drop=max_drop))
     quantized = quantize_loaded(loaded, calibration, asked, family)
+    stage("Compiling")
     name = Path(request.model).stem
     artifact = ordinary = compile(quantized, name=name)  # it takes what the float model takes
+    stage("Verifying")
     reference.check(quantized, ordinary, first)
-    differences = list(reference.failures)
+    differences = [text.removeprefix("FAIL: ") for text in reference.failures]
     if request.camera is not None:
         artifact = compile(quantized, name=name, camera=request.camera)
         if _output_bytes(artifact, fed) != _output_bytes(ordinary, dataset):
-            differences.append("FAIL: --camera changes the outputs. Deploy without it.")
+            differences.append("--camera changes the outputs. Deploy without it.")
 
     running: Options = {"isa": request.isa, "threads": request.threads, "via": request.via}
     cut = cast(Options, keywords(Importing, reference.options))
@@ -106,6 +115,7 @@ def _deployed(
     if request.evaluation is not None:
         warnings += samples.doubts(calibration, dataset, ordinary)
         warnings += [] if scored else [_UNSCORED]
+    stage("Evaluating")
     result = None
     if scored and not reference.failures:  # their outputs may not even have one shape
         result = evaluate(
@@ -126,6 +136,16 @@ def _deployed(
         for check in errors
         if check.name in outputs and "NaN" in check.note
     ]
+    checks = (
+        []
+        if reference.failures
+        else accuracy.checks(request, loaded, family, quantized, ordinary, dataset, result)
+    )
+    checks += [*(Check(False, text) for text in differences), *_exactness(verification)]
+    if quantized.ok and (failures := Verdict(checks).failures):
+        record_failures(quantized.model.metadata_props, failures)
+        artifact.select().facts = {**artifact.select().facts, "verdict": {"failures": failures}}
+    stage("Timing")
     timed = _FRAMES if opening else _TIMED
     floating: Options = {"threads": request.threads, "engine": "onnxruntime"}
     return Deployment(
@@ -143,8 +163,26 @@ def _deployed(
         float_bytes=graph.stored_bytes(request.model),
         warnings=list(dict.fromkeys(warnings)),
         files=paths,
-        differences=differences,
+        differences=[f"FAIL: {text}" for text in differences],
+        checks=checks,
     )
+
+
+def _exactness(verification: Verification) -> list[Check]:
+    first = verification.comparisons[0]
+    extent = f"all {len(first.tensors)} tensors of {verification.samples} samples"
+    same = f"the {first.actual} engine and the simulator agree byte for byte on {extent}."
+    return [
+        Check(each.ok, same if each.ok else each.verdict.removeprefix("FAIL: "))
+        for each in verification.comparisons
+    ]
+
+
+def _holds_a_pass(paths: dict[str, Path]) -> bool:
+    """Whether the folder has a good build: of this model, or of another whose report would be lost."""
+    builds = [paths["qdq"], paths["artifact"]]
+    builds += paths["report"].parent.glob("*.btm") if paths["summary"].exists() else []
+    return any(path.is_file() and holds_good_build(path) for path in builds)
 
 
 def _first(dataset: Dataset, count: int) -> Iterator[Tensors]:
@@ -161,14 +199,17 @@ def _call(request: DeployRequest) -> str:
     for field in sorted(fields(request), key=lambda field: bool(field.kw_only)):
         value = getattr(request, field.name)
         text = repr(os.fspath(value) if isinstance(value, os.PathLike) else value)
+        private = field.name in ("calibration", "evaluation", "labels") and not isinstance(
+            value, str | os.PathLike | None
+        )
         if text != repr(field.default):
-            shown.append(f"{field.name}={text if len(text) < 400 else '...'}")
+            shown.append(f"{field.name}={'...' if private or len(text) > 400 else text}")
     return f"bittrue.deploy({', '.join(shown)})"
 
 
-def _paths(request: DeployRequest) -> dict[str, Path]:
+def _paths(request: DeployRequest, folder: Path) -> dict[str, Path]:
     """The files to write, once it is clear that they can be written."""
-    folder, name = Path(request.output), Path(request.model).stem
+    name = Path(request.model).stem
     existing = next(path for path in (folder, *folder.resolve().parents) if path.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise BittrueError(f"cannot write to {folder}: {existing} is not a writable folder. Choose another.")
@@ -178,7 +219,7 @@ def _paths(request: DeployRequest) -> dict[str, Path]:
         "summary": folder / "summary.json",
         "report": folder / "report.html",
     }
-    for path in paths.values():
+    for path in (*paths.values(), html.samples_path(paths["report"])):
         refuse_overwrite(path, *vars(request).values())
         if path.is_dir():
             raise BittrueError(f"cannot write {path}: it is a folder. Move it.")
@@ -186,7 +227,7 @@ def _paths(request: DeployRequest) -> dict[str, Path]:
 
 
 def _errors(artifact: Compilation, reference: ir.Model, dataset: Dataset) -> Iterator[TensorCheck]:
-    with writing(tempfile.gettempdir()), tempfile.TemporaryDirectory() as scratch:
+    with writing(tempfile.gettempdir()), scratch_folder() as scratch:
         ir.save(reference, path := Path(scratch, "reference.onnx"))
         theirs = Runner(path, all_tensors=True)
     reordered = {value.name for value in after_selection(reference.graph)}  # row by row, these say nothing

@@ -1,15 +1,14 @@
 """What `deploy` returns and writes."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from bittrue.files import replacing
+from bittrue.files import replacing_in
 from bittrue.flow.compile import Compilation
 from bittrue.graph.edit import serialized
-from bittrue.quantizer import FAR_POINTS, Quantized
+from bittrue.quantizer import Quantized
 from bittrue.report import html, quantization, streams, views
 from bittrue.report.terminal import size
 from bittrue.text import to_json
@@ -18,6 +17,7 @@ from bittrue.validate.comparing.verify import Verification
 from bittrue.validate.running.bench import Benchmark
 from bittrue.validate.scoring.evaluation import Evaluation
 from bittrue.validate.streams.evaluation import StreamEvaluation
+from bittrue.verdict import Check, Verdict
 
 
 @dataclass(frozen=True)
@@ -37,22 +37,11 @@ class Deployment:
     files: dict[str, Path]
     differences: Sequence[str] = ()  # where the results leave ONNX Runtime's
     streams: StreamEvaluation | None = None  # in place of `evaluation`
+    checks: Sequence[Check] = ()  # accuracy first
 
     @property
     def failures(self) -> list[str]:
-        found = [*self.differences, *(each.verdict for each in self.verification.comparisons if not each.ok)]
-        if not self.quantized.ok:
-            found.append("FAIL: the model is far from float, or missed its budget; see the warnings.")
-        if self.streams and not self.streams.ok:
-            found.append(self.streams.verdict)
-        if self.evaluation and not self.evaluation.ok:
-            found.append(views.budget(self.evaluation))
-        elif (result := self.evaluation) and result.max_drop is None and _surely_far(result):
-            found.append(
-                f"FAIL: on the --eval samples, {result.task.metric_name} is {result.drop:.1f} points under "
-                "float's. Calibrate on samples like them, or say with --max-drop what loss will do."
-            )
-        return found
+        return Verdict(self.checks).failures
 
     @property
     def ok(self) -> bool:
@@ -60,11 +49,7 @@ class Deployment:
 
     @property
     def verdict(self) -> str:
-        check = self.verification.comparisons[0]
-        return " ".join(self.failures) or (
-            f"PASS: {check.actual} and the simulator agree byte for byte on all {len(check.tensors)} "
-            f"tensors of {self.verification.samples} samples."
-        )
+        return str(Verdict(self.checks))
 
     def figures(self) -> list[tuple[str, str, str]]:
         """(what, the artifact's, the float model's)."""
@@ -90,7 +75,7 @@ class Deployment:
         return {
             "ok": self.ok,
             "verdict": self.verdict,
-            "verified": self.verification.ok,
+            "verified": all(each.ok for each in self.verification.comparisons),
             "differences": list(self.differences),
             "warnings": self.warnings,
             "files": self.files,
@@ -117,16 +102,12 @@ class Deployment:
         page.baseline, page.quantizing = "float", self.findings()
         if self.streams:
             page.drifts = streams.charts(self.streams.drifts, self.streams.dataset.frame_seconds)
-        contents = {
-            "qdq": serialized(self.quantized.model),
-            "artifact": self.artifact.to_bytes(),
-            "summary": to_json(self.summary()).encode(),
-            "report": page.render().encode(),
-        }
-        with ExitStack() as stack:
-            for key, content in contents.items():
-                stack.enter_context(replacing(self.files[key])).write_bytes(content)
-
-
-def _surely_far(evaluation: Evaluation) -> bool:
-    return evaluation.paired is not None and -100 * evaluation.paired.interval[1] > FAR_POINTS
+        pages = page.files(report := self.files["report"])
+        with replacing_in(report.parent) as staged:
+            (staged / self.files["qdq"].name).write_bytes(serialized(self.quantized.model))
+            (staged / self.files["artifact"].name).write_bytes(self.artifact.to_bytes())
+            (staged / self.files["summary"].name).write_text(to_json(self.summary()), "utf-8")
+            for path, text in pages.items():
+                (staged / path.name).write_text(text, "utf-8")
+        if len(pages) == 1:  # it would be an earlier build's
+            html.samples_path(report).unlink(missing_ok=True)

@@ -13,6 +13,7 @@ from bittrue.files import StrPath, refuse_overwrite, replacing_in, suffix_of
 from bittrue.flow.inspect import artifact_of
 from bittrue.program import Artifact
 from bittrue.validate.options import Options, samples_for
+from bittrue.verdict.stored import inherited
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +58,8 @@ def embed(
     content, feeds = artifact_of(source).to_bytes(), None
     program = Artifact.from_bytes(content).select(model)  # a copy, since its arena is planned anew
     warnings = []
+    for check in inherited(program.facts):
+        raise BittrueError(f"{program.name}: {check.text}")
     with Runner(content, model=model) as runner:  # firmware trusts what this has checked
         if sample is not None:
             reading: Options = {"preprocess": preprocess, "limit": 1, "dims": program.sizes}

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from bittrue.data.language.tokenizer import abridged
 from bittrue.engines.runner import content_of
 from bittrue.errors import BittrueError, DynamicShapeError
+from bittrue.facts import earlier_failure
 from bittrue.files import StrPath, suffix_of
 from bittrue.flow.requests import InspectRequest, takes
 from bittrue.formats import naming_foreign
@@ -114,7 +115,8 @@ def inspect(request: InspectRequest) -> Inspection:
         size = graph.stored_bytes(source)
     programs = artifact.programs if model is None else [artifact.select(model)]
     summaries = [_summarize(program, request.dims if is_artifact else None) for program in programs]
-    hints = [hint for program in programs for hint in state_hints(program)]
+    hints = [text for program in programs for text in earlier_failure(program.facts)]
+    hints += [hint for program in programs for hint in state_hints(program)]
     return Inspection("btm" if is_artifact else "onnx", size, summaries, dict(operators.most_common()), hints)
 
 

@@ -5,12 +5,10 @@ from bittrue.quantizer.kept import is_quantized
 from bittrue.quantizer.pipeline import quantize
 from bittrue.quantizer.result import Quantized
 from bittrue.quantizer.searching.budget import Budget
-from bittrue.quantizer.searching.distance import FAR_POINTS
 from bittrue.quantizer.searching.mending import SelfCheck
 from bittrue.quantizer.settings import Settings
 
 __all__ = [
-    "FAR_POINTS",
     "Budget",
     "Quantized",
     "RangeMethod",

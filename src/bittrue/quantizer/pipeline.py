@@ -1,5 +1,6 @@
 """The quantizer's steps, in order."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -10,17 +11,21 @@ from threadpoolctl import threadpool_limits
 from bittrue.data import Dataset
 from bittrue.data.streams.dataset import Streams
 from bittrue.errors import BittrueError
+from bittrue.facts import earlier_failure, record_failures, stored_facts
+from bittrue.graph.family import Family
 from bittrue.program.bounds import tightest_bound
+from bittrue.progress import stage
 from bittrue.quantizer.costs import takes_bound
 from bittrue.quantizer.fitting.planner import Method, Planner, Precisions
 from bittrue.quantizer.kept import has_float_layers, is_ours, is_quantized, kept_layers
 from bittrue.quantizer.layers import find_layers
 from bittrue.quantizer.observing.samples import Samples, screen
 from bittrue.quantizer.observing.streams import screen_streams
+from bittrue.quantizer.observing.variants import Variant, variants_of
 from bittrue.quantizer.result import LayerChoice, Measurement, Quantized
-from bittrue.quantizer.searching.budget import Goal, meet_budget
-from bittrue.quantizer.searching.drifting import gauge_for
-from bittrue.quantizer.searching.judge import Judge
+from bittrue.quantizer.searching.budget import Goal, confirmed, meet_budget
+from bittrue.quantizer.searching.comparator import FloatComparator
+from bittrue.quantizer.searching.gauge import Gauges
 from bittrue.quantizer.searching.mending import self_check
 from bittrue.quantizer.searching.sensitivity import rank_layers
 from bittrue.quantizer.searching.tuning import Step, tune
@@ -40,13 +45,19 @@ CHECKING = 8  # the least on which the result is checked, even if some were fitt
 PARTLY = "the model was partly quantized: that part is kept as it was, and the rest is quantized now."
 
 
-def quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Quantized:
-    """Quantize a canonical model, which is left as it is."""
+def quantize(
+    model: ir.Model, dataset: Dataset | None, settings: Settings, family: Family | None = None
+) -> Quantized:
+    """Quantize a canonical model, which is left as it is. It is the greatest of any `family`."""
     with threadpool_limits(1, "blas"):  # the order of its float sums follows the number of its threads
-        return _quantize(model, dataset, settings)
+        result = _quantize(model, dataset, settings, family)
+    earlier = earlier_failure(stored_facts(model.metadata_props))
+    return replace(result, warnings=[*result.warnings, *earlier])
 
 
-def _quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Quantized:
+def _quantize(
+    model: ir.Model, dataset: Dataset | None, settings: Settings, family: Family | None
+) -> Quantized:
     calibrated, partly = dataset is not None, is_quantized(model)
     if partly and not (calibrated and _is_unfinished(model)):
         return _as_it_is(model, settings, calibrated=calibrated)
@@ -77,34 +88,41 @@ def _quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Q
         )
 
     samples, warnings = screen_streams(model, dataset) if isinstance(dataset, Streams) else screen(dataset)
-    samples, goals = _goals(model, samples, settings) if settings.has_budget else (samples, None)
-    warnings += goals[0].doubts if goals else []
+    stage("Calibrating")
+    greatest, *smaller = variants = variants_of(model, family)
+    samples, goals = _goals(variants, samples, settings) if settings.has_budget else (samples, None)
+    warnings += goals[0][0].doubts if goals else []
     fitting, held_out = samples.split(*HELD_OUT)
     fitting = fitting.for_fitting()
     thorough = integer and settings.effort != "fast"
-    planner = Planner(model, fitting, rules, moments=thorough, threads=threads, by_rows=by_rows)
+    planner = Planner(
+        model, fitting, rules, moments=thorough, threads=threads, by_rows=by_rows, smaller=smaller
+    )
     warnings += idle_options(planner, settings, precisions, calibrated=True) + [PARTLY] * partly
-    judge = Judge(model, held_out, threads)
+    stage("Quantizing")
+    comparator = FloatComparator(greatest, held_out, threads)
     method = Method(settings.ranges or ("mse" if thorough else "minmax"), settings.percentile)
     steps: list[Step] = []
     if thorough and planner.layers:
         method = replace(method, equalize=method.ranges == "mse", compensate=True, bound=rules.weight_bounds)
-        method, plan, steps = tune(planner, judge, method, precisions)
+        method, plan, steps = tune(planner, comparator, method, precisions)
     else:
         plan = planner.plan(method, precisions)
 
     budget, sensitivity, asked = None, [], precisions
-    probe = Judge(model, held_out.spread(PROBING), threads) if goals or settings.sensitivity else judge
+    probe = comparator.on_few(PROBING) if goals or settings.sensitivity else comparator
     if goals:
+        stage("Searching for the budget")
         precisions, plan, budget = meet_budget(planner, method, precisions, probe, *goals)
     quantized = write(model, plan)
     reference = write(model, planner.plan(method, dict.fromkeys(planner.layers, "fp32")))
     if settings.sensitivity:  # before any mend, so that it shows why one was needed
         sensitivity = rank_layers(planner, probe, method, precisions, quantized, reference)
 
-    verdict = judge(quantized)
+    stage("Checking against float")
     checked = held_out.filled(fitting, CHECKING)
-    gauge = gauge_for(judge if checked == held_out else Judge(model, checked, threads), settings.min_sqnr)
+    first = comparator if checked == held_out else FloatComparator(greatest, checked, threads)
+    gauge = Gauges([first, *(FloatComparator(each, checked, threads) for each in smaller)], settings.rule)
     # A loss that the user has allowed is not mended, and a budget that was missed has tried all there is.
     decided = budget is not None and (budget.max_drop is not None or not budget.met)
     check, mend = self_check(
@@ -112,24 +130,24 @@ def _quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Q
         method,
         precisions,
         gauge,
-        verdict if gauge.judge is judge else gauge.judge(quantized),
+        plan,
         replace(settings, seeks_mend=False) if decided else settings,
     )
     if mend:
         precisions, plan = {**precisions, **mend.raises}, mend.plan
         quantized = write(model, plan)
-        verdict = judge(quantized)
         if goals:
-            budget = goals[1].confirm(quantized, sum(precisions[n] != asked[n] for n in asked), True)
+            budget = confirmed(goals[1], plan, sum(precisions[n] != asked[n] for n in asked), True)
 
+    final = comparator.of(plan)
     measured = Measurement(
-        len(judge.samples.indices),
+        len(comparator.samples.indices),
         fitting != held_out,
-        verdict.sqnr,
-        judge.agreement(verdict),
-        judge.task.kept if judge.task else None,
+        final.sqnr,
+        comparator.agreement(final),
+        comparator.task.kept if comparator.task else None,
     )
-    failed = failures(check, budget, settings)
+    record_failures(quantized.metadata_props, failed := failures(check, budget, settings))
     warnings += doubts(planner, check, budget) + failed
     layers = _choices(planner, plan, precisions, asked)
     return Quantized(
@@ -142,7 +160,6 @@ def _quantize(model: ir.Model, dataset: Dataset | None, settings: Settings) -> Q
         sensitivity,
         budget,
         warnings,
-        not failed,
         self_check=check,
         applied_to=partial(transfer, plan),
     )
@@ -176,14 +193,18 @@ def _as_it_is(model: ir.Model, settings: Settings, *, calibrated: bool) -> Quant
     return Quantized(model, None, settings.target, warnings=warnings)
 
 
-def _goals(model: ir.Model, samples: Samples, settings: Settings) -> tuple[Samples, tuple[Goal, Goal]]:
-    """Set aside the samples that confirm the budget. Returns the others, and a goal for each set."""
+def _goals(
+    variants: Sequence[Variant], samples: Samples, settings: Settings
+) -> tuple[Samples, list[list[Goal]]]:
+    """Set aside the samples that confirm the budget. Returns the others, and each set's goal at each size."""
     if len(samples.indices) < 3:
         raise BittrueError(
             "a budget needs samples to fit, search and confirm on. Give at least 3; hundreds are best."
         )
     samples, confirming = samples.split(*CONFIRMING)
-    return samples, (Goal(model, samples.spread(SEARCHING), settings), Goal(model, confirming, settings))
+    return samples, [
+        [Goal(v, each, settings) for v in variants] for each in (samples.spread(SEARCHING), confirming)
+    ]
 
 
 def _choices(planner: Planner, plan: Plan, precisions: Precisions, asked: Precisions) -> list[LayerChoice]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from bittrue.facts import failures_of, stored_facts
 from bittrue.files import StrPath, refuse_overwrite, replacing
 from bittrue.graph.edit import serialized
 from bittrue.graph.family import Family
@@ -15,6 +16,7 @@ from bittrue.quantizer.searching.mending import SelfCheck
 from bittrue.quantizer.searching.sensitivity import Sensitivity
 from bittrue.quantizer.searching.tuning import Step
 from bittrue.targets.profile import Precision, Profile
+from bittrue.verdict.stored import refuse_to_spoil
 
 
 @dataclass(frozen=True)
@@ -49,15 +51,24 @@ class Quantized:
     sensitivity: Sequence[Sensitivity] = ()
     budget: Budget | None = None
     warnings: Sequence[str] = ()
-    ok: bool = True  # False if the model is far from float or the budget was missed
     inputs: Sequence[object] = ()  # the files that `save` must not replace
     self_check: SelfCheck | None = None
     # Writes the same decisions into the float model at other sizes. None if nothing was changed.
     applied_to: Callable[[ir.Model], ir.Model] | None = field(default=None, repr=False)
     family: "Family | None" = field(default=None, repr=False)  # `model` at each size that --dim lists
 
+    @property
+    def failures(self) -> list[str]:
+        return failures_of(stored_facts(self.model.metadata_props))
+
+    @property
+    def ok(self) -> bool:
+        """False if the model is far from float or the budget was missed, now or when it was quantized."""
+        return not self.failures
+
     def save(self, path: StrPath) -> None:
         refuse_overwrite(path, *self.inputs)
+        refuse_to_spoil(path, ok=self.ok)
         with replacing(path) as scratch:
             scratch.write_bytes(serialized(self.model))
 

@@ -13,10 +13,12 @@ from bittrue.errors import BittrueError
 from bittrue.machine import cores
 from bittrue.options import Quantizing, RangeMethod, keywords
 from bittrue.quantizer.layers import Layer
+from bittrue.quantizer.logarithms import before_logarithms
 from bittrue.quantizer.recurring import chosen_precisions, find_recurrent
 from bittrue.quantizer.rows import attends, find_products, find_tables
 from bittrue.quantizer.writing.writer import EQUALIZED
 from bittrue.targets.profile import Precision, Profile, Rules, precision_named
+from bittrue.verdict import Rule
 
 EFFORTS = ("default", "fast")
 
@@ -71,6 +73,10 @@ class Settings(Quantizing):
         return replace(rules, fused_activations=False, row_scales=False) if self.plain else rules
 
     @property
+    def rule(self) -> Rule:
+        return Rule(self.max_drop, self.min_sqnr)
+
+    @property
     def has_budget(self) -> bool:
         return self.max_drop is not None or self.min_sqnr is not None
 
@@ -90,6 +96,8 @@ class Settings(Quantizing):
             chosen |= {
                 node: own for node, own in chosen_precisions(graph, self.states).items() if node in free
             }
+        if calibrated and not self.plain and "fp32" in self.rules.precisions:
+            chosen |= dict.fromkeys(before_logarithms(graph), "fp32")
         chosen |= self.overrides(graph)
         # A recurrent layer has one integer form: int8 weights, and 16 bits for each row that they multiply.
         return chosen | {n: "int16" if "int" in chosen[n] else "fp32" for n in recurrent if n in chosen}

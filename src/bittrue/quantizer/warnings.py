@@ -76,7 +76,7 @@ def doubts(planner: Planner, check: SelfCheck, budget: Budget | None) -> list[st
 def failures(check: SelfCheck, budget: Budget | None, settings: Settings) -> list[str]:
     """The reasons why the result is not fit for use."""
     found = []
-    if check.after.collapsed or (check.after.state == "far" and not _allowed(budget)):
+    if settings.rule.fails(check.after):
         found.append(f"the result is far from float: {check.after}. {_advice(check, settings)}")
     if budget and not budget.met:
         found.append(

@@ -1,16 +1,20 @@
-"""The report: one page with no script, which needs no other file."""
+"""The report: one page with no script, which is safe to share. Samples go on a second."""
 
 import math
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from importlib import metadata
+from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote
 
 import jinja2
 import numpy as np
 
 from bittrue.files import StrPath, refuse_overwrite, replacing
 from bittrue.report import pictures, streams, views
+from bittrue.report.privacy import without_folders
 from bittrue.tasks.statistics import heading
 from bittrue.text import printable
 from bittrue.validate.comparing.compare import Comparison
@@ -19,6 +23,7 @@ from bittrue.validate.comparing.verify import Verification
 from bittrue.validate.running.bench import Benchmark
 from bittrue.validate.scoring.evaluation import Evaluation
 from bittrue.validate.streams.evaluation import StreamEvaluation
+from bittrue.verdict import Verdict
 
 _TOP_DB = 80  # where the bar of an exact tensor ends
 
@@ -45,19 +50,32 @@ class Page:
     quantizing: Sequence[str] = ()  # what the quantizer found, and raised
     drifts: Sequence[streams.Chart] = ()
 
-    def render(self) -> str:
+    def files(self, path: Path) -> dict[Path, str]:
+        """The report, and the page of samples if there are any to show."""
+        private, result = samples_path(path), self.evaluation
+        if not (result and (result.flips or result.unreadable)):
+            return {path: self._render("page.html", samples_link=None)}
+        return {
+            path: self._render("page.html", samples_link=quote(private.name)),
+            private: self._render("samples.html", report_link=quote(path.name)),
+        }
+
+    def _render(self, template: str, **links: str | None) -> str:
+        def shown(text: str) -> str:
+            return printable(text if template == "samples.html" else without_folders(text))
+
         environment = jinja2.Environment(
             loader=jinja2.PackageLoader("bittrue.report", "templates"),
             autoescape=True,
             undefined=jinja2.StrictUndefined,
             trim_blocks=True,
             lstrip_blocks=True,
-            finalize=lambda value: printable(value) if type(value) is str else value,
+            finalize=lambda value: shown(value) if type(value) is str else value,
         )
         helpers = {"views": views, "ticks": _ticks, "pictures": pictures}
         bars = {"error_bars": self._error_bars(), "time_bars": self._time_bars()}
-        return environment.get_template("page.html").render(
-            **vars(self), **helpers, **bars, version=metadata.version("bittrue")
+        return environment.get_template(template).render(
+            **vars(self), **helpers, **bars, **links, version=metadata.version("bittrue")
         )
 
     def _error_bars(self) -> list[Bar]:
@@ -84,6 +102,10 @@ class Page:
         return bars
 
 
+def samples_path(report: Path) -> Path:
+    return report.with_suffix(f".samples{report.suffix}")
+
+
 def write_report(
     result: Evaluation | StreamEvaluation | Comparison | Verification,
     path: StrPath,
@@ -91,7 +113,8 @@ def write_report(
 ) -> None:
     """Write the page for a result. `command` is shown as the way to reproduce it."""
     if isinstance(result, Evaluation | StreamEvaluation):
-        refuse_overwrite(path, *result.models, *result.dataset.paths)
+        for each in (path, samples_path(Path(path))):
+            refuse_overwrite(each, *result.models, *result.dataset.paths)
         page = _of_evaluation(result) if isinstance(result, Evaluation) else _of_streams(result)
     else:
         parts = result.comparisons if isinstance(result, Verification) else [result]
@@ -101,17 +124,19 @@ def write_report(
             (word, str(main.count(status)), "")
             for word, status in (("Passed", "PASS"), ("Failed", "FAIL"), ("Absent", "ABSENT"))
         ]
+        earlier = result.inherited if isinstance(result, Verification) else ()
         page = Page(
             f"{main.actual} against {main.expected}",
-            main.verdict,
+            f"FAIL: {earlier[0]}" if earlier else main.verdict,
             figures=counts,
             errors=main.tensors,
             comparisons=parts,
             drifts=streams.charts(main.drifts, None),
         )
     page.command = command
-    with replacing(path) as scratch:
-        scratch.write_text(page.render(), "utf-8")
+    with ExitStack() as together:
+        for each, text in page.files(Path(path)).items():
+            together.enter_context(replacing(each)).write_text(text, "utf-8")
 
 
 def _of_evaluation(result: Evaluation) -> Page:
@@ -119,8 +144,8 @@ def _of_evaluation(result: Evaluation) -> Page:
     figures = views.metrics(result)
     figures.append(("Latency", views.ms(ours.median_ms), views.ms(theirs.median_ms) if theirs else ""))
     figures.append(("Samples", f"{result.samples:,}", ""))
-    if result.max_drop is not None:
-        verdict = views.budget(result)
+    if result.checks:
+        verdict = str(Verdict(result.checks))
     elif theirs:
         verdict = list(views.against_baseline(result))[-1]
     else:

@@ -14,6 +14,9 @@ def write_junit(result: Comparison | Verification, path: StrPath) -> None:
     refuse_overwrite(path, *(name for part in parts for name in (part.actual, part.expected)))
     root = Element("testsuites")
     root.extend(map(_suite, parts))
+    for failure in result.inherited if isinstance(result, Verification) else ():
+        suite = SubElement(root, "testsuite", name="the build", tests="1", failures="1", skipped="0")
+        SubElement(SubElement(suite, "testcase", name="accuracy"), "failure", message=printable(failure))
     ElementTree.indent(root)
     with replacing(path) as scratch:
         ElementTree.ElementTree(root).write(scratch, "utf-8", xml_declaration=True)

@@ -64,11 +64,7 @@ def checks(result: Quantized) -> Iterator[str]:
 
 
 def _self_check(check: SelfCheck) -> str:
-    samples = f"{check.samples} held-out samples"
-    if check.held_out < check.samples:
-        samples = f"{check.samples} sample(s), {check.held_out or 'none'} of them held out"
-    state = {"near": "near float", "noisy": "noisy", "far": "far from float"}[check.after.state]
-    found = f"Self-check, on {samples}: {state}, with {check.after}."
+    found = f"Self-check, on {check.extent}: {check.after.phrase}."
     if not check.raised:
         return found
     return (

@@ -14,6 +14,7 @@ from bittrue.validate.running.bench import Benchmark
 from bittrue.validate.running.export import Export
 from bittrue.validate.running.run import Run
 from bittrue.validate.scoring.evaluation import Evaluation
+from bittrue.verdict import Verdict
 
 if TYPE_CHECKING:
     from bittrue.firmware import Footprint
@@ -131,18 +132,8 @@ def verification(result: Verification) -> View:
     for part in result.comparisons:
         yield from comparison(part)
         yield ""
-    yield f"{'PASS' if result.ok else 'FAIL'}: {result.samples} samples, threads: {result.threads}."
-
-
-def budget(result: Evaluation) -> str:
-    lost = f"{result.drop:.2f}% of answers flip"
-    if result.task.placed or result.likeness:
-        lost = (
-            f"the answers have moved by what may cost {result.drop:.2f} points of {result.task.metric_name}"
-        )
-    if result.paired:
-        lost = f"{result.task.metric_name} drops {result.drop:.2f} points"
-    return f"{'PASS' if result.ok else 'FAIL'}: {lost}; --max-drop allows {result.max_drop:g}."
+    found = result.inherited or [f"{result.samples} samples, threads: {result.threads}."]
+    yield f"{'PASS' if result.ok else 'FAIL'}: {' '.join(found)}"
 
 
 def against_baseline(result: Evaluation) -> View:
@@ -182,8 +173,8 @@ def evaluation(result: Evaluation) -> View:
             yield f"... and {len(rows) - _CLASSES} more in --json and --report"
     yield from (f"unreadable: {prediction.error}" for prediction in result.unreadable)
     yield from warnings(result.warnings)
-    if result.max_drop is not None:
-        yield budget(result)
+    if result.checks:
+        yield str(Verdict(result.checks))
 
 
 def benchmark(result: Benchmark) -> View:

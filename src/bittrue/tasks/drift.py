@@ -9,11 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bittrue import noise
+from bittrue.noise import MAX_DB
 
-LEAST_DB = 25  # an output under this, over whole streams or at their end, fails
 PARTS = 60  # of the longest stream, in a curve
 FAINT = 0.25  # the least energy that a frame of scores counts for, so that finding nothing is no noise
-MAX_DB = 200.0  # what equal outputs score, since JSON has no infinity
 
 
 @dataclass(frozen=True)
@@ -28,6 +27,7 @@ class Drift:
     changed: float | None  # the share of scores that cross one half, or of integers that differ
     frames: list[int]  # where each part of the curve starts, counted from the start of a stream
     errors: list[float]  # the root mean square error in each part
+    varying_db: float | None = None  # of what differs from the mean frame; None for scores and classes
 
     def holds(self, least_db: float) -> bool:
         return self.judged_db is None or self.judged_db >= least_db
@@ -47,6 +47,9 @@ class DriftTally:
         self._signal = self._max_error = self._peak = 0.0
         self._values = self._changed = 0
         self._scores, self._integers = True, False
+        self._first = self._sum = self._squares = np.zeros(
+            1
+        )  # of each value's distance from the first frame's
 
     def add(self, actual: NDArray[Any], expected: NDArray[Any]) -> None:
         """A whole stream, with its frames along the first axis."""
@@ -57,6 +60,10 @@ class DriftTally:
             errors[np.isnan(errors)] = np.inf
             self._noises.append(np.square(errors).sum(axis=1))
         self._signal += float(np.square(e[np.isfinite(e)]).sum())
+        finite = np.nan_to_num(e, posinf=0, neginf=0)
+        self._first = self._first if self._values else finite[0]
+        self._sum = self._sum + (finite - self._first).sum(axis=0)
+        self._squares = self._squares + np.square(finite - self._first).sum(axis=0)
         self._max_error = max(self._max_error, float(errors.max()))
         self._peak = max(self._peak, float(e.max()))
         self._scores &= bool(((e >= 0) & (e <= 1)).all())
@@ -70,6 +77,8 @@ class DriftTally:
         late = max(float(np.concatenate(ends).mean()), float(max(ends, key=len).mean()))
         # An output that is always tiny may be no score at all, so its own peak bounds the allowance.
         counted = max(signal, min(FAINT, self._peak**2)) if self._scores else signal
+        varying = float((self._squares / len(noises) - (self._sum / len(noises)) ** 2).sum())
+        varies = varying > 1e-11 * signal and not (self._scores or self._integers)
         return Drift(
             self._name,
             noise.sqnr(signal, whole, MAX_DB),
@@ -78,6 +87,7 @@ class DriftTally:
             self._max_error,
             self._changed / self._values if self._scores or self._integers else None,
             *_curve(self._noises, self._values // len(noises)),
+            noise.sqnr(varying, whole, MAX_DB) if varies else None,
         )
 
 

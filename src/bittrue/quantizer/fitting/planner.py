@@ -1,7 +1,7 @@
 """From calibration statistics, a method and each layer's precision to a plan."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -20,6 +20,7 @@ from bittrue.quantizer.layers import Floats, Layer, activations, find_layers, na
 from bittrue.quantizer.observing.calibration import Statistics, calibrate
 from bittrue.quantizer.observing.histograms import counted_ranges
 from bittrue.quantizer.observing.samples import Samples
+from bittrue.quantizer.observing.variants import Variant
 from bittrue.quantizer.placement import Site, find_activated
 from bittrue.quantizer.recurring import HEADROOM, find_recurrent
 from bittrue.quantizer.writing.plan import Plan, Weights
@@ -53,6 +54,7 @@ class Planner:
         moments: bool,
         threads: int,
         by_rows: Mapping[ir.Node, Layer] | None = None,
+        smaller: Sequence[Variant] = (),
     ) -> None:
         self.model, self.samples, self.rules, self.threads = model, samples, rules, threads
         self.by_rows = by_rows = by_rows or {}  # the layers with a scale for each row
@@ -79,6 +81,8 @@ class Planner:
             self.statistics = calibrate(
                 model, samples, tensors, self.gridded.values() if moments else (), threads
             )
+            for variant in smaller:
+                self._widen_peaks(variant, samples)
             self.sites = choose_sites(
                 model.graph,
                 readers,
@@ -90,6 +94,15 @@ class Planner:
         self._ranges: dict[RangeMethod, dict[Site, Range]] = {}
         self._equalizations: dict[bool, tuple[dict[str, Floats], dict[Site, Range]]] = {}
         self._weights: dict[tuple[Layer, Grid, Method, float], Weights] = {}
+
+    def _widen_peaks(self, variant: Variant, samples: Samples) -> None:
+        """A mean over fewer positions is larger, and a sum smaller."""
+        values = ir.convenience.create_value_mapping(variant.model.graph)
+        tensors = [values[name] for name in self.statistics.peaks if name in values]
+        for name, peaks in calibrate(
+            variant.model, variant.fitted(samples), tensors, (), self.threads
+        ).peaks.items():
+            self.statistics.peaks[name].widen(peaks)
 
     def plan(self, method: Method, precisions: Precisions) -> Plan:
         gains = self.gains(method)

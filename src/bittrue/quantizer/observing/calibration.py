@@ -55,6 +55,13 @@ class Peaks:
             self.values = np.concatenate([self.values, some[some != 0]])
         return x
 
+    def widen(self, other: "Peaks") -> None:
+        """To the same samples' peaks at another size, where the channels may be others."""
+        alike = other.low.shape == self.low.shape
+        np.minimum(self.low, other.low if alike else other.low.min(), out=self.low)
+        np.maximum(self.high, other.high if alike else other.high.max(), out=self.high)
+        self.finite, self.masked = self.finite and other.finite, self.masked or other.masked
+
     @property
     def span(self) -> float:
         return float(self.high.max() - self.low.min())

@@ -1,8 +1,8 @@
 """The calibration data as the model's feeds: screened, and split between fitting and judging."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from bittrue.engines.base import Tensors
 from bittrue.errors import BittrueError
 from bittrue.progress import track
 from bittrue.quantizer.observing.session import open_model
+from bittrue.verdict.evidence import amplitude, bands
 
 ENOUGH = 16  # distinct samples
 
@@ -24,6 +25,7 @@ class Samples:
 
     dataset: Dataset
     indices: Sequence[int]
+    amplitudes: Mapping[int, float] = field(default_factory=dict, kw_only=True)  # those known, by index
 
     def __len__(self) -> int:
         return -(-len(self.indices) // self.dataset.feeder.batch)
@@ -37,6 +39,23 @@ class Samples:
         """These tensors, as the model's user would get them."""
         return open_model(model, names, threads).each(self)
 
+    def of_model(self, model: ir.Model, dataset: Dataset) -> Self:
+        """The same samples, as `dataset` feeds them to another model."""
+        return replace(self, dataset=dataset)
+
+    def amplitude(self, index: int) -> float:
+        return self.amplitudes[index] if index in self.amplitudes else amplitude(self.dataset[index].feeds)
+
+    @property
+    def stream_lengths(self) -> list[int]:
+        """If errors carry over from one sample to the next: for how long each time."""
+        return []
+
+    def chunks(self, batches: int) -> list[Self]:
+        """Even groups of at most so many."""
+        groups = np.array_split(np.asarray(self.indices), -(-len(self) // batches))
+        return [replace(self, indices=group.tolist()) for group in groups]
+
     def for_fitting(self) -> Self:
         return self
 
@@ -49,9 +68,14 @@ class Samples:
         )
 
     def filled(self, others: Self, least: int) -> Self:
-        """These, and as many of `others` as make `least`."""
+        """These, and as many of `others` as make `least`; and two of any far quieter or louder ones."""
         spare = [index for index in others.indices if index not in self.indices]
-        return replace(self, indices=[*self.indices, *spare[: max(least - len(self.indices), 0)]])
+        count = len(chosen := [*self.indices, *spare[: max(least - len(self.indices), 0)]])
+        every = np.array([*dict.fromkeys(chosen + spare)])
+        numbers = bands([self.amplitude(index) for index in every])
+        for band in np.setdiff1d(numbers, numbers[:count]):
+            chosen += every[numbers == band][:2].tolist()
+        return replace(self, indices=chosen)
 
     def spread(self, most: int) -> Self:
         """Up to `most` batches, from all over the data."""
@@ -63,12 +87,14 @@ class Samples:
 def screen(dataset: Dataset) -> tuple[Samples, list[str]]:
     """The samples that are finite and distinct, and warnings about the data."""
     first: dict[bytes, int] = {}
-    broken, repeated, blank = [], [], []
+    broken, repeated, blank, amplitudes = [], [], [], {}
     for index, sample in enumerate(track(dataset, "Reading samples", len(dataset))):
         arrays = [np.ascontiguousarray(array) for array in sample.feeds.values()]
         if not all(np.isfinite(array).all() for array in arrays):
             broken.append(sample.name)
-        elif (
+            continue
+        amplitudes[index] = amplitude(sample.feeds)
+        if (
             first.setdefault(hashlib.sha256(b"".join(map(np.ndarray.tobytes, arrays))).digest(), index)
             != index
         ):
@@ -94,7 +120,7 @@ def screen(dataset: Dataset) -> tuple[Samples, list[str]]:
             f"too few calibration samples: {len(first)} distinct. New inputs may fall outside the ranges; "
             "use about 100."
         )
-    return Samples(dataset, list(first.values())), [*dataset.warnings, *warnings]
+    return Samples(dataset, list(first.values()), amplitudes=amplitudes), [*dataset.warnings, *warnings]
 
 
 def _is_blank(array: NDArray[np.generic]) -> bool:

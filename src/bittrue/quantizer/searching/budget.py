@@ -1,6 +1,7 @@
 """Raising the cheapest layers to finer precisions until an accuracy budget holds."""
 
 import bisect
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -11,12 +12,12 @@ from bittrue.progress import track
 from bittrue.quantizer.costs import seconds
 from bittrue.quantizer.fitting.planner import Method, Planner, Precisions
 from bittrue.quantizer.observing.samples import Samples
-from bittrue.quantizer.searching.judge import Judge
+from bittrue.quantizer.observing.variants import Variant
+from bittrue.quantizer.searching.comparator import FloatComparator
 from bittrue.quantizer.searching.sensitivity import noise_alone
 from bittrue.quantizer.searching.tuning import finished_plan
 from bittrue.quantizer.settings import Settings
 from bittrue.quantizer.writing.plan import Plan
-from bittrue.quantizer.writing.writer import write
 from bittrue.targets.profile import PRECISIONS, Precision
 from bittrue.tasks import Drop, needs
 
@@ -42,41 +43,41 @@ class Budget:
 
 
 class Goal:
-    """The budget, applied to one set of samples."""
+    """The budget, applied to one set of samples at one size."""
 
-    def __init__(self, model: ir.Model, samples: Samples, settings: Settings) -> None:
-        self.settings, self.judge = settings, Judge(model, samples, settings.threads)
+    def __init__(self, variant: Variant, samples: Samples, settings: Settings) -> None:
+        self.settings, self.comparator = settings, FloatComparator(variant, samples, settings.threads)
         self.drop: Drop | None = None
         self.labelled, self.doubts = False, list[str]()
         if settings.max_drop is None:
             return
-        if (task := self.judge.task) is None:
+        if (task := self.comparator.task) is None:
             raise BittrueError(
                 f"--max-drop needs a model with {needs()}. For this one, set a floor on its outputs with "
                 "--min-sqnr in its place, such as 30."
             )
-        truth = task.read_labels(samples.dataset, settings.label_offset).of(self.judge.samples.indices)
+        truth = task.read_labels(samples.dataset, settings.label_offset).of(self.comparator.samples.indices)
         self.labelled, self.doubts = all(x is not None for x in truth.labels), list(truth.dataset.doubts)
-        self.drop = task.drop(self.judge.reference, truth if self.labelled else None)
+        self.drop = task.drop(self.comparator.reference, truth if self.labelled else None)
 
-    def promising(self, model: ir.Model, margin_db: float) -> bool:
-        verdict, settings = self.judge(model), self.settings
+    def promising(self, plan: Plan, margin_db: float) -> bool:
+        measured, settings = self.comparator.of(plan), self.settings
         if self.drop and settings.max_drop is not None:
-            drop, doubt = self.drop.measured(verdict.inferences)
-            if max(self.drop.expected(verdict.inferences), drop - doubt) > settings.max_drop:
+            drop, doubt = self.drop.measured(measured.inferences)
+            if not settings.rule.allows(max(self.drop.expected(measured.inferences), drop - doubt)):
                 return False
-        return settings.min_sqnr is None or min(verdict.sqnr.values()) >= settings.min_sqnr + margin_db
+        return settings.min_sqnr is None or min(measured.sqnr.values()) >= settings.min_sqnr + margin_db
 
-    def confirm(self, model: ir.Model, raised: int, promising: bool) -> Budget:
-        verdict, settings = self.judge(model), self.settings
-        worst = min(verdict.sqnr.values())
+    def confirm(self, plan: Plan, raised: int, promising: bool) -> Budget:
+        measured, settings = self.comparator.of(plan), self.settings
+        worst = min(measured.sqnr.values())
         met = promising and (settings.min_sqnr is None or worst >= settings.min_sqnr)
         drop = interval = metric = None
-        if self.drop and self.judge.task and settings.max_drop is not None:
-            drop, doubt = self.drop.measured(verdict.inferences)
-            interval, metric = (drop - doubt, drop + doubt), self.judge.task.metric_name
-            met = met and interval[0] <= settings.max_drop
-        count = len(self.judge.samples.indices)
+        if self.drop and self.comparator.task and settings.max_drop is not None:
+            drop, doubt = self.drop.measured(measured.inferences)
+            interval, metric = (drop - doubt, drop + doubt), self.comparator.task.metric_name
+            met = met and settings.rule.allows(interval[0])
+        count = len(self.comparator.samples.indices)
         return Budget(
             settings.max_drop,
             settings.min_sqnr,
@@ -91,8 +92,18 @@ class Goal:
         )
 
 
+def confirmed(goals: Sequence[Goal], plan: Plan, raised: int, promising: bool) -> Budget:
+    """At the first size that misses the budget, or else at the greatest."""
+    return min((goal.confirm(plan, raised, promising) for goal in goals), key=lambda budget: budget.met)
+
+
 def meet_budget(
-    planner: Planner, method: Method, start: Precisions, probe: Judge, search: Goal, confirmation: Goal
+    planner: Planner,
+    method: Method,
+    start: Precisions,
+    probe: FloatComparator,
+    search: Sequence[Goal],
+    confirmation: Sequence[Goal],
 ) -> tuple[Precisions, Plan, Budget]:
     """The cheapest precisions found that meet the budget, or else the finest."""
     ladder: list[Raise] = []
@@ -103,15 +114,15 @@ def meet_budget(
 
     @cache
     def promising(rung: int, margin_db: float = MARGIN_DB) -> bool:
-        return search.promising(write(planner.model, plan(rung)), margin_db)
+        return all(goal.promising(plan(rung), margin_db) for goal in search)
 
     def confirm(rung: int) -> Budget:
         believed = promising(rung) or promising(rung, 0)
-        return confirmation.confirm(write(planner.model, plan(rung)), len(dict(ladder[:rung])), believed)
+        return confirmed(confirmation, plan(rung), len(dict(ladder[:rung])), believed)
 
     rung = 0
     if not promising(0) or not (budget := confirm(0)).met:
-        ladder += _ladder(planner, method, start, probe, search.settings)
+        ladder += _ladder(planner, method, start, probe, search[0].settings)
         top = len(ladder)
         found = bisect.bisect_left(range(top), True, min(1, top), key=promising)
         for rung in sorted({found, (found + top) // 2, top}):
@@ -121,7 +132,7 @@ def meet_budget(
 
 
 def _ladder(
-    planner: Planner, method: Method, start: Precisions, probe: Judge, settings: Settings
+    planner: Planner, method: Method, start: Precisions, probe: FloatComparator, settings: Settings
 ) -> list[Raise]:
     """Raises, those that remove the most noise for their time first. They stop short of all fp32."""
     pinned = settings.overrides(planner.model.graph)

@@ -11,15 +11,15 @@ import onnx_ir as ir
 from bittrue.progress import track
 from bittrue.quantizer.costs import seconds
 from bittrue.quantizer.fitting.planner import Method, Planner, Precisions
-from bittrue.quantizer.searching.distance import STATES, Distance, Gauge
-from bittrue.quantizer.searching.judge import Judge, Verdict
+from bittrue.quantizer.searching.comparator import FloatComparator
+from bittrue.quantizer.searching.gauge import Gauges
 from bittrue.quantizer.searching.refining import refine
 from bittrue.quantizer.searching.sensitivity import noise_alone
 from bittrue.quantizer.searching.tuning import finished_plan
 from bittrue.quantizer.settings import Settings
 from bittrue.quantizer.writing.plan import Plan
-from bittrue.quantizer.writing.writer import write
 from bittrue.targets.profile import PRECISIONS, Precision
+from bittrue.verdict import STATES, Distance
 
 PROBING = 3  # batches on which one layer's noise is measured
 SECOND_THOUGHTS = 8  # the most layers that are tried in their old precision again
@@ -36,6 +36,12 @@ class SelfCheck:
     macs_share: float = 0  # of the layers in either
     time_factor: float = 1  # what raising those does to the layers' time, roughly
 
+    @property
+    def extent(self) -> str:
+        if self.held_out < self.samples:
+            return f"{self.samples} sample(s), {self.held_out or 'none'} of them held out"
+        return f"{self.samples} held-out samples"
+
 
 @dataclass(frozen=True)
 class Mend:
@@ -45,11 +51,11 @@ class Mend:
 
 
 def self_check(
-    planner: Planner, method: Method, start: Precisions, gauge: Gauge, verdict: Verdict, settings: Settings
+    planner: Planner, method: Method, start: Precisions, gauge: Gauges, plan: Plan, settings: Settings
 ) -> tuple[SelfCheck, Mend | None]:
-    """`verdict` is on the plan for `start`. Returns the finding, and any mend to take in its place."""
+    """`plan` is the one for `start`. Returns the finding, and any mend to take in its place."""
     assert planner.samples is not None
-    before, rows = gauge(verdict), gauge.judge.samples.indices
+    before, rows = gauge(plan), gauge.greatest.samples.indices
     check = SelfCheck(len(rows), len({*rows} - {*planner.samples.indices}), before, before)
     if not settings.seeks_mend:
         return check, None
@@ -59,7 +65,7 @@ def self_check(
         names = {str(node.name): precision for node, precision in raises.items()}
         return replace(check, macs_share=share, time_factor=factor), names
 
-    method, taken = _refined(planner, method, start, gauge, verdict, settings) or (method, None)
+    method, taken = _refined(planner, method, start, gauge, plan, settings) or (method, None)
     raised, now = (taken.raises, taken.distance) if taken else ({}, before)
 
     def found(finest: Precision) -> Mend | None:
@@ -79,26 +85,26 @@ def self_check(
 
 
 def _refined(
-    planner: Planner, method: Method, start: Precisions, gauge: Gauge, verdict: Verdict, settings: Settings
+    planner: Planner, method: Method, start: Precisions, gauge: Gauges, before: Plan, settings: Settings
 ) -> tuple[Method, Mend] | None:
     """For boxes and masks, on the CPUs whose costs are known. Kept if it lowers the error."""
-    task, rules = gauge.judge.task, planner.rules
+    task, rules = gauge.greatest.task, planner.rules
     suits = rules.fused_activations and rules.precisions == PRECISIONS and not planner.kept
     if not (task and task.placed and settings.mends and suits):
         return None
-    if not (found := refine(planner, method, start, gauge.judge, settings.overrides(planner.model.graph))):
+    if not (found := refine(planner, method, start, gauge.greatest, settings.overrides(planner.model.graph))):
         return None
     method, raises = found
     plan = finished_plan(planner, method, {**start, **raises})
-    after = gauge.judge(write(planner.model, plan))
-    return (method, Mend(raises, plan, gauge(after))) if after.error < verdict.error else None
+    better = gauge.greatest.of(before).error > gauge.greatest.of(plan).error
+    return (method, Mend(raises, plan, gauge(plan))) if better else None
 
 
 def _find_mend(
     planner: Planner,
     method: Method,
     start: Precisions,
-    gauge: Gauge,
+    gauge: Gauges,
     before: Distance,
     settings: Settings,
     finest: Precision,
@@ -111,7 +117,7 @@ def _find_mend(
 
     def measured(raises: Precisions, method: Method) -> Mend:
         plan = finished_plan(planner, method, {**start, **raises})
-        return Mend(raises, plan, gauge(gauge.judge(write(planner.model, plan))))
+        return Mend(raises, plan, gauge(plan))
 
     rough = replace(method, correct=False)  # correcting biases takes longer than all the rest of a trial
 
@@ -122,7 +128,7 @@ def _find_mend(
     best = level(*free)
     if best >= STATES.index(before.state):
         return None
-    probe = Judge(planner.model, gauge.judge.samples.spread(PROBING), settings.threads)
+    probe = gauge.worst(before).on_few(PROBING)
     ranked = _ranked(planner, rough, start, free, probe, finest)
     chosen = ranked[
         : bisect.bisect_left(range(len(ranked)), True, 1, key=lambda n: level(*ranked[:n]) <= best)
@@ -156,7 +162,7 @@ def _ranked(
     method: Method,
     start: Precisions,
     nodes: Sequence[ir.Node],
-    probe: Judge,
+    probe: FloatComparator,
     finest: Precision,
 ) -> list[ir.Node]:
     """By noise for the time that raising takes. Each also costs the mean, for converting its tensors."""

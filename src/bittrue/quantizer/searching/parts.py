@@ -15,6 +15,8 @@ from bittrue.quantizer.layers import activations, name_of
 
 UNLIKE = 8  # the gap in size that parts an output's columns
 FAINT = 0.25  # energy that scores have in each sample besides their own, so that finding nothing is no noise
+SQUASHES = ("HardSigmoid", "Sigmoid", "Softmax")
+LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 
 
@@ -23,7 +25,7 @@ class Part:
     name: str  # for people
     tensor: str
     where: NDArray[np.bool_]
-    signal: float | None  # a sample's, where that is not its energy
+    floor: float  # `FAINT` for scores, and else 0
 
 
 def comparable(graph: ir.Graph) -> list[ir.Value]:
@@ -34,29 +36,48 @@ def comparable(graph: ir.Graph) -> list[ir.Value]:
     return found or [v for v in graph.outputs if v.producer()]
 
 
+def choices(graph: ir.Graph) -> list[str]:
+    """The outputs, if all come from an ArgMax. Beside scores, a choice among faint ones is no matter."""
+
+    def chooses(value: ir.Value | None) -> bool:
+        node = value.producer() if value else None
+        passes = node is not None and node.op_type in ("Cast", "Transpose", *RESHAPES)
+        return node is not None and (
+            chooses(node.inputs[0]) if passes else node.op_type in ("ArgMax", "ArgMin")
+        )
+
+    return [name_of(value) for value in graph.outputs] if all(map(chooses, graph.outputs)) else []
+
+
 def parts_of(value: ir.Value, expected: Sequence[Tensors]) -> Iterator[Part]:
     """Each tensor that a Concat put into `value`, with its small columns apart from its large ones."""
-    tensor, origins = name_of(value), list[str]()
+    tensor, origins = name_of(value), list[ir.Value]()
     values = np.stack([results[tensor] for results in expected]).astype(np.float32, copy=False)
     np.nan_to_num(values, copy=False, posinf=0, neginf=0)
     labels, small = _origins(value, origins), _small_columns(values)
     for label, origin in enumerate(origins):
         own = labels == label
-        name = repr(tensor) if len(origins) == 1 else f"{origin!r} in {tensor!r}"
+        name = repr(tensor) if len(origins) == 1 else f"{origin.name!r} in {tensor!r}"
         sides = {f"the small values of {name}": own & small, f"the large values of {name}": own & ~small}
         for text, where in (sides if all(map(np.any, sides.values())) else {name: own}).items():
             if where.any():
-                yield Part(text, tensor, where, _signal(values[:, where]))
+                scores = values[:, where].min() >= 0 and values[:, where].max() <= 1 and _is_squashed(origin)
+                yield Part(text, tensor, where, FAINT * scores)
 
 
-def _signal(values: NDArray[np.float32]) -> float | None:
-    """Scores count from their mean, since a guess of one half is never far off."""
-    if values.min() < 0 or values.max() > 1:
-        return None
-    return float(values.var(dtype=np.float64) * values.shape[1] + FAINT)
+def _is_squashed(value: ir.Value) -> bool:
+    """Whether it may hold scores: it is no float, or a Sigmoid or the like follows its last layer."""
+    waiting, seen = [value], {value}
+    while waiting:
+        if (node := waiting.pop().producer()) and node.op_type not in LAYERS:
+            if node.op_type in SQUASHES:
+                return True
+            waiting += (fresh := {*activations(node)} - seen)
+            seen |= fresh
+    return value.dtype != ir.DataType.FLOAT
 
 
-def _origins(value: ir.Value, names: list[str]) -> NDArray[Any]:
+def _origins(value: ir.Value, names: list[ir.Value]) -> NDArray[Any]:
     """For each element, the place in `names` of the tensor that it was moved from."""
     node = value.producer()
     inputs = [v for v in node.inputs if v is not None] if node else []
@@ -66,7 +87,7 @@ def _origins(value: ir.Value, names: list[str]) -> NDArray[Any]:
         return _origins(inputs[0], names).transpose(node.attributes.get_ints("perm"))
     if node and node.op_type in RESHAPES:
         return _origins(inputs[0], names).reshape(dims(value))
-    names.append(name_of(value))
+    names.append(value)
     return np.full(dims(value), len(names) - 1, np.int32)
 
 

@@ -15,9 +15,7 @@ from bittrue.quantizer.costs import TRADE, model_seconds, seconds, widening_seco
 from bittrue.quantizer.fitting.planner import Method, Planner, Precisions
 from bittrue.quantizer.layers import name_of
 from bittrue.quantizer.placement import Site
-from bittrue.quantizer.searching.distance import Gauge
-from bittrue.quantizer.searching.judge import Judge
-from bittrue.quantizer.writing.writer import write
+from bittrue.quantizer.searching.comparator import FloatComparator
 
 MORE_TIME = 0.13  # the share that may be added
 MOST_RAISED = 0.15  # of the multiplies
@@ -38,13 +36,17 @@ class Offer:
 
 
 def refine(
-    planner: Planner, method: Method, start: Precisions, judge: Judge, pinned: Collection[ir.Node]
+    planner: Planner,
+    method: Method,
+    start: Precisions,
+    comparator: FloatComparator,
+    pinned: Collection[ir.Node],
 ) -> tuple[Method, Precisions] | None:
     """The method with looser bounds for the layers that matter, and the layers to raise to int16."""
     sites = [site for site, precision in planner.site_precisions(start).items() if precision == "int8"]
     if not (offers := _offers(planner, start, sites, pinned)):
         return None
-    shares = _noise_shares(planner, method, start, sites, judge)
+    shares = _noise_shares(planner, method, start, sites, comparator)
 
     def worth(offer: Offer) -> float:
         return math.fsum(shares[site] for site in offer.sites) / offer.time
@@ -81,14 +83,15 @@ def _offers(
 
 
 def _noise_shares(
-    planner: Planner, method: Method, start: Precisions, sites: list[Site], judge: Judge
+    planner: Planner, method: Method, start: Precisions, sites: list[Site], comparator: FloatComparator
 ) -> dict[Site, float]:
     """Each site's part of the noise, when it alone is rounded.
 
     The task's loss knows what matters, and the outputs' noise is steadier. Each has half the say.
     """
-    probe = Judge(planner.model, judge.samples.spread(PROBING), judge.threads)
-    gauge, formats = Gauge(probe), planner.plan(method, start).formats
+    probe = comparator.on_few(PROBING)
+    assert probe.task is not None
+    drop, formats = probe.task.drop(probe.reference, None), planner.plan(method, start).formats
     floats = planner.plan(method, dict.fromkeys(start, "fp32"))
     each = len(probe.samples) * math.fsum(seconds(layer, "fp32") for layer in planner.layers.values())
     alone = max(int(PROBING_SECONDS / each), LEAST_ALONE)
@@ -96,8 +99,8 @@ def _noise_shares(
     found = []
     for group in track(groups, "Measuring each rounding"):
         rounded = {name: formats[name] for site in group for name in map(name_of, site.tensors)}
-        verdict = probe(write(planner.model, replace(floats, formats=rounded)))
-        found.append((verdict.noise, gauge(verdict).points or 0))
+        measured = probe.of(replace(floats, formats=rounded))
+        found.append((measured.noise, max(drop.expected(measured.inferences), 0)))
     harm = np.nan_to_num(found, posinf=0)
     shares = (harm / (harm.sum(axis=0) + 1e-30)).mean(axis=1)
     return {

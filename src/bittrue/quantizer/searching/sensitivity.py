@@ -6,14 +6,14 @@ import numpy as np
 import onnx_ir as ir
 
 from bittrue.data.language.padding import without_padding
+from bittrue.noise import MAX_DB
 from bittrue.progress import track
 from bittrue.quantizer.fitting.planner import Method, Planner, Precisions
 from bittrue.quantizer.layers import name_of
 from bittrue.quantizer.observing.padding import with_masks
 from bittrue.quantizer.observing.samples import Samples
 from bittrue.quantizer.observing.session import open_model
-from bittrue.quantizer.searching.judge import MAX_SQNR, Judge, Verdict, energies, sqnr
-from bittrue.quantizer.writing.writer import write
+from bittrue.quantizer.searching.comparator import FloatComparator, Measured, energies, sqnr
 from bittrue.targets.profile import Precision
 
 
@@ -25,19 +25,23 @@ class Sensitivity:
     accumulated_db: float  # the SQNR of this layer's output when all are
 
 
-def alone(planner: Planner, judge: Judge, method: Method, node: ir.Node, precision: Precision) -> Verdict:
+def alone(
+    planner: Planner, comparator: FloatComparator, method: Method, node: ir.Node, precision: Precision
+) -> Measured:
     """With every other layer in fp32."""
     precisions: dict[ir.Node, Precision] = {**dict.fromkeys(planner.layers, "fp32"), node: precision}
-    return judge(write(planner.model, planner.plan(method, precisions)))
+    return comparator.of(planner.plan(method, precisions))
 
 
-def noise_alone(planner: Planner, judge: Judge, method: Method, node: ir.Node, precision: Precision) -> float:
-    return 0 if precision == "fp32" else alone(planner, judge, method, node, precision).noise
+def noise_alone(
+    planner: Planner, comparator: FloatComparator, method: Method, node: ir.Node, precision: Precision
+) -> float:
+    return 0 if precision == "fp32" else alone(planner, comparator, method, node, precision).noise
 
 
 def rank_layers(
     planner: Planner,
-    judge: Judge,
+    comparator: FloatComparator,
     method: Method,
     precisions: Precisions,
     quantized: ir.Model,
@@ -46,14 +50,14 @@ def rank_layers(
     """The layers, from the most harmful to the least. `reference` is `quantized` without its roundings."""
     nodes = list(planner.layers)
     worst = [
-        MAX_SQNR
+        MAX_DB
         if precisions[n] == "fp32"
-        else min(alone(planner, judge, method, n, precisions[n]).sqnr.values())
+        else min(alone(planner, comparator, method, n, precisions[n]).sqnr.values())
         for n in track(nodes, "Measuring each layer")
     ]
-    noises = [10 ** (-db / 10) * (db < MAX_SQNR) for db in worst]
+    noises = [10 ** (-db / 10) * (db < MAX_DB) for db in worst]
     accumulated = _accumulated(
-        reference, quantized, [str(node.name) for node in nodes], judge.samples, judge.threads
+        reference, quantized, [str(node.name) for node in nodes], comparator.samples, comparator.threads
     )
     rows = [
         Sensitivity(str(node.name), db, noise / (sum(noises) or 1), total)

@@ -4,9 +4,8 @@ from dataclasses import dataclass, replace
 
 from bittrue.quantizer.fitting.bias import correct_biases
 from bittrue.quantizer.fitting.planner import Method, Planner, Precisions
-from bittrue.quantizer.searching.judge import Judge
+from bittrue.quantizer.searching.comparator import FloatComparator
 from bittrue.quantizer.writing.plan import Plan
-from bittrue.quantizer.writing.writer import write
 
 
 @dataclass(frozen=True)
@@ -17,7 +16,7 @@ class Step:
 
 
 def tune(
-    planner: Planner, judge: Judge, method: Method, precisions: Precisions
+    planner: Planner, comparator: FloatComparator, method: Method, precisions: Precisions
 ) -> tuple[Method, Plan, list[Step]]:
     """Start with all of `method`, since its parts help each other, and try leaving out one at a time."""
     if not planner.sites:  # layers with a scale for each row make their own choices
@@ -31,13 +30,13 @@ def tune(
         for trial in (with_it, without):
             if trial not in plans:
                 plans[trial] = finished_plan(planner, trial, precisions)
-                verdict = judge(write(planner.model, plans[trial]))
-                errors[trial] = (verdict.error + verdict.ranking_error) / 2
+                measured = comparator.of(plans[trial])
+                errors[trial] = (measured.error + measured.ranking_error) / 2
         gain = errors[without] - errors[with_it]
         steps.append(Step(name, gain, gain > 0))
         return with_it if gain > 0 else without
 
-    method = replace(method, mirror=bool(judge.task and judge.task.placed))
+    method = replace(method, mirror=bool(comparator.task and comparator.task.placed))
     if method.equalize and planner.gains(method):
         method = better("equalization", method, replace(method, equalize=False))
     else:

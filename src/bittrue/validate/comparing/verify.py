@@ -1,6 +1,6 @@
 """`verify`: an engine against the simulator, and against a reference dump."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Unpack
@@ -8,6 +8,7 @@ from typing import Any, Unpack
 from bittrue.data import Data, batches
 from bittrue.engines import Runner, TensorInfo, Tensors
 from bittrue.errors import BittrueError
+from bittrue.facts import earlier_failure
 from bittrue.float_modes import default_float_modes
 from bittrue.progress import track
 from bittrue.validate.comparing.compare import Advice, Comparison, compare_dumps, pair_names
@@ -32,6 +33,7 @@ class Verification:
     threads: int
     simulator: Comparison | None  # None for an engine that does not run artifacts
     reference: Comparison | None
+    inherited: Sequence[str] = ()  # why the build had failed before
 
     @property
     def comparisons(self) -> list[Comparison]:
@@ -39,7 +41,7 @@ class Verification:
 
     @property
     def ok(self) -> bool:
-        return all(comparison.ok for comparison in self.comparisons)
+        return not self.inherited and all(comparison.ok for comparison in self.comparisons)
 
     def summary(self) -> dict[str, Any]:
         parts = {
@@ -130,8 +132,9 @@ def verify(
             engine, name_of(reference), tolerance, checks, unchecked, allow_absent, drifts
         )
     threads = options.get("threads", 1)
+    earlier = earlier_failure(runner.facts)
     return Verification(
-        len(dataset), runner.engine, runner.isa, threads, against_simulator, against_reference
+        len(dataset), runner.engine, runner.isa, threads, against_simulator, against_reference, earlier
     )
 
 

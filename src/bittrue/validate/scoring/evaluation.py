@@ -14,6 +14,8 @@ from bittrue.tasks.classification.mistakes import ClassScore, worst_classes
 from bittrue.tasks.statistics import Contrast, Estimate
 from bittrue.validate.scoring import per_class
 from bittrue.validate.scoring.scorer import Prediction
+from bittrue.verdict import Check, Loss, Rule, Verdict
+from bittrue.verdict.stored import inherited
 
 
 @dataclass(frozen=True)
@@ -107,8 +109,30 @@ class Evaluation:
         return self.paired.drop if self.paired else self.task.loss(sum(self._distances) / self.samples)
 
     @property
+    def loss(self) -> Loss | None:
+        """On the labels."""
+        if not (paired := self.paired):
+            return None
+        return Loss(self.task.metric_name, paired.drop, -100 * paired.interval[1], labelled=True)
+
+    @property
     def ok(self) -> bool:
-        return self.max_drop is None or self.drop <= self.max_drop
+        return Verdict(self.checks).ok
+
+    @property
+    def checks(self) -> list[Check]:
+        """What can fail: the build's own record, and --max-drop."""
+        found = inherited(self.dataset.feeder.facts)
+        if self.max_drop is None:
+            return found
+        lost = f"{self.drop:.2f}% of answers flip"
+        if self.task.placed or self.likeness:
+            lost = (
+                f"the answers have moved by what may cost {self.drop:.2f} points of {self.task.metric_name}"
+            )
+        if self.paired:
+            lost = f"{self.task.metric_name} drops {self.drop:.2f} points"
+        return [*found, Rule(self.max_drop).budget(self.drop, lost)]
 
     @property
     def tables(self) -> list[Table]:

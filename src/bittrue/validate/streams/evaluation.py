@@ -20,11 +20,14 @@ from bittrue.program import Artifact
 from bittrue.progress import track
 from bittrue.state import stored_pairs
 from bittrue.tasks import AnyTask, Inference
-from bittrue.tasks.drift import LEAST_DB, Drift, DriftTally
+from bittrue.tasks.drift import Drift, DriftTally
+from bittrue.tasks.statistics import Z
 from bittrue.validate.options import Options, Source, name_of, runner_options
 from bittrue.validate.running.pool import Pool
 from bittrue.validate.scoring.scorer import subject_of
 from bittrue.validate.streams.running import each_stream
+from bittrue.verdict import Check, Evidence, Loss, Rule, Verdict
+from bittrue.verdict.stored import inherited
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,9 @@ class StreamEvaluation:
     values: list[float]
     flips: float | None  # the share of frames whose answer is not the baseline's, if the model has a task
     max_drop: float | None
-    min_sqnr: float | None  # by default None for a model without state, which cannot drift
+    min_sqnr: float | None
+    stateful: bool  # or it cannot drift
+    labelled: int  # frames or streams
 
     @property
     def drop(self) -> float:
@@ -45,39 +50,46 @@ class StreamEvaluation:
         return 100 * (self.values[-1] - self.values[0] if self.values else self.flips or 0)
 
     @property
-    def ok(self) -> bool:
-        if self.max_drop is not None:
-            return self.drop <= self.max_drop
-        return self.min_sqnr is None or all(drift.holds(self.min_sqnr) for drift in self.drifts)
+    def loss(self) -> Loss | None:
+        """On the labels. Only the answers that changed can have moved the score by chance."""
+        if len(self.values) < 2:
+            return None
+        doubt = 100 * Z * math.sqrt((self.flips or 0) / self.labelled + 1 / self.labelled**2)
+        return Loss(str(self.metric), self.drop, self.drop - doubt, labelled=True)
 
     @property
-    def verdict(self) -> str:
-        status = "PASS" if self.ok else "FAIL"
+    def checks(self) -> list[Check]:
+        """What can fail: the build's own record; and --max-drop, or else the drift."""
+        found, rule = inherited(self.dataset.feeder.facts), Rule(self.max_drop, self.min_sqnr)
         if self.max_drop is not None:
             lost = (
                 f"{self.metric} drops {self.drop:.2f} points"
                 if self.values
                 else f"{self.drop:.2f}% of answers flip"
             )
-            return f"{status}: {lost}; --max-drop allows {self.max_drop:g}."
-        judged = [drift for drift in self.drifts if drift.judged_db is not None]
-        if not judged or self.min_sqnr is None:
-            return f"{self.dataset.extent} were run."
-        worst = min(judged, key=lambda drift: drift.judged_db or 0)
-        return (
-            f"{status}: over {self.dataset.extent}, {worst.name!r} is {worst.sqnr_db:.1f} dB from the "
-            f"baseline, and {worst.late_db:.1f} dB at their end; --min-sqnr needs {self.min_sqnr:g}."
-        )
+            found.append(rule.budget(self.drop, lost))
+        elif self.drifts and (self.stateful or self.min_sqnr is not None):
+            distance = rule.distance([Evidence(drifts=self.drifts)])
+            found.append(
+                rule.check(
+                    distance,
+                    self.dataset.extent,
+                    "Calibrate on streams like these, or set a limit with --min-sqnr.",
+                )
+            )
+        return found
+
+    @property
+    def ok(self) -> bool:
+        return Verdict(self.checks).ok
+
+    @property
+    def verdict(self) -> str:
+        return str(Verdict(self.checks)) if self.checks else f"{self.dataset.extent} were run."
 
     @property
     def warnings(self) -> list[str]:
-        limited = self.min_sqnr is not None and self.max_drop is None
-        return self.dataset.warnings + [
-            f"{drift.name!r} holds integers, which --min-sqnr does not judge, and {drift.changed:.2%} of "
-            "them differ from the baseline's. To judge the floats before it, name those with --outputs."
-            for drift in self.drifts
-            if limited and drift.judged_db is None and drift.changed
-        ]
+        return self.dataset.warnings
 
     def summary(self) -> dict[str, Any]:
         scores = [
@@ -161,7 +173,9 @@ def evaluate_streams(
         [_value(task, [each[row] for row in rows], labels) for each in answers] if task and labels else [],
         float(np.mean(list(map(task.distance, *answers)))) if task and baseline is not None else None,
         max_drop,
-        LEAST_DB if min_sqnr is None and pool.runner.states else min_sqnr,
+        min_sqnr,
+        bool(pool.runner.states),
+        len(labels),
     )
 
 
@@ -187,7 +201,7 @@ def _labels(task: AnyTask | None, dataset: Dataset, offset: int) -> Sequence[Any
 
 
 def _mean(frames: Sequence[Tensors]) -> Tensors:
-    return {name: np.mean([frame[name] for frame in frames], axis=0, dtype=np.float32) for name in frames[0]}
+    return {n: np.asarray(np.mean([frame[n] for frame in frames], 0, np.float32)) for n in frames[0]}
 
 
 def _answers(task: AnyTask | None, dataset: Streams, rows: range, results: list[Tensors]) -> list[Any]:

@@ -1,9 +1,10 @@
 """Measuring a quantized model against the float one, on samples that it was not fitted to."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -15,21 +16,26 @@ from bittrue.data.language.padding import Mask, blanked
 from bittrue.data.streams.dataset import Streams
 from bittrue.engines.base import TensorInfo, Tensors
 from bittrue.graph.edit import dims, nbytes
+from bittrue.noise import MAX_DB
 from bittrue.quantizer.layers import activations, name_of
 from bittrue.quantizer.observing.masks import mask_in
 from bittrue.quantizer.observing.samples import Samples
 from bittrue.quantizer.observing.streams import StreamSamples, without_state
+from bittrue.quantizer.observing.variants import Variant
 from bittrue.quantizer.placement import is_move
-from bittrue.quantizer.searching.parts import Part, comparable, parts_of
+from bittrue.quantizer.searching.parts import comparable
+from bittrue.quantizer.writing.plan import Plan
+from bittrue.quantizer.writing.transfer import transfer
+from bittrue.quantizer.writing.writer import write
 from bittrue.tasks import AnyTask, Inference, Subject, find_task, inferences
 from bittrue.tasks.values import by_sample
+from bittrue.verdict import SampleErrors
 
-MAX_SQNR = 200.0  # dB: what equal tensors score, since JSON has no infinity
 REFERENCE_BYTES = 1 << 28
 LEAST_MASK = 5000  # a score may stand out from the others too, but not this far
 TRIAL = 100  # batches, for a task that must see some outputs to know them
 
-sqnr = partial(noise.sqnr, limit=MAX_SQNR)
+sqnr = partial(noise.sqnr, limit=MAX_DB)
 
 
 def energies(expected: NDArray[np.generic], actual: NDArray[np.generic]) -> tuple[float, float]:
@@ -44,40 +50,62 @@ def energies(expected: NDArray[np.generic], actual: NDArray[np.generic]) -> tupl
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Measured:
     error: float  # dB: the typical sample's noise over the signal, before any final Softmax or Sigmoid
     noise: float  # the same as a plain ratio, so that one spoilt head of many still shows
     ranking_error: float  # dB: the same in the part that decides the task's answers; else `error`
+    deciding: SampleErrors  # likewise, for each sample
     sqnr: dict[str, float]  # dB, by output
     constant: list[str]  # the outputs that no longer depend on the input
     inferences: list[Inference]  # each sample's outputs
     results: list[Tensors]  # each batch's
 
 
-class Judge:
-    def __init__(self, model: ir.Model, samples: Samples, threads: int) -> None:
-        self.threads, model = threads, without_state(model)
+class FloatComparator:
+    """Holds the float model's results on as many of the samples as `REFERENCE_BYTES` allows."""
+
+    def __init__(self, variant: Variant, samples: Samples, threads: int) -> None:
+        self.variant, self.where, self.threads = variant, variant.where, threads
+        self.model = model = without_state(variant.model)
+        self._given, samples = samples, variant.fitted(samples)
         outputs = [value for value in model.graph.outputs if value.producer()]
-        self._comparable = comparable(model.graph)
-        probes = list(dict.fromkeys(probe for value in self._comparable for probe in _unsquashed(value)))
+        self.comparable = comparable(model.graph)
+        probes = list(dict.fromkeys(probe for value in self.comparable for probe in _unsquashed(value)))
         self.outputs, self.probes = [name_of(v) for v in outputs], [name_of(v) for v in probes]
-        each = sum(4 * math.prod(dims(value)) for value in {*outputs, *probes, *self._comparable})
-        self.samples = samples.spread(max(REFERENCE_BYTES // max(each, 1), 2))
+        self.names = list(dict.fromkeys(self.outputs + self.probes + self.compared))
+        self.samples = samples.spread(capacity(model))
         self.task = task_of(model, samples.dataset, threads)
         self._ranks = len(outputs) == 1 and list(map(nbytes, probes)) == list(map(nbytes, outputs))
-        self.expected = self._run(model)
+        self.expected = self._blanked(self.samples.results(model, self.names, threads))
         self.reference = self._inferences(self.expected)
+        self._latest: tuple[Plan, Measured] | None = None
 
-    def __call__(self, model: ir.Model) -> Verdict:
-        actual = self._run(model)
+    def __call__(self, model: ir.Model) -> Measured:
+        return self.measure(self.samples.results(model, self.names, self.threads))
+
+    def of(self, plan: Plan) -> Measured:
+        """The model with a plan that was made at the greatest size."""
+        if self._latest is None or self._latest[0] is not plan:
+            model = self.variant.model
+            self._latest = plan, self(transfer(plan, model) if self.where else write(model, plan))
+        return self._latest[1]
+
+    def on_few(self, batches: int) -> "FloatComparator":
+        return FloatComparator(self.variant, self._given.spread(batches), self.threads)
+
+    def measure(self, results: Iterable[Tensors]) -> Measured:
+        """`results` hold `names` for each batch."""
+        actual = self._blanked(results)
         pairs = list(zip(self.expected, actual, strict=True))
-        energy = {name: np.array([energies(e[name], a[name]) for e, a in pairs]) for name in actual[0]}
+        energy = {name: np.array([energies(e[name], a[name]) for e, a in pairs]) for name in self.names}
         errors = np.array([_typical_error(energy[name]) for name in self.probes])
         error = float(errors.mean())
-        return Verdict(
+        deciding = self._deciding(actual)
+        return Measured(
             error,
             float(np.mean(10 ** (errors / 10))),
-            self._ranking_error(self.task, actual) if self.task and self._ranks else error,
+            _typical_error(deciding) if self.task and self._ranks else error,
+            SampleErrors(deciding[:, 0], deciding[:, 1], self.amplitudes),
             {name: sqnr(*energy[name].sum(axis=0)) for name in self.outputs},
             [name for name in self.outputs if _varies(self.expected, name) and not _varies(actual, name)],
             self._inferences(actual),
@@ -87,32 +115,28 @@ class Judge:
     @property
     def compared(self) -> list[str]:
         """The tensors whose SQNR means something."""
-        return [name_of(value) for value in self._comparable]
+        return [name_of(value) for value in self.comparable]
 
-    def by_part(self, verdict: Verdict, tensors: Sequence[str]) -> dict[str, float]:
-        """The SQNR of each quantity in these of the `compared` tensors."""
-        found = {}
-        for part in (part for name in tensors for part in self._parts[name]):
-            pairs = zip(self.expected, verdict.results, strict=True)
-            each = [energies(e[part.tensor][part.where], a[part.tensor][part.where]) for e, a in pairs]
-            signal, error = np.mean(each, axis=0)
-            found[part.name] = sqnr(part.signal or signal, error)
-        return found
-
-    @cached_property
-    def _parts(self) -> dict[str, list[Part]]:
-        return {name_of(value): list(parts_of(value, self.expected)) for value in self._comparable}
-
-    def agreement(self, verdict: Verdict) -> float | None:
+    def agreement(self, measured: Measured) -> float | None:
         """How much of the float model's answers the samples keep, from 0 to 1."""
         if (task := self.task) is None:
             return None
-        pairs = zip(verdict.inferences, self.reference, strict=True)
+        pairs = zip(measured.inferences, self.reference, strict=True)
         return float(np.mean([1 - task.distance(task.decode(a), task.decode(e)) for a, e in pairs]))
 
-    def _run(self, model: ir.Model) -> list[Tensors]:
-        results = list(self.samples.results(model, self.outputs + self.probes + self.compared, self.threads))
-        return results if self._masks is None else list(map(blanked, results, self._masks))
+    @cached_property
+    def amplitudes(self) -> NDArray[np.float64]:
+        return np.array([self.samples.amplitude(index) for index in self.samples.indices])
+
+    def rows(self, batches: Sequence[NDArray[Any]], name: str) -> NDArray[Any]:
+        """A row for each sample, of values of the tensor `name`. One with no batch axis counts for each."""
+        count = self.samples.dataset.feeder.batch
+        apart = self.expected[0][name].shape[:1] == (count,) and not batches[0].size % count
+        rows = [x.reshape(count, -1) if apart else np.tile(x.reshape(1, -1), (count, 1)) for x in batches]
+        return np.concatenate(rows)[: len(self.samples.indices)]
+
+    def _blanked(self, results: Iterable[Tensors]) -> list[Tensors]:
+        return list(results if self._masks is None else map(blanked, results, self._masks))
 
     @cached_property
     def _masks(self) -> list[Mask | None] | None:
@@ -123,14 +147,22 @@ class Judge:
     def _inferences(self, results: Sequence[Tensors]) -> list[Inference]:
         return inferences(results, self.samples.dataset, self.samples.indices)
 
-    def _ranking_error(self, task: AnyTask, actual: Sequence[Tensors]) -> float:
-        count, name = self.samples.dataset.feeder.batch, self.probes[0]
-        sides = (
-            [x for result in side for x in result[name].reshape(count, -1)]
-            for side in (self.expected, actual)
-        )
-        parts = list(map(task.decisive, *sides))[: len(self.samples.indices)]
-        return _typical_error(np.array([energies(*part) for part in parts]))
+    def _deciding(self, actual: Sequence[Tensors]) -> NDArray[np.float64]:
+        """Each sample's signal and noise in what decides its answer, before any final Softmax or Sigmoid."""
+        total = np.zeros((len(self.samples.indices), 2))
+        for name in self.probes if self.task and (self._ranks or not self.task.placed) else ():
+            sides = (self.rows([x[name] for x in side], name) for side in (self.expected, actual))
+            pairs = map(self.task.decisive, *sides) if self.task and self._ranks else zip(*sides, strict=True)
+            total += [energies(*pair) for pair in pairs]
+        return total
+
+
+def capacity(model: ir.Model) -> int:
+    """The batches whose results fit in memory."""
+    compared = comparable(model.graph)
+    kept = {*model.graph.outputs, *compared, *(probe for value in compared for probe in _unsquashed(value))}
+    size = sum(4 * math.prod(dims(value)) for value in kept if value.producer())
+    return max(REFERENCE_BYTES // max(size, 1), 2)
 
 
 def task_of(model: ir.Model, dataset: Dataset, threads: int) -> AnyTask | None:

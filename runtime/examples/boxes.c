@@ -12,7 +12,7 @@
 
 #include <bittrue.h>
 
-enum { MAX_OUTPUTS = 8, MAX_BOXES = 100 };
+enum { MAX_OUTPUTS = 8 };
 static const float MIN_SCORE = 0.25f;
 
 typedef struct {
@@ -21,7 +21,8 @@ typedef struct {
     int label;
 } box;
 
-static const char *recipe;
+static const char *recipe; /* it ends with the model's facts */
+static bool fractions;     /* boxes are in fractions of the input's sides */
 static bt_tensor_info input = {.size = sizeof input}, outputs[MAX_OUTPUTS];
 static bt_buffer results[MAX_OUTPUTS];
 static size_t output_count, box_count;
@@ -52,9 +53,14 @@ static bt_buffer read_file(const char *path) {
     return content;
 }
 
+static bool says(const char *text) { return strstr(recipe, text); }
+
 static void add(box found) {
-    if (found.score > 1.1f) fail("a score is over 1. Export the model with its sigmoid.", "");
+    if (found.score > 1.1f)
+        fail("a score is over 1. Check the head, and that the model has its sigmoid.", "");
     if (!(found.score >= MIN_SCORE) || found.label < 0) return;
+    if (!fractions && fmaxf(found.corners[2], found.corners[3]) < 2 && found.corners[2] > 0)
+        fail("a box ends within two pixels of the corner. ", "Set units = \"fractions\" in the recipe.");
     boxes = resized(boxes, (box_count + 1) * sizeof *boxes).data;
     boxes[box_count++] = found;
 }
@@ -71,7 +77,8 @@ static float value(size_t output, size_t i) {
     return outputs[output].dtype == BT_INT32 ? (float)((const int32_t *)data)[i] : ((const float *)data)[i];
 }
 
-/* Takes one table of six columns; or corners, then scores and classes in either order, and perhaps a count.
+/* Takes one table of six columns; or corners, then scores and classes, and perhaps a count. Classes come
+ * first where their type or the scores' name says so, and in TensorFlow's four float outputs.
  * Rows that the model did not fill have a score of 0, so the outputs NAME.extent are not needed. */
 static void read_boxes(void) {
     size_t found[MAX_OUTPUTS] = {0}, used = 0;
@@ -82,17 +89,21 @@ static void read_boxes(void) {
     if (outputs[table].rank < 2 || outputs[table].shape[outputs[table].rank - 1] != columns ||
         (columns == 4 && (length(scores) != rows || length(labels) != rows)))
         fail("the outputs are not corners, scores and classes. Put them in that order with --outputs.", "");
-    bool swap = columns == 4 && outputs[labels].dtype == BT_FLOAT32 && outputs[scores].dtype != BT_FLOAT32;
-    for (size_t i = 0; columns == 4 && i < rows; i++) swap |= value(labels, i) != floorf(value(labels, i));
-    bool tensorflow = used == 4 && outputs[labels].dtype == BT_FLOAT32 && outputs[last].dtype == BT_FLOAT32;
-    bool y_first = strstr(recipe, "order = \"yxyx\"") || (tensorflow && !strstr(recipe, "order = \"xyxy\""));
-    if (swap) {
+    bool floats = used == 4 && outputs[labels].dtype == BT_FLOAT32 && outputs[last].dtype == BT_FLOAT32;
+    bool tensorflow = floats && !says("units = \"pixels\"");
+    bool y_first = says("order = \"yxyx\"") || (tensorflow && !says("order = \"xyxy\""));
+    fractions |= tensorflow;
+    if (columns == 4 && (outputs[scores].dtype != BT_FLOAT32 || strstr(outputs[labels].name, "score") ||
+                         (floats && !strstr(outputs[scores].name, "score")))) {
         scores = found[2];
         labels = found[1];
     }
     for (size_t i = 0; i < rows && (used % 2 || (float)i < value(last, 0)); i++) {
+        float label = columns == 6 ? value(table, 6 * i + 5) : value(labels, i);
+        if (!(fabsf(label - roundf(label)) < 0.05f && fabsf(label) < 1e9f))
+            fail("a class is no whole number. ", "This program reads corners, then scores, then classes.");
         box next = {.score = columns == 6 ? value(table, 6 * i + 4) : value(scores, i),
-                    .label = (int)(columns == 6 ? value(table, 6 * i + 5) : value(labels, i))};
+                    .label = (int)roundf(label)};
         for (size_t k = 0; k < 4; k++) next.corners[k ^ y_first] = value(table, columns * i + k);
         add(next);
     }
@@ -121,10 +132,12 @@ static void read_yolo(size_t first_score, bool in_cells) {
     bool columns_first = outputs[0].shape[1] < outputs[0].shape[2];
     size_t rows = outputs[0].shape[columns_first ? 2 : 1], columns = outputs[0].shape[columns_first ? 1 : 2];
     size_t step = columns_first ? rows : 1;
+    bool untrained = first_score == 5 && columns == 6 && !in_cells; /* YOLOv5's score for its only class */
     for (size_t row = 0; row < rows; row++) {
         size_t at = columns_first ? row : row * columns;
         for (size_t column = first_score; column < columns; column++) {
-            float score = value(0, at + column * step) * (first_score == 5 ? value(0, at + 4 * step) : 1);
+            float objectness = first_score == 5 ? value(0, at + 4 * step) : 1;
+            float score = untrained ? objectness : objectness * value(0, at + column * step);
             if (score < MIN_SCORE) continue;
             float p[4];
             for (size_t k = 0; k < 4; k++) p[k] = value(0, at + k * step);
@@ -146,10 +159,8 @@ static float overlap(const float *a, const float *b) {
 
 /* Prints the best box, drops those of its class that overlap it by over `iou`, and repeats. */
 static void print_boxes(const bt_frame *frame, const bt_placement *at, float iou) {
-    bool fractions = !strstr(recipe, "units = \"pixels\"");
-    for (size_t i = 0; i < box_count; i++) fractions &= fmaxf(boxes[i].corners[2], boxes[i].corners[3]) < 4;
     double width = fractions ? (double)input.shape[2] : 1, height = fractions ? (double)input.shape[1] : 1;
-    for (size_t printed = 0; box_count && printed < MAX_BOXES; printed++) {
+    while (box_count) {
         size_t first = 0, kept = 0;
         for (size_t i = 1; i < box_count; i++)
             if (boxes[i].score > boxes[first].score) first = i;
@@ -172,13 +183,21 @@ static void print_boxes(const bt_frame *frame, const bt_placement *at, float iou
 
 /* Returns the overlap past which a box is still to be suppressed. */
 static float read_head(void) {
-    if (strstr(recipe, "head = \"boxes\"")) {
+    const char *unread[] = {"columns = ",       "class_axis = ",   "values = \"logits\"",
+                            "order = \"xywh\"", "task = \"pose\"", "task = \"obb\""};
+    for (size_t i = 0; i < sizeof unread / sizeof *unread; i++)
+        if (says(unread[i])) fail("this program does not read a model with ", unread[i]);
+    fractions = says("units = \"fractions\"") && !says("units = \"pixels\"");
+    bool v8 = says("head = \"yolov8\""), six = outputs[0].rank == 3 && outputs[0].shape[2] == 6;
+    bool chosen = says("head = \"boxes\"") || (v8 && six && !says("2 probability"));
+    if (chosen ? says("order = \"cxcywh\"") : says("xyxy\"") || says("yxyx\"") || says("corners = true"))
+        fail("this program reads chosen boxes as corners, and a YOLO's rows as centres and sizes.", "");
+    if (chosen) {
         read_boxes();
         return INFINITY;
     }
-    if (!strstr(recipe, "head = \"yolo"))
-        fail("the recipe's head must be boxes, yolox, yolov5 or yolov8.", "");
-    read_yolo(strstr(recipe, "head = \"yolov8\"") ? 4 : 5, strstr(recipe, "head = \"yolox\""));
+    if (!says("head = \"yolo")) fail("the recipe's head must be boxes, yolox, yolov5 or yolov8.", "");
+    read_yolo(v8 ? 4 : 5, says("head = \"yolox\""));
     const char *iou = strstr(recipe, "\niou = ");
     return iou ? strtof(iou + strlen("\niou = "), NULL) : 0.65f;
 }

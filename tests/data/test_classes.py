@@ -22,6 +22,9 @@ FORMS = {
     "numbered.txt": "".join(f"{n}: {name}\n" for n, name in PAIRS),
     "from_one.txt": "".join(f"{n + 1} {name}\n" for n, name in PAIRS),
     "table.csv": "Classes\nindex,mid,display_name\n" + "".join(f'{n},/m/{n},"{name}"\n' for n, name in PAIRS),
+    "quoted.csv": "".join(f'"{n} {name}"\n' for n, name in PAIRS),
+    "pasted.txt": "\n".join(["```text", *NAMES, "```"]),
+    "excel.csv": "\n".join(["sep=;", *NAMES]),
     "header.txt": "\n".join(["name", *NAMES]),
 }
 
@@ -44,6 +47,7 @@ def test_every_form_names_the_same_classes(t, name):
         ('["ant", "bee"', "not valid JSON"),
         ('{"0": "ant", "2": "bee"}', "no class has the number 1"),
         ("0 ant\n1 bee\n1 cat\n3 dog", "no class has the number 2"),
+        ("2 cat\n*1 bee\n0 ant\n3 dog", r"'\*1 bee' is not a number and a name"),
         ('[{"name": "ant"}]', "no list of names"),
         ("index,name\n", "names no class"),
     ],
@@ -76,3 +80,11 @@ def test_numbered_folders_that_sort_in_two_ways_need_the_classes(t):
     (t.folder / "c.txt").write_text("\n".join(map(str, range(12))))
     result = bittrue.evaluate(model, t.folder / "val", preprocess=t.recipe, classes=t.folder / "c.txt")
     assert result.value == 10 / 12
+
+
+@pytest.mark.parametrize("names", [["background", *NAMES], NAMES[1:]])
+@pytest.mark.parametrize("form", [json.dumps, "\n".join])
+def test_predict_refuses_a_list_of_another_length(t, names, form):
+    (t.folder / "c.txt").write_text(form(names))
+    with pytest.raises(BittrueError, match=f"has {len(names)} classes, but the model has 10"):
+        bittrue.predict(t.model, t.x, classes=t.folder / "c.txt")

@@ -177,3 +177,32 @@ def test_arrays_have_their_frames_along_the_first_axis(tmp_path):
     (tmp_path / "t.bin").write_bytes(bytes(48))
     with pytest.raises(BittrueError, match=r"t\.bin is no stream"):
         opened(tmp_path, keys=None, stateful=True)
+
+
+@pytest.mark.parametrize("length", [790, 800, 810, 1200, 1610])
+def test_a_clip_is_not_scored_on_padding(tmp_path, length):
+    """The model says "loud" if at least three quarters of its window are."""
+    text = "(float[1,800] x) => (float[1,2] y) { a = Abs(x)  y = Gemm(a, w, b) }"
+    weights = np.float32([[0, 1 / 400]] * 800)
+    classifier = model(tmp_path / "m.onnx", text, w=weights, b=np.float32([0.75, 0]))
+    for name, level in [("faint", 0.01), ("loud", 0.5)]:
+        (tmp_path / "clips" / name).mkdir(parents=True)
+        soundfile.write(tmp_path / "clips" / name / "a.wav", np.full(length, level), 8000)
+    recipe = Recipe(rate=8000, window=800, hop=800)
+    assert bittrue.evaluate(classifier, tmp_path / "clips", preprocess=recipe).values == [1]
+    (tmp_path / "labels.txt").write_text("0\n1\n")
+    listed = bittrue.evaluate(
+        classifier, tmp_path / "clips", preprocess=recipe, labels=tmp_path / "labels.txt"
+    )
+    assert listed.values == [1]
+    answers = bittrue.predict(classifier, tmp_path / "clips/loud", preprocess=recipe).samples
+    assert {sample.answer.best for sample in answers} == {1}
+
+
+def test_a_first_axis_that_may_be_a_batch_needs_the_recipe_to_say(wav):
+    with pytest.raises(BittrueError, match="add windows = 2 to the recipe"):
+        opened(wav, (2, 12), stateful=True)
+    with pytest.raises(BittrueError, match=r"windows = 3, but .* takes 2"):
+        opened(wav, (2, 12), KEYS + "windows = 3")
+    frames = opened(wav, (2, 12), KEYS + "windows = 2", stateful=True)
+    np.testing.assert_array_equal(frames.reshape(-1, 1, 12), opened(wav))

@@ -94,6 +94,7 @@ CORNERS, SCORES = np.float32([[8, 16, 24, 24], [0, 0, 0, 0]]), np.float32([0.75,
 BLACK, FOUND = np.zeros((64, 96), np.uint8), [[1, 0.75, 16, 16, 48, 32]]
 HEADS = {
     "table": ("boxes", [rows(8, {0: [8, 16, 24, 24, 0.75, 1]})]),
+    "table as yolov8": ("yolov8", [rows(300, {0: [8, 16, 24, 24, 0.75, 1]})]),
     "lists": ("boxes", [CORNERS, SCORES, np.int64([1, 0])]),
     "tensorflow": (
         "boxes",

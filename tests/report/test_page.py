@@ -76,7 +76,9 @@ def test_file_names_stay_text_and_flips_have_pictures(tmp_path, visit):
     opposite = tiny.classifier(tmp_path / "<b>.onnx", -t.weights)
     command = ("eval", t.model, tmp_path / "pictures", "--preprocess", t.recipe, "--baseline", opposite)
     cli(*command, "--report", tmp_path / "r.html", "--predictions", tmp_path / "p.csv")
-    page = visit(tmp_path / "r.html")
+    shared = (tmp_path / "r.html").read_text()
+    assert "data:image" not in shared and "cmd()" not in shared and str(tmp_path) not in shared
+    page = visit(tmp_path / "r.samples.html")
     assert sorted(page.locator("figcaption .quiet").all_inner_texts()) == sorted(
         f"{name}.png" for name in SHOWN
     )

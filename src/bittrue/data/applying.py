@@ -17,12 +17,12 @@ from bittrue.errors import BittrueError
 from bittrue.files import StrPath
 from bittrue.float_modes import default_float_modes
 
-Picture = StrPath | Image.Image | NDArray[np.uint8]
+Source = StrPath | Image.Image | NDArray[np.uint8]
 
 
 @default_float_modes()
 def preprocess(
-    picture: Picture,
+    picture: Source,
     model: Runner | StrPath | TensorInfo | tuple[int, ...],
     recipe: RecipeLike | None = None,
     *,
@@ -52,7 +52,7 @@ def preprocess(
         return Feeder((info,), loaded).from_picture(opened, info)
 
 
-def _opened(picture: Picture, recipe: Recipe) -> Image.Image:
+def _opened(picture: Source, recipe: Recipe) -> Image.Image:
     if isinstance(picture, str | os.PathLike):
         return images.decode(images.read(Path(picture)), recipe.exif)
     if isinstance(picture, Image.Image):

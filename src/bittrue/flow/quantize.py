@@ -50,7 +50,7 @@ def quantize_loaded(
         else open_for(model, data, request, calibrating=True)
     )
     files = [request.preprocess, request.target, *(dataset.paths if dataset else ())]
-    result = quantizer.quantize(model, dataset, settings)
+    result = quantizer.quantize(model, dataset, settings, family)
     if family and result.applied_to:
         family = family.then(result.applied_to)
     return replace(result, inputs=files, family=family)

@@ -39,8 +39,8 @@ def open_baseline(
             "Pass the recipe that it was compiled with as --baseline-preprocess."
         )
     recipe = recipe or feeder.recipe
-    pictures = dataset.entries[0].name.lower().endswith(images.SUFFIXES)
-    if pictures and recipe and recipe is feeder.recipe and recipe.layout and ours != theirs:
+    visual = dataset.entries[0].name.lower().endswith(images.SUFFIXES)
+    if visual and recipe and recipe is feeder.recipe and recipe.layout and ours != theirs:
         raise BittrueError(
             f"{name} has another layout than the model, so the model's recipe does not fit it. "
             "Give its own with --baseline-preprocess."

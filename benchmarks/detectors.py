@@ -1,4 +1,4 @@
-"""Score and speed of detectors and a segmenter, beside the peers', all calibrated on the same COCO pictures.
+"""Score and speed of detectors and a segmenter, beside the peers', all calibrated on the same COCO images.
 
     python benchmarks/detectors.py [MODEL...] [--threads 1 2] [--rounds 15]
 

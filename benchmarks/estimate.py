@@ -16,7 +16,7 @@ import peers
 from speed import turn
 
 import bittrue
-from bittrue.flow.estimate import preview as preview_of
+from bittrue.api.estimate import preview as preview_of
 from bittrue.targets import costs, host
 from bittrue.targets.profile import Profile
 

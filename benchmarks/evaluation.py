@@ -22,8 +22,8 @@ session, listed = onnxruntime.InferenceSession(sys.argv[1], options), pathlib.Pa
 mean, std, hits = np.float32([123.675, 116.28, 103.53]), np.float32([58.395, 57.12, 57.375]), []
 for line in listed.read_text().splitlines():
     path, label = line.split()
-    picture = Image.open(listed.parent / path).convert("RGB").resize((227, 227), Image.Resampling.BICUBIC)
-    x = (np.asarray(picture.crop((2, 2, 226, 226)), np.float32) - mean) / std
+    image = Image.open(listed.parent / path).convert("RGB").resize((227, 227), Image.Resampling.BICUBIC)
+    x = (np.asarray(image.crop((2, 2, 226, 226)), np.float32) - mean) / std
     hits.append(session.run(None, {"input": x.transpose(2, 0, 1)[None]})[0].argmax() == int(label))
 print(np.mean(hits))
 """

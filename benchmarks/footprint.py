@@ -64,7 +64,7 @@ def numbers(*command):
 
 
 def memory_table(names):
-    program, library = peers.ROOT / "build" / "resident", resources.files("bittrue.engines") / "libbittrue.so"
+    program, library = peers.ROOT / "build" / "resident", resources.files("bittrue.native") / "libbittrue.so"
     source, headers = Path(__file__).with_name("resident.c"), peers.ROOT / "runtime" / "include"
     subprocess.run(["cc", source, f"-I{headers}", str(library), "-o", program], check=True)
     print("\n| Model | File, MB | Of float | Loaded in C | As it says | In Python | In place | Runner, MB |")

@@ -38,8 +38,8 @@ def artifact(name: str) -> Path:
         elif name == "kws_dscnn":
             built = bittrue.compile(model, np.random.default_rng(0).normal(0, 8, (32, 49, 10, 1)).astype("f"))
         else:
-            pictures = example / "calib" if name == "mnist" else SHARED / "data/imagenet/calib"
-            built = bittrue.compile(model, pictures, preprocess=model.with_suffix(".toml"))
+            images = example / "calib" if name == "mnist" else SHARED / "data/imagenet/calib"
+            built = bittrue.compile(model, images, preprocess=model.with_suffix(".toml"))
         built.save(path)
     return path
 

@@ -30,8 +30,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 import bittrue
 from bittrue import Runner
+from bittrue.core.files import replacing
 from bittrue.data import Dataset, open_dataset
-from bittrue.files import replacing
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = Path(os.environ.get("BITTRUE_SHARED", ROOT.parent / "shared"))
@@ -181,7 +181,7 @@ def _quantize_with_nncf(model: Path, samples: list, path: Path) -> None:
 
 
 def _rendered_text(name: str, seed: int) -> Path:
-    """A folder of 100 pictures of printed words, in the model's input size."""
+    """A folder of 100 images of printed words, in the model's input size."""
     folder = CACHE / f"{name}.text{seed}"
     if (folder / "99.png").exists():
         return folder
@@ -190,7 +190,7 @@ def _rendered_text(name: str, seed: int) -> Path:
     chance = random.Random(seed)
     for index in range(100):
         paper, ink = ([chance.randint(*shades) for _ in range(3)] for shades in ((170, 255), (0, 90)))
-        picture = Image.new("RGB", (width, height), tuple(paper))
+        image = Image.new("RGB", (width, height), tuple(paper))
         for top in range(0, height - 47, 48):
             words = (
                 "".join(chance.choices(string.ascii_letters + string.digits, k=chance.randint(2, 7)))
@@ -200,8 +200,8 @@ def _rendered_text(name: str, seed: int) -> Path:
                 (chance.randint(2, 30), top + chance.randint(2, 8)),
                 ImageFont.load_default(chance.randint(20, 32)),
             )
-            ImageDraw.Draw(picture).text(place, " ".join(words), tuple(ink), font)
-        picture.save(folder / f"{index}.png")
+            ImageDraw.Draw(image).text(place, " ".join(words), tuple(ink), font)
+        image.save(folder / f"{index}.png")
     return folder
 
 

@@ -17,11 +17,11 @@ from process import measure
 
 def fill(folder: Path, images: list[Path], count: int) -> None:
     for index, path in zip(range(count), itertools.cycle(images), strict=False):
-        picture = Image.open(path).convert("RGB")
+        image = Image.open(path).convert("RGB")
         if repeat := index // len(images):
-            x = picture.width // 2 + 4 * repeat
-            ImageDraw.Draw(picture).line((x, 0, x, picture.height), "grey")
-        picture.save(folder / f"{index}.jpg", quality=95)
+            x = image.width // 2 + 4 * repeat
+            ImageDraw.Draw(image).line((x, 0, x, image.height), "grey")
+        image.save(folder / f"{index}.jpg", quality=95)
 
 
 def main(model: str, recipe: str, images: str, *counts: str) -> None:

@@ -23,8 +23,8 @@ from onnxruntime import quantization
 
 import bittrue
 from bittrue import Runner
+from bittrue.core.files import replacing
 from bittrue.data import Dataset, open_samples
-from bittrue.files import replacing
 
 MODELS = ("minilm", "distilbert_sst2", "vit_base")
 PEERS = ("ort-dynamic", "openvino")
@@ -111,9 +111,9 @@ def load(name: str, peer: str, threads: int = 1, tokens: int = TOKENS) -> Callab
     return lambda feeds: session.run(None, feeds)
 
 
-def _data(name: str, sentiments: str, pairs: str, pictures: str) -> Path:
+def _data(name: str, sentiments: str, pairs: str, images: str) -> Path:
     if not reads_text(name):
-        return peers.SHARED / "data" / "imagenet" / pictures
+        return peers.SHARED / "data" / "imagenet" / images
     return peers.SHARED / "data" / "text" / (sentiments if name.endswith("sst2") else pairs)
 
 

@@ -1,6 +1,6 @@
 """How far each tool's INT8 transformer is from the float one, and what it scores.
 
-    python benchmarks/transformers_accuracy.py [MODEL...] [--pictures 1300]
+    python benchmarks/transformers_accuracy.py [MODEL...] [--images 1300]
 
 The SQNR is that of the model's output, without padded positions. The score is Spearman's correlation on
 STS-B for a model that gives a vector for each token, averaged; for any other, the share of right answers.
@@ -60,12 +60,12 @@ def sqnr(actual, expected):
     return 10 * np.log10(np.square(expected).sum() / np.square(actual - expected).sum())
 
 
-def measure(name, pictures, texts):
+def measure(name, images, texts):
     dataset = transformers.dataset(name, transformers.evaluation_path(name))
     if transformers.reads_text(name):
         chosen = range(len(dataset))[: texts and texts // 2 * 2]
     else:
-        chosen = range(0, len(dataset), max(len(dataset) // pictures, 1))
+        chosen = range(0, len(dataset), max(len(dataset) // images, 1))
     samples = [dataset[index] for index in chosen]
     labels = np.array([float(dataset.written.entries[index].label) for index in chosen])
     found = {tool: outputs(name, tool, samples) for tool in TOOLS}
@@ -82,11 +82,11 @@ def measure(name, pictures, texts):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("models", nargs="*", default=transformers.MODELS)
-    parser.add_argument("--pictures", type=int, default=50, help="how many, from all over the set")
+    parser.add_argument("--images", type=int, default=50, help="how many, from all over the set")
     parser.add_argument("--texts", type=int, help="only the first so many")
     arguments = parser.parse_args()
     row("SQNR, dB (score)", "samples", "float", *TOOLS[1:], "over the best peer", "size", header=True)
-    met = [measure(name, arguments.pictures, arguments.texts) for name in arguments.models]
+    met = [measure(name, arguments.images, arguments.texts) for name in arguments.models]
     raise SystemExit(0 if all(met) else 1)
 
 

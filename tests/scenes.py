@@ -9,7 +9,7 @@ from PIL import Image
 from tiny import save_model
 
 NAMES, IDS = ["red", "green", "blue"], [1, 4, 7]
-HEIGHT, WIDTH, SQUARE = 64, 96, 16  # of a picture; the models see it at half that size
+HEIGHT, WIDTH, SQUARE = 64, 96, 16  # of an image; the models see it at half that size
 SIDE, STRIDE = 48, 8
 COLOURS = np.eye(3) * 2 - 1  # what each class responds to
 SEGMENT = 'std = 255\n[task]\nkind = "segment"\n'
@@ -43,7 +43,7 @@ def segmenter(path, classes=(0, 1, 2)):
 
 
 def make(folder, count=12, slips=False):
-    """The first picture is empty. With `slips`, some labels are a few pixels off, and some are missing."""
+    """The first image is empty. With `slips`, some labels are a few pixels off, and some are missing."""
     random, places = (
         np.random.default_rng(0),
         np.argwhere(np.ones((HEIGHT // SQUARE, WIDTH // SQUARE))) * SQUARE,
@@ -67,7 +67,7 @@ def make(folder, count=12, slips=False):
     (folder / "segment.toml").write_text(SEGMENT)
     return SimpleNamespace(
         folder=folder,
-        pictures=folder / "images/val",
+        images=folder / "images/val",
         json=folder / "val.json",
         yaml=folder / "data.yaml",
         objects=objects,
@@ -78,7 +78,7 @@ def make(folder, count=12, slips=False):
 
 
 def write_labels(folder, objects):
-    """`objects` has for each picture its rows of class, left, top, width and height."""
+    """`objects` has for each image its rows of class, left, top, width and height."""
     images = [
         {"id": 100 + i, "file_name": f"{i}.png", "width": WIDTH, "height": HEIGHT}
         for i in range(len(objects))

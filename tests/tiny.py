@@ -1,4 +1,4 @@
-"""A small colour classifier with labelled pictures, and the command line in this process."""
+"""A small colour classifier with labelled images, and the command line in this process."""
 
 import json
 from pathlib import Path
@@ -41,10 +41,10 @@ def make(folder, count=30, noise=170):
     )
     x = ((np.float32(pixels) - np.float32([120, 110, 100])) / np.float32([60, 50, 40])).transpose(0, 3, 1, 2)
     weights = (patterns - 125).transpose(0, 3, 1, 2).reshape(CLASSES, -1).T / 500
-    (folder / "pictures").mkdir(parents=True)
-    for index, picture in enumerate(pixels):
-        Image.fromarray(picture).save(folder / "pictures" / f"{index}.png")
-    (folder / "list.txt").write_text("".join(f"pictures/{i}.png {label}\n" for i, label in enumerate(labels)))
+    (folder / "images").mkdir(parents=True)
+    for index, image in enumerate(pixels):
+        Image.fromarray(image).save(folder / "images" / f"{index}.png")
+    (folder / "list.txt").write_text("".join(f"images/{i}.png {label}\n" for i, label in enumerate(labels)))
     (folder / "labels.txt").write_text("".join(f"{label}\n" for label in labels))
     (folder / "recipe.toml").write_text(RECIPE)
     np.savez(folder / "data.npz", x=np.ascontiguousarray(x), labels=labels)

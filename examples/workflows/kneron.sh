@@ -1,5 +1,5 @@
 #!/bin/sh
-# Kneron's six steps, with each result checked, and on pictures that calibration has not seen.
+# Kneron's six steps, with each result checked, and on images that calibration has not seen.
 #     kneron.sh FOLDER [POINTS_OF_TOP1_ALLOWED]
 set -eu
 cd "$1"
@@ -9,7 +9,7 @@ data="channels_last.npz --channels-last"
 bittrue estimate model.onnx --target kneron
 # 2. Simulate in float.
 bittrue run model.onnx --input $data --limit 8 -o float.npz
-# 3. Quantize from four pictures on six threads, with power-of-two scales.
+# 3. Quantize from four images on six threads, with power-of-two scales.
 bittrue quantize model.onnx --calib calib --limit 4 --threads 6 --preprocess recipe.toml --target kneron \
     -o fixed.onnx
 # 4. Simulate in fixed point, and compare with float.

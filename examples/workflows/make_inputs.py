@@ -17,7 +17,7 @@ SOURCE = Path(__file__).parent.parent / "fashion_mnist"
 COUNT = 500
 
 folder = Path(sys.argv[1])
-for name in ("pictures", "paddle", "mindspore"):
+for name in ("images", "paddle", "mindspore"):
     (folder / name).mkdir(parents=True, exist_ok=True)
 shutil.copytree(SOURCE / "calib", folder / "calib", dirs_exist_ok=True)
 for name in ("model.onnx", "recipe.toml"):
@@ -26,10 +26,10 @@ with np.load(SOURCE / "test.npz") as test:
     images, labels = test["image"][:COUNT], test["labels"][:COUNT]
 
 for index, (image, label) in enumerate(zip(images, labels, strict=True)):
-    Image.fromarray(np.rint(image[0] * 90 + 73).astype(np.uint8)).save(folder / f"pictures/{index}.png")
+    Image.fromarray(np.rint(image[0] * 90 + 73).astype(np.uint8)).save(folder / f"images/{index}.png")
     (folder / f"paddle/{index}").write_bytes(image.tobytes() + np.int32(label).tobytes())
     image.tofile(folder / f"mindspore/{index:05d}.bin")
-(folder / "img.txt").write_text("".join(f"pictures/{i}.png {label}\n" for i, label in enumerate(labels)))
+(folder / "img.txt").write_text("".join(f"images/{i}.png {label}\n" for i, label in enumerate(labels)))
 np.savetxt(folder / "labels.txt", labels, "%d")
 np.savez(folder / "channels_last.npz", image=images.transpose(0, 2, 3, 1), labels=labels)
 np.savez(folder / "input.npz", images[:4])

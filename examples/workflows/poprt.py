@@ -1,4 +1,4 @@
-"""Graphcore PopRT's workflow: compile in float, fill our own arrays, and score a list of pictures.
+"""Graphcore PopRT's workflow: compile in float, fill our own arrays, and score a list of images.
 
 python poprt.py MODEL.onnx OUTPUT_NAME LIST.txt RECIPE.toml LEAST_TOP1
 """

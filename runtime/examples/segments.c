@@ -122,7 +122,8 @@ int main(int argc, char **argv) {
     bt_model_info info = {.size = sizeof info};
     bt_tensor_info port = {.size = sizeof port};
     bt_runner *runner; /* it keeps the state, which starts at zero */
-    if (bt_model_describe(model, &info) || bt_model_input(model, 0, &port) || bt_runner_create(model, NULL, &runner))
+    if (bt_model_describe(model, &info) || bt_model_input(model, 0, &port) ||
+        bt_runner_create(model, NULL, &runner))
         fail(argv[1], bt_last_error());
     size_t rate = setting(info.recipe, "rate = "), length = setting(info.recipe, "window = ");
     size_t hop = setting(info.recipe, "hop = ");

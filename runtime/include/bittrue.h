@@ -307,7 +307,7 @@ typedef struct {
 } bt_placement;
 
 /* Resizes, pads and crops a frame by the model's recipe, to the bytes that `bittrue.preprocess` gives. The
- * model must take uint8 pixels, as one compiled with --camera does. `input` receives one picture of its
+ * model must take uint8 pixels, as one compiled with --camera does. `input` receives one image of its
  * batch, and must not overlap the frame. `placement` may be NULL. It allocates nothing, and any number of
  * threads may call it. BT_ERROR_UNSUPPORTED means that the recipe needs Python. */
 BT_API bt_status bt_preprocess(const bt_model *model, const bt_frame *frame, bt_buffer input,

@@ -171,7 +171,7 @@ bt_status bt_preprocess(const bt_model *model, const bt_frame *frame, bt_buffer 
     BT_TRY(bt_plan_framing(model, f.height, f.width, &plan));
     size_t bytes = (size_t)(plan.down.input * plan.across.input) * plan.channels;
     if (!input.data || input.bytes != bytes)
-        return bt_fail(BT_ERROR_ARGUMENT, "the input is NULL or has %zu bytes. Give the %zu of one picture.",
+        return bt_fail(BT_ERROR_ARGUMENT, "the input is NULL or has %zu bytes. Give the %zu of one image.",
                        input.bytes, bytes);
     bt_placement ours = {
         .scale_x = (double)plan.across.scaled / (double)f.width,

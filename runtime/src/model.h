@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-/* The same limits as src/bittrue/limits.py and program/ops.py. */
+/* The same limits as src/bittrue/core/limits.py and program/ops.py. */
 #define BT_MAX_TENSOR_BYTES ((size_t)1 << 30)
 #define BT_MAX_ARENA_BYTES (((size_t)1 << 31) - 1)
 /* A loaded model takes at most this many MiB more than this many times its file's size. */

@@ -6,61 +6,61 @@ Names load on first use, so that running an artifact needs NumPy and the runtime
 import importlib
 from typing import TYPE_CHECKING
 
-from bittrue import installed
+from bittrue.core import installed
 
 if TYPE_CHECKING:
+    from bittrue.api.compile import compile as compile
+    from bittrue.api.deploy import deploy as deploy
+    from bittrue.api.embed import embed as embed
+    from bittrue.api.estimate import estimate as estimate
+    from bittrue.api.inspect import inspect as inspect
+    from bittrue.api.quantize import quantize as quantize
+    from bittrue.core.errors import BittrueError as BittrueError
+    from bittrue.core.errors import NotFiniteError as NotFiniteError
+    from bittrue.core.errors import RunTimeoutError as RunTimeoutError
     from bittrue.data import Recipe as Recipe
     from bittrue.data.applying import preprocess as preprocess
     from bittrue.engines import Runner as Runner
     from bittrue.engines import TensorInfo as TensorInfo
-    from bittrue.errors import BittrueError as BittrueError
-    from bittrue.errors import NotFiniteError as NotFiniteError
-    from bittrue.errors import RunTimeoutError as RunTimeoutError
-    from bittrue.flow.compile import compile as compile
-    from bittrue.flow.deploy import deploy as deploy
-    from bittrue.flow.embed import embed as embed
-    from bittrue.flow.estimate import estimate as estimate
-    from bittrue.flow.inspect import inspect as inspect
-    from bittrue.flow.quantize import quantize as quantize
+    from bittrue.evaluation.comparing.compare import compare as compare
+    from bittrue.evaluation.comparing.metrics import Tolerance as Tolerance
+    from bittrue.evaluation.comparing.verify import verify as verify
+    from bittrue.evaluation.predict import predict as predict
+    from bittrue.evaluation.running.bench import bench as bench
+    from bittrue.evaluation.running.export import export as export
+    from bittrue.evaluation.running.run import run as run
+    from bittrue.evaluation.scoring.evaluate import evaluate as evaluate
+    from bittrue.evaluation.texts import embed_texts as embed_texts
+    from bittrue.evaluation.texts import tokenize as tokenize
     from bittrue.program import Artifact as Artifact
     from bittrue.report.html import write_report as write_report
     from bittrue.report.junit import write_junit as write_junit
-    from bittrue.validate.comparing.compare import compare as compare
-    from bittrue.validate.comparing.metrics import Tolerance as Tolerance
-    from bittrue.validate.comparing.verify import verify as verify
-    from bittrue.validate.predict import predict as predict
-    from bittrue.validate.running.bench import bench as bench
-    from bittrue.validate.running.export import export as export
-    from bittrue.validate.running.run import run as run
-    from bittrue.validate.scoring.evaluate import evaluate as evaluate
-    from bittrue.validate.texts import embed_texts as embed_texts
-    from bittrue.validate.texts import tokenize as tokenize
 
 _HOMES = {
     "Artifact": "program",
-    "BittrueError": "errors",
-    "NotFiniteError": "errors",
+    "BittrueError": "core.errors",
+    "NotFiniteError": "core.errors",
     "Recipe": "data",
-    "RunTimeoutError": "errors",
+    "RunTimeoutError": "core.errors",
     "Runner": "engines",
     "TensorInfo": "engines",
-    "Tolerance": "validate.comparing.metrics",
-    "bench": "validate.running.bench",
-    "compare": "validate.comparing.compare",
-    "compile": "flow.compile",
-    "deploy": "flow.deploy",
-    "embed_texts": "validate.texts",
-    "embed": "flow.embed",
-    "estimate": "flow.estimate",
-    "evaluate": "validate.scoring.evaluate",
-    "export": "validate.running.export",
-    "inspect": "flow.inspect",
-    "predict": "validate.predict",
+    "Tolerance": "evaluation.comparing.metrics",
+    "bench": "evaluation.running.bench",
+    "compare": "evaluation.comparing.compare",
+    "compile": "api.compile",
+    "deploy": "api.deploy",
+    "embed_texts": "evaluation.texts",
+    "embed": "api.embed",
+    "estimate": "api.estimate",
+    "evaluate": "evaluation.scoring.evaluate",
+    "export": "evaluation.running.export",
+    "inspect": "api.inspect",
+    "predict": "evaluation.predict",
     "preprocess": "data.applying",
-    "quantize": "flow.quantize",
-    "run": "validate.running.run",
-    "tokenize": "validate.texts",
-    "verify": "validate.comparing.verify",
+    "quantize": "api.quantize",
+    "run": "evaluation.running.run",
+    "tokenize": "evaluation.texts",
+    "verify": "evaluation.comparing.verify",
     "write_junit": "report.junit",
     "write_report": "report.html",
 }

@@ -12,7 +12,7 @@ from tiny import cli
 import bittrue
 
 COMMANDS = {
-    "deploy": "deploy {model} --calib pictures --eval list.txt --preprocess recipe.toml -o out --effort fast",
+    "deploy": "deploy {model} --calib images --eval list.txt --preprocess recipe.toml -o out --effort fast",
     "inspect": "inspect {model}",
     "quantize": "quantize {model} --calib list.txt --preprocess recipe.toml -o out",
     "compile": "compile {model} --calib list.txt --preprocess recipe.toml -o out",
@@ -27,7 +27,7 @@ READS_DATA = [name for name, line in COMMANDS.items() if "list.txt" in line]
 CASES = [
     *((name, "model.onnx") for name in COMMANDS if name != "compare"),
     *((name, "model.btm") for name in ("inspect", "run", "verify", "eval", "bench", "export")),
-    *((name, file) for name in READS_DATA for file in ("pictures/0.png", "list.txt", "recipe.toml")),
+    *((name, file) for name in READS_DATA for file in ("images/0.png", "list.txt", "recipe.toml")),
     ("compare", "data.npz"),
     ("compare", "other.npz"),
 ]
@@ -88,12 +88,12 @@ def test_unsupported_operators_are_listed_together(t, name):
     "line",
     [
         "run model.onnx --input data.npz -o data.npz",
-        "run model.onnx --input list.txt --preprocess recipe.toml -o pictures/1.png",
+        "run model.onnx --input list.txt --preprocess recipe.toml -o images/1.png",
         "eval model.onnx list.txt --preprocess recipe.toml --predictions recipe.toml",
-        "eval model.onnx list.txt --preprocess recipe.toml --report pictures/1.png",
+        "eval model.onnx list.txt --preprocess recipe.toml --report images/1.png",
         "compare data.npz other.npz --junit other.npz",
         "compile model.onnx -o model.onnx",
-        "export model.onnx --input data.npz -o pictures",
+        "export model.onnx --input data.npz -o images",
         "deploy model.onnx --calib data.npz -o model.onnx",
     ],
 )
@@ -110,7 +110,7 @@ def test_a_bad_option(t, option):
 
 def test_json_is_alone_on_standard_output(t):
     (t.folder / "pre.py").write_text(
-        "import numpy\nprint('hello')\nf = lambda picture: numpy.zeros((3, 8, 8))\n"
+        "import numpy\nprint('hello')\nf = lambda image: numpy.zeros((3, 8, 8))\n"
     )
     assert tiny.cli_json("eval", t.model, t.list, "--preprocess", "pre.py:f")["samples"] == 4
     assert "none.onnx" in json.loads(cli("bench", "none.onnx", "--json", status=2).stdout)["error"]

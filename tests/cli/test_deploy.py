@@ -21,7 +21,7 @@ def command(t, *more):
         "deploy",
         t.model,
         "--calib",
-        t.folder / "pictures",
+        t.folder / "images",
         "--preprocess",
         t.recipe,
         "-o",

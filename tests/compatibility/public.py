@@ -20,8 +20,8 @@ from typer.testing import CliRunner
 import bittrue
 from bittrue.cli import app
 from bittrue.data import Dataset, open_dataset
-from bittrue.data.streams.dataset import Streams
-from bittrue.validate.options import Options
+from bittrue.data.audio.dataset import Streams
+from bittrue.evaluation.options import Options
 
 ROOT = Path(__file__).parents[2]
 RECORD = Path(__file__).with_name("public.txt")

@@ -24,7 +24,7 @@ def score(s, data, **options):
 
 
 def of_xml(s):
-    return score(s, s.pictures, labels=s.folder / "xml", classes=s.folder / "names.txt")
+    return score(s, s.images, labels=s.folder / "xml", classes=s.folder / "names.txt")
 
 
 def test_a_repeated_line_counts_once(s):
@@ -34,18 +34,18 @@ def test_a_repeated_line_counts_once(s):
 
 
 def test_a_box_that_overhangs_is_clipped(s):
-    pixels = np.array(Image.open(s.pictures / "0.png"))
+    pixels = np.array(Image.open(s.images / "0.png"))
     pixels[:16, :16] = 255, 0, 0
-    Image.fromarray(pixels).save(s.pictures / "0.png")
+    Image.fromarray(pixels).save(s.images / "0.png")
     (s.folder / "labels/val/0.txt").write_text(f"0 0 0 {32 / 96} 0.5")
     assert score(s, s.yaml) == 1
 
 
 def test_caches_letter_case_and_subfolders_change_nothing(s):
-    np.save(s.pictures / "1.npy", np.zeros((64, 96, 3), np.uint8))
-    (s.pictures / "labels.cache").write_bytes(b"\x80")
+    np.save(s.images / "1.npy", np.zeros((64, 96, 3), np.uint8))
+    (s.images / "labels.cache").write_bytes(b"\x80")
     (s.folder / "labels/val/1.txt").rename(s.folder / "labels/val/1.TXT")
-    assert score(s, s.yaml) == score(s, s.pictures) == 1
+    assert score(s, s.yaml) == score(s, s.images) == 1
     for name in ("images/val/2.png", "labels/val/2.txt"):
         os.renames(s.folder / name, s.folder / name.replace("val/", "val/more/"))
     assert score(s, s.yaml) == 1
@@ -53,7 +53,7 @@ def test_caches_letter_case_and_subfolders_change_nothing(s):
 
 @pytest.mark.parametrize("lines", ["0\n1\nthe 2\n", "0 -1\n1  1\nthe 2 0\n"])
 def test_a_voc_list_names_images_of_any_format(s, lines):
-    for old, new in [(s.pictures, "JPEGImages"), (s.folder / "xml", "Annotations")]:
+    for old, new in [(s.images, "JPEGImages"), (s.folder / "xml", "Annotations")]:
         (last,) = shutil.copytree(old, s.folder / "voc" / new).glob("2.*")
         last.rename(last.with_stem("the 2"))
     (split := s.folder / "voc/ImageSets/Main/val.txt").parent.mkdir(parents=True)
@@ -72,9 +72,9 @@ def test_a_missing_xml_file_is_not_taken_for_an_empty_image(s):
 @pytest.mark.parametrize(("corner", "expected"), [((16, 16), 1), ((96, 64), (2 / 3 + 2) / 3)])
 def test_a_box_is_ignored_only_if_it_matches_a_difficult_object(s, corner, expected):
     """The surest red box of three is unlabelled. It is the difficult object, or lies inside that."""
-    pixels = np.array(Image.open(s.pictures / "0.png"))
+    pixels = np.array(Image.open(s.images / "0.png"))
     pixels[:16, :16] = 255, 0, 0
-    Image.fromarray(pixels).save(s.pictures / "0.png")
+    Image.fromarray(pixels).save(s.images / "0.png")
     box = "<xmin>0</xmin><ymin>0</ymin><xmax>{}</xmax><ymax>{}</ymax>".format(*corner)
     item = f"<object><name>red</name><difficult>1</difficult><bndbox>{box}</bndbox></object>"
     (s.folder / "xml/0.xml").write_text(f"<annotation>{item}</annotation>")
@@ -89,9 +89,9 @@ def store_turned(path, tag):
 
 @pytest.mark.parametrize("tag", [3, 6])
 def test_labels_are_those_of_the_upright_image(s, tag):
-    masks = lambda: bittrue.evaluate(s.segmenter, s.pictures, preprocess=s.segment).value  # noqa: E731
+    masks = lambda: bittrue.evaluate(s.segmenter, s.images, preprocess=s.segment).value  # noqa: E731
     before = masks()
-    for path in (s.pictures / "1.png", s.pictures / "2.png", s.folder / "masks/val/2.png"):
+    for path in (s.images / "1.png", s.images / "2.png", s.folder / "masks/val/2.png"):
         store_turned(path, tag)
     assert (score(s, s.json), score(s, s.yaml), of_xml(s), masks()) == (1, 1, 1, before)
 
@@ -99,7 +99,7 @@ def test_labels_are_those_of_the_upright_image(s, tag):
 def test_labels_of_the_stored_pixels_need_the_recipe_to_say_so(s):
     exif = Image.Exif()
     exif[274] = 6
-    Image.open(s.pictures / "1.png").copy().save(s.pictures / "1.png", exif=exif)
+    Image.open(s.images / "1.png").copy().save(s.images / "1.png", exif=exif)
     with pytest.raises(BittrueError, match="false for the pixels as they are stored"):
         score(s, s.json)
     stored = Recipe.from_toml("exif = false\n" + PRESETS["yolov8"].to_toml())
@@ -113,7 +113,7 @@ def test_a_huge_file_is_refused_before_it_is_read(s, folder):
     tracemalloc.start()
     try:
         with pytest.raises(BittrueError, match=r"1\.png.*1 GiB"):
-            bittrue.evaluate(model, s.pictures, preprocess=recipe)
+            bittrue.evaluate(model, s.images, preprocess=recipe)
         assert tracemalloc.get_traced_memory()[1] < 1 << 27
     finally:
         tracemalloc.stop()

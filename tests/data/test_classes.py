@@ -61,7 +61,7 @@ def test_a_file_that_does_not_give_their_order_is_refused(t, text, cause):
 def test_a_table_gives_labels_by_name_also_if_it_has_other_rows(t):
     rows = [f"{n}.0,{n}" for n in range(9, -1, -1)]
     score = lambda: bittrue.evaluate(  # noqa: E731
-        t.model, t.folder / "pictures", labels=t.folder / "l.csv", preprocess=t.recipe
+        t.model, t.folder / "images", labels=t.folder / "l.csv", preprocess=t.recipe
     )
     (t.folder / "l.csv").write_text("\n".join(["id,label", "77,1", *rows]))
     assert score().value == 1

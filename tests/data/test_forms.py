@@ -38,7 +38,7 @@ def raw_files(t, template, x=None, labelled=False):
 def class_folders(t, names):
     for index, label in enumerate(t.labels):
         (folder := t.folder / "classes" / str(names[label])).mkdir(parents=True, exist_ok=True)
-        shutil.copy(f"pictures/{index}.png", folder)
+        shutil.copy(f"images/{index}.png", folder)
     return "classes"
 
 
@@ -52,19 +52,19 @@ def synset_words(t):
 
 
 def named_list(t, names):
-    return write(t, "named.txt", [f"pictures/{i}.png {names[label]}" for i, label in enumerate(t.labels)])
+    return write(t, "named.txt", [f"images/{i}.png {names[label]}" for i, label in enumerate(t.labels)])
 
 
 LABELS = {"labels": "labels.txt"}
 FORMS = {
     "list": lambda t: ("list.txt", {}),
-    "folder": lambda t: ("pictures", LABELS),
+    "folder": lambda t: ("images", LABELS),
     "folder, labels by file name": lambda t: (
-        "pictures",
+        "images",
         {"labels": write(t, "by.txt", reversed(t.list.read_text().splitlines()))},
     ),
     "folder, labels by id": lambda t: (
-        "pictures",
+        "images",
         {"labels": write(t, "ids.csv", ["id;Label", *(f"{i};{t.labels[i]}" for i in range(29, -1, -1))])},
     ),
     "numbered folders": lambda t: (class_folders(t, range(10)), {}),
@@ -94,7 +94,7 @@ FORMS = {
         LABELS | {"channels_last": True},
     ),
     "labels from 1": lambda t: (
-        "pictures",
+        "images",
         {"labels": write(t, "one.txt", t.labels + 1), "label_offset": -1},
     ),
     "memory": lambda t: (list(t.x), {"labels": t.labels}),
@@ -156,18 +156,18 @@ def changed_file(t, data, path, content):
 
 
 FAULTS = {
-    r"bad.txt line 3: label 'x' is not a whole": lambda t: changed_line(t, 3, "pictures/2.png x"),
-    r"bad.txt line 3: label '2.5'": lambda t: changed_line(t, 3, "pictures/2.png 2.5"),
-    r"bad.txt line 3\) has no label": lambda t: changed_line(t, 3, "pictures/2.png"),
-    r"0.pn \(bad.txt line 1\): No such file": lambda t: changed_line(t, 1, "pictures/0.pn 0"),
+    r"bad.txt line 3: label 'x' is not a whole": lambda t: changed_line(t, 3, "images/2.png x"),
+    r"bad.txt line 3: label '2.5'": lambda t: changed_line(t, 3, "images/2.png 2.5"),
+    r"bad.txt line 3\) has no label": lambda t: changed_line(t, 3, "images/2.png"),
+    r"0.pn \(bad.txt line 1\): No such file": lambda t: changed_line(t, 1, "images/0.pn 0"),
     r"one.txt line 10: label 10 is outside .*\n.*--label-offset -1": lambda t: (
-        "pictures",
+        "images",
         {"labels": write(t, "one.txt", t.labels + 1)},
     ),
-    "29 labels for 30 samples": lambda t: ("pictures", {"labels": write(t, "few.txt", t.labels[1:])}),
-    "31 labels for 30 samples": lambda t: ("pictures", {"labels": write(t, "l", [0, *t.labels]), "limit": 9}),
-    "l line 1: label 'n/a'": lambda t: ("pictures", {"labels": write(t, "l", ["n/a", *t.labels[1:]])}),
-    "pictures has no labels": lambda t: ("pictures", {}),
+    "29 labels for 30 samples": lambda t: ("images", {"labels": write(t, "few.txt", t.labels[1:])}),
+    "31 labels for 30 samples": lambda t: ("images", {"labels": write(t, "l", [0, *t.labels]), "limit": 9}),
+    "l line 1: label 'n/a'": lambda t: ("images", {"labels": write(t, "l", ["n/a", *t.labels[1:]])}),
+    "images has no labels": lambda t: ("images", {}),
     "give --classes": lambda t: (named_list(t, NAMES), {}),
     "has 5 classes, but the model has 10": lambda t: (class_folders(t, NAMES[:5] * 2), {}),
     r"names classes \[0, 1\]": lambda t: (
@@ -179,9 +179,9 @@ FAULTS = {
         t, raw_files(t, "%02d.bin") + "/%02d.bin", "raw/07.bin", None
     ),
     "raw/7 .*767 bytes.*768": lambda t: changed_file(t, raw_files(t, "%d"), "raw/7", bytes(767)),
-    "7.png .*not a picture": lambda t: changed_file(t, "pictures", "pictures/7.png", b""),
+    "7.png .*not an image": lambda t: changed_file(t, "images", "images/7.png", b""),
     "8.png .*damaged": lambda t: changed_file(
-        t, "pictures", "pictures/8.png", (t.folder / "pictures/8.png").read_bytes()[:100]
+        t, "images", "images/8.png", (t.folder / "images/8.png").read_bytes()[:100]
     ),
     "data.npz: not a readable": lambda t: changed_file(t, "data.npz", "data.npz", t.npz.read_bytes()[:-99]),
     "Bad CRC": lambda t: changed_file(

@@ -109,8 +109,8 @@ def test_what_systems_leave_in_folders_is_no_sample(folders):
     assert [(sample.name, sample.label) for sample in read(val)] == [("cat/a.png", 0), ("dog/a.png", 1)]
 
 
-def saved(picture, form, **options):
-    picture.save(file := io.BytesIO(), form, **options)
+def saved(image, form, **options):
+    image.save(file := io.BytesIO(), form, **options)
     return file.getvalue()
 
 
@@ -124,12 +124,12 @@ def saved(picture, form, **options):
         (np.uint8([[0, 100, 255]]), "TIFF", {"tiffinfo": {339: 2}}),  # signed
     ],
 )
-def test_a_picture_whose_white_is_unknown_is_refused(values, form, options):
+def test_an_image_whose_white_is_unknown_is_refused(values, form, options):
     with pytest.raises(ValueError, match="Save it with 8"):
         images.decode(saved(Image.fromarray(values), form, **options))
 
 
-def test_pictures_of_other_depths_reach_white():
+def test_images_of_other_depths_reach_white():
     ramp = Image.fromarray(np.uint16([[0, 0x8000, 0xFFFF, 0]]))
     packed = Image.frombytes("I;16", (4, 1), bytes.fromhex("000800fff0000000"))
     sixteen, twelve = (bytes.fromhex(f"0201030001000000{bits:02x}") for bits in (16, 12))  # BitsPerSample

@@ -10,9 +10,9 @@ from bittrue import BittrueError, Recipe, TensorInfo
 from bittrue.data import PRESETS, images, open_dataset
 
 
-def tensor(picture, recipe, shape, dtype="float32"):
+def tensor(image, recipe, shape, dtype="float32"):
     file = io.BytesIO()
-    picture.save(file, "PNG")
+    image.save(file, "PNG")
     recipe = Recipe.from_toml(recipe) if isinstance(recipe, str) else recipe
     return images.preprocess(images.decode(file.getvalue()), recipe, TensorInfo("x", shape, np.dtype(dtype)))
 
@@ -29,7 +29,7 @@ def test_a_shrunk_checkerboard_is_antialiased():
 
 
 @pytest.mark.parametrize("mode", ["L", "P", "RGBA", "LA", "1", "I;16"])
-def test_odd_pictures_equal_their_rgb_form(mode):
+def test_odd_images_equal_their_rgb_form(mode):
     odd = noise(20, 30).convert(mode.replace("I;16", "L"))
     rgb = odd.convert("RGB")
     if mode == "I;16":
@@ -46,14 +46,14 @@ def test_odd_pictures_equal_their_rgb_form(mode):
     ],
 )
 def test_the_imagenet_preset_rounds_as_torchvision_does(size, resized, corner):
-    picture, (top, left) = noise(*size), corner
-    pixels = np.asarray(picture.resize(resized[::-1], Image.Resampling.BILINEAR))
+    image, (top, left) = noise(*size), corner
+    pixels = np.asarray(image.resize(resized[::-1], Image.Resampling.BILINEAR))
     wanted = (pixels[top : top + 224, left : left + 224] / 255 - [0.485, 0.456, 0.406]) / [
         0.229,
         0.224,
         0.225,
     ]
-    np.testing.assert_allclose(tensor(picture, PRESETS["imagenet"], (1, 224, 224, 3))[0], wanted, atol=1e-5)
+    np.testing.assert_allclose(tensor(image, PRESETS["imagenet"], (1, 224, 224, 3))[0], wanted, atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,7 @@ def test_a_bad_recipe_is_explained(text, message):
 
 def test_a_function_runs_only_when_the_user_names_it(tmp_path):
     script = tmp_path / "pre.py"
-    script.write_text("import numpy as np\ndef half(picture):\n    return np.asarray(picture) / 2\n")
+    script.write_text("import numpy as np\ndef half(image):\n    return np.asarray(image) / 2\n")
     noise(4, 4).save(tmp_path / "a.png")
     inputs = [TensorInfo("x", (1, 4, 4, 3), np.dtype("float32"))]
     dataset = open_dataset(tmp_path, inputs, recipe=f"{script}:half")
@@ -118,7 +118,7 @@ def test_a_function_runs_only_when_the_user_names_it(tmp_path):
 
 
 @pytest.mark.parametrize("side", [8001, 60000])
-def test_a_picture_past_the_limit_is_refused_from_its_header(side):
+def test_an_image_past_the_limit_is_refused_from_its_header(side):
     file = io.BytesIO()
     noise(4, 4).save(file, "PNG")
     header = b"IHDR" + struct.pack(">II", side, side) + file.getvalue()[24:29]

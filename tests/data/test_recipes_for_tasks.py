@@ -46,14 +46,14 @@ def test_letterboxes(letterbox, rows):
 
 def test_preprocess_gives_what_the_commands_feed(tmp_path):
     s = scenes.make(tmp_path, count=2)
-    picture, artifact = s.pictures / "1.png", tmp_path / "m.btm"
+    image, artifact = s.images / "1.png", tmp_path / "m.btm"
     bittrue.compile(s.detector, preprocess="yolov8").save(artifact)
-    bittrue.export(artifact, picture, tmp_path / "fed")
-    for form in picture, Image.open(picture), np.array(Image.open(picture)):
+    bittrue.export(artifact, image, tmp_path / "fed")
+    for form in image, Image.open(image), np.array(Image.open(image)):
         for model in (artifact,), (bittrue.Runner(artifact),), ((1, 3, 48, 48), "yolov8"):
             assert bittrue.preprocess(form, *model).tobytes() == (tmp_path / "fed/00000.bin").read_bytes()
     with pytest.raises(BittrueError, match="carries no recipe"):
-        bittrue.preprocess(picture, s.detector)
+        bittrue.preprocess(image, s.detector)
     with pytest.raises(BittrueError, match="Give uint8"):
         bittrue.preprocess(np.zeros((4, 4, 3)), artifact)
 

@@ -87,8 +87,8 @@ def real():
                 ],
             )
         else:
-            (port,), pictures = runner.inputs, sorted(source.glob("*.[jJ]*"))[-2:]
-            yield path, [{port.name: bittrue.preprocess(picture, runner)} for picture in pictures]
+            (port,), images = runner.inputs, sorted(source.glob("*.[jJ]*"))[-2:]
+            yield path, [{port.name: bittrue.preprocess(image, runner)} for image in images]
 
 
 def results(path, runs, **options):

@@ -20,7 +20,7 @@ from bittrue.data.task_keys import TaskKeys
 def shop(tmp_path_factory):
     shop = scenes.make(tmp_path_factory.mktemp("shop"), count=6)
     options = ("--preprocess", "yolov8", "--camera", "bgr", "--effort", "fast", "-o", shop.folder / "out")
-    cli("deploy", shop.detector, "--calib", shop.pictures, "--eval", shop.json, *options)
+    cli("deploy", shop.detector, "--calib", shop.images, "--eval", shop.json, *options)
     shop.artifact = shop.folder / "out/detector.btm"
     return shop
 
@@ -54,21 +54,21 @@ def test_arrays_of_pixels_keep_their_colours_and_inputs_are_refused(shop, tmp_pa
     pixels = np.random.default_rng(0).integers(0, 256, (2, 48, 48, 3), np.uint8)
     options = {"preprocess": "yolov8", "camera": "bgr"}
     assert bittrue.deploy(shop.detector, None, tmp_path, evaluation=pixels, **options).ok
-    with pytest.raises(BittrueError, match="Give pictures as --eval"):
+    with pytest.raises(BittrueError, match="Give images as --eval"):
         bittrue.deploy(shop.detector, np.zeros((2, 3, 48, 48), np.float32), tmp_path, **options)
 
 
-def as_nv12(picture):
-    y, u, v = np.asarray(picture.convert("YCbCr"), float).transpose(2, 0, 1)
+def as_nv12(image):
+    y, u, v = np.asarray(image.convert("YCbCr"), float).transpose(2, 0, 1)
     chroma = (np.dstack([u, v])[::2, ::2].reshape(len(y) // 2, -1) - 128) * 224 / 255 + 128
     return np.vstack([y * 219 / 255 + 16, chroma]).round().astype(np.uint8)
 
 
 @pytest.mark.parametrize("index", [0, 1, 2])
 def test_the_example_finds_the_squares(shop, boxes, index):
-    picture = Image.open(shop.pictures / f"{index}.png")
+    image = Image.open(shop.images / f"{index}.png")
     expected = [[c, x, y, x + w, y + h] for c, x, y, w, h in shop.objects[index]]
-    for format, frame in {"rgb": np.asarray(picture), "nv12": as_nv12(picture)}.items():
+    for format, frame in {"rgb": np.asarray(image), "nv12": as_nv12(image)}.items():
         assert sorted([c, *corners] for c, _, *corners in boxes(shop.artifact, format, frame)) == expected
 
 

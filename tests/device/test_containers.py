@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from bittrue import machine
+from bittrue.core import machine
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="cgroups are Linux's")
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from bittrue.core.errors import BittrueError, RunTimeoutError
 from bittrue.engines import Runner
 from bittrue.engines.pipes import windows
-from bittrue.errors import BittrueError, RunTimeoutError
 
 PORT = '[{"name": "x", "dtype": "uint8", "shape": [2]}]'
 

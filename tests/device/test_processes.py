@@ -19,10 +19,10 @@ from device.test_link import is_running
 
 import bittrue
 from bittrue import BittrueError, Runner
+from bittrue.core.options import Quantizing
 from bittrue.engines.locks import RunLock
-from bittrue.options import Quantizing
+from bittrue.evaluation.running.pool import Pool
 from bittrue.quantizer import Settings
-from bittrue.validate.running.pool import Pool
 
 MODEL = tiny.EXAMPLE / "model.onnx"
 FEEDS = {"image": np.ones((1, 1, 28, 28), np.float32)}
@@ -94,7 +94,7 @@ def test_a_clone_outlives_its_original(content):
 def test_a_child_that_is_forked_during_a_run_runs(content, monkeypatch, quick):
     runner, inside, forked = Runner(content, threads=2), threading.Event(), threading.Event()
     wanted, options = runner.run(FEEDS)["scores"], {} if quick else {"timeout": 60}
-    caller = (runner._engine.quick, "_call") if quick else (bittrue.engines.capi.library(), "bt_run")
+    caller = (runner._engine.quick, "_call") if quick else (bittrue.native.capi.library(), "bt_run")
     run = getattr(*caller)
 
     def held_up(*arguments):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import bittrue
+from bittrue.core.errors import BittrueError, RunTimeoutError
 from bittrue.engines import Runner
-from bittrue.errors import BittrueError, RunTimeoutError
 from bittrue.program import Artifact
 
 FEEDS = {"image": np.random.default_rng(2).normal(size=(1, 3, 11, 10)).astype(np.float32)}

@@ -15,7 +15,7 @@ import sentences
 import tiny
 
 import bittrue
-from bittrue.flow.manifest import read_manifest
+from bittrue.api.manifest import read_manifest
 from bittrue.targets.profile import Profile
 
 ROOT = Path(__file__).parents[2]
@@ -72,8 +72,8 @@ def files(tmp_path_factory):
     bittrue.Artifact(pair).save(folder / "pair.btm")
 
     (scores,) = bittrue.run(model, example / "calib", preprocess=recipe).tensors.values()
-    pictures = sorted((example / "calib").iterdir())
-    (folder / "val.txt").write_text("".join(map("calib/{0.name} {1}\n".format, pictures, scores.argmax(1))))
+    images = sorted((example / "calib").iterdir())
+    (folder / "val.txt").write_text("".join(map("calib/{0.name} {1}\n".format, images, scores.argmax(1))))
     bittrue.export(model, folder / "val.txt", folder / "val", preprocess=recipe)
     shutil.copy(folder / "val/labels.txt", folder)
     shutil.copy(folder / "val/00000.bin", folder / "in.bin")

@@ -9,7 +9,8 @@ import onnx
 import pytest
 from graphs import parse, reference
 
-from bittrue import BittrueError, graph, limits
+from bittrue import BittrueError, graph
+from bittrue.core import limits
 from bittrue.graph import affine
 
 CONV = "(float[1,4,5,5] x) => (float[] y) { c = Conv(x, w) y = Mul(c, k) }"

@@ -1,4 +1,4 @@
-"""Bias correction looks at the picture, and not at the bars of its letterbox."""
+"""Bias correction looks at the image, and not at the bars of its letterbox."""
 
 import graphs
 import numpy as np
@@ -6,11 +6,11 @@ import pytest
 from quantized import outputs, quantize
 
 from bittrue.quantizer import pipeline
-from bittrue.quantizer.searching.tuning import finished_plan
+from bittrue.quantizer.search.ablation import finished_plan
 
 
 @pytest.mark.parametrize("inside", [np.s_[..., :8, :], np.s_[..., 12:20]], ids=["top", "centred"])
-def test_the_rounding_of_the_bars_does_not_shift_the_picture(monkeypatch, inside):
+def test_the_rounding_of_the_bars_does_not_shift_the_image(monkeypatch, inside):
     def corrected(planner, judge, method, precisions):
         method = type(method)(correct=True)
         return method, finished_plan(planner, method, precisions), []

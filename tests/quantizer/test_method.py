@@ -11,12 +11,12 @@ from threadpoolctl import threadpool_limits
 
 import bittrue
 from bittrue.data import open_dataset
-from bittrue.quantizer.fitting import weights as fitting
-from bittrue.quantizer.observing.histograms import Histogram
-from bittrue.quantizer.observing.samples import Samples
-from bittrue.quantizer.observing.variants import Variant
-from bittrue.quantizer.searching import tuning
-from bittrue.quantizer.searching.comparator import FloatComparator
+from bittrue.quantizer.algorithms import weights as fitting
+from bittrue.quantizer.calibration.histograms import Histogram
+from bittrue.quantizer.calibration.samples import Samples
+from bittrue.quantizer.calibration.variants import Variant
+from bittrue.quantizer.search import ablation
+from bittrue.quantizer.search.comparator import FloatComparator
 
 
 def test_the_default_beats_min_max():
@@ -29,7 +29,7 @@ def test_the_default_beats_min_max():
 
 @pytest.mark.parametrize("name", ["equalization", "compensated rounding", "bias correction"])
 def test_a_step_that_does_harm_is_left_out_of_the_model(monkeypatch, name):
-    model, honest = network(), tuning.finished_plan
+    model, honest = network(), ablation.finished_plan
     switch = {"equalization": "equalize", "compensated rounding": "compensate", "bias correction": "correct"}
     sound = fidelity(model, quantize(model))
 
@@ -40,7 +40,7 @@ def test_a_step_that_does_harm_is_left_out_of_the_model(monkeypatch, name):
             plan.layers[layer] = form, replace(own, bias=own.bias + 1)
         return plan
 
-    monkeypatch.setattr(tuning, "finished_plan", spoiled)
+    monkeypatch.setattr(ablation, "finished_plan", spoiled)
     result = quantize(model)
     (step,) = (step for step in result.steps if step.name == name)
     assert not step.kept and step.gain_db < -10

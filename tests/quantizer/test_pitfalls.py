@@ -8,7 +8,7 @@ import pytest
 from quantized import fidelity, grids, integer_weights, network, outputs, quantize, runner, samples
 
 import bittrue
-from bittrue.quantizer.observing.histograms import Histogram
+from bittrue.quantizer.calibration.histograms import Histogram
 
 EFFORTS = pytest.mark.parametrize("effort", ["fast", "default"])
 

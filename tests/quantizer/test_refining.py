@@ -7,19 +7,19 @@ from PIL import Image
 from quantized import fidelity, quantize, samples
 
 import bittrue
-from bittrue.quantizer.searching import refining
+from bittrue.quantizer.search import selective_int16
 
 
 @pytest.fixture
 def segment(tmp_path):
-    """Quantizes on pictures, with a task unless `task` is empty."""
+    """Quantizes on images, with a task unless `task` is empty."""
 
     def run(model, task='[task]\nkind = "segment"\n', **options):
-        (tmp_path / "pictures").mkdir(exist_ok=True)
+        (tmp_path / "images").mkdir(exist_ok=True)
         for index, x in enumerate(samples(model, low=0, high=255)):
-            Image.fromarray(np.uint8(x.transpose(1, 2, 0))).save(tmp_path / "pictures" / f"{index}.png")
+            Image.fromarray(np.uint8(x.transpose(1, 2, 0))).save(tmp_path / "images" / f"{index}.png")
         (tmp_path / "recipe.toml").write_text(f"mean = 127.5\nstd = 127.5\n{task}")
-        return quantize(model, tmp_path / "pictures", preprocess=tmp_path / "recipe.toml", **options)
+        return quantize(model, tmp_path / "images", preprocess=tmp_path / "recipe.toml", **options)
 
     return run
 
@@ -57,8 +57,8 @@ def test_the_noisy_rounding_is_raised_and_the_dear_layer_is_not(segment):
 
 
 def test_a_large_model_has_its_later_roundings_measured_together(segment, monkeypatch):
-    monkeypatch.setattr(refining, "PROBING_SECONDS", 0)
-    monkeypatch.setattr(refining, "LEAST_ALONE", 2)
+    monkeypatch.setattr(selective_int16, "PROBING_SECONDS", 0)
+    monkeypatch.setattr(selective_int16, "LEAST_ALONE", 2)
     assert "make_c" in raised(segment(noisy()))
 
 

@@ -5,7 +5,7 @@ from quantized import integer_weights, quantize
 
 from bittrue import graph
 from bittrue.program import bounds
-from bittrue.quantizer.fitting.rounding import Feedback, reach, round_rows
+from bittrue.quantizer.algorithms.rounding import Feedback, reach, round_rows
 from bittrue.quantizer.layers import Layer
 
 

@@ -69,12 +69,12 @@ def test_tensor_names_stay_text(tmp_path, visit):
     assert page.locator("#verdict b").inner_text() == "FAIL"
 
 
-def test_file_names_stay_text_and_flips_have_pictures(tmp_path, visit):
+def test_file_names_stay_text_and_flips_have_images(tmp_path, visit):
     t = tiny.make(tmp_path, count=4)
     for index, name in enumerate(NAMES):
-        (tmp_path / f"pictures/{index}.png").rename(tmp_path / f"pictures/{name}.png")
+        (tmp_path / f"images/{index}.png").rename(tmp_path / f"images/{name}.png")
     opposite = tiny.classifier(tmp_path / "<b>.onnx", -t.weights)
-    command = ("eval", t.model, tmp_path / "pictures", "--preprocess", t.recipe, "--baseline", opposite)
+    command = ("eval", t.model, tmp_path / "images", "--preprocess", t.recipe, "--baseline", opposite)
     cli(*command, "--report", tmp_path / "r.html", "--predictions", tmp_path / "p.csv")
     shared = (tmp_path / "r.html").read_text()
     assert "data:image" not in shared and "cmd()" not in shared and str(tmp_path) not in shared
@@ -85,5 +85,5 @@ def test_file_names_stay_text_and_flips_have_pictures(tmp_path, visit):
     assert page.locator("figure img").evaluate_all("all => all.map(img => img.naturalWidth)") == [128] * 4
     with (tmp_path / "p.csv").open() as file:
         assert "'=cmd().png" in [row["sample"] for row in csv.DictReader(file)]
-    (tmp_path / f"pictures/{NAMES[3]}.png").write_text("junk")
+    (tmp_path / f"images/{NAMES[3]}.png").write_text("junk")
     assert SHOWN[3] in cli(*command, status=2).stderr

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from programs import kernel_of, port, random_port, random_values, same_everywhere
 
-from bittrue.engines.capi import ConvShape
 from bittrue.engines.native import conv_method, isas
+from bittrue.native.capi import ConvShape
 from bittrue.program import bounds, constant
 from bittrue.program.ops import Conv
 from bittrue.program.tensors import BFLOAT16, FLOAT32, INT8, INT16, INT32, UINT8

@@ -11,9 +11,10 @@ import pytest
 import bittrue
 from bittrue import Artifact, BittrueError, Recipe
 from bittrue.data.framing import frame as framing
-from bittrue.engines import TensorInfo, capi
+from bittrue.engines import TensorInfo
 from bittrue.engines.base import EngineOptions
 from bittrue.engines.native import LoadedModel
+from bittrue.native import capi
 
 FORMATS = {"rgb": 1, "bgr": 2, "gray": 3, "nv12": 4}
 PLAIN = Recipe(antialias=False, layout="nhwc")

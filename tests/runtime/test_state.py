@@ -15,8 +15,8 @@ from tiny import cli
 
 import bittrue
 from bittrue import BittrueError, NotFiniteError, Runner, RunTimeoutError
+from bittrue.core.state import Form, likely_pairs
 from bittrue.engines.native import isas
-from bittrue.state import Form, likely_pairs
 
 X = frames(12)
 

@@ -40,7 +40,7 @@ def large_layers():
 
 @pytest.mark.parametrize("op", list(large_layers()), ids=lambda op: op.name)
 def test_memory_stays_near_the_tensors_size(op, monkeypatch):
-    monkeypatch.setattr(boxes, "ELEMENTS", boxes.ELEMENTS // 64)  # as if the pictures were 2048x2048
+    monkeypatch.setattr(boxes, "ELEMENTS", boxes.ELEMENTS // 64)  # as if the images were 2048x2048
     x = next(view for view in op.reads() if view.tensor.data is None)
     program = Program("large", [Port(x.tensor)], [Port(op.out.tensor)], [op])
     feeds = {"x": random_values(np.random.default_rng(0), x)}

@@ -1,4 +1,4 @@
-"""A second task, shaped like detection: its own label file, answers placed by the picture's size, and a
+"""A second task, shaped like detection: its own label file, answers placed by the image's size, and a
 metric that is no mean over samples."""
 
 import io
@@ -11,19 +11,19 @@ from typing import ClassVar
 import numpy as np
 from PIL import Image
 
-from bittrue.tasks import Answer, Table, Task, Truth
+from bittrue.tasks import Answer, GroundTruth, Table, Task
 
 
 @dataclass(frozen=True)
 class Spot(Answer):
-    x: float  # in the original picture's pixels
+    x: float  # in the original image's pixels
     y: float
     confidence: float
 
 
 @dataclass(frozen=True)
 class Spotting(Task):
-    """Find the one spot in each picture, from a map of heat."""
+    """Find the one spot in each image, from a map of heat."""
 
     needs = "one map of heat"
     metrics: ClassVar = {"ap": "AP", "recall": "recall"}
@@ -38,11 +38,11 @@ class Spotting(Task):
     def read_labels(self, dataset, offset):
         file = dataset.written.labels
         spots = json.loads(Path(file).read_text()) if file else {}
-        return Truth(dataset, [spots.get(entry.name) for entry in dataset.entries])
+        return GroundTruth(dataset, [spots.get(entry.name) for entry in dataset.entries])
 
     def decode(self, inference):
         heat = inference.outputs[self.outputs[0].name][0, 0]
-        width, height = Image.open(io.BytesIO(inference.sample().picture)).size
+        width, height = Image.open(io.BytesIO(inference.sample().image)).size
         row, column = divmod(int(heat.argmax()), heat.shape[1])
         return Spot(column * width / heat.shape[1], row * height / heat.shape[0], float(heat.max()))
 

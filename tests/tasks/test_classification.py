@@ -7,7 +7,7 @@ from tiny import cli, cli_json
 import bittrue
 from bittrue import BittrueError, TensorInfo
 from bittrue.data import open_dataset
-from bittrue.tasks import Truth, inferences
+from bittrue.tasks import GroundTruth, inferences
 from bittrue.tasks.classification import Classification
 
 X = np.random.default_rng(0).standard_normal((90, 4), np.float32)
@@ -72,6 +72,6 @@ def test_drops_worked_out_by_hand():
     before = inferences(({"y": row} for row in scores), dataset, range(4))
     after = [before[row] for row in (2, 2, 2, 3)]  # the first two answers change
     assert task.drop(before, None).measured(after)[0] == pytest.approx(100 * (0.8 + 0.25) / 4)
-    assert task.drop(before, Truth(dataset, [0, 1, 1, 1])).measured(after)[0] == 0
-    assert task.drop(before, Truth(dataset, [0, 0, 1, 1])).measured(after)[0] == 50
+    assert task.drop(before, GroundTruth(dataset, [0, 1, 1, 1])).measured(after)[0] == 0
+    assert task.drop(before, GroundTruth(dataset, [0, 0, 1, 1])).measured(after)[0] == 50
     assert task.drop(before, None).expected(before) == 0

@@ -45,7 +45,7 @@ def by_pycocotools(labels, results):
     }
 
 
-def test_any_draw_of_pictures_has_the_map_of_pycocotools():
+def test_any_draw_of_images_has_the_map_of_pycocotools():
     random, pairs = np.random.default_rng(0), []
     for count in random.integers(0, 9, 15):
         corners = random.uniform(0, 40, (count, 2))
@@ -72,21 +72,21 @@ def test_every_format_gives_the_score_of_pycocotools(tmp_path):
     results = bittrue.predict(s.detector, s.json, preprocess="yolov8", min_score=0).records
     expected, classes = by_pycocotools(json.loads(s.json.read_text()), results), s.folder / "names.txt"
     (s.folder / "list.txt").write_text("".join(f"images/val/{n}.png xml/{n}.xml\n" for n in range(12)))
-    shutil.copytree(s.pictures, s.folder / "voc/JPEGImages")
+    shutil.copytree(s.images, s.folder / "voc/JPEGImages")
     shutil.copytree(s.folder / "xml", s.folder / "voc/Annotations")
     (split := s.folder / "voc/ImageSets/Main/val.txt").parent.mkdir(parents=True)
     split.write_text("".join(f"{n}\n" for n in range(12)))
-    for picture in s.folder.glob("voc/JPEGImages/*"):
-        picture.rename(picture.with_suffix(".jpg"))
+    for image in s.folder.glob("voc/JPEGImages/*"):
+        image.rename(image.with_suffix(".jpg"))
     (s.folder / "labels/val/0.txt").unlink()  # as good as an empty one
     for data, options in [
         (s.json, {}),
         (s.yaml, {"workers": 3}),
         (f"{s.yaml}:train", {"classes": classes}),
-        (s.pictures, {}),
-        (s.pictures, {"labels": s.json}),
-        (s.pictures, {"labels": s.yaml}),
-        (s.pictures, {"labels": s.folder / "xml", "classes": classes}),
+        (s.images, {}),
+        (s.images, {"labels": s.json}),
+        (s.images, {"labels": s.yaml}),
+        (s.images, {"labels": s.folder / "xml", "classes": classes}),
         (s.folder / "list.txt", {"classes": classes}),
         (s.folder / "voc", {"classes": classes}),
         (split, {"classes": classes}),
@@ -101,14 +101,14 @@ def test_every_format_gives_the_score_of_pycocotools(tmp_path):
     assert np.mean([c["map"] for c in summary["per_class"]]) == expected["map"]
 
 
-def test_boxes_return_to_the_picture_from_any_framing(s, tmp_path):
+def test_boxes_return_to_the_image_from_any_framing(s, tmp_path):
     base = PRESETS["yolov8"]
     recipes = [base, replace(base, letterbox="top-left"), replace(base, letterbox=(64, 48), crop=48)]
     assert [score(s, s.json, preprocess=recipe).value for recipe in recipes] == [1, 1, 1]
     assert bittrue.evaluate(scenes.detector(tmp_path / "b.onnx", batch=5), s.json, preprocess=base).value == 1
 
 
-def test_pictures_without_objects_have_no_map_and_no_error(s):
+def test_images_without_objects_have_no_map_and_no_error(s):
     summary = cli_json("eval", s.detector, s.json, *V8, "--limit", 1, "--report", s.folder / "r.html")
     assert summary["map"] is None and "no object to find" in summary["warnings"][0]
 
@@ -118,7 +118,7 @@ def test_voc_counts_from_one_in_its_own_files_and_ignores_what_is_difficult(s):
     item = f"<object><name>Blue</name><difficult>1</difficult><part><name>hand</name></part>{box}</object>"
     source = "<source><database>The VOC2007 Database</database></source>"
     (s.folder / "xml/0.xml").write_text(f"<annotation>{source}{item}</annotation>")
-    label = score(s, s.pictures, labels=s.folder / "xml", classes=s.folder / "names.txt").predictions[0].label
+    label = score(s, s.images, labels=s.folder / "xml", classes=s.folder / "names.txt").predictions[0].label
     assert (label.boxes.tolist(), label.classes.tolist(), label.crowds.tolist()) == (
         [[0, 2, 9, 8]],
         [2],
@@ -147,7 +147,7 @@ def test_forms_of_a_line(s, line):
             "val.json annotations[1]: category_id 5 is none",
         ),
         ("val.json", '"image_id": 101', '"image_id": 9', "val.json annotations[0]: image_id 9 is none"),
-        ("val.json", ", 16, 16]", ", 160, 16]", "lies outside its picture, which is 96 wide"),
+        ("val.json", ", 16, 16]", ", 160, 16]", "lies outside its image, which is 96 wide"),
         ("val.json", ", 16, 16]", ", -16, 16]", "annotations[0]: the box from"),
         (
             "val.json",
@@ -157,13 +157,13 @@ def test_forms_of_a_line(s, line):
         ),
         ("val.json", '"bbox"', '"box"', "val.json annotations[0] must have"),
         ("val.json", "}", "", "val.json: not valid JSON"),
-        ("data.yaml", "val: images/val", "val: nowhere", "data.yaml: the pictures are not at"),
+        ("data.yaml", "val: images/val", "val: nowhere", "data.yaml: the images are not at"),
         ("data.yaml", "'red', ", "", "data.yaml"),
         ("labels/val/1.txt", "", "0 48 32 16 16\n", "1.txt line 1: the box has 48, so it looks like pixels"),
         ("labels/val/1.txt", "", "0 -0.1 0.5 0.5 0.5\n", "1.txt line 1: the box has -0.1"),
         ("labels/val/1.txt", "", "9 0.5 0.5 0.5 0.5\n", "1.txt line 1: class 9 is outside the model's 3"),
         ("labels/val/1.txt", "", "red 0.5 0.5 0.5 0.5\n", "1.txt line 1: 'red 0.5"),
-        ("labels/val/77.txt", "", "", "77.txt has no picture"),
+        ("labels/val/77.txt", "", "", "77.txt has no image"),
         ("xml/1.xml", "red", "pink", "1.xml object 1: 'pink' is none of the model's classes"),
         ("xml/1.xml", "<xmin>", "<xmin>x", "1.xml object 1 must have a <bndbox>"),
         ("xml/1.xml", "</annotation>", "", "1.xml: not valid XML"),
@@ -182,8 +182,8 @@ def test_fractions_where_pixels_belong(s):
     assert "fractions where pixels belong" in cli("eval", s.detector, s.json, *V8, status=2).stderr
 
 
-def test_an_unreadable_picture_can_be_skipped(s):
-    (s.pictures / "3.png").write_bytes(b"damaged")
+def test_an_unreadable_image_can_be_skipped(s):
+    (s.images / "3.png").write_bytes(b"damaged")
     assert "--skip-unreadable" in cli("eval", s.detector, s.json, *V8, status=2).stderr
     result = score(s, s.json, skip_unreadable=True)
     assert (result.samples, result.value, len(result.unreadable)) == (11, 1, 1)
@@ -202,7 +202,7 @@ def test_categories_find_the_models_classes():
     assert (len(coco), coco[13], coco[90]) == (80, "stop sign", "toothbrush")
 
     def number(category, categories, count, gaps=False, offset=0, given=()):
-        labels = Annotations("labels", [[Box("here", category, (0, 0, 1, 1))]], categories, picture_ids=[1])
+        labels = Annotations("labels", [[Box("here", category, (0, 0, 1, 1))]], categories, image_ids=[1])
         return numbering(labels, Classes(count, given, gaps, offset)).numbers[category] + offset
 
     assert number(90, coco, 80) == number(90, coco, None) == number("toothbrush", {}, 80) == 79
@@ -220,7 +220,7 @@ def test_categories_find_the_models_classes():
         number(90, coco, 91)
 
 
-def test_a_baseline_gives_a_paired_test_a_budget_and_pictures(s):
+def test_a_baseline_gives_a_paired_test_a_budget_and_images(s):
     worse, page = scenes.detector(s.folder / "worse.onnx", (0, 2, 1)), s.folder / "report.html"
     command = ("eval", worse, s.json, *V8, "--baseline", s.detector, "--max-drop", 5, "--report", page)
     summary = cli_json(*command, status=1)
@@ -295,7 +295,7 @@ def test_a_chips_results_are_scored(s):
 
 def test_deploy_keeps_a_budget_and_the_artifact_remembers_its_task(s):
     options = {"preprocess": "yolov8", "max_drop": 2, "effort": "fast"}
-    result = bittrue.deploy(s.detector, s.pictures, output=s.folder / "out", evaluation=s.json, **options)
+    result = bittrue.deploy(s.detector, s.images, output=s.folder / "out", evaluation=s.json, **options)
     assert result.ok and result.summary()["eval"]["map"] > 0.98
     assert cli_json("eval", result.files["artifact"], s.yaml)["map"] == result.evaluation.value
 

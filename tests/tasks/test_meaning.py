@@ -205,14 +205,14 @@ def names(model, data, **options):
 def test_the_artifact_knows_its_classes(tmp_path, task, origin):
     if task == "classify":
         t = tiny.make(tmp_path, count=20, noise=20)
-        model, data, preprocess, count = t.model, tmp_path / "pictures", t.recipe, 10
+        model, data, preprocess, count = t.model, tmp_path / "images", t.recipe, 10
     elif task == "detect":  # with as many classes as PASCAL VOC
         s = scenes.make(tmp_path)
         model = scenes.detector(s.detector, [0] * 18 + [1, 2])
-        data, preprocess, count = s.pictures, "yolov8", 20
+        data, preprocess, count = s.images, "yolov8", 20
     else:
         s = scenes.make(tmp_path)
-        model, data, preprocess, count = s.segmenter, s.pictures, s.segment, 4
+        model, data, preprocess, count = s.segmenter, s.images, s.segment, 4
     own = [f"Größe '{n}'" for n in range(count)]
     expected = {own[int(number)] for number in names(model, data, preprocess=preprocess)}
     (listed := tmp_path / "own.txt").write_text("\n".join(own), "utf-8")
@@ -231,7 +231,7 @@ def test_a_wrong_number_of_names_is_refused(tmp_path, count):
     (listed := tmp_path / "own.txt").write_text("\n".join(f"name{n}" for n in range(count)))
     options = "--preprocess", t.recipe, "--classes", listed, "-o", tmp_path / "out"
     for command in ("predict", t.model), ("deploy", t.model, "--calib"):
-        error = cli(*command, tmp_path / "pictures", *options, status=2).stderr
+        error = cli(*command, tmp_path / "images", *options, status=2).stderr
         assert f"has {count} classes, but the model has 10" in error
 
 

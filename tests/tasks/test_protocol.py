@@ -30,16 +30,14 @@ def finder(path, colours):
 
 @pytest.fixture
 def s(tmp_path):
-    """Pictures of several sizes with a red spot, which is sometimes fainter than the noise."""
+    """Images of several sizes with a red spot, which is sometimes fainter than the noise."""
     random, spots = np.random.default_rng(0), {}
     pixels = random.integers(0, 128, (COUNT, 8, 8, 3), np.uint8)
     places = random.integers(0, 64, COUNT)
-    (tmp_path / "pictures").mkdir()
+    (tmp_path / "images").mkdir()
     for index, (row, column) in enumerate(zip(*divmod(places, 8), strict=True)):
         pixels[index, row, column, 0], zoom = random.integers(100, 256), 1 + index % 3
-        Image.fromarray(pixels[index].repeat(zoom, 0).repeat(zoom, 1)).save(
-            tmp_path / f"pictures/{index}.png"
-        )
+        Image.fromarray(pixels[index].repeat(zoom, 0).repeat(zoom, 1)).save(tmp_path / f"images/{index}.png")
         spots[f"{index}.png"] = [int(column * zoom), int(row * zoom)]
     (tmp_path / "spots.json").write_text(json.dumps(spots, indent=1))
     (tmp_path / "r.toml").write_text('interpolation = "nearest"\nstd = 255')
@@ -54,7 +52,7 @@ def s(tmp_path):
     yield SimpleNamespace(
         model=finder(tmp_path / "m.onnx", GOOD),
         worse=finder(tmp_path / "worse.onnx", POOR),
-        data=tmp_path / "pictures",
+        data=tmp_path / "images",
         flags=("--labels", tmp_path / "spots.json", "--preprocess", tmp_path / "r.toml"),
         options={"labels": tmp_path / "spots.json", "preprocess": tmp_path / "r.toml"},
         ap=ap,

@@ -27,7 +27,7 @@ def s(tmp_path):
 
 def score(s, data=None, **options):
     return bittrue.evaluate(
-        s.segmenter, data or s.pictures, **{"preprocess": s.segment, "diagnose": False} | options
+        s.segmenter, data or s.images, **{"preprocess": s.segment, "diagnose": False} | options
     )
 
 
@@ -58,9 +58,9 @@ def test_miou_is_that_of_the_counted_pixels(s):
 
 
 def with_palette(x):
-    picture = Image.fromarray(x)
-    picture.putpalette([0, 0, 0, 128, 0, 0, 0, 128, 0, 128, 128, 0])
-    return picture
+    image = Image.fromarray(x)
+    image.putpalette([0, 0, 0, 128, 0, 0, 0, 128, 0, 128, 128, 0])
+    return image
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,7 @@ def test_masks_in_any_mode_and_place_give_one_score(s, saved):
 )
 def test_bad_masks_name_the_file_and_the_cause(s, change, message):
     change_masks(s, change)
-    assert message in cli("eval", s.segmenter, s.pictures, "--preprocess", s.segment, status=2).stderr
+    assert message in cli("eval", s.segmenter, s.images, "--preprocess", s.segment, status=2).stderr
 
 
 def test_another_ignored_value_and_an_offset(s):
@@ -101,8 +101,7 @@ def test_another_ignored_value_and_an_offset(s):
     assert score(s, label_offset=-1).value == expected
     (s.folder / "masks/val/2.png").unlink()
     assert (
-        "2.png has no mask"
-        in cli("eval", s.segmenter, s.pictures, "--preprocess", s.segment, status=2).stderr
+        "2.png has no mask" in cli("eval", s.segmenter, s.images, "--preprocess", s.segment, status=2).stderr
     )
 
 
@@ -163,7 +162,7 @@ def test_resuming_with_masks_that_pass_the_limit_of_a_cell(s):
 def test_a_budget_holds_without_labels(s):
     shutil.rmtree(s.folder / "masks")
     options = ("--preprocess", s.segment, "--max-drop", 1)
-    cli("compile", s.segmenter, "--calib", s.pictures, *options, "-o", s.folder / "m.btm")
+    cli("compile", s.segmenter, "--calib", s.images, *options, "-o", s.folder / "m.btm")
     worse = scenes.segmenter(s.folder / "worse.onnx", (1, 0, 2))
-    summary = cli_json("eval", worse, s.pictures, "--baseline", s.folder / "m.btm", *options, status=1)
+    summary = cli_json("eval", worse, s.images, "--baseline", s.folder / "m.btm", *options, status=1)
     assert summary["miou"] is None and summary["agreement"] < 0.7

@@ -10,7 +10,7 @@ import onnx_ir as ir
 import pytest
 from tiny import cli_json
 
-DEPLOY = importlib.import_module("bittrue.flow.deploy")
+DEPLOY = importlib.import_module("bittrue.api.deploy")
 
 
 def random_model(random):

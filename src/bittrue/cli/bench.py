@@ -14,8 +14,8 @@ OWN = {
 @framed(*ENGINE, "workers", "preprocess", "channels_last", "quantized", **OWN)
 def command(source: Model, **options: Any) -> Outcome:
     """Measure latency, load time, memory and throughput."""
+    from bittrue.evaluation.running.bench import bench
     from bittrue.report import views
-    from bittrue.validate.running.bench import bench
 
     result = bench(source, **options)
     return Outcome(result.summary(), views.benchmark(result))

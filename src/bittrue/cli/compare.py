@@ -19,9 +19,9 @@ def command(
     **options: Any,
 ) -> Outcome:
     """Compare two dumps, tensor by tensor."""
+    from bittrue.evaluation.comparing.compare import compare
+    from bittrue.evaluation.comparing.metrics import Tolerance
     from bittrue.report import views
-    from bittrue.validate.comparing.compare import compare
-    from bittrue.validate.comparing.metrics import Tolerance
 
     reports, tolerance = Reports(options, actual, expected), Tolerance(**take_limits(options, exact))
     result = compare(actual, expected, exact=exact, tolerance=tolerance, **options)

@@ -3,10 +3,10 @@ from typing import Annotated, Any
 
 import typer
 
+from bittrue.api.requests import CompileRequest
 from bittrue.cli import inspect as inspection
 from bittrue.cli.frame import Outcome, framed
 from bittrue.cli.options import Output, declared
-from bittrue.flow.requests import CompileRequest
 
 
 @framed(**declared(CompileRequest))
@@ -18,9 +18,9 @@ def command(
     **options: Any,
 ) -> Outcome:
     """Compile models into one artifact. With --calib, quantize them first."""
-    from bittrue.files import refuse_overwrite
-    from bittrue.flow.compile import compile
-    from bittrue.flow.inspect import inspect
+    from bittrue.api.compile import compile
+    from bittrue.api.inspect import inspect
+    from bittrue.core.files import refuse_overwrite
     from bittrue.report import quantization, views
     from bittrue.verdict.stored import destination
 

@@ -1,19 +1,19 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from bittrue.api.requests import DeployRequest
 from bittrue.cli.frame import Outcome, framed
 from bittrue.cli.options import Onnx, Output, declared
 from bittrue.cli.reports import command_line
-from bittrue.flow.requests import DeployRequest
 
 if TYPE_CHECKING:
-    from bittrue.flow.deployment import Deployment
+    from bittrue.api.deployment import Deployment
 
 
 @framed("isa", "threads", "workers", "via", **declared(DeployRequest))
 def command(source: Onnx, output: Output, **options: Any) -> Outcome:
     """Quantize, compile, verify, evaluate and report."""
-    from bittrue.flow.deploy import deploy
+    from bittrue.api.deploy import deploy
 
     result = deploy(source, options.pop("calibration", None), output, command=command_line(), **options)
     return Outcome(result.summary(), _view(result), result.ok)

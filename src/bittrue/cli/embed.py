@@ -7,7 +7,7 @@ from bittrue.cli.frame import Outcome, framed
 from bittrue.cli.options import BUDGET, Output, option
 
 if TYPE_CHECKING:
-    from bittrue.flow.embed import Embedded
+    from bittrue.api.embed import Embedded
 
 OWN = {
     "name": option(str, "--name", "NAME", "Of the files and functions. Default: the model's."),
@@ -23,7 +23,7 @@ def command(
     **options: Any,
 ) -> Outcome:
     """Write a model as plain C, for a microcontroller."""
-    from bittrue.flow.embed import embed
+    from bittrue.api.embed import embed
 
     result = embed(source, output, **options)
     return Outcome(result.summary(), _view(result))

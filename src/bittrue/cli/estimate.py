@@ -7,7 +7,7 @@ from bittrue.cli.frame import Outcome, framed
 from bittrue.cli.options import BUDGET, GRAPH, option
 
 if TYPE_CHECKING:
-    from bittrue.flow.estimate import Estimate
+    from bittrue.api.estimate import Estimate
 
 OWN = {
     "precision": option(
@@ -23,7 +23,7 @@ def command(
     **options: Any,
 ) -> Outcome:
     """Predict time and memory on this CPU or another chip, with no data."""
-    from bittrue.flow.estimate import estimate
+    from bittrue.api.estimate import estimate
 
     result = estimate(source, **options)
     return Outcome(result.summary(), _view(result), result.ok)

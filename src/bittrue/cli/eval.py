@@ -29,10 +29,10 @@ def command(
     **options: Any,
 ) -> Outcome:
     """Measure a model's accuracy, alone or beside a baseline."""
+    from bittrue.evaluation.scoring.evaluate import evaluate
+    from bittrue.evaluation.scoring.resume import UnreadableError
+    from bittrue.evaluation.streams.evaluation import StreamEvaluation
     from bittrue.report import streams, views
-    from bittrue.validate.scoring.collecting import UnreadableError
-    from bittrue.validate.scoring.evaluate import evaluate
-    from bittrue.validate.streams.evaluation import StreamEvaluation
 
     reports = Reports(options, source, data)
     if recipe := options.pop("baseline_preprocess", None):

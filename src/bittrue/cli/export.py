@@ -28,8 +28,8 @@ OWN = {
 )
 def command(source: Model, data: Input, output: Output, **options: Any) -> Outcome:
     """Write preprocessed inputs as raw files, for any chip."""
+    from bittrue.evaluation.running.export import export
     from bittrue.report import views
-    from bittrue.validate.running.export import export
 
     result = export(source, data, output, **options)
     return Outcome(result.summary(), views.export(result))

@@ -11,10 +11,10 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from bittrue import progress
 from bittrue.cli.options import SHARED, parsed
-from bittrue.errors import BittrueError
-from bittrue.text import printable, to_json
+from bittrue.core import progress
+from bittrue.core.errors import BittrueError
+from bittrue.core.text import printable, to_json
 
 _JSON = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
 

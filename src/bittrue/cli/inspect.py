@@ -7,7 +7,7 @@ from bittrue.cli.frame import Outcome, framed
 from bittrue.cli.options import GRAPH
 
 if TYPE_CHECKING:
-    from bittrue.flow.inspect import Inspection, ModelSummary
+    from bittrue.api.inspect import Inspection, ModelSummary
 
 
 @framed("model", *GRAPH)
@@ -16,7 +16,7 @@ def command(
     **options: Any,
 ) -> Outcome:
     """Show a model's inputs, outputs, size and layers."""
-    from bittrue.flow.inspect import inspect
+    from bittrue.api.inspect import inspect
 
     result = inspect(source, **options)
     return Outcome(result.summary(), view(result, source, layers=True))

@@ -6,14 +6,12 @@ from typing import Annotated, Any
 
 import typer
 
-from bittrue.errors import BittrueError
-from bittrue.options import Flag, Importing, Kind, Quantizing, Reading, flags
+from bittrue.core.errors import BittrueError
+from bittrue.core.options import Flag, Importing, Kind, Quantizing, Reading, flags
 
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="An .onnx file, an artifact or a vendor's file.")]
 Onnx = Annotated[str, typer.Argument(metavar="MODEL", help="An .onnx file.")]
-Input = Annotated[
-    str, typer.Option("--input", metavar="DATA", help="Pictures, texts, arrays or raw tensors.")
-]
+Input = Annotated[str, typer.Option("--input", metavar="DATA", help="Images, texts, arrays or raw tensors.")]
 Output = Annotated[str, typer.Option("--output", "-o", metavar="PATH", help="Where to write.")]
 
 
@@ -58,7 +56,7 @@ _REPEATED: dict[Kind, Callable[[Flag, list[str]], Any]] = {
 
 
 def declared(group: Any) -> dict[str, Any]:
-    """The options of a group of `bittrue.options`, or of a request."""
+    """The options of a group of `bittrue.core.options`, or of a request."""
     return {
         name: Annotated[option(_SINGLE.get(f.kind, list[str]), f.name, f.metavar, f.help, min=f.least), f]
         for name, f in flags(group).items()

@@ -14,13 +14,13 @@ OWN = {
 @framed(*LABELS, *DATA, *ENGINE, "workers", **OWN)
 def command(
     source: Model,
-    data: Annotated[str, typer.Argument(metavar="DATA", help="Pictures, a list of them, or texts.")],
+    data: Annotated[str, typer.Argument(metavar="DATA", help="Images, a list of them, or texts.")],
     output: Annotated[str, typer.Option("--output", "-o", metavar="DIR", help="The folder to write to.")],
     **options: Any,
 ) -> Outcome:
-    """Draw labels, boxes or masks on pictures, and write them, or the answers for texts, as JSON."""
+    """Draw labels, boxes or masks on images, and write them, or the answers for texts, as JSON."""
+    from bittrue.evaluation.predict import predict
     from bittrue.report import views
-    from bittrue.validate.predict import predict
 
     result = predict(source, data, output, **options)
     return Outcome(result.summary(), views.predictions(result))

@@ -1,17 +1,17 @@
 from dataclasses import replace
 from typing import Any
 
+from bittrue.api.requests import QuantizeRequest
 from bittrue.cli.frame import Outcome, framed
 from bittrue.cli.options import Onnx, Output, declared
-from bittrue.files import refuse_overwrite
-from bittrue.flow.requests import QuantizeRequest
+from bittrue.core.files import refuse_overwrite
 
 
 @framed(**declared(QuantizeRequest))
 def command(source: Onnx, output: Output, **options: Any) -> Outcome:
     """Quantize a float model, and save it as standard QDQ ONNX."""
-    from bittrue.errors import BittrueError
-    from bittrue.flow.quantize import quantize
+    from bittrue.api.quantize import quantize
+    from bittrue.core.errors import BittrueError
     from bittrue.report.quantization import view
     from bittrue.verdict.stored import destination
 

@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from bittrue.errors import BittrueError
-from bittrue.files import refuse_overwrite
+from bittrue.core.errors import BittrueError
+from bittrue.core.files import refuse_overwrite
 
 
 def command_line() -> str:

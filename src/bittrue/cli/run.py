@@ -16,8 +16,8 @@ def command(
     **options: Any,
 ) -> Outcome:
     """Run a model on samples, and save the results as .npz."""
+    from bittrue.evaluation.running.run import run
     from bittrue.report import views
-    from bittrue.validate.running.run import run
 
     result = run(source, data, output, all_tensors=all_tensors, raw=raw, **options)
     return Outcome(result.summary(), views.run(result))

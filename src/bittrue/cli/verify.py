@@ -14,9 +14,9 @@ OWN = {
 @framed(*TOLERANCE, *DATA, *ENGINE, "junit", "report", **OWN)
 def command(source: Model, data: Input, **options: Any) -> Outcome:
     """Check every tensor's bytes against the simulator."""
+    from bittrue.evaluation.comparing.metrics import Tolerance
+    from bittrue.evaluation.comparing.verify import verify
     from bittrue.report import views
-    from bittrue.validate.comparing.metrics import Tolerance
-    from bittrue.validate.comparing.verify import verify
 
     reports, exact = Reports(options, source, data), options.pop("exact", None)
     limits = take_limits(options, exact)

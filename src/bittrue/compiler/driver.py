@@ -4,16 +4,17 @@ from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
-from bittrue import graph, layouts
+from bittrue import graph
 from bittrue.compiler import fusion, layout, lowering, memory
 from bittrue.compiler.forwarding import forward_copies
-from bittrue.facts import stored_facts
-from bittrue.float_modes import default_float_modes
+from bittrue.core import layouts
+from bittrue.core.dims import Dims
+from bittrue.core.facts import stored_facts
+from bittrue.core.float_modes import default_float_modes
+from bittrue.core.state import Pairs, stored_pairs
 from bittrue.program import Port, Program, Tensor
 from bittrue.program.ops import Map, Op
 from bittrue.program.tensors import FLOAT32, INT16, UINT8
-from bittrue.sizes import Dims
-from bittrue.state import Pairs, stored_pairs
 
 
 def load(

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
-from bittrue.errors import BittrueError
-from bittrue.limits import MAX_ARENA_BYTES
+from bittrue.core.errors import BittrueError
+from bittrue.core.limits import MAX_ARENA_BYTES
 from bittrue.program.ops import Op
 from bittrue.program.tensors import Tensor
 

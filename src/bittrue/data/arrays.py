@@ -14,8 +14,8 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from bittrue.errors import BittrueError
-from bittrue.files import StrPath, replacing
+from bittrue.core.errors import BittrueError
+from bittrue.core.files import StrPath, replacing
 
 MAX_UNPACKED_BYTES = 1 << 31
 _DAMAGE = (

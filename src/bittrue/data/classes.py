@@ -6,10 +6,10 @@ import re
 from pathlib import Path
 from typing import Any
 
+from bittrue.core.errors import BittrueError
+from bittrue.core.files import StrPath
 from bittrue.data.annotations import yolo
-from bittrue.data.text import LABEL_TITLE, as_integer, cells, read_lines, read_text, unquote
-from bittrue.errors import BittrueError
-from bittrue.files import StrPath
+from bittrue.data.tables import LABEL_TITLE, as_integer, cells, read_lines, read_text, unquote
 
 _MAX_LITERAL_BYTES = 1 << 24
 _LITERAL = re.compile(r"""[\[{]\s*(["'\[{]|\d+\s*[:,])""")

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from bittrue.core.errors import BittrueError
+from bittrue.core.files import StrPath
 from bittrue.data import images
 from bittrue.data.arrays import Array, read_arrays
 from bittrue.data.feeder import Feeder, Stored
-from bittrue.data.language.inputs import needed
+from bittrue.data.text.inputs import needed
 from bittrue.engines.base import TensorInfo, Tensors
-from bittrue.errors import BittrueError
-from bittrue.files import StrPath
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 MAX_FILE_BYTES = 1 << 30
@@ -161,7 +161,7 @@ class Dataset:
                 raise SampleError(str(error)) from error
         with blaming(entry):
             if path.suffix.lower() in images.SUFFIXES:
-                return Stored(picture=images.read(path))
+                return Stored(image=images.read(path))
             if path.stat().st_size > MAX_FILE_BYTES + 4:
                 raise ValueError(f"the file is over the limit of {MAX_FILE_BYTES:,} bytes. Remove it")
             return Stored(raw=path.read_bytes())

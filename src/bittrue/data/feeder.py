@@ -1,4 +1,4 @@
-"""From one stored sample (a picture, raw bytes, arrays or text) to the model's inputs."""
+"""From one stored sample (an image, raw bytes, arrays or text) to the model's inputs."""
 
 import hashlib
 import math
@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from bittrue.core.errors import BittrueError
+from bittrue.core.facts import Facts
 from bittrue.data import images
 from bittrue.data.framing import Framing, Pair, frame
-from bittrue.data.language.inputs import feeds_of, mask_of
-from bittrue.data.language.padding import Mask
 from bittrue.data.recipe import PRESETS, Recipe
+from bittrue.data.text.inputs import feeds_of, mask_of
+from bittrue.data.text.padding import Mask
 from bittrue.engines.base import TensorInfo, Tensors
-from bittrue.errors import BittrueError
-from bittrue.facts import Facts
 
 Shape = tuple[int, ...]
 
@@ -25,13 +25,13 @@ Shape = tuple[int, ...]
 class Stored:
     """A sample as read from disk. Exactly one field is set."""
 
-    picture: bytes | None = None
+    image: bytes | None = None
     raw: bytes | None = None
     arrays: Tensors | None = None
     texts: tuple[str, ...] = ()  # one, or a pair
 
     def digest(self) -> bytes:
-        content = hashlib.sha256(self.picture or self.raw or b"")
+        content = hashlib.sha256(self.image or self.raw or b"")
         for array in (self.arrays or {}).values():
             content.update(array.tobytes())
         content.update(ascii(self.texts).encode() if self.texts else b"")
@@ -58,7 +58,7 @@ class Feeder:
     channels_last: bool | None = None  # the order of arrays and raw tensors; None: the model's
     quantized: bool = False  # arrays and raw tensors hold the input's stored values
     whole: bool = False  # a sample fills the input, whose first axis is then no batch
-    only_pictures: bool = False  # uint8 arrays are for the recipe, even in the shape of a uint8 input
+    only_images: bool = False  # uint8 arrays are for the recipe, even in the shape of a uint8 input
     facts: Facts = field(default_factory=dict, compare=False, repr=False)  # the model's
 
     @property
@@ -90,11 +90,11 @@ class Feeder:
     def __call__(self, stored: Stored) -> Tensors:
         if stored.texts:
             return feeds_of(stored.texts, self.inputs, self.recipe, self.facts)
-        if stored.picture is not None:
+        if stored.image is not None:
             if len(self.inputs) != 1:
                 raise BittrueError(f"the model has {len(self.inputs)} inputs. Give an .npz keyed by name.")
-            picture = images.decode(stored.picture, self.recipe.exif if self.recipe else None)
-            return {self.inputs[0].name: self.from_picture(picture, self.inputs[0])}
+            image = images.decode(stored.image, self.recipe.exif if self.recipe else None)
+            return {self.inputs[0].name: self.from_image(image, self.inputs[0])}
         if stored.raw is not None:
             return self._raw(stored.raw)
         assert stored.arrays is not None
@@ -102,18 +102,18 @@ class Feeder:
         return {info.name: self._array(arrays[info.name], info) for info in self.inputs}
 
     def original(self, stored: Stored) -> Image.Image | None:
-        """The picture that the recipe is applied to. None for a sample that is an input already."""
-        if stored.picture is not None:
-            return images.decode(stored.picture, self.recipe.exif if self.recipe else None)
+        """The image that the recipe is applied to. None for a sample that is an input already."""
+        if stored.image is not None:
+            return images.decode(stored.image, self.recipe.exif if self.recipe else None)
         if stored.arrays is None or self.recipe is None:
             return None
         array = self.by_input(stored.arrays)[self.inputs[0].name]
-        return as_picture(array) if self._are_pixels(array, self.inputs[0]) else None
+        return as_image(array) if self._are_pixels(array, self.inputs[0]) else None
 
     def visible(self, stored: Stored) -> Image.Image | None:
-        """For people to see: the original; or else the input, if it is shaped like a picture."""
-        if picture := self.original(stored):
-            return picture
+        """For people to see: the original; or else the input, if it is shaped like an image."""
+        if image := self.original(stored):
+            return image
         array = next(iter(self(stored).values()))
         if not (layout := images.layout_of(array.shape)):
             return None
@@ -123,18 +123,18 @@ class Feeder:
         return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("RGB")
 
     @property
-    def picture_size(self) -> Pair:
+    def image_size(self) -> Pair:
         """The height and width of the first input."""
         return images.geometry(self.inputs[0], self.recipe or Recipe())[2:]
 
     def framing(self, stored: Stored) -> Framing:
-        """Where the sample's picture lies in the input."""
+        """Where the sample's image lies in the input."""
         recipe = self.recipe or Recipe()
-        if stored.picture is not None:
-            return frame(recipe, images.size_of(stored.picture, recipe.exif), self.picture_size)
-        if picture := self.original(stored):
-            return frame(recipe, (picture.height, picture.width), self.picture_size)
-        return Framing.whole(self.picture_size)
+        if stored.image is not None:
+            return frame(recipe, images.size_of(stored.image, recipe.exif), self.image_size)
+        if image := self.original(stored):
+            return frame(recipe, (image.height, image.width), self.image_size)
+        return Framing.whole(self.image_size)
 
     def by_input(self, arrays: dict[str, Any]) -> dict[str, Any]:
         """The array for each input. A lone one needs no matching name."""
@@ -148,21 +148,21 @@ class Feeder:
             way_out = f"Stack the samples, at one shape, in an array named {names[0]!r}; name labels 'labels'"
         raise ValueError(f"it holds {list(arrays)[:8]}, but the model's inputs are {names}. {way_out}")
 
-    def from_picture(self, picture: Image.Image, info: TensorInfo) -> NDArray[Any]:
+    def from_image(self, image: Image.Image, info: TensorInfo) -> NDArray[Any]:
         if self.recipe is None:
             raise BittrueError(
-                "pictures need a recipe, and the model carries none. "
+                "images need a recipe, and the model carries none. "
                 f"Pass --preprocess with a .toml file or a preset: {', '.join(PRESETS)}."
             )
         if self.recipe.function is None:
-            return images.preprocess(picture, self.recipe, info)
+            return images.preprocess(image, self.recipe, info)
         if self.recipe.call is None:
             raise BittrueError(
                 f"the recipe is the Python function {self.recipe.function!r}, which runs only if you "
                 "name it. Pass it as --preprocess file.py:function."
             )
         try:
-            result = np.asarray(self.recipe.call(picture))
+            result = np.asarray(self.recipe.call(image))
         except Exception as error:
             raise ValueError(f"{self.recipe.function} raised {error!r}") from error
         if squeezed(result.shape) != squeezed(self.shape(info)):
@@ -194,11 +194,11 @@ class Feeder:
         have, axes = squeezed(array.shape), data_axes(info.shape, self.channels_last)
         other = squeezed(tuple(shape[axis] for axis in axes))
         if self._are_pixels(array, info):
-            if self.recipe is not None and (picture := as_picture(array)):
-                return self.from_picture(picture, info)
+            if self.recipe is not None and (image := as_image(array)):
+                return self.from_image(image, info)
             if dtype.kind == "f":
                 ways_out = ["Convert them"]
-                ways_out += ["if they are pixels, pass --preprocess"] * bool(as_picture(array))
+                ways_out += ["if they are pixels, pass --preprocess"] * bool(as_image(array))
                 ways_out += ["if they are quantized already, pass --quantized"] * (
                     info.stored_dtype == np.uint8
                 )
@@ -216,7 +216,7 @@ class Feeder:
         """Whether an array is for the recipe, and not the input as it stands."""
         shape, axes = self.shape(info), data_axes(info.shape, self.channels_last)
         fits = squeezed(array.shape) in (squeezed(shape), squeezed(tuple(shape[axis] for axis in axes)))
-        is_input = info.dtype == np.uint8 and fits and not self.only_pictures
+        is_input = info.dtype == np.uint8 and fits and not self.only_images
         return array.dtype == np.uint8 and not self.quantized and not is_input
 
     def _reordered(self, values: NDArray[Any], info: TensorInfo) -> NDArray[Any]:
@@ -235,7 +235,7 @@ def _advice_on_shape(have: Shape, shape: Shape) -> str:
     return "Resize or pad every sample to that shape"
 
 
-def as_picture(array: NDArray[Any]) -> Image.Image | None:
+def as_image(array: NDArray[Any]) -> Image.Image | None:
     """A uint8 array of (H, W), (H, W, C) or (C, H, W) pixels in RGB order."""
     pixels = np.squeeze(array)
     if pixels.ndim == 3 and pixels.shape[2] not in (3, 4) and pixels.shape[0] == 3:

@@ -1,4 +1,4 @@
-"""A camera's frames as pictures, in the integers that docs/data.md writes down."""
+"""A camera's frames as images, in the integers that docs/data.md writes down."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ _SHAPES = {
 
 
 def decode(frame: NDArray[np.uint8], format: str) -> Image.Image:
-    """The picture in RGB. Raises ValueError with the cause."""
+    """The image in RGB. Raises ValueError with the cause."""
     if format not in _SHAPES:
         raise ValueError(f"format {format!r} is unknown. Use one of {', '.join(_SHAPES)}")
     fits = frame.shape[2:] == (3,) if format in ("rgb", "bgr") else frame.ndim == 2

@@ -1,4 +1,4 @@
-"""Where a recipe puts a picture in the model's input. Sizes are (height, width), and corners (top, left)."""
+"""Where a recipe puts an image in the model's input. Sizes are (height, width), and corners (top, left)."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,9 +9,9 @@ Pair = tuple[int, int]
 
 
 class Framing(NamedTuple):
-    """The picture is resized to `scaled` and laid on a `canvas`, from which `size` is cut."""
+    """The image is resized to `scaled` and laid on a `canvas`, from which `size` is cut."""
 
-    picture: Pair
+    image: Pair
     scaled: Pair
     canvas: Pair
     laid_at: Pair
@@ -24,8 +24,8 @@ class Framing(NamedTuple):
 
     @property
     def scale(self) -> tuple[float, float]:
-        """A point of the picture is at point * scale + shift in the input."""
-        return self.scaled[0] / self.picture[0], self.scaled[1] / self.picture[1]
+        """A point of the image is at point * scale + shift in the input."""
+        return self.scaled[0] / self.image[0], self.scaled[1] / self.image[1]
 
     @property
     def shift(self) -> Pair:
@@ -41,34 +41,34 @@ def in_pixels(recipe: Recipe, wanted: Pair) -> Recipe:
     return replace(recipe, resize=resize, crop=wanted, crop_fraction=None)
 
 
-def frame(recipe: Recipe, picture: Pair, wanted: Pair) -> Framing:
+def frame(recipe: Recipe, image: Pair, wanted: Pair) -> Framing:
     """Sizes and offsets round as torchvision's do, and a letterbox's as in the YOLO that it comes from."""
     recipe = in_pixels(recipe, wanted)
     resize, crop = recipe.resize, recipe.crop
     canvas, laid_at = None, (0, 0)
     if recipe.letterbox:
         canvas = _pair(resize or wanted if isinstance(recipe.letterbox, bool | str) else recipe.letterbox)
-        scaled = _inside(picture, canvas, down=recipe.letterbox == "top-left")
+        scaled = _inside(image, canvas, down=recipe.letterbox == "top-left")
         if recipe.letterbox != "top-left":
             laid_at = (canvas[0] - scaled[0]) // 2, (canvas[1] - scaled[1]) // 2
     elif isinstance(resize, int):
-        long = int(resize * max(picture) / min(picture))
-        scaled = (long, resize) if picture[1] <= picture[0] else (resize, long)
+        long = int(resize * max(image) / min(image))
+        scaled = (long, resize) if image[1] <= image[0] else (resize, long)
     else:
-        scaled = resize or (picture if crop else wanted)
+        scaled = resize or (image if crop else wanted)
     canvas = canvas or scaled
     size = _pair(crop) if crop else canvas
     top, left = (round(n / 2) if n > 0 else int(n / 2) for n in (canvas[0] - size[0], canvas[1] - size[1]))
-    return Framing(picture, scaled, canvas, laid_at, size, (top, left))
+    return Framing(image, scaled, canvas, laid_at, size, (top, left))
 
 
-def _inside(picture: Pair, canvas: Pair, down: bool) -> Pair:
+def _inside(image: Pair, canvas: Pair, down: bool) -> Pair:
     if down:
-        height = min(canvas[0], picture[0] * canvas[1] // picture[1])
-        width = min(canvas[1], picture[1] * canvas[0] // picture[0])
+        height = min(canvas[0], image[0] * canvas[1] // image[1])
+        width = min(canvas[1], image[1] * canvas[0] // image[0])
     else:
-        ratio = min(canvas[0] / picture[0], canvas[1] / picture[1])
-        height, width = round(picture[0] * ratio), round(picture[1] * ratio)
+        ratio = min(canvas[0] / image[0], canvas[1] / image[1])
+        height, width = round(image[0] * ratio), round(image[1] * ratio)
     return max(height, 1), max(width, 1)
 
 

@@ -1,4 +1,4 @@
-"""Decoding pictures and applying a recipe to them."""
+"""Decoding images and applying a recipe to them."""
 
 import io
 import math
@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 from PIL.ExifTags import Base
 
+from bittrue.core.errors import BittrueError
 from bittrue.data import bilinear, orientation
 from bittrue.data.framing import Pair, frame
 from bittrue.data.recipe import Recipe
 from bittrue.engines.base import TensorInfo
-from bittrue.errors import BittrueError
 
 MAX_PIXELS = 64_000_000
 MAX_BYTES = 1 << 30
@@ -63,7 +63,7 @@ def size_of(content: bytes, exif: bool | None = None) -> Pair:
 @contextmanager
 def opened(source: bytes | Path) -> Iterator[Image.Image]:
     """The image, yet to be decoded. Whatever fails in the block becomes a ValueError with the cause."""
-    too_large = f"the picture has over {MAX_PIXELS:,} pixels, the limit. Shrink it"
+    too_large = f"the image has over {MAX_PIXELS:,} pixels, the limit. Shrink it"
     try:
         with Image.open(
             io.BytesIO(source) if isinstance(source, bytes) else source, formats=FORMATS
@@ -75,47 +75,47 @@ def opened(source: bytes | Path) -> Iterator[Image.Image]:
         raise ValueError(too_large) from error
     except UnidentifiedImageError as error:
         known = ", ".join(FORMATS)
-        raise ValueError(f"not a picture ({known}) of up to 16 bits. Replace or remove it") from error
+        raise ValueError(f"not an image ({known}) of up to 16 bits. Replace or remove it") from error
     except Exception as error:  # decoders raise many types
-        raise ValueError(f"the picture is damaged ({error}). Replace or remove it") from error
+        raise ValueError(f"the image is damaged ({error}). Replace or remove it") from error
 
 
-def as_rgb(picture: Image.Image, form: str | None, tags: dict[int, Any]) -> Image.Image:
-    picture = _eight_bits(picture, form, tags)
-    if picture.mode == "P":
-        picture = picture.convert("RGBA")
-    if picture.mode in ("RGBA", "LA"):
-        *colours, alpha = (np.ptp(band.getextrema()) for band in picture.split())
+def as_rgb(image: Image.Image, form: str | None, tags: dict[int, Any]) -> Image.Image:
+    image = _eight_bits(image, form, tags)
+    if image.mode == "P":
+        image = image.convert("RGBA")
+    if image.mode in ("RGBA", "LA"):
+        *colours, alpha = (np.ptp(band.getextrema()) for band in image.split())
         if alpha and not any(colours):
             raise ValueError(
                 "it is drawn only in its transparency, which is dropped, so it would be blank. "
                 "Save it on the background that the model was trained with"
             )
-    return picture if picture.mode == "RGB" else picture.convert("RGB")
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _eight_bits(picture: Image.Image, form: str | None, tags: dict[int, Any]) -> Image.Image:
+def _eight_bits(image: Image.Image, form: str | None, tags: dict[int, Any]) -> Image.Image:
     """Pillow would clip wider grey values to 0..255."""
     unsigned = set(tags.get(Base.SampleFormat, ())) <= {1}
-    if picture.mode == "F" or not unsigned or (picture.mode == "I" and form == "TIFF"):
+    if image.mode == "F" or not unsigned or (image.mode == "I" and form == "TIFF"):
         raise ValueError(
             "its pixels are floats, signed or of 32 bits, so the value of white is unknown. "
             "Save it with 8 or 16 bits, or save the model's input as .npy"
         )
-    if not picture.mode.startswith("I"):
-        return picture
-    values, bits = np.asarray(picture), tags.get(Base.BitsPerSample, (16,))[0]
+    if not image.mode.startswith("I"):
+        return image
+    values, bits = np.asarray(image), tags.get(Base.BitsPerSample, (16,))[0]
     if 0 < values.max() < 1 << (bits - 8):
         raise ValueError(
             f"it has {bits} bits, but no value over {values.max()}, so it would be black. Save it with 8 bits"
         )
     narrow = Image.fromarray((values >> (bits - 8)).astype(np.uint8))
-    narrow.info = picture.info
+    narrow.info = image.info
     return narrow
 
 
 def layout_of(shape: tuple[int, ...]) -> str | None:
-    """Where a four-axis input has its colours, if it looks like a picture."""
+    """Where a four-axis input has its colours, if it looks like an image."""
     if len(shape) != 4:
         return None
     for channels in (3, 1):
@@ -125,7 +125,7 @@ def layout_of(shape: tuple[int, ...]) -> str | None:
 
 
 def geometry(info: TensorInfo, recipe: Recipe) -> tuple[str, int, int, int]:
-    """Layout, channels, height and width of the picture that an input takes."""
+    """Layout, channels, height and width of the image that an input takes."""
     shape, layout = info.shape, recipe.layout or layout_of(info.shape)
     named = f"input {info.name!r} has shape {shape}"
     if len(shape) == 4 and layout:
@@ -136,7 +136,7 @@ def geometry(info: TensorInfo, recipe: Recipe) -> tuple[str, int, int, int]:
         layout, channels, height, width = "nchw", 1, shape[1], shape[2]
     else:
         raise BittrueError(
-            f"{named}, which is not a batch of pictures. Give arrays, or --preprocess file.py:function."
+            f"{named}, which is not a batch of images. Give arrays, or --preprocess file.py:function."
         )
     colours = {None: channels, "gray": 1}.get(recipe.color, 3)
     if colours != channels or max(len(recipe.mean), len(recipe.std)) > channels:
@@ -147,18 +147,18 @@ def geometry(info: TensorInfo, recipe: Recipe) -> tuple[str, int, int, int]:
     return layout, channels, height, width
 
 
-def preprocess(picture: Image.Image, recipe: Recipe, info: TensorInfo) -> NDArray[Any]:
+def preprocess(image: Image.Image, recipe: Recipe, info: TensorInfo) -> NDArray[Any]:
     """One sample for the input, with a first axis of 1."""
     layout, channels, height, width = geometry(info, recipe)
     mode = "L" if channels == 1 else "RGB"
-    picture = _fit(picture if picture.mode == mode else picture.convert(mode), recipe, height, width)
-    if picture.size != (width, height):
+    image = _fit(image if image.mode == mode else image.convert(mode), recipe, height, width)
+    if image.size != (width, height):
         key = "crop" if recipe.crop else "resize" if isinstance(recipe.letterbox, bool | str) else "letterbox"
         raise BittrueError(
-            f"the recipe makes pictures {picture.height} high and {picture.width} wide, but input "
+            f"the recipe makes images {image.height} high and {image.width} wide, but input "
             f"{info.name!r} takes {height} by {width}. Set {key} = [{height}, {width}]."
         )
-    planes = np.asarray(picture).reshape(height, width, channels).transpose(2, 0, 1)
+    planes = np.asarray(image).reshape(height, width, channels).transpose(2, 0, 1)
     values = (planes[::-1] if recipe.color == "bgr" else planes).astype(np.float32, order="C")
     mean, std = (np.array(v, np.float32).reshape(-1, 1, 1) for v in (recipe.mean, recipe.std))
     values -= mean
@@ -177,18 +177,18 @@ def preprocess(picture: Image.Image, recipe: Recipe, info: TensorInfo) -> NDArra
     return np.ascontiguousarray(values, info.dtype).reshape(1, *info.shape[1:])
 
 
-def _fit(picture: Image.Image, recipe: Recipe, height: int, width: int) -> Image.Image:
+def _fit(image: Image.Image, recipe: Recipe, height: int, width: int) -> Image.Image:
     """Resize, pad and crop."""
-    plan = frame(recipe, (picture.height, picture.width), (height, width))
+    plan = frame(recipe, (image.height, image.width), (height, width))
     if math.prod(plan.scaled) > MAX_PIXELS:
-        raise ValueError(f"resized, the picture would pass the limit of {MAX_PIXELS:,} pixels. Crop it")
+        raise ValueError(f"resized, the image would pass the limit of {MAX_PIXELS:,} pixels. Crop it")
     if recipe.antialias:
-        picture = picture.resize(plan.scaled[::-1], Image.Resampling[recipe.interpolation.upper()])
+        image = image.resize(plan.scaled[::-1], Image.Resampling[recipe.interpolation.upper()])
     else:
-        picture = Image.fromarray(bilinear.resize(np.asarray(picture), *plan.scaled))
+        image = Image.fromarray(bilinear.resize(np.asarray(image), *plan.scaled))
     if plan.canvas != plan.scaled:
-        canvas = Image.new(picture.mode, plan.canvas[::-1], (recipe.fill,) * len(picture.getbands()))
-        canvas.paste(picture, plan.laid_at[::-1])
-        picture = canvas
+        canvas = Image.new(image.mode, plan.canvas[::-1], (recipe.fill,) * len(image.getbands()))
+        canvas.paste(image, plan.laid_at[::-1])
+        image = canvas
     top, left = plan.cut_at
-    return picture.crop((left, top, left + plan.size[1], top + plan.size[0]))
+    return image.crop((left, top, left + plan.size[1], top + plan.size[0]))

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bittrue.core.errors import BittrueError
+from bittrue.core.files import StrPath
 from bittrue.data import listing
 from bittrue.data.arrays import read_arrays
 from bittrue.data.classes import NUMBER_TITLE, read_classes
 from bittrue.data.dataset import ARRAY_SUFFIXES, Dataset, Entry, Labels
-from bittrue.data.text import LABEL_TITLE, Table, as_integer, composed, read_lines, read_table, unquote
-from bittrue.errors import BittrueError
-from bittrue.files import StrPath
+from bittrue.data.tables import LABEL_TITLE, Table, as_integer, composed, read_lines, read_table, unquote
 
 __all__ = [
     "Labels",

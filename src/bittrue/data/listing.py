@@ -5,12 +5,12 @@ import re
 import unicodedata
 from pathlib import Path
 
+from bittrue.core.errors import BittrueError
+from bittrue.core.files import StrPath
 from bittrue.data import images
+from bittrue.data.audio import recordings
 from bittrue.data.dataset import ARRAY_SUFFIXES, Entry
-from bittrue.data.streams import recordings
-from bittrue.data.text import as_integer, composed, read_lines, read_table, unquote
-from bittrue.errors import BittrueError
-from bittrue.files import StrPath
+from bittrue.data.tables import as_integer, composed, read_lines, read_table, unquote
 
 RAW_SUFFIXES = (".bin", ".raw", ".dat", ".data", ".tensor")
 SUFFIXES = (*images.SUFFIXES, *recordings.SUFFIXES, *ARRAY_SUFFIXES, *RAW_SUFFIXES)
@@ -99,7 +99,7 @@ def from_folder(folder: Path) -> list[Entry]:
             "Keep one kind, or give a list file."
         )
     if not loose and not nested:
-        raise BittrueError(f"{folder} holds no samples. Give a folder of pictures, arrays or raw tensors.")
+        raise BittrueError(f"{folder} holds no samples. Give a folder of images, arrays or raw tensors.")
     suffix = loose[0].suffix if loose else None
     if suffix in ("", *RAW_SUFFIXES) and all(re.fullmatch(f"[0-9]+{suffix}", path.name) for path in loose):
         width = min(len(path.stem) for path in loose)

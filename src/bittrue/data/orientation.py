@@ -5,7 +5,7 @@ from contextlib import suppress
 from PIL import Image
 from PIL.ExifTags import Base
 
-# For each value of the tag, what sets the picture upright.
+# For each value of the tag, what sets the image upright.
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,

@@ -1,4 +1,4 @@
-"""Preprocessing recipes: how a picture, a text or a recording becomes a model's input."""
+"""Preprocessing recipes: how an image, a text or a recording becomes a model's input."""
 
 import difflib
 import functools
@@ -13,12 +13,12 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from bittrue.data.language.tokenizer import PACKED, Tokenizer
-from bittrue.data.streams.keys import AUDIO_KEYS, check_audio_keys, checked_audio_key
+from bittrue.core.errors import BittrueError
+from bittrue.core.files import SCRIPT, StrPath
+from bittrue.data.audio.keys import AUDIO_KEYS, check_audio_keys, checked_audio_key
+from bittrue.data.tables import read_text
 from bittrue.data.task_keys import TaskKeys
-from bittrue.data.text import read_text
-from bittrue.errors import BittrueError
-from bittrue.files import SCRIPT, StrPath
+from bittrue.data.text.tokenizer import PACKED, Tokenizer
 
 Size = int | tuple[int, int]
 
@@ -304,8 +304,8 @@ class _Script:
             raise BittrueError(f"{self.path} has no function {self.name!r}. Write {self.path}:FUNCTION.")
         return function
 
-    def __call__(self, picture: Any) -> Any:
-        return self.load()(picture)
+    def __call__(self, image: Any) -> Any:
+        return self.load()(image)
 
 
 _TORCHVISION = Recipe(crop_fraction=0.875, mean=(123.675, 116.28, 103.53), std=(58.395, 57.12, 57.375))

@@ -9,21 +9,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bittrue.core.errors import BittrueError
+from bittrue.core.facts import Facts
+from bittrue.core.files import StrPath
 from bittrue.data import images, listing
 from bittrue.data import labels as labelling
 from bittrue.data.annotations import layouts
 from bittrue.data.arrays import Array, read_arrays
+from bittrue.data.audio.dataset import Streams
+from bittrue.data.audio.opening import open_streams
 from bittrue.data.dataset import ARRAY_SUFFIXES, Dataset, Entry, Labels, Written, blaming
 from bittrue.data.feeder import Feeder, squeezed
-from bittrue.data.language.inputs import completed
-from bittrue.data.language.reading import open_texts
 from bittrue.data.recipe import RecipeLike, files_of, recipe_of
-from bittrue.data.streams.dataset import Streams
-from bittrue.data.streams.opening import open_streams
+from bittrue.data.text.inputs import completed
+from bittrue.data.text.reading import open_texts
 from bittrue.engines.base import TensorInfo
-from bittrue.errors import BittrueError
-from bittrue.facts import Facts
-from bittrue.files import StrPath
 
 Arrays = NDArray[Any] | Mapping[str, NDArray[Any]]
 Data = StrPath | Arrays | Iterable[Arrays] | Sequence[str | tuple[str, str]] | Dataset
@@ -126,7 +126,7 @@ def checked(dataset: Dataset) -> Dataset:
                 images.check_bytes(size)
             if _is_raw(entry) and size - feeder.raw_bytes not in (0, 4):
                 known = entry.path.lower().endswith(listing.RAW_SUFFIXES) or not Path(entry.path).suffix
-                kind = "" if known else "not a kind of picture that is read; as a raw tensor, "
+                kind = "" if known else "not a kind of image that is read; as a raw tensor, "
                 raise ValueError(kind + feeder.size_fault(size))
     return dataset
 
@@ -151,7 +151,7 @@ def _stacked(rows: Any) -> NDArray[Any]:
         if shape != shapes[0]:
             raise BittrueError(
                 f"the data: sample {index} has shape {shape}, and sample 0 has {shapes[0]}. "
-                "Resize or pad them to one shape; or save pictures as files, which a recipe resizes."
+                "Resize or pad them to one shape; or save images as files, which a recipe resizes."
             )
     return np.asarray(rows)
 

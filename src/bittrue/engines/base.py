@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from bittrue.float_modes import default_float_modes
-from bittrue.sizes import Axes, Dim, Dims, Sizes
+from bittrue.core.dims import Axes, Dim, Dims, Sizes
+from bittrue.core.float_modes import default_float_modes
 
 Tensors = dict[str, NDArray[Any]]
 T = TypeVar("T")

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from bittrue.core.dims import Sizes
+from bittrue.core.errors import BittrueError, NotFiniteError
+from bittrue.core.state import Form, Pairs, check_pairs
 from bittrue.engines.base import Engine, TensorInfo, Tensors
 from bittrue.engines.locks import RunLock
-from bittrue.errors import BittrueError, NotFiniteError
-from bittrue.sizes import Sizes
-from bittrue.state import Form, Pairs, check_pairs
 
 
 class FeedbackEngine(Engine):

@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NoReturn
 
+from bittrue.core.errors import BittrueError, RunTimeoutError
+from bittrue.core.text import printable
 from bittrue.engines.pipes import Pipes
-from bittrue.errors import BittrueError, RunTimeoutError
-from bittrue.text import printable
 
 HEADER = re.compile(rb"([a-z]{1,16}) ([0-9]{1,10})\n")
 HEADER_BYTES = 28

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from bittrue.core.files import StrPath, read_bytes
 from bittrue.engines import vendor
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors, unaliased
 from bittrue.engines.locks import RunLock
-from bittrue.files import StrPath, read_bytes
 
 Port = dict[str, Any]
 

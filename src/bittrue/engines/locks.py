@@ -5,7 +5,7 @@ import sys
 import threading
 import weakref
 
-from bittrue.errors import BittrueError
+from bittrue.core.errors import BittrueError
 
 
 class RunLock:

@@ -12,14 +12,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from bittrue.engines import capi
+from bittrue.core.dims import Dim, Sizes, greatest
+from bittrue.core.errors import BittrueError
+from bittrue.core.files import read_bytes
+from bittrue.core.float_modes import default_float_modes
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors, joined, parted
 from bittrue.engines.locks import RunLock
 from bittrue.engines.quick import QuickCall, is_small
-from bittrue.errors import BittrueError
-from bittrue.files import read_bytes
-from bittrue.float_modes import default_float_modes
-from bittrue.sizes import Dim, Sizes, greatest
+from bittrue.native import capi
 
 Buffers = ctypes.Array[capi.Buffer]
 

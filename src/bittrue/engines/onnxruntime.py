@@ -14,10 +14,13 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from bittrue import extents, graph
+from bittrue import graph
+from bittrue.core import extents
+from bittrue.core.errors import BittrueError, RunTimeoutError, few
+from bittrue.core.facts import FACTS_KEY
+from bittrue.core.limits import MAX_TENSOR_BYTES
+from bittrue.core.state import stored_pairs
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
-from bittrue.errors import BittrueError, RunTimeoutError, few
-from bittrue.facts import FACTS_KEY
 from bittrue.graph import state
 from bittrue.graph.constants import bind_constants
 from bittrue.graph.dims import filled, largest, share_batch, symbols
@@ -27,8 +30,6 @@ from bittrue.graph.ports import open_sizes
 from bittrue.graph.selecting import after_selection
 from bittrue.graph.session import onnxruntime, open_session
 from bittrue.graph.tables import table_rows
-from bittrue.limits import MAX_TENSOR_BYTES
-from bittrue.state import stored_pairs
 
 
 class OnnxRuntimeEngine(Engine):

@@ -8,15 +8,15 @@ from typing import Any
 import onnx_ir as ir
 
 from bittrue import graph
+from bittrue.core.errors import RunTimeoutError
+from bittrue.core.facts import FACTS_KEY
+from bittrue.core.files import StrPath, suffix_of
+from bittrue.core.state import STATE_KEY, stored_pairs
 from bittrue.engines import vendor
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
 from bittrue.engines.locks import RunLock
 from bittrue.engines.onnxruntime import settled_recipe
-from bittrue.errors import RunTimeoutError
-from bittrue.facts import FACTS_KEY
-from bittrue.files import StrPath, suffix_of
 from bittrue.graph.tables import table_rows
-from bittrue.state import STATE_KEY, stored_pairs
 
 
 def import_openvino() -> Any:

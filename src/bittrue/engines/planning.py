@@ -8,16 +8,17 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from bittrue import compiler, layouts
+from bittrue import compiler
 from bittrue.compiler.padding import UnprovedError, prove_padding
-from bittrue.errors import BittrueError
-from bittrue.graph.family import Family
-from bittrue.limits import MAX_DIMS
+from bittrue.core import layouts
+from bittrue.core.dims import UNPADDED, Sizes, is_mask
+from bittrue.core.errors import BittrueError
+from bittrue.core.limits import MAX_DIMS
+from bittrue.graph.shape_variants import ShapeVariants
 from bittrue.program import Program
-from bittrue.sizes import UNPADDED, Sizes, is_mask
 
 
-def build_plans(model: ir.Model, family: Family | None, name: str) -> Program:
+def build_plans(model: ir.Model, family: ShapeVariants | None, name: str) -> Program:
     """`model` is the family's greatest, and both are as `compiler.load` gives them."""
     greatest = compiler.build(model, name=name)
     if family is None:
@@ -59,7 +60,7 @@ def build_plans(model: ir.Model, family: Family | None, name: str) -> Program:
 
 
 class _Planner:
-    def __init__(self, family: Family, greatest: Program) -> None:
+    def __init__(self, family: ShapeVariants, greatest: Program) -> None:
         self._family, self._name = family, greatest.name
         self._constants: dict[object, np.ndarray] = {}
         self._adopt(greatest)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from bittrue.engines import capi
 from bittrue.engines.base import TensorInfo, Tensors
 from bittrue.engines.locks import RunLock
+from bittrue.native import capi
 
 MOST_BYTES = 1 << 16  # of all ports. Up to here, copying them is faster than asking NumPy for addresses.
 

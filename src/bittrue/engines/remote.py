@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bittrue.core.dims import Dim, Sizes, greatest
+from bittrue.core.errors import BittrueError, NotFiniteError, RunTimeoutError
+from bittrue.core.files import StrPath, read_bytes
+from bittrue.core.limits import MAX_RANK, MAX_TENSOR_BYTES
 from bittrue.engines.base import ONLY_OUTPUTS, Engine, EngineOptions, TensorInfo, Tensors, joined, parted
 from bittrue.engines.link import Link, as_text
 from bittrue.engines.locks import RunLock
-from bittrue.errors import BittrueError, NotFiniteError, RunTimeoutError
-from bittrue.files import StrPath, read_bytes
-from bittrue.limits import MAX_RANK, MAX_TENSOR_BYTES
 from bittrue.program import DTYPES
-from bittrue.sizes import Dim, Sizes, greatest
 
 VERSION = b"1"
 TEXT_BYTES = 1 << 16

@@ -14,17 +14,17 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from bittrue import facts
+from bittrue.core import facts
+from bittrue.core.dims import Dims, Sizes, chosen, explained, greatest
+from bittrue.core.errors import BittrueError, few
+from bittrue.core.extents import extents_among, trimmed
+from bittrue.core.files import StrPath, read_bytes, suffix_of
+from bittrue.core.formats import naming_foreign
+from bittrue.core.installed import needing_all
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors, unaliased
 from bittrue.engines.feedback import fed_back
 from bittrue.engines.locks import RunLock
 from bittrue.engines.native import LayerTime, NativeEngine
-from bittrue.errors import BittrueError, few
-from bittrue.extents import extents_among, trimmed
-from bittrue.files import StrPath, read_bytes, suffix_of
-from bittrue.formats import naming_foreign
-from bittrue.installed import needing_all
-from bittrue.sizes import Dims, Sizes, chosen, explained, greatest
 
 if TYPE_CHECKING:
     from bittrue.program import Artifact
@@ -411,7 +411,7 @@ def content_of(source: StrPath | Artifact | bytes) -> bytes:
 def _compiled(path: Path, options: EngineOptions) -> Artifact:
     from bittrue import compiler
     from bittrue.engines.planning import build_plans
-    from bittrue.graph.family import load_family
+    from bittrue.graph.shape_variants import load_family
     from bittrue.program import Artifact
 
     model, family = load_family(

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bittrue import facts
+from bittrue.core import facts
+from bittrue.core.dims import Sizes, shape_at
+from bittrue.core.files import read_bytes
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
 from bittrue.engines.native import LoadedModel
-from bittrue.files import read_bytes
 from bittrue.program import Artifact, Port, Tensor
 from bittrue.simulator import simulate
-from bittrue.sizes import Sizes, shape_at
 
 
 class SimulatorEngine(Engine):

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from bittrue.core.errors import BittrueError, few
+from bittrue.core.files import StrPath
 from bittrue.engines.base import ONLY_OUTPUTS, EngineOptions
-from bittrue.errors import BittrueError, few
-from bittrue.files import StrPath
 
 
 def import_extra(module: str, extra: str) -> Any:

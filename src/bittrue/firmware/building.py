@@ -9,7 +9,7 @@ import jinja2
 import numpy as np
 from numpy.typing import NDArray
 
-from bittrue.errors import BittrueError
+from bittrue.core.errors import BittrueError
 from bittrue.firmware.planning import Layout, lay_out
 from bittrue.firmware.records import ALIGNMENT, aligned
 from bittrue.firmware.sample import sample_of

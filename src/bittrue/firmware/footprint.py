@@ -6,8 +6,8 @@ import subprocess
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bittrue.errors import BittrueError
-from bittrue.files import scratch_folder
+from bittrue.core.errors import BittrueError
+from bittrue.core.files import scratch_folder
 from bittrue.firmware.building import Firmware
 from bittrue.firmware.stack import deepest
 

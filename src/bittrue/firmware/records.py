@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
 
-from bittrue.errors import BittrueError
-from bittrue.float_modes import default_float_modes
-from bittrue.machine import library_path
+from bittrue.core.errors import BittrueError
+from bittrue.core.float_modes import default_float_modes
+from bittrue.core.machine import library_path
 from bittrue.program import Tensor, View, writer
 from bittrue.program.ops import OPS, Op
 from bittrue.program.tensors import DTYPES

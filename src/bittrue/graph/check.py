@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from bittrue import extents
-from bittrue.errors import BittrueError
+from bittrue.core import extents
+from bittrue.core.errors import BittrueError
 from bittrue.graph.batch import Rebatcher
 from bittrue.graph.edit import IR_VERSION, Array, attribute, describe, dims, nbytes
 from bittrue.graph.names import Names

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import ArrayLike
 
-from bittrue.errors import BittrueError, few
+from bittrue.core.errors import BittrueError, few
 from bittrue.graph.edit import Array, constant
 from bittrue.graph.ports import declared_shape
 from bittrue.graph.shapes import check_limits

@@ -5,9 +5,9 @@ from collections.abc import Collection
 
 import onnx_ir as ir
 
-from bittrue.errors import BittrueError, few
+from bittrue.core.dims import Dims, listed
+from bittrue.core.errors import BittrueError, few
 from bittrue.graph.read import DECLARED
-from bittrue.sizes import Dims, listed
 
 
 def symbols(value: ir.Value) -> list[str | None]:

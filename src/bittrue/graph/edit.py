@@ -10,9 +10,9 @@ import onnx_ir as ir
 from google.protobuf.message import EncodeError
 from numpy.typing import ArrayLike, NDArray
 
-from bittrue.errors import BittrueError
+from bittrue.core.errors import BittrueError
+from bittrue.core.limits import MAX_FOLDED_BYTES
 from bittrue.graph.names import Names
-from bittrue.limits import MAX_FOLDED_BYTES
 
 OPSET = 21
 IR_VERSION = 10

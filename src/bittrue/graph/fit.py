@@ -1,7 +1,7 @@
 """Whether the graph allows a new --shape.
 
 A size that is written into a node can stay valid at another shape and mean something else: a Reshape to
-[-1, C] makes four rows of one picture. So the graph is held against itself at the sizes that its file gives.
+[-1, C] makes four rows of one image. So the graph is held against itself at the sizes that its file gives.
 """
 
 import logging
@@ -10,7 +10,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from bittrue.errors import BittrueError
+from bittrue.core.errors import BittrueError
 from bittrue.graph.edit import attribute, constant, describe, dims, is_static, operand
 from bittrue.graph.read import DECLARED
 from bittrue.graph.slices import selection

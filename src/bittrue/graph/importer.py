@@ -7,8 +7,9 @@ from collections.abc import Collection, Mapping, Sequence
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from bittrue.errors import BittrueError, DynamicShapeError
-from bittrue.float_modes import default_float_modes
+from bittrue.core.dims import Dims
+from bittrue.core.errors import BittrueError, DynamicShapeError
+from bittrue.core.float_modes import default_float_modes
 from bittrue.graph import affine, check, fit, gemm, half, pads, ports, refusals, slices, transformers
 from bittrue.graph import state as states
 from bittrue.graph.batch import Rebatcher
@@ -19,7 +20,6 @@ from bittrue.graph.facts import settle
 from bittrue.graph.read import SOURCE_NAMES, Source, read
 from bittrue.graph.selecting.whole import compute_indices_in_float
 from bittrue.graph.sweep import sweep
-from bittrue.sizes import Dims
 
 
 @default_float_modes()

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from bittrue.errors import BittrueError
+from bittrue.core.errors import BittrueError
 from bittrue.graph import expand
 from bittrue.graph.edit import (
     OPSET,

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
-from bittrue.errors import BittrueError, DynamicShapeError, few
+from bittrue.core.errors import BittrueError, DynamicShapeError, few
 from bittrue.graph.dims import filled, symbols
 from bittrue.graph.edit import dims
 from bittrue.graph.shapes import check_limits

@@ -11,13 +11,13 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from bittrue.errors import BittrueError
-from bittrue.files import StrPath, read_bytes
-from bittrue.formats import naming_foreign
+from bittrue.core.errors import BittrueError
+from bittrue.core.files import StrPath, read_bytes
+from bittrue.core.formats import naming_foreign
+from bittrue.core.limits import MAX_NODES
 from bittrue.graph.edit import describe
 from bittrue.graph.sparse import densified
 from bittrue.graph.weights import load_weights
-from bittrue.limits import MAX_NODES
 
 RECIPE_KEY = "bittrue.recipe"  # in metadata_props: the preprocessing recipe, as TOML
 DECLARED = "bittrue.declared"  # in a value's meta: its sizes in the file, each a number, a name or None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 
 import onnx_ir as ir
 
-from bittrue.errors import BittrueError
+from bittrue.core.errors import BittrueError
 from bittrue.graph import constants, fused, qlinear, simplify
 from bittrue.graph.edit import dims, is_static
 from bittrue.graph.expand import has_definition, has_subgraph

@@ -12,7 +12,7 @@ import onnx
 import onnxruntime
 from google.protobuf.message import EncodeError
 
-from bittrue.errors import BittrueError
+from bittrue.core.errors import BittrueError
 
 onnxruntime.disable_telemetry_events()
 

@@ -6,10 +6,10 @@ import math
 import onnx
 import onnx_ir as ir
 
-from bittrue.errors import BittrueError
+from bittrue.core.errors import BittrueError
+from bittrue.core.limits import MAX_RANK, MAX_TENSOR_BYTES
 from bittrue.graph.edit import OPSET, attribute, dims, is_static, nbytes
 from bittrue.graph.sizes import disputed_shape
-from bittrue.limits import MAX_RANK, MAX_TENSOR_BYTES
 
 _LARGEST_SHAPE_OPERAND = 4096
 

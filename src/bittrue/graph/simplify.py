@@ -5,7 +5,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from bittrue.errors import BittrueError
+from bittrue.core.errors import BittrueError
 from bittrue.graph.edit import Editor, attribute, constant, describe, dims, operand
 
 # Operators that this file or `fold` always removes.

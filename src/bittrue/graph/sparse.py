@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 from onnx.numpy_helper import from_array, to_array
 
-from bittrue.errors import BittrueError
-from bittrue.limits import MAX_FOLDED_BYTES
+from bittrue.core.errors import BittrueError
+from bittrue.core.limits import MAX_FOLDED_BYTES
 
 Body = onnx.GraphProto | onnx.FunctionProto
 

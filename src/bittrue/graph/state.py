@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import onnx_ir as ir
 
-from bittrue.state import STATE_KEY, Form, Pairs, check_names, check_pairs, stored_pairs
+from bittrue.core.state import STATE_KEY, Form, Pairs, check_names, check_pairs, stored_pairs
 
 
 def declare(model: ir.Model, state: Pairs | None) -> dict[str, str]:

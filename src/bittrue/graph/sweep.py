@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 import onnx_ir as ir
 
-from bittrue.errors import BittrueError
+from bittrue.core.errors import BittrueError
 from bittrue.graph import expand, fold, fused, opset, qlinear, shapes, signals, simplify, sizes, windows
 from bittrue.graph.batch import Rebatcher
 from bittrue.graph.edit import Editor, describe, is_static

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from bittrue.errors import BittrueError
-from bittrue.limits import MAX_TENSOR_BYTES
+from bittrue.core.errors import BittrueError
+from bittrue.core.limits import MAX_TENSOR_BYTES
 
 
 def load_weights(model: ir.Model, path: Path | None) -> None:

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from bittrue.errors import BittrueError
-from bittrue.files import StrPath, read_bytes, replacing
+from bittrue.core.errors import BittrueError
+from bittrue.core.files import StrPath, read_bytes, replacing
 from bittrue.program import reader, writer
 from bittrue.program.program import Program
 

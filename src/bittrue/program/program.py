@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from bittrue.errors import BittrueError
-from bittrue.facts import Facts
+from bittrue.core.dims import Axes, Dim, Dims, Sizes, chosen, explained
+from bittrue.core.errors import BittrueError
+from bittrue.core.facts import Facts
 from bittrue.program.ops import Map, Op
 from bittrue.program.tensors import Tensor, View
-from bittrue.sizes import Axes, Dim, Dims, Sizes, chosen, explained
 
 
 @dataclass

@@ -11,16 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from bittrue import facts
-from bittrue.errors import BittrueError
-from bittrue.float_modes import default_float_modes
-from bittrue.limits import MAX_RANK, MAX_TENSOR_BYTES
+from bittrue.core import facts
+from bittrue.core.dims import Axes
+from bittrue.core.errors import BittrueError
+from bittrue.core.float_modes import default_float_modes
+from bittrue.core.limits import MAX_RANK, MAX_TENSOR_BYTES
 from bittrue.program import records
 from bittrue.program.ops import ADDED, MAX_MAP_INPUTS, OPS, Map, Op
 from bittrue.program.program import Port, Program
 from bittrue.program.records import NONE, Space
 from bittrue.program.tensors import DTYPES, Shape, Tensor, View
-from bittrue.sizes import Axes
 
 
 class _TooNewError(Exception):

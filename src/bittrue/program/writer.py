@@ -5,16 +5,16 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import fields
 
-from bittrue import facts
-from bittrue.errors import BittrueError
-from bittrue.float_modes import default_float_modes
-from bittrue.limits import MAX_RANK
+from bittrue.core import facts
+from bittrue.core.dims import Axes
+from bittrue.core.errors import BittrueError
+from bittrue.core.float_modes import default_float_modes
+from bittrue.core.limits import MAX_RANK
 from bittrue.program import records
 from bittrue.program.ops import OPS, Op
 from bittrue.program.program import Port, Program
 from bittrue.program.records import NONE, Space
 from bittrue.program.tensors import DTYPES, Tensor, View
-from bittrue.sizes import Axes
 
 _TYPE_NUMBERS = {dtype: number for number, dtype in DTYPES.items()}
 

@@ -1,11 +1,11 @@
 """From a float model to a standard QDQ one. docs/quantization.md describes the method."""
 
-from bittrue.options import RangeMethod
-from bittrue.quantizer.kept import is_quantized
+from bittrue.core.options import RangeMethod
 from bittrue.quantizer.pipeline import quantize
+from bittrue.quantizer.prequantized import is_quantized
 from bittrue.quantizer.result import Quantized
-from bittrue.quantizer.searching.budget import Budget
-from bittrue.quantizer.searching.mending import SelfCheck
+from bittrue.quantizer.search.auto_precision import SelfCheck
+from bittrue.quantizer.search.budget import Budget
 from bittrue.quantizer.settings import Settings
 
 __all__ = [

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 
 import onnx_ir as ir
 
-from bittrue.engines.capi import ConvShape
 from bittrue.engines.native import conv_method
 from bittrue.graph.edit import dims, producer
+from bittrue.native.capi import ConvShape
 from bittrue.program.bounds import Bound
+from bittrue.quantizer.calibration.observers import channels_of
 from bittrue.quantizer.layers import Layer
-from bittrue.quantizer.observing.calibration import channels_of
-from bittrue.quantizer.placement import Site, find_activated
+from bittrue.quantizer.placement import SharedScaleGroup, find_activated
 from bittrue.targets.profile import Precision
 
 # Multiply-adds a second.
@@ -52,7 +52,7 @@ def model_seconds(layers: Mapping[ir.Node, Layer]) -> float:
     )
 
 
-def widening_seconds(site: Site) -> float:
+def widening_seconds(site: SharedScaleGroup) -> float:
     """What holding a site in int16 adds, besides its readers' multiplies."""
     stored = sum(math.prod(dims(v)) * max(LEAST_ROW / channels_of(v), 1) for v in site.sources)
     pooled = sum(math.prod(dims(v)) for v in site.tensors if producer(v, "MaxPool"))

@@ -8,33 +8,33 @@ import numpy as np
 import onnx_ir as ir
 from threadpoolctl import threadpool_limits
 
+from bittrue.core.errors import BittrueError
+from bittrue.core.facts import earlier_failure, record_failures, stored_facts
+from bittrue.core.progress import stage
+from bittrue.core.state import stored_pairs
 from bittrue.data import Dataset
-from bittrue.data.streams.dataset import Streams
-from bittrue.errors import BittrueError
-from bittrue.facts import earlier_failure, record_failures, stored_facts
-from bittrue.graph.family import Family
+from bittrue.data.audio.dataset import Streams
+from bittrue.graph.shape_variants import ShapeVariants
 from bittrue.program.bounds import tightest_bound
-from bittrue.progress import stage
+from bittrue.quantizer.algorithms.planner import Method, Planner, Precisions
+from bittrue.quantizer.calibration.samples import Samples, screen
+from bittrue.quantizer.calibration.streams import screen_streams
+from bittrue.quantizer.calibration.variants import Variant, variants_of
 from bittrue.quantizer.costs import takes_bound
-from bittrue.quantizer.fitting.planner import Method, Planner, Precisions
-from bittrue.quantizer.kept import has_float_layers, is_ours, is_quantized, kept_layers
 from bittrue.quantizer.layers import find_layers
-from bittrue.quantizer.observing.samples import Samples, screen
-from bittrue.quantizer.observing.streams import screen_streams
-from bittrue.quantizer.observing.variants import Variant, variants_of
+from bittrue.quantizer.prequantized import has_float_layers, is_ours, is_quantized, kept_layers
+from bittrue.quantizer.qdq.plan import Plan
+from bittrue.quantizer.qdq.transfer import transfer
+from bittrue.quantizer.qdq.writer import write
 from bittrue.quantizer.result import LayerChoice, Measurement, Quantized
-from bittrue.quantizer.searching.budget import Goal, confirmed, meet_budget
-from bittrue.quantizer.searching.comparator import FloatComparator
-from bittrue.quantizer.searching.gauge import Gauges
-from bittrue.quantizer.searching.mending import self_check
-from bittrue.quantizer.searching.sensitivity import rank_layers
-from bittrue.quantizer.searching.tuning import Step, tune
+from bittrue.quantizer.search.ablation import Step, tune
+from bittrue.quantizer.search.auto_precision import self_check
+from bittrue.quantizer.search.budget import Goal, confirmed, meet_budget
+from bittrue.quantizer.search.comparator import FloatComparator
+from bittrue.quantizer.search.gauge import Gauges
+from bittrue.quantizer.search.sensitivity import rank_layers
 from bittrue.quantizer.settings import Settings
 from bittrue.quantizer.warnings import doubts, failures, idle_options
-from bittrue.quantizer.writing.plan import Plan
-from bittrue.quantizer.writing.transfer import transfer
-from bittrue.quantizer.writing.writer import write
-from bittrue.state import stored_pairs
 
 # The share of the samples that is set aside, and the most.
 HELD_OUT = 0.2, 24
@@ -46,7 +46,7 @@ PARTLY = "the model was partly quantized: that part is kept as it was, and the r
 
 
 def quantize(
-    model: ir.Model, dataset: Dataset | None, settings: Settings, family: Family | None = None
+    model: ir.Model, dataset: Dataset | None, settings: Settings, family: ShapeVariants | None = None
 ) -> Quantized:
     """Quantize a canonical model, which is left as it is. It is the greatest of any `family`."""
     with threadpool_limits(1, "blas"):  # the order of its float sums follows the number of its threads
@@ -56,7 +56,7 @@ def quantize(
 
 
 def _quantize(
-    model: ir.Model, dataset: Dataset | None, settings: Settings, family: Family | None
+    model: ir.Model, dataset: Dataset | None, settings: Settings, family: ShapeVariants | None
 ) -> Quantized:
     calibrated, partly = dataset is not None, is_quantized(model)
     if partly and not (calibrated and _is_unfinished(model)):

@@ -26,7 +26,7 @@ Activated = Mapping[ir.Node, tuple[ir.Node, ...]]  # layers, and the nodes that 
 
 
 @dataclass(frozen=True, eq=False)
-class Site:
+class SharedScaleGroup:
     """Tensors that hold the same values moved about, and so are rounded to one grid."""
 
     tensors: tuple[ir.Value, ...]
@@ -74,7 +74,7 @@ def find_sites(
     everywhere: bool = False,
     activated: Activated | None = None,
     states: Collection[ir.Value] = (),
-) -> list[Site]:
+) -> list[SharedScaleGroup]:
     """The roundings of `graph`. `spans`, the width of each tensor's range, shows which Concats are uneven."""
     values = (*graph.inputs, *(value for node in graph for value in node.outputs))
     order = {value: index for index, value in enumerate(values) if value.dtype == ir.DataType.FLOAT}
@@ -103,7 +103,7 @@ def find_sites(
 
     kept = [g for g in shared.subsets() if g & needed or (g & worthwhile and not g & uneven)]
     groups = [tuple(sorted(group, key=order.__getitem__)) for group in kept]
-    return [Site(group, tables.get(group[0], ())) for group in groups]
+    return [SharedScaleGroup(group, tables.get(group[0], ())) for group in groups]
 
 
 def _joined(node: ir.Node) -> list[ir.Value | None]:

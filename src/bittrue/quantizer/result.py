@@ -6,15 +6,15 @@ from typing import Any
 
 import onnx_ir as ir
 
-from bittrue.facts import failures_of, stored_facts
-from bittrue.files import StrPath, refuse_overwrite, replacing
+from bittrue.core.facts import failures_of, stored_facts
+from bittrue.core.files import StrPath, refuse_overwrite, replacing
 from bittrue.graph.edit import serialized
-from bittrue.graph.family import Family
+from bittrue.graph.shape_variants import ShapeVariants
 from bittrue.program.bounds import Bound
-from bittrue.quantizer.searching.budget import Budget
-from bittrue.quantizer.searching.mending import SelfCheck
-from bittrue.quantizer.searching.sensitivity import Sensitivity
-from bittrue.quantizer.searching.tuning import Step
+from bittrue.quantizer.search.ablation import Step
+from bittrue.quantizer.search.auto_precision import SelfCheck
+from bittrue.quantizer.search.budget import Budget
+from bittrue.quantizer.search.sensitivity import Sensitivity
 from bittrue.targets.profile import Precision, Profile
 from bittrue.verdict.stored import refuse_to_spoil
 
@@ -55,7 +55,7 @@ class Quantized:
     self_check: SelfCheck | None = None
     # Writes the same decisions into the float model at other sizes. None if nothing was changed.
     applied_to: Callable[[ir.Model], ir.Model] | None = field(default=None, repr=False)
-    family: "Family | None" = field(default=None, repr=False)  # `model` at each size that --dim lists
+    family: "ShapeVariants | None" = field(default=None, repr=False)  # `model` at each size that --dim lists
 
     @property
     def failures(self) -> list[str]:

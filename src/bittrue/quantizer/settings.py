@@ -9,14 +9,14 @@ from typing import Self, get_args
 
 import onnx_ir as ir
 
-from bittrue.errors import BittrueError
-from bittrue.machine import cores
-from bittrue.options import Quantizing, RangeMethod, keywords
+from bittrue.core.errors import BittrueError
+from bittrue.core.machine import cores
+from bittrue.core.options import Quantizing, RangeMethod, keywords
 from bittrue.quantizer.layers import Layer
 from bittrue.quantizer.logarithms import before_logarithms
-from bittrue.quantizer.recurring import chosen_precisions, find_recurrent
-from bittrue.quantizer.rows import attends, find_products, find_tables
-from bittrue.quantizer.writing.writer import EQUALIZED
+from bittrue.quantizer.per_token_layers import attends, find_products, find_tables
+from bittrue.quantizer.qdq.writer import EQUALIZED
+from bittrue.quantizer.recurrent import chosen_precisions, find_recurrent
 from bittrue.targets.profile import Precision, Profile, Rules, precision_named
 from bittrue.verdict import Rule
 

@@ -3,10 +3,10 @@
 import shlex
 from dataclasses import replace
 
-from bittrue.quantizer.fitting.planner import Planner, Precisions
+from bittrue.quantizer.algorithms.planner import Planner, Precisions
 from bittrue.quantizer.layers import name_of
-from bittrue.quantizer.searching.budget import Budget
-from bittrue.quantizer.searching.mending import SelfCheck
+from bittrue.quantizer.search.auto_precision import SelfCheck
+from bittrue.quantizer.search.budget import Budget
 from bittrue.quantizer.settings import Settings
 
 MOSTLY = 0.5  # of the multiplies

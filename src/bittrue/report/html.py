@@ -12,17 +12,17 @@ from urllib.parse import quote
 import jinja2
 import numpy as np
 
-from bittrue.files import StrPath, refuse_overwrite, replacing
-from bittrue.report import pictures, streams, views
+from bittrue.core.files import StrPath, refuse_overwrite, replacing
+from bittrue.core.text import printable
+from bittrue.evaluation.comparing.compare import Comparison
+from bittrue.evaluation.comparing.metrics import TensorCheck
+from bittrue.evaluation.comparing.verify import Verification
+from bittrue.evaluation.running.bench import Benchmark
+from bittrue.evaluation.scoring.evaluation import Evaluation
+from bittrue.evaluation.streams.evaluation import StreamEvaluation
+from bittrue.report import images, streams, views
 from bittrue.report.privacy import without_folders
 from bittrue.tasks.statistics import heading
-from bittrue.text import printable
-from bittrue.validate.comparing.compare import Comparison
-from bittrue.validate.comparing.metrics import TensorCheck
-from bittrue.validate.comparing.verify import Verification
-from bittrue.validate.running.bench import Benchmark
-from bittrue.validate.scoring.evaluation import Evaluation
-from bittrue.validate.streams.evaluation import StreamEvaluation
 from bittrue.verdict import Verdict
 
 _TOP_DB = 80  # where the bar of an exact tensor ends
@@ -72,7 +72,7 @@ class Page:
             lstrip_blocks=True,
             finalize=lambda value: shown(value) if type(value) is str else value,
         )
-        helpers = {"views": views, "ticks": _ticks, "pictures": pictures}
+        helpers = {"views": views, "ticks": _ticks, "images": images}
         bars = {"error_bars": self._error_bars(), "time_bars": self._time_bars()}
         return environment.get_template(template).render(
             **vars(self), **helpers, **bars, **links, version=metadata.version("bittrue")

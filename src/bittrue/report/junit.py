@@ -3,10 +3,10 @@
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from bittrue.files import StrPath, refuse_overwrite, replacing
-from bittrue.text import printable
-from bittrue.validate.comparing.compare import Comparison
-from bittrue.validate.comparing.verify import Verification
+from bittrue.core.files import StrPath, refuse_overwrite, replacing
+from bittrue.core.text import printable
+from bittrue.evaluation.comparing.compare import Comparison
+from bittrue.evaluation.comparing.verify import Verification
 
 
 def write_junit(result: Comparison | Verification, path: StrPath) -> None:

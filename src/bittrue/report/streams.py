@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from bittrue.evaluation.streams.evaluation import StreamEvaluation
 from bittrue.report import views
 from bittrue.report.terminal import table
 from bittrue.tasks.drift import Drift
 from bittrue.tasks.statistics import heading
-from bittrue.validate.streams.evaluation import StreamEvaluation
 
 _CHARTS = 6  # outputs, the worst first
 

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from bittrue.text import printable
+from bittrue.core.text import printable
 
 _STYLES = {"PASS": "green", "FAIL": "bold red", "ABSENT": "yellow", "warning:": "yellow"}
 

@@ -4,16 +4,16 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from bittrue.evaluation.comparing.compare import Comparison
+from bittrue.evaluation.comparing.metrics import TensorCheck
+from bittrue.evaluation.comparing.verify import Verification
+from bittrue.evaluation.predict import RESULTS, Predictions
+from bittrue.evaluation.running.bench import Benchmark
+from bittrue.evaluation.running.export import Export
+from bittrue.evaluation.running.run import Run
+from bittrue.evaluation.scoring.evaluation import Evaluation
 from bittrue.report.terminal import size, table
 from bittrue.tasks.statistics import Estimate, heading
-from bittrue.validate.comparing.compare import Comparison
-from bittrue.validate.comparing.metrics import TensorCheck
-from bittrue.validate.comparing.verify import Verification
-from bittrue.validate.predict import RESULTS, Predictions
-from bittrue.validate.running.bench import Benchmark
-from bittrue.validate.running.export import Export
-from bittrue.validate.running.run import Run
-from bittrue.validate.scoring.evaluation import Evaluation
 from bittrue.verdict import Verdict
 
 if TYPE_CHECKING:
@@ -92,10 +92,10 @@ def predictions(result: Predictions) -> View:
     if len(result.samples) > _ROWS:
         yield f"... and {len(result.samples) - _ROWS} more"
     yield from warnings(result.warnings)
-    drawn = sum(sample.picture is not None for sample in result.samples)
+    drawn = sum(sample.image is not None for sample in result.samples)
     texts = any("text" in record for record in result.samples[0].records)
-    pictures = "" if texts else f"{drawn} picture{'s' * (drawn != 1)} and "
-    yield f"Wrote {pictures}{RESULTS} to {result.output}."
+    images = "" if texts else f"{drawn} image{'s' * (drawn != 1)} and "
+    yield f"Wrote {images}{RESULTS} to {result.output}."
 
 
 def tensor_cells(check: TensorCheck) -> tuple[str, ...]:

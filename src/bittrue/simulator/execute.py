@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bittrue.errors import RunTimeoutError
-from bittrue.float_modes import default_float_modes
+from bittrue.core.errors import RunTimeoutError
+from bittrue.core.float_modes import default_float_modes
 from bittrue.program import Program, View
-from bittrue.simulator import operators, recurrences, rows, selections, windows  # noqa: F401 (meanings)
+from bittrue.simulator import operators, per_token_ops, recurrences, selections, windows  # noqa: F401
 from bittrue.simulator.meanings import meaning
 from bittrue.simulator.memory import Memory
 

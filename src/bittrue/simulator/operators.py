@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from bittrue.errors import BittrueError
+from bittrue.core.errors import BittrueError
 from bittrue.program.ops import (
     Copy,
     Function,

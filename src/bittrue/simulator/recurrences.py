@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bittrue.errors import BittrueError
+from bittrue.core.errors import BittrueError
 from bittrue.program.ops import Cell, Gate, Recur
 from bittrue.simulator import fma
 from bittrue.simulator.functions import f32, log, maximum, minimum
 from bittrue.simulator.meanings import meaning
 from bittrue.simulator.memory import Floats, Memory
-from bittrue.simulator.rows import WORD_LEVELS, words_of
+from bittrue.simulator.per_token_ops import WORD_LEVELS, words_of
 
 LOG2_E = f32(1.44269504)
 

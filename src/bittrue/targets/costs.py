@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from bittrue import machine
+from bittrue.core import machine
+from bittrue.core.errors import BittrueError
 from bittrue.engines.native import Kernel
-from bittrue.errors import BittrueError
 from bittrue.program import Program, View, ops
 from bittrue.program.ops import Function, Reduction
 from bittrue.targets import work

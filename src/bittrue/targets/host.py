@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 import platformdirs
 
+from bittrue.core.errors import BittrueError
+from bittrue.core.files import replacing
 from bittrue.engines import Runner
 from bittrue.engines.base import EngineOptions
-from bittrue.engines.capi import library_file
 from bittrue.engines.native import Kernel, LoadedModel, isas
-from bittrue.errors import BittrueError
-from bittrue.files import replacing
+from bittrue.native.capi import library_file
 from bittrue.program import Artifact, Program
 from bittrue.targets import probes, work
 

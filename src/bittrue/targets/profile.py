@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
-from bittrue.errors import BittrueError
-from bittrue.files import StrPath, read_bytes
+from bittrue.core.errors import BittrueError
+from bittrue.core.files import StrPath, read_bytes
 
 Precision = Literal["int8", "int16", "bf16", "fp32"]
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)  # from the coarsest to the finest

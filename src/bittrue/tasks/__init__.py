@@ -2,7 +2,7 @@
 
 from bittrue.tasks.registry import TASKS, AnyTask, find_task, needs, vetted
 from bittrue.tasks.task import Drop, Task
-from bittrue.tasks.values import Answer, Finding, Inference, Subject, Table, Truth, inferences
+from bittrue.tasks.values import Answer, Finding, GroundTruth, Inference, Subject, Table, inferences
 
 __all__ = [
     "TASKS",
@@ -10,11 +10,11 @@ __all__ = [
     "AnyTask",
     "Drop",
     "Finding",
+    "GroundTruth",
     "Inference",
     "Subject",
     "Table",
     "Task",
-    "Truth",
     "find_task",
     "inferences",
     "needs",

@@ -1,11 +1,11 @@
-"""Answers, drawn on pictures."""
+"""Answers, drawn on images."""
 
 import colorsys
 from functools import cache
 
 from PIL import Image, ImageDraw, ImageFont
 
-from bittrue.text import printable
+from bittrue.core.text import printable
 
 Colour = tuple[int, int, int]
 
@@ -17,27 +17,27 @@ def colour_of(number: int) -> Colour:
     return red, green, blue
 
 
-def text_size(picture: Image.Image) -> int:
-    return max(11, round(max(picture.size) / 42))
+def text_size(image: Image.Image) -> int:
+    return max(11, round(max(image.size) / 42))
 
 
-def tag(picture: Image.Image, text: str, corner: tuple[float, float], colour: Colour) -> int:
-    """Write on a plate that stands on `corner`, or as near as the picture allows. Returns its height."""
-    size, text = text_size(picture), printable(text)
+def tag(image: Image.Image, text: str, corner: tuple[float, float], colour: Colour) -> int:
+    """Write on a plate that stands on `corner`, or as near as the image allows. Returns its height."""
+    size, text = text_size(image), printable(text)
     font, margin = _font(size), size // 4
     width, height = font.getlength(text) + 2 * margin, size + margin
-    left, top = max(0, min(corner[0], picture.width - width)), max(0, corner[1] - height)
-    pen = ImageDraw.Draw(picture)
+    left, top = max(0, min(corner[0], image.width - width)), max(0, corner[1] - height)
+    pen = ImageDraw.Draw(image)
     pen.rectangle((left, top, left + width, top + height), colour)
     pen.text((left + margin, top), text, "black", font)
     return height
 
 
-def legend(picture: Image.Image, lines: list[tuple[str, Colour]]) -> None:
+def legend(image: Image.Image, lines: list[tuple[str, Colour]]) -> None:
     """Plates down from the top left corner."""
     bottom = 0
     for text, colour in lines:
-        height = tag(picture, text, (0, bottom), colour)
+        height = tag(image, text, (0, bottom), colour)
         bottom = (bottom or height) + height + 1
 
 

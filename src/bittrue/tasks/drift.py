@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bittrue import noise
-from bittrue.noise import MAX_DB
+from bittrue.core import metrics
+from bittrue.core.metrics import MAX_DB
 
 PARTS = 60  # of the longest stream, in a curve
 FAINT = 0.25  # the least energy that a frame of scores counts for, so that finding nothing is no noise
@@ -81,13 +81,13 @@ class DriftTally:
         varies = varying > 1e-11 * signal and not (self._scores or self._integers)
         return Drift(
             self._name,
-            noise.sqnr(signal, whole, MAX_DB),
-            noise.sqnr(signal, late, MAX_DB),
-            None if self._integers else noise.sqnr(counted, max(whole, late), MAX_DB),
+            metrics.sqnr(signal, whole, MAX_DB),
+            metrics.sqnr(signal, late, MAX_DB),
+            None if self._integers else metrics.sqnr(counted, max(whole, late), MAX_DB),
             self._max_error,
             self._changed / self._values if self._scores or self._integers else None,
             *_curve(self._noises, self._values // len(noises)),
-            noise.sqnr(varying, whole, MAX_DB) if varies else None,
+            metrics.sqnr(varying, whole, MAX_DB) if varies else None,
         )
 
 

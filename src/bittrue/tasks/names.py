@@ -2,10 +2,10 @@
 
 from collections.abc import MutableMapping, Sequence
 
+from bittrue.core.facts import store_facts, stored_facts
+from bittrue.core.files import StrPath
 from bittrue.data import Dataset
 from bittrue.data.labels import read_classes
-from bittrue.facts import store_facts, stored_facts
-from bittrue.files import StrPath
 
 # By COCO's id, from 1. Ten ids have no class.
 COCO_BY_ID = tuple(

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from bittrue.errors import BittrueError
-from bittrue.facts import Facts
+from bittrue.core.errors import BittrueError
+from bittrue.core.facts import Facts
 
 PROBABLE = ("probability", "softmax")
 SLACK = 0.1  # rounding can take a probability this far outside 0..1

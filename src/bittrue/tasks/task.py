@@ -16,13 +16,13 @@ from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 from numpy.typing import NDArray
 from PIL import Image
 
+from bittrue.core.errors import BittrueError
 from bittrue.data import Dataset
 from bittrue.data.dataset import Entry, SampleError
 from bittrue.engines.base import TensorInfo
-from bittrue.errors import BittrueError
 from bittrue.tasks import drawing, statistics
 from bittrue.tasks.statistics import Contrast, Estimate
-from bittrue.tasks.values import Answer, Finding, Inference, Subject, Table, Truth
+from bittrue.tasks.values import Answer, Finding, GroundTruth, Inference, Subject, Table
 
 A = TypeVar("A", bound=Answer)
 L = TypeVar("L")  # a label. Its `str` stands in the predictions file, and must tell any two apart.
@@ -56,7 +56,7 @@ class Task(ABC, Generic[A, L, M]):
     deciding: ClassVar[str] = "the leading scores"  # what `decisive` picks
     good_enough: ClassVar[float] = 0.9  # above this main metric, no mistake is looked for
     noticeable: ClassVar[float] = 0  # a larger distance makes an answer another one
-    placed: ClassVar[bool] = False  # answers lie on the picture, and each is partly right
+    placed: ClassVar[bool] = False  # answers lie on the image, and each is partly right
 
     @classmethod
     @abstractmethod
@@ -64,7 +64,7 @@ class Task(ABC, Generic[A, L, M]):
         """The task for this model, or None if it is of another kind."""
 
     @abstractmethod
-    def read_labels(self, dataset: Dataset, offset: int) -> Truth[L]:
+    def read_labels(self, dataset: Dataset, offset: int) -> GroundTruth[L]:
         """Make sense of `dataset.written`."""
 
     @abstractmethod
@@ -82,8 +82,8 @@ class Task(ABC, Generic[A, L, M]):
         """How far an answer has moved: from 0 for the same to 1 for quite another."""
 
     @abstractmethod
-    def describe(self, answer: A, truth: Truth[L]) -> str:
-        """A few words, to stand under the sample's picture."""
+    def describe(self, answer: A, truth: GroundTruth[L]) -> str:
+        """A few words, to stand under the sample's image."""
 
     @abstractmethod
     def to_cells(self, answer: A) -> list[str]:
@@ -114,7 +114,7 @@ class Task(ABC, Generic[A, L, M]):
         """All that decides its answers, for the digests in a predictions file."""
         return repr(self)
 
-    def check(self, truth: Truth[L], skip: bool) -> None:
+    def check(self, truth: GroundTruth[L], skip: bool) -> None:
         """Raise if the labels cannot give a true score. With `skip`, unreadable samples need none."""
         if any(label is not None for label in truth.labels):
             refuse_gaps(truth.dataset, truth.labels, skip)
@@ -134,10 +134,10 @@ class Task(ABC, Generic[A, L, M]):
         )
 
     def credit(self, mark: M) -> float:
-        """How right one sample is, from 0 to 1. It steers the diagnosis, and marks the report's pictures."""
+        """How right one sample is, from 0 to 1. It steers the diagnosis, and marks the report's images."""
         return 1.0 if math.isnan(value := self.measure([mark])[self.metric]) else value
 
-    def drop(self, reference: Sequence[Inference], truth: Truth[L] | None) -> Drop:
+    def drop(self, reference: Sequence[Inference], truth: GroundTruth[L] | None) -> Drop:
         """For the budget search. With a `truth`, every sample has a label."""
         return _MetricDrop(self, [self.decode(inference) for inference in reference], truth)
 
@@ -149,7 +149,7 @@ class Task(ABC, Generic[A, L, M]):
         """Where no two answers are quite the same: how near these are to the baseline's, in a sentence."""
         return ""
 
-    def change(self, answer: A, reference: A, truth: Truth[L]) -> str:
+    def change(self, answer: A, reference: A, truth: GroundTruth[L]) -> str:
         """A few words on how an answer has moved, to stand beside the sample's text."""
         return f"{self.describe(reference, truth)} → {self.describe(answer, truth)}"
 
@@ -157,22 +157,22 @@ class Task(ABC, Generic[A, L, M]):
         """Of a sample's lone output, flat and before any Softmax or Sigmoid: the part that decides."""
         return expected, actual
 
-    def mislabelling(self, answers: Sequence[A], truth: Truth[L]) -> Finding | None:
+    def mislabelling(self, answers: Sequence[A], truth: GroundTruth[L]) -> Finding | None:
         """A usual mistake in the labels, which explains a low score."""
         return None
 
-    def warnings(self, model: str, answers: Sequence[A], truth: Truth[L]) -> list[str]:
+    def warnings(self, model: str, answers: Sequence[A], truth: GroundTruth[L]) -> list[str]:
         return []
 
-    def details(self, answers: Sequence[A], truth: Truth[L]) -> tuple[dict[str, Any], list[Table]]:
+    def details(self, answers: Sequence[A], truth: GroundTruth[L]) -> tuple[dict[str, Any], list[Table]]:
         """Finer figures, such as each class's: as JSON keys, and as tables for people."""
         return {}, []
 
-    def figures(self, marks: Sequence[M], truth: Truth[L]) -> list[dict[str, Any]]:
+    def figures(self, marks: Sequence[M], truth: GroundTruth[L]) -> list[dict[str, Any]]:
         """For each class: `class`, `name`, how much of it the labels have, and some of `metrics`."""
         return []
 
-    def read_names(self, dataset: Dataset, offset: int) -> Truth[L]:
+    def read_names(self, dataset: Dataset, offset: int) -> GroundTruth[L]:
         """For showing answers: the classes' names, with or without the labels."""
         return self.read_labels(dataset, offset)
 
@@ -184,11 +184,11 @@ class Task(ABC, Generic[A, L, M]):
         """The part of an answer that has at least this score."""
         return answer
 
-    def draw(self, picture: Image.Image, answer: A, truth: Truth[L], zoom: float) -> None:
-        """On the sample's picture, which has been resized by `zoom`."""
-        drawing.legend(picture, [(self.describe(answer, truth), drawing.colour_of(0))])
+    def draw(self, image: Image.Image, answer: A, truth: GroundTruth[L], zoom: float) -> None:
+        """On the sample's image, which has been resized by `zoom`."""
+        drawing.legend(image, [(self.describe(answer, truth), drawing.colour_of(0))])
 
-    def records(self, answer: A, truth: Truth[L], row: int) -> list[dict[str, Any]]:
+    def records(self, answer: A, truth: GroundTruth[L], row: int) -> list[dict[str, Any]]:
         """What `predict` writes as JSON."""
         return [dict(zip(self.columns, self.to_cells(answer), strict=True))]
 
@@ -199,7 +199,7 @@ class _MetricDrop(Generic[A, L, M]):
 
     task: Task[A, L, M]
     reference: Sequence[A]
-    truth: Truth[L] | None
+    truth: GroundTruth[L] | None
 
     def measured(self, actual: Sequence[Inference]) -> tuple[float, float]:
         answers = [self.task.decode(inference) for inference in actual]

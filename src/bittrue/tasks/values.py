@@ -39,7 +39,7 @@ class Inference(NamedTuple):
     """What a model gave for one sample."""
 
     outputs: Tensors
-    sample: Callable[[], Stored]  # reads it: boxes, for one, are placed by the picture's own size
+    sample: Callable[[], Stored]  # reads it: boxes, for one, are placed by the image's own size
 
 
 def by_sample(results: Tensors, batch: int) -> list[Tensors]:
@@ -64,7 +64,7 @@ class Answer:
 
 
 @dataclass(frozen=True)
-class Truth(Generic[L]):
+class GroundTruth(Generic[L]):
     """What is right for some samples of a dataset."""
 
     dataset: Dataset

@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from bittrue.core.metrics import MAX_DB, sqnr
 from bittrue.engines.base import Tensors
-from bittrue.noise import MAX_DB, sqnr
 from bittrue.tasks.drift import Drift
 
 Floats = NDArray[np.float64]

@@ -3,9 +3,9 @@
 import contextlib
 from pathlib import Path
 
-from bittrue.errors import BittrueError
-from bittrue.facts import Facts, earlier_failure, failures_of, stored_facts
-from bittrue.files import StrPath
+from bittrue.core.errors import BittrueError
+from bittrue.core.facts import Facts, earlier_failure, failures_of, stored_facts
+from bittrue.core.files import StrPath
 from bittrue.program import Artifact
 from bittrue.verdict.rule import Check
 

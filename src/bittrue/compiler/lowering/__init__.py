@@ -24,7 +24,7 @@ from bittrue.compiler.lowering import (  # noqa: F401 - imported for their rules
 from bittrue.compiler.lowering.builder import RULES, Builder, Rule, UnsupportedError, dtype_of, group_rules
 from bittrue.compiler.lowering.elementwise import elementwise
 from bittrue.compiler.traits import TRAITS, traits_of
-from bittrue.errors import BittrueError
+from bittrue.core.errors import BittrueError
 from bittrue.graph import edit, refusals
 from bittrue.program import DTYPES, Tensor, View
 from bittrue.program.tensors import FLOAT32

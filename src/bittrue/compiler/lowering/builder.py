@@ -15,9 +15,9 @@ import onnx_ir as ir
 from bittrue.compiler import formula, layout
 from bittrue.compiler.formula import Call, Expression, Read
 from bittrue.compiler.lowering.weights import Weights
+from bittrue.core.limits import MAX_RANK, MAX_TENSOR_BYTES
 from bittrue.graph import edit
 from bittrue.graph.names import Names
-from bittrue.limits import MAX_RANK, MAX_TENSOR_BYTES
 from bittrue.program import DTYPES, Tensor, View, constant
 from bittrue.program.ops import Copy, Op
 from bittrue.program.tensors import FLOAT32

@@ -12,9 +12,9 @@ from bittrue.compiler.lowering.convolution import convolve, readable
 from bittrue.compiler.lowering.sums import LONG_PRODUCT, PRODUCT_STAGE, reduce_into
 from bittrue.compiler.lowering.weights import Weights
 from bittrue.compiler.lowering.window import Window
+from bittrue.core.limits import MAX_TENSOR_BYTES
 from bittrue.graph import edit
 from bittrue.graph.gemm import is_matrix
-from bittrue.limits import MAX_TENSOR_BYTES
 from bittrue.program import View
 from bittrue.program.ops import MatMul, Reduction
 

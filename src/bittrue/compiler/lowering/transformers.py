@@ -9,10 +9,10 @@ import onnx_ir as ir
 from bittrue.compiler import layout
 from bittrue.compiler.lowering.builder import Builder, lowers_groups
 from bittrue.compiler.lowering.sums import LONG_PRODUCT
+from bittrue.core.limits import MAX_HEAD_ELEMENTS
 from bittrue.graph import edit, transformers
 from bittrue.graph.affine import per_channel
 from bittrue.graph.transformers import places
-from bittrue.limits import MAX_HEAD_ELEMENTS
 from bittrue.program import View, constant
 from bittrue.program.ops import Attention, Dense, Normalize, Op
 from bittrue.program.tensors import FLOAT32, dense_strides

@@ -11,17 +11,17 @@ import onnx_ir as ir
 
 from bittrue.compiler.lowering import OPERATORS
 from bittrue.compiler.padding.leaks import UnprovedError, check_leaks
-from bittrue.errors import BittrueError
+from bittrue.core.errors import BittrueError
 from bittrue.graph.axes import Step, Trace, Track, picks_of, trace
 from bittrue.graph.edit import Array, constant, describe, dims
-from bittrue.graph.family import Family
+from bittrue.graph.shape_variants import ShapeVariants
 from bittrue.graph.transformers.places import RESHAPES
 
 # Operands that only give the result's shape.
 _SHAPE_OPERAND = {**dict.fromkeys((*RESHAPES, "Expand", "Tile"), 1), "Resize": 3}
 
 
-def prove_padding(family: Family, dim: str, compiled: ir.Graph) -> dict[str, set[int]]:
+def prove_padding(family: ShapeVariants, dim: str, compiled: ir.Graph) -> dict[str, set[int]]:
     """The axes of each output that have the size `dim`. Raises UnprovedError.
 
     `compiled` is the graph at the greatest sizes as it will run: quantizing may add a bias to zeros.

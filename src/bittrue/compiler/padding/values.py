@@ -24,10 +24,10 @@ from bittrue.compiler.padding.bounds import (
     unknown,
 )
 from bittrue.compiler.traits import Role, expression_of, traits_of
+from bittrue.core.dims import is_mask
 from bittrue.graph.axes import Step, Trace, Track
 from bittrue.graph.edit import attribute, constant, dims, operand
 from bittrue.graph.transformers import find_norms
-from bittrue.sizes import is_mask
 
 Region = frozenset[Track]  # the elements that are padding along these tracks, and real along the others
 REAL: Region = frozenset()

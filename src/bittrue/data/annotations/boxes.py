@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from bittrue.core.errors import BittrueError
 from bittrue.data import images
 from bittrue.data.dataset import Dataset, Entry, blaming
 from bittrue.data.framing import Pair
-from bittrue.errors import BittrueError
 
 SLACK_PIXELS, SLACK_SHARE = 2, 0.01  # of a side: labelling tools round, and count from 0 or from 1
 
@@ -17,7 +17,7 @@ SLACK_PIXELS, SLACK_SHARE = 2, 0.01  # of a side: labelling tools round, and cou
 class Box(NamedTuple):
     place: str  # in its file
     category: int | str  # its id, or its name
-    corners: tuple[float, float, float, float]  # left, top, right and bottom in the picture's pixels
+    corners: tuple[float, float, float, float]  # left, top, right and bottom in the image's pixels
     crowd: bool = False  # neither to be found nor a mistake to find
     difficult: bool = False  # such a box in VOC, where it is one object and not a region of many
 
@@ -25,20 +25,18 @@ class Box(NamedTuple):
 @dataclass(frozen=True)
 class Annotations:
     origin: str
-    boxes: Sequence[Sequence[Box] | None]  # for each sample; None if its picture cannot be read
+    boxes: Sequence[Sequence[Box] | None]  # for each sample; None if its image cannot be read
     categories: Mapping[int, str] = field(default_factory=dict)  # by id, if the files list them
     files: Sequence[str] = ()
     doubts: Sequence[str] = ()
-    picture_ids: Sequence[object] = ()  # only COCO's files have them
+    image_ids: Sequence[object] = ()  # only COCO's files have them
 
 
 def size_of(dataset: Dataset, entry: Entry) -> Pair | None:
-    """None for a picture that is missing or damaged. Reading it as a sample reports that."""
+    """None for an image that is missing or damaged. Reading it as a sample reports that."""
     recipe = dataset.feeder.recipe
     if not (entry.path and entry.path.lower().endswith(images.SUFFIXES)):
-        raise BittrueError(
-            f"{entry.where} is no picture, so it can have no boxes or mask. Give the pictures."
-        )
+        raise BittrueError(f"{entry.where} is no image, so it can have no boxes or mask. Give the images.")
     try:
         return images.size_of(images.read(Path(entry.path)), recipe.exif if recipe else None)
     except (OSError, ValueError):
@@ -46,9 +44,9 @@ def size_of(dataset: Dataset, entry: Entry) -> Pair | None:
 
 
 def check_size(entry: Entry, actual: Pair, stated: Pair, place: str) -> None:
-    """Labels that were made for a picture of another size would all be misplaced."""
+    """Labels that were made for an image of another size would all be misplaced."""
     if stated != actual:
-        way_out = "Use the picture that was labelled"
+        way_out = "Use the image that was labelled"
         if stated == actual[::-1]:
             way_out += (
                 ". If it has an EXIF orientation, `exif` in the recipe says what was labelled: true for the "
@@ -71,10 +69,10 @@ def check_boxes(boxes: Sequence[Box], size: Pair) -> None:
         beyond = [(max(-left, right - width), width), (max(-top, bottom - height), height)]
         if any(excess > max(SLACK_PIXELS, SLACK_SHARE * side) for excess, side in beyond):
             raise BittrueError(
-                f"{named} lies outside its picture, which is {width} wide and {height} high. Fix or clip it."
+                f"{named} lies outside its image, which is {width} wide and {height} high. Fix or clip it."
             )
     if boxes and min(size) > 8 and all(max(box.corners) <= 1.01 and max(box.corners) > 0 for box in boxes):
         raise BittrueError(
-            f"{boxes[0].place}: the picture's boxes are all within its first pixel, so they look like "
+            f"{boxes[0].place}: the image's boxes are all within its first pixel, so they look like "
             "fractions where pixels belong. Multiply them by its width and height."
         )

@@ -6,18 +6,18 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
+from bittrue.core.errors import BittrueError
 from bittrue.data import listing
 from bittrue.data.annotations.boxes import Annotations, Box, check_boxes, check_size, size_of
 from bittrue.data.dataset import Dataset, Entry
 from bittrue.data.framing import Pair
-from bittrue.data.text import as_integer, composed, read_text
-from bittrue.errors import BittrueError
+from bittrue.data.tables import as_integer, composed, read_text
 
 MAX_BYTES = 1 << 30
 _KEYS = ("images", "annotations", "categories")
 
 
-class _Picture(NamedTuple):
+class _Image(NamedTuple):
     place: str
     id: object
     name: str
@@ -26,43 +26,43 @@ class _Picture(NamedTuple):
 
 
 def entries(path: Path) -> list[Entry]:
-    """The file's pictures, in the order that their folder would give."""
-    pictures = sorted(_parse(path)[0], key=lambda picture: listing.by_number(composed(picture.name)))
+    """The file's images, in the order that their folder would give."""
+    images = sorted(_parse(path)[0], key=lambda image: listing.by_number(composed(image.name)))
     split, here = path.stem.rpartition("_")[2], path.parent  # instances_val2017.json is for val2017
     inner = (path.stem, split, f"images/{split}", "", "images", "data")
     folders = [base / name for base in (here, here.resolve().parent) for name in inner]
     for folder in folders:
-        if any(Path(listing.on_disk(folder, picture.name)).is_file() for picture in pictures[:20]):
-            return [Entry(p.name, listing.on_disk(folder, p.name), None, p.place) for p in pictures]
+        if any(Path(listing.on_disk(folder, image.name)).is_file() for image in images[:20]):
+            return [Entry(p.name, listing.on_disk(folder, p.name), None, p.place) for p in images]
     raise BittrueError(
-        f"{pictures[0].place}: the picture {pictures[0].name} is not beside the file, nor in {split}/ or "
-        f"images/. Give the pictures' folder as the data, and this file as --labels."
+        f"{images[0].place}: the image {images[0].name} is not beside the file, nor in {split}/ or "
+        f"images/. Give the images' folder as the data, and this file as --labels."
     )
 
 
 def read(path: Path, dataset: Dataset, complete: bool) -> Annotations:
-    """With `complete`, each picture of the file must be a sample."""
-    pictures, categories = _parse(path)
-    by_name: dict[str, list[_Picture]] = {}
-    for picture in pictures:
-        by_name.setdefault(composed(PurePosixPath(picture.name).name), []).append(picture)
-    listed = [_picture_of(entry, by_name, path) for entry in dataset.written.entries]
-    used = {picture.place for picture in listed}
-    if complete and (missing := next((p for p in pictures if p.place not in used), None)):
+    """With `complete`, each image of the file must be a sample."""
+    images, categories = _parse(path)
+    by_name: dict[str, list[_Image]] = {}
+    for image in images:
+        by_name.setdefault(composed(PurePosixPath(image.name).name), []).append(image)
+    listed = [_image_of(entry, by_name, path) for entry in dataset.written.entries]
+    used = {image.place for image in listed}
+    if complete and (missing := next((p for p in images if p.place not in used), None)):
         raise BittrueError(
-            f"{missing.place}: the picture {missing.name} is not in {dataset.source}. "
-            "Restore it, or give a list file of the pictures to score."
+            f"{missing.place}: the image {missing.name} is not in {dataset.source}. "
+            "Restore it, or give a list file of the images to score."
         )
     boxes: list[list[Box] | None] = []
-    for entry, picture in zip(dataset.entries, listed, strict=False):
+    for entry, image in zip(dataset.entries, listed, strict=False):
         if size := size_of(dataset, entry):
-            check_size(entry, size, picture.size or size, picture.place)
-            check_boxes(picture.boxes, size)
-        boxes.append(picture.boxes if size else None)
-    return Annotations(str(path), boxes, categories, [str(path)], picture_ids=[p.id for p in listed])
+            check_size(entry, size, image.size or size, image.place)
+            check_boxes(image.boxes, size)
+        boxes.append(image.boxes if size else None)
+    return Annotations(str(path), boxes, categories, [str(path)], image_ids=[p.id for p in listed])
 
 
-def _picture_of(entry: Entry, by_name: dict[str, list[_Picture]], path: Path) -> _Picture:
+def _image_of(entry: Entry, by_name: dict[str, list[_Image]], path: Path) -> _Image:
     found = by_name.get(composed(PurePosixPath(entry.name).name), [])
     if len(found) > 1:
         whole = composed(f"/{Path(entry.path or '').absolute().as_posix()}")
@@ -75,7 +75,7 @@ def _picture_of(entry: Entry, by_name: dict[str, list[_Picture]], path: Path) ->
     return found[0]
 
 
-def _parse(path: Path) -> tuple[list[_Picture], dict[int, str]]:
+def _parse(path: Path) -> tuple[list[_Image], dict[int, str]]:
     try:
         content = json.loads(read_text(path, MAX_BYTES))
     except (ValueError, RecursionError) as error:
@@ -87,14 +87,14 @@ def _parse(path: Path) -> tuple[list[_Picture], dict[int, str]]:
         with _fields(f"{path} categories[{index}]", "a whole id of its own, and a name"):
             name = str(item["name"]) if type(item["name"]) is int else item["name"].strip()
             categories[_fresh(_whole(item["id"]), categories)] = name
-    pictures: dict[object, _Picture] = {}
+    images: dict[object, _Image] = {}
     for index, item in enumerate(content["images"]):
         with _fields(place := f"{path} images[{index}]", "an id of its own, a file_name and whole sizes"):
             stated = _whole(item.get("height") or 0), _whole(item.get("width") or 0)
             name = item["file_name"].strip().replace("\\", "/")
-            picture = _Picture(place, item["id"], name, stated if min(stated) > 0 else None, [])
-            pictures[_fresh(_key(item["id"]), pictures)] = picture
-    if not pictures:
+            image = _Image(place, item["id"], name, stated if min(stated) > 0 else None, [])
+            images[_fresh(_key(item["id"]), images)] = image
+    if not images:
         raise BittrueError(f"{path} lists no images. Export it again.")
     for index, item in enumerate(content["annotations"]):
         wanted = "an image_id, a whole category_id and bbox = [left, top, width, height]"
@@ -102,12 +102,12 @@ def _parse(path: Path) -> tuple[list[_Picture], dict[int, str]]:
             owner, category = _key(item["image_id"]), _whole(item["category_id"])
             left, top, width, height = map(float, item["bbox"])
             crowd = bool(_whole(item.get("iscrowd") or 0))
-        if owner not in pictures:
-            raise BittrueError(f"{place}: image_id {owner!r} is none of the file's images. Add that picture.")
+        if owner not in images:
+            raise BittrueError(f"{place}: image_id {owner!r} is none of the file's images. Add that image.")
         if category not in categories:
             raise BittrueError(f"{place}: category_id {category} is none of the file's categories. Add it.")
-        pictures[owner].boxes.append(Box(place, category, (left, top, left + width, top + height), crowd))
-    return list(pictures.values()), categories
+        images[owner].boxes.append(Box(place, category, (left, top, left + width, top + height), crowd))
+    return list(images.values()), categories
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Where a labelled set keeps its pictures, and where each picture's labels lie."""
+"""Where a labelled set keeps its images, and where each image's labels lie."""
 
 import functools
 import os
@@ -7,20 +7,20 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from bittrue.core.errors import BittrueError
 from bittrue.data import images, listing
 from bittrue.data.annotations import coco, yolo
 from bittrue.data.dataset import Dataset, Entry
-from bittrue.data.text import composed, read_lines, unquote
-from bittrue.errors import BittrueError
+from bittrue.data.tables import composed, read_lines, unquote
 
-PICTURES = ("images", "JPEGImages")  # a folder of this name has its labels in one beside it
+IMAGES = ("images", "JPEGImages")  # a folder of this name has its labels in one beside it
 CLASS_LIST = "classes.txt"
 
 _NUMBER = re.compile(r'[\s,;|]+"?-?\d{1,2}"?$')
 
 
 def entries(path: Path, labelled: bool) -> list[Entry] | None:
-    """The pictures, if `path` is a set's own file; or with `labelled`, its root or its folder of XML."""
+    """The images, if `path` is a set's own file; or with `labelled`, its root or its folder of XML."""
     if (match := yolo.YAML.fullmatch(str(path))) and not path.is_dir():
         return yolo.entries(Path(match["file"]), match["split"] or "val")
     if path.suffix.lower() == ".json" and not path.is_dir():
@@ -33,7 +33,7 @@ def entries(path: Path, labelled: bool) -> list[Entry] | None:
     if (path / "data.yaml").is_file():
         raise BittrueError(f"{path} holds all splits. Give {path / 'data.yaml'}, or that with :train.")
     root = path.absolute().parent if path.name.lower() == "annotations" else path
-    return next((listing.from_folder(root / name) for name in PICTURES if (root / name).is_dir()), None)
+    return next((listing.from_folder(root / name) for name in IMAGES if (root / name).is_dir()), None)
 
 
 def _of_voc_list(path: Path, folder: Path) -> list[Entry]:
@@ -54,7 +54,7 @@ def _of_voc_list(path: Path, folder: Path) -> list[Entry]:
 
 
 class Found(NamedTuple):
-    """The label file of each listed picture, of which some may not exist."""
+    """The label file of each listed image, of which some may not exist."""
 
     files: list[Path]
     folder: str
@@ -63,7 +63,7 @@ class Found(NamedTuple):
 def label_files(dataset: Dataset, suffixes: Sequence[str], folders: Sequence[str]) -> Found | None:
     """From the list's lines, from the folder that --labels names, or from one of the usual `folders`.
 
-    "" stands for the picture's own. A label file whose picture is missing is an error.
+    "" stands for the image's own. A label file whose image is missing is an error.
     """
     listed, given = dataset.written.entries, dataset.written.labels
     named = [str(entry.label or "").replace("\\", "/") for entry in listed]
@@ -82,7 +82,7 @@ def label_files(dataset: Dataset, suffixes: Sequence[str], folders: Sequence[str
                 return Found(files, str(found.parent))
     if folder:
         raise BittrueError(
-            f"{folder} has no {' or '.join(suffixes[:2])} file for any picture, such as "
+            f"{folder} has no {' or '.join(suffixes[:2])} file for any image, such as "
             f"{Path(listed[0].name).stem}{suffixes[0]}. Give the folder that holds them."
         )
     return None
@@ -113,23 +113,23 @@ def _named(dataset: Dataset, entry: Entry, name: str) -> Path:
 
 
 def _stems(listed: Sequence[Entry], given: Path | None, folders: Sequence[str]) -> Iterator[list[Path]]:
-    """For each place in which the labels may be: each picture's file there, without its suffix."""
-    pictures = [Path(entry.path or "").with_suffix("") for entry in listed]
+    """For each place in which the labels may be: each image's file there, without its suffix."""
+    images = [Path(entry.path or "").with_suffix("") for entry in listed]
     if given:
         if not any(Path(entry.name).is_absolute() for entry in listed):
             yield [given / Path(entry.name).with_suffix("") for entry in listed]
-        yield [given / picture.name for picture in pictures]
+        yield [given / image.name for image in images]
         return
     for name in folders:
-        stems = [_beside(picture, name) if name else picture for picture in pictures]
+        stems = [_beside(image, name) if name else image for image in images]
         if all(stems):
             yield list(filter(None, stems))
 
 
-def _beside(picture: Path, folder: str) -> Path | None:
+def _beside(image: Path, folder: str) -> Path | None:
     """images/val/a becomes labels/val/a."""
-    for parts in (picture.parts, picture.absolute().parts):
-        if places := [index for index, part in enumerate(parts[:-1]) if part in PICTURES]:
+    for parts in (image.parts, image.absolute().parts):
+        if places := [index for index, part in enumerate(parts[:-1]) if part in IMAGES]:
             return Path(*parts[: places[-1]], folder, *parts[places[-1] + 1 :])
     return None
 
@@ -141,10 +141,10 @@ def _refuse_orphans(dataset: Dataset, files: Sequence[Path]) -> None:
     for folder in filter(Path.is_dir, dict.fromkeys(file.parent for file in files)):
         children = listing.children(folder)
         if suffix == ".txt" and any(path.suffix.lower() in images.SUFFIXES for path in children):
-            continue  # among pictures, a text file may be any note
+            continue  # among images, a text file may be any note
         for path in children:
             if path.suffix.lower() == suffix and path not in known and path.name.lower() != CLASS_LIST:
                 raise BittrueError(
-                    f"{path} has no picture in {dataset.source}. "
-                    "Restore it, or give a list file of the pictures to score."
+                    f"{path} has no image in {dataset.source}. "
+                    "Restore it, or give a list file of the images to score."
                 )

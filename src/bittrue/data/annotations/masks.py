@@ -1,4 +1,4 @@
-"""Masks: pictures in which each pixel is a class's number."""
+"""Masks: images in which each pixel is a class's number."""
 
 from pathlib import Path
 from typing import Any
@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bittrue.core.errors import BittrueError
 from bittrue.data import images, orientation
-from bittrue.errors import BittrueError
 
 SUFFIXES = (".png", ".bmp", ".gif", ".tif", ".tiff", ".pgm", ".jpg", ".jpeg")
 
@@ -15,13 +15,13 @@ SUFFIXES = (".png", ".bmp", ".gif", ".tif", ".tiff", ".pgm", ".jpg", ".jpeg")
 def read(path: Path, exif: bool | None = None) -> NDArray[Any]:
     """A palette's indices, or grey values. A mask is turned by its own EXIF orientation, as images are."""
     try:
-        with images.opened(images.read(path)) as picture:
-            values, mode = np.asarray(orientation.loaded(picture, exif)), picture.mode
+        with images.opened(images.read(path)) as image:
+            values, mode = np.asarray(orientation.loaded(image, exif)), image.mode
     except OSError as error:
         raise BittrueError(f"{path}: {error.strerror}. Check the path.") from error
     except ValueError as error:
         raise BittrueError(f"{path}: {error}.") from error
-    if picture.format == "JPEG":
+    if image.format == "JPEG":
         raise BittrueError(f"{path}: JPEG blurs the numbers of a mask. Make the masks again as PNG.")
     if values.ndim == 3:
         planes = values[..., :1] if mode in ("LA", "PA") else values[..., :3]

@@ -3,13 +3,13 @@
 import os
 from pathlib import Path
 
+from bittrue.core.errors import BittrueError
 from bittrue.data.annotations import coco, layouts, voc, yolo
 from bittrue.data.annotations.boxes import Annotations, Box, check_boxes, size_of
 from bittrue.data.dataset import Dataset
 from bittrue.data.labels import read_classes
-from bittrue.errors import BittrueError
 
-_FORMS = "COCO's .json, a data.yaml, or a folder with an .xml or a .txt for each picture"
+_FORMS = "COCO's .json, a data.yaml, or a folder with an .xml or a .txt for each image"
 
 
 def is_described(dataset: Dataset) -> bool:

@@ -1,14 +1,14 @@
-"""PASCAL VOC's XML: a file for each picture."""
+"""PASCAL VOC's XML: a file for each image."""
 
 from pathlib import Path
 from xml.etree import ElementTree
 
+from bittrue.core.errors import BittrueError
+from bittrue.core.files import read_bytes
 from bittrue.data.annotations.boxes import Box, check_size
 from bittrue.data.dataset import Entry
 from bittrue.data.framing import Pair
-from bittrue.data.text import MAX_TEXT_BYTES, as_integer
-from bittrue.errors import BittrueError
-from bittrue.files import read_bytes
+from bittrue.data.tables import MAX_TEXT_BYTES, as_integer
 
 
 def read(path: Path, entry: Entry, size: Pair) -> list[Box]:

@@ -1,4 +1,4 @@
-"""Ultralytics' format: a data.yaml, and for each picture a text file with a line for each object."""
+"""Ultralytics' format: a data.yaml, and for each image a text file with a line for each object."""
 
 import math
 import re
@@ -7,22 +7,22 @@ from typing import Any
 
 import numpy as np
 
+from bittrue.core.errors import BittrueError
 from bittrue.data import listing
 from bittrue.data.annotations.boxes import SLACK_SHARE, Box
 from bittrue.data.dataset import Entry
 from bittrue.data.framing import Pair
-from bittrue.data.text import as_integer, read_text
-from bittrue.errors import BittrueError
+from bittrue.data.tables import as_integer, read_text
 
 YAML = re.compile(r"(?P<file>.+\.ya?ml)(?::(?P<split>\w+))?", re.I | re.S)  # data.yaml:train
 
 
 def entries(path: Path, split: str) -> list[Entry]:
-    """The pictures of one split."""
+    """The images of one split."""
     config = _load(path)
     if not (parts := config.get(split)):
         splits = [f"{path}:{key}" for key in ("train", "val", "test") if config.get(key)]
-        way_out = f"Give {' or '.join(splits)}" if splits else "Add that key, with the pictures' folder"
+        way_out = f"Give {' or '.join(splits)}" if splits else "Add that key, with the images' folder"
         raise BittrueError(f"{path} has no {split!r}. {way_out}.")
     found = []
     for part in parts if isinstance(parts, list) else [parts]:
@@ -65,10 +65,10 @@ def read(path: Path, size: Pair) -> list[Box]:
                 f"{place}: {line[:60]!r} is not `class x y width height`, with a class's number. Fix it."
             )
         if abs((worst := max(values, key=lambda value: abs(value - 0.5))) - 0.5) > 0.5 + SLACK_SHARE:
-            cause = "pixels where fractions belong" if worst >= 2 else "outside its picture"
+            cause = "pixels where fractions belong" if worst >= 2 else "outside its image"
             raise BittrueError(
                 f"{place}: the box has {worst:g}, so it looks like {cause}. "
-                "Give each value as a share of the picture's width or height, from 0 to 1."
+                "Give each value as a share of the image's width or height, from 0 to 1."
             )
         if len(values) == 4:
             x, y, width, height = values
@@ -106,7 +106,5 @@ def _locate(path: Path, root: str, part: str) -> Path:
     root, part, here = root.replace("\\", "/"), part.replace("\\", "/"), path.parent
     places = [here / root / part, here / part, here / part.removeprefix("../"), here.parent / root / part]
     if (found := next(filter(Path.exists, places), None)) is None:
-        raise BittrueError(
-            f"{path}: the pictures are not at {places[0]}. Fix `path`, or the split's own key."
-        )
+        raise BittrueError(f"{path}: the images are not at {places[0]}. Fix `path`, or the split's own key.")
     return found

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from bittrue.facts import store_facts, stored_facts
+from bittrue.core.facts import store_facts, stored_facts
 from bittrue.graph.facts import axes, outputs, text
 
 # Each takes the model, the folder of its config files and its section as stored, and returns the section.

@@ -7,14 +7,14 @@ from typing import Any
 
 import onnx_ir as ir
 
-from bittrue.errors import BittrueError
+from bittrue.core.errors import BittrueError
+from bittrue.core.layouts import SAMPLES, TOKENS, Layout, joined, to_section
+from bittrue.core.state import stored_pairs
 from bittrue.graph.axes import OPERATORS, Track, trace
 from bittrue.graph.edit import Editor, dims, is_static
 from bittrue.graph.read import SOURCE_NAMES, read
 from bittrue.graph.sweep import sweep
 from bittrue.graph.transformers.places import RESHAPES
-from bittrue.layouts import SAMPLES, TOKENS, Layout, joined, to_section
-from bittrue.state import stored_pairs
 
 
 def settle(model: ir.Model, folder: Path | None, stored: Mapping[str, Any]) -> Mapping[str, Any]:

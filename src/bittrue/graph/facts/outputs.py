@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from bittrue import extents
-from bittrue.errors import BittrueError
+from bittrue.core import extents
+from bittrue.core.errors import BittrueError
+from bittrue.core.hub import read_config
 from bittrue.graph.edit import OPSET, Editor, dims, is_static
 from bittrue.graph.facts.tracing import Kind, Trace, is_plain, spread, tail, trace
 from bittrue.graph.read import read
 from bittrue.graph.sweep import sweep
-from bittrue.hub import read_config
 
 _NAME_KEYS = ("names", "id2label", "class_names", "classes", "labels")
 _PLACEHOLDER = re.compile(r"(label|class)_?[0-9]+", re.I)  # what exporters write when they know no names

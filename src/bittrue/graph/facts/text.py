@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from bittrue.hub import stated_about_text
+from bittrue.core.hub import stated_about_text
 
 _KEEPING = ("Cast", "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 _SPECIAL_ROWS = 8  # of a table, among which one may be kept for padding

@@ -9,8 +9,8 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from bittrue import extents
-from bittrue.errors import BittrueError
+from bittrue.core import extents
+from bittrue.core.errors import BittrueError
 from bittrue.graph.edit import Editor, dims, is_static
 from bittrue.graph.refusals import REASON
 from bittrue.graph.selecting import arithmetic, indexing, sources, streams  # noqa: F401 - for their rules

@@ -5,10 +5,10 @@ import functools
 import numpy as np
 import onnx_ir as ir
 
+from bittrue.core.limits import MAX_CANDIDATES
 from bittrue.graph.edit import Array, attribute, constant, dims, operand
 from bittrue.graph.selecting.counts import Size, Table, UnboundedError, capacity, combine
 from bittrue.graph.selecting.scope import FLOAT, INT64, Scope, rule
-from bittrue.limits import MAX_CANDIDATES
 
 _FAR = 1 << 40  # past any axis, and far from overflow
 _VIEWS = ("Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")

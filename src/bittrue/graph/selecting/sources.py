@@ -7,11 +7,11 @@ them are the only ones in a canonical graph whose shapes are not static: see `ed
 import numpy as np
 import onnx_ir as ir
 
+from bittrue.core.limits import MAX_CANDIDATES
 from bittrue.graph import slices
 from bittrue.graph.edit import at_most, attribute, constant, dims, operand, sole_consumer
 from bittrue.graph.selecting.counts import Size, Table, UnboundedError
 from bittrue.graph.selecting.scope import FLOAT, INT64, Scope, rule
-from bittrue.limits import MAX_CANDIDATES
 
 
 @rule("NonMaxSuppression")

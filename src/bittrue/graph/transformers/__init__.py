@@ -9,8 +9,8 @@ from bittrue.graph.edit import Editor
 from bittrue.graph.transformers.attention import Attention, find_attentions, standardize_attention
 from bittrue.graph.transformers.gelu import standardize_gelu
 from bittrue.graph.transformers.norms import Norm, find_norms, standardize_norms
+from bittrue.graph.transformers.prune_tokens import compute_wanted_rows
 from bittrue.graph.transformers.sharing import Sharing
-from bittrue.graph.transformers.wanted import compute_wanted_rows
 
 __all__ = ["Attention", "Norm", "find_attentions", "find_norms", "standardize"]
 

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
+from bittrue.core.limits import MAX_RANK
 from bittrue.graph.edit import Array, dims
 from bittrue.graph.transformers import places
 from bittrue.graph.transformers.masks import padded
 from bittrue.graph.transformers.sharing import Sharing, scaling
-from bittrue.limits import MAX_RANK
 
 Shape = tuple[int, ...]
 

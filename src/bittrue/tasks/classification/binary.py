@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from bittrue.core.errors import BittrueError
 from bittrue.data import Dataset
 from bittrue.data.labels import as_classes
-from bittrue.errors import BittrueError
 from bittrue.tasks.classification.ranking import Ranking
 from bittrue.tasks.classification.task import Classification
 from bittrue.tasks.names import given_names, stated_names

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from bittrue.tasks.classification.labels import confirmed
 from bittrue.tasks.statistics import mean_points
-from bittrue.tasks.values import Inference, Truth
+from bittrue.tasks.values import GroundTruth, Inference
 
 RIVALS = 5  # classes that may overtake the float model's answer
 LEAST_LOSS = 0.25  # of a changed answer that has no label
@@ -22,7 +22,7 @@ class Top1Drop:
         self,
         scores_of: Callable[[Inference], NDArray[Any]],
         reference: Sequence[Inference],
-        truth: Truth[int] | None,
+        truth: GroundTruth[int] | None,
     ) -> None:
         from scipy.special import softmax  # slow to import
 

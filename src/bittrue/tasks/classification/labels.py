@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bittrue.core.errors import BittrueError
 from bittrue.data import Dataset
 from bittrue.data.listing import by_number
-from bittrue.errors import BittrueError
 from bittrue.tasks.task import refuse_gaps
-from bittrue.tasks.values import Truth
+from bittrue.tasks.values import GroundTruth
 
 LIST = "the list of classes"
 
@@ -72,7 +72,7 @@ def check_count(names: Sequence[str], classes: int, offset: int, origin: str) ->
         raise BittrueError(f"{origin} has {len(names)} classes, but the model has {classes}. {way_out}.")
 
 
-def confirmed(truth: Truth[int], scores: NDArray[Any]) -> NDArray[Any]:
+def confirmed(truth: GroundTruth[int], scores: NDArray[Any]) -> NDArray[Any]:
     """The labels as an array, unless the float model's `scores` show that they are not its classes."""
     classes, answers, count = np.array(truth.labels), scores.argmax(axis=1), scores.shape[1]
     hits = {shift: float(np.mean(classes + shift == answers)) for shift in (0, 1, -1)}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from bittrue.tasks.classification.ranking import Ranking
 from bittrue.tasks.statistics import Paired, wilson
-from bittrue.tasks.values import Finding, Truth
+from bittrue.tasks.values import Finding, GroundTruth
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class ClassScore:
     mistaken_for: int | None
 
 
-def worst_classes(answers: Sequence[Ranking], truth: Truth[int], count: int = 5) -> list[ClassScore]:
+def worst_classes(answers: Sequence[Ranking], truth: GroundTruth[int], count: int = 5) -> list[ClassScore]:
     """Those that are most surely bad: by the upper end of the interval, so that one miss is not first."""
     bests: dict[int, list[int | None]] = defaultdict(list)
     for answer, label in zip(answers, truth.labels, strict=True):
@@ -32,7 +32,7 @@ def worst_classes(answers: Sequence[Ranking], truth: Truth[int], count: int = 5)
     return scores[:count]
 
 
-def label_offset(answers: Sequence[Ranking], truth: Truth[int], classes: int) -> Finding | None:
+def label_offset(answers: Sequence[Ranking], truth: GroundTruth[int], classes: int) -> Finding | None:
     """The answers are at a steady distance from the labels, and the labels fit the model when so moved."""
     pairs = [(a.best, label) for a, label in zip(answers, truth.labels, strict=True) if label is not None]
     shifts = Counter(best - label for best, label in pairs if best is not None)

@@ -20,7 +20,7 @@ from bittrue.tasks.names import given_names, stated_names, were_given
 from bittrue.tasks.proofs import Proof
 from bittrue.tasks.statistics import Estimate, Paired, wilson
 from bittrue.tasks.task import Task
-from bittrue.tasks.values import Finding, Inference, Subject, Table, Truth
+from bittrue.tasks.values import Finding, GroundTruth, Inference, Subject, Table
 
 LEADERS = 10  # the classes that have a chance of winning
 
@@ -76,7 +76,7 @@ class Classification(Task[Ranking, int, Hits]):
         """One for each class."""
         return inference.outputs[self.outputs[0].name].ravel()
 
-    def read_labels(self, dataset: Dataset, offset: int) -> Truth[int]:
+    def read_labels(self, dataset: Dataset, offset: int) -> GroundTruth[int]:
         stated = self._stated(dataset, offset)
         dataset = as_classes(dataset, stated if stated and _may_name(dataset, stated) else ())
         if len(dataset.classes) == self.classes >= -offset and not dataset.named:
@@ -85,9 +85,9 @@ class Classification(Task[Ranking, int, Hits]):
         numbers = [
             entry.label + offset if isinstance(entry.label, int) else None for entry in dataset.entries
         ]
-        return Truth(dataset, numbers, offset)
+        return GroundTruth(dataset, numbers, offset)
 
-    def read_names(self, dataset: Dataset, offset: int) -> Truth[int]:
+    def read_names(self, dataset: Dataset, offset: int) -> GroundTruth[int]:
         if names := given_names(dataset):
             offset = 0 if len(names) == self.classes else offset
             labels.check_count(names, self.classes, offset, labels.LIST)
@@ -97,7 +97,7 @@ class Classification(Task[Ranking, int, Hits]):
             dataset = self.read_labels(dataset, offset).dataset
             # Folders that are not all of the classes do not tell their numbers.
             names = list(dataset.classes) if len(dataset.classes) + offset == self.classes else []
-        return Truth(replace(dataset, classes=names), [None] * len(dataset), offset)
+        return GroundTruth(replace(dataset, classes=names), [None] * len(dataset), offset)
 
     def _stated(self, dataset: Dataset, offset: int) -> list[str]:
         """The model's own names, unless the user gives others."""
@@ -106,7 +106,7 @@ class Classification(Task[Ranking, int, Hits]):
             labels.check_count(names, self.classes, offset, f"{labels.LIST} that the model was built with")
         return names if len(names) + offset == self.classes else []
 
-    def check(self, truth: Truth[int], skip: bool) -> None:
+    def check(self, truth: GroundTruth[int], skip: bool) -> None:
         labels.check(truth.dataset, self.classes, truth.offset, skip)
 
     def decode(self, inference: Inference) -> Ranking:
@@ -129,7 +129,7 @@ class Classification(Task[Ranking, int, Hits]):
     def distance(self, answer: Ranking, reference: Ranking) -> float:
         return float(answer.best != reference.best)
 
-    def drop(self, reference: Sequence[Inference], truth: Truth[int] | None) -> Top1Drop:
+    def drop(self, reference: Sequence[Inference], truth: GroundTruth[int] | None) -> Top1Drop:
         return Top1Drop(self.scores, reference, truth)
 
     def decisive(self, expected: NDArray[Any], actual: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -140,10 +140,10 @@ class Classification(Task[Ranking, int, Hits]):
         wanted, got = expected[leaders], actual[leaders]
         return wanted - wanted.mean(), got - got.mean()
 
-    def describe(self, answer: Ranking, truth: Truth[int]) -> str:
+    def describe(self, answer: Ranking, truth: GroundTruth[int]) -> str:
         return truth.class_name(answer.best)
 
-    def records(self, answer: Ranking, truth: Truth[int], row: int) -> list[dict[str, Any]]:
+    def records(self, answer: Ranking, truth: GroundTruth[int], row: int) -> list[dict[str, Any]]:
         top = [
             {
                 "class": number,
@@ -162,10 +162,10 @@ class Classification(Task[Ranking, int, Hits]):
         top, scores = filter(None, cells[:TOP]), filter(None, cells[TOP:])
         return Ranking(tuple(map(int, top)), tuple(map(float, scores)))
 
-    def mislabelling(self, answers: Sequence[Ranking], truth: Truth[int]) -> Finding | None:
+    def mislabelling(self, answers: Sequence[Ranking], truth: GroundTruth[int]) -> Finding | None:
         return mistakes.label_offset(answers, truth, self.classes)
 
-    def warnings(self, model: str, answers: Sequence[Ranking], truth: Truth[int]) -> list[str]:
+    def warnings(self, model: str, answers: Sequence[Ranking], truth: GroundTruth[int]) -> list[str]:
         bests = Counter(answer.best for answer in answers)
         if nans := bests[None]:
             return [f"{model} gave NaN scores for {nans} samples, which count as wrong."]
@@ -173,7 +173,9 @@ class Classification(Task[Ranking, int, Hits]):
             return [f"{model} gave class {answers[0].best} for every sample."]
         return []
 
-    def details(self, answers: Sequence[Ranking], truth: Truth[int]) -> tuple[dict[str, Any], list[Table]]:
+    def details(
+        self, answers: Sequence[Ranking], truth: GroundTruth[int]
+    ) -> tuple[dict[str, Any], list[Table]]:
         worst = mistakes.worst_classes(answers, truth)
         rows = [(c.name, c.samples, f"{c.top1:.0%}", truth.class_name(c.mistaken_for)) for c in worst]
         table = Table("Worst classes", ("Class", ">Samples", ">Top-1", "Most often taken for"), rows)

@@ -54,7 +54,7 @@ def between_candidates(answer: Candidates, reference: Candidates) -> Change:
 
 
 class BoxDrop:
-    """The points of mAP that a detector of `USUAL_MAP` would lose. As in mAP, pictures pool their boxes."""
+    """The points of mAP that a detector of `USUAL_MAP` would lose. As in mAP, images pool their boxes."""
 
     def __init__(
         self, between: Callable[[Inference, Inference], Change], reference: Sequence[Inference]

@@ -32,8 +32,8 @@ class Detections(Answer):
         return replace(self, boxes=self.boxes[rows], scores=self.scores[rows], classes=self.classes[rows])
 
     def placed(self, framing: Framing) -> Self:
-        """From the input's pixels to the picture's."""
-        shift, scale, size = (np.tile(x[::-1], 2) for x in (framing.shift, framing.scale, framing.picture))
+        """From the input's pixels to the image's."""
+        shift, scale, size = (np.tile(x[::-1], 2) for x in (framing.shift, framing.scale, framing.image))
         boxes = ((self.boxes - shift) / scale).clip(0, size).astype(np.float32)
         boxes[:, 2:] = np.maximum(boxes[:, 2:], boxes[:, :2])
         return replace(self, boxes=boxes, scores=self.scores.astype(np.float32))
@@ -41,7 +41,7 @@ class Detections(Answer):
 
 @dataclass(frozen=True, eq=False)
 class Objects:
-    """What a picture shows, with the model's class numbers."""
+    """What an image shows, with the model's class numbers."""
 
     boxes: Floats
     classes: NDArray[np.int64]

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from bittrue.core.errors import BittrueError
 from bittrue.data.annotations.boxes import Annotations, Box
 from bittrue.data.labels import name_key
-from bittrue.errors import BittrueError
 from bittrue.tasks.names import COCO, COCO_BY_ID, VOC
 
 _GIVE_CLASSES = "Give --classes with every class of the model, one a line in its order"
@@ -63,7 +63,7 @@ def _by_ids(
     categories: dict[int, str], used: Mapping[int | str, Box], labels: Annotations, model: Classes
 ) -> Numbering:
     # Roboflow starts with a category that only groups the others.
-    if labels.picture_ids and model.count == len(categories) - 1 and min(categories) not in used:
+    if labels.image_ids and model.count == len(categories) - 1 and min(categories) not in used:
         del categories[min(categories)]
     names, first = list(categories.values()), min(min(categories), 1)
     span = max(categories) + 1 - first

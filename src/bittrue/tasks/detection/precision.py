@@ -1,4 +1,4 @@
-"""COCO's mAP. pycocotools matches each picture's boxes once, and any draw of pictures is summed up here."""
+"""COCO's mAP. pycocotools matches each image's boxes once, and any draw of images is summed up here."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ RECALLS = np.linspace(0, 1, 101)
 
 
 class Matches(NamedTuple):
-    """One picture's boxes against its objects."""
+    """One image's boxes against its objects."""
 
     classes: NDArray[np.int64]
     scores: Floats
@@ -71,12 +71,12 @@ def _by_class(boxes: Floats, classes: NDArray[Any], key: str, values: NDArray[An
 class Curves:
     """Precision against recall for each threshold and class.
 
-    The boxes are sorted once. A draw only weights them by how often it has their picture, and only the
+    The boxes are sorted once. A draw only weights them by how often it has their image, and only the
     right ones are visited, since precision peaks nowhere else.
     """
 
     def __init__(self, marks: Sequence[Matches]) -> None:
-        self._pictures = len(marks)
+        self._images = len(marks)
         self.classes, self._object_classes = np.unique(_joined(marks, "objects"), return_inverse=True)
         self._object_owners = np.repeat(np.arange(len(marks)), [len(mark.objects) for mark in marks])
         classes, scores = _joined(marks, "classes"), _joined(marks, "scores")
@@ -94,7 +94,7 @@ class Curves:
 
     def precisions(self, rows: Sequence[int]) -> NDArray[np.float64]:
         """The average precision at each threshold of each of `classes`; NaN if the rows lack that class."""
-        weights = np.bincount(rows, minlength=self._pictures)
+        weights = np.bincount(rows, minlength=self._images)
         objects = np.bincount(self._object_classes, weights[self._object_owners], len(self.classes))
         boxes, ignored = _running(weights[self._owners]), _running(weights[self._ignored_owners])
         right = _running(weights[self._owners[self._right]])

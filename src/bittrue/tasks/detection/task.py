@@ -20,17 +20,17 @@ from bittrue.tasks.detection.heads import Dense, Evidence, Head, find_head
 from bittrue.tasks.detection.numbering import Classes, Numbering, numbering
 from bittrue.tasks.detection.precision import Curves, Matches, match
 from bittrue.tasks.names import COCO, COCO_BY_ID, given_names, name_of, stated_names
-from bittrue.tasks.placed import PlacedTask, fitting
+from bittrue.tasks.spatial import PlacedTask, fitting
 from bittrue.tasks.task import SHOWN, Drop
-from bittrue.tasks.values import Inference, Subject, Truth
+from bittrue.tasks.values import GroundTruth, Inference, Subject
 
 
 @dataclass(frozen=True)
-class BoxTruth(Truth[Objects]):
+class BoxTruth(GroundTruth[Objects]):
     """With the ids that COCO's results need."""
 
     category_ids: Mapping[int, int] = field(default_factory=dict)  # by the model's class
-    picture_ids: Sequence[object] = ()
+    image_ids: Sequence[object] = ()
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Detection(PlacedTask[Detections, Objects, Matches]):
     def fitted(cls, subject: Subject, keys: TaskKeys, trial: Sequence[Tensors]) -> Self:
         feeder = subject.dataset.feeder
         named = len(given_names(subject.dataset) or stated_names(subject.dataset, None))
-        head = find_head(keys, Evidence(subject.candidates, feeder.picture_size, feeder.facts, named), trial)
+        head = find_head(keys, Evidence(subject.candidates, feeder.image_size, feeder.facts, named), trial)
         outputs = tuple(info for info in subject.candidates if info.name in head.names)
         return cls(outputs, feeder, head, head.gaps if keys.gaps is None else keys.gaps)
 
@@ -75,7 +75,7 @@ class Detection(PlacedTask[Detections, Objects, Matches]):
         # Names that are as many as the model's classes are theirs, and the offset moves only the labels.
         shift = 0 if len(found.names) == count else offset
         names = [*[""] * shift, *found.names[max(-shift, 0) :]]
-        if labels.picture_ids:
+        if labels.image_ids:
             ids = {number + offset: int(category) for category, number in found.numbers.items()}
         else:
             coco = tuple(filter(None, names)) == COCO
@@ -83,7 +83,7 @@ class Detection(PlacedTask[Detections, Objects, Matches]):
         doubts = [*dataset.doubts, *labels.doubts, *found.doubts]
         dataset = replace(dataset, classes=names, files=[*dataset.files, *labels.files], doubts=doubts)
         objects = [None if boxes is None else _objects(boxes, found, offset) for boxes in labels.boxes]
-        return BoxTruth(dataset, objects, offset, ids, labels.picture_ids)
+        return BoxTruth(dataset, objects, offset, ids, labels.image_ids)
 
     def decode(self, inference: Inference) -> Detections:
         with np.errstate(invalid="ignore", over="ignore"):  # such boxes are left out
@@ -107,7 +107,7 @@ class Detection(PlacedTask[Detections, Objects, Matches]):
     def distance(self, answer: Detections, reference: Detections) -> float:
         return agreement.between_answers(answer, reference).share
 
-    def drop(self, reference: Sequence[Inference], truth: Truth[Objects] | None) -> Drop:
+    def drop(self, reference: Sequence[Inference], truth: GroundTruth[Objects] | None) -> Drop:
         if truth is None:
             return agreement.BoxDrop(self._between, reference)
         return PlacedTask.drop(replace(self, strict=False), reference, truth)  # a search tries spoiled models
@@ -137,24 +137,24 @@ class Detection(PlacedTask[Detections, Objects, Matches]):
     def sure(self, answer: Detections, least: float) -> Detections:
         return answer.only(answer.scores >= least)
 
-    def describe(self, answer: Detections, truth: Truth[Objects]) -> str:
+    def describe(self, answer: Detections, truth: GroundTruth[Objects]) -> str:
         counts = Counter(self.sure(answer, SHOWN).classes.tolist()).most_common()
         names = [name_of(truth.dataset, c) + (f" ({n})" if n > 1 else "") for c, n in counts]
         return ", ".join(names) or "nothing"
 
-    def draw(self, picture: Image.Image, answer: Detections, truth: Truth[Objects], zoom: float) -> None:
-        pen, width = ImageDraw.Draw(picture), max(2, drawing.text_size(picture) // 6)
+    def draw(self, image: Image.Image, answer: Detections, truth: GroundTruth[Objects], zoom: float) -> None:
+        pen, width = ImageDraw.Draw(image), max(2, drawing.text_size(image) // 6)
         rows = list(zip((answer.boxes * zoom).tolist(), answer.scores, answer.classes.tolist(), strict=True))
         for box, _, number in reversed(rows):
             pen.rectangle(box, outline=drawing.colour_of(number), width=width)
         for box, score, number in reversed(rows):
             text = f"{name_of(truth.dataset, number)} {score:.2f}"
-            drawing.tag(picture, text, (box[0], box[1]), drawing.colour_of(number))
+            drawing.tag(image, text, (box[0], box[1]), drawing.colour_of(number))
 
-    def records(self, answer: Detections, truth: Truth[Objects], row: int) -> list[dict[str, Any]]:
+    def records(self, answer: Detections, truth: GroundTruth[Objects], row: int) -> list[dict[str, Any]]:
         """COCO's results, with the ids of its labels where there are such."""
         assert isinstance(truth, BoxTruth)
-        own = truth.picture_ids[row] if truth.picture_ids else self.picture_id(truth, row)
+        own = truth.image_ids[row] if truth.image_ids else self.image_id(truth, row)
         return [
             {
                 "image_id": own,
@@ -168,13 +168,13 @@ class Detection(PlacedTask[Detections, Objects, Matches]):
             )
         ]
 
-    def warnings(self, model: str, answers: Sequence[Detections], truth: Truth[Objects]) -> list[str]:
+    def warnings(self, model: str, answers: Sequence[Detections], truth: GroundTruth[Objects]) -> list[str]:
         labels = [label for label in truth.labels if label is not None]
         if labels and all(label.crowds.all() for label in labels):
             return [f"{truth.dataset.source} has no object to find, so there is no mAP."]
-        return [] if any(map(len, answers)) else [f"{model} found no box in any picture."]
+        return [] if any(map(len, answers)) else [f"{model} found no box in any image."]
 
-    def figures(self, marks: Sequence[Matches], truth: Truth[Objects]) -> list[dict[str, Any]]:
+    def figures(self, marks: Sequence[Matches], truth: GroundTruth[Objects]) -> list[dict[str, Any]]:
         curves = Curves(marks)
         counts = Counter(number for mark in marks for number in mark.objects.tolist())
         return [

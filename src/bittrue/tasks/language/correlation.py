@@ -9,15 +9,15 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from bittrue.core.errors import BittrueError
 from bittrue.data import Dataset
 from bittrue.data.dataset import Entry
 from bittrue.data.labels import attach
-from bittrue.data.language.columns import as_number
-from bittrue.errors import BittrueError
+from bittrue.data.text.columns import as_number
 from bittrue.tasks import statistics
 from bittrue.tasks.statistics import Contrast, Estimate
 from bittrue.tasks.task import Drop, Task
-from bittrue.tasks.values import Answer, Inference, Truth
+from bittrue.tasks.values import Answer, GroundTruth, Inference
 
 A = TypeVar("A", bound=Answer)
 L = TypeVar("L")
@@ -39,7 +39,7 @@ class Correlated(Task[A, L, M]):
     def values(self, answer: A) -> NDArray[Any]:
         """The answer as a vector."""
 
-    def check(self, truth: Truth[L], skip: bool) -> None:
+    def check(self, truth: GroundTruth[L], skip: bool) -> None:
         if all(label is None for label in truth.labels):
             return
         super().check(truth, skip)
@@ -64,12 +64,12 @@ class Correlated(Task[A, L, M]):
             lambda rows: _spearman(ours[list(rows)]) - _spearman(theirs[list(rows)]), len(ours), "Spearman"
         )
 
-    def drop(self, reference: Sequence[Inference], truth: Truth[L] | None) -> Drop:
+    def drop(self, reference: Sequence[Inference], truth: GroundTruth[L] | None) -> Drop:
         if truth is not None:
             return super().drop(reference, truth)
         return _Noise(lambda inference: self.values(self.decode(inference)), reference)
 
-    def warnings(self, model: str, answers: Sequence[A], truth: Truth[L]) -> list[str]:
+    def warnings(self, model: str, answers: Sequence[A], truth: GroundTruth[L]) -> list[str]:
         values = [self.values(answer) for answer in answers]
         if broken := sum(not np.isfinite(each).all() for each in values):
             return [f"{model} gave NaN or infinite values for {broken} samples."]

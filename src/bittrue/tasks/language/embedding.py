@@ -11,17 +11,17 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from bittrue.core.errors import BittrueError
 from bittrue.data import Dataset
 from bittrue.data.feeder import Feeder
-from bittrue.data.language.conventions import Conventions, stated
-from bittrue.data.language.inputs import required_roles
-from bittrue.data.language.outputs import embedding_among
 from bittrue.data.recipe import Recipe
 from bittrue.data.task_keys import TaskKeys
-from bittrue.errors import BittrueError
+from bittrue.data.text.conventions import Conventions, stated
+from bittrue.data.text.inputs import required_roles
+from bittrue.data.text.outputs import embedding_among
 from bittrue.tasks.language.correlation import Correlated, Points, given_scores
 from bittrue.tasks.language.pooling import cosine, pooled
-from bittrue.tasks.values import Answer, Inference, Subject, Truth
+from bittrue.tasks.values import Answer, GroundTruth, Inference, Subject
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +48,7 @@ Mark = tuple[Half, NDArray[np.float32]]
 
 
 @dataclass(frozen=True)
-class Pairs(Truth[Half]):
+class Pairs(GroundTruth[Half]):
     def of(self, rows: Iterable[int]) -> Self:
         """A text whose partner is not among the rows has no label."""
         chosen = list(rows)
@@ -145,15 +145,15 @@ class Embedding(Correlated[Vector, Half, Mark]):
         mean, least = 1 - float(np.mean(distances)), 1 - max(distances)
         return f"The embeddings' cosine to the baseline's is {mean:.5f} on average, and {least:.5f} at least"
 
-    def change(self, answer: Vector, reference: Vector, truth: Truth[Half]) -> str:
+    def change(self, answer: Vector, reference: Vector, truth: GroundTruth[Half]) -> str:
         return f"cosine {cosine(answer.values, reference.values):.5f}"
 
-    def describe(self, answer: Vector, truth: Truth[Half]) -> str:
+    def describe(self, answer: Vector, truth: GroundTruth[Half]) -> str:
         return (
             f"{len(answer.values)} values, sha256 {hashlib.sha256(answer.values.tobytes()).hexdigest()[:8]}"
         )
 
-    def records(self, answer: Vector, truth: Truth[Half], row: int) -> list[dict[str, Any]]:
+    def records(self, answer: Vector, truth: GroundTruth[Half], row: int) -> list[dict[str, Any]]:
         return [{"embedding": [x if math.isfinite(x) else None for x in _shortest(answer.values)]}]
 
     def to_cells(self, answer: Vector) -> list[str]:

@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from bittrue.core.errors import BittrueError
 from bittrue.data import Dataset
-from bittrue.data.language.inputs import roles_of
-from bittrue.errors import BittrueError
+from bittrue.data.text.inputs import roles_of
 from bittrue.tasks.language.correlation import Correlated, Points, given_scores
-from bittrue.tasks.values import Answer, Inference, Subject, Truth
+from bittrue.tasks.values import Answer, GroundTruth, Inference, Subject
 
 Mark = tuple[float, float]
 
@@ -55,11 +55,11 @@ class Relevance(Correlated[Score, float, Mark]):
     def signature(self) -> str:
         return self.outputs[0].name
 
-    def read_labels(self, dataset: Dataset, offset: int) -> Truth[float]:
-        return Truth(dataset, given_scores(dataset))
+    def read_labels(self, dataset: Dataset, offset: int) -> GroundTruth[float]:
+        return GroundTruth(dataset, given_scores(dataset))
 
-    def read_names(self, dataset: Dataset, offset: int) -> Truth[float]:
-        return Truth(dataset, [None] * len(dataset))
+    def read_names(self, dataset: Dataset, offset: int) -> GroundTruth[float]:
+        return GroundTruth(dataset, [None] * len(dataset))
 
     def decode(self, inference: Inference) -> Score:
         return Score(float(inference.outputs[self.outputs[0].name].item()))
@@ -85,10 +85,10 @@ class Relevance(Correlated[Score, float, Mark]):
         mean, most = float(np.mean(distances)), max(distances)
         return f"The scores differ from the baseline's by {mean:.2%} on average, and {most:.2%} at most"
 
-    def describe(self, answer: Score, truth: Truth[float]) -> str:
+    def describe(self, answer: Score, truth: GroundTruth[float]) -> str:
         return f"{answer.value:.4f}"
 
-    def records(self, answer: Score, truth: Truth[float], row: int) -> list[dict[str, Any]]:
+    def records(self, answer: Score, truth: GroundTruth[float], row: int) -> list[dict[str, Any]]:
         return [{"score": answer.value if math.isfinite(answer.value) else None}]
 
     def to_cells(self, answer: Score) -> list[str]:

@@ -12,8 +12,8 @@ from bittrue.tasks.segmentation.masks import Mask, Overlap, Totals, overlap
 from bittrue.tasks.statistics import bootstrap
 from bittrue.tasks.values import Inference
 
-WEIGHTY = 0.05  # the share of a picture from which a class counts in full
-SPECK = 0.5  # the same over all pictures, as a share of one
+WEIGHTY = 0.05  # the share of an image from which a class counts in full
+SPECK = 0.5  # the same over all images, as a share of one
 USUAL_MIOU = 0.6  # turns a share of mIoU into points
 PIXELS = 1 << 14  # of each map that are looked at
 

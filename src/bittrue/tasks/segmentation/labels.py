@@ -1,4 +1,4 @@
-"""A mask for each picture, with the model's class numbers."""
+"""A mask for each image, with the model's class numbers."""
 
 import os
 from dataclasses import replace
@@ -6,23 +6,23 @@ from pathlib import Path
 
 import numpy as np
 
+from bittrue.core.errors import BittrueError
 from bittrue.data import Dataset
 from bittrue.data.annotations import layouts, masks
 from bittrue.data.annotations.boxes import check_size, size_of
-from bittrue.errors import BittrueError
 from bittrue.tasks.segmentation.masks import IGNORED, Mask
-from bittrue.tasks.values import Truth
+from bittrue.tasks.values import GroundTruth
 
 DEFAULT_IGNORED = 255
 _FOLDERS = ("masks", "SegmentationClass", "labels", "annotations")
 
 
-def read_masks(dataset: Dataset, classes: int | None, ignore: int | None, offset: int) -> Truth[Mask]:
+def read_masks(dataset: Dataset, classes: int | None, ignore: int | None, offset: int) -> GroundTruth[Mask]:
     given = dataset.written.labels
     if given is not None and not (isinstance(given, str | os.PathLike) and Path(given).is_dir()):
-        raise BittrueError("a segmenter's --labels is a folder, with a mask for each picture. Give that.")
+        raise BittrueError("a segmenter's --labels is a folder, with a mask for each image. Give that.")
     if (found := layouts.label_files(dataset, masks.SUFFIXES, _FOLDERS)) is None:
-        return Truth(dataset, [None] * len(dataset), offset)
+        return GroundTruth(dataset, [None] * len(dataset), offset)
     pairs = list(zip(dataset.entries, found.files, strict=False))
     raw: list[Mask | None] = []
     places: dict[int, Path] = {}  # where each value first occurs
@@ -38,7 +38,7 @@ def read_masks(dataset: Dataset, classes: int | None, ignore: int | None, offset
     for value, number in _numbers(places, classes, ignore, offset).items():
         table[value] = number
     dataset = replace(dataset, files=[*dataset.files, *map(str, found.files)])
-    return Truth(dataset, [mask and Mask.of(table[mask.classes]) for mask in raw], offset)
+    return GroundTruth(dataset, [mask and Mask.of(table[mask.classes]) for mask in raw], offset)
 
 
 def _numbers(places: dict[int, Path], classes: int | None, ignore: int | None, offset: int) -> dict[int, int]:

@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from bittrue.core.facts import Facts
 from bittrue.data.feeder import squeezed
 from bittrue.data.framing import Framing, Pair
 from bittrue.data.task_keys import TaskKeys
 from bittrue.engines.base import TensorInfo, Tensors
-from bittrue.facts import Facts
 from bittrue.tasks.proofs import MisfitError, Proof, check_probabilities, values_of
 from bittrue.tasks.segmentation.masks import IGNORED
 
@@ -80,11 +80,11 @@ class Maps:
         return values if self.depth > 1 else np.vstack([0 * values if self.logits else 1 - values, values])
 
     def placed(self, outputs: Tensors, framing: Framing) -> NDArray[Any]:
-        """The class of each pixel of the picture. What a crop has cut off takes that of the crop's edge."""
+        """The class of each pixel of the image. What a crop has cut off takes that of the crop's edge."""
         rows, columns = (
             ((np.arange(count) + 0.5) * scale + shift) * own / whole
             for count, scale, shift, own, whole in zip(
-                framing.picture, framing.scale, framing.shift, self.size, framing.size, strict=True
+                framing.image, framing.scale, framing.shift, self.size, framing.size, strict=True
             )
         )
         if self.numbers:
@@ -95,7 +95,7 @@ class Maps:
                 np.ix_(*(_nearest(*axis) for axis in zip((rows, columns), self.size, strict=True)))
             ]
         scores = self.scores(outputs)
-        best, top = np.zeros(framing.picture, np.uint16), np.full(framing.picture, -np.inf, np.float32)
+        best, top = np.zeros(framing.image, np.uint16), np.full(framing.image, -np.inf, np.float32)
         for number in np.unique(scores.argmax(axis=0)):  # a class that wins nowhere is no rival
             plane = _between(_between(scores[number].T, columns).T, rows)
             best[plane > top] = number

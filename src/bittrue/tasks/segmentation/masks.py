@@ -37,7 +37,7 @@ class Mask(Answer):
 
 
 class Overlap(NamedTuple):
-    """The pixels of each class that occurs in one picture's answer or label."""
+    """The pixels of each class that occurs in one image's answer or label."""
 
     classes: NDArray[Any]
     both: NDArray[Any]
@@ -55,16 +55,16 @@ def overlap(answer: NDArray[Any], label: NDArray[Any]) -> Overlap:
 
 
 class Totals:
-    """The overlaps of any draw of pictures, summed for each class."""
+    """The overlaps of any draw of images, summed for each class."""
 
     def __init__(self, marks: Sequence[Overlap]) -> None:
         classes, *self._counts = map(np.concatenate, zip(*marks, strict=True))
         self._classes, self._index = np.unique(classes, return_inverse=True)
         self._owners = np.repeat(np.arange(len(marks)), [len(mark.classes) for mark in marks])
-        self._pictures = len(marks)
+        self._images = len(marks)
 
     def of(self, rows: Sequence[int]) -> Overlap:
-        weights = np.bincount(rows, minlength=self._pictures)[self._owners]
+        weights = np.bincount(rows, minlength=self._images)[self._owners]
         sums = (np.bincount(self._index, weights * counts, len(self._classes)) for counts in self._counts)
         return Overlap(self._classes, *sums)
 

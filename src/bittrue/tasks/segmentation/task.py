@@ -9,19 +9,19 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from PIL import Image
 
+from bittrue.core.errors import BittrueError
 from bittrue.data import Dataset
 from bittrue.data.task_keys import TaskKeys
 from bittrue.engines.base import Tensors
-from bittrue.errors import BittrueError
 from bittrue.tasks import drawing
 from bittrue.tasks.names import VOC, given_names, name_of, stated_names, were_given
-from bittrue.tasks.placed import PlacedTask, fitting
 from bittrue.tasks.segmentation import agreement
 from bittrue.tasks.segmentation.labels import read_masks
 from bittrue.tasks.segmentation.maps import Maps
 from bittrue.tasks.segmentation.masks import IGNORED, Mask, Overlap, Totals, overlap
+from bittrue.tasks.spatial import PlacedTask, fitting
 from bittrue.tasks.task import Drop
-from bittrue.tasks.values import Inference, Subject, Truth
+from bittrue.tasks.values import GroundTruth, Inference, Subject
 
 _NAMED = 8  # classes in a legend
 
@@ -42,7 +42,7 @@ class Segmentation(PlacedTask[Mask, Mask, Overlap]):
     def fitted(cls, subject: Subject, keys: TaskKeys, trial: Sequence[Tensors]) -> Self:
         feeder = subject.dataset.feeder
         named = len(given_names(subject.dataset) or stated_names(subject.dataset, None))
-        maps = Maps.find(subject.candidates, feeder.picture_size, keys, feeder.facts, named)
+        maps = Maps.find(subject.candidates, feeder.image_size, keys, feeder.facts, named)
         for outputs in trial:
             maps.check(outputs)
         return cls(tuple(t for t in subject.candidates if t.name == maps.name), feeder, maps, keys.ignore)
@@ -51,10 +51,10 @@ class Segmentation(PlacedTask[Mask, Mask, Overlap]):
     def scope(self) -> str:
         return "masks"
 
-    def read_labels(self, dataset: Dataset, offset: int) -> Truth[Mask]:
+    def read_labels(self, dataset: Dataset, offset: int) -> GroundTruth[Mask]:
         return read_masks(self.read_names(dataset, offset).dataset, self.maps.classes, self.ignore, offset)
 
-    def read_names(self, dataset: Dataset, offset: int) -> Truth[Mask]:
+    def read_names(self, dataset: Dataset, offset: int) -> GroundTruth[Mask]:
         names, count = given_names(dataset), self.maps.classes
         if not names and (stated := stated_names(dataset, count)):
             names = stated if were_given(dataset) or count in (None, len(stated), len(stated) + 1) else []
@@ -64,7 +64,7 @@ class Segmentation(PlacedTask[Mask, Mask, Overlap]):
             raise BittrueError(
                 f"the list of classes has {len(names)}, but the model has {count}. Name each, in its order."
             )
-        return Truth(replace(dataset, classes=names), [None] * len(dataset), offset)
+        return GroundTruth(replace(dataset, classes=names), [None] * len(dataset), offset)
 
     def decode(self, inference: Inference) -> Mask:
         with fitting(self.feeder, self.outputs):
@@ -83,7 +83,7 @@ class Segmentation(PlacedTask[Mask, Mask, Overlap]):
     def distance(self, answer: Mask, reference: Mask) -> float:
         return agreement.distance(answer, reference)
 
-    def drop(self, reference: Sequence[Inference], truth: Truth[Mask] | None) -> Drop:
+    def drop(self, reference: Sequence[Inference], truth: GroundTruth[Mask] | None) -> Drop:
         if truth is None and not self.maps.numbers:
             return agreement.BelievedDrop(self.maps, reference)
         return super().drop(reference, truth)
@@ -106,20 +106,20 @@ class Segmentation(PlacedTask[Mask, Mask, Overlap]):
             raise ValueError("the mask is damaged") from error
         return mask
 
-    def describe(self, answer: Mask, truth: Truth[Mask]) -> str:
+    def describe(self, answer: Mask, truth: GroundTruth[Mask]) -> str:
         return ", ".join(text for _, text in _largest(answer, truth)[:_NAMED])
 
-    def draw(self, picture: Image.Image, answer: Mask, truth: Truth[Mask], zoom: float) -> None:
+    def draw(self, image: Image.Image, answer: Mask, truth: GroundTruth[Mask], zoom: float) -> None:
         """Class 0 stays as it is, since it is mostly the background."""
         present, index = np.unique(answer.classes, return_inverse=True)
         colours = np.array([(*drawing.colour_of(c), 150 * (c > 0)) for c in present.tolist()], np.uint8)
         layer = Image.fromarray(colours[index.reshape(answer.height, answer.width)])
-        layer = layer.resize(picture.size, Image.Resampling.NEAREST)
-        picture.paste(layer, mask=layer)
+        layer = layer.resize(image.size, Image.Resampling.NEAREST)
+        image.paste(layer, mask=layer)
         lines = [(text, drawing.colour_of(c)) for c, text in _largest(answer, truth) if c]
-        drawing.legend(picture, lines[:_NAMED])
+        drawing.legend(image, lines[:_NAMED])
 
-    def records(self, answer: Mask, truth: Truth[Mask], row: int) -> list[dict[str, Any]]:
+    def records(self, answer: Mask, truth: GroundTruth[Mask], row: int) -> list[dict[str, Any]]:
         """COCO's results for stuff: each class's pixels as run lengths."""
         from pycocotools.mask import encode
 
@@ -133,16 +133,16 @@ class Segmentation(PlacedTask[Mask, Mask, Overlap]):
                 "name": name_of(truth.dataset, number),
                 "area": int(pixels.sum()),
             }
-            records.append({"image_id": self.picture_id(truth, row), **record, "segmentation": runs})
+            records.append({"image_id": self.image_id(truth, row), **record, "segmentation": runs})
         return records
 
-    def warnings(self, model: str, answers: Sequence[Mask], truth: Truth[Mask]) -> list[str]:
+    def warnings(self, model: str, answers: Sequence[Mask], truth: GroundTruth[Mask]) -> list[str]:
         first = answers[0].classes[0, 0]
         if len(answers) >= 10 and all((answer.classes == first).all() for answer in answers):
             return [f"{model} gave class {first} for every pixel."]
         return []
 
-    def figures(self, marks: Sequence[Overlap], truth: Truth[Mask]) -> list[dict[str, Any]]:
+    def figures(self, marks: Sequence[Overlap], truth: GroundTruth[Mask]) -> list[dict[str, Any]]:
         rows = zip(*(column.tolist() for column in Totals(marks).of(range(len(marks)))), strict=True)
         return [
             {"class": c, "name": name_of(truth.dataset, c), "pixels": int(labelled), "miou": both / either}
@@ -150,8 +150,8 @@ class Segmentation(PlacedTask[Mask, Mask, Overlap]):
         ]
 
 
-def _largest(mask: Mask, truth: Truth[Mask]) -> list[tuple[int, str]]:
-    """Each class that occurs, with its name and its share of the picture."""
+def _largest(mask: Mask, truth: GroundTruth[Mask]) -> list[tuple[int, str]]:
+    """Each class that occurs, with its name and its share of the image."""
     shares = np.bincount(mask.classes.ravel()) / (mask.height * mask.width)
     order = sorted(np.flatnonzero(shares).tolist(), key=lambda number: -shares[number])
     return [(c, f"{name_of(truth.dataset, c)} {shares[c]:.{0 if shares[c] > 0.01 else 1}%}") for c in order]

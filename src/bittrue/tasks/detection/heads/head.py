@@ -6,9 +6,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from bittrue.core.facts import Facts
 from bittrue.data.framing import Pair
 from bittrue.engines.base import TensorInfo, Tensors
-from bittrue.facts import Facts
 from bittrue.tasks.detection.boxes import Detections, Floats
 from bittrue.tasks.detection.suppression import suppressed
 from bittrue.tasks.proofs import MisfitError, Proof, check_probabilities

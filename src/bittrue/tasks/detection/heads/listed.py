@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bittrue.core.extents import extents_among
 from bittrue.data.task_keys import TaskKeys
 from bittrue.engines.base import TensorInfo, Tensors
-from bittrue.extents import extents_among
 from bittrue.tasks.detection.boxes import Detections, Floats
 from bittrue.tasks.detection.heads.head import Evidence, Form, Scale, units_of
 from bittrue.tasks.detection.suppression import LEAST_SCORE, is_wanted

@@ -1,0 +1,162 @@
+"""From ONNX models to one artifact."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from bittrue import compiler, graph
+from bittrue.api.camera import check_camera, with_camera
+from bittrue.api.inspect import inspect, state_hints
+from bittrue.api.manifest import read_manifest
+from bittrue.api.quantize import quantize_loaded, remember_recipe
+from bittrue.api.requests import CompileRequest, takes
+from bittrue.core.errors import BittrueError
+from bittrue.core.facts import earlier_failure, failures_of
+from bittrue.core.files import StrPath, refuse_overwrite, suffix_of
+from bittrue.core.float_modes import default_float_modes
+from bittrue.core.options import Importing, Quantizing, keywords
+from bittrue.engines.planning import build_plans
+from bittrue.graph.shape_variants import ShapeVariants, load_family
+from bittrue.program import Artifact, Program
+from bittrue.quantizer import Quantized
+from bittrue.verdict.stored import refuse_to_spoil
+
+Model = graph.Source | Quantized
+Job = tuple[Model, CompileRequest]  # one model, and the options that hold for it
+
+_MAX_ID = (1 << 32) - 1
+
+
+class Compilation(Artifact):
+    """An artifact, with the quantizer's result for each model that was quantized on the way."""
+
+    def __init__(
+        self, programs: Sequence[Program], quantized: dict[str, Quantized], sources: Sequence[object]
+    ) -> None:
+        super().__init__(programs)
+        self.quantized = quantized
+        self._sources = [source for source in sources if isinstance(source, str | os.PathLike)]
+
+    @property
+    def ok(self) -> bool:
+        """False if quantizing missed an accuracy budget or spoiled a model, here or earlier."""
+        return not any(failures_of(program.facts) for program in self.programs)
+
+    @property
+    def warnings(self) -> list[str]:
+        several = len(self.programs) > 1
+        found = [(name, warning) for name, result in self.quantized.items() for warning in result.warnings]
+        found += [
+            (p.name, text)
+            for p in self.programs
+            if p.name not in self.quantized
+            for text in earlier_failure(p.facts)
+        ]
+        found += [(program.name, hint) for program in self.programs for hint in state_hints(program)]
+        return [f"{name}: {warning}" if several else warning for name, warning in found]
+
+    def summary(self) -> dict[str, Any]:
+        quantized = [{"model": name, **result.summary()} for name, result in self.quantized.items()]
+        return inspect(self).summary() | {"ok": self.ok, "warnings": self.warnings, "quantize": quantized}
+
+    def save(self, path: StrPath) -> Path:
+        refuse_overwrite(path, *self._sources)
+        refuse_to_spoil(path, ok=self.ok)
+        return super().save(path)
+
+
+@takes(CompileRequest)
+@default_float_modes()
+def compile(request: CompileRequest) -> Compilation:
+    """Compile a model, a list of them, or those of a .toml manifest, into one artifact.
+
+    With `calibration` or another option of `quantize`, each model is quantized first. A manifest's keys
+    override the arguments. `camera` is the colour order of the uint8, channels-last pixels that the artifact
+    should take in place of the model's own input.
+    """
+    sources: list[Any] = list(request.model) if isinstance(request.model, list | tuple) else [request.model]
+    jobs = _identified([job for source in sources for job in _jobs(source, request)])
+
+    # Every model is imported before any is quantized, so that a fault in the last shows at once.
+    models = [_imported(source, job) for source, job in jobs]
+    programs, quantized = [], {}
+    for (source, job), (model, family) in zip(jobs, models, strict=True):
+        if job.calibration is not None or Quantizing(**keywords(Quantizing, job)) != Quantizing():
+            result = quantized[str(job.name)] = quantize_loaded(model, job.calibration, job, family)
+            model, family = result.model, result.family
+        elif isinstance(source, Quantized):
+            quantized[str(job.name)] = source
+        programs.append(_program(model, family, job))
+        sources += [source, *vars(job).values()]
+    sources += [path for result in quantized.values() for path in result.inputs]
+    return Compilation(programs, quantized, sources)
+
+
+def _jobs(source: Model, request: CompileRequest) -> list[Job]:
+    if not isinstance(source, str | os.PathLike):
+        return [(source, request)]
+    if suffix_of(source) == ".btm":
+        raise BittrueError(f"{source} is already an artifact. Compile the ONNX file that it came from.")
+    if suffix_of(source) == ".toml":
+        return [(entry.pop("path"), replace(request, **entry)) for entry in read_manifest(source)]
+    return [(source, request)]
+
+
+def _identified(jobs: list[Job]) -> list[Job]:
+    """The jobs, each with a name and a version. Refuses a name or an id that is repeated."""
+    if not jobs:
+        raise BittrueError("there is no model to compile. Give at least one.")
+    named = []
+    for index, (source, job) in enumerate(jobs):
+        unnamed = f"model{index}" if len(jobs) > 1 else "model"
+        default = Path(source).stem if isinstance(source, str | os.PathLike) else unnamed
+        name = default if job.name is None else job.name
+        version = "" if job.version is None else str(job.version)
+        if not name or not (name + version).isprintable():
+            raise BittrueError(f"model {name!r}, version {version!r}: give both as printable text.")
+        if not 0 <= (job.id or 0) <= _MAX_ID:
+            raise BittrueError(f"model {name!r} has id {job.id}. Choose from 0 to {_MAX_ID}.")
+        named.append((source, replace(job, name=name, version=version)))
+    for key in ("name", "id"):
+        values = [getattr(job, key) for _, job in named]
+        if repeated := [value for value in values if value is not None and values.count(value) > 1]:
+            raise BittrueError(
+                f"two models have the {key} {repeated[0]!r}. Give each its own, in a manifest."
+            )
+    return named
+
+
+def _imported(source: Model, job: CompileRequest) -> tuple[ir.Model, ShapeVariants | None]:
+    options = keywords(Importing, job)
+    if not isinstance(source, Quantized):
+        model, family = load_family(compiler.load, source, **options)
+    elif source.family is None or job.shapes or job.batch:
+        model, family = compiler.load(source.model, **options), None
+    else:
+
+        def load(each: ir.Model) -> ir.Model:
+            return compiler.load(each, **{**options, "dims": None})
+
+        family = source.family.listing(job.dims).then(load)
+        model = (
+            load(source.model) if family.greatest == source.family.greatest else family.at(family.greatest)
+        )
+        model.metadata_props.update(source.model.metadata_props)
+    remember_recipe(model, job)
+    if job.camera is not None:
+        check_camera(model, job.camera, family)
+    return model, family
+
+
+def _program(model: ir.Model, family: ShapeVariants | None, job: CompileRequest) -> Program:
+    model = compiler.load(model)
+    if job.camera is not None:
+        model, family = with_camera(model, job.camera), None
+    program = build_plans(model, family and family.then(compiler.load), str(job.name))
+    program.id, program.version = job.id or 0, job.version or ""
+    program.recipe = model.metadata_props.get(graph.RECIPE_KEY, "")
+    return program

@@ -1,0 +1,249 @@
+"""`deploy`: quantize, compile, verify, evaluate and time a model, and report on it."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import cast
+
+import onnx_ir as ir
+
+from bittrue import compiler, graph
+from bittrue.api import accuracy, samples
+from bittrue.api.camera import as_frames, check_camera
+from bittrue.api.compile import Compilation, compile
+from bittrue.api.deployment import Deployment
+from bittrue.api.quantize import quantize_loaded, remember_recipe
+from bittrue.api.reference import Reference, open_float
+from bittrue.api.requests import DeployRequest, QuantizingRequest, takes
+from bittrue.core.errors import BittrueError
+from bittrue.core.facts import record_failures
+from bittrue.core.files import refuse_overwrite, scratch_folder, writing
+from bittrue.core.float_modes import default_float_modes
+from bittrue.core.options import Importing, keywords
+from bittrue.core.progress import stage
+from bittrue.data import Dataset, batches
+from bittrue.data.audio.dataset import Streams
+from bittrue.data.text.padding import without_padding
+from bittrue.engines import Runner, Tensors
+from bittrue.evaluation.comparing.metrics import Tally, TensorCheck, Values
+from bittrue.evaluation.comparing.verify import Verification, verify
+from bittrue.evaluation.options import Options
+from bittrue.evaluation.running.bench import bench
+from bittrue.evaluation.scoring.evaluate import can_score, evaluate
+from bittrue.evaluation.streams.evaluation import StreamEvaluation
+from bittrue.evaluation.streams.running import with_state
+from bittrue.graph.selecting import after_selection
+from bittrue.graph.shape_variants import ShapeVariants, load_family
+from bittrue.report import html
+from bittrue.verdict import Check, Verdict
+from bittrue.verdict.stored import holds_good_build
+
+_VERIFIED, _COMPARED, _TIMED = 3, 16, 30  # samples, samples and inferences
+_FRAMES = 256  # of the first stream, that are verified, compared and timed
+_UNSCORED = (
+    "the model is no classifier and its recipe has no [task], so --eval gives only each output's SQNR."
+)
+
+
+@takes(DeployRequest)
+@default_float_modes()
+def deploy(request: DeployRequest) -> Deployment:
+    """Leave NAME.qdq.onnx, NAME.btm, summary.json and report.html in the folder `output`.
+
+    `labels` are those of `evaluation`, if there is one. `threads` are those of one inference. With `via`, the
+    artifact is verified and timed on that device. `command` is what the report gives for reproducing it.
+    With `camera`, the artifact takes pixels, as in `compile`.
+    """
+    paths = _paths(request, Path(request.output))
+    # Faults in the model and the data show now, before the long work.
+    loaded, family = load_family(compiler.load, request.model, **keywords(Importing, request))
+    remember_recipe(loaded, request)
+    if request.camera is not None:
+        check_camera(loaded, request.camera, family)
+    calibration, dataset = samples.open_both(request, loaded)
+    for path in paths.values():
+        refuse_overwrite(path, *dataset.paths, *(calibration.paths if calibration else ()))
+    with open_float(Path(request.model), request, loaded) as reference:
+        deployment = _deployed(request, loaded, family, reference, calibration, dataset, paths)
+    if not deployment.ok and _holds_a_pass(paths):
+        deployment = replace(deployment, files=_paths(request, Path(request.output, "failed")))
+    deployment.save(request.command or _call(request))
+    return deployment
+
+
+def _deployed(
+    request: DeployRequest,
+    loaded: ir.Model,
+    family: ShapeVariants | None,
+    reference: Reference,
+    calibration: Dataset | None,
+    dataset: Dataset,
+    paths: dict[str, Path],
+) -> Deployment:
+    fed = dataset if request.camera is None else as_frames(dataset, loaded, request.camera)
+    opening = dataset.limited(1).cut(_FRAMES) if isinstance(dataset, Streams) else None
+    with reference.runner() as runner:
+        scored = bool(opening) or (
+            request.evaluation is not None and can_score(runner, dataset, request.label_offset)
+        )
+        first = with_state(runner, opening, _VERIFIED) if opening else list(_first(dataset, _VERIFIED))
+    if request.max_drop is not None and calibration is None and not scored:
+        raise BittrueError(
+            "--max-drop needs a score, but the model is no classifier. Give the recipe a [task], or leave "
+            "it out."
+        )
+    max_drop = None if calibration is None else request.max_drop  # without, it is only checked
+    asked = QuantizingRequest(**keywords(QuantizingRequest, request, threads=None, max_drop=max_drop))
+    quantized = quantize_loaded(loaded, calibration, asked, family)
+    stage("Compiling")
+    name = Path(request.model).stem
+    artifact = ordinary = compile(quantized, name=name)  # it takes what the float model takes
+    stage("Verifying")
+    reference.check(quantized, ordinary, first)
+    differences = [text.removeprefix("FAIL: ") for text in reference.failures]
+    if request.camera is not None:
+        artifact = compile(quantized, name=name, camera=request.camera)
+        if _output_bytes(artifact, fed) != _output_bytes(ordinary, dataset):
+            differences.append("--camera changes the outputs. Deploy without it.")
+
+    running: Options = {"isa": request.isa, "threads": request.threads, "via": request.via}
+    cut = cast(Options, keywords(Importing, reference.options))
+    verification = verify(artifact, opening or fed, **(running | {"limit": _VERIFIED}))
+    warnings = [*filter(None, [quantized.target.caveat]), *reference.warnings, *quantized.warnings]
+    if request.evaluation is not None:
+        warnings += samples.doubts(calibration, dataset, ordinary)
+        warnings += [] if scored else [_UNSCORED]
+    stage("Evaluating")
+    result = None
+    if scored and not reference.failures:  # their outputs may not even have one shape
+        result = evaluate(
+            artifact,
+            fed,
+            baseline=reference.path,
+            baseline_options=cut | {"preprocess": dataset.feeder.recipe},
+            label_offset=request.label_offset,
+            max_drop=request.max_drop,
+            min_sqnr=request.min_sqnr if opening and request.max_drop is None else None,
+            workers=request.workers,
+        )
+        warnings += result.warnings
+    errors = list(_errors(ordinary, quantized.reference or loaded, opening or dataset))
+    outputs = [port.tensor.name for port in artifact.programs[0].outputs if not port.state]
+    warnings += [
+        f"output {check.name!r} has {check.note}. Check the weights and the preprocessing."
+        for check in errors
+        if check.name in outputs and "NaN" in check.note
+    ]
+    checks = (
+        []
+        if reference.failures
+        else accuracy.checks(request, loaded, family, quantized, ordinary, dataset, result)
+    )
+    checks += [*(Check(False, text) for text in differences), *_exactness(verification)]
+    if quantized.ok and (failures := Verdict(checks).failures):
+        record_failures(quantized.model.metadata_props, failures)
+        artifact.select().facts = {**artifact.select().facts, "verdict": {"failures": failures}}
+    stage("Timing")
+    timed = _FRAMES if opening else _TIMED
+    floating: Options = {"threads": request.threads, "engine": "onnxruntime"}
+    return Deployment(
+        name=name,
+        quantized=quantized,
+        artifact=artifact,
+        verification=verification,
+        evaluation=None if isinstance(result, StreamEvaluation) else result,
+        streams=result if isinstance(result, StreamEvaluation) else None,
+        errors=errors,
+        outputs=outputs,
+        speed=bench(artifact, fed, repeat=timed, profile=request.via is None, **running),
+        float_speed=bench(reference.path, dataset, repeat=timed, **(cut | floating)),
+        size_bytes=len(artifact.to_bytes()),
+        float_bytes=graph.stored_bytes(request.model),
+        warnings=list(dict.fromkeys(warnings)),
+        files=paths,
+        differences=[f"FAIL: {text}" for text in differences],
+        checks=checks,
+    )
+
+
+def _exactness(verification: Verification) -> list[Check]:
+    first = verification.comparisons[0]
+    extent = f"all {len(first.tensors)} tensors of {verification.samples} samples"
+    same = f"the {first.actual} engine and the simulator agree byte for byte on {extent}."
+    return [
+        Check(each.ok, same if each.ok else each.verdict.removeprefix("FAIL: "))
+        for each in verification.comparisons
+    ]
+
+
+def _holds_a_pass(paths: dict[str, Path]) -> bool:
+    """Whether the folder has a good build: of this model, or of another whose report would be lost."""
+    builds = [paths["qdq"], paths["artifact"]]
+    builds += paths["report"].parent.glob("*.btm") if paths["summary"].exists() else []
+    return any(path.is_file() and holds_good_build(path) for path in builds)
+
+
+def _first(dataset: Dataset, count: int) -> Iterator[Tensors]:
+    return batches((dataset[row] for row in range(min(count, len(dataset)))), dataset.feeder.inputs)
+
+
+def _output_bytes(artifact: Compilation, dataset: Dataset) -> list[bytes]:
+    with Runner(artifact) as runner:
+        return [out.tobytes() for feeds in _first(dataset, _VERIFIED) for out in runner.run(feeds).values()]
+
+
+def _call(request: DeployRequest) -> str:
+    shown = []
+    for field in sorted(fields(request), key=lambda field: bool(field.kw_only)):
+        value = getattr(request, field.name)
+        text = repr(os.fspath(value) if isinstance(value, os.PathLike) else value)
+        private = field.name in ("calibration", "evaluation", "labels") and not isinstance(
+            value, str | os.PathLike | None
+        )
+        if text != repr(field.default):
+            shown.append(f"{field.name}={'...' if private or len(text) > 400 else text}")
+    return f"bittrue.deploy({', '.join(shown)})"
+
+
+def _paths(request: DeployRequest, folder: Path) -> dict[str, Path]:
+    """The files to write, once it is clear that they can be written."""
+    name = Path(request.model).stem
+    existing = next(path for path in (folder, *folder.resolve().parents) if path.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise BittrueError(f"cannot write to {folder}: {existing} is not a writable folder. Choose another.")
+    paths = {
+        "qdq": folder / f"{name}.qdq.onnx",
+        "artifact": folder / f"{name}.btm",
+        "summary": folder / "summary.json",
+        "report": folder / "report.html",
+    }
+    for path in (*paths.values(), html.samples_path(paths["report"])):
+        refuse_overwrite(path, *vars(request).values())
+        if path.is_dir():
+            raise BittrueError(f"cannot write {path}: it is a folder. Move it.")
+    return paths
+
+
+def _errors(artifact: Compilation, reference: ir.Model, dataset: Dataset) -> Iterator[TensorCheck]:
+    with writing(tempfile.gettempdir()), scratch_folder() as scratch:
+        ir.save(reference, path := Path(scratch, "reference.onnx"))
+        theirs = Runner(path, all_tensors=True)
+    reordered = {value.name for value in after_selection(reference.graph)}  # row by row, these say nothing
+    with theirs, Runner(artifact, all_tensors=True) as ours:
+        shapes = {
+            info.name: info.shape
+            for info in theirs.tensors
+            if (info.dtype.kind == "f" or info in theirs.outputs) and info.name not in reordered
+        }
+        tallies = {t.name: Tally(t.name, t.shape) for t in ours.tensors if shapes.get(t.name) == t.shape}
+        count = len(dataset) if isinstance(dataset, Streams) else _COMPARED
+        for step, feeds in enumerate(_first(dataset, count)):
+            actual, expected = ours.run(feeds), theirs.run(feeds)
+            if step % max(count // _COMPARED, 1):  # such a frame is run only for its state
+                continue
+            mask = dataset.feeder.mask(feeds)
+            for name, tally in tallies.items():
+                tally.add(*(Values(without_padding(name, side[name], mask)) for side in (actual, expected)))
+    return (tally.check(None) for tally in tallies.values())

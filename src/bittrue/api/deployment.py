@@ -1,0 +1,113 @@
+"""What `deploy` returns and writes."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from bittrue.api.compile import Compilation
+from bittrue.core.files import replacing_in
+from bittrue.core.text import to_json
+from bittrue.evaluation.comparing.metrics import TensorCheck
+from bittrue.evaluation.comparing.verify import Verification
+from bittrue.evaluation.running.bench import Benchmark
+from bittrue.evaluation.scoring.evaluation import Evaluation
+from bittrue.evaluation.streams.evaluation import StreamEvaluation
+from bittrue.graph.edit import serialized
+from bittrue.quantizer import Quantized
+from bittrue.report import html, quantization, streams, views
+from bittrue.report.terminal import size
+from bittrue.verdict import Check, Verdict
+
+
+@dataclass(frozen=True)
+class Deployment:
+    name: str
+    quantized: Quantized
+    artifact: Compilation
+    verification: Verification
+    evaluation: Evaluation | None
+    errors: list[TensorCheck]  # each tensor of the artifact beside the float model's
+    outputs: list[str]
+    speed: Benchmark
+    float_speed: Benchmark
+    size_bytes: int
+    float_bytes: int
+    warnings: list[str]
+    files: dict[str, Path]
+    differences: Sequence[str] = ()  # where the results leave ONNX Runtime's
+    streams: StreamEvaluation | None = None  # in place of `evaluation`
+    checks: Sequence[Check] = ()  # accuracy first
+
+    @property
+    def failures(self) -> list[str]:
+        return Verdict(self.checks).failures
+
+    @property
+    def ok(self) -> bool:
+        return not self.failures
+
+    @property
+    def verdict(self) -> str:
+        return str(Verdict(self.checks))
+
+    def figures(self) -> list[tuple[str, str, str]]:
+        """(what, the artifact's, the float model's)."""
+        threads = f"Latency, {self.speed.threads} thread{'s' * (self.speed.threads > 1)}"
+        rows = [
+            ("Size", size(self.size_bytes), size(self.float_bytes)),
+            (threads, views.ms(self.speed.median_ms), views.ms(self.float_speed.median_ms)),
+        ]
+        if self.streams:
+            return rows + streams.figures(self.streams)
+        if self.evaluation and self.evaluation.labelled:
+            return rows + views.metrics(self.evaluation)
+        worst = sorted(
+            (check for check in self.errors if check.name in self.outputs), key=lambda c: c.sqnr_db
+        )
+        return rows + [(f"SQNR of {check.name}", f"{check.sqnr_db:.1f} dB", "") for check in worst[:4]]
+
+    def findings(self) -> list[str]:
+        """What the quantizer's checks found, and the sizes that the artifact takes."""
+        return [*quantization.checks(self.quantized), *(f"Size {dim}" for dim in self.artifact.select().dims)]
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "ok": self.ok,
+            "verdict": self.verdict,
+            "verified": all(each.ok for each in self.verification.comparisons),
+            "differences": list(self.differences),
+            "warnings": self.warnings,
+            "files": self.files,
+            "size_bytes": self.size_bytes,
+            "float_bytes": self.float_bytes,
+            "dims": [asdict(dim) for dim in self.artifact.select().dims],
+            "isa": self.speed.isa,
+            "median_ms": self.speed.median_ms,
+            "float_median_ms": self.float_speed.median_ms,
+            "eval": result.summary() if (result := self.evaluation or self.streams) else None,
+            "bench": self.speed.summary(),
+            "verify": self.verification.summary(),
+            "quantize": self.quantized.summary(),
+            "errors": [
+                {key: asdict(c)[key] for key in ("name", "cosine", "sqnr_db", "max_error")}
+                for c in self.errors
+            ],
+        }
+
+    def save(self, command: str) -> None:
+        """Write all of `files`, or none."""
+        page = html.Page(self.name, self.verdict, self.warnings, self.figures(), self.evaluation, self.errors)
+        page.benchmark, page.comparisons, page.command = self.speed, self.verification.comparisons, command
+        page.baseline, page.quantizing = "float", self.findings()
+        if self.streams:
+            page.drifts = streams.charts(self.streams.drifts, self.streams.dataset.frame_seconds)
+        pages = page.files(report := self.files["report"])
+        with replacing_in(report.parent) as staged:
+            (staged / self.files["qdq"].name).write_bytes(serialized(self.quantized.model))
+            (staged / self.files["artifact"].name).write_bytes(self.artifact.to_bytes())
+            (staged / self.files["summary"].name).write_text(to_json(self.summary()), "utf-8")
+            for path, text in pages.items():
+                (staged / path.name).write_text(text, "utf-8")
+        if len(pages) == 1:  # it would be an earlier build's
+            html.samples_path(report).unlink(missing_ok=True)

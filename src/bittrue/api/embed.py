@@ -1,0 +1,97 @@
+"""`bittrue.embed`."""
+
+import re
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from bittrue import firmware
+from bittrue.api.inspect import artifact_of
+from bittrue.core.errors import BittrueError
+from bittrue.core.files import StrPath, refuse_overwrite, replacing_in, suffix_of
+from bittrue.data import Data, RecipeLike
+from bittrue.engines import Runner
+from bittrue.evaluation.options import Options, samples_for
+from bittrue.program import Artifact
+from bittrue.verdict.stored import inherited
+
+
+@dataclass(frozen=True, kw_only=True)
+class Embedded(firmware.Footprint):
+    """docs/microcontrollers.md describes each size."""
+
+    name: str
+    target: str
+    files: list[str]
+    warnings: list[str]
+
+    def summary(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def embed(
+    source: StrPath | Artifact | bytes,
+    output: StrPath,
+    *,
+    name: str | None = None,
+    model: str | None = None,
+    target: str = "cortex-m4",
+    max_flash: int | str | None = None,
+    max_ram: int | str | None = None,
+    max_stack: int | str | None = None,
+    sample: Data | None = None,
+    preprocess: RecipeLike | None = None,
+) -> Embedded:
+    """Write a model into the folder `output` as NAME.h, NAME.c and NAME_self_test.c.
+
+    The files suit any CPU. `target` is the one for which their sizes are measured, or "host" for none.
+    Nothing is written if a size passes its budget. The self-test runs the first of `sample`, or noise.
+    """
+    if suffix_of(source) == ".onnx":
+        raise BittrueError(f"{source!s} is not an artifact. Make one with `bittrue compile`, and embed that.")
+    if (cpu := target.lower()) not in ("host", *firmware.CPUS):
+        raise BittrueError(f"there is no target {target!r}. Choose from host, {', '.join(firmware.CPUS)}.")
+    if preprocess is not None and sample is None:
+        raise BittrueError("--preprocess is for the self-test's sample. Give --input too, or leave it out.")
+    budget = firmware.Budget(max_flash, max_ram, max_stack)
+    budget.limits()
+    content, feeds = artifact_of(source).to_bytes(), None
+    program = Artifact.from_bytes(content).select(model)  # a copy, since its arena is planned anew
+    warnings = []
+    for check in inherited(program.facts):
+        raise BittrueError(f"{program.name}: {check.text}")
+    with Runner(content, model=model) as runner:  # firmware trusts what this has checked
+        if sample is not None:
+            reading: Options = {"preprocess": preprocess, "limit": 1, "dims": program.sizes}
+            dataset = samples_for(sample, runner, reading)
+            feeds, warnings = dataset[0].feeds, list(dataset.warnings)
+
+    built = firmware.build(program, re.sub(r"\W", "_", program.name) if name is None else name, feeds)
+    footprint = firmware.measure(built, None if cpu == "host" else cpu)
+    if excesses := budget.excesses(footprint):
+        raise BittrueError(
+            f"{program.name} does not fit a {cpu}: {' And '.join(excesses)} Use a smaller model or "
+            "--shape, or a larger budget."
+        )
+    paths = {Path(output, file): text for file, text in built.files.items()}
+    with replacing_in(output) as staged:
+        for path, text in paths.items():
+            refuse_overwrite(path, source, sample)
+            if path.is_dir() or (path.is_file() and not _is_generated(path)):
+                what = "a folder" if path.is_dir() else "a file that `embed` did not write"
+                raise BittrueError(f"cannot write {path}: it is {what}. Choose another path or --name.")
+            (staged / path.name).write_text(text, "utf-8")
+    if cpu != "host" and footprint.flash_bytes is None:
+        warnings.append(firmware.UNMEASURED)
+    if program.smaller:
+        warnings.append(
+            f"Only the plan for {program.sizes} is embedded. For another, compile with one --dim."
+        )
+    return Embedded(
+        **vars(footprint), name=built.name, target=cpu, files=[*map(str, paths)], warnings=warnings
+    )
+
+
+def _is_generated(path: Path) -> bool:
+    with path.open("rb") as file:
+        return bool(re.match(rb"/\* (The model .*`bittrue embed`|The self-test of )", file.readline(4096)))

@@ -1,0 +1,95 @@
+"""`bittrue.quantize`, and the steps of it that `compile` and `deploy` share."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from bittrue import graph, quantizer
+from bittrue.api.requests import QuantizeRequest, QuantizingRequest, takes
+from bittrue.core.facts import store_facts, stored_facts
+from bittrue.core.float_modes import default_float_modes
+from bittrue.core.options import Importing, Reading, keywords
+from bittrue.core.state import stored_pairs
+from bittrue.data import Data, Dataset, Recipe, open_samples
+from bittrue.data.text.conventions import stated
+from bittrue.data.text.fit import check_tokenizer
+from bittrue.engines.base import TensorInfo
+from bittrue.graph.edit import dims
+from bittrue.graph.shape_variants import ShapeVariants, load_family
+from bittrue.graph.tables import table_rows
+from bittrue.quantizer import Quantized, Settings
+from bittrue.tasks import vetted
+from bittrue.tasks.names import remember_names
+
+__all__ = ["Quantized", "open_for", "quantize", "quantize_loaded", "remember_recipe"]
+
+
+@takes(QuantizeRequest)
+@default_float_modes()
+def quantize(request: QuantizeRequest) -> Quantized:
+    """Quantize `model` to standard QDQ ONNX. docs/quantization.md describes each argument.
+
+    `precision` is int8 when there is `calibration` data, and fp32 otherwise. What is quantized already is
+    kept as it is. Look at the result's `ok` and `warnings`: a poor result raises nothing.
+    """
+    model, family = load_family(graph.load, request.model, **keywords(Importing, request))
+    remember_recipe(model, request)
+    result = quantize_loaded(model, request.calibration, request, family)
+    return replace(result, inputs=[request.model, *result.inputs])
+
+
+def quantize_loaded(
+    model: ir.Model, data: Data | None, request: QuantizingRequest, family: ShapeVariants | None
+) -> Quantized:
+    """Quantize a canonical model. A `Dataset` is used as it was opened."""
+    settings = Settings.of(request, request.label_offset)
+    dataset = (
+        data
+        if data is None or isinstance(data, Dataset)
+        else open_for(model, data, request, calibrating=True)
+    )
+    files = [request.preprocess, request.target, *(dataset.paths if dataset else ())]
+    result = quantizer.quantize(model, dataset, settings, family)
+    if family and result.applied_to:
+        family = family.then(result.applied_to)
+    return replace(result, inputs=files, family=family)
+
+
+def remember_recipe(model: ir.Model, options: Reading) -> None:
+    if options.preprocess is not None:
+        carried = model.metadata_props.get(graph.RECIPE_KEY)
+        recipe = Recipe.load(options.preprocess).over(carried)
+        check_tokenizer(recipe, _infos(model.graph.inputs), table_rows(model.graph), carried)
+        model.metadata_props[graph.RECIPE_KEY] = recipe.to_toml()
+        store_facts(model.metadata_props, text=stated(recipe, stored_facts(model.metadata_props)))
+    if options.classes is not None:
+        remember_names(model.metadata_props, options.classes, options.label_offset)
+
+
+def open_for(model: ir.Model, data: Data, options: Reading, *, calibrating: bool = False) -> Dataset:
+    """`data` as feeds for a canonical model. Without `preprocess`, the model's own recipe serves."""
+    pairs = stored_pairs(model.metadata_props)
+    inputs = _infos(value for value in model.graph.inputs if value.name not in pairs.values())
+    outputs = _infos(value for value in model.graph.outputs if value.name not in pairs)
+    dataset = open_samples(
+        data,
+        inputs,
+        recipe=options.preprocess,
+        carried=model.metadata_props.get(graph.RECIPE_KEY),
+        calibrating=calibrating,
+        labels=options.labels,
+        classes=options.classes,
+        limit=options.limit,
+        channels_last=options.channels_last,
+        outputs=outputs,
+        stateful=bool(pairs),
+        facts=stored_facts(model.metadata_props),
+    )
+    given = None if options.preprocess is None else dataset.feeder.recipe
+    doubts = check_tokenizer(given, inputs, table_rows(model.graph))
+    return vetted(replace(dataset, remarks=[*doubts, *dataset.remarks]), outputs, options.label_offset)
+
+
+def _infos(values: Iterable[ir.Value]) -> list[TensorInfo]:
+    return [TensorInfo(str(v.name), dims(v), v.dtype.numpy()) for v in values if v.dtype]

@@ -1,0 +1,185 @@
+"""`predict`: a model's answers, drawn on the images and written as JSON."""
+
+import io
+import json
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple, Unpack
+
+from PIL import Image, PngImagePlugin
+
+from bittrue.core.errors import BittrueError
+from bittrue.core.files import StrPath, parts_of, refuse_overwrite, replacing_in
+from bittrue.core.float_modes import default_float_modes
+from bittrue.core.progress import track
+from bittrue.data import Data, Dataset
+from bittrue.data.dataset import SampleError, blaming
+from bittrue.data.labels import Labels
+from bittrue.data.sources import checked
+from bittrue.data.tables import composed
+from bittrue.evaluation.options import Options, Source, name_of, runner_options, samples_for
+from bittrue.evaluation.running.pool import Pool, chunks
+from bittrue.evaluation.scoring import scorer
+from bittrue.evaluation.scoring.scorer import Scorer
+from bittrue.tasks import GroundTruth
+from bittrue.tasks.task import SHOWN
+
+RESULTS = "predictions.json"
+
+_COMMENT = "drawn by bittrue predict"  # in each image, so that a later run knows which it may replace
+_MAX_NAME_BYTES = 255
+
+
+class Shown(NamedTuple):
+    """What the model said of one sample."""
+
+    name: str
+    answer: Any  # the task's: a Ranking, Detections, a Mask, a Vector or a Score
+    text: str
+    records: list[dict[str, Any]]
+    image: str | None  # the file that it is drawn in
+
+
+@dataclass(frozen=True)
+class Predictions:
+    samples: list[Shown] = field(repr=False)
+    output: str | None
+    warnings: Sequence[str]
+
+    @property
+    def records(self) -> list[dict[str, Any]]:
+        """The content of predictions.json."""
+        return [record for sample in self.samples for record in sample.records]
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "samples": len(self.samples),
+            "output": self.output,
+            "results": self.output and str(Path(self.output, RESULTS)),
+            "images": [sample.image for sample in self.samples if sample.image],
+            "predictions": self.records,
+            "warnings": list(self.warnings),
+        }
+
+
+@default_float_modes()
+def predict(
+    source: Source,
+    data: Data,
+    output: StrPath | None = None,
+    *,
+    min_score: float = SHOWN,
+    labels: Labels | None = None,
+    classes: StrPath | None = None,
+    label_offset: int = 0,
+    scores: str | None = None,
+    workers: int | None = None,
+    **options: Unpack[Options],
+) -> Predictions:
+    """Each sample's answer. The folder `output` gets them as JSON, and drawn on any images.
+
+    Boxes under `min_score` are left out. `labels` serve only for their names and ids.
+    """
+    if not 0 <= min_score <= 1:
+        raise BittrueError(f"--min-score is {min_score}. Give a number from 0 to 1.")
+    with Pool(source, runner_options(options), workers) as pool, ExitStack() as files:
+        dataset = checked(samples_for(data, pool.runner, options, labels=labels, classes=classes))
+        model = Scorer.of(pool, dataset, scores, options.get("timeout"), name_of(source))
+        model = replace(model, task=model.task.showing(min_score))
+        truth = model.task.read_names(dataset, label_offset)
+        paths = [] if output is None else _paths(Path(output), source, truth.dataset)
+        staged = Path() if output is None else files.enter_context(replacing_in(output))
+        steps, samples = chunks(range(len(dataset)), dataset.feeder.batch), []
+        work = pool.map(lambda rows: list(_shown(model, truth, rows, min_score, paths)), steps)
+        for piece in track(work, "Predicting", len(steps)):
+            for sample, content in piece:
+                samples.append(sample)
+                if sample.image:
+                    (staged / Path(sample.image).name).write_bytes(content)
+        result = Predictions(samples, None if output is None else str(output), truth.dataset.warnings)
+        if output is not None:
+            lines = ",\n".join(map(json.dumps, result.records))
+            (staged / RESULTS).write_text(f"[\n{lines}\n]\n", "utf-8")
+    return result
+
+
+def _shown(
+    model: Scorer, truth: GroundTruth[Any], rows: Sequence[int], min_score: float, paths: Sequence[Path]
+) -> Iterator[tuple[Shown, bytes]]:
+    jobs, task = [scorer.read_job(truth, row, b"") for row in rows], model.task
+    for job, prediction in zip(jobs, scorer.predict([model], jobs), strict=True):
+        if job.stored is None or prediction.error:
+            raise SampleError(prediction.error)
+        answer, row, file = task.sure(prediction.answers[0], min_score), prediction.row, io.BytesIO()
+        with blaming(job.entry):
+            image = model.feeder.visible(job.stored) if paths else None
+        if image:
+            task.draw(image, answer, truth, 1)
+            _save(image, file, paths[row].suffix)
+        origin = {"file_name": job.entry.name} | dict(
+            zip(("text", "text_pair"), job.entry.texts, strict=False)
+        )
+        records = [record | origin for record in task.records(answer, truth, row)]
+        path = str(paths[row]) if image else None
+        yield Shown(job.entry.title, answer, task.describe(answer, truth), records, path), file.getvalue()
+
+
+def _save(image: Image.Image, file: io.BytesIO, suffix: str) -> None:
+    image.info = {}  # the original's orientation must not turn it again
+    if suffix.lower() == ".png":
+        (notes := PngImagePlugin.PngInfo()).add_text("comment", _COMMENT)
+        image.save(file, "PNG", pnginfo=notes)
+    else:
+        image.save(file, "JPEG", quality=92, comment=_COMMENT)
+
+
+def _paths(folder: Path, source: Source, dataset: Dataset) -> list[Path]:
+    """A file for each sample, under its own name where no other has that."""
+    if folder.exists() and not folder.is_dir():
+        raise BittrueError(f"{folder} is a file. Name a folder for the images.")
+    names = [PurePosixPath(entry.name) for entry in dataset.entries]
+    names = [n if n.suffix.lower() in (".jpg", ".jpeg", ".png") else PurePosixPath(f"{n}.png") for n in names]
+    clash = Counter(composed(_shortened(name)).casefold() for name in names).most_common(1)[0][1] > 1
+    paths = [folder / _shortened(name, f"{row}-" if clash else "") for row, name in enumerate(names)]
+    model = [source, *parts_of(source)] if isinstance(source, str | os.PathLike) else []
+    inputs = {_identity(path): path for path in (*model, *dataset.paths)}
+    for path in (*paths, folder / RESULTS):
+        if identity := _identity(path):
+            refuse_overwrite(path, inputs.get(identity))
+        if path.is_dir():
+            raise BittrueError(f"cannot write {path}: it is a folder. Move it.")
+        if path.is_file() and not _is_own(path):
+            raise BittrueError(
+                f"{path} exists, and `predict` did not write it. Choose another folder, or move that file."
+            )
+    return paths
+
+
+def _shortened(name: PurePosixPath, prefix: str = "") -> str:
+    stem = prefix + name.stem
+    while len(os.fsencode(stem + name.suffix)) > _MAX_NAME_BYTES:
+        stem = stem[:-1]
+    return stem + name.suffix
+
+
+def _is_own(path: Path) -> bool:
+    """Whether an earlier run wrote it."""
+    with suppress(Exception):  # decoders raise many types
+        if path.name != RESULTS:
+            with Image.open(path, formats=("JPEG", "PNG")) as image:
+                return image.info.get("comment") in (_COMMENT, _COMMENT.encode())
+        with path.open(encoding="utf-8") as file:  # one record a line
+            start, record = file.readline(2), file.readline().rstrip(",\n")
+        return start == "[\n" and (not record or "file_name" in json.loads(record))
+    return False
+
+
+def _identity(path: StrPath) -> tuple[int, int] | None:
+    with suppress(OSError, ValueError):
+        status = Path(path).stat()
+        return status.st_dev, status.st_ino
+    return None

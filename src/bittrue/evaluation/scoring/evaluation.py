@@ -1,0 +1,226 @@
+"""What `evaluate` returns: the predictions, and the figures that follow from them."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bittrue.data import Dataset
+from bittrue.evaluation.scoring import per_class
+from bittrue.evaluation.scoring.scorer import Prediction
+from bittrue.tasks import AnyTask, Finding, GroundTruth, Table
+from bittrue.tasks.classification.mistakes import ClassScore, worst_classes
+from bittrue.tasks.statistics import Contrast, Estimate
+from bittrue.verdict import Check, Loss, Rule, Verdict
+from bittrue.verdict.stored import inherited
+
+
+@dataclass(frozen=True)
+class Score:
+    """One model's figures. Each key of its summary, such as `top1` or `top1_interval`, is an attribute."""
+
+    model: str
+    metrics: Mapping[str, Estimate | None]  # None without labels
+    median_ms: float  # inference alone
+    p90_ms: float
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "model": self.model,
+            **{key: estimate and estimate.value for key, estimate in self.metrics.items()},
+            **{f"{key}_interval": estimate and estimate.interval for key, estimate in self.metrics.items()},
+            "median_ms": self.median_ms,
+            "p90_ms": self.p90_ms,
+        }
+
+    def __getattr__(self, name: str) -> Any:
+        if name.removesuffix("_interval") not in vars(self).get("metrics", ()):
+            raise AttributeError(name)
+        return self.summary()[name]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    models: list[str]  # the model, and the baseline if there is one
+    dataset: Dataset = field(repr=False)
+    predictions: list[Prediction] = field(repr=False)
+    unreadable: list[Prediction]
+    label_offset: int
+    max_drop: float | None
+    seconds: float
+    resumed: int
+    diagnosis: list[Finding] = field(default_factory=list)
+    task: AnyTask = field(kw_only=True)
+
+    @property
+    def samples(self) -> int:
+        return len(self.predictions)
+
+    @property
+    def labelled(self) -> bool:
+        return self.predictions[0].label is not None
+
+    @cached_property
+    def truth(self) -> GroundTruth[Any]:
+        """That of the predictions."""
+        return GroundTruth(self.dataset, [p.label for p in self.predictions], self.label_offset)
+
+    @cached_property
+    def scores(self) -> list[Score]:
+        scores = []
+        for column, model in enumerate(self.models):
+            times = [answer.ms for answer in self._answers(column)]
+            metrics = (
+                self.task.estimate(self._marks(column)) if self.labelled else dict.fromkeys(self.task.metrics)
+            )
+            scores.append(Score(model, metrics, percentile(times, 50), percentile(times, 90)))
+        return scores
+
+    @property
+    def value(self) -> float | None:
+        """The task's main metric."""
+        estimate = self.scores[0].metrics[self.task.metric]
+        return estimate.value if estimate else None
+
+    @property
+    def baseline(self) -> Score | None:
+        return self.scores[1] if len(self.models) > 1 else None
+
+    @property
+    def decode_ms(self) -> float:
+        return percentile((p.decode_ms for p in self.predictions), 50)
+
+    @property
+    def flips(self) -> list[Prediction]:
+        """The samples whose answer differs from the baseline's, the furthest first."""
+        moved = (index for index, distance in enumerate(self._distances) if distance > self.task.noticeable)
+        return [self.predictions[index] for index in sorted(moved, key=lambda index: -self._distances[index])]
+
+    @cached_property
+    def paired(self) -> Contrast | None:
+        return self.task.contrast(self._marks(0), self._marks(1)) if self.baseline and self.labelled else None
+
+    @property
+    def drop(self) -> float:
+        """Points of the main metric lost to the baseline. Without labels, the task's estimate."""
+        return self.paired.drop if self.paired else self.task.loss(sum(self._distances) / self.samples)
+
+    @property
+    def loss(self) -> Loss | None:
+        """On the labels."""
+        if not (paired := self.paired):
+            return None
+        return Loss(self.task.metric_name, paired.drop, -100 * paired.interval[1], labelled=True)
+
+    @property
+    def ok(self) -> bool:
+        return Verdict(self.checks).ok
+
+    @property
+    def checks(self) -> list[Check]:
+        """What can fail: the build's own record, and --max-drop."""
+        found = inherited(self.dataset.feeder.facts)
+        if self.max_drop is None:
+            return found
+        lost = f"{self.drop:.2f}% of answers flip"
+        if self.task.placed or self.likeness:
+            lost = (
+                f"the answers have moved by what may cost {self.drop:.2f} points of {self.task.metric_name}"
+            )
+        if self.paired:
+            lost = f"{self.task.metric_name} drops {self.drop:.2f} points"
+        return [*found, Rule(self.max_drop).budget(self.drop, lost)]
+
+    @property
+    def tables(self) -> list[Table]:
+        return [*self._details[1], *per_class.tables(self.classes, self.task)]
+
+    @cached_property
+    def classes(self) -> list[dict[str, Any]]:
+        """The figures of each class, with the baseline's beside them."""
+        if not self.labelled:
+            return []
+        sides = [self.task.figures(self._marks(column), self.truth) for column in range(len(self.models))]
+        return per_class.joined(sides, self.task)
+
+    @property
+    def agreement(self) -> float | None:
+        """How much of the baseline's answers the model keeps, from 0 to 1."""
+        return 1 - sum(self._distances) / self.samples if self.baseline else None
+
+    @property
+    def likeness(self) -> str:
+        """The task's own sentence on the agreement, if it has one."""
+        return self.task.likeness(self._distances) if self.baseline else ""
+
+    @property
+    def warnings(self) -> list[str]:
+        found = [*(finding.message for finding in self.diagnosis), *self.dataset.warnings]
+        for column, model in enumerate(self.models):
+            found += self.task.warnings(model, self._answers(column), self.truth)
+        if self.unreadable:
+            found.append(f"{len(self.unreadable)} unreadable samples are left out of the score.")
+        return list(dict.fromkeys(found))
+
+    def summary(self) -> dict[str, Any]:
+        findings = [
+            {"cause": f.cause, "message": f.message, self.task.metric: f.value} for f in self.diagnosis
+        ]
+        summary = {
+            "ok": self.ok,
+            "samples": self.samples,
+            **self.scores[0].summary(),
+            "decode_ms": self.decode_ms,
+            "seconds": self.seconds,
+            "resumed": self.resumed,
+            **self._details[0],
+            "unreadable": [{"name": p.name, "error": p.error} for p in self.unreadable],
+            "diagnosis": findings,
+            "warnings": self.warnings,
+        }
+        if self.classes:
+            summary["per_class"] = self.classes
+        if self.baseline:
+            summary |= {"baseline": self.baseline.summary(), "flips": len(self.flips), "drop": self.drop}
+            summary["agreement"] = self.agreement
+        if self.paired:
+            summary["paired"] = self.paired.summary()
+        return summary
+
+    def _answers(self, column: int) -> list[Any]:
+        return [p.answers[column] for p in self.predictions]
+
+    def _marks(self, column: int) -> list[Any]:
+        return [p.marks[column] for p in self.predictions]
+
+    @cached_property
+    def _distances(self) -> list[float]:
+        return [self.task.distance(*p.answers) for p in self.predictions] if len(self.models) > 1 else []
+
+    @cached_property
+    def _details(self) -> tuple[dict[str, Any], list[Table]]:
+        return self.task.details(self._answers(0), self.truth)
+
+    # Shortcuts for the users of classifiers. Nothing in bittrue reads them.
+
+    @property
+    def top1(self) -> float | None:
+        return getattr(self.scores[0], "top1", None)
+
+    @property
+    def top5(self) -> float | None:
+        return getattr(self.scores[0], "top5", None)
+
+    def class_name(self, number: int | None) -> str:
+        return self.truth.class_name(number)
+
+    def worst_classes(self, count: int = 5) -> list[ClassScore]:
+        return [] if self.top1 is None else worst_classes(self._answers(0), self.truth, count)
+
+
+def percentile(values: Iterable[float], rank: float) -> float:
+    known = [value for value in values if not math.isnan(value)]
+    return float(np.percentile(known, rank)) if known else math.nan

@@ -1,0 +1,1 @@
+"""Running samples through a model."""

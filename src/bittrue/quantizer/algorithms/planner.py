@@ -1,0 +1,232 @@
+"""From calibration statistics, a method and each layer's precision to a plan."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import onnx_ir as ir
+
+from bittrue.core.options import Quantizing, RangeMethod
+from bittrue.core.state import stored_pairs
+from bittrue.quantizer.algorithms import equalization, ranges, sign_flip
+from bittrue.quantizer.algorithms.per_token_weights import RowPlanner
+from bittrue.quantizer.algorithms.sites import choose_sites
+from bittrue.quantizer.algorithms.weights import Inputs, quantize_weights
+from bittrue.quantizer.calibration.histograms import counted_ranges
+from bittrue.quantizer.calibration.observers import Statistics, calibrate
+from bittrue.quantizer.calibration.samples import Samples
+from bittrue.quantizer.calibration.variants import Variant
+from bittrue.quantizer.costs import TRADE, seconds, takes_bound
+from bittrue.quantizer.grids import OFF_TIES, Format, Grid, Range
+from bittrue.quantizer.layers import Floats, Layer, activations, find_layers, name_of
+from bittrue.quantizer.placement import SharedScaleGroup, find_activated
+from bittrue.quantizer.prequantized import given_grid, kept_layers
+from bittrue.quantizer.qdq.plan import Plan, Weights
+from bittrue.quantizer.recurrent import HEADROOM, find_recurrent
+from bittrue.targets.profile import PRECISIONS, Precision, Rules
+
+Precisions = Mapping[ir.Node, Precision]  # of every layer, and of any other node that was given one
+
+
+@dataclass(frozen=True)
+class Method:
+    ranges: RangeMethod = "minmax"
+    percentile: float = Quantizing.percentile
+    equalize: bool = False
+    compensate: bool = False
+    bound: bool = False
+    correct: bool = False
+    mirror: bool = False  # equalization may give a channel a negative gain
+    stakes: tuple[tuple[ir.Node, float], ...] = ()  # layers, and how many times the usual their noise counts
+
+
+class Planner:
+    """Makes plans for one canonical float model, and keeps the parts that they have in common."""
+
+    def __init__(
+        self,
+        model: ir.Model,
+        samples: Samples | None,
+        rules: Rules,
+        *,
+        moments: bool,
+        threads: int,
+        by_rows: Mapping[ir.Node, Layer] | None = None,
+        smaller: Sequence[Variant] = (),
+    ) -> None:
+        self.model, self.samples, self.rules, self.threads = model, samples, rules, threads
+        self.by_rows = by_rows = by_rows or {}  # the layers with a scale for each row
+        self.gridded = {
+            node: layer for node, layer in find_layers(model.graph).items() if node not in by_rows
+        }
+        self._recurrent = find_recurrent(model.graph) if rules.row_scales else {}
+        found = {**self.gridded, **by_rows, **self._recurrent}
+        self.layers = {node: found[node] for node in model.graph if node in found}
+        self._states = [
+            v for v in model.graph.inputs if v.name in stored_pairs(model.metadata_props).values()
+        ]
+        self.rows = RowPlanner(model, by_rows, samples, rules, thorough=moments, threads=threads)
+        self.kept = kept_layers(model.graph)
+        readers, everywhere = {*self.gridded, *self.kept}, rules.round_everything
+        self.statistics = Statistics()
+        activated = find_activated(readers) if rules.fused_activations and not everywhere else {}
+        self._activations = [chain[-1].outputs[0] for chain in activated.values()]
+        self.sites = choose_sites(
+            model.graph, readers, {}, activated, everywhere=everywhere, states=self._states
+        )
+        if samples and self.sites:
+            tensors = [value for site in self.sites for value in site.tensors]
+            self.statistics = calibrate(
+                model, samples, tensors, self.gridded.values() if moments else (), threads
+            )
+            for variant in smaller:
+                self._widen_peaks(variant, samples)
+            self.sites = choose_sites(
+                model.graph,
+                readers,
+                self.statistics.peaks,
+                activated,
+                everywhere=everywhere,
+                states=self._states,
+            )
+        self._ranges: dict[RangeMethod, dict[SharedScaleGroup, Range]] = {}
+        self._equalizations: dict[bool, tuple[dict[str, Floats], dict[SharedScaleGroup, Range]]] = {}
+        self._weights: dict[tuple[Layer, Grid, Method, float], Weights] = {}
+
+    def _widen_peaks(self, variant: Variant, samples: Samples) -> None:
+        """A mean over fewer positions is larger, and a sum smaller."""
+        values = ir.convenience.create_value_mapping(variant.model.graph)
+        tensors = [values[name] for name in self.statistics.peaks if name in values]
+        for name, peaks in calibrate(
+            variant.model, variant.fitted(samples), tensors, (), self.threads
+        ).peaks.items():
+            self.statistics.peaks[name].widen(peaks)
+
+    def plan(self, method: Method, precisions: Precisions) -> Plan:
+        gains = self.gains(method)
+        multiplied = {name: gains[name] for name in map(name_of, self._activations) if name in gains}
+        plan = Plan(rescaled=set(gains), multiplied=multiplied)
+        sites: dict[str, SharedScaleGroup] = {}
+        for site, precision in self.site_precisions(precisions).items():
+            names = [name_of(value) for value in (*site.tensors, *self.sites[site])]
+            sites |= dict.fromkeys(names, site)
+            plan.formats |= dict.fromkeys(names, self._format(site, precision, method))
+        for node, layer in self.gridded.items():
+            form = self._format(sites[layer.input], precisions[node], method)
+            weights = (
+                self._rounded(layer, form, method) if isinstance(form, Grid) else _rescaled(layer, gains)
+            )
+            plan.layers[layer] = form, weights
+        self.rows.add_to(plan, precisions)
+        plan.recurrent = {layer.name for node, layer in self._recurrent.items() if "int" in precisions[node]}
+        return plan
+
+    def gains(self, method: Method) -> dict[str, Floats]:
+        return self._equalized(method)[0] if method.equalize else {}
+
+    def _format(self, site: SharedScaleGroup, precision: Precision, method: Method) -> Format:
+        if precision == "bf16" or precision == "fp32":
+            return precision
+        if grid := given_grid(site):
+            return grid
+        if method.equalize and site in self._equalized(method)[1]:
+            limits = self._equalized(method)[1][site]
+        else:  # 16 bits need not clip
+            limits = self._plain_ranges(
+                "minmax" if precision == "int16" else method.ranges, method.percentile
+            )[site]
+        if self._states and precision == "int16":
+            limits = limits[0] * HEADROOM, limits[1] * HEADROOM
+        grid = Grid.over(limits, precision, self.rules)
+        names = [name for name in map(name_of, site.sources) if name not in self.gains(method)]
+        if not self.rules.power_of_two and any(grid.ties(self.statistics.peaks[n].values) for n in names):
+            return Grid.over((limits[0] * OFF_TIES, limits[1] * OFF_TIES), precision, self.rules)
+        return grid
+
+    def _plain_ranges(self, kind: RangeMethod, percentile: float) -> dict[SharedScaleGroup, Range]:
+        if kind not in self._ranges:
+            assert self.samples is not None
+            peaks = self.statistics.peaks
+            found = {site: ranges.extremes(site, peaks) for site in self.sites}
+            if kind == "mse":
+                found = {
+                    site: ranges.fitted(self.model, site, peaks, self._importance) for site in self.sites
+                }
+            elif kind != "minmax":
+                found = counted_ranges(self.model, self.samples, found, kind, percentile, self.threads)
+            self._ranges[kind] = found
+        return self._ranges[kind]
+
+    @cached_property
+    def _channels(self) -> equalization.Channels:
+        rounded = {value for site in self.sites for value in site.tensors}
+        return equalization.tie_channels(self.model.graph, self.gridded, rounded, set(self._activations))
+
+    @cached_property
+    def _importance(self) -> dict[str, Floats]:
+        return equalization.importance(self.gridded, self._channels, self.statistics.peaks)
+
+    def _equalized(self, method: Method) -> tuple[dict[str, Floats], dict[SharedScaleGroup, Range]]:
+        if method.mirror not in self._equalizations:
+            channels, peaks = self._channels, self.statistics.peaks
+            signs = sign_flip.choose_signs(self.model.graph, channels, peaks) if method.mirror else {}
+            gains, limits = equalization.equalize(
+                list(self.sites),
+                channels,
+                sign_flip.mirrored(peaks, signs),
+                self._importance,
+                set(map(name_of, self._activations)),
+            )
+            gains |= {name: sign * gains.get(name, 1) for name, sign in signs.items()}
+            self._equalizations[method.mirror] = gains, limits
+        return self._equalizations[method.mirror]
+
+    def site_precisions(self, precisions: Precisions) -> dict[SharedScaleGroup, Precision]:
+        """A site is as fine as its finest reader that has a precision, or else as the nodes before it."""
+        inherited = dict.fromkeys(self._states, PRECISIONS.index("fp32"))
+        for node in self.model.graph:
+            before = max((inherited.get(value, -1) for value in activations(node)), default=-1)
+            rank = PRECISIONS.index(precisions[node]) if node in precisions else before
+            inherited |= dict.fromkeys(node.outputs, rank)
+        coarsest = min(map(PRECISIONS.index, precisions.values()), default=0)
+        result = {}
+        for site in self.sites:
+            readers = (node for value in site.tensors for node in value.consumers())
+            read = [PRECISIONS.index(precisions[node]) for node in readers if node in precisions]
+            result[site] = PRECISIONS[max(coarsest, *(read or [inherited.get(v, -1) for v in site.tensors]))]
+        return result
+
+    def _rounded(self, layer: Layer, grid: Grid, method: Method) -> Weights:
+        stake = dict(method.stakes).get(layer.node, 1)
+        method = replace(method, ranges="minmax", correct=False, stakes=())  # these change no weights
+        if (key := (layer, grid, method, stake)) not in self._weights:
+            gains = self.gains(method)
+            own = gains.get(layer.input)
+            spread = np.ones((1, 1), np.float32) if own is None else layer.per_column(own)
+            inputs = Inputs(float(grid.scale), self.statistics.moments.get(layer), spread)
+            bounded = method.bound and grid.zero_point.itemsize == 1 and takes_bound(layer)
+            self._weights[key] = quantize_weights(
+                layer,
+                _rescaled(layer, gains),
+                inputs,
+                self.rules,
+                compensate=method.compensate,
+                price=self._price / stake if bounded else None,
+            )
+        return self._weights[key]
+
+    @cached_property
+    def _price(self) -> float:
+        """The noise that a second is worth, where each layer's input adds a noise of 1."""
+        return TRADE * len(self.layers) / math.fsum(seconds(layer, "int8") for layer in self.layers.values())
+
+
+def _rescaled(layer: Layer, gains: Mapping[str, Floats]) -> Weights:
+    rows, bias = layer.rows(), layer.bias
+    if layer.input in gains:
+        rows = rows / layer.per_column(gains[layer.input])[:, None, :]
+    if layer.output in gains:
+        rows, bias = rows * gains[layer.output].reshape(*rows.shape[:2], 1), bias * gains[layer.output]
+    return Weights(rows, bias)

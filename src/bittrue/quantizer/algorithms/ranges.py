@@ -1,0 +1,99 @@
+"""The range of values that each site's grid covers."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from bittrue.quantizer.calibration.observers import MinMaxObserver
+from bittrue.quantizer.calibration.session import open_nodes
+from bittrue.quantizer.grids import Range
+from bittrue.quantizer.layers import Floats, name_of
+from bittrue.quantizer.placement import SharedScaleGroup, ceiling
+
+# A clipped peak counts as this share of its channel and this many values besides. Clipping hits the
+# strongest features, all in one direction, so it does far more harm than its squared error says.
+BLOB, LEAST_BLOB = 1 / 32, 30
+FLAT = 0.002  # a function that moves less than this is taken to be constant
+STRETCHES = 0.95 ** np.arange(-16, 24)  # the ends tried, over the furthest peak
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One tensor's peaks as (sample, channel), and the weight of a squared error in each channel."""
+
+    low: Floats
+    high: Floats
+    weight: Floats
+    plane: int
+
+
+def extremes(site: SharedScaleGroup, peaks: Mapping[str, MinMaxObserver]) -> Range:
+    return _extremes([peaks[name_of(value)] for value in site.sources])
+
+
+def _extremes(seen: Sequence[MinMaxObserver | Evidence]) -> Range:
+    return min(float(each.low.min()) for each in seen), max(float(each.high.max()) for each in seen)
+
+
+def fitted(
+    model: ir.Model,
+    site: SharedScaleGroup,
+    peaks: Mapping[str, MinMaxObserver],
+    weights: Mapping[str, Floats],
+) -> Range:
+    """The error-minimizing range of a site whose channels are left as they are."""
+    low, high = _useful_range(model, site, extremes(site, peaks))
+    names = [name_of(value) for value in site.sources]
+    evidence = [
+        Evidence(np.maximum(peaks[n].low, low), np.minimum(peaks[n].high, high), weights[n], peaks[n].plane)
+        for n in names
+    ]
+    limits, _ = least_error(site, evidence)
+    return max(limits[0], low), min(limits[1], high)
+
+
+def least_error(site: SharedScaleGroup, evidence: Sequence[Evidence]) -> tuple[Range, float]:
+    """The range with the least rounding and clipping error together, and that error."""
+    low, high = _extremes(evidence)
+    limit = max(ceiling(value.producer()) for value in site.sources)
+    given = any(value.is_graph_input() for value in site.tensors)  # such as pixels, which end where they end
+    stretches = np.ones(1) if given else STRETCHES
+    lows, highs = low * stretches, np.minimum(high * stretches, max(limit, 0))
+    error = np.subtract.outer(lows, highs) ** 2 / (12 * 255**2)
+    error *= sum(float((e.high > e.low).sum(axis=0) @ e.weight) * e.plane for e in evidence)
+    for e in evidence:
+        blob = LEAST_BLOB + BLOB * e.plane
+        error += blob * np.add.outer(_clipped(-e.low, e.weight, -lows), _clipped(e.high, e.weight, highs))
+    i, j = np.unravel_index(error.argmin(), error.shape)
+    return (float(lows[i]), float(highs[j])), float(error[i, j])
+
+
+def _clipped(peaks: Floats, weight: Floats, ends: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The weighted squares of what each end cuts off the peaks."""
+    sample, channel = np.nonzero(peaks > ends.min())
+    passed = np.searchsorted(ends[::-1], peaks[sample, channel])  # how many ends lie under each peak
+    x, w = peaks[sample, channel].astype(np.float64), weight[channel]
+    m0, m1, m2 = (np.bincount(passed, w * x**power, len(ends) + 1)[:0:-1].cumsum() for power in range(3))
+    # Past the furthest peak lies about one more, at a distance like the gaps between the top samples.
+    top = np.sort(peaks.max(axis=1))[::-1][: len(peaks) // 4 + 2]
+    gap = max(float(top.mean() - top[-1]), 1e-30)
+    unseen = 2 * gap**2 * np.exp(-np.maximum(ends - top[0], 0) / gap) * (w.mean() if len(w) else 0)
+    return np.asarray(m2 - 2 * m1 * ends + m0 * ends**2 + unseen)
+
+
+def _useful_range(model: ir.Model, site: SharedScaleGroup, limits: Range) -> Range:
+    """Where the function that reads `site` still changes, as hard-swish does only above -3."""
+    if not site.table:
+        return -math.inf, math.inf
+    x, output = np.linspace(*limits, 2048, dtype=np.float32), site.table[-1].outputs[0]
+    y = open_nodes(model, site.table, [output], 1)({name_of(site.tensors[0]): x})[name_of(output)].ravel()
+    if not np.isfinite(y).all():
+        return -math.inf, math.inf
+    flat = min(np.ptp(y) / 2048, FLAT)
+    first, last = np.argmax(np.abs(y - y[0]) > flat), np.argmax(np.abs(y - y[-1])[::-1] > flat)
+    low = min(float(x[first - 1]), 0) if first > 8 else -math.inf
+    return low, max(float(x[-last]), 0) if last > 8 else math.inf

@@ -1,0 +1,47 @@
+"""The float model and its samples at each size that --dim lists."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx_ir as ir
+
+from bittrue.data.resizing import resized
+from bittrue.graph.edit import dims
+from bittrue.graph.shape_variants import ShapeVariants
+from bittrue.quantizer.calibration.samples import Samples
+
+
+@dataclass(frozen=True)
+class Variant:
+    model: ir.Model
+    where: str = ""  # as in "at time=16"; empty for the greatest sizes
+
+    def fitted(self, samples: Samples) -> Samples:
+        """Samples of the greatest size, cut to this one."""
+        if not self.where:
+            return samples
+        shapes = {value.name: dims(value) for value in self.model.graph.inputs}
+        inputs = [replace(info, shape=shapes[info.name]) for info in samples.dataset.feeder.inputs]
+        return samples.of_model(self.model, resized(samples.dataset, inputs))
+
+
+def variants_of(model: ir.Model, family: ShapeVariants | None) -> Sequence[Variant]:
+    """`model` is the family's greatest, and comes first."""
+    return [Variant(model), *(_smaller(model, family) if family else ())]
+
+
+def _smaller(model: ir.Model, family: ShapeVariants) -> Iterator[Variant]:
+    for values in itertools.product(*family.values.values()):
+        if (sizes := dict(zip(family.values, values, strict=True))) != family.greatest:
+            listed = (f"{name}={size}" for name, size in sizes.items() if len(family.values[name]) > 1)
+            yield Variant(_sharing_weights(family.at(sizes), model), f"at {', '.join(listed)}")
+
+
+def _sharing_weights(model: ir.Model, other: ir.Model) -> ir.Model:
+    for name, value in model.graph.initializers.items():
+        ours, theirs = value.const_value, getattr(other.graph.initializers.get(name), "const_value", None)
+        if ours and theirs and ours.dtype == theirs.dtype and np.array_equal(ours.numpy(), theirs.numpy()):
+            value.const_value = theirs
+    return model

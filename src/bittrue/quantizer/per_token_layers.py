@@ -1,0 +1,83 @@
+"""The layers that have a scale for each row: a transformer's matrix products, and its embedding tables."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from bittrue.compiler.per_token import MAX_INPUTS
+from bittrue.compiler.traits import traits_of
+from bittrue.graph.edit import constant, dims, producer
+from bittrue.quantizer.layers import Layer, activations, find_layers
+from bittrue.quantizer.placement import is_move
+
+LEAST_TABLE = 1 << 15  # elements: a smaller table costs little as it is
+LEAST_WIDTH = 16  # and a narrower one's scales would take much of what its bytes save
+
+
+@dataclass(frozen=True, eq=False)
+class Table(Layer):
+    """A Gather of a constant matrix's rows, by indices that arrive with the input."""
+
+    @classmethod
+    def of(cls, node: ir.Node) -> "Table | None":
+        if node.op_type != "Gather" or node.attributes.get_int("axis", 0) not in (0, -2):
+            return None
+        table = constant(node.inputs[0])
+        if table is None or table.dtype != np.float32 or table.ndim != 2:
+            return None
+        fits = table.size >= LEAST_TABLE and table.shape[1] >= LEAST_WIDTH and np.isfinite(table).all()
+        return cls(node, table, np.zeros(0, np.float32)) if fits else None
+
+    @property
+    def macs(self) -> int:
+        return math.prod(dims(self.node.outputs[0]))
+
+
+def find_tables(graph: ir.Graph) -> dict[ir.Node, Table]:
+    return {node: table for node in graph if (table := Table.of(node))}
+
+
+def find_products(graph: ir.Graph) -> dict[ir.Node, Layer]:
+    """The layers that can round their input a row at a time."""
+    layers = find_layers(graph).items()
+    return {n: layer for n, layer in layers if n.op_type == "Gemm" and layer.weights.shape[1] <= MAX_INPUTS}
+
+
+def attends(graph: ir.Graph) -> bool:
+    return any(map(is_attention, graph))
+
+
+def is_attention(node: ir.Node) -> bool:
+    """Whether it is that operator, or a Softmax of one product of activations that weighs another."""
+    if node.op_type != "Softmax":
+        return node.op_type == "Attention"
+    before, after = [node], [node]
+    for near in before:
+        sources = (value.producer() for value in activations(near) if near.op_type != "MatMul")
+        before += [n for n in sources if n and n not in before and _passes(n)]
+    for near in after:
+        readers = near.outputs[0].consumers() if near.op_type != "MatMul" else ()
+        after += [n for n in readers if n not in after and _passes(n)]
+    return all(any(n.op_type == "MatMul" for n in side) for side in (before, after))
+
+
+def _passes(node: ir.Node) -> bool:
+    if node.op_type == "MatMul":
+        return len(activations(node)) == 2
+    return bool(traits_of(node).formula) or is_move(node) or node.op_type == "Cast"
+
+
+def sharing_input(layers: Iterable[Layer]) -> list[tuple[Layer, ...]]:
+    """The products in groups that read the same rows, as Q, K and V do."""
+    groups = defaultdict(list)
+    for layer in layers:
+        value = layer.node.inputs[0]
+        shape = dims(value)
+        while reshape := producer(value, "Reshape"):
+            value = reshape.inputs[0]
+        groups[value, shape].append(layer)
+    return [tuple(group) for group in groups.values()]

@@ -1,0 +1,83 @@
+"""What a partly quantized model has decided already. It is kept, and the rest is quantized around it."""
+
+import numpy as np
+import onnx_ir as ir
+
+from bittrue.compiler.per_token import RowRounding
+from bittrue.graph.edit import constant, operand, producer
+from bittrue.graph.signals import RECURRENT
+from bittrue.quantizer.grids import Grid
+from bittrue.quantizer.layers import activations, find_layers, name_of
+from bittrue.quantizer.placement import SharedScaleGroup, is_move
+
+_PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+
+
+def is_quantized(model: ir.Model) -> bool:
+    """Whether any part of it is."""
+    return any(node.op_type in ("QuantizeLinear", "DequantizeLinear") for node in model.graph)
+
+
+def is_ours(graph: ir.Graph) -> bool:
+    """Whether bittrue quantized it, by the names that every release has given to a layer's bias."""
+    if any(RowRounding.of(node.inputs[0]) for node in kept_layers(graph)):  # or by a form that is ours
+        return True
+    if any(node.op_type in RECURRENT and name_of(node.inputs[1]).endswith(".dq") for node in graph):
+        return True
+    biases = {node.name: operand(node, 2) for node in kept_layers(graph)}
+    return any(bias is not None and bias.name == f"{name}.bias.dq" for name, bias in biases.items())
+
+
+def has_float_layers(graph: ir.Graph) -> bool:
+    """Whether some layer has float weights, or reads floats that were never rounded."""
+    return bool(find_layers(graph)) or not all(_is_rounded(node.inputs[0]) for node in kept_layers(graph))
+
+
+def kept_layers(graph: ir.Graph) -> list[ir.Node]:
+    """The layers whose weights are integers."""
+    return [
+        node
+        for node in graph
+        if node.op_type in _PRODUCTS
+        and node.inputs[0] in activations(node)
+        and (source := producer(node.inputs[1], "DequantizeLinear"))
+        and constant(source.inputs[0]) is not None
+    ]
+
+
+def grid_of(value: ir.Value | None) -> Grid | None:
+    """The grid that `value` is dequantized from."""
+    if (node := producer(value, "DequantizeLinear")) is None or (source := node.inputs[0]) is None:
+        return None
+    scale, zero_point = constant(operand(node, 1)), constant(operand(node, 2))
+    if scale is None or scale.size != 1 or source.dtype is None or source.const_value is not None:
+        return None
+    zero = np.zeros(1, source.dtype.numpy()) if zero_point is None else zero_point
+    return Grid(np.float32(scale.item()), zero.ravel()[0])
+
+
+def given_grid(site: SharedScaleGroup) -> Grid | None:
+    """The one grid on which all values of `site` lie already."""
+    grid, *others = set(map(grid_of, site.sources))
+    return None if others else grid
+
+
+def is_settled(site: SharedScaleGroup, live: set[ir.Value]) -> bool:
+    """Whether `site` is made of constants, or is about to be rounded anyway."""
+    readers = (node.op_type for value in site.tensors for node in value.consumers())
+    return live.isdisjoint(site.tensors) or "QuantizeLinear" in readers
+
+
+def live_values(graph: ir.Graph) -> set[ir.Value]:
+    """The tensors that depend on an input."""
+    live = set(graph.inputs)
+    for node in graph:
+        if not live.isdisjoint(node.inputs):
+            live.update(node.outputs)
+    return live
+
+
+def _is_rounded(value: ir.Value | None) -> bool:
+    while value is not None and (node := value.producer()) is not None and is_move(node):
+        value = node.inputs[0]
+    return producer(value, "DequantizeLinear") is not None

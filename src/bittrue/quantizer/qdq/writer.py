@@ -1,0 +1,196 @@
+"""Writing precision decisions into a copy of the float model, as standard ONNX."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+from bittrue.compiler import per_token
+from bittrue.graph.edit import dims
+from bittrue.graph.names import Names
+from bittrue.quantizer.grids import Format, Grid
+from bittrue.quantizer.layers import Layer, name_of
+from bittrue.quantizer.prequantized import grid_of
+from bittrue.quantizer.qdq.plan import BIAS_LIMIT, Plan, Smoothing, Weights
+from bittrue.quantizer.recurrent import rounded_rows
+
+# Ends the name of a tensor whose channels were rescaled, so that nobody takes it for the original.
+EQUALIZED = ".eq"
+
+
+def write(model: ir.Model, plan: Plan) -> ir.Model:
+    result = model.clone()
+    _Writer(result.graph).apply(plan)
+    return RemoveUnusedNodesPass()(result).model
+
+
+class _Writer:
+    def __init__(self, graph: ir.Graph) -> None:
+        self.graph = graph
+        self.fresh = Names(graph).fresh
+        self.nodes: list[ir.Node] = []
+        self.rounded: dict[tuple[str, Format], ir.Value] = {}
+        self.smoothed: dict[Smoothing, ir.Value] = {}
+
+    def apply(self, plan: Plan) -> None:
+        layers = {layer.name: layer for layer in plan.layers}
+        by_rows = {layer.name: own for layer, own in plan.by_rows.items()}
+        tables = {table.name: weights for table, weights in plan.tables.items()}
+        originals = list(self.graph)
+        self.graph.remove(originals)
+        for value in self.graph.inputs:
+            self.store(value, plan)
+        for node in originals:
+            if layer := layers.get(str(node.name)):
+                self.rewrite(node, layer, plan)
+            elif node.name in by_rows:
+                self.rewrite_by_rows(node, *by_rows[node.name])
+            elif node.name in tables:
+                self.rewrite_table(node, tables[node.name])
+            elif node.name in plan.recurrent:
+                self.rewrite_recurrent(node)
+            if node.op_type == "AveragePool" and set(node.attributes.get_ints("dilations", ())) == {1}:
+                del node.attributes["dilations"]  # ONNX Runtime's integer pooling refuses even the default
+            self.nodes.append(node)
+            for value in node.outputs:
+                self.store(value, plan)
+        self.graph.extend(self.nodes)
+
+    def store(self, value: ir.Value, plan: Plan) -> None:
+        name = name_of(value)
+        readers = list(value.uses())
+        if name in plan.multiplied:
+            gains = plan.multiplied[name].reshape(-1, *[1] * (len(dims(value)) - 2))
+            value = self.add("Mul", [value, self.constant(f"{name}.gain", gains)], name + EQUALIZED)
+        elif name in plan.rescaled:
+            value.name = self.fresh(name + EQUALIZED)
+        rounded = self.round(value, plan.formats.get(name, "fp32"))
+        for reader, index in readers:
+            reader.replace_input_with(index, rounded)
+        if rounded is not value and value.is_graph_output() and not value.is_graph_input():
+            value.name, rounded.name = self.fresh(f"{name}.float"), name
+            self.graph.outputs[self.graph.outputs.index(value)] = rounded
+
+    def round(self, value: ir.Value, form: Format) -> ir.Value:
+        name = name_of(value)
+        if form in ("fp32", grid_of(value)):
+            return value
+        if (name, form) not in self.rounded:
+            if isinstance(form, Grid):
+                grid = [
+                    self.constant(f"{name}.scale", form.scale),
+                    self.constant(f"{name}.zero", form.zero_point),
+                ]
+                stored = self.add("QuantizeLinear", [value, *grid], f"{name}.q", grid[1].dtype)
+                self.rounded[name, form] = self.add("DequantizeLinear", [stored, *grid], f"{name}.dq")
+            else:
+                half = ir.DataType.BFLOAT16
+                stored = self.add("Cast", [value], f"{name}.q", half, to=int(half))
+                self.rounded[name, form] = self.add("Cast", [stored], f"{name}.dq", to=int(ir.DataType.FLOAT))
+        return self.rounded[name, form]
+
+    def rewrite(self, node: ir.Node, layer: Layer, plan: Plan) -> None:
+        form, weights = plan.layers[layer]
+        source, stem = node.inputs[0], name_of(node.inputs[1])
+        assert source is not None
+        if form != plan.formats.get(layer.input, "fp32"):  # another reader wanted it finer
+            source = self.round(source, form)
+        if isinstance(form, Grid):
+            assert weights.scales is not None
+            scales = weights.scales.ravel()
+            kernel = self.dequantized(stem, layer.from_rows(weights.rows), scales, int(layer.transposed))
+            scales = np.resize(scales, len(weights.bias)) * form.scale
+            steps = np.rint(weights.bias.astype(np.float64) / scales).clip(-BIAS_LIMIT, BIAS_LIMIT)
+            bias = self.dequantized(f"{layer.name}.bias", steps.astype(np.int32), scales, 0)
+        else:
+            bias = self.constant(f"{layer.name}.bias", weights.bias)
+            if form == "bf16":
+                stored = self.constant(f"{stem}.q", layer.from_rows(weights.rows).astype(ml_dtypes.bfloat16))
+                kernel = self.add("Cast", [stored], f"{stem}.dq", to=int(ir.DataType.FLOAT))
+            else:
+                kernel = self.constant(stem, layer.from_rows(weights.rows))
+        node.resize_inputs(3)
+        for index, value in enumerate((source, kernel, bias)):
+            node.replace_input_with(index, value)
+
+    def rewrite_by_rows(self, node: ir.Node, smoothing: Smoothing, weights: Weights) -> None:
+        source = node.inputs[0]
+        assert source is not None and weights.scales is not None
+        if smoothing not in self.smoothed:
+            self.smoothed[smoothing] = self.round_rows(source, smoothing, f"{node.name}.rows")
+        kernel = self.dequantized(name_of(node.inputs[1]), weights.rows[0], weights.scales[0], 0)
+        bias = self.constant(f"{node.name}.offset", weights.bias)
+        node.resize_inputs(3)
+        for index, value in enumerate((self.smoothed[smoothing], kernel, bias)):
+            node.replace_input_with(index, value)
+
+    def round_rows(self, x: ir.Value, smoothing: Smoothing, stem: str) -> ir.Value:
+        for kind, role, vector in (("Mul", "gain", smoothing.gain), ("Add", "shift", smoothing.shift)):
+            if vector is not None:
+                x = self.add(kind, [x, self.constant(f"{stem}.{role}", vector)], f"{stem}.with_{role}")
+        known = {"x": x} | {
+            name: self.constant(f"{stem}.{name}", own) for name, own in per_token.CONSTANTS.items()
+        }
+        for name, step in per_token.STEPS.items():
+            inputs = [known[each] for each in step.inputs]
+            known[name] = self.add(step.op_type, inputs, f"{stem}.{name}", step.dtype, **step.attributes)
+            if step.op_type.startswith("Reduce"):
+                known[name].shape = ir.Shape(dims(x)[:1])
+        return known["dq"]
+
+    def rewrite_table(self, node: ir.Node, weights: Weights) -> None:
+        """Only the rows that are looked up are dequantized, so the Gather becomes the Mul that ends that."""
+        (table, indices), out = node.inputs, node.outputs[0]
+        assert indices is not None and weights.scales is not None
+        stem, name = name_of(table), str(node.name)
+        integers = self.constant(f"{stem}.q", weights.rows[0])
+        integers = self.add("Gather", [integers, indices], f"{name}.q", ir.DataType.INT8)
+        scales = self.add(
+            "Gather", [self.constant(f"{stem}.scale", weights.scales.T), indices], f"{name}.scale"
+        )
+        integers.shape, scales.shape = out.shape, ir.Shape((*dims(indices), 1))
+        node.op_type = "Mul"
+        node.attributes.clear()
+        node.replace_input_with(0, self.add("Cast", [integers], f"{name}.steps", to=int(ir.DataType.FLOAT)))
+        node.replace_input_with(1, scales)
+
+    def rewrite_recurrent(self, node: ir.Node) -> None:
+        """Two directions need a block for each row, since no one axis counts the rows."""
+        for index, value in enumerate(node.inputs[1:3], start=1):
+            assert value is not None and value.const_value is not None
+            stem, (integers, scales) = name_of(value), rounded_rows(value.const_value.numpy())
+            if len(integers) == 1:
+                weights = self.dequantized(stem, integers, scales.ravel(), 1)
+            else:
+                inputs = [self.constant(f"{stem}.q", integers), self.constant(f"{stem}.scale", scales)]
+                weights = self.add(
+                    "DequantizeLinear", inputs, f"{stem}.dq", axis=2, block_size=integers.shape[2]
+                )
+            node.replace_input_with(index, weights)
+
+    def dequantized(self, stem: str, integers: NDArray[Any], scales: NDArray[Any], axis: int) -> ir.Value:
+        scale = scales[0] if (scales == scales[0]).all() else scales
+        parts = {"q": integers, "scale": scale, "zero": np.zeros_like(scale, integers.dtype)}
+        inputs = [self.constant(f"{stem}.{suffix}", part) for suffix, part in parts.items()]
+        return self.add("DequantizeLinear", inputs, f"{stem}.dq", axis=axis)
+
+    def add(
+        self,
+        kind: str,
+        inputs: list[ir.Value],
+        name: str,
+        dtype: ir.DataType | None = None,
+        **attributes: int,
+    ) -> ir.Value:
+        output = ir.val(self.fresh(name), dtype or ir.DataType.FLOAT, inputs[0].shape)
+        self.nodes.append(ir.node(kind, inputs, attributes, outputs=[output], name=output.name))
+        return output
+
+    def constant(self, name: str, content: NDArray[Any] | np.generic) -> ir.Value:
+        tensor = ir.Tensor(np.asarray(content, order="C"), name=self.fresh(name))
+        value = ir.val(tensor.name, tensor.dtype, tensor.shape, const_value=tensor)
+        self.graph.register_initializer(value)
+        return value

@@ -1,0 +1,203 @@
+"""Measuring a quantized model against the float one, on samples that it was not fitted to."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from bittrue.core import metrics
+from bittrue.core.metrics import MAX_DB
+from bittrue.data import Dataset
+from bittrue.data.audio.dataset import Streams
+from bittrue.data.text.padding import Mask, blanked
+from bittrue.engines.base import TensorInfo, Tensors
+from bittrue.graph.edit import dims, nbytes
+from bittrue.quantizer.calibration.masks import mask_in
+from bittrue.quantizer.calibration.samples import Samples
+from bittrue.quantizer.calibration.streams import StreamSamples, without_state
+from bittrue.quantizer.calibration.variants import Variant
+from bittrue.quantizer.layers import activations, name_of
+from bittrue.quantizer.placement import is_move
+from bittrue.quantizer.qdq.plan import Plan
+from bittrue.quantizer.qdq.transfer import transfer
+from bittrue.quantizer.qdq.writer import write
+from bittrue.quantizer.search.parts import comparable
+from bittrue.tasks import AnyTask, Inference, Subject, find_task, inferences
+from bittrue.tasks.values import by_sample
+from bittrue.verdict import SampleErrors
+
+REFERENCE_BYTES = 1 << 28
+LEAST_MASK = 5000  # a score may stand out from the others too, but not this far
+TRIAL = 100  # batches, for a task that must see some outputs to know them
+
+sqnr = partial(metrics.sqnr, limit=MAX_DB)
+
+
+def energies(expected: NDArray[np.generic], actual: NDArray[np.generic]) -> tuple[float, float]:
+    """The sums of squares of `expected` and of the error, where `expected` is finite and no mask."""
+    wanted, got = expected.astype(np.float64).ravel(), actual.astype(np.float64).ravel()
+    if not (finite := np.isfinite(wanted)).all():
+        wanted, got = wanted[finite], got[finite]
+    if (mask := mask_in(wanted, LEAST_MASK)) is not None and not mask.all():
+        real = ~(mask & np.isclose(got, wanted, rtol=0.01))
+        wanted, got = wanted[real], got[real]
+    return float(wanted @ wanted), float((got - wanted) @ (got - wanted))
+
+
+@dataclass(frozen=True)
+class Measured:
+    error: float  # dB: the typical sample's noise over the signal, before any final Softmax or Sigmoid
+    noise: float  # the same as a plain ratio, so that one spoilt head of many still shows
+    ranking_error: float  # dB: the same in the part that decides the task's answers; else `error`
+    deciding: SampleErrors  # likewise, for each sample
+    sqnr: dict[str, float]  # dB, by output
+    constant: list[str]  # the outputs that no longer depend on the input
+    inferences: list[Inference]  # each sample's outputs
+    results: list[Tensors]  # each batch's
+
+
+class FloatComparator:
+    """Holds the float model's results on as many of the samples as `REFERENCE_BYTES` allows."""
+
+    def __init__(self, variant: Variant, samples: Samples, threads: int) -> None:
+        self.variant, self.where, self.threads = variant, variant.where, threads
+        self.model = model = without_state(variant.model)
+        self._given, samples = samples, variant.fitted(samples)
+        outputs = [value for value in model.graph.outputs if value.producer()]
+        self.comparable = comparable(model.graph)
+        probes = list(dict.fromkeys(probe for value in self.comparable for probe in _unsquashed(value)))
+        self.outputs, self.probes = [name_of(v) for v in outputs], [name_of(v) for v in probes]
+        self.names = list(dict.fromkeys(self.outputs + self.probes + self.compared))
+        self.samples = samples.spread(capacity(model))
+        self.task = task_of(model, samples.dataset, threads)
+        self._ranks = len(outputs) == 1 and list(map(nbytes, probes)) == list(map(nbytes, outputs))
+        self.expected = self._blanked(self.samples.results(model, self.names, threads))
+        self.reference = self._inferences(self.expected)
+        self._latest: tuple[Plan, Measured] | None = None
+
+    def __call__(self, model: ir.Model) -> Measured:
+        return self.measure(self.samples.results(model, self.names, self.threads))
+
+    def of(self, plan: Plan) -> Measured:
+        """The model with a plan that was made at the greatest size."""
+        if self._latest is None or self._latest[0] is not plan:
+            model = self.variant.model
+            self._latest = plan, self(transfer(plan, model) if self.where else write(model, plan))
+        return self._latest[1]
+
+    def on_few(self, batches: int) -> "FloatComparator":
+        return FloatComparator(self.variant, self._given.spread(batches), self.threads)
+
+    def measure(self, results: Iterable[Tensors]) -> Measured:
+        """`results` hold `names` for each batch."""
+        actual = self._blanked(results)
+        pairs = list(zip(self.expected, actual, strict=True))
+        energy = {name: np.array([energies(e[name], a[name]) for e, a in pairs]) for name in self.names}
+        errors = np.array([_typical_error(energy[name]) for name in self.probes])
+        error = float(errors.mean())
+        deciding = self._deciding(actual)
+        return Measured(
+            error,
+            float(np.mean(10 ** (errors / 10))),
+            _typical_error(deciding) if self.task and self._ranks else error,
+            SampleErrors(deciding[:, 0], deciding[:, 1], self.amplitudes),
+            {name: sqnr(*energy[name].sum(axis=0)) for name in self.outputs},
+            [name for name in self.outputs if _varies(self.expected, name) and not _varies(actual, name)],
+            self._inferences(actual),
+            actual,
+        )
+
+    @property
+    def compared(self) -> list[str]:
+        """The tensors whose SQNR means something."""
+        return [name_of(value) for value in self.comparable]
+
+    def agreement(self, measured: Measured) -> float | None:
+        """How much of the float model's answers the samples keep, from 0 to 1."""
+        if (task := self.task) is None:
+            return None
+        pairs = zip(measured.inferences, self.reference, strict=True)
+        return float(np.mean([1 - task.distance(task.decode(a), task.decode(e)) for a, e in pairs]))
+
+    @cached_property
+    def amplitudes(self) -> NDArray[np.float64]:
+        return np.array([self.samples.amplitude(index) for index in self.samples.indices])
+
+    def rows(self, batches: Sequence[NDArray[Any]], name: str) -> NDArray[Any]:
+        """A row for each sample, of values of the tensor `name`. One with no batch axis counts for each."""
+        count = self.samples.dataset.feeder.batch
+        apart = self.expected[0][name].shape[:1] == (count,) and not batches[0].size % count
+        rows = [x.reshape(count, -1) if apart else np.tile(x.reshape(1, -1), (count, 1)) for x in batches]
+        return np.concatenate(rows)[: len(self.samples.indices)]
+
+    def _blanked(self, results: Iterable[Tensors]) -> list[Tensors]:
+        return list(results if self._masks is None else map(blanked, results, self._masks))
+
+    @cached_property
+    def _masks(self) -> list[Mask | None] | None:
+        """Of each batch, if the samples are text."""
+        masks = map(self.samples.dataset.feeder.mask, self.samples)
+        return None if (first := next(masks)) is None else [first, *masks]
+
+    def _inferences(self, results: Sequence[Tensors]) -> list[Inference]:
+        return inferences(results, self.samples.dataset, self.samples.indices)
+
+    def _deciding(self, actual: Sequence[Tensors]) -> NDArray[np.float64]:
+        """Each sample's signal and noise in what decides its answer, before any final Softmax or Sigmoid."""
+        total = np.zeros((len(self.samples.indices), 2))
+        for name in self.probes if self.task and (self._ranks or not self.task.placed) else ():
+            sides = (self.rows([x[name] for x in side], name) for side in (self.expected, actual))
+            pairs = map(self.task.decisive, *sides) if self.task and self._ranks else zip(*sides, strict=True)
+            total += [energies(*pair) for pair in pairs]
+        return total
+
+
+def capacity(model: ir.Model) -> int:
+    """The batches whose results fit in memory."""
+    compared = comparable(model.graph)
+    kept = {*model.graph.outputs, *compared, *(probe for value in compared for probe in _unsquashed(value))}
+    size = sum(4 * math.prod(dims(value)) for value in kept if value.producer())
+    return max(REFERENCE_BYTES // max(size, 1), 2)
+
+
+def task_of(model: ir.Model, dataset: Dataset, threads: int) -> AnyTask | None:
+    """The task that explains all of the model's outputs."""
+    outputs = [TensorInfo(name_of(v), dims(v), v.dtype.numpy()) for v in model.graph.outputs if v.dtype]
+    if not all(value.producer() for value in model.graph.outputs):
+        return None
+
+    def trial() -> Iterator[Tensors]:
+        rows = range(len(dataset))
+        samples = StreamSamples.of(model, dataset) if isinstance(dataset, Streams) else Samples(dataset, rows)
+        for results in samples.spread(TRIAL).results(model, [info.name for info in outputs], threads):
+            yield from by_sample(results, dataset.feeder.batch)
+
+    return find_task(Subject(outputs, dataset, trial, unaided=True))
+
+
+def _typical_error(energy: NDArray[np.float64]) -> float:
+    """From each sample's signal and noise. Averaging amplitudes keeps one bad sample from deciding."""
+    return -sqnr(energy[:, 0].mean(), np.sqrt(energy[:, 1]).mean() ** 2)
+
+
+def _varies(results: Sequence[Tensors], name: str) -> bool:
+    return any(not np.array_equal(results[0][name], result[name]) for result in results[1:])
+
+
+def _unsquashed(output: ir.Value) -> list[ir.Value]:
+    """What `output` is made of. Errors there are steadier, and boxes do not drown scores."""
+    found, waiting, seen = [], [output], {output}
+    while waiting:
+        value = waiting.pop()
+        node = value.producer()
+        squashes = node is not None and node.op_type in ("Softmax", "LogSoftmax", "Sigmoid", "ArgMax", "Cast")
+        parts = [v for v in activations(node) if v.producer()] if node and (squashes or is_move(node)) else []
+        found += [] if parts else [value]
+        waiting += [part for part in parts if part not in seen]
+        seen.update(parts)
+    return found

@@ -1,0 +1,138 @@
+"""An option is declared once, and means the same wherever it is given."""
+
+import dataclasses
+import inspect
+import json
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+import tiny
+import typer
+from PIL import Image
+from quantized import network, samples
+from tiny import cli
+
+import bittrue
+from bittrue.api import manifest
+from bittrue.cli import app
+from bittrue.core import options
+from bittrue.data import sources
+
+GROUPS = (options.Importing, options.Reading, options.Quantizing)
+DECLARED = {field.name: field for group in GROUPS for field in dataclasses.fields(group)}
+COMMANDS = ("quantize", "compile", "deploy")
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_function_command_and_manifest_has_every_option(name):
+    parameters = inspect.signature(getattr(bittrue, name)).parameters
+    command = typer.main.get_command(app).commands[name]
+    assert DECLARED.keys() <= parameters.keys() & {p.name for p in command.params} & manifest.KEYS.keys()
+    others = [key for key, field in DECLARED.items() if parameters[key].default != field.default]
+    assert others == ["threads"] * (name == "deploy")
+
+
+# Adds one line to the source of bittrue.core.options, and gives the new option in each of the seven ways.
+NEW_OPTION = """
+import importlib.util, pathlib, sys
+spec = importlib.util.find_spec("bittrue.core.options")
+sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+line = "    grain: Annotated[int, Flag('integer', '--grain', 'N', 'New.')] = 0\\n"
+source = pathlib.Path(spec.origin).read_text().replace("    effort: ", line + "    effort: ")
+exec(source, vars(module))
+
+import bittrue
+from bittrue import quantizer
+from bittrue.cli import app
+
+def spy(model, dataset, settings):
+    print(settings.grain, file=sys.__stdout__)
+    raise bittrue.BittrueError("seen")
+
+quantizer.quantize = spy
+pathlib.Path("m.toml").write_text('[[model]]\\npath = "model.onnx"\\ngrain = 4')
+for call in (
+    lambda: bittrue.quantize("model.onnx", grain=1),
+    lambda: bittrue.compile("model.onnx", grain=2),
+    lambda: bittrue.deploy("model.onnx", "data.npz", "out", grain=3),
+    lambda: bittrue.compile("m.toml"),
+):
+    try:
+        call()
+    except bittrue.BittrueError:
+        pass
+for grain, name in enumerate(("quantize", "compile", "deploy"), 5):
+    app(f"{name} model.onnx --calib data.npz -o out --grain {grain}".split(), standalone_mode=False)
+"""
+
+
+def test_a_new_option_reaches_the_quantizer_from_everywhere(tmp_path):
+    tiny.make(tmp_path)
+    done = subprocess.run([sys.executable, "-c", NEW_OPTION], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout.split() == list("1234567"), done.stderr
+
+
+def test_help_imports_nothing_heavy():
+    script = "import sys, bittrue.cli; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "bittrue.core.options" in loaded and not {"numpy", "onnx", "PIL", "rich"} & set(loaded)
+
+
+def test_a_misspelt_keyword_is_a_type_error_and_none_is_the_default():
+    with pytest.raises(TypeError, match="precison"):
+        bittrue.compile(network(), precison="int8")
+    assert bittrue.compile(network(), effort=None, target=None).quantized == {}
+
+
+def test_every_way_gives_the_same_model(tmp_path):
+    onnx.save(network(), model := tmp_path / "m.onnx")
+    np.save(data := tmp_path / "x.npy", samples(network()).transpose(0, 2, 3, 1))
+    given = {"ranges": "percentile", "percentile": 90, "effort": "fast", "limit": 20, "channels_last": True}
+    lines = (f"{key} = {json.dumps(value)}\n" for key, value in given.items())
+    (tmp_path / "m.toml").write_text('[[model]]\npath = "m.onnx"\ncalib = "x.npy"\n' + "".join(lines))
+    flags = ["--ranges=percentile", "--percentile=90", "--effort=fast", "--limit=20", "--channels-last"]
+    cli("deploy", model, "--calib", data, "-o", tmp_path / "out", *flags)
+    expected = bittrue.compile(bittrue.quantize(model, data, **given), name="m").to_bytes()
+    assert (tmp_path / "out" / "m.btm").read_bytes() == expected
+    assert bittrue.compile(tmp_path / "m.toml").to_bytes() == expected
+    assert bittrue.compile(model, data, **given).to_bytes() == expected
+    assert bittrue.compile(model, data, **given | {"percentile": 99}).to_bytes() != expected
+
+
+@pytest.mark.parametrize("evaluation", [None, "calib", "val"])
+def test_deploy_searches_with_the_labels_that_quantize_does(tmp_path, evaluation):
+    t = tiny.make(tmp_path, count=40, noise=60)
+    names = list("jihgfedcba")  # the model's order, which is not the folders'
+    (tmp_path / "classes.txt").write_text("\n".join(names))
+    for folder in ("calib", "val"):
+        for index, (pixels, label) in enumerate(zip(t.pixels, t.labels, strict=True)):
+            (tmp_path / folder / names[label]).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels).save(tmp_path / folder / names[label] / f"{index}.png")
+    given = {"preprocess": t.recipe, "classes": tmp_path / "classes.txt", "max_drop": 20, "effort": "fast"}
+    expected = bittrue.quantize(t.model, tmp_path / "calib", **given).budget
+    evaluation = evaluation and tmp_path / evaluation
+    result = bittrue.deploy(t.model, tmp_path / "calib", tmp_path / "out", evaluation=evaluation, **given)
+    assert expected.labelled and result.quantized.budget == expected
+
+
+def test_deploy_opens_each_set_of_samples_once(tmp_path, monkeypatch):
+    t, opened, honest = tiny.make(tmp_path), [], sources.read_arrays
+    monkeypatch.setattr(sources, "read_arrays", lambda path: opened.append(path) or honest(path))
+    result = bittrue.deploy(t.model, iter(t.x), tmp_path / "out", evaluation=t.npz)
+    assert opened == [t.npz] and result.evaluation.scores[1].top1 == t.top1
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_command_shows_what_a_budget_reached_and_the_sensitivity(tmp_path, name):
+    onnx.save(network(), model := tmp_path / "m.onnx")
+    np.save(data := tmp_path / "x.npy", samples(network(), 10))
+    flags = ["--calib", data, "-o", tmp_path / "out", "--effort=fast", "--min-sqnr=44", "--sensitivity"]
+    printed = cli(name, model, *flags).stdout
+    result = bittrue.quantize(model, data, effort="fast", min_sqnr=44).summary()
+    raised = [f"{x['name']} to {x['precision']}" for x in result["layers"] if x["precision"] != "int8"]
+    assert raised and f"Raised: {', '.join(raised)}" in " ".join(printed.split())
+    assert f"SQNR is {result['budget']['sqnr_db']:.1f} dB (44 needed)" in printed
+    assert "alone, dB" in printed

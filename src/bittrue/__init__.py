@@ -9,29 +9,29 @@ from typing import TYPE_CHECKING
 from bittrue.core import installed
 
 if TYPE_CHECKING:
+    from bittrue.api.bench import bench as bench
+    from bittrue.api.compare import compare as compare
     from bittrue.api.compile import compile as compile
     from bittrue.api.deploy import deploy as deploy
     from bittrue.api.embed import embed as embed
     from bittrue.api.estimate import estimate as estimate
+    from bittrue.api.evaluate import evaluate as evaluate
+    from bittrue.api.export import export as export
     from bittrue.api.inspect import inspect as inspect
+    from bittrue.api.predict import predict as predict
+    from bittrue.api.preprocess import preprocess as preprocess
     from bittrue.api.quantize import quantize as quantize
+    from bittrue.api.run import run as run
+    from bittrue.api.texts import embed_texts as embed_texts
+    from bittrue.api.texts import tokenize as tokenize
+    from bittrue.api.verify import verify as verify
     from bittrue.core.errors import BittrueError as BittrueError
     from bittrue.core.errors import NotFiniteError as NotFiniteError
     from bittrue.core.errors import RunTimeoutError as RunTimeoutError
     from bittrue.data import Recipe as Recipe
-    from bittrue.data.applying import preprocess as preprocess
     from bittrue.engines import Runner as Runner
     from bittrue.engines import TensorInfo as TensorInfo
-    from bittrue.evaluation.comparing.compare import compare as compare
-    from bittrue.evaluation.comparing.metrics import Tolerance as Tolerance
-    from bittrue.evaluation.comparing.verify import verify as verify
-    from bittrue.evaluation.predict import predict as predict
-    from bittrue.evaluation.running.bench import bench as bench
-    from bittrue.evaluation.running.export import export as export
-    from bittrue.evaluation.running.run import run as run
-    from bittrue.evaluation.scoring.evaluate import evaluate as evaluate
-    from bittrue.evaluation.texts import embed_texts as embed_texts
-    from bittrue.evaluation.texts import tokenize as tokenize
+    from bittrue.evaluation.tolerance import Tolerance as Tolerance
     from bittrue.program import Artifact as Artifact
     from bittrue.report.html import write_report as write_report
     from bittrue.report.junit import write_junit as write_junit
@@ -44,23 +44,23 @@ _HOMES = {
     "RunTimeoutError": "core.errors",
     "Runner": "engines",
     "TensorInfo": "engines",
-    "Tolerance": "evaluation.comparing.metrics",
-    "bench": "evaluation.running.bench",
-    "compare": "evaluation.comparing.compare",
+    "Tolerance": "evaluation.tolerance",
+    "bench": "api.bench",
+    "compare": "api.compare",
     "compile": "api.compile",
     "deploy": "api.deploy",
-    "embed_texts": "evaluation.texts",
+    "embed_texts": "api.texts",
     "embed": "api.embed",
     "estimate": "api.estimate",
-    "evaluate": "evaluation.scoring.evaluate",
-    "export": "evaluation.running.export",
+    "evaluate": "api.evaluate",
+    "export": "api.export",
     "inspect": "api.inspect",
-    "predict": "evaluation.predict",
-    "preprocess": "data.applying",
+    "predict": "api.predict",
+    "preprocess": "api.preprocess",
     "quantize": "api.quantize",
-    "run": "evaluation.running.run",
-    "tokenize": "evaluation.texts",
-    "verify": "evaluation.comparing.verify",
+    "run": "api.run",
+    "tokenize": "api.texts",
+    "verify": "api.verify",
     "write_junit": "report.junit",
     "write_report": "report.html",
 }

@@ -21,7 +21,7 @@ import bittrue
 from bittrue import BittrueError, Runner
 from bittrue.core.options import Quantizing
 from bittrue.engines.locks import RunLock
-from bittrue.evaluation.running.pool import Pool
+from bittrue.inference.pool import Pool
 from bittrue.quantizer import Settings
 
 MODEL = tiny.EXAMPLE / "model.onnx"

@@ -12,7 +12,7 @@ from bittrue.core.machine import cores
 from bittrue.core.progress import track
 from bittrue.data import Dataset
 from bittrue.engines import Runner, Tensors
-from bittrue.evaluation.scoring.evaluation import Evaluation
+from bittrue.evaluation.evaluation import Evaluation
 from bittrue.evaluation.streams.evaluation import StreamEvaluation
 from bittrue.graph.shape_variants import ShapeVariants
 from bittrue.program import Artifact

@@ -11,12 +11,15 @@ import onnx_ir as ir
 
 from bittrue import compiler, graph
 from bittrue.api import accuracy, samples
+from bittrue.api.bench import bench
 from bittrue.api.camera import as_frames, check_camera
 from bittrue.api.compile import Compilation, compile
 from bittrue.api.deployment import Deployment
+from bittrue.api.evaluate import can_score, evaluate
 from bittrue.api.quantize import quantize_loaded, remember_recipe
 from bittrue.api.reference import Reference, open_float
 from bittrue.api.requests import DeployRequest, QuantizingRequest, takes
+from bittrue.api.verify import verify
 from bittrue.core.errors import BittrueError
 from bittrue.core.facts import record_failures
 from bittrue.core.files import refuse_overwrite, scratch_folder, writing
@@ -27,13 +30,11 @@ from bittrue.data import Dataset, batches
 from bittrue.data.audio.dataset import Streams
 from bittrue.data.text.padding import without_padding
 from bittrue.engines import Runner, Tensors
-from bittrue.evaluation.comparing.metrics import Tally, TensorCheck, Values
-from bittrue.evaluation.comparing.verify import Verification, verify
 from bittrue.evaluation.options import Options
-from bittrue.evaluation.running.bench import bench
-from bittrue.evaluation.scoring.evaluate import can_score, evaluate
+from bittrue.evaluation.results import Verification
 from bittrue.evaluation.streams.evaluation import StreamEvaluation
 from bittrue.evaluation.streams.running import with_state
+from bittrue.evaluation.tolerance import Tally, TensorCheck, Values
 from bittrue.graph.selecting import after_selection
 from bittrue.graph.shape_variants import ShapeVariants, load_family
 from bittrue.report import html

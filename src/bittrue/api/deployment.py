@@ -8,11 +8,10 @@ from typing import Any
 from bittrue.api.compile import Compilation
 from bittrue.core.files import replacing_in
 from bittrue.core.text import to_json
-from bittrue.evaluation.comparing.metrics import TensorCheck
-from bittrue.evaluation.comparing.verify import Verification
-from bittrue.evaluation.running.bench import Benchmark
-from bittrue.evaluation.scoring.evaluation import Evaluation
+from bittrue.evaluation.evaluation import Evaluation
+from bittrue.evaluation.results import Benchmark, Verification
 from bittrue.evaluation.streams.evaluation import StreamEvaluation
+from bittrue.evaluation.tolerance import TensorCheck
 from bittrue.graph.edit import serialized
 from bittrue.quantizer import Quantized
 from bittrue.report import html, quantization, streams, views

@@ -14,7 +14,7 @@ OWN = {
 @framed(*ENGINE, "workers", "preprocess", "channels_last", "quantized", **OWN)
 def command(source: Model, **options: Any) -> Outcome:
     """Measure latency, load time, memory and throughput."""
-    from bittrue.evaluation.running.bench import bench
+    from bittrue.api.bench import bench
     from bittrue.report import views
 
     result = bench(source, **options)

@@ -19,8 +19,8 @@ def command(
     **options: Any,
 ) -> Outcome:
     """Compare two dumps, tensor by tensor."""
-    from bittrue.evaluation.comparing.compare import compare
-    from bittrue.evaluation.comparing.metrics import Tolerance
+    from bittrue.api.compare import compare
+    from bittrue.evaluation.tolerance import Tolerance
     from bittrue.report import views
 
     reports, tolerance = Reports(options, actual, expected), Tolerance(**take_limits(options, exact))

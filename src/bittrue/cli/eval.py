@@ -29,8 +29,8 @@ def command(
     **options: Any,
 ) -> Outcome:
     """Measure a model's accuracy, alone or beside a baseline."""
-    from bittrue.evaluation.scoring.evaluate import evaluate
-    from bittrue.evaluation.scoring.resume import UnreadableError
+    from bittrue.api.evaluate import evaluate
+    from bittrue.evaluation.resume import UnreadableError
     from bittrue.evaluation.streams.evaluation import StreamEvaluation
     from bittrue.report import streams, views
 

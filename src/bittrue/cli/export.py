@@ -28,7 +28,7 @@ OWN = {
 )
 def command(source: Model, data: Input, output: Output, **options: Any) -> Outcome:
     """Write preprocessed inputs as raw files, for any chip."""
-    from bittrue.evaluation.running.export import export
+    from bittrue.api.export import export
     from bittrue.report import views
 
     result = export(source, data, output, **options)

@@ -19,7 +19,7 @@ def command(
     **options: Any,
 ) -> Outcome:
     """Draw labels, boxes or masks on images, and write them, or the answers for texts, as JSON."""
-    from bittrue.evaluation.predict import predict
+    from bittrue.api.predict import predict
     from bittrue.report import views
 
     result = predict(source, data, output, **options)

@@ -16,7 +16,7 @@ def command(
     **options: Any,
 ) -> Outcome:
     """Run a model on samples, and save the results as .npz."""
-    from bittrue.evaluation.running.run import run
+    from bittrue.api.run import run
     from bittrue.report import views
 
     result = run(source, data, output, all_tensors=all_tensors, raw=raw, **options)

@@ -14,8 +14,8 @@ OWN = {
 @framed(*TOLERANCE, *DATA, *ENGINE, "junit", "report", **OWN)
 def command(source: Model, data: Input, **options: Any) -> Outcome:
     """Check every tensor's bytes against the simulator."""
-    from bittrue.evaluation.comparing.metrics import Tolerance
-    from bittrue.evaluation.comparing.verify import verify
+    from bittrue.api.verify import verify
+    from bittrue.evaluation.tolerance import Tolerance
     from bittrue.report import views
 
     reports, exact = Reports(options, source, data), options.pop("exact", None)

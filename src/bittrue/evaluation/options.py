@@ -6,17 +6,15 @@ from dataclasses import replace
 from typing import Any, TypedDict
 
 from bittrue.core.dims import Dims
-from bittrue.core.files import StrPath
 from bittrue.data import Data, Dataset, Recipe, RecipeLike, open_samples
 from bittrue.data.recipe import recipe_of
 from bittrue.data.scale import scale_checked
 from bittrue.data.text.fit import check_tokenizer
 from bittrue.engines import Runner
-from bittrue.evaluation.sizing import fit_runner
+from bittrue.inference.pool import Source as Source
+from bittrue.inference.sizing import fit_runner
 from bittrue.program import Artifact
 from bittrue.tasks import vetted
-
-Source = StrPath | Artifact | bytes
 
 
 class RunnerOptions(TypedDict, total=False):

@@ -14,12 +14,11 @@ import numpy as np
 
 from bittrue.core.files import StrPath, refuse_overwrite, replacing
 from bittrue.core.text import printable
-from bittrue.evaluation.comparing.compare import Comparison
-from bittrue.evaluation.comparing.metrics import TensorCheck
-from bittrue.evaluation.comparing.verify import Verification
-from bittrue.evaluation.running.bench import Benchmark
-from bittrue.evaluation.scoring.evaluation import Evaluation
+from bittrue.evaluation.comparing import Comparison
+from bittrue.evaluation.evaluation import Evaluation
+from bittrue.evaluation.results import Benchmark, Verification
 from bittrue.evaluation.streams.evaluation import StreamEvaluation
+from bittrue.evaluation.tolerance import TensorCheck
 from bittrue.report import images, streams, views
 from bittrue.report.privacy import without_folders
 from bittrue.tasks.statistics import heading

@@ -6,8 +6,8 @@ import io
 from PIL import Image, ImageOps
 
 from bittrue.data import Dataset
-from bittrue.evaluation.scoring.evaluation import Evaluation
-from bittrue.evaluation.scoring.scorer import Prediction
+from bittrue.evaluation.evaluation import Evaluation
+from bittrue.evaluation.scorer import Prediction
 from bittrue.tasks.task import SHOWN
 
 _THUMBNAIL, _SCENE = (128, 128), (350, 280)

@@ -5,8 +5,8 @@ from xml.etree.ElementTree import Element, SubElement
 
 from bittrue.core.files import StrPath, refuse_overwrite, replacing
 from bittrue.core.text import printable
-from bittrue.evaluation.comparing.compare import Comparison
-from bittrue.evaluation.comparing.verify import Verification
+from bittrue.evaluation.comparing import Comparison
+from bittrue.evaluation.results import Verification
 
 
 def write_junit(result: Comparison | Verification, path: StrPath) -> None:

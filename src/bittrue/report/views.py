@@ -4,14 +4,10 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from bittrue.evaluation.comparing.compare import Comparison
-from bittrue.evaluation.comparing.metrics import TensorCheck
-from bittrue.evaluation.comparing.verify import Verification
-from bittrue.evaluation.predict import RESULTS, Predictions
-from bittrue.evaluation.running.bench import Benchmark
-from bittrue.evaluation.running.export import Export
-from bittrue.evaluation.running.run import Run
-from bittrue.evaluation.scoring.evaluation import Evaluation
+from bittrue.evaluation.comparing import Comparison
+from bittrue.evaluation.evaluation import Evaluation
+from bittrue.evaluation.results import RESULTS, Benchmark, Export, Predictions, Run, Verification
+from bittrue.evaluation.tolerance import TensorCheck
 from bittrue.report.terminal import size, table
 from bittrue.tasks.statistics import Estimate, heading
 from bittrue.verdict import Verdict

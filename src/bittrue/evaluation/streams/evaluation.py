@@ -19,9 +19,9 @@ from bittrue.data.audio.dataset import Streams
 from bittrue.engines import Runner, Tensors
 from bittrue.engines.runner import content_of
 from bittrue.evaluation.options import Options, Source, name_of, runner_options
-from bittrue.evaluation.running.pool import Pool
-from bittrue.evaluation.scoring.scorer import subject_of
+from bittrue.evaluation.scorer import subject_of
 from bittrue.evaluation.streams.running import each_stream
+from bittrue.inference.pool import Pool
 from bittrue.program import Artifact
 from bittrue.tasks import AnyTask, Inference
 from bittrue.tasks.drift import Drift, DriftTally

@@ -6,7 +6,7 @@ from typing import Any
 from bittrue.core.errors import BittrueError
 from bittrue.data.audio.dataset import Stream, Streams
 from bittrue.engines import Runner, Tensors
-from bittrue.evaluation.running.pool import Pool, timed
+from bittrue.inference.pool import Pool, timed
 
 Timed = tuple[Tensors, float]
 

@@ -1,54 +1,28 @@
 """`verify`: an engine against the simulator, and against a reference dump."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import Any, Unpack
 
+from bittrue.api.run import Collector, padding_of
 from bittrue.core.errors import BittrueError
 from bittrue.core.facts import earlier_failure
 from bittrue.core.float_modes import default_float_modes
 from bittrue.core.progress import track
 from bittrue.data import Data, batches
 from bittrue.engines import Runner, TensorInfo, Tensors
-from bittrue.evaluation.comparing.compare import Advice, Comparison, compare_dumps, pair_names
-from bittrue.evaluation.comparing.metrics import Tally, TensorCheck, Tolerance, Values
-from bittrue.evaluation.comparing.plans import other_plans
+from bittrue.evaluation.comparing import Advice, Comparison, compare_dumps, pair_names
+from bittrue.evaluation.dumps import Dump, DumpSource, read_dump
 from bittrue.evaluation.options import Options, Source, name_of, open_data, runner_options
-from bittrue.evaluation.running.dumps import Dump, DumpSource, read_dump
-from bittrue.evaluation.running.run import Collector, padding_of
+from bittrue.evaluation.plans import other_plans
+from bittrue.evaluation.results import Verification
+from bittrue.evaluation.tolerance import Tally, TensorCheck, Tolerance, Values
 
 _LACKING = "the engine has no tensor of this name and shape"
 _ADVICE = Advice(
     raw="save the reference as .npz, with its shape and type",
     unscaled="save the reference as floats",
 )
-
-
-@dataclass(frozen=True)
-class Verification:
-    samples: int
-    engine: str
-    isa: str | None
-    threads: int
-    simulator: Comparison | None  # None for an engine that does not run artifacts
-    reference: Comparison | None
-    inherited: Sequence[str] = ()  # why the build had failed before
-
-    @property
-    def comparisons(self) -> list[Comparison]:
-        return [comparison for comparison in (self.simulator, self.reference) if comparison]
-
-    @property
-    def ok(self) -> bool:
-        return not self.inherited and all(comparison.ok for comparison in self.comparisons)
-
-    def summary(self) -> dict[str, Any]:
-        parts = {
-            key: value.summary() if isinstance(value, Comparison) else value
-            for key, value in vars(self).items()
-        }
-        return {"ok": self.ok, **parts}
 
 
 @default_float_modes()

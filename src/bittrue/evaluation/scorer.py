@@ -15,7 +15,7 @@ from bittrue.data import Dataset, join
 from bittrue.data.dataset import Entry, SampleError, blaming
 from bittrue.data.feeder import Feeder, Stored
 from bittrue.engines import Runner, TensorInfo, Tensors
-from bittrue.evaluation.running.pool import Pool, chunks, own_length
+from bittrue.inference.pool import Pool, chunks, own_length
 from bittrue.tasks import AnyTask, GroundTruth, Inference, Subject
 from bittrue.tasks.values import by_sample
 

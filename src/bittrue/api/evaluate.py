@@ -14,16 +14,16 @@ from bittrue.data.labels import Labels
 from bittrue.data.scale import grid_ranges, scale_warnings
 from bittrue.data.sources import checked
 from bittrue.engines import Runner
+from bittrue.evaluation.baseline import Entrant, inherited_options, open_baseline, own_options
+from bittrue.evaluation.diagnosis import diagnosed
+from bittrue.evaluation.evaluation import Evaluation
+from bittrue.evaluation.external_outputs import Returned
 from bittrue.evaluation.options import Options, Source, name_of, samples_for
-from bittrue.evaluation.running.pool import Pool
-from bittrue.evaluation.scoring.baseline import Entrant, inherited_options, open_baseline, own_options
-from bittrue.evaluation.scoring.diagnosis import diagnosed
-from bittrue.evaluation.scoring.evaluation import Evaluation
-from bittrue.evaluation.scoring.external_outputs import Returned
-from bittrue.evaluation.scoring.predictions import PredictionsFile
-from bittrue.evaluation.scoring.resume import Collection
-from bittrue.evaluation.scoring.scorer import Prediction, Scorer, subject_of
+from bittrue.evaluation.predictions import PredictionsFile
+from bittrue.evaluation.resume import Collection
+from bittrue.evaluation.scorer import Prediction, Scorer, subject_of
 from bittrue.evaluation.streams.evaluation import StreamEvaluation, evaluate_streams
+from bittrue.inference.pool import Pool
 from bittrue.tasks import AnyTask, GroundTruth, find_task
 
 

@@ -12,8 +12,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from bittrue.data import PRESETS, Recipe, images
-from bittrue.evaluation.scoring.evaluation import Evaluation
-from bittrue.evaluation.scoring.scorer import Decoded, Prediction, Scorer
+from bittrue.evaluation.evaluation import Evaluation
+from bittrue.evaluation.scorer import Decoded, Prediction, Scorer
 from bittrue.tasks import Finding
 from bittrue.tasks.spatial import PlacedTask
 

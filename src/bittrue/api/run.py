@@ -3,8 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 
@@ -19,43 +18,12 @@ from bittrue.data.text.inputs import roles_of
 from bittrue.data.text.padding import Mask, blanked
 from bittrue.engines import TensorInfo, Tensors
 from bittrue.evaluation.options import Options, Source, open_data, runner_options
-from bittrue.evaluation.running.dumps import Scales, write_dump
-from bittrue.evaluation.running.pool import Pool, chunks, own_length
+from bittrue.evaluation.results import Run
 from bittrue.evaluation.streams.running import each_stream
+from bittrue.inference.pool import Pool, chunks, own_length
 from bittrue.tasks.classification import is_scores, rank
 
 MAX_RESULT_BYTES = 1 << 32
-
-
-@dataclass(frozen=True)
-class Run:
-    """Each of `tensors` has its samples along the first axis; for one sample, it has the model's shape."""
-
-    tensors: Tensors
-    scales: Scales  # of the tensors that are given as stored
-    names: list[str]
-    milliseconds: list[float]
-    top: list[tuple[int, ...]]  # each sample's five best classes, if the model is a classifier
-    output: str | None = None
-    warnings: Sequence[str] = ()
-    files: Sequence[object] = field(default=(), repr=False)  # those read, which `save` must not replace
-    mask: Mask | None = field(default=None, repr=False)  # false for the padding of texts, if there is any
-    streams: Sequence[int] = ()  # if the samples are frames: how many each stream has, in order
-
-    def save(self, path: StrPath) -> None:
-        refuse_overwrite(path, *self.files)
-        write_dump(path, self.tensors, self.scales, self.mask, self.streams)
-
-    def summary(self) -> dict[str, Any]:
-        tensors = [{"name": n, "shape": x.shape, "dtype": x.dtype.name} for n, x in self.tensors.items()]
-        return {
-            "samples": len(self.names),
-            "streams": list(self.streams),
-            "output": self.output,
-            "median_ms": float(np.median(self.milliseconds)),
-            "tensors": tensors,
-            "warnings": list(self.warnings),
-        }
 
 
 @default_float_modes()

@@ -16,8 +16,8 @@ from bittrue.core.text import printable
 from bittrue.data import Recipe
 from bittrue.data.tables import read_text
 from bittrue.engines.runner import content_of
-from bittrue.evaluation.scoring.baseline import Entrant
-from bittrue.evaluation.scoring.scorer import Prediction
+from bittrue.evaluation.baseline import Entrant
+from bittrue.evaluation.scorer import Prediction
 from bittrue.tasks import AnyTask
 
 MAX_BYTES = (1 << 31) - 1

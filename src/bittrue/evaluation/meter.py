@@ -8,7 +8,7 @@ from typing import Any, Self
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-from bittrue.evaluation.scoring.scorer import Prediction
+from bittrue.evaluation.scorer import Prediction
 from bittrue.tasks import AnyTask
 
 _LOG_SECONDS, _BAR_SECONDS = 5, 0.2

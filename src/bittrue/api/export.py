@@ -1,8 +1,7 @@
 """`export`: preprocessed inputs as raw files, for a chip that bittrue cannot drive."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -18,8 +17,9 @@ from bittrue.data import Data
 from bittrue.data.feeder import data_axes
 from bittrue.data.labels import Labels, as_classes
 from bittrue.engines import Runner
+from bittrue.evaluation.dumps import checked_scale, raw_type
 from bittrue.evaluation.options import Options, Source, runner_options, samples_for
-from bittrue.evaluation.running.dumps import checked_scale, raw_type
+from bittrue.evaluation.results import Export
 from bittrue.tasks import Subject, find_task
 from bittrue.tasks.classification import Classification
 
@@ -31,23 +31,6 @@ ROUNDINGS: dict[str, Callable[[NDArray[Any]], NDArray[Any]]] = {
     "floor": np.floor,
     "truncate": np.trunc,
 }
-
-
-@dataclass(frozen=True)
-class Export:
-    folder: str
-    samples: int
-    labelled: bool
-    shapes: dict[str, tuple[int, ...]]  # the inputs, in the order that each file has them
-    dtype: str
-    scale: float | None
-    zero_point: int
-    rounding: str
-    clipped: float  # the share of values outside the integer type's range
-    warnings: Sequence[str] = ()
-
-    def summary(self) -> dict[str, Any]:
-        return asdict(self)
 
 
 @default_float_modes()

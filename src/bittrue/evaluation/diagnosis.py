@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from bittrue.data import Dataset, images
-from bittrue.evaluation.scoring.evaluation import Evaluation
-from bittrue.evaluation.scoring.fixes import Cure, cures_for
-from bittrue.evaluation.scoring.graded import better_recipe
-from bittrue.evaluation.scoring.scorer import Decoded, Prediction, Scorer
+from bittrue.evaluation.evaluation import Evaluation
+from bittrue.evaluation.fixes import Cure, cures_for
+from bittrue.evaluation.graded import better_recipe
+from bittrue.evaluation.scorer import Decoded, Prediction, Scorer
 from bittrue.tasks import AnyTask, Finding
 
 _ROUND, _ROUNDS = 16, 12

@@ -16,9 +16,9 @@ from bittrue.core.errors import BittrueError
 from bittrue.core.files import parts_of, scratch_folder, suffix_of
 from bittrue.data.feeder import Feeder
 from bittrue.engines.runner import content_of
-from bittrue.evaluation.running.pool import Pool
-from bittrue.evaluation.scoring.baseline import Entrant
-from bittrue.evaluation.scoring.scorer import Job, Prediction, Scorer, predict
+from bittrue.evaluation.baseline import Entrant
+from bittrue.evaluation.scorer import Job, Prediction, Scorer, predict
+from bittrue.inference.pool import Pool
 from bittrue.tasks import AnyTask
 
 try:

@@ -9,8 +9,8 @@ from bittrue.core.errors import BittrueError
 from bittrue.data import Data, Dataset, open_dataset
 from bittrue.data.feeder import squeezed
 from bittrue.engines import TensorInfo, Tensors
-from bittrue.evaluation.running.dumps import raw_type
-from bittrue.evaluation.scoring.scorer import Job, Prediction, answer_to, trial_samples
+from bittrue.evaluation.dumps import raw_type
+from bittrue.evaluation.scorer import Job, Prediction, answer_to, trial_samples
 from bittrue.tasks import AnyTask, Subject
 
 

@@ -6,9 +6,9 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple, Unpack
+from typing import Any, Unpack
 
 from PIL import Image, PngImagePlugin
 
@@ -21,49 +21,16 @@ from bittrue.data.dataset import SampleError, blaming
 from bittrue.data.labels import Labels
 from bittrue.data.sources import checked
 from bittrue.data.tables import composed
+from bittrue.evaluation import scorer
 from bittrue.evaluation.options import Options, Source, name_of, runner_options, samples_for
-from bittrue.evaluation.running.pool import Pool, chunks
-from bittrue.evaluation.scoring import scorer
-from bittrue.evaluation.scoring.scorer import Scorer
+from bittrue.evaluation.results import RESULTS, Predictions, Shown
+from bittrue.evaluation.scorer import Scorer
+from bittrue.inference.pool import Pool, chunks
 from bittrue.tasks import GroundTruth
 from bittrue.tasks.task import SHOWN
 
-RESULTS = "predictions.json"
-
 _COMMENT = "drawn by bittrue predict"  # in each image, so that a later run knows which it may replace
 _MAX_NAME_BYTES = 255
-
-
-class Shown(NamedTuple):
-    """What the model said of one sample."""
-
-    name: str
-    answer: Any  # the task's: a Ranking, Detections, a Mask, a Vector or a Score
-    text: str
-    records: list[dict[str, Any]]
-    image: str | None  # the file that it is drawn in
-
-
-@dataclass(frozen=True)
-class Predictions:
-    samples: list[Shown] = field(repr=False)
-    output: str | None
-    warnings: Sequence[str]
-
-    @property
-    def records(self) -> list[dict[str, Any]]:
-        """The content of predictions.json."""
-        return [record for sample in self.samples for record in sample.records]
-
-    def summary(self) -> dict[str, Any]:
-        return {
-            "samples": len(self.samples),
-            "output": self.output,
-            "results": self.output and str(Path(self.output, RESULTS)),
-            "images": [sample.image for sample in self.samples if sample.image],
-            "predictions": self.records,
-            "warnings": list(self.warnings),
-        }
 
 
 @default_float_modes()

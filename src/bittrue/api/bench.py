@@ -3,8 +3,7 @@
 import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 
@@ -16,43 +15,9 @@ from bittrue.data import Data, batches
 from bittrue.data.audio.dataset import Streams
 from bittrue.engines import Runner, Tensors
 from bittrue.evaluation.options import Options, Source, name_of, open_data, runner_options
-from bittrue.evaluation.running.pool import Pool, timed
+from bittrue.evaluation.results import Benchmark, LayerProfile
 from bittrue.evaluation.streams.running import streamed
-
-
-@dataclass(frozen=True)
-class LayerProfile:
-    name: str
-    kernel: str
-    macs: int
-    median_ms: float
-    share_of_time: float
-    gmacs: float
-    share_of_peak: float
-
-
-@dataclass(frozen=True)
-class Benchmark:
-    model: str
-    engine: str
-    isa: str | None
-    threads: int
-    workers: int
-    repeat: int
-    median_ms: float
-    p90_ms: float
-    p99_ms: float
-    min_ms: float
-    load_ms: float
-    inferences_per_second: float  # of all workers together
-    process_peak_bytes: int
-    arena_bytes: int | None  # for each worker
-    weight_bytes: int | None
-    peak_gmacs: float | None  # of one core
-    layers: list[LayerProfile]
-
-    def summary(self) -> dict[str, Any]:
-        return asdict(self)
+from bittrue.inference.pool import Pool, timed
 
 
 def bench(

@@ -12,8 +12,8 @@ from bittrue.core.float_modes import default_float_modes
 from bittrue.data import Dataset, RecipeLike, join
 from bittrue.engines import Runner, Tensors
 from bittrue.evaluation.options import Source, samples_for
-from bittrue.evaluation.running.pool import chunks, own_length
-from bittrue.evaluation.scoring.scorer import subject_of
+from bittrue.evaluation.scorer import subject_of
+from bittrue.inference.pool import chunks, own_length
 from bittrue.tasks import inferences
 from bittrue.tasks.language import Embedding
 

@@ -8,9 +8,9 @@ from bittrue.core.errors import BittrueError
 from bittrue.core.files import suffix_of
 from bittrue.data import Dataset, images
 from bittrue.evaluation.options import Options, Source, name_of, recipe_for, runner_options
-from bittrue.evaluation.running.pool import Pool
-from bittrue.evaluation.scoring.scorer import Scorer
-from bittrue.evaluation.sizing import fit_runner
+from bittrue.evaluation.scorer import Scorer
+from bittrue.inference.pool import Pool
+from bittrue.inference.sizing import fit_runner
 
 
 class Entrant(NamedTuple):

@@ -1,4 +1,4 @@
-"""`compare`: two dumps, tensor by tensor."""
+"""Comparing two dumps, tensor by tensor."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -8,17 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bittrue.core.errors import BittrueError
-from bittrue.core.files import StrPath
-from bittrue.core.float_modes import default_float_modes
 from bittrue.core.progress import track
 from bittrue.data.arrays import Array
 from bittrue.data.feeder import squeezed
 from bittrue.data.text.padding import Mask, real
-from bittrue.evaluation.comparing.metrics import Tally, TensorCheck, Tolerance, Values, transposition
-from bittrue.evaluation.options import name_of
-from bittrue.evaluation.running import dumps
-from bittrue.evaluation.running.dumps import Dump, DumpSource, Raw
+from bittrue.evaluation import dumps
+from bittrue.evaluation.dumps import Dump, Raw
+from bittrue.evaluation.tolerance import Tally, TensorCheck, Tolerance, Values, transposition
 from bittrue.tasks.drift import Drift, drift_of
 
 
@@ -73,41 +69,6 @@ class Comparison:
             for key, status in [("passed", "PASS"), ("failed", "FAIL"), ("absent", "ABSENT")]
         }
         return {"ok": self.ok, **counts, "first_divergence": self.first_divergence, **asdict(self)}
-
-
-@default_float_modes()
-def compare(
-    actual: DumpSource,
-    expected: DumpSource,
-    *,
-    exact: bool = False,
-    tolerance: Tolerance = Tolerance(),  # noqa: B008 - it is frozen
-    allow_absent: bool = False,
-    dtype: str | None = None,
-    scales: StrPath | None = None,
-    model: str | None = None,
-    scale: float | None = None,
-    zero_point: int = 0,
-) -> Comparison:
-    """Check each tensor of `expected` against `actual`.
-
-    `dtype` is that of raw files; by default, that of the other side. Integers are dequantized by the
-    scales in their dump, else by `scales` (an artifact or a JSON file), else by `scale`.
-    """
-    if zero_point and scale is None:
-        raise BittrueError("--zero-point goes with --scale. Give both.")
-    known = dumps.read_scales(scales, model) if scales else {}
-    pair = []
-    for dump in map(dumps.read_dump, (actual, expected)):
-        common = (
-            dict.fromkeys(dump.tensors, dumps.checked_scale(scale, zero_point)) if scale is not None else {}
-        )
-        pair.append(replace(dump, scales={**common, **known, **dump.scales}))
-    limits = None if exact else tolerance
-    checks, unchecked, drifts = compare_dumps(
-        pair[0], pair[1], limits, dumps.raw_type(dtype) if dtype else None
-    )
-    return Comparison(name_of(actual), name_of(expected), limits, checks, unchecked, allow_absent, drifts)
 
 
 def compare_dumps(

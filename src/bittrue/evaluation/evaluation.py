@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from bittrue.data import Dataset
-from bittrue.evaluation.scoring import per_class
-from bittrue.evaluation.scoring.scorer import Prediction
+from bittrue.evaluation import per_class
+from bittrue.evaluation.scorer import Prediction
 from bittrue.tasks import AnyTask, Finding, GroundTruth, Table
 from bittrue.tasks.classification.mistakes import ClassScore, worst_classes
 from bittrue.tasks.statistics import Contrast, Estimate

@@ -9,11 +9,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self, TypeVar
 
 from bittrue.core.errors import BittrueError
+from bittrue.core.files import StrPath
 from bittrue.core.machine import cores
 from bittrue.data.feeder import Feeder
 from bittrue.engines import Runner, Tensors
-from bittrue.evaluation.options import Source
+from bittrue.program import Artifact
 
+Source = StrPath | Artifact | bytes
 T = TypeVar("T")
 R = TypeVar("R")
 

@@ -10,12 +10,12 @@ from typing import Any
 from bittrue.core.errors import BittrueError
 from bittrue.core.text import printable
 from bittrue.data.dataset import SampleError
-from bittrue.evaluation.running.pool import chunks
-from bittrue.evaluation.scoring.baseline import Entrant
-from bittrue.evaluation.scoring.external_outputs import Returned
-from bittrue.evaluation.scoring.meter import Meter
-from bittrue.evaluation.scoring.predictions import PredictionsFile, fingerprint
-from bittrue.evaluation.scoring.scorer import Job, Prediction, marked, predict, read_job
+from bittrue.evaluation.baseline import Entrant
+from bittrue.evaluation.external_outputs import Returned
+from bittrue.evaluation.meter import Meter
+from bittrue.evaluation.predictions import PredictionsFile, fingerprint
+from bittrue.evaluation.scorer import Job, Prediction, marked, predict, read_job
+from bittrue.inference.pool import chunks
 from bittrue.tasks import AnyTask, GroundTruth
 
 _CLUSTER_CHUNK = 8
@@ -84,7 +84,7 @@ class Collection:
         batch = max(entrant.scorer.feeder.batch for entrant in self.entrants)
         if not scheduler:
             return self.entrants[0].scorer.pool.map(self._predict, chunks(rows, batch))
-        from bittrue.evaluation.scoring.cluster import predict_on
+        from bittrue.evaluation.cluster import predict_on
 
         return predict_on(scheduler, self.entrants, map(self._read, chunks(rows, max(batch, _CLUSTER_CHUNK))))
 

@@ -1,1 +1,0 @@
-"""Holding tensors against what they should be: `compare` and `verify`."""

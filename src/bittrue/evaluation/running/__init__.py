@@ -1,1 +1,0 @@
-"""Running a model on samples, and keeping what comes out: `run`, `bench` and `export`."""

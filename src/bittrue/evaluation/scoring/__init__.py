@@ -1,1 +1,0 @@
-"""Scoring a model on its task, alone or beside a baseline: `evaluate`."""

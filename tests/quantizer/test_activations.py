@@ -75,7 +75,9 @@ def test_gains_keep_the_float_function_and_save_the_small_channels(body):
     assert convs_of(result, model)[0].activation
 
 
-@pytest.mark.parametrize("options", [{"plain": True}, {"target": "kneron"}, {"precision": "fp32"}])
+@pytest.mark.parametrize(
+    "options", [{"plain": True}, {"target": "kneron", "plain": True}, {"precision": "fp32"}]
+)
 def test_without_the_form_an_artifact_has_version_1(options):
     model = network(f"b = HardSwish(a) {DEPTHWISE}")
     result = quantize(model, **options)

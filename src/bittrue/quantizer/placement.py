@@ -2,6 +2,7 @@
 
 A rounding is placed where it buys speed: on what a layer reads, and on large feature maps between
 layers. There is none inside a run of operators that the compiler fuses, or after the last layer.
+A target that rounds everywhere is spared only the insides of SiLU and hard-swish, and a detector's tail.
 """
 
 import math
@@ -17,6 +18,7 @@ from bittrue.compiler.formula import Expression
 from bittrue.compiler.traits import Finish, Operand, Role, expression_of, operand_of, traits_of
 from bittrue.graph.edit import constant, dims
 from bittrue.graph.selecting import after_selection
+from bittrue.program.ops import Activation
 from bittrue.quantizer.layers import activations, name_of
 
 SMALL = 8192  # elements: up to here float costs no time
@@ -44,6 +46,23 @@ class SharedScaleGroup:
         ]
 
 
+@dataclass(frozen=True, eq=False)
+class Swish:
+    """SiLU or hard-swish, however it is spelled: `source` times a gate in 0..1."""
+
+    kind: Activation
+    source: ir.Value
+    nodes: tuple[ir.Node, ...]
+
+    @property
+    def result(self) -> ir.Value:
+        return self.nodes[-1].outputs[0]
+
+    @property
+    def inside(self) -> list[ir.Value]:
+        return [node.outputs[0] for node in self.nodes[:-1]]
+
+
 def is_move(node: ir.Node) -> bool:
     return traits_of(node).role in (Role.MOVES, Role.PICKS)
 
@@ -55,8 +74,36 @@ def ceiling(node: ir.Node | None) -> float:
 
 def find_activated(layers: Collection[ir.Node]) -> Activated:
     """The layers that apply SiLU or hard-swish to their unrounded sums."""
-    chains = {node: _table(node.outputs[0]) for node in layers if node.op_type == "Conv"}
+    chains = {node: table_of(node.outputs[0]) for node in layers if node.op_type == "Conv"}
     return {node: chain for node, chain in chains.items() if chain and activation_of(_formula(chain))}
+
+
+def find_swishes(graph: ir.Graph) -> list[Swish]:
+    found = []
+    for value in (*graph.inputs, *(value for node in graph for value in node.outputs)):
+        chains = _tables(value) if value.dtype == ir.DataType.FLOAT else []
+        known = (Swish(own[0], value, chain) for chain in chains if (own := activation_of(_formula(chain))))
+        found += list(known)[:1]
+    return found
+
+
+def wide_tail(graph: ir.Graph, layers: Collection[ir.Node]) -> set[ir.Value]:
+    """What follows the last layers' results, where those are joined or cut apart, as boxes and scores are."""
+    early = _before(graph, layers)
+    late = DisjointSet(value for node in graph for value in node.outputs if value not in early)
+    results = [node.outputs[0] for node in layers if node.outputs[0] in late]
+    for index, value in enumerate(results):
+        while _is_clamped(value):
+            results[index] = value = value.consumers()[0].outputs[0]
+    mixed = []
+    for node in graph:
+        if node not in layers and (own := [v for v in (*node.outputs, *node.inputs) if v and v in late]):
+            for value in own:
+                late.merge(value, own[0])
+            if node.op_type == "Concat" or traits_of(node).role == Role.PICKS:
+                mixed.append(own[0])
+    tails = (late.subset(value) for value in results)
+    return {value for tail in tails if not tail.isdisjoint(mixed) for value in tail}.difference(results)
 
 
 def _formula(chain: tuple[ir.Node, ...]) -> Expression:
@@ -81,6 +128,9 @@ def find_sites(
     # What follows a selection holds indices and counts, so it is rounded only where a layer needs it.
     for value in after_selection(graph) - _before(graph, layers):
         order.pop(value, None)
+    if everywhere:
+        for value in wide_tail(graph, layers).union(*(swish.inside for swish in find_swishes(graph))):
+            order.pop(value, None)
     needed = {activations(node)[0] for node in layers}
     if everywhere:
         needed |= {v for v in order if (v.uses() or v.is_graph_output()) and not _is_clamped(v)}
@@ -171,7 +221,7 @@ def _materialized(
         fused.update(finishing)
         value = [node, *finishing][-1].outputs[0]
         stored.add(value)
-        if table := _table(value):
+        if table := table_of(value):
             tables[value] = table
             fused.update(table)
             stored.add(table[-1].outputs[0])
@@ -187,11 +237,15 @@ def _materialized(
     return {value for value in stored if len(dims(value)) > 2}, tables
 
 
-def _table(root: ir.Value) -> tuple[ir.Node, ...]:
-    """The longest elementwise chain with scalar constants through which alone `root` is read."""
+def table_of(root: ir.Value) -> tuple[ir.Node, ...]:
+    return max(_tables(root), key=len, default=())
+
+
+def _tables(root: ir.Value) -> list[tuple[ir.Node, ...]]:
+    """The elementwise chains with scalar constants through which alone `root` is read, the shortest first."""
     chain: list[ir.Node] = []
     known, unread = {root}, [root]
-    best: tuple[ir.Node, ...] = ()
+    found = []
 
     def joins(node: ir.Node) -> bool:
         others = (constant(v) for v in node.inputs if v is not None and v not in known)
@@ -202,5 +256,5 @@ def _table(root: ir.Value) -> tuple[ir.Node, ...]:
         known.add(result := node.outputs[0])
         unread = [v for v in (*unread, result) if v.is_graph_output() or set(v.consumers()) - set(chain)]
         if unread == [result] and result.dtype == ir.DataType.FLOAT:
-            best = tuple(chain)
-    return best
+            found.append(tuple(chain))
+    return found

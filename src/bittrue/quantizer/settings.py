@@ -69,8 +69,11 @@ class Settings(Quantizing):
 
     @property
     def rules(self) -> Rules:
-        rules = self.target.rules
-        return replace(rules, fused_activations=False, row_scales=False) if self.plain else rules
+        if self.plain:
+            return replace(
+                self.target.rules, fused_activations=False, gated_activations=False, row_scales=False
+            )
+        return self.target.rules
 
     @property
     def rule(self) -> Rule:

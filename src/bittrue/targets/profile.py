@@ -29,6 +29,7 @@ class Rules:
     precisions: tuple[Precision, ...] = PRECISIONS
     fused_activations: bool = False
     row_scales: bool = False
+    gated_activations: bool = True
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,8 @@
 A channel is multiplied by a gain in the layers that write it and divided by it in those that read it,
 which leaves the float model's outputs as they were. In between may lie any operator that commutes with a
 positive gain. So may ReLU6: no gain takes a channel past 6, and the grid ends there too.
-SiLU and hard-swish do not commute, so their results are multiplied, which costs their layers nothing.
+SiLU and hard-swish do not commute. Our runtime multiplies their results, which costs their layers nothing.
+Elsewhere a gain passes through them if they are gated: see `gating`.
 """
 
 import math
@@ -18,11 +19,11 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from bittrue.graph.edit import constant, dims, operand, producer
-from bittrue.quantizer.algorithms.ranges import Evidence, least_error
+from bittrue.quantizer.algorithms.ranges import Evidence, least_error, splits_channels
 from bittrue.quantizer.calibration.observers import MAX_CHANNELS, MinMaxObserver, channels_of
 from bittrue.quantizer.grids import Range
 from bittrue.quantizer.layers import Floats, Layer, activations, name_of
-from bittrue.quantizer.placement import SharedScaleGroup, ceiling
+from bittrue.quantizer.placement import SharedScaleGroup, Swish, ceiling
 
 # For each tensor, the gain that each channel takes. Gain 0 is fixed at 1.
 Channels = dict[str, NDArray[np.intp]]
@@ -40,10 +41,15 @@ class Strength(NamedTuple):
     power: float
     caution: float
     skew: float
+    level: Collection[str]  # the tensors that take no skew
 
 
 def tie_channels(
-    graph: ir.Graph, layers: Mapping[ir.Node, Layer], rounded: set[ir.Value], free: Collection[ir.Value] = ()
+    graph: ir.Graph,
+    layers: Mapping[ir.Node, Layer],
+    rounded: set[ir.Value],
+    free: Collection[ir.Value] = (),
+    gated: Collection[Swish] = (),
 ) -> Channels:
     """Find the channels that must take the same gain. Tensors in `free` can be multiplied by any."""
     ids: dict[ir.Value, NDArray[np.intp]] = {}
@@ -59,14 +65,17 @@ def tie_channels(
         order = ids[activations(first)[0]].reshape(dims(first.outputs[0])[1:3]).T.ravel()
         ties.append(np.stack([order, ids[last.outputs[0]]]))
         fixed += [*first.outputs, *activations(last)]
-    shuffling = {node for shuffle in shuffles for node in shuffle}
+    for swish in gated:
+        ties.append(np.stack([ids[swish.source], ids[swish.result]]))
+        fixed += swish.inside
+    tied = {node for nodes in (*shuffles, *(swish.nodes for swish in gated)) for node in nodes}
     for node in graph:
-        if (node in layers and not layers[node].tangled) or node in shuffling:
+        if (node in layers and not layers[node].tangled) or node in tied:
             continue
         if node.outputs[0] in free:
             fixed += activations(node)
             continue
-        if _splits_channels(node):
+        if splits_channels(node):
             ties.append(np.stack([ids[activations(node)[0]], np.concatenate([ids[v] for v in node.outputs])]))
             continue
         carried = _carried(node, rounded)
@@ -84,13 +93,6 @@ def tie_channels(
         coo_array((np.ones(edges.shape[1]), tuple(edges)), (count, count)), directed=False
     )
     return {name_of(value): labels[own].astype(np.intp) for value, own in ids.items() if labels[own].any()}
-
-
-def _splits_channels(node: ir.Node) -> bool:
-    if node.op_type != "Split" or not activations(node):
-        return False
-    shape = dims(node.inputs[0])
-    return node.attributes.get_int("axis", 0) % len(shape) == 1 and shape[1] <= MAX_CHANNELS
 
 
 def _shuffle(node: ir.Node) -> tuple[ir.Node, ir.Node, ir.Node] | None:
@@ -165,6 +167,7 @@ def equalize(
     peaks: Mapping[str, MinMaxObserver],
     weights: Mapping[str, Floats],
     dipping: Collection[str] = (),
+    level: Collection[str] = (),
 ) -> tuple[dict[str, Floats], dict[SharedScaleGroup, Range]]:
     """Each tensor's gains, and the ranges that go with them.
 
@@ -178,7 +181,7 @@ def equalize(
         own = np.concatenate([channels.get(name_of(v), [0]) for site in family for v in site.sources])
         skews = SKEWS if np.isin(own, dips).any() else SKEWS[:1]
         strengths = [
-            Strength(*pair, skew) for pair in STRENGTHS for skew in (skews if pair[0] else skews[:1])
+            Strength(*pair, skew, level) for pair in STRENGTHS for skew in (skews if pair[0] else skews[:1])
         ]
         trials = [_cross_validate(family, channels, peaks, weights, strength) for strength in strengths]
         best = int(np.argmin([sum(error for _, error in trial) for trial in trials]))
@@ -218,13 +221,13 @@ def _fit(
     samples: slice | NDArray[np.bool_],
 ) -> tuple[NDArray[np.intp], Floats]:
     """The gains that `family` takes, in order, and their values as fitted on `samples`."""
-    power, caution, skew = strength
+    power, caution, skew, level = strength
     ids, shares = [np.zeros(1, np.intp)], [np.ones(1)]
     for site in family:
         extents = {}
         for value in site.sources:
             own = peaks[name_of(value)]
-            each = np.maximum(own.high, -skew * own.low)[samples]
+            each = np.maximum(own.high, -(1 if name_of(value) in level else skew) * own.low)[samples]
             top = each.max(axis=0)
             extents[value] = np.minimum(top + caution * (top - each.mean(axis=0)), ceiling(value.producer()))
         widest = max(float(extent.max()) for extent in extents.values())

@@ -10,7 +10,8 @@ import onnx_ir as ir
 
 from bittrue.core.options import Quantizing, RangeMethod
 from bittrue.core.state import stored_pairs
-from bittrue.quantizer.algorithms import equalization, ranges, sign_flip
+from bittrue.graph.edit import dims
+from bittrue.quantizer.algorithms import equalization, gating, ranges, sign_flip
 from bittrue.quantizer.algorithms.per_token_weights import RowPlanner
 from bittrue.quantizer.algorithms.sites import choose_sites
 from bittrue.quantizer.algorithms.weights import Inputs, quantize_weights
@@ -21,7 +22,7 @@ from bittrue.quantizer.calibration.variants import Variant
 from bittrue.quantizer.costs import TRADE, seconds, takes_bound
 from bittrue.quantizer.grids import OFF_TIES, Format, Grid, Range
 from bittrue.quantizer.layers import Floats, Layer, activations, find_layers, name_of
-from bittrue.quantizer.placement import SharedScaleGroup, find_activated
+from bittrue.quantizer.placement import SharedScaleGroup, Swish, find_activated, find_swishes
 from bittrue.quantizer.prequantized import given_grid, kept_layers
 from bittrue.quantizer.qdq.plan import Plan, Weights
 from bittrue.quantizer.recurrent import HEADROOM, find_recurrent
@@ -73,6 +74,7 @@ class Planner:
         self.statistics = Statistics()
         activated = find_activated(readers) if rules.fused_activations and not everywhere else {}
         self._activations = [chain[-1].outputs[0] for chain in activated.values()]
+        self._swishes = find_swishes(model.graph) if everywhere else []
         self.sites = choose_sites(
             model.graph, readers, {}, activated, everywhere=everywhere, states=self._states
         )
@@ -91,6 +93,8 @@ class Planner:
                 everywhere=everywhere,
                 states=self._states,
             )
+            if everywhere:
+                ranges.skip_discarded(model, self.statistics.peaks, self._swishes)
         self._ranges: dict[RangeMethod, dict[SharedScaleGroup, Range]] = {}
         self._equalizations: dict[bool, tuple[dict[str, Floats], dict[SharedScaleGroup, Range]]] = {}
         self._weights: dict[tuple[Layer, Grid, Method, float], Weights] = {}
@@ -119,6 +123,7 @@ class Planner:
                 self._rounded(layer, form, method) if isinstance(form, Grid) else _rescaled(layer, gains)
             )
             plan.layers[layer] = form, weights
+        plan.gates = {name_of(s.result): gating.gate_for(s, plan, gains, self.rules) for s in self._swishes}
         self.rows.add_to(plan, precisions)
         plan.recurrent = {layer.name for node, layer in self._recurrent.items() if "int" in precisions[node]}
         return plan
@@ -161,8 +166,17 @@ class Planner:
 
     @cached_property
     def _channels(self) -> equalization.Channels:
+        return self._tied(self._gated)
+
+    def _tied(self, gated: list[Swish]) -> equalization.Channels:
         rounded = {value for site in self.sites for value in site.tensors}
-        return equalization.tie_channels(self.model.graph, self.gridded, rounded, set(self._activations))
+        return equalization.tie_channels(
+            self.model.graph, self.gridded, rounded, set(self._activations), gated
+        )
+
+    @cached_property
+    def _gated(self) -> list[Swish]:
+        return [s for s in self._swishes if self.rules.gated_activations and len(dims(s.source)) in (3, 4)]
 
     @cached_property
     def _importance(self) -> dict[str, Floats]:
@@ -177,7 +191,8 @@ class Planner:
                 channels,
                 sign_flip.mirrored(peaks, signs),
                 self._importance,
-                set(map(name_of, self._activations)),
+                set(map(name_of, (*self._activations, *(swish.result for swish in self._gated)))),
+                {name_of(swish.source) for swish in self._gated},
             )
             gains |= {name: sign * gains.get(name, 1) for name, sign in signs.items()}
             self._equalizations[method.mirror] = gains, limits

@@ -1,23 +1,28 @@
 """The range of values that each site's grid covers."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from bittrue.quantizer.calibration.observers import MinMaxObserver
+from bittrue.graph.edit import dims
+from bittrue.program.ops import Activation
+from bittrue.quantizer.calibration.observers import MAX_CHANNELS, MinMaxObserver, channels_of
 from bittrue.quantizer.calibration.session import open_nodes
 from bittrue.quantizer.grids import Range
-from bittrue.quantizer.layers import Floats, name_of
-from bittrue.quantizer.placement import SharedScaleGroup, ceiling
+from bittrue.quantizer.layers import Floats, activations, name_of
+from bittrue.quantizer.placement import SharedScaleGroup, Swish, ceiling, is_move, table_of
 
 # A clipped peak counts as this share of its channel and this many values besides. Clipping hits the
 # strongest features, all in one direction, so it does far more harm than its squared error says.
 BLOB, LEAST_BLOB = 1 / 32, 30
 FLAT = 0.002  # a function that moves less than this is taken to be constant
+# Below these an 8-bit gate is shut. A logistic in steps of 1/256 rounds to 0 from -6.24 down.
+SHUT = {Activation.SILU: -6.4, Activation.HARD_SWISH: -3.0}
 STRETCHES = 0.95 ** np.arange(-16, 24)  # the ends tried, over the furthest peak
 
 
@@ -46,7 +51,7 @@ def fitted(
     weights: Mapping[str, Floats],
 ) -> Range:
     """The error-minimizing range of a site whose channels are left as they are."""
-    low, high = _useful_range(model, site, extremes(site, peaks))
+    low, high = _useful_range(model, site.tensors[0], site.table, extremes(site, peaks))
     names = [name_of(value) for value in site.sources]
     evidence = [
         Evidence(np.maximum(peaks[n].low, low), np.minimum(peaks[n].high, high), weights[n], peaks[n].plane)
@@ -85,12 +90,46 @@ def _clipped(peaks: Floats, weight: Floats, ends: NDArray[np.float64]) -> NDArra
     return np.asarray(m2 - 2 * m1 * ends + m0 * ends**2 + unseen)
 
 
-def _useful_range(model: ir.Model, site: SharedScaleGroup, limits: Range) -> Range:
-    """Where the function that reads `site` still changes, as hard-swish does only above -3."""
-    if not site.table:
+def skip_discarded(model: ir.Model, peaks: Mapping[str, MinMaxObserver], swishes: Collection[Swish]) -> None:
+    """Clip each tensor's peaks to the values that its readers tell apart."""
+    floors = {swish.source: SHUT[swish.kind] for swish in swishes}
+
+    @cache
+    def reach(value: ir.Value, limits: Range) -> Floats:
+        """How far below and above zero each channel matters."""
+        readers, (low, high) = value.consumers(), (-math.inf, math.inf)
+        if value in floors:
+            low = floors[value]
+        elif table := table_of(value):
+            low, high = _useful_range(model, value, table, limits)
+        elif readers and not value.is_graph_output() and all(map(is_move, readers)):
+            each = []
+            for node in readers:
+                parts = np.concatenate([reach(v, limits) for v in node.outputs])
+                apart = splits_channels(node)
+                each.append(parts if apart else np.tile(parts.max(axis=0), (channels_of(value), 1)))
+            return np.asarray(np.max(each, axis=0))
+        return np.tile(np.array([-low, high], np.float32), (channels_of(value), 1))
+
+    values = ir.convenience.create_value_mapping(model.graph)
+    for name, own in peaks.items():
+        below, above = reach(values[name], _extremes([own])).T
+        own.low, own.high = np.maximum(own.low, -below), np.minimum(own.high, above)
+
+
+def splits_channels(node: ir.Node) -> bool:
+    if node.op_type != "Split" or not activations(node):
+        return False
+    shape = dims(node.inputs[0])
+    return node.attributes.get_int("axis", 0) % len(shape) == 1 and shape[1] <= MAX_CHANNELS
+
+
+def _useful_range(model: ir.Model, value: ir.Value, table: Sequence[ir.Node], limits: Range) -> Range:
+    """Where the function that reads `value` still changes, as hard-swish does only above -3."""
+    if not table:
         return -math.inf, math.inf
-    x, output = np.linspace(*limits, 2048, dtype=np.float32), site.table[-1].outputs[0]
-    y = open_nodes(model, site.table, [output], 1)({name_of(site.tensors[0]): x})[name_of(output)].ravel()
+    x, output = np.linspace(*limits, 2048, dtype=np.float32), table[-1].outputs[0]
+    y = open_nodes(model, table, [output], 1)({name_of(value): x})[name_of(output)].ravel()
     if not np.isfinite(y).all():
         return -math.inf, math.inf
     flat = min(np.ptp(y) / 2048, FLAT)

@@ -34,10 +34,19 @@ def quantize_weights(
     layer: Layer, floats: Weights, inputs: Inputs, rules: Rules, *, compensate: bool, price: float | None
 ) -> Weights:
     """Round `floats`. `price` is what a second is worth, in the input's rounding noise; None for no bound."""
-    rows = floats.rows
     feedback = feedback_for(inputs) if compensate else None
-    lanes = None if price is None else _lanes(layer, _cheapest_bound(layer, rows, inputs, feedback, price))
+    bound = "none" if price is None else _cheapest_bound(layer, floats.rows, inputs, feedback, price)
+    return round_weights(floats, inputs, rules, _lanes(layer, bound), feedback)
 
+
+def round_weights(
+    floats: Weights,
+    inputs: Inputs,
+    rules: Rules,
+    lanes: Lanes | None = None,
+    feedback: Feedback | None = None,
+) -> Weights:
+    rows = floats.rows
     least = reach(rows, lanes)[..., None]  # (group, row, try)
     if feedback and rules.per_channel and not rules.power_of_two:
         least = least * STRETCHES[: max(SEARCH_WORK // (rows.size * (rows.shape[2] + 128)), 1)]

@@ -5,6 +5,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from bittrue.program.ops import Activation
 from bittrue.quantizer.grids import Format
 from bittrue.quantizer.layers import Floats, Layer
 
@@ -28,12 +29,24 @@ class Smoothing:
     shift: Floats | None = None
 
 
+@dataclass(frozen=True)
+class Gate:
+    """How a SiLU or hard-swish is written. With `weights`, a depthwise layer undoes its source's gains."""
+
+    kind: Activation
+    source: str
+    argument: Format  # of the Sigmoid
+    opening: Format  # of the factor in 0..1
+    weights: Weights | None = None
+
+
 @dataclass
 class Plan:
     formats: dict[str, Format] = field(default_factory=dict)  # how each tensor is stored
     layers: dict[Layer, tuple[Format, Weights]] = field(default_factory=dict)  # how each reads, and by what
     rescaled: set[str] = field(default_factory=set)
     multiplied: dict[str, Floats] = field(default_factory=dict)  # those of them whose gains need a Mul
+    gates: dict[str, Gate] = field(default_factory=dict)  # by the activation's result
     by_rows: dict[Layer, tuple[Smoothing, Weights]] = field(default_factory=dict)  # int8 products, likewise
     tables: dict[Layer, Weights] = field(default_factory=dict)  # those in int8
     recurrent: set[str] = field(default_factory=set)  # the recurrent layers with int8 weights

@@ -1,5 +1,6 @@
 """Writing precision decisions into a copy of the float model, as standard ONNX."""
 
+from dataclasses import replace
 from typing import Any
 
 import ml_dtypes
@@ -11,10 +12,11 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from bittrue.compiler import per_token
 from bittrue.graph.edit import dims
 from bittrue.graph.names import Names
+from bittrue.program.ops import Activation
 from bittrue.quantizer.grids import Format, Grid
 from bittrue.quantizer.layers import Layer, name_of
 from bittrue.quantizer.prequantized import grid_of
-from bittrue.quantizer.qdq.plan import BIAS_LIMIT, Plan, Smoothing, Weights
+from bittrue.quantizer.qdq.plan import BIAS_LIMIT, Gate, Plan, Smoothing, Weights
 from bittrue.quantizer.recurrent import rounded_rows
 
 # Ends the name of a tensor whose channels were rescaled, so that nobody takes it for the original.
@@ -27,12 +29,19 @@ def write(model: ir.Model, plan: Plan) -> ir.Model:
     return RemoveUnusedNodesPass()(result).model
 
 
+def _set_inputs(node: ir.Node, *values: ir.Value) -> None:
+    node.resize_inputs(len(values))
+    for index, value in enumerate(values):
+        node.replace_input_with(index, value)
+
+
 class _Writer:
     def __init__(self, graph: ir.Graph) -> None:
         self.graph = graph
         self.fresh = Names(graph).fresh
         self.nodes: list[ir.Node] = []
         self.rounded: dict[tuple[str, Format], ir.Value] = {}
+        self.stored: dict[str, ir.Value] = {}  # what the readers of each tensor get
         self.smoothed: dict[Smoothing, ir.Value] = {}
 
     def apply(self, plan: Plan) -> None:
@@ -52,6 +61,8 @@ class _Writer:
                 self.rewrite_table(node, tables[node.name])
             elif node.name in plan.recurrent:
                 self.rewrite_recurrent(node)
+            elif gate := plan.gates.get(str(node.outputs[0].name)):
+                self.rewrite_swish(node, gate, plan.formats.get(gate.source, "fp32"))
             if node.op_type == "AveragePool" and set(node.attributes.get_ints("dilations", ())) == {1}:
                 del node.attributes["dilations"]  # ONNX Runtime's integer pooling refuses even the default
             self.nodes.append(node)
@@ -67,7 +78,7 @@ class _Writer:
             value = self.add("Mul", [value, self.constant(f"{name}.gain", gains)], name + EQUALIZED)
         elif name in plan.rescaled:
             value.name = self.fresh(name + EQUALIZED)
-        rounded = self.round(value, plan.formats.get(name, "fp32"))
+        rounded = self.stored[name] = self.round(value, plan.formats.get(name, "fp32"))
         for reader, index in readers:
             reader.replace_input_with(index, rounded)
         if rounded is not value and value.is_graph_output() and not value.is_graph_input():
@@ -98,23 +109,48 @@ class _Writer:
         assert source is not None
         if form != plan.formats.get(layer.input, "fp32"):  # another reader wanted it finer
             source = self.round(source, form)
+        shaped = replace(weights, rows=layer.from_rows(weights.rows))
+        _set_inputs(node, source, *self.operands(layer.name, stem, form, shaped, int(layer.transposed)))
+
+    def operands(self, name: str, stem: str, form: Format, weights: Weights, axis: int) -> list[ir.Value]:
+        """The kernel and the bias of a layer that reads `form`."""
         if isinstance(form, Grid):
             assert weights.scales is not None
             scales = weights.scales.ravel()
-            kernel = self.dequantized(stem, layer.from_rows(weights.rows), scales, int(layer.transposed))
+            kernel = self.dequantized(stem, weights.rows, scales, axis)
             scales = np.resize(scales, len(weights.bias)) * form.scale
             steps = np.rint(weights.bias.astype(np.float64) / scales).clip(-BIAS_LIMIT, BIAS_LIMIT)
-            bias = self.dequantized(f"{layer.name}.bias", steps.astype(np.int32), scales, 0)
+            bias = self.dequantized(f"{name}.bias", steps.astype(np.int32), scales, 0)
         else:
-            bias = self.constant(f"{layer.name}.bias", weights.bias)
+            bias = self.constant(f"{name}.bias", weights.bias)
             if form == "bf16":
-                stored = self.constant(f"{stem}.q", layer.from_rows(weights.rows).astype(ml_dtypes.bfloat16))
+                stored = self.constant(f"{stem}.q", weights.rows.astype(ml_dtypes.bfloat16))
                 kernel = self.add("Cast", [stored], f"{stem}.dq", to=int(ir.DataType.FLOAT))
             else:
-                kernel = self.constant(stem, layer.from_rows(weights.rows))
-        node.resize_inputs(3)
-        for index, value in enumerate((source, kernel, bias)):
-            node.replace_input_with(index, value)
+                kernel = self.constant(stem, weights.rows)
+        return [kernel, bias]
+
+    def rewrite_swish(self, node: ir.Node, gate: Gate, form: Format) -> None:
+        """`node` is the last of those that spell it. The others lose their reader."""
+        x = source = self.stored[gate.source]
+        name = f"{gate.source}.gate"
+        node.attributes.clear()
+        if gate.weights:
+            channels, spatial = dims(source)[1], len(dims(source)) - 2
+            shaped = replace(gate.weights, rows=gate.weights.rows.reshape(channels, 1, *[1] * spatial))
+            operands = self.operands(name, f"{name}.weight", form, shaped, 0)
+            x = self.add("Conv", [source, *operands], name, group=channels, kernel_shape=[1] * spatial)
+        if gate.kind == Activation.SILU:
+            x = self.add("Sigmoid", [self.round(x, gate.argument) if gate.weights else x], f"{name}.opening")
+        elif gate.weights:
+            ends = (self.constant(f"{name}.{end}", np.float32(i)) for i, end in enumerate(("shut", "open")))
+            x = self.add("Clip", [x, *ends], f"{name}.opening")
+        else:
+            node.op_type = "HardSwish"
+            _set_inputs(node, source)
+            return
+        node.op_type = "Mul"
+        _set_inputs(node, source, self.round(x, gate.opening))
 
     def rewrite_by_rows(self, node: ir.Node, smoothing: Smoothing, weights: Weights) -> None:
         source = node.inputs[0]
@@ -123,9 +159,7 @@ class _Writer:
             self.smoothed[smoothing] = self.round_rows(source, smoothing, f"{node.name}.rows")
         kernel = self.dequantized(name_of(node.inputs[1]), weights.rows[0], weights.scales[0], 0)
         bias = self.constant(f"{node.name}.offset", weights.bias)
-        node.resize_inputs(3)
-        for index, value in enumerate((self.smoothed[smoothing], kernel, bias)):
-            node.replace_input_with(index, value)
+        _set_inputs(node, self.smoothed[smoothing], kernel, bias)
 
     def round_rows(self, x: ir.Value, smoothing: Smoothing, stem: str) -> ir.Value:
         for kind, role, vector in (("Mul", "gain", smoothing.gain), ("Add", "shift", smoothing.shift)):
@@ -183,7 +217,7 @@ class _Writer:
         inputs: list[ir.Value],
         name: str,
         dtype: ir.DataType | None = None,
-        **attributes: int,
+        **attributes: int | list[int],
     ) -> ir.Value:
         output = ir.val(self.fresh(name), dtype or ir.DataType.FLOAT, inputs[0].shape)
         self.nodes.append(ir.node(kind, inputs, attributes, outputs=[output], name=output.name))

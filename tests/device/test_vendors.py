@@ -91,9 +91,7 @@ def test_openvino_takes_the_recipe_and_the_facts_of_our_own_file(tmp_path):
     arguments("openvino")
     model = onnx.load(EXAMPLE / "model.onnx")
     recipe = (EXAMPLE / "recipe.toml").read_text()
-    onnx.helper.set_model_props(
-        model, {"bittrue.recipe": recipe, "bittrue.core.facts": "[model.a]\nb = [1]\n"}
-    )
+    onnx.helper.set_model_props(model, {"bittrue.recipe": recipe, "bittrue.facts": "[model.a]\nb = [1]\n"})
     onnx.save(model, path := tmp_path / "m.onnx")
     openvino = import_openvino()
     openvino.save_model(openvino.Core().read_model(path), tmp_path / "m.xml", compress_to_fp16=False)

@@ -13,7 +13,7 @@ from bittrue.core.errors import BittrueError
 
 Facts = Mapping[str, Mapping[str, Any]]
 
-FACTS_KEY = "bittrue.core.facts"  # in an ONNX file's metadata
+FACTS_KEY = "bittrue.facts"  # in an ONNX file's metadata
 
 _START = re.compile(r"^\[model[.\]]", re.M)
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-LOG = logging.getLogger("bittrue.core.progress")  # the command line shows it
+LOG = logging.getLogger("bittrue.progress")  # the command line shows it
 _FIRST, _EVERY = 5, 30  # seconds before a loop is logged, and between its lines
 
 

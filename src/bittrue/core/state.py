@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from bittrue.core.errors import BittrueError
 
-STATE_KEY = "bittrue.core.state"  # in an ONNX model's metadata: its pairs, as JSON
+STATE_KEY = "bittrue.state"  # in an ONNX model's metadata: its pairs, as JSON
 # What exporters add to a name to tell a state's two ends apart.
 _AFFIXES = re.compile(r"input|output|initial|final|present|past(_key_values)?|prev|next|new|out|in|[\W_]")
 

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from bittrue import graph, quantizer
 from bittrue.api.requests import QuantizeRequest, QuantizingRequest, takes
+from bittrue.backends import formats
 from bittrue.core.facts import store_facts, stored_facts
 from bittrue.core.float_modes import default_float_modes
 from bittrue.core.options import Importing, Reading, keywords
@@ -44,6 +45,7 @@ def quantize_loaded(
 ) -> Quantized:
     """Quantize a canonical model. A `Dataset` is used as it was opened."""
     settings = Settings.of(request, request.label_offset)
+    formats.check(model, settings.target)
     dataset = (
         data
         if data is None or isinstance(data, Dataset)

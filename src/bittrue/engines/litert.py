@@ -5,25 +5,31 @@ from typing import Any
 
 import numpy as np
 
+from bittrue.core import facts
 from bittrue.core.files import StrPath, read_bytes
 from bittrue.engines import vendor
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors, unaliased
 from bittrue.engines.locks import RunLock
 
 Port = dict[str, Any]
+RECIPE_ENTRY = "bittrue.recipe"  # in the file's metadata: the recipe and facts, as an artifact stores them
 
 
 class LiteRtEngine(Engine):
-    """A quantized input or output appears as float32 with a stored type, as an artifact's does."""
+    """A quantized input or output appears as float32 with a stored type, as an artifact's does.
+
+    An image input that bittrue made channels-last appears in its ONNX shape, so the same data feeds both.
+    """
 
     def __init__(self, source: StrPath, options: EngineOptions) -> None:
         vendor.refuse_options("litert", options, "isa", "all_tensors", "model", "outputs")
         litert = vendor.import_extra("ai_edge_litert.interpreter", "litert")
         self._source, self._busy = source, RunLock(fragile=True)
         with vendor.blaming(source, "LiteRT"):
-            self._interpreter = litert.Interpreter(
-                model_content=read_bytes(source), num_threads=options.threads
-            )
+            content = read_bytes(source)
+            self._interpreter = litert.Interpreter(model_content=content, num_threads=options.threads)
+            self.recipe = stored_recipe(content)
+            self._moved = facts.split(self.recipe)[1].get("tflite", {}).get("channels_last", [])
             ports = self._interpreter.get_input_details()
             self.aliases = self._aliases(ports + self._interpreter.get_output_details())
             options = replace(options, shapes=unaliased(options.shapes or {}, self.aliases))
@@ -32,14 +38,17 @@ class LiteRtEngine(Engine):
                 self._interpreter.resize_tensor_input(port["index"], shapes[port["name"]])
             self._interpreter.allocate_tensors()
         inputs, outputs = self._interpreter.get_input_details(), self._interpreter.get_output_details()
-        self.inputs, self.outputs = [_describe(p) for p in inputs], [_describe(p) for p in outputs]
+        self.inputs = [_describe(p, moved=p["name"] in self._moved) for p in inputs]
+        self.outputs = [_describe(p) for p in outputs]
         self._sources, self._targets = ([port["index"] for port in side] for side in (inputs, outputs))
 
     def run(self, feeds: Tensors, out: Tensors, *, raw: bool, timeout: float | None) -> Tensors:
         vendor.refuse_timeout("litert", timeout)
         with self._busy, vendor.blaming(self._source, "LiteRT"):
             for info, index in zip(self.inputs, self._sources, strict=True):
-                self._interpreter.set_tensor(index, _stored(info, feeds[info.name]))
+                array = _stored(info, feeds[info.name])
+                moved = info.name in self._moved
+                self._interpreter.set_tensor(index, array.transpose(0, 2, 3, 1).copy() if moved else array)
             self._interpreter.invoke()
             stored = zip(self.outputs, [self._interpreter.get_tensor(i) for i in self._targets], strict=True)
         return {info.name: array if raw else info.dequantize(array) for info, array in stored}
@@ -53,8 +62,17 @@ class LiteRtEngine(Engine):
         return {name: names[p["index"]] for name, p in own.items() if name not in names.values()}
 
 
-def _describe(port: Port) -> TensorInfo:
+def stored_recipe(content: bytes) -> str | None:
+    model = vendor.import_extra("ai_edge_litert.schema_py_generated", "litert").Model.GetRootAs(content)
+    for entry in map(model.Metadata, range(model.MetadataLength())):
+        if entry.Name() == RECIPE_ENTRY.encode() and (buffer := model.Buffers(entry.Buffer())).DataLength():
+            return str(buffer.DataAsNumpy().tobytes().decode())
+    return None
+
+
+def _describe(port: Port, *, moved: bool = False) -> TensorInfo:
     name, shape, dtype = port["name"], tuple(port["shape"].tolist()), np.dtype(port["dtype"])
+    shape = (shape[0], *shape[3:], *shape[1:3]) if moved else shape
     scale, zero_point = port["quantization"]
     if not scale:
         return TensorInfo(name, shape, dtype)

@@ -17,7 +17,7 @@ def import_extra(module: str, extra: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         raise BittrueError(
-            f"the {extra} engine needs {module}. Install bittrue's `{extra}` extra."
+            f"this needs {module}, from bittrue's `{extra}` extra. Run: pip install 'bittrue[{extra}]'"
         ) from error
 
 

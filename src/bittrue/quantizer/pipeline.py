@@ -121,7 +121,11 @@ def _quantize(
 
     stage("Checking against float")
     checked = held_out.filled(fitting, CHECKING)
-    first = comparator if checked == held_out else FloatComparator(greatest, checked, threads)
+    if settings.target.backend.format:  # from here on, the file that ships is measured
+        comparator = FloatComparator(greatest, held_out, threads, settings.target)
+    first = (
+        comparator if checked == held_out else FloatComparator(greatest, checked, threads, settings.target)
+    )
     gauge = Gauges([first, *(FloatComparator(each, checked, threads) for each in smaller)], settings.rule)
     # A loss that the user has allowed is not mended, and a budget that was missed has tried all there is.
     decided = budget is not None and (budget.max_drop is not None or not budget.met)

@@ -6,6 +6,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from bittrue.backends import formats
 from bittrue.core.facts import failures_of, stored_facts
 from bittrue.core.files import StrPath, refuse_overwrite, replacing
 from bittrue.graph.edit import serialized
@@ -66,18 +67,26 @@ class Quantized:
         """False if the model is far from float or the budget was missed, now or when it was quantized."""
         return not self.failures
 
+    @property
+    def caveat(self) -> str | None:
+        return formats.caveat(self.target)
+
     def save(self, path: StrPath) -> None:
+        """Write the target's own file if `path` has its suffix, and otherwise QDQ ONNX."""
+        own = formats.written_to(path, self.target)
         refuse_overwrite(path, *self.inputs)
         refuse_to_spoil(path, ok=self.ok)
         with replacing(path) as scratch:
-            scratch.write_bytes(serialized(self.model))
+            scratch.write_bytes(
+                formats.export(self.model, self.target).content if own else serialized(self.model)
+            )
 
     def summary(self) -> dict[str, Any]:
         return {
             "ok": self.ok,
             "warnings": list(self.warnings),
             "target": self.target.name,
-            "caveat": self.target.caveat,
+            "caveat": self.caveat,
             "measured": self.measured and asdict(self.measured),
             "self_check": self.self_check and asdict(self.self_check),
             "budget": self.budget and asdict(self.budget),

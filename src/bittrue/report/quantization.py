@@ -46,8 +46,8 @@ def findings(result: Quantized) -> Iterator[Any]:
         samples = f"{measured.samples} {'held-out' if measured.held_out else 'calibration'} sample(s)"
         yield f"Against float, on {samples}: SQNR {measured.sqnr_db[worst]:.1f} dB{which}{same}"
     yield from checks(result)
-    if result.target.caveat:
-        yield result.target.caveat
+    if result.caveat:
+        yield result.caveat
 
 
 def checks(result: Quantized) -> Iterator[str]:

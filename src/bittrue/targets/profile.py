@@ -43,6 +43,15 @@ class Accelerator:
     memory_mb: float | None = None
 
 
+@dataclass(frozen=True)
+class Backend:
+    """The `[backend]` table. With no format, the result is an artifact for bittrue's own runtime."""
+
+    format: str | None = None  # a key of `backends.formats.FORMATS`
+    engine: str | None = None  # what judges the file, if not the format's own
+    vela: str | None = None  # Vela's --accelerator-config
+
+
 class Basis(NamedTuple):
     """Where a figure comes from."""
 
@@ -51,7 +60,7 @@ class Basis(NamedTuple):
 
 
 BASES = ("source", "fitted", "assumed")
-TABLES = {"quantization": Rules, "accelerator": Accelerator}
+TABLES = {"quantization": Rules, "accelerator": Accelerator, "backend": Backend}
 
 
 @dataclass(frozen=True)
@@ -62,6 +71,7 @@ class Profile:
     accelerator: Accelerator = Accelerator()
     basis: Mapping[str, Basis] = field(default_factory=dict)  # by key, for each figure that is given
     is_host: bool = False
+    backend: Backend = Backend()
 
     @property
     def caveat(self) -> str | None:
@@ -108,7 +118,8 @@ def _profile(document: dict[str, Any], path: Path) -> Profile:
             if "value" not in entry or len(stated) > 1:
                 raise ValueError(f"{key} needs a value, and at most one of {', '.join(BASES)}")
             tables[title][key] = _checked(key, entry["value"], flag=title == "quantization")
-            basis[key] = stated[0] if stated else Basis("assumed", "no source is given")
+            if title != "backend":
+                basis[key] = stated[0] if stated else Basis("assumed", "no source is given")
     return Profile(
         str(document.get("name", path.stem)),
         str(document.get("description", "")),
@@ -116,6 +127,7 @@ def _profile(document: dict[str, Any], path: Path) -> Profile:
         Accelerator(**tables["accelerator"]),
         basis,
         is_host=path == SHIPPED / "host.toml",
+        backend=Backend(**tables["backend"]),
     )
 
 
@@ -138,6 +150,10 @@ def _checked(key: str, value: Any, *, flag: bool) -> Any:
         if key == "operators":
             return tuple(value)
         return tuple(sorted({precision_named(item) for item in value}, key=PRECISIONS.index))
+    if key in ("format", "engine", "vela"):
+        if not isinstance(value, str):
+            raise ValueError(f"{key} is {value!r}. Give a name in quotes")
+        return value
     if flag:
         if not isinstance(value, bool):
             raise ValueError(f"{key} is {value!r}. Write true or false, without quotes")

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from bittrue.core.errors import BittrueError
 from bittrue.core.facts import Facts, earlier_failure, failures_of, stored_facts
-from bittrue.core.files import StrPath
+from bittrue.core.files import StrPath, suffix_of
+from bittrue.engines import Runner
 from bittrue.program import Artifact
 from bittrue.verdict.rule import Check
 
@@ -15,10 +16,13 @@ def inherited(facts: Facts) -> list[Check]:
 
 
 def holds_good_build(path: StrPath) -> bool:
-    """Whether the file is an artifact or an ONNX model, with no failure on record."""
+    """Whether the file is an artifact, a TFLite file or an ONNX model, with no failure on record."""
     import onnx
     from google.protobuf.message import DecodeError
 
+    if suffix_of(path) == ".tflite":
+        with contextlib.suppress(BittrueError), Runner(path) as runner:
+            return not failures_of(runner.facts)
     with contextlib.suppress(BittrueError):
         return not any(failures_of(program.facts) for program in Artifact.load(path).programs)
     with contextlib.suppress(BittrueError, DecodeError, OSError):

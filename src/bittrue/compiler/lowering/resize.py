@@ -14,7 +14,7 @@ from bittrue.program.ops import Lerp
 from bittrue.program.tensors import FLOAT32, INT32
 
 _TIE = 1e-6  # this near to a half is a half, as in ONNX Runtime
-_ROUNDINGS: dict[str, Callable[[edit.Array], edit.Array]] = {
+ROUNDINGS: dict[str, Callable[[edit.Array], edit.Array]] = {
     "round_prefer_floor": lambda at: np.floor(at) + (at % 1 - 0.5 > _TIE),
     "round_prefer_ceil": lambda at: np.floor(at) + (at % 1 - 0.5 >= -_TIE),
     "floor": np.floor,
@@ -29,7 +29,7 @@ def resize(b: Builder, node: ir.Node) -> View:
         edit.attribute(node, "mode", "nearest"),
         edit.dims(node.outputs[0]),
     )
-    scales = _scales(node, x.shape, shape)
+    scales = scales_of(node, x.shape, shape)
     if mode not in ("nearest", "linear"):
         raise UnsupportedError(f"its mode is {mode}, not nearest or linear")
     if mode == "linear" and edit.attribute(node, "antialias") and scales.min() < 1:
@@ -39,14 +39,14 @@ def resize(b: Builder, node: ir.Node) -> View:
 
     # Inner axes first, while there is less of the tensor to shuffle.
     axes = [axis for axis in layout.order(x)[::-1] if scales[axis] != 1 or shape[axis] != x.shape[axis]]
-    places = {axis: _coordinates(node, x.shape[axis], shape[axis], scales[axis]) for axis in axes}
+    places = {axis: coordinates(node, x.shape[axis], shape[axis], scales[axis]) for axis in axes}
     if shape == x.shape:
         return x  # whatever the scales, as in ONNX Runtime and PyTorch
     for axis in axes:
         name, last = node.outputs[0].name if axis == axes[-1] else None, x.shape[axis] - 1
         at = places[axis].clip(0, last)
         if mode == "nearest":
-            at = _ROUNDINGS[edit.attribute(node, "nearest_mode", "round_prefer_floor")](at)
+            at = ROUNDINGS[edit.attribute(node, "nearest_mode", "round_prefer_floor")](at)
         below = at.astype(np.int64)
         if (at == below).all():
             x = take(b, x, axis, below, name)
@@ -58,7 +58,7 @@ def resize(b: Builder, node: ir.Node) -> View:
     return x
 
 
-def _scales(node: ir.Node, old: tuple[int, ...], new: tuple[int, ...]) -> edit.Array:
+def scales_of(node: ir.Node, old: tuple[int, ...], new: tuple[int, ...]) -> edit.Array:
     axes = list(edit.attribute(node, "axes", range(len(old))))
     scales: edit.Array = np.array(new, np.float32) / np.array(old, np.float32)
     policy = edit.attribute(node, "keep_aspect_ratio_policy", "stretch")
@@ -70,7 +70,7 @@ def _scales(node: ir.Node, old: tuple[int, ...], new: tuple[int, ...]) -> edit.A
     return scales
 
 
-def _coordinates(node: ir.Node, old: int, new: int, scale: np.float32) -> edit.Array:
+def coordinates(node: ir.Node, old: int, new: int, scale: np.float32) -> edit.Array:
     """Where each output lies among the inputs. In float32, so that ties fall as in ONNX Runtime."""
     at, mode = (
         np.arange(new, dtype=np.float32),

@@ -32,7 +32,7 @@ class Window:
         chosen = axes or ((0, 1) if rank == 2 else (None, 0))
 
         def pair(name: str, neutral: int, start: int = 0) -> Pair:
-            values = edit.attribute(node, name)
+            values = edit.attribute(node, name, [neutral] * 2 * rank)
             height, width = (neutral if axis is None else values[start + axis] for axis in chosen)
             return height, width
 

@@ -46,7 +46,8 @@ class Goal:
     """The budget, applied to one set of samples at one size."""
 
     def __init__(self, variant: Variant, samples: Samples, settings: Settings) -> None:
-        self.settings, self.comparator = settings, FloatComparator(variant, samples, settings.threads)
+        self.settings = settings
+        self.comparator = FloatComparator(variant, samples, settings.threads, settings.target)
         self.drop: Drop | None = None
         self.labelled, self.doubts = False, list[str]()
         if settings.max_drop is None:

@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from bittrue.backends import formats
 from bittrue.core import metrics
 from bittrue.core.metrics import MAX_DB
 from bittrue.data import Dataset
@@ -27,6 +28,7 @@ from bittrue.quantizer.qdq.plan import Plan
 from bittrue.quantizer.qdq.transfer import transfer
 from bittrue.quantizer.qdq.writer import write
 from bittrue.quantizer.search.parts import comparable
+from bittrue.targets.profile import Profile
 from bittrue.tasks import AnyTask, Inference, Subject, find_task, inferences
 from bittrue.tasks.values import by_sample
 from bittrue.verdict import SampleErrors
@@ -62,9 +64,15 @@ class Measured:
 
 
 class FloatComparator:
-    """Holds the float model's results on as many of the samples as `REFERENCE_BYTES` allows."""
+    """Holds the float model's results on as many of the samples as `REFERENCE_BYTES` allows.
 
-    def __init__(self, variant: Variant, samples: Samples, threads: int) -> None:
+    Given a `target` with a file format of its own, it measures that file in the runtime that it is for.
+    """
+
+    def __init__(
+        self, variant: Variant, samples: Samples, threads: int, target: Profile | None = None
+    ) -> None:
+        self._target = target if target and target.backend.format else None
         self.variant, self.where, self.threads = variant, variant.where, threads
         self.model = model = without_state(variant.model)
         self._given, samples = samples, variant.fitted(samples)
@@ -81,6 +89,8 @@ class FloatComparator:
         self._latest: tuple[Plan, Measured] | None = None
 
     def __call__(self, model: ir.Model) -> Measured:
+        if self._target:
+            return self.measure(formats.results(model, self._target, self.names, self.samples))
         return self.measure(self.samples.results(model, self.names, self.threads))
 
     def of(self, plan: Plan) -> Measured:

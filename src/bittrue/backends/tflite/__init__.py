@@ -93,7 +93,7 @@ def _lower(graph: ir.Graph) -> tuple[Builder, list[Tensor]]:
 
 def _is_channels_first(image: ir.Value) -> bool:
     """Whether a convolution reads this input with its axes where they are."""
-    waiting, seen = [image] if len(dims(image)) == 4 else [], set()
+    waiting, seen = [image] if len(dims(image)) == 4 else [], set[ir.Node]()
     while waiting:
         for node in set(waiting.pop().consumers()) - seen:
             seen.add(node)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -110,7 +111,8 @@ def softmax(b: Builder, node: ir.Node) -> None:
     x = b.view(node.inputs[0])
     step, axis = b.step(BUILTIN_FOR[node.op_type], node, [x]), attribute(node, "axis", -1) % len(x.shape)
     order = [*(each for each in x.order() if each != axis), axis]
-    b.finish(step, [b.operand(x, step, order)], order, **({"beta": 1.0} if step.code == "SOFTMAX" else {}))
+    options: dict[str, Any] = {"beta": 1.0} if step.code == "SOFTMAX" else {}
+    b.finish(step, [b.operand(x, step, order)], order, **options)
 
 
 @writes("Add", "Sum", "Sub", "Mul", "Div", "Max", "Min", "Pow", "PRelu")
@@ -146,7 +148,8 @@ def arithmetic(b: Builder, node: ir.Node) -> None:
         else _constant(node, each.transpose(order), step)
         for each in operands
     ]
-    return b.finish(step, inputs, order, **({"potScaleInt16": False} if kind in ("Add", "Sub") else {}))
+    options: dict[str, Any] = {"potScaleInt16": False} if kind in ("Add", "Sub") else {}
+    return b.finish(step, inputs, order, **options)
 
 
 def _constant(node: ir.Node, values: Array, step: Step) -> Tensor:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import bittrue
-from bittrue.firmware import CPUS
+from bittrue.backends.firmware import CPUS
 from bittrue.simulator import simulate
 
 BOARD = Path(__file__).parents[1] / "examples/microcontroller"

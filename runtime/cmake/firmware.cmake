@@ -7,6 +7,6 @@ target_compile_definitions(bittrue_planner PRIVATE BT_FIRMWARE BT_MICRO BT_UNSPE
 target_compile_options(bittrue_planner PRIVATE ${exact_options} "$<$<NOT:$<BOOL:${MSVC}>>:-Os;-Wno-unused>")
 target_link_libraries(bittrue_planner PRIVATE ${math})
 set_target_properties(bittrue_planner PROPERTIES OUTPUT_NAME planner PREFIX lib)
-install(TARGETS bittrue_planner DESTINATION bittrue/firmware COMPONENT python)
-install(DIRECTORY firmware include kernels src DESTINATION bittrue/firmware/runtime COMPONENT python
+install(TARGETS bittrue_planner DESTINATION bittrue/backends/firmware COMPONENT python)
+install(DIRECTORY firmware include kernels src DESTINATION bittrue/backends/firmware/runtime COMPONENT python
         REGEX "/kernels/(avx|neon|x86|simd128)[^/]*$" EXCLUDE)

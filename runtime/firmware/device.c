@@ -1,9 +1,11 @@
 /* Runs a model's steps in firmware, one after another in the same memory.
  *
- * `bittrue embed` defines the model's sizes and tables before this, and its public functions after. */
+ * It follows the kernels and operators in the generated file. config.h lists what is defined before them. */
+#include "finite.h"
 #include "float_modes.h"
-#include "state.h"
 #include "step.h"
+
+static const bt_operator *const bt_operators[] = {BT_USED_OPERATORS};
 
 /* All of the model's RAM. */
 static struct {
@@ -24,7 +26,7 @@ static bt_status bt_run_step(const uint32_t *words, char *const *ports, bool sto
     bt_step *step = &bt_memory.step;
     bt_places places = {.arena = bt_memory.arena, .constants = model->constants, .ports = ports};
     bt_worker worker = {.kernels = &model->kernels, .data = bt_memory.data, .threads = 1};
-    model->room = bt_memory.arena + words[STEP_ROOM];
+    model->unused = bt_memory.arena + words[STEP_ROOM];
     model->recorded =
         bt_read_step(words + STEP_FIRST, &places, step, bt_memory.views, bt_memory.tensors, bt_memory.data);
     if (stored && words[STEP_CONVERTS]) {
@@ -34,7 +36,7 @@ static bt_status bt_run_step(const uint32_t *words, char *const *ports, bool sto
         return BT_OK;
     }
     BT_TRY(bt_operators[words[STEP_FIRST]]->prepare(step, model));
-    worker.scratch = model->room;
+    worker.scratch = model->unused;
     if (step->check) BT_TRY(step->check(step, &worker));
     for (size_t i = 0; i < step->tasks; i++) step->run(step, &worker, i);
     return BT_OK;
@@ -44,7 +46,7 @@ static bt_status bt_run_steps(char *const *ports, bool stored) {
     bt_status status = BT_OK;
     bt_float_modes callers;
     bt_default_float_modes(&callers);
-    bt_memory.model.kernels = bt_used_kernels;
+    bt_memory.model.kernels = (bt_kernels){.speeds = &micro_speeds, BT_USED_KERNELS};
     bt_memory.model.constants = (const char *)bt_constants;
     for (const uint32_t *words = bt_steps; words[STEP_WORDS] && status == BT_OK; words += words[STEP_WORDS])
         status = bt_run_step(words, ports, stored);
@@ -53,5 +55,5 @@ static bt_status bt_run_steps(char *const *ports, bool stored) {
 }
 
 static bool bt_is_finite(const void *values, bt_dtype dtype, size_t count) {
-    return bt_check_frame(&(bt_tensor){.dtype = dtype, .count = count}, values) == BT_OK;
+    return is_finite(&(bt_tensor){.dtype = dtype, .count = count}, values);
 }

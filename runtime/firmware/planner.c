@@ -38,22 +38,20 @@ static const bt_model *owner(const bt_kernels *kernels) {
     return (const bt_model *)((const char *)kernels - offsetof(bt_model, kernels));
 }
 
-/* A kernel is told by its place in the lists of the set and its base, laid end to end. */
-#define TELL_FOUND(what, list)                                                                               \
-    size_t place = 0;                                                                                        \
-    for (const bt_kernels *set = kernels; set; set = set->base)                                              \
-        for (size_t i = 0; i < BT_MAX_VARIANTS && set->list[i]; i++, place++)                                \
-            if (set->list[i] == found) tell(owner(kernels), what, place)
+/* A kernel is identified by the types of its input and its weights. */
+static void tell_found(const bt_kernels *kernels, event what, bt_dtype input, bt_dtype weights) {
+    tell(owner(kernels), what, (uint64_t)input << 8 | weights);
+}
 
 const bt_gemm *bt_find_gemm(const bt_kernels *kernels, bt_dtype input, bt_bound bound) {
     const bt_gemm *found = find_gemm(kernels, input, bound);
-    TELL_FOUND(FOUND_GEMM, gemms);
+    if (found) tell_found(kernels, FOUND_GEMM, found->input, found->weights);
     return found;
 }
 
 const bt_depthwise *bt_find_depthwise(const bt_kernels *kernels, bt_dtype input, bool bytes) {
     const bt_depthwise *found = find_depthwise(kernels, input, bytes);
-    TELL_FOUND(FOUND_DEPTHWISE, depthwises);
+    if (found) tell_found(kernels, FOUND_DEPTHWISE, found->input, found->weights);
     return found;
 }
 
@@ -66,7 +64,7 @@ BT_API bt_status bt_plan_step(const uint32_t *words, char *constants, listener *
     bt_tensor tensors[MOST_VIEWS] = {0};
     char *data[MOST_VIEWS];
     size_t parameters;
-    const bt_operator *op = bt_find_operator(words[0], &parameters);
+    const bt_operator *op = bt_operator_of(words[0], &parameters);
     bt_find_kernels(NULL, &p.model.kernels);
     bt_read_step(words, &(bt_places){.arena = constants, .constants = constants}, &step, views, tensors,
                  data);

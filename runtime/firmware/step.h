@@ -4,7 +4,7 @@
  *     for each view: 0 if it is absent, or
  *         place | type << 8 | rank << 16, where, offset, scale, zero point, the sizes, the strides
  *
- * src/bittrue/firmware/records.py writes them. */
+ * src/bittrue/backends/firmware/steps.py writes them. */
 #ifndef BT_STEP_H
 #define BT_STEP_H
 

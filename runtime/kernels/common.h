@@ -40,9 +40,13 @@
 /* For a loop that should become vectors. Unrolled first, it would not. */
 #if defined(__GNUC__) || defined(__clang__)
 #define ROLLED _Pragma("GCC unroll 1")
-#define UNROLLED_BY_8 _Pragma("GCC unroll 8")
 #else
 #define ROLLED
+#endif
+
+#if (defined(__GNUC__) || defined(__clang__)) && !defined(BT_ON_DEVICE)
+#define UNROLLED_BY_8 _Pragma("GCC unroll 8")
+#else
 #define UNROLLED_BY_8
 #endif
 
@@ -51,6 +55,12 @@
 #define BT_SIZED(usual, small) (small)
 #else
 #define BT_SIZED(usual, small) (usual)
+#endif
+
+/* Marks what the runtime's files share. Generated firmware is one file, where firmware/config.h makes it
+ * static. */
+#ifndef BT_ON_DEVICE
+#define BT_INTERNAL
 #endif
 
 enum { BT_CACHE_LINE = 64 };

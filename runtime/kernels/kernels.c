@@ -1,6 +1,7 @@
 /* The table of instruction sets. This file is built for the baseline CPU. */
 #include "kernels.h"
 
+#ifndef BT_ON_DEVICE
 #include "cpu.h"
 
 #include <string.h>
@@ -90,6 +91,7 @@ bool bt_find_kernels(const char *name, bt_kernels *found) {
     }
     return true;
 }
+#endif
 
 const bt_gemm *bt_find_gemm(const bt_kernels *kernels, bt_dtype input, bt_bound bound) {
     for (const bt_kernels *set = kernels; set; set = set->base)

@@ -136,14 +136,22 @@ typedef struct bt_kernels {
     void (*requantize_words)(const bt_finish *, const int32_t *sums, size_t width, size_t pixels);
 } bt_kernels;
 
+/* One of BT_KERNELS, to call. On a device the call is direct, so that the compiler drops the kernels that no
+ * operator of the model names. Each portable kernel must therefore have the name of its field. */
+#ifdef BT_ON_DEVICE
+#define bt_kernel(kernels, name) (bt_micro.name ? bt_micro.name : name)
+#else
+#define bt_kernel(kernels, name) (kernels)->name
+#endif
+
 /* The named set, or the fastest for NULL, with its gaps filled. False if this CPU cannot run it. */
 bool bt_find_kernels(const char *name, bt_kernels *found);
 
 /* The fastest product for a tensor of this type and weights of this bound. Every set has one for int16 and
  * float32, but there may be none for uint8. */
-const bt_gemm *bt_find_gemm(const bt_kernels *kernels, bt_dtype input, bt_bound bound);
+BT_INTERNAL const bt_gemm *bt_find_gemm(const bt_kernels *kernels, bt_dtype input, bt_bound bound);
 
 /* The fastest for a tensor of this type. `bytes` says whether the weights fit int8. */
-const bt_depthwise *bt_find_depthwise(const bt_kernels *kernels, bt_dtype input, bool bytes);
+BT_INTERNAL const bt_depthwise *bt_find_depthwise(const bt_kernels *kernels, bt_dtype input, bool bytes);
 
 #endif

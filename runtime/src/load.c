@@ -180,7 +180,7 @@ static bt_status read_step(bt_loader *l, size_t index) {
     BT_READ_RECORD(r, l->file, l->record.ops, index);
     BT_TRY(bt_keep_text(l, r.name, &step->name));
     size_t used = 0;
-    const bt_operator *op = bt_find_operator(r.kind, &used);
+    const bt_operator *op = bt_operator_of(r.kind, &used);
     BT_REQUIRE_KNOWN(step, op, "operator");
     BT_REQUIRE_KNOWN(step, is_zero(r.parameters + used, sizeof r.parameters - used * sizeof *r.parameters),
                      "parameter");

@@ -19,6 +19,14 @@ typedef enum { BT_ARENA, BT_CONSTANT, BT_PORT } bt_space;
 
 typedef struct bt_step bt_step;
 
+#ifdef BT_ON_DEVICE
+typedef struct {
+    bt_space space;
+    bt_dtype dtype;
+    size_t count;
+    const void *data;
+} bt_tensor;
+#else
 typedef struct {
     const char *name;
     bt_dtype dtype;
@@ -34,6 +42,7 @@ typedef struct {
     size_t uses;
     const bt_step *last_writer;
 } bt_tensor;
+#endif
 
 typedef struct {
     bt_tensor *tensor; /* NULL for an absent operand */
@@ -70,6 +79,35 @@ struct bt_step {
     uint64_t macs, multiplies;
     size_t bypass; /* for a port's conversion: the port's index plus 1 */
 };
+
+#define BT_TRY(call)                                                                                         \
+    do {                                                                                                     \
+        bt_status tried = (call);                                                                            \
+        if (tried != BT_OK) return tried;                                                                    \
+    } while (0)
+
+/* The size of the fewest equal parts of `total` that are at most `most` each. */
+static inline size_t bt_even_part(size_t total, size_t most) {
+    return bt_divide_up(total, bt_divide_up(total, bt_max(most, 1)));
+}
+
+#ifdef BT_ON_DEVICE
+
+/* Generated firmware loads nothing: it prepares each step just before it runs. See firmware/device.c. */
+struct bt_model {
+    bt_kernels kernels;
+    char *unused;             /* the start of what is still free of the step's part of the arena */
+    const uint32_t *recorded; /* the planner's next value, or the offset of its next block in `constants` */
+    const char *constants;
+};
+
+static void *bt_model_allocate(bt_model *model, uint64_t count, size_t size) {
+    size_t bytes = (size_t)count * size;
+    model->unused += bt_round_up(bytes, BT_ALIGNMENT);
+    return memset(model->unused - bt_round_up(bytes, BT_ALIGNMENT), 0, bytes);
+}
+
+#else
 
 typedef struct {
     bt_tensor *tensor;
@@ -134,12 +172,6 @@ bt_status bt_damaged(const char *where, const char *what);
 bt_status bt_too_new(const char *where, const char *what);
 bt_status bt_out_of_memory(void);
 bt_status bt_half_given(void);
-
-#define BT_TRY(call)                                                                                         \
-    do {                                                                                                     \
-        bt_status tried = (call);                                                                            \
-        if (tried != BT_OK) return tried;                                                                    \
-    } while (0)
 
 /* Refuses the artifact, naming the step or tensor `owner`, unless `condition` holds. */
 #define BT_REQUIRE(owner, condition, what)                                                                   \
@@ -209,9 +241,5 @@ bt_status bt_check_arithmetic(const bt_kernels *kernels);
 
 uint32_t bt_crc32(const uint8_t *bytes, size_t size); /* of at least 4 bytes */
 
-/* The size of the fewest equal parts of `total` that are at most `most` each. */
-static inline size_t bt_even_part(size_t total, size_t most) {
-    return bt_divide_up(total, bt_divide_up(total, bt_max(most, 1)));
-}
-
+#endif
 #endif

@@ -52,7 +52,7 @@ bool bt_is_writable(const bt_view *v) {
 const float *bt_floats(const bt_worker *worker, const bt_block *b, float *room) {
     if (b->dtype == BT_FLOAT32 && b->step == 1 && (b->rows == 1 || b->pitch == (ptrdiff_t)b->width))
         return b->data;
-    worker->kernels->load(b, room, b->width);
+    bt_kernel(worker->kernels, load)(b, room, b->width);
     return room;
 }
 

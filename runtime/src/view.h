@@ -5,23 +5,23 @@
 #include "model.h"
 
 /* 0 for a number that is not a type. */
-size_t bt_element_bytes(uint32_t dtype);
+BT_INTERNAL size_t bt_element_bytes(uint32_t dtype);
 
-bool bt_same_shape(const bt_view *a, const bt_view *b);
-bool bt_is_dense(const bt_view *view);
+BT_INTERNAL bool bt_same_shape(const bt_view *a, const bt_view *b);
+BT_INTERNAL bool bt_is_dense(const bt_view *view);
 
 /* Whether the view is a dense constant of this type and element count. */
-bool bt_is_constant(const bt_view *view, bt_dtype dtype, size_t count);
+BT_INTERNAL bool bt_is_constant(const bt_view *view, bt_dtype dtype, size_t count);
 
 static inline bool bt_absent_or_constant(const bt_view *view, bt_dtype dtype, size_t count) {
     return !view->tensor || bt_is_constant(view, dtype, count);
 }
 
 /* Whether no two positions share an element, as is plain when strides nest in some order. */
-bool bt_is_writable(const bt_view *view);
+BT_INTERNAL bool bt_is_writable(const bt_view *view);
 
 /* For a view made of evenly spaced, contiguous rows along its last axis: that spacing. Otherwise 0. */
-size_t bt_row_pitch(const bt_view *view);
+BT_INTERNAL size_t bt_row_pitch(const bt_view *view);
 
 static inline char *bt_at(const bt_worker *worker, const bt_view *view, ptrdiff_t offset) {
     return worker->data[view->index] + ((ptrdiff_t)view->offset + offset) * (ptrdiff_t)view->element;
@@ -49,7 +49,7 @@ static inline bt_block bt_block_at(const bt_worker *worker, const bt_view *view,
 }
 
 /* The block as dense floats: in place if that is what it holds, and otherwise in `room`. */
-const float *bt_floats(const bt_worker *worker, const bt_block *block, float *room);
+BT_INTERNAL const float *bt_floats(const bt_worker *worker, const bt_block *block, float *room);
 
 /* ---- Tiles: a task is a box in the last three axes, of views that have one shape ---- */
 
@@ -62,11 +62,11 @@ typedef struct {
 } bt_tile;
 
 /* Merges the axes that every view allows, leaving at least three, and sets the step's tasks. */
-bt_tiling bt_tile_views(bt_step *step, bt_view *const *views, size_t count, size_t elements);
-bt_tile bt_tile_of(const bt_view *view, bt_tiling tiling, size_t task);
+BT_INTERNAL bt_tiling bt_tile_views(bt_step *step, bt_view *const *views, size_t count, size_t elements);
+BT_INTERNAL bt_tile bt_tile_of(const bt_view *view, bt_tiling tiling, size_t task);
 
 /* The tile's first layer, from which bt_layer gives the others. */
-bt_block bt_tile_block(const bt_worker *worker, const bt_view *view, const bt_tile *tile);
+BT_INTERNAL bt_block bt_tile_block(const bt_worker *worker, const bt_view *view, const bt_tile *tile);
 
 static inline bt_block bt_layer(const bt_view *view, bt_block first, size_t layer) {
     first.data = (char *)first.data + bt_along(view, view->rank - 3, layer) * (ptrdiff_t)view->element;

@@ -85,7 +85,8 @@ def test_two_models_link_into_one_cpp_program(tmp_path):
     boards.call("cc", *boards.STRICT, "-O1", "-std=c11", "-c", *tmp_path.glob("*.c"), folder=tmp_path)
     boards.call("c++", *boards.STRICT, "main.cpp", *tmp_path.glob("*.o"), folder=tmp_path)
     boards.call(tmp_path / "a.out")
-    assert not re.search("bt_conv|gemm_i8|requantize_pixel", (tmp_path / "size.c").read_text())
+    symbols = boards.call("nm", tmp_path / "size.o")
+    assert "run_map" in symbols and not re.search("conv_|gemm|requantize", symbols)
 
     with pytest.raises(AssertionError, match="exact results forbid"):
         boards.call("cc", "-ffast-math", "-E", "size.c", folder=tmp_path)

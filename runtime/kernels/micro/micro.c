@@ -45,7 +45,7 @@ static void stack_bytes(const bt_stack_args *s) {
 
 static void center_bytes(const uint8_t *x, int8_t *out, size_t n) { flip_bytes(x, 0x80, (uint8_t *)out, n); }
 
-static void requantize(const bt_finish *f, const int32_t *sums, size_t width, size_t pixels) {
+static void micro_requantize(const bt_finish *f, const int32_t *sums, size_t width, size_t pixels) {
     round_pixels(f, sums, width, pixels);
     const uint8_t *table = f->table;
     for (size_t x = 0; table && x < pixels; x++) {
@@ -54,43 +54,48 @@ static void requantize(const bt_finish *f, const int32_t *sums, size_t width, si
     }
 }
 
-static const bt_gemm product = {.name = "i8",
-                                .run = gemm_i8,
-                                .input = BT_INT8,
-                                .weights = BT_INT8,
-                                .rows = 2,
-                                .channels = 16,
-                                .lanes = 4,
-                                .group = MICRO_STEP,
-                                .step = MICRO_STEP};
+/* Generated firmware names those that it uses as gemm_INPUT_WEIGHTS and depthwise_INPUT_WEIGHTS. */
+static const bt_gemm gemm_int8_int8 = {.name = "i8",
+                                       .run = gemm_i8,
+                                       .input = BT_INT8,
+                                       .weights = BT_INT8,
+                                       .rows = 2,
+                                       .channels = 16,
+                                       .lanes = 4,
+                                       .group = MICRO_STEP,
+                                       .step = MICRO_STEP};
 
-#define WIDE_PRODUCT(label, kernel, type, terms)                                                             \
-    &(const bt_gemm) {                                                                                       \
+#define WIDE_GEMM(label, kernel, type, terms)                                                                \
+    {                                                                                                        \
         .name = label, .run = kernel, .input = type, .weights = type, .rows = 1, .channels = WIDE_LANES,     \
         .lanes = WIDE_LANES, .group = terms, .step = terms                                                   \
     }
 
-static const bt_depthwise sliding = {.name = "i8",
-                                     .stack = stack_bytes,
-                                     .run = depthwise_u8,
-                                     .input = BT_UINT8,
-                                     .weights = BT_INT8,
-                                     .unstacked = true,
-                                     .pixels = 1,
-                                     .lanes = MICRO_LANES};
+static const bt_gemm gemm_int16_int16 = WIDE_GEMM("i16", gemm_pairs, BT_INT16, 2);
+static const bt_gemm gemm_float32_float32 = WIDE_GEMM("f32", gemm_floats, BT_FLOAT32, 1);
 
-static const bt_speeds speeds = {.bytes = {1}, .int16 = 0.5f, .transform = 0.1f, .fetch = 1};
+static const bt_depthwise depthwise_uint8_int8 = {.name = "i8",
+                                                  .stack = stack_bytes,
+                                                  .run = depthwise_u8,
+                                                  .input = BT_UINT8,
+                                                  .weights = BT_INT8,
+                                                  .unstacked = true,
+                                                  .pixels = 1,
+                                                  .lanes = MICRO_LANES};
+
+static const bt_speeds micro_speeds = {.bytes = {1}, .int16 = 0.5f, .transform = 0.1f, .fetch = 1};
 
 extern const bt_kernels bt_portable;
 
-const bt_kernels bt_micro = {
+BT_INTERNAL const bt_kernels bt_micro = {
+#ifndef BT_ON_DEVICE
     .name = MICRO_NAME,
     .base = &bt_portable,
-    .speeds = &speeds,
-    .gemms = {&product, WIDE_PRODUCT("i16", gemm_pairs, BT_INT16, 2),
-              WIDE_PRODUCT("f32", gemm_floats, BT_FLOAT32, 1)},
-    .depthwises = {&sliding},
-    .requantize = requantize,
+    .speeds = &micro_speeds,
+    .gemms = {&gemm_int8_int8, &gemm_int16_int16, &gemm_float32_float32},
+    .depthwises = {&depthwise_uint8_int8},
+#endif
+    .requantize = micro_requantize,
     .center = center_bytes,
     .rescale = MICRO_RESCALE,
     .store = MICRO_STORE,

@@ -69,6 +69,19 @@ BT_INLINE void convert_as(bool loading, bt_dtype dtype, bt_block b, const float 
     }
 }
 
+#ifdef BT_ON_DEVICE
+/* A loop for each type that the model holds, and no other. */
+BT_INLINE void convert(bool loading, const bt_block *b, const float *in, float *out, size_t pitch) {
+#define CASE(type)                                                                                           \
+    if (b->dtype == type) convert_rows(loading, type, *b, b->data, in, out, pitch);
+    if (loading) {
+        BT_LOADED_TYPES(CASE)
+    } else {
+        BT_STORED_TYPES(CASE)
+    }
+#undef CASE
+}
+#else
 BT_INLINE void convert(bool loading, const bt_block *b, const float *in, float *out, size_t pitch) {
     switch (b->dtype) {
     case BT_FLOAT32: convert_as(loading, BT_FLOAT32, *b, in, out, pitch); break;
@@ -78,6 +91,7 @@ BT_INLINE void convert(bool loading, const bt_block *b, const float *in, float *
     default: convert_rows(loading, b->dtype, *b, b->data, in, out, pitch);
     }
 }
+#endif
 
 static void load(const bt_block *block, float *values, size_t pitch) {
     convert(true, block, NULL, values, pitch);

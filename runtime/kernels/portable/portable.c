@@ -106,19 +106,28 @@ static void requantize_activated(const bt_finish *finish, const int32_t *sums, s
     }
 
 #define DEPTHWISE(label, stacker, kernel, from, type)                                                        \
-    &(const bt_depthwise) {                                                                                  \
+    {                                                                                                        \
         .name = label, .stack = stacker, .run = kernel, .input = from, .weights = type, .pixels = 1,         \
         .lanes = LANES                                                                                       \
     }
 
+/* Generated firmware names those that it uses as depthwise_INPUT_WEIGHTS. */
+static const bt_depthwise depthwise_uint8_int16 =
+    DEPTHWISE("i16", stack_u8, depthwise_i16, BT_UINT8, BT_INT16);
+static const bt_depthwise depthwise_int16_int16 =
+    DEPTHWISE("i16", stack_i16, depthwise_i16, BT_INT16, BT_INT16);
+static const bt_depthwise depthwise_float32_float32 =
+    DEPTHWISE("f32", stack_f32, depthwise_f32, BT_FLOAT32, BT_FLOAT32);
+static const bt_depthwise depthwise_bfloat16_float32 =
+    DEPTHWISE("f32", stack_bf16, depthwise_f32, BT_BFLOAT16, BT_FLOAT32);
+
+#ifndef BT_ON_DEVICE
 const bt_kernels bt_portable = {
     .name = "portable",
     .speeds = &(const bt_speeds){.int16 = 4, .transform = 1, .fetch = 4},
     .gemms = {GEMM("i16", gemm_i16, BT_INT16, 2), GEMM("f32", gemm_f32, BT_FLOAT32, 1)},
-    .depthwises = {DEPTHWISE("i16", stack_u8, depthwise_i16, BT_UINT8, BT_INT16),
-                   DEPTHWISE("i16", stack_i16, depthwise_i16, BT_INT16, BT_INT16),
-                   DEPTHWISE("f32", stack_f32, depthwise_f32, BT_FLOAT32, BT_FLOAT32),
-                   DEPTHWISE("f32", stack_bf16, depthwise_f32, BT_BFLOAT16, BT_FLOAT32)},
+    .depthwises = {&depthwise_uint8_int16, &depthwise_int16_int16, &depthwise_float32_float32,
+                   &depthwise_bfloat16_float32},
     .winograd_input = winograd_input,
     .winograd_output = winograd_output,
     .requantize = requantize,
@@ -131,3 +140,4 @@ const bt_kernels bt_portable = {
     BT_TOKEN_KERNELS,
     BT_RECURRENT_KERNELS,
 };
+#endif

@@ -42,12 +42,22 @@ static inline void activate(const bt_activate_args *a) {
     if (!silu && !a->integer) activate_as(BT_HARD_SWISH, false, *a, a->sums);
 }
 
+#ifdef BT_ON_DEVICE
+/* A loop for each function that the model uses, and no other. */
+static void apply(bt_function function, const float *a, const float *b, const float *c, float *restrict out,
+                  size_t n) {
+#define CASE(name, arity)                                                                                    \
+    for (size_t i = 0; function == name && i < n; i++) out[i] = evaluate(name, a[i], b[i], c[i]);
+    BT_APPLIED_FUNCTIONS(CASE)
+#undef CASE
+}
+#else
 BT_INLINE bool is_series(bt_function function) {
     return function == BT_POW || (function >= BT_EXP && function <= BT_ERF);
 }
 
 /* A series is long, so it has one loop, of whole vectors, and no copies of that for the last few values. */
-enum { SERIES_LANES = BT_SIZED(BT_MAX_LANES, 1) };
+enum { SERIES_LANES = BT_MAX_LANES };
 
 BT_APART void apply_series(bt_function function, const float *a, const float *b, float *restrict out,
                            size_t vectors) {
@@ -79,6 +89,7 @@ static void apply(bt_function function, const float *a, const float *b, const fl
     apply_series(function, last[0], last[1], last[2], 1);
     memcpy(out + whole, last[2], (n - whole) * sizeof *out);
 }
+#endif
 
 BT_INLINE void fold_as(bt_function function, const float *x, size_t rows, ptrdiff_t pitch,
                        float *restrict total, size_t n) {

@@ -2,8 +2,8 @@
 #include "scalar.h"
 
 /* Elements of one row and the next, or of the first alone for floats. */
-BT_INLINE void stack_run(bt_dtype input, const void *first, const void *second, void *restrict out,
-                         size_t n) {
+BT_INLINE void stack_elements(bt_dtype input, const void *first, const void *second, void *restrict out,
+                              size_t n) {
     int16_t *pairs = out;
     for (size_t i = 0; i < n; i++)
         if (input == BT_FLOAT32) {
@@ -26,7 +26,7 @@ BT_INLINE void stack_as(bt_dtype input, bt_stack_args s) {
             const char *first = s.rows[0] ? s.rows[0] + at : s.padding;
             const char *second = s.rows[1] ? s.rows[1] + at : s.padding;
             count = padded ? bt_min(most, s.length - i) : s.length;
-            stack_run(input, first, second, (uint32_t *)s.out + piece * s.length + i, count);
+            stack_elements(input, first, second, (uint32_t *)s.out + piece * s.length + i, count);
         }
 }
 

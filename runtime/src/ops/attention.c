@@ -4,7 +4,7 @@
  * a vector, and the second product reads its results where they lie. */
 #include "rows.h"
 
-enum { OUT, Q, K, V, MASK, VIEWS };
+enum { ATTENTION_OUT, ATTENTION_Q, ATTENTION_K, ATTENTION_V, ATTENTION_MASK, ATTENTION_VIEWS };
 enum { MAX_KEYS = 1 << 16, MAX_HEAD_ELEMENTS = 1 << 24, KEY_BLOCK = BT_SIZED(64, 4) };
 enum { CACHED_SCORES = 8192 }; /* that stay in L1 from one product to the next */
 
@@ -60,20 +60,20 @@ static void load_transposed(const head *h, bt_block block, float *out, size_t pi
     turned.width = block.rows;
     turned.pitch = block.step;
     turned.step = block.pitch;
-    h->worker->kernels->load(&turned, out, pitch);
+    bt_kernel(h->worker->kernels, load)(&turned, out, pitch);
 }
 
 static void read_words(const head *h, size_t operand, size_t row, size_t rows, int16_t *out, size_t pitch,
                        float *steps) {
     bt_block block = block_of(h, operand, row, rows, 0, h->step->views[operand].shape[3]);
     bt_rows floats = bt_rows_of(h->worker, &block, part_of(h, FLOATS));
-    h->worker->kernels->to_words(&floats, operand == V ? (float)BT_WORD_LEVELS : h->plan->levels, out, pitch,
-                                 steps);
+    bt_kernel(h->worker->kernels, to_words)(
+        &floats, operand == ATTENTION_V ? (float)BT_WORD_LEVELS : h->plan->levels, out, pitch, steps);
 }
 
 /* To [row / group][column][group]. */
-BT_INLINE void interleave(size_t group, const int16_t *restrict in, size_t rows, size_t pitch, size_t columns,
-                          int16_t *restrict out) {
+BT_INLINE void interleave_rows(size_t group, const int16_t *restrict in, size_t rows, size_t pitch,
+                               size_t columns, int16_t *restrict out) {
     for (size_t r = 0; r < rows; r += group, in += group * pitch, out += group * columns)
         for (size_t c = 0; c < columns; c++)
             for (size_t i = 0; i < group; i++) out[c * group + i] = in[i * pitch + c];
@@ -94,16 +94,16 @@ static size_t panel_width(const bt_gemm *gemm, size_t channels, size_t first) {
 
 static void pack_value_words(const head *h, size_t first, size_t count) {
     const attention_plan *p = h->plan;
-    size_t channels = h->step->views[V].shape[3], pitch = bt_round_up(channels, p->gemm->lanes);
+    size_t channels = h->step->views[ATTENTION_V].shape[3], pitch = bt_round_up(channels, p->gemm->lanes);
     int16_t *words = part_of(h, WORDS);
-    read_words(h, V, first, count, words, pitch, (float *)part_of(h, VALUE_STEPS) + first);
+    read_words(h, ATTENTION_V, first, count, words, pitch, (float *)part_of(h, VALUE_STEPS) + first);
     for (size_t c = 0; c < channels; c += p->gemm->channels) {
         size_t width = panel_width(p->gemm, channels, c);
         int16_t *out = (int16_t *)part_of(h, VALUES) + c * p->length + first * width;
         if (p->gemm->group == 2)
-            interleave(2, words + c, count, pitch, width, out);
+            interleave_rows(2, words + c, count, pitch, width, out);
         else
-            interleave(p->gemm->group, words + c, count, pitch, width, out);
+            interleave_rows(p->gemm->group, words + c, count, pitch, width, out);
     }
 }
 
@@ -111,37 +111,37 @@ static void pack_value_words(const head *h, size_t first, size_t count) {
 static void prepare_head(const head *h) {
     const attention_plan *p = h->plan;
     const bt_view *v = h->step->views;
-    size_t keys = v[K].shape[2], channels = v[V].shape[3];
+    size_t keys = v[ATTENTION_K].shape[2], channels = v[ATTENTION_V].shape[3];
     uint32_t *rows = part_of(h, KEY_ROWS);
     for (size_t j = 0; j < keys; j++) rows[j] = (uint32_t)(j * p->depth * p->element);
     if (p->integer) {
         for (size_t j = 0; j < keys; j += KEY_BLOCK) {
             size_t count = bt_min(KEY_BLOCK, keys - j);
-            read_words(h, K, j, count, (int16_t *)part_of(h, KEYS) + j * p->depth, p->depth,
+            read_words(h, ATTENTION_K, j, count, (int16_t *)part_of(h, KEYS) + j * p->depth, p->depth,
                        (float *)part_of(h, KEY_STEPS) + j);
             pack_value_words(h, j, count);
         }
         return;
     }
-    bt_block block = block_of(h, K, 0, keys, 0, p->depth);
-    h->worker->kernels->load(&block, part_of(h, KEYS), p->depth);
+    bt_block block = block_of(h, ATTENTION_K, 0, keys, 0, p->depth);
+    bt_kernel(h->worker->kernels, load)(&block, part_of(h, KEYS), p->depth);
     for (size_t c = 0; c < channels; c += p->gemm->channels) {
-        block = block_of(h, V, 0, keys, c, bt_min(p->gemm->channels, channels - c));
-        h->worker->kernels->load(&block, (float *)part_of(h, VALUES) + c * keys,
-                                 panel_width(p->gemm, channels, c));
+        block = block_of(h, ATTENTION_V, 0, keys, c, bt_min(p->gemm->channels, channels - c));
+        bt_kernel(h->worker->kernels, load)(&block, (float *)part_of(h, VALUES) + c * keys,
+                                            panel_width(p->gemm, channels, c));
     }
 }
 
 static void pack_queries(const head *h, size_t first, size_t count, size_t width, float *steps) {
     const attention_plan *p = h->plan;
-    size_t depth = h->step->views[Q].shape[3];
+    size_t depth = h->step->views[ATTENTION_Q].shape[3];
     void *filled = part_of(h, p->integer ? WORDS : QUERIES);
     if (count < width || depth < p->depth) memset(filled, 0, width * p->depth * p->element);
     if (!p->integer) {
-        load_transposed(h, block_of(h, Q, first, count, 0, depth), filled, width);
+        load_transposed(h, block_of(h, ATTENTION_Q, first, count, 0, depth), filled, width);
         return;
     }
-    read_words(h, Q, first, count, filled, p->depth, steps);
+    read_words(h, ATTENTION_Q, first, count, filled, p->depth, steps);
     if (p->gemm->group == 2)
         transpose(2, filled, width, p->depth, part_of(h, QUERIES));
     else if (p->gemm->group == 1)
@@ -153,15 +153,15 @@ static void pack_queries(const head *h, size_t first, size_t count, size_t width
 static bool has_whole_mask(const bt_view *mask) { return mask->tensor && mask->strides[2]; }
 
 static void load_mask(const head *h, size_t first, size_t count, size_t width) {
-    const bt_view *mask = &h->step->views[MASK];
-    size_t keys = h->step->views[K].shape[2];
+    const bt_view *mask = &h->step->views[ATTENTION_MASK];
+    size_t keys = h->step->views[ATTENTION_K].shape[2];
     float *out = part_of(h, MASKS);
     if (has_whole_mask(mask)) {
         if (count < width) memset(out, 0, keys * width * sizeof *out);
-        load_transposed(h, block_of(h, MASK, first, count, 0, keys), out, width);
+        load_transposed(h, block_of(h, ATTENTION_MASK, first, count, 0, keys), out, width);
     } else if (mask->tensor) {
-        bt_block row = block_of(h, MASK, 0, 1, 0, keys);
-        h->worker->kernels->load(&row, out, keys);
+        bt_block row = block_of(h, ATTENTION_MASK, 0, 1, 0, keys);
+        bt_kernel(h->worker->kernels, load)(&row, out, keys);
     } else {
         memset(out, 0, keys * sizeof *out);
     }
@@ -169,7 +169,7 @@ static void load_mask(const head *h, size_t first, size_t count, size_t width) {
 
 static void mix_values(const head *h, size_t first, size_t count, size_t width, const float *steps) {
     const attention_plan *p = h->plan;
-    size_t channels = h->step->views[V].shape[3], run = p->group * p->element;
+    size_t channels = h->step->views[ATTENTION_V].shape[3], run = p->group * p->element;
     uint32_t rows[BT_MAX_CHANNELS], *runs = part_of(h, SHARE_RUNS);
     for (size_t i = 0; i < count; i++) rows[i] = (uint32_t)(i * run);
     for (size_t t = 0; t < p->length / p->group; t++) runs[t] = (uint32_t)(t * width * run);
@@ -185,7 +185,7 @@ static void mix_values(const head *h, size_t first, size_t count, size_t width, 
         g.width = panel_width(p->gemm, channels, c);
         g.weights = (char *)part_of(h, VALUES) + c * p->length * p->element;
         p->gemm->run(&g);
-        bt_block out = block_of(h, OUT, first, count, c, bt_min(p->gemm->channels, channels - c));
+        bt_block out = block_of(h, ATTENTION_OUT, first, count, c, bt_min(p->gemm->channels, channels - c));
         bt_scale_args scaling = {.sums = g.sums,
                                  .rows = count,
                                  .channels = out.width,
@@ -198,20 +198,21 @@ static void mix_values(const head *h, size_t first, size_t count, size_t width, 
         if (p->integer)
             bt_scale_into(h->worker, scaling, out, part_of(h, FLOATS));
         else
-            h->worker->kernels->store(&out, g.sums, g.width);
+            bt_kernel(h->worker->kernels, store)(&out, g.sums, g.width);
     }
 }
 
-static void run(const bt_step *step, bt_worker *worker, size_t task) {
+static void run_attention(const bt_step *step, bt_worker *worker, size_t task) {
     const attention_plan *p = step->plan;
     const bt_view *v = step->views;
     size_t number = task / p->panels, first = task % p->panels * p->queries;
-    size_t count = bt_min(p->queries, v[Q].shape[2] - first), width = bt_round_up(count, BT_QUERY_LANES);
+    size_t count = bt_min(p->queries, v[ATTENTION_Q].shape[2] - first),
+           width = bt_round_up(count, BT_QUERY_LANES);
     head h = {.step = step,
               .worker = worker,
               .plan = p,
-              .batch = number / v[Q].shape[1],
-              .head = number % v[Q].shape[1]};
+              .batch = number / v[ATTENTION_Q].shape[1],
+              .head = number % v[ATTENTION_Q].shape[1]};
     if (worker->prepared != number + 1) prepare_head(&h);
     worker->prepared = number + 1;
 
@@ -220,7 +221,7 @@ static void run(const bt_step *step, bt_worker *worker, size_t task) {
     p->gemm->run(&(bt_gemm_args){.a = {.data = part_of(&h, KEYS),
                                        .rows = part_of(&h, KEY_ROWS),
                                        .runs = bt_zeros,
-                                       .row_count = v[K].shape[2],
+                                       .row_count = v[ATTENTION_K].shape[2],
                                        .run_count = 1,
                                        .run_bytes = p->depth * p->element},
                                  .width = width,
@@ -228,31 +229,33 @@ static void run(const bt_step *step, bt_worker *worker, size_t task) {
                                  .start = bt_zeros,
                                  .sums = part_of(&h, SCORES)});
     load_mask(&h, first, count, width);
-    bt_softmax_args softmax = {.scores = part_of(&h, SCORES),
-                               .keys = v[K].shape[2],
-                               .queries = width,
-                               .mask = part_of(&h, MASKS),
-                               .whole_mask = has_whole_mask(&v[MASK]),
-                               .scale = p->scale,
-                               .query_steps = query_steps,
-                               .key_steps = part_of(&h, KEY_STEPS),
-                               .value_steps = part_of(&h, VALUE_STEPS),
-                               .shares = part_of(&h, SHARES),
-                               .out_steps = out_steps};
-    (p->integer ? worker->kernels->softmax_words : worker->kernels->softmax)(&softmax);
+    bt_softmax_args args = {.scores = part_of(&h, SCORES),
+                            .keys = v[ATTENTION_K].shape[2],
+                            .queries = width,
+                            .mask = part_of(&h, MASKS),
+                            .whole_mask = has_whole_mask(&v[ATTENTION_MASK]),
+                            .scale = p->scale,
+                            .query_steps = query_steps,
+                            .key_steps = part_of(&h, KEY_STEPS),
+                            .value_steps = part_of(&h, VALUE_STEPS),
+                            .shares = part_of(&h, SHARES),
+                            .out_steps = out_steps};
+    (p->integer ? bt_kernel(worker->kernels, softmax_words) : bt_kernel(worker->kernels, softmax))(&args);
     mix_values(&h, first, count, width, out_steps);
 }
 
-static bt_status check_operands(const bt_step *step) {
+static bt_status check_attention_operands(const bt_step *step) {
     const bt_view *v = step->views;
-    const size_t *out = v[OUT].shape, *q = v[Q].shape, *k = v[K].shape, *mask = v[MASK].shape;
-    for (size_t i = 0; i < VIEWS; i++)
+    const size_t *out = v[ATTENTION_OUT].shape, *q = v[ATTENTION_Q].shape, *k = v[ATTENTION_K].shape,
+                 *mask = v[ATTENTION_MASK].shape;
+    for (size_t i = 0; i < ATTENTION_VIEWS; i++)
         BT_REQUIRE(step,
                    !v[i].tensor || (v[i].rank == 4 && v[i].shape[0] == out[0] && v[i].shape[1] == out[1]),
                    "wrong rank or batch");
     BT_REQUIRE(step,
-               q[2] == out[2] && q[3] == k[3] && k[2] == v[V].shape[2] && v[V].shape[3] == out[3] &&
-                   (!v[MASK].tensor || (mask[2] == q[2] && mask[3] == k[2])),
+               q[2] == out[2] && q[3] == k[3] && k[2] == v[ATTENTION_V].shape[2] &&
+                   v[ATTENTION_V].shape[3] == out[3] &&
+                   (!v[ATTENTION_MASK].tensor || (mask[2] == q[2] && mask[3] == k[2])),
                "wrong shapes");
     BT_REQUIRE(step, k[2] <= MAX_KEYS && bt_max(k[3], out[3]) <= MAX_HEAD_ELEMENTS / bt_max(k[2], 64),
                "bad size");
@@ -269,7 +272,7 @@ static float levels_for(size_t depth) {
 }
 
 static size_t lay_out(const bt_view *v, attention_plan *p) {
-    size_t channels = bt_round_up(v[V].shape[3], p->gemm->lanes), scores = p->length * p->queries;
+    size_t channels = bt_round_up(v[ATTENTION_V].shape[3], p->gemm->lanes), scores = p->length * p->queries;
     size_t rows = bt_max(bt_min(KEY_BLOCK, p->length), p->queries);
     size_t block = p->integer ? rows * bt_max(p->depth, channels) : 0;
     const size_t bytes[PARTS] = {
@@ -281,7 +284,7 @@ static size_t lay_out(const bt_view *v, attention_plan *p) {
         [SHARE_RUNS] = p->length * sizeof(uint32_t),
         [QUERIES] = p->depth * p->queries * p->element,
         [SCORES] = scores * sizeof(float),
-        [MASKS] = (has_whole_mask(&v[MASK]) ? scores : p->length) * sizeof(float),
+        [MASKS] = (has_whole_mask(&v[ATTENTION_MASK]) ? scores : p->length) * sizeof(float),
         [SHARES] = p->integer ? scores * sizeof(int16_t) : 0,
         [SUMS] = p->queries * bt_min(p->gemm->channels, channels) * sizeof(float),
         [FLOATS] = block * sizeof(float),
@@ -295,36 +298,37 @@ static size_t lay_out(const bt_view *v, attention_plan *p) {
     return total;
 }
 
-static bt_status prepare(bt_step *step, bt_model *model) {
-    BT_TRY(check_operands(step));
+static bt_status prepare_attention(bt_step *step, bt_model *model) {
+    BT_TRY(check_attention_operands(step));
     const bt_view *v = step->views;
-    size_t heads = v[Q].shape[0] * v[Q].shape[1], queries = v[Q].shape[2], keys = v[K].shape[2];
-    attention_plan p = {.integer = step->parameters[1], .levels = levels_for(v[Q].shape[3])};
+    size_t heads = v[ATTENTION_Q].shape[0] * v[ATTENTION_Q].shape[1], queries = v[ATTENTION_Q].shape[2],
+           keys = v[ATTENTION_K].shape[2];
+    attention_plan p = {.integer = step->parameters[1], .levels = levels_for(v[ATTENTION_Q].shape[3])};
     memcpy(&p.scale, step->parameters, sizeof p.scale);
     p.gemm = bt_find_gemm(&model->kernels, p.integer ? BT_INT16 : BT_FLOAT32, BT_BOUND_NONE);
     p.element = bt_bytes_of(p.gemm->input);
     p.group = p.integer ? BT_KEY_GROUP : 1;
-    p.depth = bt_round_up(v[Q].shape[3], p.gemm->step);
+    p.depth = bt_round_up(v[ATTENTION_Q].shape[3], p.gemm->step);
     p.length = bt_round_up(keys, p.group);
     size_t most = keys * p.gemm->channels > CACHED_SCORES ? 2 * BT_QUERY_LANES : BT_MAX_CHANNELS;
     p.queries = bt_round_up(bt_even_part(queries, bt_min(most, p.gemm->channels)), BT_QUERY_LANES);
     p.panels = bt_divide_up(queries, p.queries);
     for (size_t c = 0; c < BT_MAX_CHANNELS; c++) p.ones[c] = 1;
-    step->run = run;
+    step->run = run_attention;
     step->tasks = heads * p.panels;
     step->scratch_bytes = lay_out(v, &p);
-    step->macs = ((uint64_t)v[Q].count + v[OUT].count) * keys;
-    step->multiplies =
-        (uint64_t)heads * ((uint64_t)bt_round_up(queries, BT_QUERY_LANES) * keys * p.depth +
-                           (uint64_t)queries * p.length * bt_round_up(v[V].shape[3], p.gemm->lanes));
+    step->macs = ((uint64_t)v[ATTENTION_Q].count + v[ATTENTION_OUT].count) * keys;
+    step->multiplies = (uint64_t)heads *
+                       ((uint64_t)bt_round_up(queries, BT_QUERY_LANES) * keys * p.depth +
+                        (uint64_t)queries * p.length * bt_round_up(v[ATTENTION_V].shape[3], p.gemm->lanes));
     bt_name_kernel(step, "attention", p.gemm->name);
     return bt_keep_plan(step, model, &p, sizeof p);
 }
 
-const bt_operator bt_attention = {
+BT_INTERNAL const bt_operator bt_attention_operator = {
     .name = "attention",
-    .prepare = prepare,
-    .min_views = VIEWS,
-    .max_views = VIEWS,
-    .optional = 1 << MASK,
+    .prepare = prepare_attention,
+    .min_views = ATTENTION_VIEWS,
+    .max_views = ATTENTION_VIEWS,
+    .optional = 1 << ATTENTION_MASK,
 };

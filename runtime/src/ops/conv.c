@@ -3,7 +3,7 @@
 
 static bool is_float(bt_dtype dtype) { return dtype == BT_FLOAT32 || dtype == BT_BFLOAT16; }
 
-static bt_status check_operands(const bt_step *step, const conv_plan *p) {
+static bt_status check_conv_operands(const bt_step *step, const conv_plan *p) {
     const bt_view *v = step->views, *out = &v[CONV_OUT], *weights = &v[CONV_WEIGHTS];
     size_t channels = out->shape[3];
     bt_dtype input = v[CONV_X].dtype;
@@ -34,7 +34,7 @@ static bt_status check_operands(const bt_step *step, const conv_plan *p) {
     return BT_OK;
 }
 
-static bt_status prepare(bt_step *step, bt_model *model) {
+static bt_status prepare_conv(bt_step *step, bt_model *model) {
     const bt_view *v = step->views, *out = &v[CONV_OUT], *x = &v[CONV_X], *weights = &v[CONV_WEIGHTS];
     conv_plan p = {.integer = weights->dtype == BT_INT8,
                    .batch = x->shape[0],
@@ -55,20 +55,21 @@ static bt_status prepare(bt_step *step, bt_model *model) {
     uint32_t activation = (uint32_t)step->parameters[10];
     BT_REQUIRE_KNOWN(step, activation < BT_CONV_ACTIVATIONS, "activation");
     p.finish.activation = (bt_activation)activation;
-    BT_TRY(check_operands(step, &p));
+    BT_TRY(check_conv_operands(step, &p));
     p.weights = bt_weights_of(weights, &v[CONV_WEIGHT_ZERO]);
     step->macs = (uint64_t)out->count * p.weights.terms;
 
     const bt_gemm *gemm = bt_choose_gemm(model, x->dtype, &p.weights);
     conv_method method = bt_choose_method(&p, x->dtype, model->kernels.speeds, gemm);
-    if (method == CONV_DEPTHWISE) return bt_plan_depthwise(step, model, &p);
-    if (method == CONV_WINOGRAD && bt_winograd_is_exact(&p)) return bt_plan_winograd(step, model, &p);
+    if (BT_USES(DEPTHWISE) && method == CONV_DEPTHWISE) return bt_plan_depthwise(step, model, &p);
+    if (BT_SIZED(method == CONV_WINOGRAD, false) && bt_winograd_is_exact(&p))
+        return bt_plan_winograd(step, model, &p);
     return bt_plan_gemm(step, model, &p, gemm);
 }
 
-const bt_operator bt_conv = {
+BT_INTERNAL const bt_operator bt_conv_operator = {
     .name = "conv",
-    .prepare = prepare,
+    .prepare = prepare_conv,
     .min_views = CONV_GAIN,
     .max_views = CONV_VIEWS,
     .optional =

@@ -44,12 +44,12 @@ typedef enum { CONV_GEMM, CONV_WINOGRAD, CONV_DEPTHWISE } conv_method;
 enum { CONV_MAX_COLUMNS = 1 << 12 }; /* that a few outputs of the depthwise method may span */
 
 /* From the shape alone. `direct` is the product that it would have otherwise. */
-conv_method bt_choose_method(const conv_plan *p, bt_dtype input, const bt_speeds *speeds,
-                             const bt_gemm *direct);
-bool bt_winograd_is_exact(const conv_plan *p);
-bt_status bt_plan_depthwise(bt_step *step, bt_model *model, const conv_plan *p);
-bt_status bt_plan_winograd(bt_step *step, bt_model *model, const conv_plan *p);
-bt_status bt_plan_gemm(bt_step *step, bt_model *model, const conv_plan *p, const bt_gemm *gemm);
+BT_INTERNAL conv_method bt_choose_method(const conv_plan *p, bt_dtype input, const bt_speeds *speeds,
+                                         const bt_gemm *direct);
+BT_INTERNAL bool bt_winograd_is_exact(const conv_plan *p);
+BT_INTERNAL bt_status bt_plan_depthwise(bt_step *step, bt_model *model, const conv_plan *p);
+BT_INTERNAL bt_status bt_plan_winograd(bt_step *step, bt_model *model, const conv_plan *p);
+BT_INTERNAL bt_status bt_plan_gemm(bt_step *step, bt_model *model, const conv_plan *p, const bt_gemm *gemm);
 
 /* The positions that Winograd multiplies along an axis: two more than the outputs of each square. */
 static inline size_t conv_positions(const bt_axis *axis) {
@@ -58,24 +58,24 @@ static inline size_t conv_positions(const bt_axis *axis) {
 
 /* ---- conv_weights.c ---- */
 
-conv_weights bt_weights_of(const bt_view *weights, const bt_view *zeros);
+BT_INTERNAL conv_weights bt_weights_of(const bt_view *weights, const bt_view *zeros);
 
 /* The fastest product that the input's type and the weights admit. */
-const bt_gemm *bt_choose_gemm(bt_model *model, bt_dtype input, const conv_weights *w);
+BT_INTERNAL const bt_gemm *bt_choose_gemm(bt_model *model, bt_dtype input, const conv_weights *w);
 
 /* `count` weights of a channel, less their zero point, as int8, int16 or float32. */
-void bt_read_weights(const conv_weights *w, size_t channel, size_t first, size_t count, bt_dtype dtype,
-                     void *out);
-uint32_t bt_weight_sum(const conv_weights *w, size_t channel);
-uint32_t bt_weight_size(const conv_weights *w, size_t channel); /* the sum of their magnitudes */
-bool bt_weights_are_bytes(const conv_weights *w);
-bool bt_weights_are_symmetric(const conv_weights *w); /* none is -128 */
-bool bt_weights_are_finite(const conv_weights *w);
-bt_bound bt_weights_bound(const conv_weights *w);
+BT_INTERNAL void bt_read_weights(const conv_weights *w, size_t channel, size_t first, size_t count,
+                                 bt_dtype dtype, void *out);
+BT_INTERNAL uint32_t bt_weight_sum(const conv_weights *w, size_t channel);
+BT_INTERNAL uint32_t bt_weight_size(const conv_weights *w, size_t channel); /* the sum of their magnitudes */
+BT_INTERNAL bool bt_weights_are_bytes(const conv_weights *w);
+BT_INTERNAL bool bt_weights_are_symmetric(const conv_weights *w); /* none is -128 */
+BT_INTERNAL bool bt_weights_are_finite(const conv_weights *w);
+BT_INTERNAL bt_bound bt_weights_bound(const conv_weights *w);
 
 /* Packs `count` terms of `channels` channels into zeroed memory, as one of the kernel's panels. */
-void bt_pack_panel(const conv_weights *w, const bt_gemm *gemm, size_t channel, size_t channels, size_t first,
-                   size_t count, char *out);
+BT_INTERNAL void bt_pack_panel(const conv_weights *w, const bt_gemm *gemm, size_t channel, size_t channels,
+                               size_t first, size_t count, char *out);
 
 /* All that the layout of packed weights depends on. */
 typedef struct {
@@ -85,13 +85,18 @@ typedef struct {
 
 /* Memory for the weights in this layout, or NULL. It is zeroed and `*fresh`, unless an earlier layer has
  * packed the same weights there. */
+#ifdef BT_FIRMWARE /* `bittrue embed` merges the blocks that are equal */
+#define bt_packed_weights(model, w, layout, bytes, fresh)                                                    \
+    (*(fresh) = BT_DERIVING, bt_derived(model, bytes, 1))
+#else
 char *bt_packed_weights(bt_model *model, const conv_weights *w, conv_layout layout, uint64_t bytes,
                         bool *fresh);
+#endif
 
 /* ---- conv_finish.c ---- */
 
 /* Sets `start`, `finish` and `plain`, for a kernel that takes `shift` from its inputs. */
-bt_status bt_plan_finish(const bt_step *step, bt_model *model, conv_plan *p, int32_t shift);
+BT_INTERNAL bt_status bt_plan_finish(const bt_step *step, bt_model *model, conv_plan *p, int32_t shift);
 
 /* Some outputs: a run of pixels, and a range of their channels. */
 typedef struct {
@@ -108,20 +113,20 @@ static inline size_t conv_room_bytes(const conv_plan *p, size_t sums_bytes) {
     return p->plain && p->integer ? 0 : sums_bytes;
 }
 
-bt_finish bt_conv_target(const bt_step *step, const bt_worker *worker, conv_patch patch);
+BT_INTERNAL bt_finish bt_conv_target(const bt_step *step, const bt_worker *worker, conv_patch patch);
 
 /* Turns sums of [pixel][width] into outputs. It may spoil them. */
-void bt_conv_finish(const bt_step *step, const bt_worker *worker, conv_patch patch, void *sums, size_t width,
-                    float *room);
+BT_INTERNAL void bt_conv_finish(const bt_step *step, const bt_worker *worker, conv_patch patch, void *sums,
+                                size_t width, float *room);
 
 /* ---- conv_fold.c ---- */
 
 /* Whether two pixels' outputs fill a kernel's vector, and lie as one pixel's would. It follows
  * bt_plan_finish. */
-bool bt_folds(const conv_plan *p, size_t lanes);
-void bt_fold_outputs(conv_plan *p);
+BT_INTERNAL bool bt_folds(const conv_plan *p, size_t lanes);
+BT_INTERNAL void bt_fold_outputs(conv_plan *p);
 /* Then, for a product of bytes: each pixel's weights go in its part of the wider window. */
-bt_status bt_fold_weights(bt_model *model, conv_plan *p);
+BT_INTERNAL bt_status bt_fold_weights(bt_model *model, conv_plan *p);
 
 /* ---- conv_tiles.c ---- */
 
@@ -138,8 +143,8 @@ typedef struct {
 } conv_task;
 
 /* Completes a tiling whose rows and width are set, and counts the step's tasks. */
-void bt_conv_divide(bt_step *step, const conv_plan *p, conv_tiling *tiling, size_t panel);
-conv_task bt_conv_task(const conv_plan *p, const conv_tiling *tiling, size_t index);
+BT_INTERNAL void bt_conv_divide(bt_step *step, const conv_plan *p, conv_tiling *tiling, size_t panel);
+BT_INTERNAL conv_task bt_conv_task(const conv_plan *p, const conv_tiling *tiling, size_t index);
 
 /* ---- conv_windows.c ---- */
 
@@ -157,11 +162,11 @@ typedef struct {
     bt_windows found;                /* but for `data` and `row_count` */
 } conv_windows;
 
-bt_status bt_plan_windows(const bt_step *step, bt_model *model, const bt_gemm *gemm, const conv_plan *p,
-                          const conv_tiling *tiling, conv_windows *windows);
+BT_INTERNAL bt_status bt_plan_windows(const bt_step *step, bt_model *model, const bt_gemm *gemm,
+                                      const conv_plan *p, const conv_tiling *tiling, conv_windows *windows);
 
 /* The task's windows. They are made in `room`, unless this worker's last task left them there. */
-bt_windows bt_find_windows(const bt_step *step, bt_worker *worker, const conv_windows *windows,
-                           const conv_task *task, char *room);
+BT_INTERNAL bt_windows bt_find_windows(const bt_step *step, bt_worker *worker, const conv_windows *windows,
+                                       const conv_task *task, char *room);
 
 #endif

@@ -9,7 +9,7 @@ enum {
     PLANES_BYTES = BT_SIZED(20 << 10, 1536),
     FLOAT_PLANES_BYTES = BT_SIZED(96 << 10, 1536),
     LEAST_WIDTH = 14,
-    MAX_WIDTH = BT_SIZED(128, 16),
+    MAX_TASK_WIDTH = BT_SIZED(128, 16),
     TASK_ROWS = 16
 };
 
@@ -73,7 +73,7 @@ static void stack_plane(const bt_step *step, const bt_worker *worker, const task
     p->kernel->stack(&args);
 }
 
-static void run(const bt_step *step, bt_worker *worker, size_t index) {
+static void run_conv_depthwise(const bt_step *step, bt_worker *worker, size_t index) {
     const depthwise_plan *p = step->plan;
     const conv_plan *conv = &p->conv;
     task t = task_of(p, index);
@@ -131,7 +131,7 @@ static void choose_phases(depthwise_plan *p) {
 }
 
 /* As [phase][plane][column][channel] lanes. */
-static bt_status pack(bt_model *model, depthwise_plan *p) {
+static bt_status pack_depthwise(bt_model *model, depthwise_plan *p) {
     const conv_plan *conv = &p->conv;
     size_t element = p->lane / p->group, columns = p->columns;
     p->weights_pitch = bt_round_up(conv->groups, p->kernel->lanes);
@@ -164,7 +164,7 @@ static void choose_tasks(bt_step *step, depthwise_plan *p) {
                       ? conv->groups
                       : bt_round_up(bt_even_part(conv->groups, bt_max(fitting, line)), line);
     p->channels = bt_min(p->channels, conv->groups);
-    size_t most = bt_min(bt_max(lanes / p->channels / conv->x.stride, BT_MAX_LANES), MAX_WIDTH);
+    size_t most = bt_min(bt_max(lanes / p->channels / conv->x.stride, BT_MAX_LANES), MAX_TASK_WIDTH);
     p->width = bt_min(bt_round_up(bt_even_part(conv->x.out, most), kernel->pixels), conv->x.out);
     size_t height = bt_divide_up(conv->y.out, p->spacing);
     p->rows = bt_round_up(bt_even_part(height, bt_min(TASK_ROWS, bt_divide_up(height, 2))), p->phases);
@@ -192,11 +192,11 @@ bt_status bt_plan_depthwise(bt_step *step, bt_model *model, const conv_plan *con
         conv->x.stride == 1 && BT_SIZED(p.kernel->folds, false) && bt_folds(&p.conv, p.kernel->lanes) ? 2 : 1;
     if (p.fold > 1) bt_fold_outputs(&p.conv);
     choose_phases(&p);
-    BT_TRY(pack(model, &p));
+    BT_TRY(pack_depthwise(model, &p));
     choose_tasks(step, &p);
     step->multiplies = (uint64_t)conv->batch * conv->y.out * bt_round_up(p.conv.x.out, p.kernel->pixels) *
                        p.weights_pitch * p.planes * p.group * conv->x.kernel;
-    step->run = run;
+    step->run = run_conv_depthwise;
     bt_name_kernel(step, "depthwise", p.kernel->name);
     return bt_keep_plan(step, model, &p, sizeof p);
 }

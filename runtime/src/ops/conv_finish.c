@@ -141,44 +141,46 @@ void bt_conv_finish(const bt_step *step, const bt_worker *worker, conv_patch pat
     const conv_plan *p = step->plan;
     const bt_kernels *kernels = worker->kernels;
     bt_finish f = bt_conv_target(step, worker, patch);
-    if (p->plain && p->integer) {
-        (f.activation ? kernels->requantize_activated : kernels->requantize)(&f, sums, width, patch.pixels);
+    if (BT_USES(BYTE_OUTPUTS) && p->plain && p->integer) {
+        (BT_USES(ACTIVATIONS) && f.activation
+             ? bt_kernel(kernels, requantize_activated)
+             : bt_kernel(kernels, requantize))(&f, sums, width, patch.pixels);
         return;
     }
     if (BT_SIZED(p->plain_words, false) && patch.pixels >= 4 && patch.channels >= 8) {
         kernels->requantize_words(&f, sums, width, patch.pixels);
         return;
     }
-    if (f.activation) {
-        kernels->activate(&(bt_activate_args){.pixels = patch.pixels,
-                                              .width = width,
-                                              .sums = sums,
-                                              .integer = p->integer,
-                                              .multiplier = f.multiplier,
-                                              .offset = f.offset,
-                                              .activation = f.activation});
+    if (BT_USES(ACTIVATIONS) && f.activation) {
+        bt_kernel(kernels, activate)(&(bt_activate_args){.pixels = patch.pixels,
+                                                         .width = width,
+                                                         .sums = sums,
+                                                         .integer = p->integer,
+                                                         .multiplier = f.multiplier,
+                                                         .offset = f.offset,
+                                                         .activation = f.activation});
         f.multiplier = f.gain;
         f.offset = p->no_offset;
     }
     if (f.residual) {
         bt_block residual = steps_of(&step->views[CONV_RESIDUAL], f.residual, p->residual_pitch, patch);
-        kernels->load(&residual, room, width);
+        bt_kernel(kernels, load)(&residual, room, width);
     }
-    kernels->rescale(&(bt_rescale_args){.pixels = patch.pixels,
-                                        .width = width,
-                                        .sums = sums,
-                                        .integer = p->integer && !f.activation,
-                                        .residual = f.residual != NULL,
-                                        .multiplier = f.multiplier,
-                                        .offset = f.offset,
-                                        .residual_scale = f.residual_scale,
-                                        .low = f.low,
-                                        .high = f.high,
-                                        .values = room});
+    bt_kernel(kernels, rescale)(&(bt_rescale_args){.pixels = patch.pixels,
+                                                   .width = width,
+                                                   .sums = sums,
+                                                   .integer = p->integer && !f.activation,
+                                                   .residual = f.residual != NULL,
+                                                   .multiplier = f.multiplier,
+                                                   .offset = f.offset,
+                                                   .residual_scale = f.residual_scale,
+                                                   .low = f.low,
+                                                   .high = f.high,
+                                                   .values = room});
     bt_block out = steps_of(&step->views[CONV_OUT], f.out, p->out_pitch, patch);
-    kernels->store(&out, room, width);
-    for (size_t x = 0; f.table && x < patch.pixels; x++) {
+    bt_kernel(kernels, store)(&out, room, width);
+    for (size_t x = 0; BT_USES(TABLES) && f.table && x < patch.pixels; x++) {
         uint8_t *bytes = (uint8_t *)f.out + x * f.pitch;
-        kernels->lookup(bytes, f.table, bytes, patch.channels);
+        bt_kernel(kernels, lookup)(bytes, f.table, bytes, patch.channels);
     }
 }

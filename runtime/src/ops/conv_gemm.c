@@ -4,8 +4,8 @@
 #include <math.h>
 
 enum {
-    TILE_BYTES = BT_SIZED(256 << 10, 1536), /* of windows, which stay in L2 while every panel meets them */
-    FEWEST_PIXELS = BT_SIZED(64, 2),        /* that share one reading of the weights */
+    GEMM_TILE_BYTES = BT_SIZED(256 << 10, 1536), /* of windows, which stay in L2 for every panel */
+    FEWEST_PIXELS = BT_SIZED(64, 2),             /* that share one reading of the weights */
     MOST_PIXELS = BT_SIZED(512, 24),
     PIXEL_WORTH = 4,    /* a byte from another core costs as much as this many from a shared cache */
     SPARSE_PIXELS = 16, /* the fewest that repay bringing weights into L1 */
@@ -24,7 +24,7 @@ typedef struct {
 } gemm_plan;
 
 /* Long rows take several passes, over each of which the weights stay in the nearest cache. */
-static void multiply(const gemm_plan *p, bt_gemm_args whole) {
+static void multiply_in_passes(const gemm_plan *p, bt_gemm_args whole) {
     size_t weights_step = whole.width * bt_bytes_of(p->gemm->weights), element = bt_bytes_of(p->gemm->input);
     bt_gemm_args pass = whole;
     for (size_t t = 0; t < whole.a.run_count; t += p->pass_runs)
@@ -82,7 +82,7 @@ static void multiply_sparse(const gemm_plan *p, bt_gemm_args whole) {
         }
 }
 
-static void run(const bt_step *step, bt_worker *worker, size_t index) {
+static void run_conv_gemm(const bt_step *step, bt_worker *worker, size_t index) {
     const gemm_plan *p = step->plan;
     const conv_plan *conv = &p->conv;
     conv_task task = bt_conv_task(conv, &p->tiling, index);
@@ -102,12 +102,12 @@ static void run(const bt_step *step, bt_worker *worker, size_t index) {
         product.weights = p->weights + task.group * p->group_bytes + c * p->channel_bytes;
         product.start = conv->start + patch.channel;
         product.finish = !sparse && conv_is_fused(conv, p->gemm->finishes, patch.channels) ? &target : NULL;
-        (sparse ? multiply_sparse : multiply)(p, product);
+        (sparse ? multiply_sparse : multiply_in_passes)(p, product);
         if (!product.finish) bt_conv_finish(step, worker, patch, sums, product.width, (float *)room);
     }
 }
 
-static bt_status pack(bt_model *model, gemm_plan *p) {
+static bt_status pack_gemm(bt_model *model, gemm_plan *p) {
     const conv_plan *conv = &p->conv;
     const bt_gemm *gemm = p->gemm;
     p->channel_bytes = bt_round_up(conv->weights.terms, gemm->step) * bt_bytes_of(gemm->weights);
@@ -133,7 +133,7 @@ static bool is_identity(const bt_axis *axis) {
 static void choose_tile(gemm_plan *p) {
     const conv_plan *conv = &p->conv;
     size_t row_bytes = conv->weights.terms * bt_bytes_of(p->gemm->input), tile = p->gemm->rows;
-    size_t most = bt_min(bt_max(TILE_BYTES / row_bytes, FEWEST_PIXELS), MOST_PIXELS);
+    size_t most = bt_min(bt_max(GEMM_TILE_BYTES / row_bytes, FEWEST_PIXELS), MOST_PIXELS);
     if ((uint64_t)most * row_bytes > BT_MAX_TENSOR_BYTES / 4) most = 1;
     /* Threads that divide the pixels each keep their own, which beats dividing all but large weights. */
     size_t pixels = conv->y.out * conv->x.out;
@@ -181,7 +181,7 @@ bt_status bt_plan_gemm(bt_step *step, bt_model *model, const conv_plan *conv, co
         bt_fold_outputs(&p.conv);
         BT_TRY(bt_fold_weights(model, &p.conv));
     }
-    BT_TRY(pack(model, &p));
+    BT_TRY(pack_gemm(model, &p));
     choose_tile(&p);
     BT_TRY(bt_plan_windows(step, model, gemm, &p.conv, &p.tiling, &p.windows));
     choose_passes(&p);
@@ -194,7 +194,7 @@ bt_status bt_plan_gemm(bt_step *step, bt_model *model, const conv_plan *conv, co
     p.sums_bytes = bt_round_up(pixels * panel * sizeof(int32_t), BT_CACHE_LINE);
     step->multiplies = (uint64_t)p.conv.batch * p.conv.y.out * p.conv.x.out * conv->groups *
                        (p.group_bytes / bt_bytes_of(gemm->weights));
-    step->run = run;
+    step->run = run_conv_gemm;
     p.room_bytes = conv_room_bytes(&p.conv, p.sums_bytes);
     step->scratch_bytes = p.sums_bytes + p.room_bytes + p.windows.bytes;
     bt_name_kernel(step, "gemm", gemm->name);

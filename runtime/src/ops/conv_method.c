@@ -32,6 +32,7 @@ conv_method bt_choose_method(const conv_plan *p, bt_dtype input, const bt_speeds
     return BT_SIZED(suits, false) && winograd_pays(p, speeds, direct) ? CONV_WINOGRAD : CONV_GEMM;
 }
 
+#ifndef BT_FIRMWARE
 bt_status bt_conv_method(const bt_conv_shape *given, const char **method) {
     static const char *const names[] = {
         [CONV_GEMM] = "gemm", [CONV_WINOGRAD] = "winograd", [CONV_DEPTHWISE] = "depthwise"};
@@ -47,3 +48,4 @@ bt_status bt_conv_method(const bt_conv_shape *given, const char **method) {
     *method = names[bt_choose_method(&p, BT_UINT8, &bt_avx2_speeds, &bounded)];
     return BT_OK;
 }
+#endif

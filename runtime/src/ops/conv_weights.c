@@ -162,16 +162,7 @@ void bt_pack_panel(const conv_weights *w, const bt_gemm *gemm, size_t channel, s
     if (gemm->arrange) gemm->arrange(out, bt_round_up(count, gemm->group) * element * width);
 }
 
-#ifdef BT_FIRMWARE
-/* `embed` finds the blocks that are equal. */
-char *bt_packed_weights(bt_model *model, const conv_weights *w, conv_layout layout, uint64_t bytes,
-                        bool *fresh) {
-    (void)w;
-    (void)layout;
-    *fresh = BT_DERIVING;
-    return bt_derived(model, bytes, 1);
-}
-#else
+#ifndef BT_FIRMWARE
 struct bt_packing {
     struct bt_packing *next;
     conv_weights source;

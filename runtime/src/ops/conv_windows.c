@@ -23,16 +23,16 @@ static void pad(const copier *c, char *out, size_t count) {
         memset(out, c->dtype == BT_INT8 ? zero - 128 : zero, count);
 }
 
-static void convert(const copier *c, const char *in, char *out, size_t count) {
+static void convert_input(const copier *c, const char *in, char *out, size_t count) {
     if (c->dtype == c->x->dtype) {
         memcpy(out, in, count * c->x->element);
     } else if (c->dtype == BT_INT8) {
-        c->kernels->center((const uint8_t *)in, (int8_t *)out, count);
+        bt_kernel(c->kernels, center)((const uint8_t *)in, (int8_t *)out, count);
     } else if (c->dtype == BT_INT16) {
-        c->kernels->widen((const uint8_t *)in, (int16_t *)out, count);
+        bt_kernel(c->kernels, widen)((const uint8_t *)in, (int16_t *)out, count);
     } else {
         bt_block block = {.data = (char *)in, .rows = 1, .width = count, .step = 1, .dtype = c->x->dtype};
-        c->kernels->load(&block, (float *)out, count);
+        bt_kernel(c->kernels, load)(&block, (float *)out, count);
     }
 }
 
@@ -44,7 +44,8 @@ static void copy_pixels(const copier *c, ptrdiff_t y, ptrdiff_t left, size_t cou
     if (span.before) pad(c, out, span.before * p->inputs);
     for (size_t i = span.before; i < span.before + span.count; i += together) {
         size_t pixel = (size_t)y * p->x.in + (size_t)left + i;
-        convert(c, c->image + pixel * p->in_pitch * c->x->element, out + i * bytes, together * p->inputs);
+        convert_input(c, c->image + pixel * p->in_pitch * c->x->element, out + i * bytes,
+                      together * p->inputs);
     }
     if (span.after) pad(c, out + (count - span.after) * bytes, span.after * p->inputs);
 }

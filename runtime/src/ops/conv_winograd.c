@@ -11,7 +11,13 @@
  */
 #include "conv.h"
 
-enum { POSITIONS = 36, SQUARES = 28, MAX_WEIGHT = INT16_MAX / 144, MAX_CHANNELS = 1 << 14, SCAN = 256 };
+enum {
+    POSITIONS = 36,
+    SQUARES = 28,
+    MAX_WEIGHT = INT16_MAX / 144,
+    WINOGRAD_MAX_CHANNELS = 1 << 14,
+    WINOGRAD_SCAN = 256
+};
 
 /* A tile is a few squares. Scratch holds each stage for all of them. */
 typedef struct {
@@ -39,7 +45,7 @@ static square_grid squares_of(const conv_task *task) {
                          .right = task->width % 4};
 }
 
-static size_t index_of(square_grid s, size_t y, size_t x) {
+static size_t square_index(square_grid s, size_t y, size_t x) {
     return x == s.across && y < s.down ? y : (s.right ? s.down : 0) + y * s.across + x;
 }
 
@@ -70,12 +76,13 @@ static void transform_inputs(const bt_step *step, bt_worker *worker, const conv_
                     pixels[6 * i + j] = row < height ? image + row * line + column * conv->in_pitch : padding;
                 }
             }
-            int16_t *out = (int16_t *)worker->scratch + index_of(s, y, x) * p->depth;
-            worker->kernels->winograd_input(pixels, conv->inputs, out, p->input_stride);
+            int16_t *out = (int16_t *)worker->scratch + square_index(s, y, x) * p->depth;
+            bt_kernel(worker->kernels, winograd_input)(pixels, conv->inputs, out, p->input_stride);
         }
 }
 
-static void multiply(const winograd_plan *p, char *scratch, square_grid s, size_t channel, size_t width) {
+static void multiply_positions(const winograd_plan *p, char *scratch, square_grid s, size_t channel,
+                               size_t width) {
     size_t right = s.right ? s.down : 0,
            count = right + s.down * s.across + (s.bottom ? s.across + !!s.right : 0);
     bt_gemm_args product = {.a = {.runs = bt_zeros, .run_count = 1, .run_bytes = 2 * p->depth},
@@ -108,8 +115,9 @@ static void transform_outputs(const bt_step *step, const bt_worker *worker, cons
     square_grid s = squares_of(task);
     for (size_t y = 0; y < task->rows; y++) {
         for (size_t x = 0; y % 4 == 0 && 4 * x < task->width; x++)
-            worker->kernels->winograd_output(products + index_of(s, y / 4, x) * width, p->product_stride,
-                                             width, conv->start + patch.channel, sums + 4 * x * width, line);
+            bt_kernel(worker->kernels, winograd_output)(products + square_index(s, y / 4, x) * width,
+                                                        p->product_stride, width, conv->start + patch.channel,
+                                                        sums + 4 * x * width, line);
         int32_t *row = sums + (s.bottom == 2 && y + 1 == task->rows ? 3 : y % 4) * line,
                 *half = row + 4 * s.across * width;
         if (s.right == 2) memcpy(half + width, half + 3 * width, width * sizeof *half);
@@ -118,7 +126,7 @@ static void transform_outputs(const bt_step *step, const bt_worker *worker, cons
     }
 }
 
-static void run(const bt_step *step, bt_worker *worker, size_t index) {
+static void run_conv_winograd(const bt_step *step, bt_worker *worker, size_t index) {
     const winograd_plan *p = step->plan;
     conv_task task = bt_conv_task(&p->conv, &p->tiling, index);
     if (worker->prepared != task.tile + 1) transform_inputs(step, worker, &task);
@@ -127,7 +135,7 @@ static void run(const bt_step *step, bt_worker *worker, size_t index) {
         conv_patch patch = {
             .pixels = task.width, .channel = c, .channels = bt_min(p->gemm->channels, task.end - c)};
         size_t width = bt_round_up(patch.channels, p->gemm->lanes);
-        multiply(p, worker->scratch, squares_of(&task), c, width);
+        multiply_positions(p, worker->scratch, squares_of(&task), c, width);
         transform_outputs(step, worker, &task, patch, width);
     }
 }
@@ -150,7 +158,7 @@ static void transform_weights(int16_t *g, size_t n) {
     transform_lines(g, g + n, g + 2 * n, g + 3 * n, g + 4 * n, g + 5 * n, n);
 }
 
-static bt_status pack(bt_model *model, winograd_plan *p) {
+static bt_status pack_winograd(bt_model *model, winograd_plan *p) {
     const conv_plan *conv = &p->conv;
     const bt_gemm *gemm = p->gemm;
     uint64_t count = (uint64_t)bt_round_up(conv->outputs, gemm->lanes) * POSITIONS * p->depth;
@@ -173,9 +181,9 @@ static bt_status pack(bt_model *model, winograd_plan *p) {
 
 static bool fits(const conv_weights *weights, size_t channel) {
     int32_t sum = 0, size = 0;
-    int16_t largest = 0, w[SCAN];
-    for (size_t first = 0; first < weights->terms; first += SCAN) {
-        size_t count = bt_min(SCAN, weights->terms - first);
+    int16_t largest = 0, w[WINOGRAD_SCAN];
+    for (size_t first = 0; first < weights->terms; first += WINOGRAD_SCAN) {
+        size_t count = bt_min(WINOGRAD_SCAN, weights->terms - first);
         bt_read_weights(weights, channel, first, count, BT_INT16, w);
         for (size_t k = 0; k < count; k++) {
             int16_t one = (int16_t)(w[k] < 0 ? -w[k] : w[k]);
@@ -188,7 +196,7 @@ static bool fits(const conv_weights *weights, size_t channel) {
 }
 
 bool bt_winograd_is_exact(const conv_plan *p) {
-    bool exact = p->inputs <= MAX_CHANNELS;
+    bool exact = p->inputs <= WINOGRAD_MAX_CHANNELS;
     for (size_t channel = 0; exact && channel < p->outputs; channel++) exact = fits(&p->weights, channel);
     return exact;
 }
@@ -213,7 +221,7 @@ bt_status bt_plan_winograd(bt_step *step, bt_model *model, const conv_plan *conv
     winograd_plan p = {.conv = *conv, .gemm = bt_find_gemm(&model->kernels, BT_INT16, BT_BOUND_NONE)};
     p.depth = bt_round_up(conv->inputs, p.gemm->step);
     BT_TRY(bt_plan_finish(step, model, &p.conv, 0));
-    BT_TRY(pack(model, &p));
+    BT_TRY(pack_winograd(model, &p));
 
     size_t across = bt_even_part(bt_divide_up(conv->x.out, 4), SQUARES);
     p.tiling.width = 4 * across;
@@ -222,7 +230,7 @@ bt_status bt_plan_winograd(bt_step *step, bt_model *model, const conv_plan *conv
     lay_out_scratch(step, &p);
     step->multiplies = (uint64_t)conv->batch * conv_positions(&conv->y) * conv_positions(&conv->x) * p.depth *
                        bt_round_up(conv->outputs, p.gemm->lanes);
-    step->run = run;
+    step->run = run_conv_winograd;
     bt_name_kernel(step, "winograd", p.gemm->name);
     return bt_keep_plan(step, model, &p, sizeof p);
 }

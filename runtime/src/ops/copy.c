@@ -1,7 +1,7 @@
 /* Copy and Table: stored values from one view to another of its shape, as they are or through a table. */
 #include "ops.h"
 
-enum { TILE_BYTES = 8192, ZIPPED = 16 };
+enum { COPY_TILE_BYTES = 8192, ZIPPED = 16 };
 
 /* One element at a time, with the longer side innermost. */
 BT_INLINE void move_elements(bt_block to, bt_block from, ptrdiff_t element, const uint8_t *table) {
@@ -49,7 +49,7 @@ static void move_block(const bt_kernels *kernels, bt_block to, bt_block from, pt
             uint8_t *target = (uint8_t *)to.data + r * to.pitch * element;
             const uint8_t *source = (const uint8_t *)from.data + r * from.pitch * element;
             if (table)
-                kernels->lookup(source, table, target, to.width);
+                bt_kernel(kernels, lookup)(source, table, target, to.width);
             else
                 move_row(target, source, to.width * (size_t)element);
         }
@@ -58,7 +58,7 @@ static void move_block(const bt_kernels *kernels, bt_block to, bt_block from, pt
     } else if (BT_SIZED(joins, false) && to.width == 2 && to.rows >= ZIPPED) {
         zip(to.data, from.data, (const uint8_t *)from.data + from.step, to.rows);
     } else if (joins && to.width == 3) {
-        kernels->interleave(from.data, (size_t)from.step, to.data, to.rows);
+        bt_kernel(kernels, interleave)(from.data, (size_t)from.step, to.data, to.rows);
     } else {
         switch (element) {
         case 1: move_elements(to, from, 1, NULL); break;
@@ -69,7 +69,7 @@ static void move_block(const bt_kernels *kernels, bt_block to, bt_block from, pt
     }
 }
 
-static void run(const bt_step *step, bt_worker *worker, size_t task) {
+static void run_copy_or_table(const bt_step *step, bt_worker *worker, size_t task) {
     const bt_view *out = &step->views[0], *x = &step->views[1];
     const uint8_t *table = step->view_count > 2 ? (const uint8_t *)bt_at(worker, &step->views[2], 0) : NULL;
     bt_tile tile = bt_tile_of(out, *(const bt_tiling *)step->plan, task);
@@ -79,7 +79,7 @@ static void run(const bt_step *step, bt_worker *worker, size_t task) {
                    (ptrdiff_t)out->element, table);
 }
 
-static bt_status prepare(bt_step *step, bt_model *model) {
+static bt_status prepare_copy_or_table(bt_step *step, bt_model *model) {
     bt_view *out = &step->views[0], *x = &step->views[1];
     BT_REQUIRE(step, bt_same_shape(out, x), "wrong shapes");
     if (step->view_count > 2)
@@ -88,10 +88,10 @@ static bt_status prepare(bt_step *step, bt_model *model) {
                    "bad table");
     else
         BT_REQUIRE(step, x->dtype == out->dtype, "wrong types");
-    bt_tiling tiling = bt_tile_views(step, (bt_view *[]){out, x}, 2, TILE_BYTES / out->element);
-    step->run = run;
+    bt_tiling tiling = bt_tile_views(step, (bt_view *[]){out, x}, 2, COPY_TILE_BYTES / out->element);
+    step->run = run_copy_or_table;
     return bt_keep_plan(step, model, &tiling, sizeof tiling);
 }
 
-const bt_operator bt_copy = {"copy", prepare, 2, 2, 0, 0};
-const bt_operator bt_lookup = {"table", prepare, 3, 3, 0, 0};
+BT_INTERNAL const bt_operator bt_copy_operator = {"copy", prepare_copy_or_table, 2, 2, 0, 0};
+BT_INTERNAL const bt_operator bt_table_operator = {"table", prepare_copy_or_table, 3, 3, 0, 0};

@@ -3,10 +3,23 @@
 #include "portable/scalar.h"
 #include "rows.h"
 
-enum { OUT, X, WEIGHTS, MULTIPLIER, WEIGHT_ZERO, OFFSET, GAIN, SHIFT, LEAST, GREATEST, RESIDUAL, VIEWS };
+enum {
+    DENSE_OUT,
+    DENSE_X,
+    DENSE_WEIGHTS,
+    DENSE_MULTIPLIER,
+    DENSE_WEIGHT_ZERO,
+    DENSE_OFFSET,
+    DENSE_GAIN,
+    DENSE_SHIFT,
+    DENSE_LEAST,
+    DENSE_GREATEST,
+    DENSE_RESIDUAL,
+    DENSE_VIEWS
+};
 
 enum {
-    TILE_BYTES = BT_SIZED(640, 2) << 10, /* of quantized rows, which stay in L2 while they meet every panel */
+    DENSE_TILE_BYTES = BT_SIZED(640, 2) << 10, /* of quantized rows, which stay in L2 for every panel */
     MOST_ROWS = BT_SIZED(264, 8),
     BLOCK_FLOATS = 4 * BT_BLOCK, /* that stay in L1 between being measured and being quantized */
     FEWEST_ROWS = 24,            /* for which a thread reads all of the weights */
@@ -55,14 +68,14 @@ static float widened(const bt_worker *worker, const bt_view *view, size_t row, f
     if (!view->tensor) return end;
     float given;
     bt_block one = bt_block_at(worker, view, bt_along(view, 0, row), 1, 0, 1, 1);
-    worker->kernels->load(&one, &given, 1);
+    bt_kernel(worker->kernels, load)(&one, &given, 1);
     return given != given ? given : low ? minimum(end, given) : maximum(end, given);
 }
 
-static void quantize(const bt_step *step, const bt_worker *worker, dense_scratch s, size_t first,
-                     size_t count) {
+static void quantize_rows(const bt_step *step, const bt_worker *worker, dense_scratch s, size_t first,
+                          size_t count) {
     const dense_plan *p = step->plan;
-    const bt_view *x = &step->views[X];
+    const bt_view *x = &step->views[DENSE_X];
     size_t inputs = x->shape[1], block = rows_in_block(inputs);
     bool centered = p->gemm->input == BT_INT8, wide = p->gemm->input == BT_INT16;
     for (size_t r = 0; r < count; r += block) {
@@ -72,10 +85,10 @@ static void quantize(const bt_step *step, const bt_worker *worker, dense_scratch
         a.rows.shift = p->shift;
         float low[BT_MAX_LANES], high[BT_MAX_LANES], inverses[BT_MAX_LANES];
         int32_t zeros[BT_MAX_LANES];
-        worker->kernels->measure(&a.rows, low, high);
+        bt_kernel(worker->kernels, measure)(&a.rows, low, high);
         for (size_t i = 0; i < a.rows.count; i++) {
-            float from = widened(worker, &step->views[LEAST], first + r + i, low[i], true);
-            float to = widened(worker, &step->views[GREATEST], first + r + i, high[i], false);
+            float from = widened(worker, &step->views[DENSE_LEAST], first + r + i, low[i], true);
+            float to = widened(worker, &step->views[DENSE_GREATEST], first + r + i, high[i], false);
             s.head->steps[r + i] = usable((to - from) / 255);
             inverses[i] = 1 / s.head->steps[r + i];
             zeros[i] = nearest(-from * inverses[i]) & 255;
@@ -86,15 +99,16 @@ static void quantize(const bt_step *step, const bt_worker *worker, dense_scratch
         a.zeros = zeros;
         a.out = wide ? (uint8_t *)(s.room + block * inputs) : (uint8_t *)s.rows + r * p->pitch;
         a.pitch = wide ? inputs : p->pitch;
-        worker->kernels->to_bytes(&a);
+        bt_kernel(worker->kernels, to_bytes)(&a);
         for (size_t i = 0; wide && i < a.rows.count; i++)
-            worker->kernels->widen(a.out + i * inputs, (int16_t *)(s.rows + (r + i) * p->pitch), inputs);
+            bt_kernel(worker->kernels, widen)(a.out + i * inputs, (int16_t *)(s.rows + (r + i) * p->pitch),
+                                              inputs);
     }
 }
 
 /* Long rows take several passes, over each of which the weights stay in the nearest cache. Whatever follows a
  * row's last input meets weights of zero. */
-static void multiply(const dense_plan *p, bt_gemm_args g) {
+static void multiply_rows(const dense_plan *p, bt_gemm_args g) {
     size_t element = bt_bytes_of(p->gemm->input), bytes = p->terms * element;
     bool single = !p->gemm->pass_bytes || g.a.row_count <= p->gemm->rows;
     size_t pass = single ? bytes : bt_round_up(bt_even_part(bytes, p->gemm->pass_bytes), BT_CACHE_LINE);
@@ -112,30 +126,32 @@ static const float *floats_from(const bt_worker *worker, const bt_view *view, si
     return (const float *)bt_at(worker, view, (ptrdiff_t)first);
 }
 
-static void finish(const bt_step *step, const bt_worker *worker, dense_scratch s, size_t row, size_t channel,
-                   bt_scale_args a) {
+static void dense_epilogue(const bt_step *step, const bt_worker *worker, dense_scratch s, size_t row,
+                           size_t channel, bt_scale_args a) {
     const dense_plan *p = step->plan;
     const bt_view *v = step->views;
     a.zeros = s.head->zeros;
     a.steps = s.head->steps;
     a.totals = p->totals + channel;
-    a.multiplier = floats_from(worker, &v[MULTIPLIER], channel);
-    a.offset = v[OFFSET].tensor ? floats_from(worker, &v[OFFSET], channel) : (const float *)bt_zeros;
+    a.multiplier = floats_from(worker, &v[DENSE_MULTIPLIER], channel);
+    a.offset =
+        v[DENSE_OFFSET].tensor ? floats_from(worker, &v[DENSE_OFFSET], channel) : (const float *)bt_zeros;
     a.activation = (bt_activation)step->parameters[0];
-    if (v[RESIDUAL].tensor) {
-        bt_block block = bt_matrix_at(worker, &v[RESIDUAL], 0, row, a.rows, channel, a.channels);
+    if (v[DENSE_RESIDUAL].tensor) {
+        bt_block block = bt_matrix_at(worker, &v[DENSE_RESIDUAL], 0, row, a.rows, channel, a.channels);
         bt_rows residual = bt_rows_of(worker, &block, s.room + sums_count(p));
         a.residual = residual.x;
         a.residual_pitch = residual.pitch;
     }
-    bt_scale_into(worker, a, bt_matrix_at(worker, &v[OUT], 0, row, a.rows, channel, a.channels), s.room);
+    bt_scale_into(worker, a, bt_matrix_at(worker, &v[DENSE_OUT], 0, row, a.rows, channel, a.channels),
+                  s.room);
 }
 
 static void run_span(const bt_step *step, const bt_worker *worker, dense_scratch s, size_t first,
                      size_t count, size_t channel) {
     const dense_plan *p = step->plan;
     const bt_gemm *gemm = p->gemm;
-    size_t channels = bt_min(p->span, step->views[OUT].shape[1] - channel);
+    size_t channels = bt_min(p->span, step->views[DENSE_OUT].shape[1] - channel);
     bt_gemm_args g = {
         .a = {.data = s.rows, .rows = s.head->offsets, .runs = bt_zeros, .row_count = count, .run_count = 1},
         .start = bt_zeros};
@@ -143,19 +159,20 @@ static void run_span(const bt_step *step, const bt_worker *worker, dense_scratch
         g.width = bt_round_up(bt_min(gemm->channels, channels - c), gemm->lanes);
         g.weights = p->weights + (channel + c) * p->terms * bt_bytes_of(gemm->weights);
         g.sums = s.sums + c;
-        multiply(p, g);
+        multiply_rows(p, g);
     }
-    finish(step, worker, s, first, channel,
-           (bt_scale_args){.sums = s.sums, .rows = count, .channels = channels, .width = g.width});
+    dense_epilogue(step, worker, s, first, channel,
+                   (bt_scale_args){.sums = s.sums, .rows = count, .channels = channels, .width = g.width});
 }
 
 static size_t bands_of(size_t rows, size_t threads) { return bt_min(bt_max(rows / FEWEST_ROWS, 1), threads); }
 
 /* Threads that each take a band of rows keep their own in their own cache, from one layer to the next. Alone,
  * a thread reads the weights as few times as it can. So the count of threads decides what a task is. */
-static void run(const bt_step *step, bt_worker *worker, size_t task) {
+static void run_dense(const bt_step *step, bt_worker *worker, size_t task) {
     const dense_plan *p = step->plan;
-    size_t rows = step->views[OUT].shape[0], bands = bands_of(rows, bt_min(worker->threads, MOST_BANDS));
+    size_t rows = step->views[DENSE_OUT].shape[0],
+           bands = bands_of(rows, bt_min(worker->threads, MOST_BANDS));
     size_t tiles = bt_round_up(bt_divide_up(rows, p->tile_rows), bands);
     size_t share = step->tasks / tiles, tile = task / share;
     if (tile >= tiles) return;
@@ -166,37 +183,39 @@ static void run(const bt_step *step, bt_worker *worker, size_t task) {
     size_t end = (size_t)((uint64_t)p->panels * (task % share + 1) / share);
     dense_scratch s = divide_scratch(p, worker->scratch);
     for (; panel < end; panel++) {
-        if (worker->prepared != tile + 1) quantize(step, worker, s, first, count);
+        if (worker->prepared != tile + 1) quantize_rows(step, worker, s, first, count);
         worker->prepared = tile + 1;
         run_span(step, worker, s, first, count, panel * p->span);
     }
 }
 
-static bt_status check_operands(const bt_step *step) {
+static bt_status check_dense_operands(const bt_step *step) {
     const bt_view *v = step->views;
-    size_t rows = v[X].shape[0], inputs = v[X].shape[1], outputs = v[OUT].shape[1];
+    size_t rows = v[DENSE_X].shape[0], inputs = v[DENSE_X].shape[1], outputs = v[DENSE_OUT].shape[1];
     BT_REQUIRE(step,
-               v[OUT].rank == 2 && v[X].rank == 2 && v[WEIGHTS].rank == 2 && v[OUT].shape[0] == rows &&
-                   v[WEIGHTS].shape[0] == outputs && v[WEIGHTS].shape[1] == inputs,
+               v[DENSE_OUT].rank == 2 && v[DENSE_X].rank == 2 && v[DENSE_WEIGHTS].rank == 2 &&
+                   v[DENSE_OUT].shape[0] == rows && v[DENSE_WEIGHTS].shape[0] == outputs &&
+                   v[DENSE_WEIGHTS].shape[1] == inputs,
                "wrong shapes");
     BT_REQUIRE(step, inputs <= MAX_INPUTS, "bad size");
     BT_REQUIRE(step,
-               bt_is_constant(&v[WEIGHTS], BT_INT8, v[WEIGHTS].count) &&
-                   bt_is_constant(&v[MULTIPLIER], BT_FLOAT32, outputs) &&
-                   bt_absent_or_constant(&v[WEIGHT_ZERO], BT_INT8, outputs) &&
-                   bt_absent_or_constant(&v[OFFSET], BT_FLOAT32, outputs) &&
-                   bt_absent_or_constant(&v[GAIN], BT_FLOAT32, inputs) &&
-                   bt_absent_or_constant(&v[SHIFT], BT_FLOAT32, inputs),
+               bt_is_constant(&v[DENSE_WEIGHTS], BT_INT8, v[DENSE_WEIGHTS].count) &&
+                   bt_is_constant(&v[DENSE_MULTIPLIER], BT_FLOAT32, outputs) &&
+                   bt_absent_or_constant(&v[DENSE_WEIGHT_ZERO], BT_INT8, outputs) &&
+                   bt_absent_or_constant(&v[DENSE_OFFSET], BT_FLOAT32, outputs) &&
+                   bt_absent_or_constant(&v[DENSE_GAIN], BT_FLOAT32, inputs) &&
+                   bt_absent_or_constant(&v[DENSE_SHIFT], BT_FLOAT32, inputs),
                "bad constants");
-    for (size_t i = LEAST; i <= GREATEST; i++)
+    for (size_t i = DENSE_LEAST; i <= DENSE_GREATEST; i++)
         BT_REQUIRE(step, !v[i].tensor || (v[i].rank == 1 && v[i].count == rows), "bad range");
-    BT_REQUIRE(step, !v[RESIDUAL].tensor || bt_same_shape(&v[RESIDUAL], &v[OUT]), "bad residual");
+    BT_REQUIRE(step, !v[DENSE_RESIDUAL].tensor || bt_same_shape(&v[DENSE_RESIDUAL], &v[DENSE_OUT]),
+               "bad residual");
     BT_REQUIRE_KNOWN(step, step->parameters[0] < BT_DENSE_ACTIVATIONS, "activation");
     return BT_OK;
 }
 
 /* The panels, and then the totals. */
-static bt_status pack(bt_model *model, const conv_weights *w, dense_plan *p) {
+static bt_status pack_dense(bt_model *model, const conv_weights *w, dense_plan *p) {
     size_t channel_bytes = p->terms * bt_bytes_of(p->gemm->weights);
     uint64_t bytes = (uint64_t)bt_round_up(w->channels, BT_MAX_LANES) * channel_bytes;
     bool fresh;
@@ -213,40 +232,40 @@ static bt_status pack(bt_model *model, const conv_weights *w, dense_plan *p) {
     return BT_OK;
 }
 
-static bt_status prepare(bt_step *step, bt_model *model) {
-    BT_TRY(check_operands(step));
+static bt_status prepare_dense(bt_step *step, bt_model *model) {
+    BT_TRY(check_dense_operands(step));
     const bt_view *v = step->views;
-    size_t rows = v[X].shape[0], inputs = v[X].shape[1], outputs = v[OUT].shape[1];
-    conv_weights w = bt_weights_of(&v[WEIGHTS], &v[WEIGHT_ZERO]);
+    size_t rows = v[DENSE_X].shape[0], inputs = v[DENSE_X].shape[1], outputs = v[DENSE_OUT].shape[1];
+    conv_weights w = bt_weights_of(&v[DENSE_WEIGHTS], &v[DENSE_WEIGHT_ZERO]);
     dense_plan p = {.gemm = bt_choose_gemm(model, BT_UINT8, &w)};
     p.terms = bt_round_up(inputs, p.gemm->step);
     /* An odd count of cache lines, so that the rows of a tile fall in different sets. */
     p.pitch = bt_round_up(p.terms * bt_bytes_of(p.gemm->input), BT_CACHE_LINE) | BT_CACHE_LINE;
-    p.tile_rows = bt_even_part(rows, bt_min(TILE_BYTES / p.pitch, MOST_ROWS));
+    p.tile_rows = bt_even_part(rows, bt_min(DENSE_TILE_BYTES / p.pitch, MOST_ROWS));
     p.span = rows == 1 ? BT_MAX_CHANNELS / p.gemm->channels * p.gemm->channels : p.gemm->channels;
     p.panels = bt_divide_up(outputs, p.span);
-    BT_TRY(pack(model, &w, &p));
-    if (v[GAIN].tensor || v[SHIFT].tensor) {
-        BT_TRY(bt_floats_or(model, &v[GAIN], 1, inputs, &p.gain));
-        BT_TRY(bt_floats_or(model, &v[SHIFT], 0, inputs, &p.shift));
+    BT_TRY(pack_dense(model, &w, &p));
+    if (v[DENSE_GAIN].tensor || v[DENSE_SHIFT].tensor) {
+        BT_TRY(bt_floats_or(model, &v[DENSE_GAIN], 1, inputs, &p.gain));
+        BT_TRY(bt_floats_or(model, &v[DENSE_SHIFT], 0, inputs, &p.shift));
     }
-    step->run = run;
+    step->run = run_dense;
     step->tasks = (bt_divide_up(rows, p.tile_rows) + bands_of(rows, MOST_BANDS) - 1) * p.panels;
     size_t room =
         bt_max(2 * sums_count(&p) * sizeof(float), rows_in_block(inputs) * inputs * (sizeof(float) + 1));
     step->scratch_bytes = bt_round_up(sizeof(tile_head), BT_CACHE_LINE) + p.tile_rows * p.pitch +
                           sums_count(&p) * sizeof(int32_t) + room;
-    step->macs = (uint64_t)v[OUT].count * inputs;
+    step->macs = (uint64_t)v[DENSE_OUT].count * inputs;
     step->multiplies = (uint64_t)rows * bt_round_up(outputs, p.gemm->lanes) * p.terms;
     bt_name_kernel(step, "dense", p.gemm->name);
     return bt_keep_plan(step, model, &p, sizeof p);
 }
 
-const bt_operator bt_dense = {
+BT_INTERNAL const bt_operator bt_dense_operator = {
     .name = "dense",
-    .prepare = prepare,
-    .min_views = VIEWS,
-    .max_views = VIEWS,
-    .optional = (1 << VIEWS) - (1 << WEIGHT_ZERO),
-    .repacked = 1 << WEIGHTS | 1 << WEIGHT_ZERO,
+    .prepare = prepare_dense,
+    .min_views = DENSE_VIEWS,
+    .max_views = DENSE_VIEWS,
+    .optional = (1 << DENSE_VIEWS) - (1 << DENSE_WEIGHT_ZERO),
+    .repacked = 1 << DENSE_WEIGHTS | 1 << DENSE_WEIGHT_ZERO,
 };

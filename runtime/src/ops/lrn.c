@@ -1,33 +1,34 @@
 /* Lrn: normalizes each row of (rows, channels) by the squares of neighbouring channels. */
 #include "ops.h"
 
-enum { MAX_CHANNELS = 1 << 20 };
+enum { LRN_MAX_CHANNELS = 1 << 20 };
 
-static size_t rows_together(const bt_view *x) { return bt_divide_up(BT_BLOCK, x->shape[1]); }
+static size_t lrn_task_rows(const bt_view *x) { return bt_divide_up(BT_BLOCK, x->shape[1]); }
 
-static void run(const bt_step *step, bt_worker *worker, size_t task) {
+static void run_lrn(const bt_step *step, bt_worker *worker, size_t task) {
     const bt_view *out = &step->views[0], *x = &step->views[1];
-    size_t first = task * rows_together(x), rows = bt_min(rows_together(x), x->shape[0] - first),
+    size_t first = task * lrn_task_rows(x), rows = bt_min(lrn_task_rows(x), x->shape[0] - first),
            n = x->shape[1];
     float *room = (float *)worker->scratch, *result = room + rows * n, *squares = result + rows * n;
     bt_block block = bt_block_at(worker, x, bt_along(x, 0, first), rows, x->strides[0], n, x->strides[1]);
     const float *values = bt_floats(worker, &block, room);
     for (size_t r = 0; r < rows; r++)
-        worker->kernels->lrn(step->plan, values + r * n, squares, result + r * n, n);
+        bt_kernel(worker->kernels, lrn)(step->plan, values + r * n, squares, result + r * n, n);
     block = bt_block_at(worker, out, bt_along(out, 0, first), rows, out->strides[0], n, out->strides[1]);
-    worker->kernels->store(&block, result, n);
+    bt_kernel(worker->kernels, store)(&block, result, n);
 }
 
-static bt_status prepare(bt_step *step, bt_model *model) {
+static bt_status prepare_lrn(bt_step *step, bt_model *model) {
     const bt_view *x = &step->views[1];
     bt_lrn_parameters p;
     memcpy(&p, step->parameters, sizeof p);
     BT_REQUIRE(step, x->rank == 2 && bt_same_shape(x, &step->views[0]), "wrong shapes");
-    BT_REQUIRE(step, p.size >= 1 && p.size <= MAX_CHANNELS && x->shape[1] <= MAX_CHANNELS, "bad size");
-    step->run = run;
-    step->tasks = bt_divide_up(x->shape[0], rows_together(x));
-    step->scratch_bytes = ((2 * rows_together(x) + 1) * x->shape[1] + p.size) * sizeof(float);
+    BT_REQUIRE(step, p.size >= 1 && p.size <= LRN_MAX_CHANNELS && x->shape[1] <= LRN_MAX_CHANNELS,
+               "bad size");
+    step->run = run_lrn;
+    step->tasks = bt_divide_up(x->shape[0], lrn_task_rows(x));
+    step->scratch_bytes = ((2 * lrn_task_rows(x) + 1) * x->shape[1] + p.size) * sizeof(float);
     return bt_keep_plan(step, model, &p, sizeof p);
 }
 
-const bt_operator bt_lrn = {"lrn", prepare, 2, 2, 0, 0};
+BT_INTERNAL const bt_operator bt_lrn_operator = {"lrn", prepare_lrn, 2, 2, 0, 0};

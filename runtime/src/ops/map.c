@@ -1,7 +1,7 @@
 /* Map: a formula over views of one shape, a tile at a time and one function after another. */
 #include "ops.h"
 
-enum { OUT, STEPS, INPUTS };
+enum { MAP_OUT, MAP_STEPS, MAP_INPUTS };
 
 enum { MAX_ARGUMENTS = 3 };
 
@@ -14,7 +14,7 @@ typedef struct {
     instruction formula[BT_MAX_MAP_STEPS];
     size_t length;
     uint32_t repeating; /* a bit for each input that is the same in every tile */
-} plan;
+} map_plan;
 
 static const float *load_tile(const bt_worker *worker, const bt_view *view, const bt_tile *tile,
                               float *room) {
@@ -22,38 +22,39 @@ static const float *load_tile(const bt_worker *worker, const bt_view *view, cons
     if (tile->layers == 1) return bt_floats(worker, &first, room);
     for (size_t layer = 0; layer < tile->layers; layer++) {
         bt_block block = bt_layer(view, first, layer);
-        worker->kernels->load(&block, room + layer * tile->rows * tile->width, tile->width);
+        bt_kernel(worker->kernels, load)(&block, room + layer * tile->rows * tile->width, tile->width);
     }
     return room;
 }
 
-static void run(const bt_step *step, bt_worker *worker, size_t task) {
-    const plan *p = step->plan;
-    const bt_view *out = &step->views[OUT];
+static void run_map(const bt_step *step, bt_worker *worker, size_t task) {
+    const map_plan *p = step->plan;
+    const bt_view *out = &step->views[MAP_OUT];
     bt_tile tile = bt_tile_of(out, p->tiling, task);
     const float *values[BT_MAX_MAP_INPUTS + BT_MAX_MAP_STEPS];
     float *room = (float *)worker->scratch;
     size_t count = 0, area = tile.rows * tile.width;
-    for (; count < step->view_count - INPUTS; count++, room += BT_BLOCK) {
-        const bt_view *view = &step->views[INPUTS + count];
+    for (; count < step->view_count - MAP_INPUTS; count++, room += BT_BLOCK) {
+        const bt_view *view = &step->views[MAP_INPUTS + count];
         bool repeating = p->repeating >> count & 1;
         if (repeating && !worker->prepared) {
             bt_block block = bt_block_at(worker, view, 0, p->tiling.layers * p->tiling.rows, 0,
                                          p->tiling.width, view->strides[view->rank - 1]);
-            worker->kernels->load(&block, room, block.width);
+            bt_kernel(worker->kernels, load)(&block, room, block.width);
         }
         values[count] = repeating ? room : load_tile(worker, view, &tile, room);
     }
     worker->prepared = 1;
     for (const instruction *i = p->formula; i != p->formula + p->length; i++, room += BT_BLOCK) {
-        worker->kernels->apply((bt_function)i->function, values[i->arguments[0]], values[i->arguments[1]],
-                               values[i->arguments[2]], room, tile.layers * area);
+        bt_kernel(worker->kernels, apply)((bt_function)i->function, values[i->arguments[0]],
+                                          values[i->arguments[1]], values[i->arguments[2]], room,
+                                          tile.layers * area);
         values[count++] = room;
     }
     bt_block first = bt_tile_block(worker, out, &tile);
     for (size_t layer = 0; layer < tile.layers; layer++) {
         bt_block block = bt_layer(out, first, layer);
-        worker->kernels->store(&block, values[count - 1] + layer * area, tile.width);
+        bt_kernel(worker->kernels, store)(&block, values[count - 1] + layer * area, tile.width);
     }
 }
 
@@ -64,11 +65,11 @@ static bool repeats(const bt_view *v, bt_tiling tiling) {
     return true;
 }
 
-static bt_status read_formula(const bt_step *step, plan *p) {
+static bt_status read_formula(const bt_step *step, map_plan *p) {
 #define ARITY(name, arity) arity,
     static const size_t arities[] = {BT_MAP_FUNCTIONS(ARITY)};
 #undef ARITY
-    const bt_view *steps = &step->views[STEPS];
+    const bt_view *steps = &step->views[MAP_STEPS];
     BT_REQUIRE(step, steps->rank == 2 && bt_is_constant(steps, BT_INT32, steps->count), "bad formula");
     size_t width = steps->shape[1];
     p->length = steps->shape[0];
@@ -81,32 +82,33 @@ static bt_status read_formula(const bt_step *step, plan *p) {
         BT_REQUIRE(step, arities[row[0]] < width, "a function lacks an argument");
         p->formula[i].function = (uint8_t)row[0];
         for (size_t k = 1; k < width; k++) {
-            BT_REQUIRE(step, row[k] < step->view_count - INPUTS + i, "an argument is not computed yet");
+            BT_REQUIRE(step, row[k] < step->view_count - MAP_INPUTS + i, "an argument is not computed yet");
             p->formula[i].arguments[k - 1] = (uint8_t)row[k];
         }
     }
     return BT_OK;
 }
 
-static bt_status prepare(bt_step *step, bt_model *model) {
-    size_t inputs = step->view_count - INPUTS;
-    plan p = {.length = 0};
-    if (step->views[STEPS].tensor) BT_TRY(read_formula(step, &p));
+static bt_status prepare_map(bt_step *step, bt_model *model) {
+    size_t inputs = step->view_count - MAP_INPUTS;
+    map_plan p = {.length = 0};
+    if (step->views[MAP_STEPS].tensor) BT_TRY(read_formula(step, &p));
 
-    bt_view *views[1 + BT_MAX_MAP_INPUTS] = {&step->views[OUT]};
+    bt_view *views[1 + BT_MAX_MAP_INPUTS] = {&step->views[MAP_OUT]};
     for (size_t i = 0; i < inputs; i++) {
-        views[1 + i] = &step->views[INPUTS + i];
+        views[1 + i] = &step->views[MAP_INPUTS + i];
         BT_REQUIRE(step, bt_same_shape(views[1 + i], views[0]), "wrong shapes");
     }
     p.tiling = bt_tile_views(step, views, 1 + inputs, BT_BLOCK);
     for (size_t i = 0; i < inputs; i++) p.repeating |= (uint32_t)repeats(views[1 + i], p.tiling) << i;
-    step->run = run;
+    step->run = run_map;
     step->scratch_bytes = (inputs + p.length) * BT_BLOCK * sizeof(float);
     return bt_keep_plan(step, model, &p, sizeof p);
 }
 
 bool bt_is_conversion(const bt_step *step) {
-    return step->run == run && step->view_count == INPUTS + 1 && !step->views[STEPS].tensor;
+    return step->run == run_map && step->view_count == MAP_INPUTS + 1 && !step->views[MAP_STEPS].tensor;
 }
 
-const bt_operator bt_map = {"map", prepare, INPUTS + 1, INPUTS + BT_MAX_MAP_INPUTS, 1 << STEPS, 0};
+BT_INTERNAL const bt_operator bt_map_operator = {
+    "map", prepare_map, MAP_INPUTS + 1, MAP_INPUTS + BT_MAX_MAP_INPUTS, 1 << MAP_STEPS, 0};

@@ -1,34 +1,37 @@
 /* The table of operators. */
 #include "ops.h"
 
+BT_INTERNAL const uint32_t bt_zeros[BT_MAX_CHANNELS] = {0};
+
+#ifndef BT_ON_DEVICE
 #include <stdio.h>
 
-/* In an artifact's order, as X(operator, count of parameters). */
+/* X(operator, count of parameters), in an artifact's order and named for the classes in program/ops.py. */
 #define OPERATORS(X)                                                                                         \
-    X(bt_conv, 11)                                                                                           \
-    X(bt_matmul, 0)                                                                                          \
-    X(bt_pool2d, 12)                                                                                         \
-    X(bt_reduce, 1)                                                                                          \
-    X(bt_map, 0)                                                                                             \
-    X(bt_lookup, 0)                                                                                          \
-    X(bt_copy, 0)                                                                                            \
-    X(bt_gather, 0)                                                                                          \
-    X(bt_lerp, 0)                                                                                            \
-    X(bt_lrn, 4)                                                                                             \
-    X(bt_pick, 0)                                                                                            \
-    X(bt_rank, 0)                                                                                            \
-    X(bt_suppress, 1)                                                                                        \
-    X(bt_find, 0)                                                                                            \
-    X(bt_dense, 1)                                                                                           \
-    X(bt_normalize, 2)                                                                                       \
-    X(bt_attention, 2)                                                                                       \
-    X(bt_recur, 3)                                                                                           \
-    X(bt_scatter, 1)
+    X(bt_conv_operator, 11)                                                                                  \
+    X(bt_matmul_operator, 0)                                                                                 \
+    X(bt_pool_operator, 12)                                                                                  \
+    X(bt_reduce_operator, 1)                                                                                 \
+    X(bt_map_operator, 0)                                                                                    \
+    X(bt_table_operator, 0)                                                                                  \
+    X(bt_copy_operator, 0)                                                                                   \
+    X(bt_gather_operator, 0)                                                                                 \
+    X(bt_lerp_operator, 0)                                                                                   \
+    X(bt_lrn_operator, 4)                                                                                    \
+    X(bt_pick_operator, 0)                                                                                   \
+    X(bt_rank_operator, 0)                                                                                   \
+    X(bt_suppress_operator, 1)                                                                               \
+    X(bt_find_operator, 0)                                                                                   \
+    X(bt_dense_operator, 1)                                                                                  \
+    X(bt_normalize_operator, 2)                                                                              \
+    X(bt_attention_operator, 2)                                                                              \
+    X(bt_recur_operator, 3)                                                                                  \
+    X(bt_scatter_operator, 1)
 
 #define DECLARATION(name, count) extern const bt_operator name;
 OPERATORS(DECLARATION)
 
-const bt_operator *bt_find_operator(uint32_t kind, size_t *parameter_count) {
+const bt_operator *bt_operator_of(uint32_t kind, size_t *parameter_count) {
 #define ROW(name, count) {.op = &name, .parameters = count},
     static const struct {
         const bt_operator *op;
@@ -39,11 +42,10 @@ const bt_operator *bt_find_operator(uint32_t kind, size_t *parameter_count) {
     return rows[kind].op;
 }
 
-const uint32_t bt_zeros[BT_MAX_CHANNELS] = {0};
-
 void bt_name_kernel(bt_step *step, const char *name, const char *variant) {
     snprintf(step->kernel, sizeof step->kernel, "%s%s%s", name, *variant ? " " : "", variant);
 }
+#endif
 
 bt_status bt_keep_plan(bt_step *step, bt_model *model, const void *plan, size_t size) {
     step->plan = bt_model_allocate(model, 1, size);

@@ -12,19 +12,26 @@ typedef struct {
     uint32_t repacked; /* a bit for each constant that only `prepare` reads */
 } bt_operator;
 
+#ifndef BT_ON_DEVICE
 /* NULL for a number that is not an operator. */
-const bt_operator *bt_find_operator(uint32_t kind, size_t *parameter_count);
+const bt_operator *bt_operator_of(uint32_t kind, size_t *parameter_count);
 
 void bt_name_kernel(bt_step *step, const char *name, const char *variant);
 
+/* Whether the model may use a feature. Generated firmware knows, and its compiler drops the others' code. */
+#define BT_USES(feature) true
+#endif
+
 /* Gives the step a lasting copy of `plan`. */
-bt_status bt_keep_plan(bt_step *step, bt_model *model, const void *plan, size_t size);
+BT_INTERNAL bt_status bt_keep_plan(bt_step *step, bt_model *model, const void *plan, size_t size);
 
 /* Whether the step is a Map that only changes the type of its one input. */
-bool bt_is_conversion(const bt_step *step);
+BT_INTERNAL bool bt_is_conversion(const bt_step *step);
 
 /* For a product: the offset of an only run, and the start of sums of either type that have no bias. */
+#ifndef BT_ON_DEVICE
 extern const uint32_t bt_zeros[BT_MAX_CHANNELS];
+#endif
 
 /* Floats that an operator works on at a time: few enough that several such blocks stay in cache. */
 enum { BT_BLOCK = BT_SIZED(1024, 128) };
@@ -35,19 +42,24 @@ enum { BT_BLOCK = BT_SIZED(1024, 128) };
  * each block from bt_derived or bt_packed_weights and the 32 bits of each BT_ANSWER. The device gets those
  * in place of the `repacked` operands, so it must read those, and fill the blocks, only if BT_DERIVING.
  * An operator that uses none of this keeps all of its operands. */
+#if defined(BT_ON_DEVICE)
+#define BT_DERIVING false
+#define bt_derived(model, count, size) ((void *)((model)->constants + *(model)->recorded++))
+#define BT_ANSWER(model, value) (*(model)->recorded++)
+#elif defined(BT_FIRMWARE)
 #define BT_DERIVING true
-#ifdef BT_FIRMWARE
 void *bt_derived(bt_model *model, uint64_t count, size_t size);
 uint32_t bt_record_answer(bt_model *model, uint32_t value);
 #define BT_ANSWER(model, value) bt_record_answer(model, value)
 #else
+#define BT_DERIVING true
 #define bt_derived bt_model_allocate
 #define BT_ANSWER(model, value) (value)
 #endif
 
 /* ---- Indices, for Gather and Pick ---- */
 
-bt_status bt_bad_index(const bt_step *step, long long index, long long size);
+BT_INTERNAL bt_status bt_bad_index(const bt_step *step, long long index, long long size);
 
 static inline bt_status bt_check_index(const bt_step *step, int64_t index, size_t size) {
     long long n = (long long)size;
@@ -61,11 +73,11 @@ static inline size_t bt_wrap(int64_t index, size_t size) {
 
 /* ---- Reductions, for Reduce and Pool ---- */
 
-void bt_start_fold(bt_reduction reduction, float *total, size_t n);
+BT_INTERNAL void bt_start_fold(bt_reduction reduction, float *total, size_t n);
 
 /* Folds each row of a block, at most BT_BLOCK wide, into `total`. `room` holds BT_BLOCK floats. */
-void bt_fold_block(const bt_worker *worker, bt_reduction reduction, bt_block block, float *total,
-                   float *room);
+BT_INTERNAL void bt_fold_block(const bt_worker *worker, bt_reduction reduction, bt_block block, float *total,
+                               float *room);
 
 /* ---- Windows, for Conv and Pool ---- */
 
@@ -79,8 +91,8 @@ typedef struct {
 } bt_axis;
 
 /* Reads both axes of an (n, h, w, c) step, and checks its output's size. */
-bt_status bt_read_window(const bt_step *step, size_t kernel_height, size_t kernel_width, bool ceil,
-                         bt_axis *y, bt_axis *x);
+BT_INTERNAL bt_status bt_read_window(const bt_step *step, size_t kernel_height, size_t kernel_width,
+                                     bool ceil, bt_axis *y, bt_axis *x);
 
 /* The input coordinate of an output's first tap. */
 static inline ptrdiff_t bt_origin(const bt_axis *axis, size_t out) {

@@ -4,13 +4,13 @@
 typedef struct {
     bt_window_parameters window;
     uint32_t kernel[2], ceil, reduction;
-} parameters;
+} pool_parameters;
 
 typedef struct {
     bt_axis y, x;
     bt_reduction reduction;
     size_t channels, in_pitch, out_pitch;
-} plan;
+} pool_plan;
 
 typedef struct {
     size_t first, count; /* the taps inside the input; `first` is the coordinate of the first */
@@ -31,12 +31,12 @@ static taps taps_of(const bt_axis *axis, size_t out) {
 }
 
 /* Large windows go down the columns first, so that those which overlap share that work. */
-static bool shares_columns(const plan *p) {
+static bool shares_columns(const pool_plan *p) {
     return p->y.kernel * p->x.kernel > 9 && p->x.kernel > p->x.stride;
 }
 
-static void run_bytes(const bt_step *step, bt_worker *worker, size_t task) {
-    const plan *p = step->plan;
+static void run_pool_u8(const bt_step *step, bt_worker *worker, size_t task) {
+    const pool_plan *p = step->plan;
     taps rows = taps_of(&p->y, task % p->y.out);
     size_t line = p->x.in * p->in_pitch, pitch = p->in_pitch;
     uint8_t *in = (uint8_t *)bt_at(worker, &step->views[1],
@@ -52,7 +52,7 @@ static void run_bytes(const bt_step *step, bt_worker *worker, size_t task) {
                      .out = (uint8_t *)worker->scratch,
                      .out_pitch = p->channels};
     if (shares_columns(p)) {
-        worker->kernels->max_u8(&m);
+        bt_kernel(worker->kernels, max_u8)(&m);
         in = m.out;
         pitch = p->channels;
         m.rows = 1;
@@ -68,12 +68,12 @@ static void run_bytes(const bt_step *step, bt_worker *worker, size_t task) {
         m.columns = t.count;
         m.in = in + t.first * pitch;
         m.out = out + x * p->out_pitch;
-        worker->kernels->max_u8(&m);
+        bt_kernel(worker->kernels, max_u8)(&m);
     }
 }
 
-static void run_floats(const bt_step *step, bt_worker *worker, size_t task) {
-    const plan *p = step->plan;
+static void run_pool_f32(const bt_step *step, bt_worker *worker, size_t task) {
+    const pool_plan *p = step->plan;
     taps rows = taps_of(&p->y, task % p->y.out);
     float *total = (float *)worker->scratch, *room = total + BT_BLOCK;
     for (size_t x = 0; x < p->x.out; x++)
@@ -96,31 +96,31 @@ static void run_floats(const bt_step *step, bt_worker *worker, size_t task) {
             }
             bt_block out = bt_block_at(worker, &step->views[0],
                                        (ptrdiff_t)((task * p->x.out + x) * p->out_pitch + c), 1, 0, n, 1);
-            worker->kernels->store(&out, total, n);
+            bt_kernel(worker->kernels, store)(&out, total, n);
         }
 }
 
-static bt_status prepare(bt_step *step, bt_model *model) {
+static bt_status prepare_pool(bt_step *step, bt_model *model) {
     const bt_view *out = &step->views[0], *in = &step->views[1];
-    parameters given;
+    pool_parameters given;
     memcpy(&given, step->parameters, sizeof given);
     BT_REQUIRE_KNOWN(step, given.reduction <= BT_PADDED_MEAN && given.reduction != BT_ARGMAX, "reduction");
     BT_REQUIRE_KNOWN(step, given.ceil <= 1, "parameter");
-    plan p = {.reduction = (bt_reduction)given.reduction,
-              .channels = in->shape[3],
-              .in_pitch = bt_row_pitch(in),
-              .out_pitch = bt_row_pitch(out)};
+    pool_plan p = {.reduction = (bt_reduction)given.reduction,
+                   .channels = in->shape[3],
+                   .in_pitch = bt_row_pitch(in),
+                   .out_pitch = bt_row_pitch(out)};
     BT_TRY(bt_read_window(step, given.kernel[0], given.kernel[1], given.ceil, &p.y, &p.x));
     BT_REQUIRE(step, out->shape[3] == p.channels, "wrong channels");
 
     /* Within this range of scales, loading and storing a byte gives the same byte. */
     bool same = in->scale == out->scale && in->zero_point == out->zero_point && in->scale < 1e30f;
     bool bytes = p.reduction == BT_MAXIMUM && in->dtype == BT_UINT8 && out->dtype == BT_UINT8 && same;
-    step->run = bytes ? run_bytes : run_floats;
+    step->run = bytes ? run_pool_u8 : run_pool_f32;
     step->tasks = out->shape[0] * p.y.out;
     step->scratch_bytes = bytes ? p.x.in * p.channels : 2 * BT_BLOCK * sizeof(float);
     bt_name_kernel(step, "pool", bytes ? "u8" : "f32");
     return bt_keep_plan(step, model, &p, sizeof p);
 }
 
-const bt_operator bt_pool2d = {"pool", prepare, 2, 2, 0, 0};
+BT_INTERNAL const bt_operator bt_pool_operator = {"pool", prepare_pool, 2, 2, 0, 0};

@@ -7,19 +7,19 @@
 #include <math.h>
 
 enum {
-    OUT,
-    X,
-    WEIGHTS,
-    FEEDBACK,
-    BIAS,
-    FUNCTIONS,
-    COEFFICIENTS,
-    SCALES,
-    HIDDEN,
-    MEMORY,
-    PEEPHOLES,
-    LENGTHS,
-    VIEWS
+    RECUR_OUT,
+    RECUR_X,
+    RECUR_WEIGHTS,
+    RECUR_FEEDBACK,
+    RECUR_BIAS,
+    RECUR_FUNCTIONS,
+    RECUR_COEFFICIENTS,
+    RECUR_SCALES,
+    RECUR_HIDDEN,
+    RECUR_MEMORY,
+    RECUR_PEEPHOLES,
+    RECUR_LENGTHS,
+    RECUR_VIEWS
 };
 
 enum {
@@ -42,7 +42,7 @@ typedef struct {
     size_t width, columns;
     size_t sequence;   /* the output's rows before the last states */
     size_t own_floats; /* of scratch, for each direction */
-} plan;
+} recur_plan;
 
 /* One direction's part of a task. */
 typedef struct {
@@ -62,15 +62,15 @@ static void transfer(const bt_worker *worker, const bt_view *v, bool stores, ptr
         bt_block block = bt_block_at(worker, v, offset + bt_along(v, !by_step, i), by_step ? rows : steps,
                                      v->strides[by_step], v->shape[v->rank - 1], v->strides[v->rank - 1]);
         if (stores)
-            worker->kernels->store(&block, floats + i * across, down);
+            bt_kernel(worker->kernels, store)(&block, floats + i * across, down);
         else
-            worker->kernels->load(&block, floats + i * across, down);
+            bt_kernel(worker->kernels, load)(&block, floats + i * across, down);
     }
 }
 
-static void store(const bt_step *step, const bt_worker *worker, const pass *s, size_t first, size_t steps,
-                  float *floats, size_t pitch) {
-    const bt_view *out = &step->views[OUT];
+static void store_outputs(const bt_step *step, const bt_worker *worker, const pass *s, size_t first,
+                          size_t steps, float *floats, size_t pitch) {
+    const bt_view *out = &step->views[RECUR_OUT];
     ptrdiff_t offset = bt_along(out, 0, first) + bt_along(out, 1, s->row) + bt_along(out, 2, s->index);
     transfer(worker, out, true, offset, steps, s->rows, floats, pitch);
 }
@@ -80,17 +80,17 @@ static void load_state(const bt_worker *worker, const bt_view *v, const pass *s,
     if (!v->tensor) return;
     bt_block block = bt_block_at(worker, v, bt_along(v, 0, s->row) + bt_along(v, 1, s->index), s->rows,
                                  v->strides[0], v->shape[2], v->strides[2]);
-    worker->kernels->load(&block, state, width);
+    bt_kernel(worker->kernels, load)(&block, state, width);
 }
 
 static int64_t length_of(const bt_step *step, const bt_worker *worker, size_t row) {
-    const bt_view *lengths = &step->views[LENGTHS];
+    const bt_view *lengths = &step->views[RECUR_LENGTHS];
     const void *at = bt_at(worker, lengths, bt_along(lengths, 0, row));
     return lengths->dtype == BT_INT32 ? *(const int32_t *)at : *(const int64_t *)at;
 }
 
-static bt_status check_lengths(const bt_step *step, const bt_worker *worker) {
-    const size_t *shape = step->views[X].shape;
+static bt_status check_recur_lengths(const bt_step *step, const bt_worker *worker) {
+    const size_t *shape = step->views[RECUR_X].shape;
     for (size_t row = 0; row < shape[1]; row++)
         if ((uint64_t)length_of(step, worker, row) > shape[0])
             return bt_fail(BT_ERROR_INDEX,
@@ -102,11 +102,11 @@ static bt_status check_lengths(const bt_step *step, const bt_worker *worker) {
 /* A sequence that has ended keeps its state, and gives zeros. */
 static void step_each(const bt_step *step, const bt_worker *worker, const pass *s, size_t at,
                       bt_cell_args a) {
-    const plan *p = step->plan;
+    const recur_plan *p = step->plan;
     a.rows = 1;
     for (size_t r = 0; r < s->rows; r++) {
         if ((uint64_t)length_of(step, worker, s->row + r) > s->step + at)
-            worker->kernels->cell(&a);
+            bt_kernel(worker->kernels, cell)(&a);
         else
             memset(a.inputs, 0, p->width * sizeof(float));
         a.inputs += p->columns;
@@ -117,7 +117,7 @@ static void step_each(const bt_step *step, const bt_worker *worker, const pass *
 }
 
 static void advance(const bt_step *step, const bt_worker *worker, const pass *s, size_t count) {
-    const plan *p = step->plan;
+    const recur_plan *p = step->plan;
     const direction *d = s->d;
     const bt_kernels *kernels = worker->kernels;
     size_t at = d->backward ? s->steps - 1 - count : count;
@@ -131,49 +131,49 @@ static void advance(const bt_step *step, const bt_worker *worker, const pass *s,
     bt_recur_product(kernels, &d->state, s->hidden, s->rows, s->feedback, p->columns, backwards, s->room);
     if (a.cell == BT_GRU_RESET_FIRST) {
         a.resets = true;
-        kernels->cell(&a);
+        bt_kernel(kernels, cell)(&a);
         a.resets = false;
         bt_recur_product(kernels, &d->reset_state, s->memory, s->rows, s->feedback + 2 * p->width, p->columns,
                          backwards, s->room);
     }
-    if (step->views[LENGTHS].tensor)
+    if (step->views[RECUR_LENGTHS].tensor)
         step_each(step, worker, s, at, a);
     else
-        kernels->cell(&a);
+        bt_kernel(kernels, cell)(&a);
 }
 
 static pass begin(const bt_step *step, const bt_worker *worker, size_t index, size_t row) {
-    const plan *p = step->plan;
+    const recur_plan *p = step->plan;
     pass s = {.d = &p->directions[index],
               .index = index,
               .row = row,
-              .rows = bt_min(p->rows, step->views[X].shape[1] - row),
+              .rows = bt_min(p->rows, step->views[RECUR_X].shape[1] - row),
               .sums = (float *)worker->scratch + index % p->together * p->own_floats};
     s.feedback = s.sums + p->chunk * p->rows * p->columns;
     s.hidden = s.feedback + p->rows * p->columns;
     s.memory = s.hidden + p->rows * p->width;
     s.x = (float *)worker->scratch + p->together * p->own_floats;
     s.room = (char *)(s.x + p->chunk * p->rows * s.d->input.pitch);
-    load_state(worker, &step->views[HIDDEN], &s, s.hidden, p->width);
-    load_state(worker, &step->views[MEMORY], &s, s.memory, p->width);
+    load_state(worker, &step->views[RECUR_HIDDEN], &s, s.hidden, p->width);
+    load_state(worker, &step->views[RECUR_MEMORY], &s, s.memory, p->width);
     return s;
 }
 
-static void finish(const bt_step *step, const bt_worker *worker, const pass *s) {
-    const plan *p = step->plan;
-    for (size_t r = 0; step->views[LENGTHS].tensor && r < s->rows; r++)
+static void store_final_state(const bt_step *step, const bt_worker *worker, const pass *s) {
+    const recur_plan *p = step->plan;
+    for (size_t r = 0; step->views[RECUR_LENGTHS].tensor && r < s->rows; r++)
         if (!length_of(step, worker, s->row + r)) {
             memset(s->hidden + r * p->width, 0, p->width * sizeof(float));
             memset(s->memory + r * p->width, 0, p->width * sizeof(float));
         }
-    store(step, worker, s, p->sequence, 1, s->hidden, p->width);
-    if (s->d->cell.cell >= BT_LSTM) store(step, worker, s, p->sequence + 1, 1, s->memory, p->width);
+    store_outputs(step, worker, s, p->sequence, 1, s->hidden, p->width);
+    if (s->d->cell.cell >= BT_LSTM) store_outputs(step, worker, s, p->sequence + 1, 1, s->memory, p->width);
 }
 
-static void run(const bt_step *step, bt_worker *worker, size_t task) {
-    const plan *p = step->plan;
-    const bt_view *x = &step->views[X];
-    size_t apart = step->views[OUT].shape[2] / p->together, total = x->shape[0];
+static void run_recur(const bt_step *step, bt_worker *worker, size_t task) {
+    const recur_plan *p = step->plan;
+    const bt_view *x = &step->views[RECUR_X];
+    size_t apart = step->views[RECUR_OUT].shape[2] / p->together, total = x->shape[0];
     pass passes[2], *end = passes + p->together;
     for (size_t i = 0; i < p->together; i++)
         passes[i] = begin(step, worker, task % apart + i, task / apart * p->rows);
@@ -191,9 +191,9 @@ static void run(const bt_step *step, bt_worker *worker, size_t task) {
         for (size_t count = 0; count < steps; count++)
             for (pass *s = passes; s != end; s++) advance(step, worker, s, count);
         for (pass *s = passes; p->sequence && s != end; s++)
-            store(step, worker, s, s->step, steps, s->sums, p->columns);
+            store_outputs(step, worker, s, s->step, steps, s->sums, p->columns);
     }
-    for (pass *s = passes; s != end; s++) finish(step, worker, s);
+    for (pass *s = passes; s != end; s++) store_final_state(step, worker, s);
 }
 
 /* ---- Planning ---- */
@@ -206,32 +206,36 @@ static bool holds(const bt_view *v, bt_dtype dtype, size_t a, size_t b, size_t c
     return has_shape(v, a, b, c) && bt_is_constant(v, dtype, v->count);
 }
 
-static bt_status check_operands(const bt_step *step, size_t gates) {
+static bt_status check_recur_operands(const bt_step *step, size_t gates) {
     const bt_view *v = step->views;
-    const size_t *out = v[OUT].shape, *x = v[X].shape, ways = out[2], units = out[3],
+    const size_t *out = v[RECUR_OUT].shape, *x = v[RECUR_X].shape, ways = out[2], units = out[3],
                  states = gates == 4 ? 2 : 1;
     BT_REQUIRE(step,
-               v[OUT].rank == 4 && v[X].rank == 3 && (out[0] == states || out[0] == x[0] + states) &&
-                   out[1] == x[1] && ways <= (step->parameters[1] ? 1u : 2u),
+               v[RECUR_OUT].rank == 4 && v[RECUR_X].rank == 3 &&
+                   (out[0] == states || out[0] == x[0] + states) && out[1] == x[1] &&
+                   ways <= (step->parameters[1] ? 1u : 2u),
                "wrong shapes");
     BT_REQUIRE(step, x[2] <= MAX_TERMS && units <= MAX_TERMS, "bad size");
-    bt_dtype dtype = v[SCALES].tensor ? BT_INT8 : BT_FLOAT32;
+    bt_dtype dtype = v[RECUR_SCALES].tensor ? BT_INT8 : BT_FLOAT32;
     BT_REQUIRE(step,
-               holds(&v[WEIGHTS], dtype, ways, gates * units, x[2]) &&
-                   holds(&v[FEEDBACK], dtype, ways, gates * units, units) &&
-                   holds(&v[BIAS], BT_FLOAT32, ways, 2, gates * units) &&
-                   holds(&v[FUNCTIONS], BT_INT32, ways, 3, 1) &&
-                   holds(&v[COEFFICIENTS], BT_FLOAT32, ways, 3, 2) &&
-                   (!v[SCALES].tensor || holds(&v[SCALES], BT_FLOAT32, ways, 2, gates * units)) &&
-                   (!v[PEEPHOLES].tensor || (gates == 4 && holds(&v[PEEPHOLES], BT_FLOAT32, ways, 3, units))),
+               holds(&v[RECUR_WEIGHTS], dtype, ways, gates * units, x[2]) &&
+                   holds(&v[RECUR_FEEDBACK], dtype, ways, gates * units, units) &&
+                   holds(&v[RECUR_BIAS], BT_FLOAT32, ways, 2, gates * units) &&
+                   holds(&v[RECUR_FUNCTIONS], BT_INT32, ways, 3, 1) &&
+                   holds(&v[RECUR_COEFFICIENTS], BT_FLOAT32, ways, 3, 2) &&
+                   (!v[RECUR_SCALES].tensor || holds(&v[RECUR_SCALES], BT_FLOAT32, ways, 2, gates * units)) &&
+                   (!v[RECUR_PEEPHOLES].tensor ||
+                    (gates == 4 && holds(&v[RECUR_PEEPHOLES], BT_FLOAT32, ways, 3, units))),
                "bad constants");
+    BT_REQUIRE(
+        step,
+        (!v[RECUR_HIDDEN].tensor || has_shape(&v[RECUR_HIDDEN], x[1], ways, units)) &&
+            (!v[RECUR_MEMORY].tensor || (gates == 4 && has_shape(&v[RECUR_MEMORY], x[1], ways, units))),
+        "bad initial state");
     BT_REQUIRE(step,
-               (!v[HIDDEN].tensor || has_shape(&v[HIDDEN], x[1], ways, units)) &&
-                   (!v[MEMORY].tensor || (gates == 4 && has_shape(&v[MEMORY], x[1], ways, units))),
-               "bad initial state");
-    BT_REQUIRE(step,
-               !v[LENGTHS].tensor || ((v[LENGTHS].dtype == BT_INT32 || v[LENGTHS].dtype == BT_INT64) &&
-                                      v[LENGTHS].rank == 1 && v[LENGTHS].count == x[1]),
+               !v[RECUR_LENGTHS].tensor ||
+                   ((v[RECUR_LENGTHS].dtype == BT_INT32 || v[RECUR_LENGTHS].dtype == BT_INT64) &&
+                    v[RECUR_LENGTHS].rank == 1 && v[RECUR_LENGTHS].count == x[1]),
                "bad lengths");
     return BT_OK;
 }
@@ -245,10 +249,10 @@ static const char *place(const bt_view *v, size_t i, size_t j, size_t k) {
 static bt_status plan_product(const bt_step *step, bt_model *model, size_t way, size_t view, size_t first,
                               size_t gates, recur_product *product) {
     const bt_view *v = step->views;
-    size_t units = v[OUT].shape[3];
+    size_t units = v[RECUR_OUT].shape[3];
     recur_source source = {.weights = place(&v[view], way, first * units, 0),
-                           .bias = place(&v[BIAS], way, view == FEEDBACK, first * units),
-                           .scales = place(&v[SCALES], way, view == FEEDBACK, first * units),
+                           .bias = place(&v[RECUR_BIAS], way, view == RECUR_FEEDBACK, first * units),
+                           .scales = place(&v[RECUR_SCALES], way, view == RECUR_FEEDBACK, first * units),
                            .gates = gates,
                            .units = units,
                            .terms = v[view].shape[2]};
@@ -262,12 +266,12 @@ static bt_status plan_direction(const bt_step *step, bt_model *model, size_t way
     float clip;
     memcpy(&clip, &step->parameters[2], sizeof clip);
     BT_REQUIRE(step, clip > 0, "bad clamp");
-    bool usual = (cell == BT_GRU || cell == BT_LSTM) && !v[PEEPHOLES].tensor && clip == INFINITY;
+    bool usual = (cell == BT_GRU || cell == BT_LSTM) && !v[RECUR_PEEPHOLES].tensor && clip == INFINITY;
     for (size_t i = 0; i < 3; i++) {
         uint32_t function;
         float pair[2];
-        memcpy(&function, place(&v[FUNCTIONS], way, i, 0), sizeof function);
-        memcpy(pair, place(&v[COEFFICIENTS], way, i, 0), sizeof pair);
+        memcpy(&function, place(&v[RECUR_FUNCTIONS], way, i, 0), sizeof function);
+        memcpy(pair, place(&v[RECUR_COEFFICIENTS], way, i, 0), sizeof pair);
         BT_REQUIRE_KNOWN(step, function < BT_GATE_FUNCTIONS, "function");
         d->gates[i] = (bt_gate){.function = (bt_gate_function)function,
                                 .alpha = pair[0],
@@ -276,27 +280,30 @@ static bt_status plan_direction(const bt_step *step, bt_model *model, size_t way
         usual &= function == (i ? BT_GATE_TANH : BT_GATE_SIGMOID);
     }
     d->backward = way || step->parameters[1];
-    d->cell = (bt_cell_args){
-        .cell = cell, .gates = usual ? NULL : d->gates, .width = bt_round_up(v[OUT].shape[3], BT_MAX_LANES)};
-    if (v[PEEPHOLES].tensor) {
-        d->cell.peepholes = bt_padded_gates(model, place(&v[PEEPHOLES], way, 0, 0), 3, v[OUT].shape[3]);
+    d->cell = (bt_cell_args){.cell = cell,
+                             .gates = usual ? NULL : d->gates,
+                             .width = bt_round_up(v[RECUR_OUT].shape[3], BT_MAX_LANES)};
+    if (v[RECUR_PEEPHOLES].tensor) {
+        d->cell.peepholes =
+            bt_padded_gates(model, place(&v[RECUR_PEEPHOLES], way, 0, 0), 3, v[RECUR_OUT].shape[3]);
         if (!d->cell.peepholes) return bt_out_of_memory();
     }
-    BT_TRY(plan_product(step, model, way, WEIGHTS, 0, gates, &d->input));
-    if (cell != BT_GRU_RESET_FIRST) return plan_product(step, model, way, FEEDBACK, 0, gates, &d->state);
-    BT_TRY(plan_product(step, model, way, FEEDBACK, 0, 2, &d->state));
-    return plan_product(step, model, way, FEEDBACK, 2, 1, &d->reset_state);
+    BT_TRY(plan_product(step, model, way, RECUR_WEIGHTS, 0, gates, &d->input));
+    if (cell != BT_GRU_RESET_FIRST)
+        return plan_product(step, model, way, RECUR_FEEDBACK, 0, gates, &d->state);
+    BT_TRY(plan_product(step, model, way, RECUR_FEEDBACK, 0, 2, &d->state));
+    return plan_product(step, model, way, RECUR_FEEDBACK, 2, 1, &d->reset_state);
 }
 
-static bt_status prepare(bt_step *step, bt_model *model) {
+static bt_status prepare_recur(bt_step *step, bt_model *model) {
     const bt_view *v = step->views;
-    const size_t *x = v[X].shape, *out = v[OUT].shape;
+    const size_t *x = v[RECUR_X].shape, *out = v[RECUR_OUT].shape;
     uint32_t cell = step->parameters[0];
     BT_REQUIRE_KNOWN(step, cell < BT_CELLS, "cell");
     BT_REQUIRE_KNOWN(step, step->parameters[1] <= 1, "parameter");
     size_t gates = cell == BT_RNN ? 1 : cell < BT_LSTM ? 3 : 4;
-    BT_TRY(check_operands(step, gates));
-    plan *p = step->plan = bt_model_allocate(model, 1, sizeof *p);
+    BT_TRY(check_recur_operands(step, gates));
+    recur_plan *p = step->plan = bt_model_allocate(model, 1, sizeof *p);
     if (!p) return bt_out_of_memory();
     for (size_t way = 0; way < out[2]; way++)
         BT_TRY(plan_direction(step, model, way, gates, &p->directions[way]));
@@ -312,20 +319,22 @@ static bt_status prepare(bt_step *step, bt_model *model) {
     p->own_floats = (read + p->rows) * p->columns + 2 * p->rows * p->width;
     step->scratch_bytes = (p->together * p->own_floats + read * d->input.pitch) * sizeof(float) +
                           bt_max(recur_room_bytes(&d->input, read), recur_room_bytes(&d->state, p->rows));
-    step->check = v[LENGTHS].tensor ? check_lengths : NULL;
-    step->run = run;
+    step->check = v[RECUR_LENGTHS].tensor ? check_recur_lengths : NULL;
+    step->run = run_recur;
     step->tasks = out[2] / p->together * bt_divide_up(x[1], p->rows);
-    step->macs = (uint64_t)x[0] * x[1] * (v[WEIGHTS].count + v[FEEDBACK].count);
+    step->macs = (uint64_t)x[0] * x[1] * (v[RECUR_WEIGHTS].count + v[RECUR_FEEDBACK].count);
     step->multiplies = (uint64_t)x[0] * x[1] * out[2] * p->columns * (x[2] + out[3]);
     bt_name_kernel(step, "recur", d->input.gemm->name);
     return BT_OK;
 }
 
-const bt_operator bt_recur = {
+BT_INTERNAL const bt_operator bt_recur_operator = {
     .name = "recur",
-    .prepare = prepare,
-    .min_views = VIEWS,
-    .max_views = VIEWS,
-    .optional = 1 << SCALES | 1 << HIDDEN | 1 << MEMORY | 1 << PEEPHOLES | 1 << LENGTHS,
-    .repacked = 1 << WEIGHTS | 1 << FEEDBACK | 1 << BIAS | 1 << SCALES | 1 << PEEPHOLES,
+    .prepare = prepare_recur,
+    .min_views = RECUR_VIEWS,
+    .max_views = RECUR_VIEWS,
+    .optional =
+        1 << RECUR_SCALES | 1 << RECUR_HIDDEN | 1 << RECUR_MEMORY | 1 << RECUR_PEEPHOLES | 1 << RECUR_LENGTHS,
+    .repacked =
+        1 << RECUR_WEIGHTS | 1 << RECUR_FEEDBACK | 1 << RECUR_BIAS | 1 << RECUR_SCALES | 1 << RECUR_PEEPHOLES,
 };

@@ -24,10 +24,10 @@ typedef struct {
     size_t gates, units, terms;
 } recur_source;
 
-bt_status bt_plan_recur_product(bt_model *model, const recur_source *source, recur_product *p);
+BT_INTERNAL bt_status bt_plan_recur_product(bt_model *model, const recur_source *source, recur_product *p);
 
 /* `gates` runs of `units` floats that may be unaligned, each padded with zeros. NULL without memory. */
-float *bt_padded_gates(bt_model *model, const char *values, size_t gates, size_t units);
+BT_INTERNAL float *bt_padded_gates(bt_model *model, const char *values, size_t gates, size_t units);
 
 /* For bt_recur_product's `room`. */
 static inline size_t recur_room_bytes(const recur_product *p, size_t rows) {
@@ -37,7 +37,7 @@ static inline size_t recur_room_bytes(const recur_product *p, size_t rows) {
 
 /* The rows of `out` are `pitch` apart. `backwards` takes the weights from the last to the first, which finds
  * more of them in the cache after a pass the other way. */
-void bt_recur_product(const bt_kernels *kernels, const recur_product *p, const float *x, size_t rows,
-                      float *out, size_t pitch, bool backwards, char *room);
+BT_INTERNAL void bt_recur_product(const bt_kernels *kernels, const recur_product *p, const float *x,
+                                  size_t rows, float *out, size_t pitch, bool backwards, char *room);
 
 #endif

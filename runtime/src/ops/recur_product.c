@@ -90,10 +90,11 @@ void bt_recur_product(const bt_kernels *kernels, const recur_product *p, const f
     float steps[RECUR_ROWS];
     for (size_t r = 0; p->scales && r < rows; r++) {
         int16_t *row = words + r * p->pitch, *whole = p->starts ? words + rows * p->pitch : row;
-        kernels->to_words(&(bt_rows){.x = x + r * p->pitch, .count = 1, .width = p->terms}, p->levels, whole,
-                          0, &steps[r]);
+        bt_kernel(kernels, to_words)(&(bt_rows){.x = x + r * p->pitch, .count = 1, .width = p->terms},
+                                     p->levels, whole, 0, &steps[r]);
         if (p->starts)
-            kernels->split_words(whole, p->pitch, p->gemm->input == BT_INT8 ? 0x80 : 0, (uint8_t *)row);
+            bt_kernel(kernels, split_words)(whole, p->pitch, p->gemm->input == BT_INT8 ? 0x80 : 0,
+                                            (uint8_t *)row);
     }
 
     bt_gemm_args product = {.a = {.data = p->scales ? (const char *)words : (const char *)x,
@@ -114,8 +115,8 @@ void bt_recur_product(const bt_kernels *kernels, const recur_product *p, const f
         for (size_t r = 0; !direct && r < rows; r++) {
             const uint32_t *sums = (const uint32_t *)room + parts * r * product.width;
             if (p->scales)
-                kernels->from_words(sums, parts == 2, product.width, steps[r], p->scales + c, p->bias + c,
-                                    out + r * pitch + c);
+                bt_kernel(kernels, from_words)(sums, parts == 2, product.width, steps[r], p->scales + c,
+                                               p->bias + c, out + r * pitch + c);
             else
                 memcpy(out + r * pitch + c, sums, product.width * sizeof *sums);
         }

@@ -3,12 +3,12 @@
 
 #include <math.h>
 
-enum { WIDTH = BT_BLOCK / 4 }; /* of `inner` in a task, at most */
+enum { REDUCE_WIDTH = BT_BLOCK / 4 }; /* of `inner` in a task, at most */
 
 /* Elements that lie apart each need their own cache line, unless all that a task reads fits one block. */
-static size_t width_of(const bt_view *x) {
+static size_t reduce_task_width(const bt_view *x) {
     size_t fitting = x->strides[1] == 1 ? BT_BLOCK / x->shape[1] / 16 * 16 : 0;
-    return x->strides[2] == 1 ? WIDTH : bt_min(bt_max(fitting, 16), WIDTH);
+    return x->strides[2] == 1 ? REDUCE_WIDTH : bt_min(bt_max(fitting, 16), REDUCE_WIDTH);
 }
 
 void bt_start_fold(bt_reduction reduction, float *total, size_t n) {
@@ -22,7 +22,7 @@ void bt_fold_block(const bt_worker *worker, bt_reduction reduction, bt_block blo
                    float *room) {
     bt_function function = reduction == BT_MAXIMUM ? BT_MAX : reduction == BT_MINIMUM ? BT_MIN : BT_ADD;
     if (block.dtype == BT_FLOAT32 && block.step == 1) {
-        worker->kernels->fold(function, block.data, block.rows, block.pitch, total, block.width);
+        bt_kernel(worker->kernels, fold)(function, block.data, block.rows, block.pitch, total, block.width);
         return;
     }
     bt_block part = block;
@@ -30,14 +30,14 @@ void bt_fold_block(const bt_worker *worker, bt_reduction reduction, bt_block blo
         part.data =
             (char *)block.data + (ptrdiff_t)row * block.pitch * (ptrdiff_t)bt_element_bytes(block.dtype);
         part.rows = bt_min(BT_BLOCK / block.width, block.rows - row);
-        worker->kernels->load(&part, room, part.width);
-        worker->kernels->fold(function, room, part.rows, (ptrdiff_t)part.width, total, part.width);
+        bt_kernel(worker->kernels, load)(&part, room, part.width);
+        bt_kernel(worker->kernels, fold)(function, room, part.rows, (ptrdiff_t)part.width, total, part.width);
     }
 }
 
 static void argmax(const bt_worker *worker, const bt_view *x, ptrdiff_t offset, size_t n, float *index,
                    float *room) {
-    float *best = room + WIDTH;
+    float *best = room + REDUCE_WIDTH;
     bt_start_fold(BT_ARGMAX, best, n);
     bt_start_fold(BT_SUM, index, n);
     for (size_t row = 0; row < x->shape[1]; row++) {
@@ -48,14 +48,14 @@ static void argmax(const bt_worker *worker, const bt_view *x, ptrdiff_t offset, 
     }
 }
 
-static void run(const bt_step *step, bt_worker *worker, size_t task) {
+static void run_reduce(const bt_step *step, bt_worker *worker, size_t task) {
     const bt_view *out = &step->views[0], *x = &step->views[1];
     bt_reduction reduction = (bt_reduction)step->parameters[0];
-    size_t parts = bt_divide_up(x->shape[2], width_of(x)), outer = task / parts,
-           first = task % parts * width_of(x);
-    size_t n = bt_min(width_of(x), x->shape[2] - first);
+    size_t parts = bt_divide_up(x->shape[2], reduce_task_width(x)), outer = task / parts,
+           first = task % parts * reduce_task_width(x);
+    size_t n = bt_min(reduce_task_width(x), x->shape[2] - first);
     ptrdiff_t offset = bt_along(x, 0, outer) + bt_along(x, 2, first);
-    float *total = (float *)worker->scratch, *room = total + WIDTH;
+    float *total = (float *)worker->scratch, *room = total + REDUCE_WIDTH;
     if (reduction == BT_ARGMAX) {
         argmax(worker, x, offset, n, total, room);
     } else {
@@ -68,10 +68,10 @@ static void run(const bt_step *step, bt_worker *worker, size_t task) {
         for (size_t i = 0; i < n; i++) total[i] /= (float)x->shape[1];
     bt_block block =
         bt_block_at(worker, out, bt_along(out, 0, outer) + bt_along(out, 1, first), 1, 0, n, out->strides[1]);
-    worker->kernels->store(&block, total, n);
+    bt_kernel(worker->kernels, store)(&block, total, n);
 }
 
-static bt_status prepare(bt_step *step, bt_model *model) {
+static bt_status prepare_reduce(bt_step *step, bt_model *model) {
     (void)model;
     bt_view *out = &step->views[0], *x = &step->views[1];
     BT_REQUIRE(step,
@@ -82,10 +82,10 @@ static bt_status prepare(bt_step *step, bt_model *model) {
         x->shape[2] = out->shape[1] = x->shape[0], x->shape[0] = out->shape[0] = 1;
         x->strides[2] = x->strides[0], out->strides[1] = out->strides[0];
     }
-    step->run = run;
-    step->tasks = x->shape[0] * bt_divide_up(x->shape[2], width_of(x));
-    step->scratch_bytes = (WIDTH + BT_BLOCK) * sizeof(float);
+    step->run = run_reduce;
+    step->tasks = x->shape[0] * bt_divide_up(x->shape[2], reduce_task_width(x));
+    step->scratch_bytes = (REDUCE_WIDTH + BT_BLOCK) * sizeof(float);
     return BT_OK;
 }
 
-const bt_operator bt_reduce = {"reduce", prepare, 2, 2, 0, 0};
+BT_INTERNAL const bt_operator bt_reduce_operator = {"reduce", prepare_reduce, 2, 2, 0, 0};

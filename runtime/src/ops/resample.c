@@ -1,11 +1,11 @@
 /* Gather and Lerp: dense (outer, n, inner) to dense (outer, m, inner), by indices along n. */
 #include "ops.h"
 
-enum { OUT, X, INDICES, FRACTIONS };
+enum { RESAMPLE_OUT, RESAMPLE_X, RESAMPLE_INDICES, RESAMPLE_FRACTIONS };
 
 static bt_status check_views(const bt_step *step) {
-    const bt_view *out = &step->views[OUT];
-    const bt_view *x = &step->views[X];
+    const bt_view *out = &step->views[RESAMPLE_OUT];
+    const bt_view *x = &step->views[RESAMPLE_X];
     BT_REQUIRE(step,
                out->rank == 3 && x->rank == 3 && out->shape[0] == x->shape[0] && out->shape[2] == x->shape[2],
                "wrong shapes");
@@ -26,18 +26,18 @@ bt_status bt_bad_index(const bt_step *step, long long index, long long size) {
         step->name, index, size, -size, size - 1);
 }
 
-static bt_status check_indices(const bt_step *step, const bt_worker *worker) {
-    const bt_view *list = &step->views[INDICES];
+static bt_status check_gather(const bt_step *step, const bt_worker *worker) {
+    const bt_view *list = &step->views[RESAMPLE_INDICES];
     const void *indices = bt_at(worker, list, 0);
     for (size_t i = 0; i < list->count; i++)
-        BT_TRY(bt_check_index(step, index_at(list, indices, i), step->views[X].shape[1]));
+        BT_TRY(bt_check_index(step, index_at(list, indices, i), step->views[RESAMPLE_X].shape[1]));
     return BT_OK;
 }
 
-static void gather(const bt_step *step, bt_worker *worker, size_t task) {
-    const bt_view *out = &step->views[OUT];
-    const bt_view *x = &step->views[X];
-    const bt_view *list = &step->views[INDICES];
+static void run_gather(const bt_step *step, bt_worker *worker, size_t task) {
+    const bt_view *out = &step->views[RESAMPLE_OUT];
+    const bt_view *x = &step->views[RESAMPLE_X];
+    const bt_view *list = &step->views[RESAMPLE_INDICES];
     const void *indices = bt_at(worker, list, 0);
     size_t n = x->shape[1];
     size_t m = out->shape[1];
@@ -53,16 +53,16 @@ static void gather(const bt_step *step, bt_worker *worker, size_t task) {
 
 static bt_status prepare_gather(bt_step *step, bt_model *model) {
     (void)model;
-    const bt_view *out = &step->views[OUT];
-    const bt_view *list = &step->views[INDICES];
+    const bt_view *out = &step->views[RESAMPLE_OUT];
+    const bt_view *list = &step->views[RESAMPLE_INDICES];
     BT_TRY(check_views(step));
     BT_REQUIRE(step,
                (list->dtype == BT_INT32 || list->dtype == BT_INT64) && list->count == out->shape[1] &&
                    bt_is_dense(list),
                "bad indices");
-    BT_REQUIRE(step, out->dtype == step->views[X].dtype, "wrong types");
-    step->check = check_indices;
-    step->run = gather;
+    BT_REQUIRE(step, out->dtype == step->views[RESAMPLE_X].dtype, "wrong types");
+    step->check = check_gather;
+    step->run = run_gather;
     step->tasks = bt_divide_up(out->shape[0] * out->shape[1], gathered_together(out));
     return BT_OK;
 }
@@ -70,11 +70,11 @@ static bt_status prepare_gather(bt_step *step, bt_model *model) {
 /* A task is a block of `outer` by `inner`, for a run of outputs. Neighbours mostly share their sources. */
 enum { RUN = 16 };
 
-static void lerp(const bt_step *step, bt_worker *worker, size_t task) {
-    const bt_view *out = &step->views[OUT];
-    const bt_view *x = &step->views[X];
-    const uint32_t *indices = (const uint32_t *)bt_at(worker, &step->views[INDICES], 0);
-    const float *fractions = (const float *)bt_at(worker, &step->views[FRACTIONS], 0);
+static void run_lerp(const bt_step *step, bt_worker *worker, size_t task) {
+    const bt_view *out = &step->views[RESAMPLE_OUT];
+    const bt_view *x = &step->views[RESAMPLE_X];
+    const uint32_t *indices = (const uint32_t *)bt_at(worker, &step->views[RESAMPLE_INDICES], 0);
+    const float *fractions = (const float *)bt_at(worker, &step->views[RESAMPLE_FRACTIONS], 0);
     bt_tiling tiling = *(const bt_tiling *)step->plan;
     size_t across = bt_divide_up(x->shape[2], tiling.width);
     size_t runs = bt_divide_up(out->shape[1], RUN);
@@ -94,30 +94,32 @@ static void lerp(const bt_step *step, bt_worker *worker, size_t task) {
             bt_block block = bt_block_at(worker, x, at, rows, x->strides[0], width, 1);
             ends[side] = bt_floats(worker, &block, room + side * BT_BLOCK);
         }
-        worker->kernels->lerp(ends[0], ends[1], fractions[j], result, rows * width);
+        bt_kernel(worker->kernels, lerp)(ends[0], ends[1], fractions[j], result, rows * width);
         ptrdiff_t at = bt_along(out, 0, outer) + bt_along(out, 1, j) + (ptrdiff_t)inner;
         bt_block block = bt_block_at(worker, out, at, rows, out->strides[0], width, 1);
-        worker->kernels->store(&block, result, width);
+        bt_kernel(worker->kernels, store)(&block, result, width);
     }
 }
 
 static bt_status prepare_lerp(bt_step *step, bt_model *model) {
-    const size_t *shape = step->views[OUT].shape;
-    const bt_view *indices = &step->views[INDICES];
+    const size_t *shape = step->views[RESAMPLE_OUT].shape;
+    const bt_view *indices = &step->views[RESAMPLE_INDICES];
     BT_TRY(check_views(step));
     BT_REQUIRE(step, bt_is_constant(indices, BT_INT32, 2 * shape[1]), "bad indices");
     for (size_t i = 0; i < indices->count; i++)
-        BT_REQUIRE(step, ((const uint32_t *)bt_constant(indices))[i] < step->views[X].shape[1],
+        BT_REQUIRE(step, ((const uint32_t *)bt_constant(indices))[i] < step->views[RESAMPLE_X].shape[1],
                    "an index is out of range");
-    BT_REQUIRE(step, bt_is_constant(&step->views[FRACTIONS], BT_FLOAT32, shape[1]), "bad fractions");
+    BT_REQUIRE(step, bt_is_constant(&step->views[RESAMPLE_FRACTIONS], BT_FLOAT32, shape[1]), "bad fractions");
     bt_tiling tiling = {
         .layers = 1, .rows = bt_max(BT_BLOCK / shape[2], 1), .width = bt_min(shape[2], BT_BLOCK)};
-    step->run = lerp;
+    step->run = run_lerp;
     step->tasks = bt_divide_up(shape[0], tiling.rows) * bt_divide_up(shape[1], RUN) *
                   bt_divide_up(shape[2], tiling.width);
     step->scratch_bytes = 3 * BT_BLOCK * sizeof(float);
     return bt_keep_plan(step, model, &tiling, sizeof tiling);
 }
 
-const bt_operator bt_gather = {.name = "gather", .prepare = prepare_gather, .min_views = 3, .max_views = 3};
-const bt_operator bt_lerp = {.name = "lerp", .prepare = prepare_lerp, .min_views = 4, .max_views = 4};
+BT_INTERNAL const bt_operator bt_gather_operator = {
+    .name = "gather", .prepare = prepare_gather, .min_views = 3, .max_views = 3};
+BT_INTERNAL const bt_operator bt_lerp_operator = {
+    .name = "lerp", .prepare = prepare_lerp, .min_views = 4, .max_views = 4};

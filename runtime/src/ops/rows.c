@@ -11,7 +11,7 @@ bt_rows bt_rows_of(const bt_worker *worker, const bt_block *block, float *room) 
     if (bt_holds_rows(block))
         return (bt_rows){
             .x = block->data, .pitch = block->pitch, .count = block->rows, .width = block->width};
-    worker->kernels->load(block, room, block->width);
+    bt_kernel(worker->kernels, load)(block, room, block->width);
     return (bt_rows){
         .x = room, .pitch = (ptrdiff_t)block->width, .count = block->rows, .width = block->width};
 }
@@ -20,8 +20,8 @@ void bt_scale_into(const bt_worker *worker, bt_scale_args args, bt_block out, fl
     bool direct = bt_holds_rows(&out);
     args.out = direct ? out.data : room;
     args.pitch = direct ? out.pitch : (ptrdiff_t)out.width;
-    worker->kernels->scale_sums(&args);
-    if (!direct) worker->kernels->store(&out, room, out.width);
+    bt_kernel(worker->kernels, scale_sums)(&args);
+    if (!direct) bt_kernel(worker->kernels, store)(&out, room, out.width);
 }
 
 bt_status bt_floats_or(bt_model *model, const bt_view *view, float value, size_t count,

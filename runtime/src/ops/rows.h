@@ -6,20 +6,21 @@
 #include "ops.h"
 
 /* A box in the view's last two axes, from the element at `offset`. */
-bt_block bt_matrix_at(const bt_worker *worker, const bt_view *view, ptrdiff_t offset, size_t row, size_t rows,
-                      size_t column, size_t columns);
+BT_INTERNAL bt_block bt_matrix_at(const bt_worker *worker, const bt_view *view, ptrdiff_t offset, size_t row,
+                                  size_t rows, size_t column, size_t columns);
 
 static inline bool bt_holds_rows(const bt_block *block) {
     return block->dtype == BT_FLOAT32 && block->step == 1;
 }
 
 /* The block's rows: in place, or else in `room`. */
-bt_rows bt_rows_of(const bt_worker *worker, const bt_block *block, float *room);
+BT_INTERNAL bt_rows bt_rows_of(const bt_worker *worker, const bt_block *block, float *room);
 
 /* Runs scale_sums with `out` as its outputs, by way of `room` if it must. */
-void bt_scale_into(const bt_worker *worker, bt_scale_args args, bt_block out, float *room);
+BT_INTERNAL void bt_scale_into(const bt_worker *worker, bt_scale_args args, bt_block out, float *room);
 
 /* A kept constant's floats or, if it is absent, `count` copies of `value`. */
-bt_status bt_floats_or(bt_model *model, const bt_view *view, float value, size_t count, const float **floats);
+BT_INTERNAL bt_status bt_floats_or(bt_model *model, const bt_view *view, float value, size_t count,
+                                   const float **floats);
 
 #endif

@@ -90,7 +90,7 @@ static size_t sort_best(const bt_worker *worker, const bt_view *x, ptrdiff_t off
 
 /* ---- Rank: (rows, n) to (rows, k). A task is a row. ---- */
 
-static void rank(const bt_step *step, bt_worker *worker, size_t row) {
+static void run_rank(const bt_step *step, bt_worker *worker, size_t row) {
     const bt_view *out = &step->views[0];
     const bt_view *x = &step->views[1];
     size_t k = sort_best(worker, x, bt_along(x, 0, row), out->shape[1], NULL);
@@ -107,7 +107,7 @@ static bt_status prepare_rank(bt_step *step, bt_model *model) {
                "wrong shapes");
     BT_REQUIRE(step, out->dtype == BT_INT64, "wrong types");
     BT_REQUIRE(step, out->shape[1] <= MAX_CANDIDATES, "bad size");
-    step->run = rank;
+    step->run = run_rank;
     step->tasks = x->shape[0];
     step->scratch_bytes = BT_BLOCK * sizeof(float) + out->shape[1] * sizeof(uint64_t);
     return BT_OK;
@@ -115,7 +115,7 @@ static bt_status prepare_rank(bt_step *step, bt_model *model) {
 
 /* ---- Suppress: boxes (batch, n, 4) and scores (batch, classes, n) to (batch, classes, m). ---- */
 
-enum { OUT, BOXES, SCORES, OVERLAP, THRESHOLD };
+enum { SUPPRESS_OUT, SUPPRESS_BOXES, SUPPRESS_SCORES, SUPPRESS_OVERLAP, SUPPRESS_THRESHOLD };
 
 typedef struct {
     float low[2], high[2], area;
@@ -147,17 +147,17 @@ static bool overlaps(const box *a, const box *b, float limit) {
 }
 
 /* A task is one class of one sample. */
-static void suppress(const bt_step *step, bt_worker *worker, size_t task) {
-    const bt_view *out = &step->views[OUT];
-    const bt_view *boxes = &step->views[BOXES];
-    const bt_view *scores = &step->views[SCORES];
+static void run_suppress(const bt_step *step, bt_worker *worker, size_t task) {
+    const bt_view *out = &step->views[SUPPRESS_OUT];
+    const bt_view *boxes = &step->views[SUPPRESS_BOXES];
+    const bt_view *scores = &step->views[SUPPRESS_SCORES];
     size_t sample = task / out->shape[1];
     size_t label = task % out->shape[1];
     size_t n = scores->shape[2];
     box *kept = (box *)(keys_in(worker) + n);
-    bool all = !step->views[THRESHOLD].tensor;
-    float threshold = all ? 0 : *load_part(worker, &step->views[THRESHOLD], 0, 1, 0, 1);
-    float limit = *load_part(worker, &step->views[OVERLAP], 0, 1, 0, 1);
+    bool all = !step->views[SUPPRESS_THRESHOLD].tensor;
+    float threshold = all ? 0 : *load_part(worker, &step->views[SUPPRESS_THRESHOLD], 0, 1, 0, 1);
+    float limit = *load_part(worker, &step->views[SUPPRESS_OVERLAP], 0, 1, 0, 1);
     ptrdiff_t from = bt_along(scores, 0, sample) + bt_along(scores, 1, label);
     ptrdiff_t row = bt_along(out, 0, sample) + bt_along(out, 1, label);
 
@@ -182,19 +182,20 @@ static void suppress(const bt_step *step, bt_worker *worker, size_t task) {
 static bt_status prepare_suppress(bt_step *step, bt_model *model) {
     (void)model;
     const bt_view *views = step->views;
-    const size_t *out = views[OUT].shape;
-    const size_t *boxes = views[BOXES].shape;
-    const size_t *scores = views[SCORES].shape;
+    const size_t *out = views[SUPPRESS_OUT].shape;
+    const size_t *boxes = views[SUPPRESS_BOXES].shape;
+    const size_t *scores = views[SUPPRESS_SCORES].shape;
     BT_REQUIRE(step,
-               views[OUT].rank == 3 && views[BOXES].rank == 3 && views[SCORES].rank == 3 && boxes[2] == 4 &&
-                   boxes[0] == out[0] && scores[0] == out[0] && scores[1] == out[1] &&
-                   scores[2] == boxes[1] && out[2] <= boxes[1] && views[OVERLAP].count == 1 &&
-                   (!views[THRESHOLD].tensor || views[THRESHOLD].count == 1),
+               views[SUPPRESS_OUT].rank == 3 && views[SUPPRESS_BOXES].rank == 3 &&
+                   views[SUPPRESS_SCORES].rank == 3 && boxes[2] == 4 && boxes[0] == out[0] &&
+                   scores[0] == out[0] && scores[1] == out[1] && scores[2] == boxes[1] &&
+                   out[2] <= boxes[1] && views[SUPPRESS_OVERLAP].count == 1 &&
+                   (!views[SUPPRESS_THRESHOLD].tensor || views[SUPPRESS_THRESHOLD].count == 1),
                "wrong shapes");
-    BT_REQUIRE(step, views[OUT].dtype == BT_INT64, "wrong types");
+    BT_REQUIRE(step, views[SUPPRESS_OUT].dtype == BT_INT64, "wrong types");
     BT_REQUIRE(step, boxes[1] <= MAX_CANDIDATES, "bad size");
     BT_REQUIRE_KNOWN(step, step->parameters[0] <= 1, "parameter");
-    step->run = suppress;
+    step->run = run_suppress;
     step->tasks = out[0] * out[1];
     step->scratch_bytes = BT_BLOCK * sizeof(float) + boxes[1] * sizeof(uint64_t) + out[2] * sizeof(box);
     return BT_OK;
@@ -202,7 +203,7 @@ static bt_status prepare_suppress(bt_step *step, bt_model *model) {
 
 /* ---- Find: a dense tensor to (its rank, its count of elements), in one task. ---- */
 
-static void find(const bt_step *step, bt_worker *worker, size_t task) {
+static void run_find(const bt_step *step, bt_worker *worker, size_t task) {
     (void)task;
     const bt_view *out = &step->views[0];
     const bt_view *x = &step->views[1];
@@ -230,16 +231,18 @@ static bt_status prepare_find(bt_step *step, bt_model *model) {
     BT_REQUIRE(step, out->rank == 2 && out->shape[0] == x->rank && out->shape[1] == x->count, "wrong shapes");
     BT_REQUIRE(step, out->dtype == BT_INT64, "wrong types");
     BT_REQUIRE(step, bt_is_dense(x), "its views are not dense");
-    step->run = find;
+    step->run = run_find;
     step->tasks = 1;
     step->scratch_bytes = BT_BLOCK * sizeof(float);
     return BT_OK;
 }
 
-const bt_operator bt_rank = {.name = "rank", .prepare = prepare_rank, .min_views = 2, .max_views = 2};
-const bt_operator bt_find = {.name = "find", .prepare = prepare_find, .min_views = 2, .max_views = 2};
-const bt_operator bt_suppress = {.name = "suppress",
-                                 .prepare = prepare_suppress,
-                                 .min_views = 5,
-                                 .max_views = 5,
-                                 .optional = 1 << THRESHOLD};
+BT_INTERNAL const bt_operator bt_rank_operator = {
+    .name = "rank", .prepare = prepare_rank, .min_views = 2, .max_views = 2};
+BT_INTERNAL const bt_operator bt_find_operator = {
+    .name = "find", .prepare = prepare_find, .min_views = 2, .max_views = 2};
+BT_INTERNAL const bt_operator bt_suppress_operator = {.name = "suppress",
+                                                      .prepare = prepare_suppress,
+                                                      .min_views = 5,
+                                                      .max_views = 5,
+                                                      .optional = 1 << SUPPRESS_THRESHOLD};

@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from bittrue import firmware
 from bittrue.api.inspect import artifact_of
+from bittrue.backends import firmware
 from bittrue.core.errors import BittrueError
 from bittrue.core.files import StrPath, refuse_overwrite, replacing_in, suffix_of
 from bittrue.data import Data, RecipeLike

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from bittrue import firmware
 from bittrue.api.inspect import artifact_of
 from bittrue.api.requests import EstimateRequest, takes
+from bittrue.backends import firmware
 from bittrue.core.errors import BittrueError
 from bittrue.core.files import StrPath, suffix_of
 from bittrue.core.options import Importing, Quantizing, Reading, keywords

@@ -13,7 +13,7 @@ from bittrue.tasks.statistics import Estimate, heading
 from bittrue.verdict import Verdict
 
 if TYPE_CHECKING:
-    from bittrue.firmware import Footprint
+    from bittrue.backends.firmware import Footprint
 
 View = Iterator[Any]
 

@@ -1,4 +1,4 @@
-"""The self-test's sample, and what the simulator makes of it."""
+"""The self-test's sample, and the checksum of the simulator's outputs for it."""
 
 import zlib
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from bittrue.program import Port, Program, View
 from bittrue.simulator import simulate
 
-FRAMES = 3  # for a model with state, which then has come round twice
+FRAMES = 3  # for a model with state, so that the state is fed back twice
 
 
 class Sample(NamedTuple):

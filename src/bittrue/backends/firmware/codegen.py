@@ -1,4 +1,4 @@
-"""A Program as the text of its C files."""
+"""Generates a Program's C files from the templates."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,11 +9,11 @@ import jinja2
 import numpy as np
 from numpy.typing import NDArray
 
+from bittrue.backends.firmware.amalgamation import amalgamate, configure
+from bittrue.backends.firmware.layout import Layout, lay_out
+from bittrue.backends.firmware.self_test import sample_of
+from bittrue.backends.firmware.steps import ALIGNMENT, aligned
 from bittrue.core.errors import BittrueError
-from bittrue.firmware.planning import Layout, lay_out
-from bittrue.firmware.records import ALIGNMENT, aligned
-from bittrue.firmware.sample import sample_of
-from bittrue.firmware.selecting import Pointed, Runtime
 from bittrue.program import Port, Program
 
 # NAME.h would hide these, once its folder is on the include path: C's own, and what its libraries include.
@@ -31,12 +31,10 @@ class Firmware:
     exported: list[str]  # the model's functions
     layout: Layout
     state_bytes: int  # of both copies
-    pointed: list[Pointed]
-    layer_of: dict[str, str]  # for an operator's source file, the first layer that runs it
 
 
 class _Port(NamedTuple):
-    """As the templates need it."""
+    """An input or output, for the templates."""
 
     name: str  # in C
     port: Port
@@ -54,49 +52,42 @@ class _Port(NamedTuple):
 
 
 def build(program: Program, name: str, feeds: Mapping[str, NDArray[Any]] | None = None) -> Firmware:
-    """`feeds` are the self-test's sample. The Program is of no use afterwards."""
+    """`feeds` are the self-test's sample. This changes the Program, so pass a copy."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,40}", name):
         raise BittrueError(
             f"{name!r} cannot start a name in C. Give --name a letter, and up to 40 letters, digits or _."
         )
+    if _HEADERS.fullmatch(name.lower()) or re.match(r"(?i)bt(_|$)", name):
+        raise BittrueError(f"C or the runtime already uses the name {name!r}. Choose another with --name.")
     sample = sample_of(program, feeds)
     layout = lay_out(program)
-    runtime = Runtime(layout)
     inputs, outputs = _ports(program.inputs, "input"), _ports(program.outputs, "output")
     states = [port.tensor for port in program.inputs if port.state]
     offsets = np.cumsum([0, *(aligned(tensor.nbytes) for tensor in states)]).tolist()
-    exported = [f"{name}_run", f"{name}_run_quantized", *[f"{name}_reset"] * bool(states)]
+    exported = [f"{name}_run", f"{name}_run_quantized"]
+    if states:
+        exported.append(f"{name}_reset")
     context = {
         "name": name,
         "NAME": name.upper(),
         "program": program,
         "layout": layout,
-        "runtime": runtime,
+        "runtime": amalgamate(),
+        "config": configure(layout),
         "sample": sample,
         "inputs": inputs,
         "outputs": outputs,
         "states": list(zip(states, offsets, strict=False)),
-        "state_room": offsets[-1],
+        "state_bytes": offsets[-1],
         "parameters": lambda quantized: ", ".join(port.parameter(quantized) for port in inputs + outputs),
         "alignment": ALIGNMENT,
-        "most_views": max(len(step.op.views()) for step in layout.steps),
     }
-    code = runtime.text(_render("model.c", context), exported)
-    own = {*exported, f"{name}_self_test"}
-    if _HEADERS.fullmatch(name.lower()) or re.match(r"(?i)bt(_|$)", name) or _defines(code, own):
-        raise BittrueError(f"C or the runtime already uses the name {name!r}. Choose another with --name.")
     files = {
         f"{name}.h": _render("header.h", context),
-        f"{name}.c": _render("source.c", context | {"code": code}),
+        f"{name}.c": _render("source.c", context),
         f"{name}_self_test.c": _render("self_test.c", context),
     }
-    first = {type(step.op): step.op.name for step in reversed(layout.steps)}
-    layer_of = {home: first[kind] for home, kind in zip(runtime.homes, layout.kinds, strict=True)}
-    return Firmware(name, files, exported, layout, 2 * offsets[-1], runtime.pointed(), layer_of)
-
-
-def _defines(code: str, names: Iterable[str]) -> bool:
-    return any(len(re.findall(rf"\b{name}\(", code)) > 1 for name in names)
+    return Firmware(name, files, exported, layout, 2 * offsets[-1])
 
 
 def _ports(side: Sequence[Port], word: str) -> list[_Port]:
@@ -122,19 +113,24 @@ def _float(value: float) -> str:
     return f"{value:.8e}f"
 
 
-def _remark(text: object) -> str:
-    """For a comment, which nothing from a model's file may end or continue."""
+def _comment(text: object) -> str:
+    """Text from a model's file, without the characters that could end or continue a C comment."""
     return re.sub(r"[^A-Za-z0-9 _.,:;()\[\]+=-]", "_", str(text))[:70]
 
 
 def _render(template: str, context: Mapping[str, Any]) -> str:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("bittrue.firmware"),
+        loader=jinja2.PackageLoader("bittrue.backends.firmware"),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"numbers": _numbers, "elements": _elements, "remark": _remark, "c_float": _float}
+    environment.filters |= {
+        "numbers": _numbers,
+        "elements": _elements,
+        "comment": _comment,
+        "c_float": _float,
+    }
     environment.filters["words"] = lambda content: np.frombuffer(content, "<u4").tolist()
     return environment.get_template(f"{template}.jinja").render(context)

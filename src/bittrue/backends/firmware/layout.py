@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bittrue.firmware import records, splitting
-from bittrue.firmware.records import Place, Pool, Step, aligned
+from bittrue.backends.firmware.channel_split import live_tensors, split
+from bittrue.backends.firmware.steps import ConstantPool, Place, Step, aligned, encode, prepare
 from bittrue.program import Program, Tensor, View
 from bittrue.program.ops import Op
 
@@ -19,39 +19,31 @@ class Layout:
     ram_peak: str  # the layer that needs the most of the arena
     flash_peak: str  # and the one with the most constants
 
-    @property
-    def gemms(self) -> set[int]:
-        return {place for step in self.steps for place in step.gemms}
-
-    @property
-    def depthwises(self) -> set[int]:
-        return {place for step in self.steps for place in step.depthwises}
-
 
 def lay_out(program: Program) -> Layout:
-    """It gives the Program's tensors new offsets."""
+    """Plans the arena again, which changes the offsets of the Program's tensors."""
     from bittrue.compiler import memory  # `estimate` imports this package, and mostly needs no ONNX
 
     ports = {port.tensor: index for index, port in enumerate(program.inputs + program.outputs)}
     conversions = {port.conversion for port in program.inputs + program.outputs if not port.state}
-    ops = splitting.split(program.ops, ports)
+    ops = split(program.ops, ports)
     arena_bytes = memory.plan(ops, ports)
-    steps = [records.prepared(op) for op in ops]
+    steps = [prepare(op) for op in ops]
     kinds = list(dict.fromkeys(type(op) for op in ops))
-    pool, words = Pool(), []
+    pool, words = ConstantPool(), []
     ram, flash = dict.fromkeys((op.name for op in ops), 0), dict.fromkeys((op.name for op in ops), 0)
-    for step, live in zip(steps, splitting.live_tensors(ops, ports), strict=True):
-        op, before, room = step.op, len(pool.content), _lowest_gap(live, step.room)
+    for step, live in zip(steps, live_tensors(ops, ports), strict=True):
+        op, before, scratch = step.op, len(pool.content), _lowest_gap(live, step.scratch_bytes)
         own = _words(step, kinds.index(type(op)), ports, pool)
-        words.append([3 + len(own), room, int(op in conversions), *own])
-        arena_bytes = max(arena_bytes, room + step.room)
-        ram[op.name] = max(ram[op.name], step.room + sum(tensor.nbytes for tensor in live))
+        words.append([3 + len(own), scratch, int(op in conversions), *own])
+        arena_bytes = max(arena_bytes, scratch + step.scratch_bytes)
+        ram[op.name] = max(ram[op.name], step.scratch_bytes + sum(tensor.nbytes for tensor in live))
         flash[op.name] += len(pool.content) - before
     peaks = (max(sizes, key=sizes.__getitem__) for sizes in (ram, flash))
     return Layout(steps, kinds, words, bytes(pool.content), max(aligned(arena_bytes), 1), *peaks)
 
 
-def _words(step: Step, operator: int, ports: dict[Tensor, int], pool: Pool) -> list[int]:
+def _words(step: Step, operator: int, ports: dict[Tensor, int], pool: ConstantPool) -> list[int]:
     def place(view: View) -> tuple[Place, int]:
         if view.tensor in ports:
             return Place.PORT, ports[view.tensor]
@@ -59,11 +51,12 @@ def _words(step: Step, operator: int, ports: dict[Tensor, int], pool: Pool) -> l
             return Place.ARENA, view.tensor.offset
         return Place.CONSTANTS, pool.add_tensor(view.tensor) if view in step.reads else 0
 
-    words = records.words_of(step.op, operator, place)
+    words = encode(step.op, operator, place)
     return words + [x if isinstance(x, int) else pool.add(x) for x in step.recorded]
 
 
 def _lowest_gap(taken: Sequence[Tensor], size: int) -> int:
+    """The first offset in the arena with `size` free bytes."""
     start = 0
     for tensor in sorted(taken, key=lambda tensor: tensor.offset):
         if start + size <= tensor.offset:

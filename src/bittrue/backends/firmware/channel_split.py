@@ -1,6 +1,6 @@
 """Lowers the peak of RAM, by computing a wide tensor some channels at a time. No byte of a result changes.
 
-That works where a Conv feeds only a layer that keeps channels apart: a pool, or a depthwise Conv.
+That works where a Conv feeds only a layer that does not mix channels: a pool, or a depthwise Conv.
 """
 
 import itertools
@@ -13,11 +13,11 @@ from bittrue.program import Tensor, View
 from bittrue.program.ops import Conv, Op, Pool, Reduce
 from bittrue.program.tensors import dense_strides
 
-STEP = 16  # channels: one panel of a product
+STEP = 16  # channels: one panel of a GEMM
 
 
 def live_tensors(ops: Sequence[Op], ports: Collection[Tensor]) -> list[list[Tensor]]:
-    """Those that the arena holds at each step."""
+    """The tensors that are live in the arena at each step."""
     lives: dict[Tensor, tuple[int, int]] = {}
     for step, op in enumerate(ops):
         for tensor in (view.tensor for view in op.views() if view):
@@ -31,7 +31,7 @@ def live_tensors(ops: Sequence[Op], ports: Collection[Tensor]) -> list[list[Tens
 
 
 def split(ops: Sequence[Op], ports: Collection[Tensor]) -> list[Op]:
-    """Pairs of layers become as few parts as give the lowest peak."""
+    """Splits each such pair of layers into the fewest parts that reach the lowest peak."""
     live = live_tensors(ops, ports)
     uses = Counter(view.tensor for op in ops for view in op.views() if view)
     costs: dict[int, dict[int, int]] = {}  # of the pair that starts at a step, by the channels in a part
@@ -64,8 +64,8 @@ def _splits(first: Op, second: Op) -> bool:
         return False
     out, x = first.out, second.x
     whole = all(v.tensor is out.tensor and v.is_dense and v.size == out.tensor.size for v in (out, x))
-    apart = not isinstance(second, Conv) or second.groups == second.out.shape[-1] == x.shape[-1]
-    return whole and apart and x.shape[-1] == out.shape[-1] > STEP
+    per_channel = not isinstance(second, Conv) or second.groups == second.out.shape[-1] == x.shape[-1]
+    return whole and per_channel and x.shape[-1] == out.shape[-1] > STEP
 
 
 def _parts(first: Conv, second: Op, width: int) -> list[Op]:

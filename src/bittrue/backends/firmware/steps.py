@@ -1,4 +1,4 @@
-"""Steps as the words of runtime/firmware/step.h, and what the planner's library says that each one needs."""
+"""Encodes operators as the words of runtime/firmware/step.h, and asks the C planner what each one needs."""
 
 import ctypes
 import functools
@@ -7,6 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from bittrue.core.errors import BittrueError
 from bittrue.core.float_modes import default_float_modes
@@ -27,17 +30,30 @@ class Place(IntEnum):
 
 
 class _Event(IntEnum):
+    """What runtime/firmware/planner.c reports while it prepares a step."""
+
     ALLOCATED = 0
-    DERIVED = 1
-    ANSWERED = 2
+    PACKED = 1
+    PRECOMPUTED = 2
     FOUND_GEMM = 3
     FOUND_DEPTHWISE = 4
     SCRATCH = 5
     REPACKED = 6
 
 
-class Pool:
-    """Constants laid end to end, each once."""
+class Kernel(NamedTuple):
+    kind: str  # "gemm" or "depthwise"
+    input: np.dtype[Any]
+    weights: np.dtype[Any]
+
+    @property
+    def symbol(self) -> str:
+        """The name of its descriptor in C."""
+        return f"{self.kind}_{self.input.name}_{self.weights.name}"
+
+
+class ConstantPool:
+    """Blocks of constants, concatenated and deduplicated."""
 
     def __init__(self) -> None:
         self.content = bytearray()
@@ -57,18 +73,17 @@ class Pool:
 @dataclass
 class Step:
     op: Op
-    reads: list[View]  # the operands that the device holds: not those that `recorded` stands for
-    recorded: list[bytes | int] = field(default_factory=list)  # blocks and answers, in order
-    room: int = 0  # bytes for its plan and its scratch. Where pointers are shorter, the plan is smaller.
-    gemms: set[int] = field(default_factory=set)
-    depthwises: set[int] = field(default_factory=set)
+    reads: list[View]  # the operands that the device holds: not those that were packed
+    recorded: list[bytes | int] = field(default_factory=list)  # packed blocks and precomputed values
+    scratch_bytes: int = 0  # with its plan, which is smaller on a device with shorter pointers
+    kernels: set[Kernel] = field(default_factory=set)
 
 
 def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
-def words_of(op: Op, operator: int, place: Callable[[View], tuple[Place, int]]) -> list[int]:
+def encode(op: Op, operator: int, place: Callable[[View], tuple[Place, int]]) -> list[int]:
     packed = writer.parameters_of(op)
     parameters = struct.unpack(f"<{len(packed) // 4}I", packed)
     words = [operator, len(op.views()), len(parameters), *parameters]
@@ -85,10 +100,10 @@ def words_of(op: Op, operator: int, place: Callable[[View], tuple[Place, int]]) 
 
 
 @default_float_modes()
-def prepared(op: Op) -> Step:
+def prepare(op: Op) -> Step:
     """Run the operator's own `prepare`, as the device will."""
-    pool, step = Pool(), Step(op, op.reads())
-    told: list[tuple[int, int, ctypes.Array[ctypes.c_char] | None]] = []
+    pool, step = ConstantPool(), Step(op, op.reads())
+    events: list[tuple[int, int, ctypes.Array[ctypes.c_char] | None]] = []
 
     def place(view: View) -> tuple[Place, int]:
         return (
@@ -96,33 +111,34 @@ def prepared(op: Op) -> Step:
         )
 
     def listen(event: int, value: int) -> int | None:
-        block = ctypes.create_string_buffer(value) if event <= _Event.DERIVED else None
-        told.append((event, value, block))
+        block = ctypes.create_string_buffer(value) if event <= _Event.PACKED else None
+        events.append((event, value, block))
         return None if block is None else ctypes.addressof(block)
 
-    words = words_of(op, OPS.index(type(op)), place)
+    words = encode(op, OPS.index(type(op)), place)
     constants = ctypes.create_string_buffer(bytes(pool.content))
     if _planner().bt_plan_step((ctypes.c_uint32 * len(words))(*words), constants, _Listener(listen)):
         raise BittrueError(f"layer {op.name} is too large for firmware. Use a smaller --shape or --batch.")
-    for event, value, block in told:
+    for event, value, block in events:
         if event in (_Event.ALLOCATED, _Event.SCRATCH):
-            step.room += aligned(value)
-        elif event in (_Event.DERIVED, _Event.ANSWERED):
+            step.scratch_bytes += aligned(value)
+        elif event in (_Event.PACKED, _Event.PRECOMPUTED):
             step.recorded.append(value if block is None else block.raw)
         elif event in (_Event.FOUND_GEMM, _Event.FOUND_DEPTHWISE):
-            (step.gemms if event == _Event.FOUND_GEMM else step.depthwises).add(value)
+            kind = "gemm" if event == _Event.FOUND_GEMM else "depthwise"
+            step.kernels.add(Kernel(kind, DTYPES[value >> 8], DTYPES[value & 0xFF]))
         elif step.recorded:
             step.reads = [v for i, v in enumerate(op.views()) if v and i and not value >> i & 1]
     return step
 
 
-def sources() -> Path:
-    """The runtime's, which are installed beside the planner that was built from them."""
+def runtime_sources() -> Path:
+    """They are installed beside the planner that was built from them."""
     return _library().parent / "runtime"
 
 
 def _library() -> Path:
-    return library_path("bittrue.firmware", "planner")
+    return library_path("bittrue.backends.firmware", "planner")
 
 
 @functools.cache

@@ -1,17 +1,17 @@
-"""What firmware takes of flash, RAM and stack. Code is measured by building it with GCC for Arm."""
+"""Measures firmware's flash, RAM and stack by building it with GCC for Arm."""
 
 import re
 import shutil
 import subprocess
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from bittrue.backends.firmware.codegen import Firmware
 from bittrue.core.errors import BittrueError
 from bittrue.core.files import scratch_folder
-from bittrue.firmware.building import Firmware
-from bittrue.firmware.stack import deepest
 
-COMPILER, SIZE = "arm-none-eabi-gcc", "arm-none-eabi-size"
+COMPILER, SIZE, OBJDUMP = "arm-none-eabi-gcc", "arm-none-eabi-size", "arm-none-eabi-objdump"
 CPUS = {
     "cortex-m0": ("-mcpu=cortex-m0",),
     "cortex-m3": ("-mcpu=cortex-m3",),
@@ -20,10 +20,17 @@ CPUS = {
 INSTALL = f"Put {COMPILER} on the PATH (on Debian: gcc-arm-none-eabi and libnewlib-arm-none-eabi)"
 UNMEASURED = f"The code's flash and stack were not measured. {INSTALL}."
 
+_LIBRARY_STACK = 64  # bytes for memcpy, a long division or a soft float, which the call graph does not cover
+_SELF_TEST_STACK = 32  # its own frame
+_FRAME = re.compile(r'title: "(?:[^":]+:)?([^"]+)" label: "[^"]*?(\d+) bytes')
+_CALL = re.compile(r'sourcename: "(?:[^":]+:)?([^"]+)" targetname: "(?:[^":]+:)?([^"]+)"')
+_ADDRESS_TAKEN = re.compile(r"R_ARM_\w*ABS\w*\s+(\S+)")
+_STEP_FUNCTION = re.compile(r"(prepare|check|run)_")  # an operator's, as in run_conv_gemm
+
 
 @dataclass(frozen=True)
 class Footprint:
-    """In bytes, without the caller's buffers. What is None was not measured."""
+    """In bytes, without the caller's buffers. None means not measured."""
 
     constant_bytes: int
     arena_bytes: int
@@ -72,9 +79,33 @@ def measure(firmware: Firmware, cpu: str | None) -> Footprint:
         entry = f"-Wl,-e,{firmware.exported[0]}"
         _run(folder, *compiler, "-nostartfiles", entry, "model.o", "-lm", "-o", "elf")
         code, data, bss = map(int, _run(folder, SIZE, "elf").splitlines()[1].split()[:3])
-        stack, layer = deepest(Path(folder, "model.ci").read_text("utf-8"), firmware)
-    measured = replace(known, flash_bytes=code + data, ram_bytes=data + bss, stack_bytes=stack)
-    return replace(measured, peaks=peaks | {"stack": layer})
+        call_graph = Path(folder, "model.ci").read_text("utf-8")
+        stack, layer = _stack_bound(firmware, call_graph, _run(folder, OBJDUMP, "--reloc", "model.o"))
+    peaks = peaks | {"stack": layer}
+    return replace(known, flash_bytes=code + data, ram_bytes=data + bss, stack_bytes=stack, peaks=peaks)
+
+
+def _stack_bound(firmware: Firmware, call_graph: str, relocations: str) -> tuple[int, str]:
+    """The bytes of the deepest chain of calls in GCC's -fcallgraph-info, and the layer that makes it."""
+    frames = {function: int(size) for function, size in _FRAME.findall(call_graph)}
+    callees = defaultdict[str, set[str]](set)
+    for caller, callee in _CALL.findall(call_graph):
+        callees[caller].add(callee)
+    # An indirect call may reach any function whose address is taken, but only the main loop calls a step's.
+    indirect = frames.keys() & _ADDRESS_TAKEN.findall(relocations)
+    steps = set(filter(_STEP_FUNCTION.match, indirect))
+
+    def depth(function: str, path: frozenset[str] = frozenset()) -> int:
+        path |= {function}
+        called = callees[function] - {"__indirect_call"}
+        if "__indirect_call" in callees[function]:
+            called |= indirect - steps if path & steps else indirect
+        deeper = (depth(callee, path) for callee in called - path)
+        return frames.get(function, _LIBRARY_STACK) + max(deeper, default=0)
+
+    words = max(sorted(steps), key=depth).split("_")
+    layers = (step.op.name for step in firmware.layout.steps if type(step.op).__name__.lower() in words)
+    return _SELF_TEST_STACK + max(map(depth, firmware.exported)), next(layers, firmware.layout.ram_peak)
 
 
 def _bytes(kind: str, limit: int | str) -> int:

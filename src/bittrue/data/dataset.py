@@ -97,11 +97,8 @@ class Dataset:
         return len(self.entries)
 
     def __getitem__(self, index: int) -> Sample:
-        entry, stored = self.entries[index], self.read(index)
-        with blaming(entry):
-            return Sample(
-                entry.name, self.feeder(stored), entry.label if isinstance(entry.label, int) else None
-            )
+        entry, feeds = self.entries[index], self._decode(index, self.read(index))
+        return Sample(entry.name, feeds, entry.label if isinstance(entry.label, int) else None)
 
     def __iter__(self) -> Iterator[Sample]:
         return (self[index] for index in range(len(self)))
@@ -113,6 +110,25 @@ class Dataset:
     def lengths(self) -> list[int]:
         """If the samples are frames: how many each stream has."""
         return []
+
+    def sequences(self, rows: Sequence[int]) -> Sequence[Sequence[int]]:
+        """These rows, grouped into runs of consecutive steps of one sample."""
+        return [range(row, row + 1) for row in rows]
+
+    def stored(self, rows: Sequence[int]) -> Iterator[Stored]:
+        """Read one of `sequences`, or samples of one step each. Any number of threads may do this at once."""
+        return map(self.read, rows)
+
+    def decoded(self, rows: Sequence[int]) -> Iterator[tuple[int, Tensors]]:
+        """Like `stored`, as each row's number and feeds."""
+        return zip(rows, map(self._decode, rows, self.stored(rows)), strict=True)
+
+    def _decode(self, row: int, stored: Stored) -> Tensors:
+        try:
+            return self.feeder(stored)
+        except (OSError, ValueError):
+            with blaming(self.entries[row]):
+                raise
 
     def begins(self, row: int) -> bool:
         """Whether a sample is the first frame of a stream."""

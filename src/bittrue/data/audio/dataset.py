@@ -3,6 +3,7 @@
 import bisect
 import functools
 import hashlib
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -94,6 +95,24 @@ class Streams(Dataset):
         block, frame = divmod(row - stream.rows.start, stream.block)
         arrays = self.block_of(stream, block * stream.block)
         return Stored(arrays={name: array[frame, ...] for name, array in arrays.items()})
+
+    def sequences(self, rows: Sequence[int]) -> Sequence[Sequence[int]]:
+        if rows == range(len(self)):
+            return [stream.rows for stream in self.streams]
+        starts = {stream.rows.start for stream in self.streams}
+        cuts = [at for at, row in enumerate(rows) if not at or row != rows[at - 1] + 1 or row in starts]
+        return [rows[start:stop] for start, stop in itertools.pairwise([*cuts, len(rows)])]
+
+    def stored(self, rows: Sequence[int]) -> Iterator[Stored]:
+        stream = self.stream_of(rows[0])
+        if len(rows) < min(stream.block, len(stream.rows)):  # opening may decode the whole recording
+            yield from map(self.read, rows)
+            return
+        read, first = stream.open(), rows[0] - stream.rows.start
+        for start in range(first, first + len(rows), stream.block):
+            block = stream.load(read, start)
+            for frame in range(min(stream.block, first + len(rows) - start)):
+                yield Stored(arrays={name: array[frame, ...] for name, array in block.items()})
 
     def frames(self, stream: Stream) -> Iterator[tuple[str, Tensors]]:
         """The name and feeds of each. Any number of threads may do this at once."""

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import onnx
+from click.testing import CliRunner
 from onnx import helper, numpy_helper
 from PIL import Image
-from typer.testing import CliRunner
 
 from bittrue.cli import app
 

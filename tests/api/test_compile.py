@@ -161,7 +161,7 @@ def test_running_an_artifact_loads_none_of_the_compilers_libraries(tmp_path):
     path = bittrue.compile(tiny()).save(tmp_path / "tiny.btm")
     loaded = set(subprocess.check_output([sys.executable, "-c", script, path], text=True).split())
     assert "numpy" in loaded
-    assert not loaded & {"onnx", "onnx_ir", "onnxruntime", "scipy", "PIL", "typer", "rich", "matplotlib"}
+    assert not loaded & {"onnx", "onnx_ir", "onnxruntime", "scipy", "PIL", "click", "rich", "matplotlib"}
 
 
 def test_inspect_shows_a_model_with_open_sizes_and_how_to_fix_them(tmp_path):

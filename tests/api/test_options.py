@@ -10,7 +10,6 @@ import numpy as np
 import onnx
 import pytest
 import tiny
-import typer
 from PIL import Image
 from quantized import network, samples
 from tiny import cli
@@ -29,7 +28,7 @@ COMMANDS = ("quantize", "compile", "deploy")
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_function_command_and_manifest_has_every_option(name):
     parameters = inspect.signature(getattr(bittrue, name)).parameters
-    command = typer.main.get_command(app).commands[name]
+    command = app.get_command(None, name)
     assert DECLARED.keys() <= parameters.keys() & {p.name for p in command.params} & manifest.KEYS.keys()
     others = [key for key, field in DECLARED.items() if parameters[key].default != field.default]
     assert others == ["threads"] * (name == "deploy")

@@ -121,5 +121,5 @@ def test_help_imports_nothing_heavy():
         [sys.executable, "-X", "importtime", "-m", "bittrue.cli", "--help"], capture_output=True, text=True
     )
     imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
-    assert "typer" in imported
+    assert "click" in imported
     assert not imported & {"numpy", "onnx", "rich", "PIL"}

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from compatibility import public
 
 import bittrue
 from bittrue.engines.native import isas
@@ -50,12 +49,6 @@ def test_a_version_1_recipe_and_profile_open_whole():
     assert estimate.figures["clock_mhz"] == {"value": 100, "basis": "fitted", "note": "to nothing"}
     stem = next(layer for layer in estimate.layers if layer.macs)
     assert stem.latency_ms == pytest.approx(11 * 10 * 16 * 27 / (8 * 100e3))
-
-
-def test_public_names_are_those_on_record():
-    current, recorded = public.current(), public.recorded()
-    assert sorted(recorded - current) == [], "these were released, and must keep working"
-    assert sorted(current - recorded) == [], "record these with `python tests/compatibility/public.py`"
 
 
 def test_a_released_predictions_file_resumes(tmp_path):

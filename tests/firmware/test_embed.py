@@ -9,9 +9,9 @@ import boards
 import numpy as np
 import pytest
 import streams
+from click.testing import CliRunner
 from graphs import parse
 from operators_together import everything
-from typer.testing import CliRunner
 
 import bittrue
 from bittrue.cli import app

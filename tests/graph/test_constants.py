@@ -4,7 +4,7 @@ import graphs
 import numpy as np
 import onnx
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 import bittrue
 from bittrue.cli import app

@@ -9,9 +9,9 @@ import numpy as np
 import onnx
 import pytest
 import sentences
+from click.testing import CliRunner
 from scipy import stats
 from sentences import DIMS
-from typer.testing import CliRunner
 
 import bittrue
 from bittrue import BittrueError

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import onnx_ir as ir
 
 from bittrue import compiler, graph
 from bittrue.api.camera import check_camera, with_camera
-from bittrue.api.inspect import inspect, state_hints
+from bittrue.api.inspect import Inspection, inspect, state_hints
 from bittrue.api.manifest import read_manifest
 from bittrue.api.quantize import quantize_loaded, remember_recipe
 from bittrue.api.requests import CompileRequest, takes
@@ -19,11 +20,12 @@ from bittrue.core.facts import earlier_failure, failures_of
 from bittrue.core.files import StrPath, refuse_overwrite, suffix_of
 from bittrue.core.float_modes import default_float_modes
 from bittrue.core.options import Importing, Quantizing, keywords
+from bittrue.core.results import Result
 from bittrue.engines.planning import build_plans
 from bittrue.graph.shape_variants import ShapeVariants, load_family
 from bittrue.program import Artifact, Program
 from bittrue.quantizer import Quantized
-from bittrue.verdict.stored import refuse_to_spoil
+from bittrue.verdict.stored import destination, refuse_to_spoil
 
 Model = graph.Source | Quantized
 Job = tuple[Model, CompileRequest]  # one model, and the options that hold for it
@@ -31,8 +33,14 @@ Job = tuple[Model, CompileRequest]  # one model, and the options that hold for i
 _MAX_ID = (1 << 32) - 1
 
 
-class Compilation(Artifact):
+class Compilation(Artifact, Result):
     """An artifact, with the quantizer's result for each model that was quantized on the way."""
+
+    extra_keys = (
+        *(f"{key}=inspection.{key}" for key in ("format", "file_bytes", "models", "operators")),
+        *("ok", "warnings", "quantize=_quantize_summaries", "output"),
+    )
+    output: str | None = None  # where `compile` saved it
 
     def __init__(
         self, programs: Sequence[Program], quantized: dict[str, Quantized], sources: Sequence[object]
@@ -43,7 +51,7 @@ class Compilation(Artifact):
 
     @property
     def ok(self) -> bool:
-        """False if quantizing missed an accuracy budget or spoiled a model, here or earlier."""
+        """False if quantizing missed a budget or failed the accuracy check, here or earlier."""
         return not any(failures_of(program.facts) for program in self.programs)
 
     @property
@@ -59,9 +67,13 @@ class Compilation(Artifact):
         found += [(program.name, hint) for program in self.programs for hint in state_hints(program)]
         return [f"{name}: {warning}" if several else warning for name, warning in found]
 
-    def summary(self) -> dict[str, Any]:
-        quantized = [{"model": name, **result.summary()} for name, result in self.quantized.items()]
-        return inspect(self).summary() | {"ok": self.ok, "warnings": self.warnings, "quantize": quantized}
+    @cached_property
+    def inspection(self) -> Inspection:
+        return inspect(self)
+
+    @property
+    def _quantize_summaries(self) -> list[dict[str, Any]]:
+        return [{"model": name, **result.summary()} for name, result in self.quantized.items()]
 
     def save(self, path: StrPath) -> Path:
         refuse_overwrite(path, *self._sources)
@@ -75,11 +87,12 @@ def compile(request: CompileRequest) -> Compilation:
     """Compile a model, a list of them, or those of a .toml manifest, into one artifact.
 
     With `calibration` or another option of `quantize`, each model is quantized first. A manifest's keys
-    override the arguments. `camera` is the colour order of the uint8, channels-last pixels that the artifact
-    should take in place of the model's own input.
+    override the arguments. The artifact is saved if there is an `output`.
     """
     sources: list[Any] = list(request.model) if isinstance(request.model, list | tuple) else [request.model]
-    jobs = _identified([job for source in sources for job in _jobs(source, request)])
+    if request.output is not None:
+        refuse_overwrite(request.output, *sources)
+    jobs = _identified([job for source in sources for job in _jobs(source, replace(request, output=None))])
 
     # Every model is imported before any is quantized, so that a fault in the last shows at once.
     models = [_imported(source, job) for source, job in jobs]
@@ -93,7 +106,11 @@ def compile(request: CompileRequest) -> Compilation:
         programs.append(_program(model, family, job))
         sources += [source, *vars(job).values()]
     sources += [path for result in quantized.values() for path in result.inputs]
-    return Compilation(programs, quantized, sources)
+    artifact = Compilation(programs, quantized, sources)
+    if request.output is not None:
+        artifact.output = str(destination(request.output, ok=artifact.ok))
+        artifact.save(artifact.output)
+    return artifact
 
 
 def _jobs(source: Model, request: CompileRequest) -> list[Job]:

@@ -1,15 +1,15 @@
 """`bittrue.embed`."""
 
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from bittrue.api.inspect import artifact_of
+from bittrue.api.requests import EmbedRequest, takes
 from bittrue.backends import firmware
 from bittrue.core.errors import BittrueError
-from bittrue.core.files import StrPath, refuse_overwrite, replacing_in, suffix_of
-from bittrue.data import Data, RecipeLike
+from bittrue.core.files import refuse_overwrite, replacing_in, suffix_of
+from bittrue.core.results import Result
 from bittrue.engines import Runner
 from bittrue.evaluation.options import Options, samples_for
 from bittrue.program import Artifact
@@ -17,7 +17,7 @@ from bittrue.verdict.stored import inherited
 
 
 @dataclass(frozen=True, kw_only=True)
-class Embedded(firmware.Footprint):
+class Embedded(firmware.Footprint, Result):
     """docs/microcontrollers.md describes each size."""
 
     name: str
@@ -25,35 +25,24 @@ class Embedded(firmware.Footprint):
     files: list[str]
     warnings: list[str]
 
-    def summary(self) -> dict[str, Any]:
-        return asdict(self)
 
-
-def embed(
-    source: StrPath | Artifact | bytes,
-    output: StrPath,
-    *,
-    name: str | None = None,
-    model: str | None = None,
-    target: str = "cortex-m4",
-    max_flash: int | str | None = None,
-    max_ram: int | str | None = None,
-    max_stack: int | str | None = None,
-    sample: Data | None = None,
-    preprocess: RecipeLike | None = None,
-) -> Embedded:
+@takes(EmbedRequest)
+def embed(request: EmbedRequest) -> Embedded:
     """Write a model into the folder `output` as NAME.h, NAME.c and NAME_self_test.c.
 
     The files suit any CPU. `target` is the one for which their sizes are measured, or "host" for none.
     Nothing is written if a size passes its budget. The self-test runs the first of `sample`, or noise.
     """
+    source, output, sample, model = request.source, request.output, request.sample, request.model
     if suffix_of(source) == ".onnx":
         raise BittrueError(f"{source!s} is not an artifact. Make one with `bittrue compile`, and embed that.")
-    if (cpu := target.lower()) not in ("host", *firmware.CPUS):
-        raise BittrueError(f"there is no target {target!r}. Choose from host, {', '.join(firmware.CPUS)}.")
-    if preprocess is not None and sample is None:
+    if (cpu := request.target.lower()) not in ("host", *firmware.CPUS):
+        raise BittrueError(
+            f"there is no target {request.target!r}. Choose from host, {', '.join(firmware.CPUS)}."
+        )
+    if request.preprocess is not None and sample is None:
         raise BittrueError("--preprocess is for the self-test's sample. Give --input too, or leave it out.")
-    budget = firmware.Budget(max_flash, max_ram, max_stack)
+    budget = firmware.Budget(request.max_flash, request.max_ram, request.max_stack)
     budget.limits()
     content, feeds = artifact_of(source).to_bytes(), None
     program = Artifact.from_bytes(content).select(model)  # a copy, since its arena is planned anew
@@ -62,11 +51,12 @@ def embed(
         raise BittrueError(f"{program.name}: {check.text}")
     with Runner(content, model=model) as runner:  # firmware trusts what this has checked
         if sample is not None:
-            reading: Options = {"preprocess": preprocess, "limit": 1, "dims": program.sizes}
+            reading: Options = {"preprocess": request.preprocess, "limit": 1, "dims": program.sizes}
             dataset = samples_for(sample, runner, reading)
             feeds, warnings = dataset[0].feeds, list(dataset.warnings)
 
-    built = firmware.build(program, re.sub(r"\W", "_", program.name) if name is None else name, feeds)
+    name = re.sub(r"\W", "_", program.name) if request.name is None else request.name
+    built = firmware.build(program, name, feeds)
     footprint = firmware.measure(built, None if cpu == "host" else cpu)
     if excesses := budget.excesses(footprint):
         raise BittrueError(

@@ -15,6 +15,7 @@ from bittrue.backends import firmware
 from bittrue.core.errors import BittrueError
 from bittrue.core.files import StrPath, suffix_of
 from bittrue.core.options import Importing, Quantizing, Reading, keywords
+from bittrue.core.results import Result
 from bittrue.engines.base import EngineOptions
 from bittrue.engines.native import LoadedModel
 from bittrue.program import Artifact, Program, ops
@@ -24,8 +25,10 @@ from bittrue.targets.profile import Profile
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Estimate(Result):
     """On an accelerator, the times leave out `cpu_layers`. docs/targets.md describes each field."""
+
+    extra_keys = ("ok",)
 
     model: str
     target: str
@@ -52,16 +55,12 @@ class Estimate:
     def ok(self) -> bool:
         return self.fits is not False
 
-    def summary(self) -> dict[str, Any]:
-        return asdict(self) | {"ok": self.ok}
-
 
 @takes(EstimateRequest)
 def estimate(request: EstimateRequest) -> Estimate:
     """Predict the time and memory of one inference on one thread, with no data.
 
     A float model is priced as the artifact that `precision`, by default int8, would make of it.
-    `refit` times this CPU again.
     """
     source, isa, refit, cpu = request.source, request.isa, request.refit, str(request.target).lower()
     budget = firmware.Budget(request.max_flash, request.max_ram, request.max_stack)

@@ -2,9 +2,9 @@
 
 import os
 from collections import Counter
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from bittrue.api.requests import InspectRequest, takes
 from bittrue.core.dims import Axes, Dim, Dims
@@ -13,6 +13,7 @@ from bittrue.core.facts import earlier_failure
 from bittrue.core.files import StrPath, suffix_of
 from bittrue.core.formats import naming_foreign
 from bittrue.core.options import Importing, keywords
+from bittrue.core.results import Result
 from bittrue.core.state import Form, likely_pairs, stored_pairs, suggestion
 from bittrue.data.text.tokenizer import abridged
 from bittrue.engines.runner import content_of
@@ -76,7 +77,7 @@ class ModelSummary:
 
 
 @dataclass(frozen=True)
-class Inspection:
+class Inspection(Result):
     """`operators` counts an ONNX model's nodes after import, or as stored while a size is open."""
 
     format: str  # "onnx" or "btm"
@@ -84,9 +85,7 @@ class Inspection:
     models: list[ModelSummary]
     operators: dict[str, int] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
-
-    def summary(self) -> dict[str, Any]:
-        return asdict(self)
+    file: str | None = None
 
 
 @takes(InspectRequest)
@@ -117,7 +116,10 @@ def inspect(request: InspectRequest) -> Inspection:
     summaries = [_summarize(program, request.dims if is_artifact else None) for program in programs]
     hints = [text for program in programs for text in earlier_failure(program.facts)]
     hints += [hint for program in programs for hint in state_hints(program)]
-    return Inspection("btm" if is_artifact else "onnx", size, summaries, dict(operators.most_common()), hints)
+    file = os.fspath(source) if isinstance(source, str | os.PathLike) else None
+    return Inspection(
+        "btm" if is_artifact else "onnx", size, summaries, dict(operators.most_common()), hints, file
+    )
 
 
 def state_hints(program: Program) -> list[str]:
@@ -168,7 +170,9 @@ def _as_declared(path: Path, warning: str) -> Inspection:
     summary = ModelSummary(path.stem, 0, "", recipe, inputs, outputs, None, {}, weights, None, [], pairs)
     warnings = [warning, *([] if pairs else _hints(inputs, outputs))]
     operators = Counter(node.op_type for node in model.graph if node.op_type != "Constant")
-    return Inspection("onnx", graph.stored_bytes(path), [summary], dict(operators.most_common()), warnings)
+    return Inspection(
+        "onnx", graph.stored_bytes(path), [summary], dict(operators.most_common()), warnings, str(path)
+    )
 
 
 def _declared_size(size: "int | ir.SymbolicDim") -> int | str:

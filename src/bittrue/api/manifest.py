@@ -13,6 +13,7 @@ from bittrue.data import PRESETS
 from bittrue.data.tables import read_text
 
 KEYS = {"path": Flag("path", "MODEL", "model.onnx", "The ONNX file."), **flags(CompileRequest)}
+del KEYS["output"]  # of the whole artifact
 _SYNONYMS = {
     "calib": "calibration",
     "recipe": "preprocess",

@@ -8,7 +8,9 @@ import onnx_ir as ir
 from bittrue import graph, quantizer
 from bittrue.api.requests import QuantizeRequest, QuantizingRequest, takes
 from bittrue.backends import formats
+from bittrue.core.errors import BittrueError
 from bittrue.core.facts import store_facts, stored_facts
+from bittrue.core.files import StrPath, refuse_overwrite, suffix_of
 from bittrue.core.float_modes import default_float_modes
 from bittrue.core.options import Importing, Reading, keywords
 from bittrue.core.state import stored_pairs
@@ -20,8 +22,10 @@ from bittrue.graph.edit import dims
 from bittrue.graph.shape_variants import ShapeVariants, load_family
 from bittrue.graph.tables import table_rows
 from bittrue.quantizer import Quantized, Settings
+from bittrue.targets.profile import Profile
 from bittrue.tasks import vetted
 from bittrue.tasks.names import remember_names
+from bittrue.verdict.stored import destination
 
 __all__ = ["Quantized", "open_for", "quantize", "quantize_loaded", "remember_recipe"]
 
@@ -29,15 +33,37 @@ __all__ = ["Quantized", "open_for", "quantize", "quantize_loaded", "remember_rec
 @takes(QuantizeRequest)
 @default_float_modes()
 def quantize(request: QuantizeRequest) -> Quantized:
-    """Quantize `model` to standard QDQ ONNX. docs/quantization.md describes each argument.
+    """Quantize a model to standard QDQ ONNX, and save it if there is an `output`.
 
     `precision` is int8 when there is `calibration` data, and fp32 otherwise. What is quantized already is
     kept as it is. Look at the result's `ok` and `warnings`: a poor result raises nothing.
     """
+    if request.output is not None:
+        request = _for_output(request, request.output)
     model, family = load_family(graph.load, request.model, **keywords(Importing, request))
     remember_recipe(model, request)
     result = quantize_loaded(model, request.calibration, request, family)
-    return replace(result, inputs=[request.model, *result.inputs])
+    result = replace(result, inputs=[request.model, *result.inputs])
+    if request.output is None:
+        return result
+    result.save(output := str(destination(request.output, ok=result.ok)))
+    warnings = list(result.warnings)
+    if result.family and not result.family.is_single:
+        warnings.append(
+            f"{output} has only the greatest sizes. For a plan of each, give these options to `compile`."
+        )
+    return replace(result, output=output, warnings=warnings)
+
+
+def _for_output(request: QuantizeRequest, output: StrPath) -> QuantizeRequest:
+    """With the target that the file's suffix implies. Refuses before the long work what cannot be saved."""
+    refuse_overwrite(output, *(value for key, value in vars(request).items() if key != "output"))
+    if request.calibration is None and not (request.precision or request.layer_precision):
+        raise BittrueError("int8 needs sample inputs. Give some with --calib, or choose --precision bf16.")
+    if request.target == "host" and suffix_of(output) == ".tflite":
+        request = replace(request, target="tflite")
+    formats.written_to(output, Profile.load(request.target))
+    return request
 
 
 def quantize_loaded(

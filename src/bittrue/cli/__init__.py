@@ -1,61 +1,57 @@
-"""The command line. Each command is a thin file, and imports what is heavy only when it runs."""
+"""The command line: click's commands, made from the table in `commands.py`."""
 
 import atexit
 import gc
-import importlib
 import io
 import signal
 import sys
-from typing import Annotated
 
-import typer
+import click
 
-# Each name is also its module's, which defines `command`.
-COMMANDS = (
-    "deploy",
-    "inspect",
-    "estimate",
-    "quantize",
-    "compile",
-    "run",
-    "predict",
-    "compare",
-    "verify",
-    "eval",
-    "bench",
-    "export",
-    "embed",
+from bittrue.cli.commands import COMMANDS
+from bittrue.cli.parsing import OTHER, parameter, sections, usage
+from bittrue.cli.running import run
+
+JSON_HELP = "Print one JSON object, and nothing else."
+
+
+class _Command(click.Command):
+    def __init__(self, name: str) -> None:
+        self._command = COMMANDS[name]
+        self._sections = sections(self._command)
+        parameters = [parameter(option) for options in self._sections.values() for option in options]
+        parameters.append(click.Option(["--json"], is_flag=True))
+        summary = self._command.request.__doc__
+        super().__init__(name, params=parameters, help=summary, short_help=summary)
+
+    def invoke(self, ctx: click.Context) -> None:
+        ctx.exit(run(self._command, ctx.params, ctx.params["json"]))
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        rows = {heading: [*map(usage, options)] for heading, options in self._sections.items()}
+        rows.setdefault(OTHER, []).extend([("--json", JSON_HELP), ("-h, --help", "Show this help.")])
+        for heading, section in rows.items():
+            with formatter.section(heading):
+                formatter.write_dl([(name.ljust(26), text) for name, text in section], col_max=26)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return _Command(cmd_name) if cmd_name in COMMANDS else None
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
 )
-
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,  # importing rich would double the time of --help
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-)
-
-
-def _version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        print(f"bittrue {version('bittrue')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _root(
-    version: Annotated[bool, typer.Option("--version", callback=_version, help="Print the version.")] = False,
-) -> None:
+@click.version_option(package_name="bittrue", message="bittrue %(version)s")
+def app() -> None:
     """Take an ONNX model to a small, fast, bit-exact artifact for edge CPUs.
 
     Exit status: 0 success, 1 a check failed, 2 bad input or usage.
     """
-
-
-for _name in COMMANDS:
-    app.command(_name)(importlib.import_module(f"bittrue.cli.{_name}").command)
 
 
 def main() -> None:

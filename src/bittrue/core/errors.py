@@ -14,6 +14,8 @@ def few(items: Iterable[object], separator: str = ", ", most: int = 8) -> str:
 class BittrueError(Exception):
     """Bad input or usage. The message names the thing, the cause and the way out."""
 
+    switch: str | None = None  # an option that gets past it, which the commands that have it suggest
+
     def __str__(self) -> str:
         """A message that is too long loses its middle: the cause comes first, and the way out last."""
         text, kept = super().__str__(), MAX_MESSAGE // 2 - 5

@@ -24,6 +24,8 @@ _CLUSTER_CHUNK = 8
 class UnreadableError(SampleError):
     """One that `skip_unreadable` would pass over."""
 
+    switch = "skip_unreadable"
+
 
 @dataclass(frozen=True)
 class Collection:

@@ -10,19 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bittrue.core import metrics
+from bittrue.core.options import Tolerance as Tolerance
 
 Status = Literal["PASS", "FAIL", "ABSENT"]
 _PIECE = 1 << 16
-
-
-@dataclass(frozen=True)
-class Tolerance:
-    """The defaults each allow an error of about 15% of the tensor's norm."""
-
-    min_cosine: float = 0.99
-    min_euclidean: float = 0.85
-    min_sqnr: float = 16.0
-    max_error: float = math.inf
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,7 @@ class Quantized:
     warnings: Sequence[str] = ()
     inputs: Sequence[object] = ()  # the files that `save` must not replace
     self_check: SelfCheck | None = None
+    output: str | None = None  # where `quantize` saved it
     # Writes the same decisions into the float model at other sizes. None if nothing was changed.
     applied_to: Callable[[ir.Model], ir.Model] | None = field(default=None, repr=False)
     family: "ShapeVariants | None" = field(default=None, repr=False)  # `model` at each size that --dim lists
@@ -93,4 +94,5 @@ class Quantized:
             "steps": [asdict(step) for step in self.steps],
             "layers": [asdict(layer) for layer in self.layers],
             "sensitivity": [asdict(row) for row in self.sensitivity],
+            "output": self.output,
         }

@@ -8,7 +8,8 @@ from bittrue.quantizer import Budget, Quantized, SelfCheck
 from bittrue.report.terminal import table
 
 
-def view(result: Quantized, output: str) -> Iterator[Any]:
+def view(result: Quantized) -> Iterator[Any]:
+    output = result.output
     yield from findings(result)
     yield from (f"warning: {warning}" for warning in result.warnings)
     if not result.ok:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from bittrue.evaluation.streams.evaluation import StreamEvaluation
 from bittrue.report import views
-from bittrue.report.terminal import table
+from bittrue.report.terminal import table, warnings
 from bittrue.tasks.drift import Drift
 from bittrue.tasks.statistics import heading
 
@@ -84,5 +84,5 @@ def evaluation(result: StreamEvaluation) -> Iterator[Any]:
     if result.drifts:
         yield ""
         yield drift_table(result.drifts)
-    yield from views.warnings(result.warnings)
+    yield from warnings(result.warnings)
     yield result.verdict

@@ -1,6 +1,6 @@
 """Printing results. No text is read as markup, so a name from a file stays a name."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from rich import box
@@ -9,6 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from bittrue.core.text import printable
+
+View = Iterator[Any]  # lines of text, and tables
 
 _STYLES = {"PASS": "green", "FAIL": "bold red", "ABSENT": "yellow", "warning:": "yellow"}
 
@@ -38,6 +40,14 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
 def size(count: float) -> str:
     """Bytes in decimal units."""
     return f"{count / 1e6:.2f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"
+
+
+def dims(shape: tuple[int, ...]) -> str:
+    return "x".join(map(str, shape))
+
+
+def warnings(messages: Iterable[str]) -> View:
+    return (f"warning: {message}" for message in messages)
 
 
 def _text(value: object) -> Text:

@@ -1,21 +1,14 @@
 """Each result as lines and tables for the terminal."""
 
 import math
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
 
 from bittrue.evaluation.comparing import Comparison
 from bittrue.evaluation.evaluation import Evaluation
 from bittrue.evaluation.results import RESULTS, Benchmark, Export, Predictions, Run, Verification
 from bittrue.evaluation.tolerance import TensorCheck
-from bittrue.report.terminal import size, table
+from bittrue.report.terminal import View, dims, size, table, warnings
 from bittrue.tasks.statistics import Estimate, heading
 from bittrue.verdict import Verdict
-
-if TYPE_CHECKING:
-    from bittrue.backends.firmware import Footprint
-
-View = Iterator[Any]
 
 TENSOR_HEADERS = ("", "Tensor", "Shape", ">Cosine", ">Euclidean", ">SQNR dB", ">Max error", "")
 _ROWS, _CLASSES = 20, 10
@@ -23,10 +16,6 @@ _ROWS, _CLASSES = 20, 10
 
 def ms(value: float) -> str:
     return "-" if math.isnan(value) else f"{value:.{2 if value >= 1 else 3 if value >= 0.1 else 4}f} ms"
-
-
-def dims(shape: tuple[int, ...]) -> str:
-    return "x".join(map(str, shape))
 
 
 def excerpt(text: str, most: int = 200) -> str:
@@ -47,24 +36,6 @@ def metrics(result: Evaluation) -> list[tuple[str, str, str]]:
         if texts := [f"{e.value:.2%}" for score in result.scores if (e := score.metrics[key])]:
             rows.append((heading(name), texts[0], "".join(texts[1:])))
     return rows
-
-
-def warnings(messages: Iterable[str]) -> View:
-    return (f"warning: {message}" for message in messages)
-
-
-def footprint(sizes: "Footprint", target: str) -> View:
-    rows = [
-        ("Flash", sizes.flash_bytes, sizes.peaks["flash"]),
-        ("  constants", sizes.constant_bytes, ""),
-        ("Static RAM", sizes.ram_bytes, sizes.peaks["ram"]),
-        ("  arena", sizes.arena_bytes, ""),
-        *[("  state", sizes.state_bytes, "")] * bool(sizes.state_bytes),
-        ("Stack", sizes.stack_bytes, sizes.peaks.get("stack", "")),
-    ]
-    title = "" if sizes.flash_bytes is None else f"On a {target}, with -Os"
-    cells = [(what, "not measured" if count is None else f"{count:,}", layer) for what, count, layer in rows]
-    yield table((title, ">Bytes", "The layer that takes the most"), cells)
 
 
 def run(result: Run) -> View:
@@ -145,6 +116,11 @@ def against_baseline(result: Evaluation) -> View:
 
 
 def evaluation(result: Evaluation) -> View:
+    if not isinstance(result, Evaluation):
+        from bittrue.report import streams
+
+        yield from streams.evaluation(result)
+        return
     names = result.task.metrics
     yield table(
         ("Model", *(f"{heading(name)} (95% interval)" for name in names.values()), ">Median", ">p90"),

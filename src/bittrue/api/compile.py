@@ -156,7 +156,7 @@ def _imported(source: Model, job: CompileRequest) -> tuple[ir.Model, ShapeVarian
     else:
 
         def load(each: ir.Model) -> ir.Model:
-            return compiler.load(each, **{**options, "dims": None})
+            return compiler.load(each, **keywords(Importing, job, dims=None))
 
         family = source.family.listing(job.dims).then(load)
         model = (

@@ -36,7 +36,7 @@ def parameter(option: Option) -> click.Parameter:
         assert isinstance(spec, Argument)
         count = -1 if spec.metavar.endswith("...") else 1
         return click.Argument([option.keyword], metavar=spec.metavar, nargs=count, required=True)
-    kind: click.ParamType = click.STRING
+    kind: Any = click.STRING
     if spec.kind in ("integer", "number"):
         plain, ranged = (
             (click.INT, click.IntRange) if spec.kind == "integer" else (click.FLOAT, click.FloatRange)

@@ -1,6 +1,7 @@
 """The compiler's stages, in order."""
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Sequence
 
 import onnx_ir as ir
 
@@ -8,37 +9,15 @@ from bittrue import graph
 from bittrue.compiler import fusion, layout, lowering, memory
 from bittrue.compiler.forwarding import forward_copies
 from bittrue.core import layouts
-from bittrue.core.dims import Dims
 from bittrue.core.facts import stored_facts
 from bittrue.core.float_modes import default_float_modes
-from bittrue.core.state import Pairs, stored_pairs
+from bittrue.core.state import stored_pairs
 from bittrue.program import Port, Program, Tensor
 from bittrue.program.ops import Map, Op
 from bittrue.program.tensors import FLOAT32, INT16, UINT8
 
-
-def load(
-    source: graph.Source,
-    *,
-    shapes: Mapping[str, Sequence[int]] | None = None,
-    dims: Dims | None = None,
-    batch: int | None = None,
-    outputs: Sequence[str] | None = None,
-    constants: graph.Constants | None = None,
-    state: Pairs | None = None,
-) -> ir.Model:
-    """`graph.load`, for a model that is to be compiled."""
-    return graph.load(
-        source,
-        shapes=shapes,
-        dims=dims,
-        batch=batch,
-        outputs=outputs,
-        constants=constants,
-        state=state,
-        supported=lowering.OPERATORS,
-        objections=lowering.objections,
-    )
+# `graph.load`, for a model that is to be compiled.
+load = functools.partial(graph.load, supported=lowering.OPERATORS, objections=lowering.objections)
 
 
 @default_float_modes()

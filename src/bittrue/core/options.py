@@ -14,6 +14,7 @@ from typing import (
     TYPE_CHECKING,
     Annotated,
     Any,
+    Concatenate,
     ForwardRef,
     Literal,
     NamedTuple,
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from bittrue.targets.profile import Profile
 
 Arguments = ParamSpec("Arguments")
+Owner = TypeVar("Owner")
 Request = TypeVar("Request")
 Returned = TypeVar("Returned")
 RangeMethod = Literal["mse", "minmax", "percentile", "kl"]
@@ -63,6 +65,10 @@ class Keyword(NamedTuple):
     help: str
 
 
+EngineName = Annotated[
+    str | None,
+    Flag("text", "--engine", "NAME", "native, simulator, onnxruntime... Default: by the file's suffix."),
+]
 Isa = Annotated[
     str | None, Flag("text", "--isa", "NAME", "The kernel set: portable, avx2... Default: the fastest.")
 ]
@@ -129,10 +135,7 @@ class Importing:
 class Loading(Importing):
     """Running the model"""
 
-    engine: Annotated[
-        str | None,
-        Flag("text", "--engine", "NAME", "native, simulator, onnxruntime... Default: by the file's suffix."),
-    ] = None
+    engine: EngineName = None
     threads: Threads = 1
     isa: Isa = None
     model: ModelName = None
@@ -302,25 +305,32 @@ def takes(
     request: Callable[Arguments, Request],
 ) -> Callable[[Callable[[Request], Returned]], Callable[Arguments, Returned]]:
     """Turn a function of one request into a function of its fields, for callers, `help` and type checkers."""
+    return lambda function: _spread(function, request)
+
+
+def method_takes(
+    request: Callable[Arguments, Request],
+) -> Callable[[Callable[[Owner, Request], Returned]], Callable[Concatenate[Owner, Arguments], Returned]]:
+    """`takes`, for a method."""
+    return lambda method: _spread(method, request)
+
+
+def _spread(function: Callable[..., Returned], request: Any) -> Callable[..., Returned]:
     options = {option.keyword: option for option in options_of(request)}
-    parameters = [
-        p.replace(annotation=options[p.name].type) if p.name in options else p
-        for p in inspect.signature(request).parameters.values()
-    ]
-    optional = {p.name for p in parameters if p.kind == p.KEYWORD_ONLY}
-    described = "".join(f"\n    {name}: {option.help}" for name, option in options.items())
+    signature = inspect.signature(function)
+    own = list(signature.parameters.values())[:-1]  # a method's `self`
+    fields = inspect.signature(request).parameters.values()
+    optional = {p.name for p in fields if p.kind == p.KEYWORD_ONLY}
 
-    def decorate(function: Callable[[Request], Returned]) -> Callable[Arguments, Returned]:
-        @functools.wraps(function)
-        def public(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
-            for name in [name for name in optional & kwargs.keys() if kwargs[name] is None]:
-                del kwargs[name]  # None asks for the default
-            return function(request(*args, **kwargs))
+    @functools.wraps(function)
+    def public(*args: Any, **kwargs: Any) -> Returned:
+        # None asks for the default.
+        given = {key: value for key, value in kwargs.items() if value is not None or key not in optional}
+        return function(*args[: len(own)], request(*args[len(own) :], **given))
 
-        result = function.__annotations__["return"]
-        public.__signature__ = inspect.Signature(parameters, return_annotation=result)  # type: ignore[attr-defined]
-        public.__annotations__ = {"return": result}
-        public.__doc__ = f"{inspect.getdoc(function)}\n\nArgs:{described}"
-        return public
-
-    return decorate
+    parameters = own + [p.replace(annotation=options[p.name].type) for p in fields]
+    public.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    public.__annotations__ = {"return": signature.return_annotation}
+    described = "".join(f"\n    {keyword}: {option.help}" for keyword, option in options.items())
+    public.__doc__ = f"{inspect.cleandoc(function.__doc__ or '')}\n\nArgs:{described}"
+    return public

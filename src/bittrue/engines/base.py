@@ -4,13 +4,18 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bittrue.core.dims import Axes, Dim, Dims, Sizes
+from bittrue.core.dims import Axes, Dim, Sizes
 from bittrue.core.float_modes import default_float_modes
+from bittrue.core.options import EngineName, Keyword, Loading
+
+if TYPE_CHECKING:
+    from bittrue.core.files import StrPath
+    from bittrue.program import Artifact
 
 Tensors = dict[str, NDArray[Any]]
 T = TypeVar("T")
@@ -45,23 +50,23 @@ class TensorInfo:
         return np.asarray((stored.astype(np.float32) - (self.zero_point or 0)) * np.float32(self.scale))
 
 
-@dataclass(frozen=True)
-class EngineOptions:
-    """`Runner`'s arguments of the same names."""
+@dataclass(frozen=True, kw_only=True)
+class EngineOptions(Loading):
+    """`Runner`'s keywords."""
 
-    threads: int = 1
-    isa: str | None = None
-    all_tensors: bool = False
-    model: str | None = None
-    via: str | None = None
-    python: str | None = None
-    shapes: Mapping[str, Sequence[int]] | None = None
-    batch: int | None = None
-    outputs: Sequence[str] | None = None
-    dims: Dims | None = None
-    constants: Mapping[str, Any] | None = None
-    state: Mapping[str, str] | None = None
-    quantized: bool = False
+    all_tensors: Annotated[bool, Keyword("`run` returns every tensor, not only the outputs.")] = False
+
+
+@dataclass(frozen=True)
+class _Source:
+    source: Annotated["StrPath | Artifact | bytes", Keyword("A model's file, or an artifact or its bytes.")]
+
+
+@dataclass(frozen=True)
+class RunnerRequest(EngineOptions, _Source):
+    """`Runner`'s arguments. `source` is in a base class, so that it comes before `engine`."""
+
+    engine: EngineName = None
 
 
 def unaliased(values: Mapping[str, T], aliases: Mapping[str, str]) -> dict[str, T]:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import importlib
 import math
 import os
+import pkgutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -21,7 +21,8 @@ from bittrue.core.extents import extents_among, trimmed
 from bittrue.core.files import StrPath, read_bytes, suffix_of
 from bittrue.core.formats import naming_foreign
 from bittrue.core.installed import needing_all
-from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors, unaliased
+from bittrue.core.options import Importing, keywords, method_takes
+from bittrue.engines.base import Engine, EngineOptions, RunnerRequest, TensorInfo, Tensors, unaliased
 from bittrue.engines.feedback import fed_back
 from bittrue.engines.locks import RunLock
 from bittrue.engines.native import LayerTime, NativeEngine
@@ -29,24 +30,16 @@ from bittrue.engines.native import LayerTime, NativeEngine
 if TYPE_CHECKING:
     from bittrue.program import Artifact
 
-# Each name is also its module's, which is imported on first use.
-ENGINES = {
-    "native": "NativeEngine",
-    "simulator": "SimulatorEngine",
-    "remote": "RemoteEngine",
-    "onnxruntime": "OnnxRuntimeEngine",
-    "openvino": "OpenVinoEngine",
-    "litert": "LiteRtEngine",
-    "paddlelite": "PaddleLiteEngine",
-    "mindspore": "MindSporeEngine",
-}
-SUFFIXES = {
-    ".btm": "native",
-    ".onnx": "onnxruntime",
-    ".xml": "openvino",
-    ".tflite": "litert",
-    ".nb": "paddlelite",
-    ".ms": "mindspore",
+# Each engine's class, which is imported on first use, and the suffix of the files that it is the default for.
+ENGINES: dict[str, tuple[str, str | None]] = {
+    "native": ("bittrue.engines.native:NativeEngine", ".btm"),
+    "simulator": ("bittrue.engines.simulator:SimulatorEngine", None),
+    "remote": ("bittrue.engines.remote:RemoteEngine", None),
+    "onnxruntime": ("bittrue.engines.onnxruntime:OnnxRuntimeEngine", ".onnx"),
+    "openvino": ("bittrue.engines.openvino:OpenVinoEngine", ".xml"),
+    "litert": ("bittrue.engines.litert:LiteRtEngine", ".tflite"),
+    "paddlelite": ("bittrue.engines.paddlelite:PaddleLiteEngine", ".nb"),
+    "mindspore": ("bittrue.engines.mindspore:MindSporeEngine", ".ms"),
 }
 MAX_THREADS = 256
 _OWN_ENGINES = ("native", "simulator", "remote")  # those that run artifacts
@@ -57,9 +50,7 @@ _CLOSED = "this runner is closed. Create another."
 class Runner:
     """A loaded model, which serves one `run` at a time.
 
-    `engine` defaults to the one for the file's suffix. The native engine and the simulator compile
-    an ONNX file as it stands; `shapes`, `dims`, `batch`, `outputs` and `constants` apply to ONNX files.
-    Bytes are an artifact's.
+    The native engine and the simulator compile an ONNX file as it stands.
 
     A model that was compiled with `dims` may take several sizes, which the attribute `dims` lists. Each run
     follows its arrays. `inputs`, `outputs` and `tensors` are at `sizes`: the greatest, or those given here.
@@ -72,45 +63,18 @@ class Runner:
 
     _quick: Callable[[object, Tensors | None], Tensors | None] | None
 
-    def __init__(
-        self,
-        source: StrPath | Artifact | bytes,
-        engine: str | None = None,
-        *,
-        threads: int = 1,
-        isa: str | None = None,
-        all_tensors: bool = False,
-        model: str | None = None,
-        via: str | None = None,
-        python: str | None = None,
-        shapes: Mapping[str, Sequence[int]] | None = None,
-        dims: Dims | None = None,
-        constants: Mapping[str, ArrayLike] | None = None,
-        batch: int | None = None,
-        outputs: Sequence[str] | None = None,
-        state: Mapping[str, str] | None = None,
-        quantized: bool = False,
-    ) -> None:
-        if not 1 <= threads <= MAX_THREADS:
-            raise BittrueError(f"threads is {threads}. Choose from 1 to {MAX_THREADS}.")
-        options = EngineOptions(
-            threads,
-            isa,
-            all_tensors,
-            model,
-            via,
-            python,
-            shapes,
-            batch,
-            outputs,
-            dims,
-            constants,
-            state,
-            quantized,
+    @method_takes(RunnerRequest)
+    def __init__(self, request: RunnerRequest) -> None:
+        if not 1 <= request.threads <= MAX_THREADS:
+            raise BittrueError(f"threads is {request.threads}. Choose from 1 to {MAX_THREADS}.")
+        source, dims, options = (
+            request.source,
+            request.dims,
+            EngineOptions(**keywords(EngineOptions, request)),
         )
-        self._quantized = quantized
-        self.engine = _engine_name(source, engine, via)
-        self._engine: Engine = fed_back(_open(self.engine, source, options), state)
+        self._quantized = request.quantized
+        self.engine = _engine_name(source, request.engine, request.via)
+        self._engine: Engine = fed_back(_open(self.engine, source, options), request.state)
         recipe, self.facts = facts.split(self._engine.recipe)
         self.states, self.dims = self._engine.states, explained(self._engine.dims, self.facts)
         self._sizing = RunLock()  # from choosing a run's sizes to its end
@@ -356,13 +320,14 @@ def _engine_name(source: StrPath | Artifact | bytes, engine: str | None, via: st
         if engine not in (None, "native", "remote"):
             raise BittrueError(f"--via runs the model on a device, not on {engine}. Leave out one of them.")
         return "remote"
+    by_suffix = {suffix: name for name, (_, suffix) in ENGINES.items() if suffix}
     if engine is None:
-        engine = SUFFIXES.get(suffix_of(source))
+        engine = by_suffix.get(suffix_of(source))
     if engine is None:
         with naming_foreign(source):
             read_bytes(str(source))  # a wrong path is the likelier fault
             raise BittrueError(
-                f"{source!s}: a model's name ends in {', '.join(SUFFIXES)}. Or name its --engine."
+                f"{source!s}: a model's name ends in {', '.join(by_suffix)}. Or name its --engine."
             )
     if engine not in ENGINES:
         raise BittrueError(f"there is no engine {engine!r}. Choose from {', '.join(ENGINES)}.")
@@ -371,7 +336,7 @@ def _engine_name(source: StrPath | Artifact | bytes, engine: str | None, via: st
 
 def _open(name: str, source: StrPath | Artifact | bytes, options: EngineOptions) -> Engine:
     with needing_all(f"the {name} engine"):
-        create = getattr(importlib.import_module(f"bittrue.engines.{name}"), ENGINES[name])
+        create = pkgutil.resolve_name(ENGINES[name][0])
     suffix = suffix_of(source)
     if suffix == ".btm" and name not in _OWN_ENGINES:
         raise BittrueError(f"{name} cannot run an artifact. Use the engine native or simulator.")
@@ -414,14 +379,5 @@ def _compiled(path: Path, options: EngineOptions) -> Artifact:
     from bittrue.graph.shape_variants import load_family
     from bittrue.program import Artifact
 
-    model, family = load_family(
-        compiler.load,
-        path,
-        shapes=options.shapes,
-        dims=options.dims,
-        batch=options.batch,
-        outputs=options.outputs,
-        constants=options.constants,
-        state=options.state,
-    )
+    model, family = load_family(compiler.load, path, **keywords(Importing, options))
     return Artifact([build_plans(model, family, path.stem)])

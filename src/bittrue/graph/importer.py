@@ -3,17 +3,19 @@
 import contextlib
 import os
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated
 
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from bittrue.core.dims import Dims
 from bittrue.core.errors import BittrueError, DynamicShapeError
 from bittrue.core.float_modes import default_float_modes
+from bittrue.core.options import Importing, Keyword, takes
 from bittrue.graph import affine, check, fit, gemm, half, pads, ports, refusals, slices, transformers
 from bittrue.graph import state as states
 from bittrue.graph.batch import Rebatcher
-from bittrue.graph.constants import Constants, advice, bind_constants
+from bittrue.graph.constants import advice, bind_constants
 from bittrue.graph.dims import largest, share_batch
 from bittrue.graph.edit import IR_VERSION, OPSET, Editor
 from bittrue.graph.facts import settle
@@ -22,33 +24,29 @@ from bittrue.graph.selecting.whole import compute_indices_in_float
 from bittrue.graph.sweep import sweep
 
 
-@default_float_modes()
-def load(
-    source: Source,
-    *,
-    shapes: Mapping[str, Sequence[int]] | None = None,
-    dims: Dims | None = None,
-    batch: int | None = None,
-    outputs: Sequence[str] | None = None,
-    constants: Constants | None = None,
-    state: Mapping[str, str] | None = None,
-    supported: Collection[str] | None = None,
-    objections: refusals.Objections | None = None,
-    plain: bool = False,
-) -> ir.Model:
-    """Return `source` in canonical form, and leave `source` as it was.
+@dataclass(frozen=True)
+class LoadRequest(Importing):
+    source: Annotated[Source, Keyword("An ONNX file, or a model in memory, which is left as it was.")]
+    _: KW_ONLY
+    supported: Annotated[Collection[str] | None, Keyword("Refuse any other operator that remains.")] = None
+    objections: Annotated[refusals.Objections | None, Keyword("Finds more to list in that refusal.")] = None
+    plain: Annotated[
+        bool, Keyword("Only infer shapes and fold constants, which leaves the same nodes at any size.")
+    ] = False
 
-    `shapes`, `dims`, `batch` and `constants` fix the inputs, and `outputs` cuts the graph. Of a size's
-    several values in `dims`, it takes the greatest. With `supported`, any other operator that remains is
-    refused, in a message that also lists the `objections`. A `plain` model only has its shapes found and its
-    constants folded, so it has the same nodes at any size.
-    """
+
+@takes(LoadRequest)
+@default_float_modes()
+def load(request: LoadRequest) -> ir.Model:
+    """Import a model in canonical form. Of a dimension's several values in `dims`, it takes the greatest."""
+    source, supported, shapes, batch = request.source, request.supported, request.shapes, request.batch
+    outputs, constants = request.outputs, request.constants
     try:
         model = read(source)
-        named = largest(model.graph, dims)
+        named = largest(model.graph, request.dims)
         share_batch(model.graph, named, shapes or {})
         bind_constants(model.graph, constants or {}, shapes or {})
-        pairs = states.declare(model, state)
+        pairs = states.declare(model, request.state)
         if outputs:
             ports.cut(model.graph, [*outputs, *pairs])
         common.RemoveUnusedNodesPass()(model)
@@ -64,12 +62,12 @@ def load(
         original = model.clone()
         editor = Editor(model.graph)
         sweep(editor, supported, rebatcher)
-        if plain:
+        if request.plain:
             return common.RemoveUnusedNodesPass()(model).model
         compute_indices_in_float(editor)
         model.ir_version, model.opset_imports[""] = IR_VERSION, OPSET
         common.RemoveUnusedNodesPass()(model)
-        refusals.refuse_unsupported(model.graph, supported, objections)
+        refusals.refuse_unsupported(model.graph, supported, request.objections)
         if shapes or named:
             fit.check_fit(model.graph, own)
         _rewrite(model, editor, supported)

@@ -89,10 +89,16 @@ def test_a_misspelt_keyword_is_a_type_error_and_none_is_the_default():
 def test_every_way_gives_the_same_model(tmp_path):
     onnx.save(network(), model := tmp_path / "m.onnx")
     np.save(data := tmp_path / "x.npy", samples(network()).transpose(0, 2, 3, 1))
-    given = {"ranges": "percentile", "percentile": 99.9, "effort": "fast", "limit": 20, "channels_last": True}
+    given = {
+        "ranges": "percentile",
+        "percentile": 99.99,
+        "effort": "fast",
+        "limit": 20,
+        "channels_last": True,
+    }
     lines = (f"{key} = {json.dumps(value)}\n" for key, value in given.items())
     (tmp_path / "m.toml").write_text('[[model]]\npath = "m.onnx"\ncalib = "x.npy"\n' + "".join(lines))
-    flags = ["--ranges=percentile", "--percentile=99.9", "--effort=fast", "--limit=20", "--channels-last"]
+    flags = ["--ranges=percentile", "--percentile=99.99", "--effort=fast", "--limit=20", "--channels-last"]
     cli("deploy", model, "--calib", data, "-o", tmp_path / "out", *flags)
     expected = bittrue.compile(bittrue.quantize(model, data, **given), name="m").to_bytes()
     assert (tmp_path / "out" / "m.btm").read_bytes() == expected

@@ -69,7 +69,7 @@ def test_a_timeout_leaves_the_runner_usable(path, image, engine):
 def test_wrong_arrays_are_named(path, image, engine):
     runner = Runner(path, engine)
     for feeds, out, message in [
-        ({"image": image}, None, r"inputs are \['image'\]"),
+        ({"photo": image}, None, r"inputs are \['image'\]"),
         (image, None, "Pass a dict"),
         ({"image": image[0]}, None, "'image' has shape"),
         ({"image": image.astype(np.float64)}, None, "is float32, but the array is float64"),

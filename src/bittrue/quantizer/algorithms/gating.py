@@ -26,7 +26,7 @@ def gate_for(swish: Swish, plan: Plan, gains: Mapping[str, Floats], rules: Rules
         slope, middle = (1, 0) if silu else (1 / 6, 0.5)
         weights = Weights((slope / gains[source]).reshape(-1, 1, 1), np.full_like(gains[source], middle))
     if not isinstance(form, Grid):
-        return Gate(swish.kind, source, form, form, weights)
+        return Gate(swish.kind, source, form, form, form, weights)
     if weights:
         weights = round_weights(weights, Inputs(float(form.scale), None, gains[source]), rules)
     shut, wide = SHUT[Activation.SILU], form.zero_point.itemsize == 2
@@ -37,4 +37,4 @@ def gate_for(swish: Swish, plan: Plan, gains: Mapping[str, Floats], rules: Rules
         steps = 127 if rules.symmetric else 255
         scale = 1 / (steps + (silu or rules.power_of_two))
         opening = Grid(np.float32(scale), np.int8(0) if rules.symmetric else np.uint8(0))
-    return Gate(swish.kind, source, argument, opening, weights)
+    return Gate(swish.kind, source, form, argument, opening, weights)

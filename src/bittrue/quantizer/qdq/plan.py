@@ -35,6 +35,7 @@ class Gate:
 
     kind: Activation
     source: str
+    form: Format  # in which the depthwise layer reads it
     argument: Format  # of the Sigmoid
     opening: Format  # of the factor in 0..1
     weights: Weights | None = None

@@ -62,7 +62,7 @@ class _Writer:
             elif node.name in plan.recurrent:
                 self.rewrite_recurrent(node)
             elif gate := plan.gates.get(str(node.outputs[0].name)):
-                self.rewrite_swish(node, gate, plan.formats.get(gate.source, "fp32"))
+                self.rewrite_swish(node, gate)
             if node.op_type == "AveragePool" and set(node.attributes.get_ints("dilations", ())) == {1}:
                 del node.attributes["dilations"]  # ONNX Runtime's integer pooling refuses even the default
             self.nodes.append(node)
@@ -130,7 +130,7 @@ class _Writer:
                 kernel = self.constant(stem, weights.rows)
         return [kernel, bias]
 
-    def rewrite_swish(self, node: ir.Node, gate: Gate, form: Format) -> None:
+    def rewrite_swish(self, node: ir.Node, gate: Gate) -> None:
         """`node` is the last of those that spell it. The others lose their reader."""
         x = source = self.stored[gate.source]
         name = f"{gate.source}.gate"
@@ -138,7 +138,7 @@ class _Writer:
         if gate.weights:
             channels, spatial = dims(source)[1], len(dims(source)) - 2
             shaped = replace(gate.weights, rows=gate.weights.rows.reshape(channels, 1, *[1] * spatial))
-            operands = self.operands(name, f"{name}.weight", form, shaped, 0)
+            operands = self.operands(name, f"{name}.weight", gate.form, shaped, 0)
             x = self.add("Conv", [source, *operands], name, group=channels, kernel_shape=[1] * spatial)
         if gate.kind == Activation.SILU:
             x = self.add("Sigmoid", [self.round(x, gate.argument) if gate.weights else x], f"{name}.opening")

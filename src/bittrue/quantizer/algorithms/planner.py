@@ -185,14 +185,16 @@ class Planner:
     def _equalized(self, method: Method) -> tuple[dict[str, Floats], dict[SharedScaleGroup, Range]]:
         if method.mirror not in self._equalizations:
             channels, peaks = self._channels, self.statistics.peaks
-            signs = sign_flip.choose_signs(self.model.graph, channels, peaks) if method.mirror else {}
+            sources = {name_of(swish.source) for swish in self._gated}
+            voting = {name: own for name, own in peaks.items() if name not in sources}
+            signs = sign_flip.choose_signs(self.model.graph, channels, voting) if method.mirror else {}
             gains, limits = equalization.equalize(
                 list(self.sites),
                 channels,
                 sign_flip.mirrored(peaks, signs),
                 self._importance,
                 set(map(name_of, (*self._activations, *(swish.result for swish in self._gated)))),
-                {name_of(swish.source) for swish in self._gated},
+                sources,
             )
             gains |= {name: sign * gains.get(name, 1) for name, sign in signs.items()}
             self._equalizations[method.mirror] = gains, limits

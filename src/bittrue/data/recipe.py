@@ -1,26 +1,23 @@
 """Preprocessing recipes: how an image, a text or a recording becomes a model's input."""
 
-import difflib
 import functools
 import json
-import math
-import re
 import sys
-import tomllib
 import types
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any
 
+from pydantic import Field
+
+from bittrue.core import schema
 from bittrue.core.errors import BittrueError
 from bittrue.core.files import SCRIPT, StrPath
-from bittrue.data.audio.keys import AUDIO_KEYS, check_audio_keys, checked_audio_key
+from bittrue.core.schema import Between, OneOf, TomlTable
 from bittrue.data.tables import read_text
 from bittrue.data.task_keys import TaskKeys
 from bittrue.data.text.tokenizer import PACKED, Tokenizer
-
-Size = int | tuple[int, int]
 
 MAX_SIDE = 16384
 ROLES = ("ids", "mask", "types", "positions")  # of a text model's inputs
@@ -28,12 +25,19 @@ _TEXT_KEYS = (
     *("tokenizer", "inputs", "truncate", "prefix", "pad_token", "padding_side", "first_position"),
     *("vocab_size", "text_columns", "label_column"),
 )
-_CHOICES = {
-    "interpolation": ("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"),
-    "color": ("rgb", "bgr", "gray"),
-    "layout": ("nchw", "nhwc"),
-    "padding_side": ("left", "right"),
-}
+_AUDIO_KEYS = ("rate", "window", "hop", "channels", "windows", "taper", "spectrum")
+_SIZE = f"a whole number from 1 to {MAX_SIDE}, or [height, width]"
+
+_Side = Annotated[int, Between(1, MAX_SIDE)]
+Size = Annotated[_Side | tuple[_Side, _Side], _SIZE]
+_Corner = Annotated[str, OneOf("top-left", topleft="top-left")]
+_Mean = Annotated[float, Field(gt=-1e30, lt=1e30)]
+_Std = Annotated[float, Field(gt=1e-30, lt=1e30)]
+_Count = Annotated[int, Between(1, 1 << 24)]
+_Samples = Annotated[_Count, f"a whole number of samples, from 1 to {1 << 24}"]
+_Id = Annotated[int, Between(0, (1 << 31) - 1)]
+_Title = Annotated[str, Field(pattern=r"\S")]
+_ROLES = f"what each input takes, in the model's order: one each of {', '.join(ROLES)}"
 
 
 @dataclass(frozen=True)
@@ -42,14 +46,16 @@ class Recipe:
 
     resize: Size | None = None
     crop: Size | None = None
-    crop_fraction: float | None = None
-    letterbox: bool | Literal["top-left"] | Size = False
-    fill: int = 114
-    interpolation: str = "bilinear"
-    color: str | None = None
-    mean: tuple[float, ...] = (0.0,)
-    std: tuple[float, ...] = (1.0,)
-    layout: str | None = None
+    crop_fraction: Annotated[float, Field(ge=0.1, le=1), "a number from 0.1 to 1"] | None = None
+    letterbox: Annotated[bool | _Corner | Size, f'true, "top-left", {_SIZE}'] = False
+    fill: Annotated[int, Between(0, 255)] = 114
+    interpolation: Annotated[str, OneOf("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming")] = (
+        "bilinear"
+    )
+    color: Annotated[str, OneOf("rgb", "bgr", "gray", grey="gray")] | None = None
+    mean: Annotated[tuple[_Mean] | tuple[_Mean, _Mean, _Mean], "one number or three"] = (0.0,)
+    std: Annotated[tuple[_Std] | tuple[_Std, _Std, _Std], "one number or three, above 0"] = (1.0,)
+    layout: Annotated[str, OneOf("nchw", "nhwc")] | None = None
     function: str | None = None
     # Never read from TOML, so that opening someone's model cannot run their code.
     call: Callable[[Any], Any] | None = field(default=None, compare=False, repr=False)
@@ -59,19 +65,23 @@ class Recipe:
     tokenizer: Tokenizer | None = None
     truncate: bool | None = None  # None: only texts to calibrate on are cut
     prefix: str | None = None
-    inputs: tuple[str, ...] = ()
-    rate: int | None = None
-    window: int | None = None
-    hop: int | None = None
-    channels: int = 1
-    taper: str | None = None
+    inputs: Annotated[tuple[Annotated[str, OneOf(*ROLES)], ...], Field(min_length=1), _ROLES] = ()
+    rate: Annotated[int, Between(1, 1_000_000)] | None = None
+    window: _Samples | None = None
+    hop: _Samples | None = None
+    channels: Annotated[int, Between(1, 64)] = 1
+    taper: Annotated[str, OneOf("hann", "sqrt-hann", "hamming")] | None = None
     spectrum: bool = False
-    pad_token: str | int | None = None
-    padding_side: str | None = None
-    first_position: int | None = None
-    vocab_size: int | None = None
-    windows: int | None = None
-    text_columns: tuple[str, ...] = ()
+    pad_token: Annotated[str | _Id, "a token in quotes, or its id"] | None = None
+    padding_side: Annotated[str, OneOf("left", "right")] | None = None
+    first_position: _Id | None = None
+    vocab_size: _Id | None = None
+    windows: _Count | None = None
+    text_columns: Annotated[
+        tuple[_Title, ...],
+        Field(min_length=1, max_length=2),
+        'the title of a column, or of two, as in ["question", "passage"]',
+    ] = ()
     label_column: str | None = None
 
     def __post_init__(self) -> None:
@@ -100,30 +110,20 @@ class Recipe:
             return Recipe(tokenizer=Tokenizer.read(source))
         text = read_text(source)
         recipe = Recipe.from_toml(text, str(source), Path(source).parent)
-        if not tomllib.loads(text):
+        if not schema.parse(text):
             raise BittrueError(f"{source}: the recipe has no keys. For plain pixels use the preset 'pixels'.")
         return recipe
 
     @staticmethod
     def from_toml(text: str, where: str = "the model's recipe", folder: Path | None = None) -> "Recipe":
         """Paths start from `folder`. Without one, no file is read, so that a model cannot name any."""
-        try:
-            table = tomllib.loads(text)
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
-            raise BittrueError(f"{where}: not valid TOML: {error}. Write `key = value` lines.") from error
-        try:
-            own, task = _sections(table)
-            values = {key: _checked(key, value) for key, value in own.items()}
+        with schema.naming(where):
+            own, task = _sections(schema.parse(text))
+            values = schema.validated(own, schema.keys_of(Recipe) | {"tokenizer": str})
             if (name := values.get("tokenizer")) is not None:
-                if not (folder or name.startswith(PACKED)):
-                    raise ValueError(
-                        "it names a tokenizer, and should hold it. Load the recipe from its file"
-                    )
-                values["tokenizer"] = Tokenizer(name) if name.startswith(PACKED) else Path(folder or "", name)
+                values["tokenizer"] = _tokenizer(name.strip().replace("\\", "/"), folder)
             recipe = Recipe(**values, task=None if task is None else TaskKeys.read(task, where))
             recipe._check()
-        except ValueError as error:
-            raise BittrueError(f"{where}: {error}.") from error
         return recipe
 
     def over(self, carried: str | None) -> "Recipe":
@@ -143,7 +143,16 @@ class Recipe:
 
     def _check(self) -> None:
         given = [key for key in _changed(self) if key != "task"]
-        check_audio_keys({key: getattr(self, key) for key in given})
+        if {*given} & {*_AUDIO_KEYS}:
+            if strays := [key for key in given if key not in _AUDIO_KEYS]:
+                raise ValueError(f"{strays[0]} is not for recordings. Remove it, or the keys that are")
+            if not (self.rate and self.window and self.hop):
+                missing = " and ".join(key for key in ("rate", "window", "hop") if key not in given)
+                raise ValueError(f"a recipe for recordings needs rate, window and hop. Add {missing}")
+            if self.hop > self.window:
+                raise ValueError("hop is longer than window, which would skip samples. Swap or correct them")
+        if self.inputs and ("ids" not in self.inputs or len({*self.inputs}) < len(self.inputs)):
+            raise ValueError(f"inputs = {list(self.inputs)} is not valid. Give {_ROLES}")
         textual = any(key in _TEXT_KEYS and key != "inputs" for key in given)
         if textual and (strays := [key for key in given if key not in _TEXT_KEYS]):
             raise ValueError(f"{strays[0]} is not for texts, which a tokenizer reads. Remove one of the two")
@@ -194,92 +203,31 @@ def _written(value: Any) -> str:
     return f"'{value.packed}'" if isinstance(value, Tokenizer) else json.dumps(value, ensure_ascii=False)
 
 
-def _sections(table: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any] | None]:
+def _sections(document: TomlTable) -> tuple[TomlTable, TomlTable | None]:
     """The recipe's own keys, and those of its [task]."""
-    own = _lowered(table.items())
+    own = schema.lowered(document)
     task = own.pop("task", None)
     if len(own) == 1 and isinstance(inner := next(iter(own.values())), dict):
-        own = _lowered(inner.items())  # everything under one [heading]
+        own = schema.lowered(inner)  # everything under one [heading]
         task = own.pop("task", task)
+    if strays := own.keys() & schema.keys_of(TaskKeys):
+        raise ValueError(f"unknown key {min(strays)!r}. Put it below the line [task]")
     if task is None:
         return own, None
-    if not isinstance(task, dict):
-        raise ValueError("task is a table. Write the line [task], and its kind below that")
-    task = _lowered(task.items())
+    task = schema.lowered(task, "task")
     # A line that is added at the file's end lands in [task].
-    late = [(f.name, task.pop(f.name)) for f in fields(Recipe) if f.name in task]
-    return _lowered([*own.items(), *late]), task
-
-
-def _lowered(pairs: Collection[tuple[str, Any]]) -> dict[str, Any]:
-    table = {key.lower(): value for key, value in pairs}
-    if len(table) < len(pairs):
+    late = {key: task.pop(key) for key in schema.keys_of(Recipe) if key in task and key != "task"}
+    if own.keys() & late:
         raise ValueError("a key is given twice. Keep one")
-    return table
+    return own | late, task
 
 
-def _checked(key: str, value: Any) -> Any:
-    """One key's value in the form that `Recipe` holds."""
-    items = value if isinstance(value, list) else [value]
-    numbers = all(type(item) in (int, float) and abs(item) < 1e30 and math.isfinite(item) for item in items)
-    if key in _CHOICES:
-        word = str(value).strip().lower().replace("grey", "gray")
-        if word in _CHOICES[key]:
-            return word
-        wanted = "one of " + ", ".join(_CHOICES[key])
-    elif key in ("resize", "crop", "letterbox"):
-        if key == "letterbox" and isinstance(value, bool):
-            return value
-        if key == "letterbox" and re.fullmatch(r"top[ _-]?left", str(value).strip(), re.I):
-            return "top-left"
-        if numbers and len(items) in (1, 2) and all(n == int(n) and 0 < n <= MAX_SIDE for n in items):
-            return int(items[0]) if len(items) == 1 else (int(items[0]), int(items[1]))
-        wanted = f"a whole number from 1 to {MAX_SIDE}, or [height, width]"
-        wanted = f'true, "top-left", {wanted}' if key == "letterbox" else wanted
-    elif key in ("mean", "std"):
-        if numbers and len(items) in (1, 3) and (key == "mean" or min(items) > 1e-30):
-            return tuple(float(item) for item in items)
-        wanted = "one number or three" + (", above 0" if key == "std" else "")
-    elif key == "crop_fraction":
-        if type(value) in (int, float) and 0.1 <= value <= 1:
-            return float(value)
-        wanted = "a number from 0.1 to 1"
-    elif key == "fill":
-        if type(value) is int and 0 <= value <= 255:
-            return value
-        wanted = "a whole number from 0 to 255"
-    elif key in ("exif", "antialias", "truncate"):
-        if isinstance(value, bool):
-            return value
-        wanted = "true or false"
-    elif key in ("pad_token", "first_position", "vocab_size"):
-        if (type(value) is int and 0 <= value < 1 << 31) or (key == "pad_token" and isinstance(value, str)):
-            return value
-        wanted = "a token in quotes, or its id" if key == "pad_token" else "a whole number from 0"
-    elif key == "text_columns":
-        if len(items) in (1, 2) and all(isinstance(item, str) and item.strip() for item in items):
-            return tuple(items)
-        wanted = 'the title of a column, or of two, as in ["question", "passage"]'
-    elif key in ("tokenizer", "prefix", "label_column"):
-        if isinstance(value, str):
-            return value.strip().replace("\\", "/") if key == "tokenizer" else value
-        wanted = "text in quotes"
-    elif key == "inputs":
-        roles = tuple(str(item).strip().lower() for item in items)
-        if "ids" in roles and len({*roles} & {*ROLES}) == len(roles):
-            return roles
-        wanted = f"what each input takes, in the model's order: one each of {', '.join(ROLES)}"
-    elif key in {f.name for f in fields(TaskKeys) if f.compare}:
-        raise ValueError(f"unknown key {key!r}. Put it below the line [task]")
-    elif key in AUDIO_KEYS:
-        return checked_audio_key(key, value)
-    elif key == "function":
-        return str(value)
-    else:
-        keys = [f.name for f in fields(Recipe) if f.compare]
-        close = difflib.get_close_matches(key, keys, 1) or [known for known in keys if known in key]
-        raise ValueError(f"unknown key {key!r}. Use {close[0] if close else 'one of ' + ', '.join(keys)}")
-    raise ValueError(f"{key} = {value!r} is not valid. Give {wanted}")
+def _tokenizer(name: str, folder: Path | None) -> Tokenizer | Path:
+    if name.startswith(PACKED):
+        return Tokenizer(name)
+    if folder is None:
+        raise ValueError("it names a tokenizer, and should hold it. Load the recipe from its file")
+    return folder / name
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from bittrue.api.compile import compile
 from bittrue.api.requests import DeployRequest
+from bittrue.backends import formats
 from bittrue.core.facts import stored_facts
 from bittrue.core.machine import cores
 from bittrue.core.progress import track
@@ -35,16 +36,20 @@ def checks(
     model: ir.Model,
     family: ShapeVariants | None,
     quantized: Quantized,
-    artifact: Artifact,
+    artifact: Artifact | None,
     dataset: Dataset,
     scored: Evaluation | StreamEvaluation | None,
 ) -> list[Check]:
-    """`dataset` has the --eval samples, or else the calibration samples. `scored` is its evaluation."""
+    """`dataset` has the --eval samples, or else the calibration samples. `scored` is its evaluation.
+
+    With no `artifact`, the target's own file is checked.
+    """
+    stateful = artifact is not None and bool(artifact.select().pairs)
     rule, given = Rule(request.max_drop, request.min_sqnr), request.evaluation is not None
     if not quantized.ok:
         return inherited(stored_facts(model.metadata_props)) or [Check(False, x) for x in quantized.failures]
     measured = [scored.loss] if scored and scored.loss else []
-    if isinstance(scored, StreamEvaluation) and artifact.select().pairs:
+    if isinstance(scored, StreamEvaluation) and stateful:
         evidence, extent = [Evidence(drifts=scored.drifts)], scored.dataset.extent
     else:
         most = (_LABELLED if measured else len(dataset)) if given else _CALIBRATION
@@ -58,7 +63,7 @@ def checks(
         found = [rule.check(quantized.self_check.after, quantized.self_check.extent, _WAY_OUT)]
     if scored and request.max_drop is not None:
         found = scored.checks + [check for check in found if not check.ok]
-    if given and request.min_sqnr is not None and not artifact.select().pairs:
+    if given and request.min_sqnr is not None and not stateful:
         found += rule.floor(evidence)
     return found
 
@@ -67,23 +72,28 @@ def _gather(
     model: ir.Model,
     family: ShapeVariants | None,
     quantized: Quantized,
-    artifact: Artifact,
+    artifact: Artifact | None,
     dataset: Dataset,
     most: int,
 ) -> Iterator[Evidence]:
     """For each size of a model without state, on up to `most` batches."""
     samples, inner = Samples(dataset, range(len(dataset))).spread(most), None
-    for variant in variants_of(model, family):
+    for variant in variants_of(model, family if artifact else None):
         chunks = samples.spread(_SMALLER if variant.where else most).chunks(
             min(capacity(variant.model), _TOGETHER)
         )
         pieces = []
         for chunk in track(chunks, "Comparing with float"):
             comparator = FloatComparator(variant, chunk, cores())
-            # Logits, and what a selection chose from, are no outputs. Another build shows them.
-            if inner is None and {*comparator.names} - {*comparator.outputs}:
-                inner = compile(quantized, outputs=comparator.names)
-            results = _results([each for each in (inner, artifact) if each], comparator.samples)
+            if artifact is None:
+                results = formats.results(
+                    quantized.model, quantized.target, comparator.names, comparator.samples
+                )
+            else:
+                # Logits, and what a selection chose from, are no outputs. Another build shows them.
+                if inner is None and {*comparator.names} - {*comparator.outputs}:
+                    inner = compile(quantized, outputs=comparator.names)
+                results = _results([each for each in (inner, artifact) if each], comparator.samples)
             pieces.append(Gauge(comparator)(comparator.measure(results)))
         yield Evidence.joined(pieces, [len(chunk.indices) for chunk in chunks])
 

@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import cast
@@ -20,6 +21,8 @@ from bittrue.api.quantize import quantize_loaded, remember_recipe
 from bittrue.api.reference import Reference, open_float
 from bittrue.api.requests import DeployRequest, QuantizingRequest, takes
 from bittrue.api.verify import verify
+from bittrue.backends import formats
+from bittrue.backends.tflite import vela
 from bittrue.core.errors import BittrueError
 from bittrue.core.facts import record_failures
 from bittrue.core.files import refuse_overwrite, scratch_folder, writing
@@ -37,7 +40,9 @@ from bittrue.evaluation.streams.running import with_state
 from bittrue.evaluation.tolerance import Tally, TensorCheck, Values
 from bittrue.graph.selecting import after_selection
 from bittrue.graph.shape_variants import ShapeVariants, load_family
+from bittrue.quantizer import Quantized
 from bittrue.report import html
+from bittrue.targets.profile import Profile
 from bittrue.verdict import Check, Verdict
 from bittrue.verdict.stored import holds_good_build
 
@@ -53,11 +58,14 @@ _UNSCORED = (
 def deploy(request: DeployRequest) -> Deployment:
     """Leave NAME.qdq.onnx, NAME.btm, summary.json and report.html in the folder `output`.
 
+    A `target` with a format of its own gets that file in place of the first two, and the results are that file's.
     `labels` are those of `evaluation`, if there is one. `threads` are those of one inference. With `via`, the
     artifact is verified and timed on that device. `command` is what the report gives for reproducing it.
     With `camera`, the artifact takes pixels, as in `compile`.
     """
     paths = _paths(request, Path(request.output))
+    if "exported" in paths:
+        _refuse_runtime_options(request)
     # Faults in the model and the data show now, before the long work.
     loaded, family = load_family(compiler.load, request.model, **keywords(Importing, request))
     remember_recipe(loaded, request)
@@ -66,11 +74,14 @@ def deploy(request: DeployRequest) -> Deployment:
     calibration, dataset = samples.open_both(request, loaded)
     for path in paths.values():
         refuse_overwrite(path, *dataset.paths, *(calibration.paths if calibration else ()))
-    with open_float(Path(request.model), request, loaded) as reference:
-        deployment = _deployed(request, loaded, family, reference, calibration, dataset, paths)
+    with open_float(Path(request.model), request, loaded) as reference, ExitStack() as stack:
+        deployment = _deployed(request, loaded, family, reference, calibration, dataset, paths, stack)
     if not deployment.ok and _holds_a_pass(paths):
         deployment = replace(deployment, files=_paths(request, Path(request.output, "failed")))
+    stale = None if deployment.vela else deployment.files.pop("vela", None)
     deployment.save(request.command or _call(request))
+    if stale:  # it would be an earlier build's
+        stale.unlink(missing_ok=True)
     return deployment
 
 
@@ -82,6 +93,7 @@ def _deployed(
     calibration: Dataset | None,
     dataset: Dataset,
     paths: dict[str, Path],
+    stack: ExitStack,
 ) -> Deployment:
     fed = dataset if request.camera is None else as_frames(dataset, loaded, request.camera)
     opening = dataset.limited(1).cut(_FRAMES) if isinstance(dataset, Streams) else None
@@ -100,27 +112,36 @@ def _deployed(
     quantized = quantize_loaded(loaded, calibration, asked, family)
     stage("Compiling")
     name = Path(request.model).stem
-    artifact = ordinary = compile(quantized, name=name)  # it takes what the float model takes
+    running: Options = {"isa": request.isa, "threads": request.threads, "via": request.via}
+    artifact = ordinary = exported = verification = None  # `ordinary` takes what the float model takes
+    shipped: Compilation | Path
+    if "exported" in paths:
+        exported = formats.export(quantized.model, quantized.target)
+        shipped, running["engine"] = stack.enter_context(exported.on_disk(name)), exported.engine
+    else:
+        shipped = artifact = ordinary = compile(quantized, name=name)
     stage("Verifying")
     reference.check(quantized, ordinary, first)
     differences = [text.removeprefix("FAIL: ") for text in reference.failures]
-    if request.camera is not None:
-        artifact = compile(quantized, name=name, camera=request.camera)
+    if ordinary and request.camera is not None:
+        shipped = artifact = compile(quantized, name=name, camera=request.camera)
         if _output_bytes(artifact, fed) != _output_bytes(ordinary, dataset):
             differences.append("--camera changes the outputs. Deploy without it.")
+    if artifact:
+        verification = verify(artifact, opening or fed, **(running | {"limit": _VERIFIED}))
 
-    running: Options = {"isa": request.isa, "threads": request.threads, "via": request.via}
     cut = cast(Options, keywords(Importing, reference.options))
-    verification = verify(artifact, opening or fed, **(running | {"limit": _VERIFIED}))
-    warnings = [*filter(None, [quantized.target.caveat]), *reference.warnings, *quantized.warnings]
+    warnings = [*filter(None, [quantized.caveat]), *reference.warnings, *quantized.warnings]
+    if exported and family and not family.is_single:
+        warnings.append(f"{paths['exported'].name} has only the greatest sizes.")
     if request.evaluation is not None:
-        warnings += samples.doubts(calibration, dataset, ordinary)
+        warnings += samples.doubts(calibration, dataset, ordinary or shipped)
         warnings += [] if scored else [_UNSCORED]
     stage("Evaluating")
     result = None
     if scored and not reference.failures:  # their outputs may not even have one shape
         result = evaluate(
-            artifact,
+            shipped,
             fed,
             baseline=reference.path,
             baseline_options=cut | {"preprocess": dataset.feeder.recipe},
@@ -128,10 +149,15 @@ def _deployed(
             max_drop=request.max_drop,
             min_sqnr=request.min_sqnr if opening and request.max_drop is None else None,
             workers=request.workers,
+            engine=running.get("engine"),
         )
         warnings += result.warnings
-    errors = list(_errors(ordinary, quantized.reference or loaded, opening or dataset))
-    outputs = [port.tensor.name for port in artifact.programs[0].outputs if not port.state]
+    errors = list(_errors(ordinary or quantized, quantized.reference or loaded, opening or dataset))
+    outputs = (
+        [port.tensor.name for port in artifact.programs[0].outputs if not port.state]
+        if artifact
+        else [str(value.name) for value in loaded.graph.outputs]
+    )
     warnings += [
         f"output {check.name!r} has {check.note}. Check the weights and the preprocessing."
         for check in errors
@@ -142,13 +168,31 @@ def _deployed(
         if reference.failures
         else accuracy.checks(request, loaded, family, quantized, ordinary, dataset, result)
     )
-    checks += [*(Check(False, text) for text in differences), *_exactness(verification)]
+    checks += [
+        *(Check(False, text) for text in differences),
+        *(_exactness(verification) if verification else ()),
+    ]
     if quantized.ok and (failures := Verdict(checks).failures):
         record_failures(quantized.model.metadata_props, failures)
-        artifact.select().facts = {**artifact.select().facts, "verdict": {"failures": failures}}
+        if artifact:
+            artifact.select().facts = {**artifact.select().facts, "verdict": {"failures": failures}}
+        else:
+            exported = formats.export(quantized.model, quantized.target)
+    npu = None
+    if exported and "vela" in paths:
+        stage("Compiling with Vela")
+        try:
+            npu = vela.compile_for(exported, quantized.target)
+            warnings += npu.warnings
+        except BittrueError as error:  # the file is good without it
+            warnings.append(f"{paths['vela'].name} was not written: {error}")
     stage("Timing")
     timed = _FRAMES if opening else _TIMED
     floating: Options = {"threads": request.threads, "engine": "onnxruntime"}
+    speed = bench(shipped, fed, repeat=timed, profile=bool(artifact) and request.via is None, **running)
+    if exported:  # and not by its temporary name
+        speed = replace(speed, model=paths["exported"].name)
+        result = result and replace(result, models=[speed.model, *result.models[1:]])
     return Deployment(
         name=name,
         quantized=quantized,
@@ -158,15 +202,25 @@ def _deployed(
         streams=result if isinstance(result, StreamEvaluation) else None,
         errors=errors,
         outputs=outputs,
-        speed=bench(artifact, fed, repeat=timed, profile=request.via is None, **running),
+        speed=speed,
         float_speed=bench(reference.path, dataset, repeat=timed, **(cut | floating)),
-        size_bytes=len(artifact.to_bytes()),
+        size_bytes=len(artifact.to_bytes() if artifact else exported.content if exported else b""),
         float_bytes=graph.stored_bytes(request.model),
         warnings=list(dict.fromkeys(warnings)),
         files=paths,
         differences=[f"FAIL: {text}" for text in differences],
         checks=checks,
+        exported=exported,
+        vela=npu,
     )
+
+
+def _refuse_runtime_options(request: DeployRequest) -> None:
+    for name in ("camera", "isa", "via"):
+        if getattr(request, name) is not None:
+            raise BittrueError(
+                f"--{name} is for bittrue's own runtime, and this target's file runs on another. Leave it out."
+            )
 
 
 def _exactness(verification: Verification) -> list[Check]:
@@ -181,8 +235,9 @@ def _exactness(verification: Verification) -> list[Check]:
 
 def _holds_a_pass(paths: dict[str, Path]) -> bool:
     """Whether the folder has a good build: of this model, or of another whose report would be lost."""
-    builds = [paths["qdq"], paths["artifact"]]
-    builds += paths["report"].parent.glob("*.btm") if paths["summary"].exists() else []
+    builds = [paths[key] for key in ("qdq", "artifact", "exported") if key in paths]
+    if paths["summary"].exists():
+        builds += [path for pattern in ("*.btm", "*.tflite") for path in paths["report"].parent.glob(pattern)]
     return any(path.is_file() and holds_good_build(path) for path in builds)
 
 
@@ -214,12 +269,14 @@ def _paths(request: DeployRequest, folder: Path) -> dict[str, Path]:
     existing = next(path for path in (folder, *folder.resolve().parents) if path.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise BittrueError(f"cannot write to {folder}: {existing} is not a writable folder. Choose another.")
-    paths = {
-        "qdq": folder / f"{name}.qdq.onnx",
-        "artifact": folder / f"{name}.btm",
-        "summary": folder / "summary.json",
-        "report": folder / "report.html",
-    }
+    target = Profile.load(request.target)
+    if own := formats.format_of(target):
+        paths = {"exported": folder / f"{name}{'.qdq.onnx' if own.suffix == '.onnx' else own.suffix}"}
+    else:
+        paths = {"qdq": folder / f"{name}.qdq.onnx", "artifact": folder / f"{name}.btm"}
+    if own and target.backend.vela:
+        paths["vela"] = folder / f"{name}_vela.tflite"
+    paths |= {"summary": folder / "summary.json", "report": folder / "report.html"}
     for path in (*paths.values(), html.samples_path(paths["report"])):
         refuse_overwrite(path, *vars(request).values())
         if path.is_dir():
@@ -227,18 +284,25 @@ def _paths(request: DeployRequest, folder: Path) -> dict[str, Path]:
     return paths
 
 
-def _errors(artifact: Compilation, reference: ir.Model, dataset: Dataset) -> Iterator[TensorCheck]:
+def _errors(build: Compilation | Quantized, reference: ir.Model, dataset: Dataset) -> Iterator[TensorCheck]:
     with writing(tempfile.gettempdir()), scratch_folder() as scratch:
         ir.save(reference, path := Path(scratch, "reference.onnx"))
         theirs = Runner(path, all_tensors=True)
     reordered = {value.name for value in after_selection(reference.graph)}  # row by row, these say nothing
-    with theirs, Runner(artifact, all_tensors=True) as ours:
+    with theirs, ExitStack() as stack:
+        if isinstance(build, Quantized):
+            probed = formats.export(build.model, build.target, formats.rounded_tensors(build.model))
+            tensors = (ours := stack.enter_context(probed.runner())).outputs
+            order = {info.name: at for at, info in enumerate(theirs.tensors)}
+            tensors = sorted(tensors, key=lambda info: order.get(info.name, 0))
+        else:
+            tensors = list((ours := stack.enter_context(Runner(build, all_tensors=True))).tensors)
         shapes = {
             info.name: info.shape
             for info in theirs.tensors
             if (info.dtype.kind == "f" or info in theirs.outputs) and info.name not in reordered
         }
-        tallies = {t.name: Tally(t.name, t.shape) for t in ours.tensors if shapes.get(t.name) == t.shape}
+        tallies = {t.name: Tally(t.name, t.shape) for t in tensors if shapes.get(t.name) == t.shape}
         count = len(dataset) if isinstance(dataset, Streams) else _COMPARED
         for step, feeds in enumerate(_first(dataset, count)):
             actual, expected = ours.run(feeds), theirs.run(feeds)

@@ -44,7 +44,7 @@ def _same_path(*sources: Data) -> bool:
     return len(paths) == len(sources) and len(set(paths)) == 1
 
 
-def doubts(calibration: Dataset | None, evaluation: Dataset, artifact: Artifact) -> list[str]:
+def doubts(calibration: Dataset | None, evaluation: Dataset, build: Artifact | Path) -> list[str]:
     """Why the figures on `evaluation` may mislead."""
     if isinstance(evaluation, Streams):  # the level of a few frames says nothing of a stream's
         seen = set(calibration.digests() if isinstance(calibration, Streams) else ())
@@ -52,7 +52,7 @@ def doubts(calibration: Dataset | None, evaluation: Dataset, artifact: Artifact)
         return [
             f"{count} of the {len(evaluation.streams)} evaluation streams were also calibration streams."
         ] * bool(count)
-    with Runner(artifact) as runner:
+    with Runner(build) as runner:
         ranges = grid_ranges(runner.inputs)
     if calibration is None:
         return scale_warnings(evaluation, ranges)

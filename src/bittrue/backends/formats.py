@@ -36,6 +36,10 @@ class TargetFile:
     suffix: str
     engine: str
 
+    @property
+    def tool(self) -> str:
+        return TOOLS.get(self.engine, self.engine)
+
     @contextlib.contextmanager
     def on_disk(self, name: str = "model") -> Iterator[Path]:
         with contextlib.ExitStack() as stack:
@@ -88,6 +92,12 @@ def export(model: ir.Model, target: Profile, probes: Sequence[str] = ()) -> Targ
     own = format_of(target)
     assert own is not None
     return TargetFile(_module(target).write(model, target, probes), *own)
+
+
+def rounded_tensors(model: ir.Model) -> list[str]:
+    """The inner tensors of a QDQ model that any of its files stores, and so can show."""
+    sources = dict.fromkeys(node.inputs[0] for node in model.graph if node.op_type == "QuantizeLinear")
+    return [str(v.name) for v in sources if v is not None and v.producer() and not v.is_graph_output()]
 
 
 def results(

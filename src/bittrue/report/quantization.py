@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from bittrue.backends.tflite.vela import VelaReport
 from bittrue.quantizer import Budget, Quantized, SelfCheck
 from bittrue.report.terminal import table
 
@@ -62,6 +63,14 @@ def checks(result: Quantized) -> Iterator[str]:
         yield _self_check(result.self_check)
     if raised := [f"{layer.name} to {layer.precision}" for layer in result.layers if layer.raised]:
         yield f"Raised: {', '.join(raised)}"
+
+
+def placement(vela: VelaReport) -> str:
+    on_cpu = ", ".join(f"{count} {code}" for code, count in vela.cpu_operators.items()) or "nothing"
+    return (
+        f"Vela {vela.version} models {vela.latency_ms:.3g} ms at {vela.clock_mhz:g} MHz ({vela.system_config}, "
+        f"{vela.memory_mode}), in {vela.partitions} NPU partition(s). On the CPU, and not in that time: {on_cpu}."
+    )
 
 
 def _self_check(check: SelfCheck) -> str:

@@ -4,7 +4,7 @@ import difflib
 import math
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -15,6 +15,12 @@ Precision = Literal["int8", "int16", "bf16", "fp32"]
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)  # from the coarsest to the finest
 SHIPPED = Path(__file__).parent / "profiles"
 MAX_PROFILE_BYTES = 1 << 20
+# The sizes of each Ethos-U, in multiply-adds a cycle. `ethos-u55-64` is the profile `ethos-u55` at that size.
+ETHOS_SIZES = {
+    "ethos-u55": (32, 64, 128, 256),
+    "ethos-u65": (256, 512),
+    "ethos-u85": (128, 256, 512, 1024, 2048),
+}
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,7 @@ class Backend:
     format: str | None = None  # a key of `backends.formats.FORMATS`
     engine: str | None = None  # what judges the file, if not the format's own
     vela: str | None = None  # Vela's --accelerator-config
+    vela_options: tuple[str, ...] = ()  # its other arguments, such as --memory-mode
 
 
 class Basis(NamedTuple):
@@ -85,8 +92,14 @@ class Profile:
         """From the name of a shipped profile, or a TOML file."""
         if isinstance(source, Profile):
             return source
+        family, _, size = (name := str(source).lower()).rpartition("-")
+        if family in ETHOS_SIZES and size.isdecimal():
+            if size not in (sizes := [*map(str, ETHOS_SIZES[family])]):
+                raise BittrueError(f"{source}: no such target. The sizes of {family} are {', '.join(sizes)}.")
+            profile = Profile.load(family)
+            return replace(profile, name=name, backend=replace(profile.backend, vela=name))
         shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.toml"))}
-        path = shipped.get(str(source).lower(), Path(source))
+        path = shipped.get(name, Path(source))
         if not path.is_file():
             raise BittrueError(
                 f"{source}: no such target. Give a .toml file, or one of {', '.join(shipped)}."
@@ -144,10 +157,10 @@ def _known(table: Any, keys: list[str], where: str) -> dict[str, Any]:
 
 
 def _checked(key: str, value: Any, *, flag: bool) -> Any:
-    if key in ("operators", "precisions"):
+    if key in ("operators", "precisions", "vela_options"):
         if not isinstance(value, list) or not value or not all(isinstance(item, str) for item in value):
             raise ValueError(f"{key} is {value!r}. Give a list of names in quotes")
-        if key == "operators":
+        if key != "precisions":
             return tuple(value)
         return tuple(sorted({precision_named(item) for item in value}, key=PRECISIONS.index))
     if key in ("format", "engine", "vela"):

@@ -31,8 +31,8 @@ class Reference:
     def runner(self) -> Runner:
         return Runner(self.path, "onnxruntime", **keywords(Importing, self.options))
 
-    def check(self, quantized: Quantized, artifact: Artifact, samples: Sequence[Tensors]) -> None:
-        """Hold the unquantized build against the file, and then the artifact against the quantized model.
+    def check(self, quantized: Quantized, artifact: Artifact | None, samples: Sequence[Tensors]) -> None:
+        """Hold the unquantized build against the file, and then any artifact against the quantized model.
 
         Samples hold any state, so that both sides start each frame from the same values.
         """
@@ -43,12 +43,14 @@ class Reference:
             return _unpaired(compile(self.path, **keywords(Importing, self.options, outputs=outputs)))
 
         def rounded(outputs: Sequence[str] | None) -> Artifact:
-            return _unpaired(artifact if outputs is None else compile(quantized.model, outputs=outputs))
+            return _unpaired(
+                artifact if artifact and outputs is None else compile(quantized.model, outputs=outputs)
+            )
 
         try:
             written = as_written(self.path, EngineOptions(**keywords(Importing, self.options)))
             what, found = "the file", first_difference(written, self._imported, plain, samples)
-            if not found and quantized.reference:
+            if not found and artifact and quantized.reference:
                 what, found = (
                     "its quantized form",
                     first_difference(quantized.model, quantized.model, rounded, samples),

@@ -1,7 +1,7 @@
 """Operators and tensors as the bytes of a .tflite file."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -102,6 +102,28 @@ def serialize(
     )
     builder.Finish(model.Pack(builder), b"TFL3")
     return bytes(builder.Output())
+
+
+class ListedOperator(NamedTuple):
+    code: str  # a builtin's name, or a custom operator's
+    result: str
+    in_float: bool  # it reads or writes float32
+
+
+def listed_operators(content: bytes) -> list[ListedOperator]:
+    """Those of a file's main graph."""
+    schema = import_extra("ai_edge_litert.schema_py_generated", "litert")
+    names = {number: name for name, number in vars(schema.BuiltinOperator).items() if name.isupper()}
+    model = schema.ModelT.InitFromPackedBuf(content)
+    graph, found = model.subgraphs[0], []
+    for op in graph.operators or ():
+        code = model.operatorCodes[op.opcodeIndex]
+        name = (code.customCode or b"").decode() or names[max(code.builtinCode, code.deprecatedBuiltinCode)]
+        in_float = any(
+            graph.tensors[at].type == schema.TensorType.FLOAT32 for at in (*op.inputs, *op.outputs)
+        )
+        found.append(ListedOperator(name, (graph.tensors[op.outputs[0]].name or b"").decode(), in_float))
+    return found
 
 
 def _filled(record: Any, fields: Mapping[str, Any]) -> Any:

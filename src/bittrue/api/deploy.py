@@ -58,7 +58,8 @@ _UNSCORED = (
 def deploy(request: DeployRequest) -> Deployment:
     """Leave NAME.qdq.onnx, NAME.btm, summary.json and report.html in the folder `output`.
 
-    A `target` with a format of its own gets that file in place of the first two, and the results are that file's.
+    A `target` with a format of its own gets that file in place of the first two, and is judged by it.
+
     `labels` are those of `evaluation`, if there is one. `threads` are those of one inference. With `via`, the
     artifact is verified and timed on that device. `command` is what the report gives for reproducing it.
     With `camera`, the artifact takes pixels, as in `compile`.
@@ -219,7 +220,7 @@ def _refuse_runtime_options(request: DeployRequest) -> None:
     for name in ("camera", "isa", "via"):
         if getattr(request, name) is not None:
             raise BittrueError(
-                f"--{name} is for bittrue's own runtime, and this target's file runs on another. Leave it out."
+                f"--{name} is for bittrue's own runtime, which this target does not use. Leave it out."
             )
 
 

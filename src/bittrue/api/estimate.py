@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from bittrue.api.inspect import artifact_of
 from bittrue.api.requests import EstimateRequest, takes
 from bittrue.backends import firmware
 from bittrue.core.errors import BittrueError
-from bittrue.core.files import StrPath, suffix_of
+from bittrue.core.files import StrPath, read_bytes, suffix_of
 from bittrue.core.options import Importing, Quantizing, Reading, keywords
 from bittrue.core.results import Result
 from bittrue.engines.base import EngineOptions
@@ -22,6 +22,11 @@ from bittrue.program import Artifact, Program, ops
 from bittrue.targets import costs, host
 from bittrue.targets.costs import LayerCost
 from bittrue.targets.profile import Profile
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from bittrue.backends.tflite.vela import VelaReport
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,7 @@ class Estimate(Result):
     warnings: list[str]
     footprint: firmware.Footprint | None = None  # on a microcontroller
     excesses: Sequence[str] = ()  # of its budget
+    vela: "VelaReport | None" = None  # on an Ethos-U
 
     @property
     def ok(self) -> bool:
@@ -78,6 +84,8 @@ def estimate(request: EstimateRequest) -> Estimate:
         raise BittrueError(
             f"--isa and --refit are for the target host, not {profile.name!r}. Leave them out."
         )
+    if profile.backend.vela:
+        return _on_ethos(request, profile)
     if not isinstance(source, str | os.PathLike) or suffix_of(source) == ".btm":
         if any((ports | {"dims": None}).values()) or request.precision or request.layer_precision:
             raise BittrueError("an artifact's shapes, outputs and precision are fixed. Give its ONNX file.")
@@ -129,6 +137,56 @@ def estimate(request: EstimateRequest) -> Estimate:
     )
 
 
+def _on_ethos(request: EstimateRequest, profile: Profile) -> Estimate:
+    """Vela's figures, for a .tflite file as it stands or for the one that an ONNX model would give."""
+    from bittrue.backends import formats
+    from bittrue.backends.tflite import vela
+
+    source, ports = request.source, keywords(Importing, request)
+    warnings: list[str] = []
+    vela.version()  # a missing extra shows before the work
+    if not isinstance(source, str | os.PathLike) or suffix_of(source) == ".btm":
+        raise BittrueError(f"the target {profile.name!r} runs no artifact. Give an ONNX or a .tflite file.")
+    if suffix_of(source) == ".tflite":
+        if any(ports.values()) or request.precision or request.layer_precision:
+            raise BittrueError(
+                "a .tflite file's shapes, outputs and precision are fixed. Give its ONNX file."
+            )
+        file, priced_as = formats.TargetFile(read_bytes(source), ".tflite", "litert"), "it stands"
+
+    else:
+        model, priced_as, warnings = _on_noise(
+            source, ports, profile, request.precision, request.layer_precision
+        )
+        file = formats.export(model, profile)
+    report, memory = vela.compile_for(file, profile), costs.capacity(profile)
+    layers = [
+        LayerCost(x.name, (x.operator,), x.macs, 0, 0, x.cycles / report.clock_mhz / 1000, x.bound)
+        for x in report.layers
+    ]
+    return Estimate(
+        model=Path(source).stem,
+        target=profile.name,
+        priced_as=priced_as,
+        macs=report.macs,
+        weight_bytes=report.weight_bytes,
+        traffic_bytes=report.traffic_bytes,
+        latency_ms=report.latency_ms,
+        frames_per_second=None,
+        cycles=report.cycles,
+        bound=costs.main_bound(layers) if layers else "cpu",
+        peak_memory_bytes=report.sram_bytes,
+        memory_bytes=memory,
+        fits=None if memory is None else report.sram_bytes <= memory,
+        cpu_layers=report.cpu_integer_tensors,
+        layers=layers,
+        figures={},
+        caveat="These are the figures of Vela's cost model, and not measurements on silicon.",
+        warnings=warnings + report.warnings,
+        vela=report,
+    )
+
+
 def _on_microcontroller(
     program: Program, cpu: str, budget: firmware.Budget, priced_as: str, warnings: list[str]
 ) -> Estimate:
@@ -172,14 +230,41 @@ def preview(
 
     Calibrated on noise, it is of no other use.
     """
+    from bittrue import compiler
+
+    model, priced_as, warnings = _on_noise(path, ports, profile, precision, layer_precision)
+    program = compiler.build(compiler.load(model), name=Path(path).stem)
+    if priced_as == "it stands":
+        return program, priced_as, warnings
+    for op in program.ops:
+        # The default effort bounds most layers' weights, which admits the fastest kernel. So do zeros.
+        if (
+            profile.rules.weight_bounds
+            and isinstance(op, ops.Conv | ops.Dense)
+            and op.weights.dtype.kind == "i"
+        ):
+            op.weights.tensor.data = np.zeros_like(op.weights.tensor.data)
+    return program, priced_as, warnings
+
+
+def _on_noise(
+    path: StrPath,
+    ports: dict[str, Any],
+    profile: Profile,
+    precision: str | None,
+    layer_precision: Mapping[str, str] | None,
+) -> tuple["ir.Model", str, list[str]]:
+    """The model quantized on noise, unless it is quantized already."""
     from bittrue import compiler, quantizer  # an artifact needs none of their libraries
     from bittrue.api.quantize import open_for
+    from bittrue.backends import formats
     from bittrue.graph.edit import dims
     from bittrue.quantizer.warnings import IDLE
 
     model = compiler.load(path, **ports)
+    formats.check(model, profile)
     if quantizer.is_quantized(model) and not (precision or layer_precision):
-        return compiler.build(model, name=Path(path).stem), "it stands", []
+        return model, "it stands", []
     random = np.random.default_rng(0)
     noise = {
         str(v.name): random.random(dims(v)).astype(v.dtype.numpy()) for v in model.graph.inputs if v.dtype
@@ -190,13 +275,4 @@ def preview(
     options = Quantizing(effort="fast", precision=precision, layer_precision=layer_precision, target=profile)
     settings = replace(quantizer.Settings.of(options), seeks_mend=False)
     result = quantizer.quantize(model, open_for(model, samples, Reading()) if samples else None, settings)
-    program = compiler.build(compiler.load(result.model), name=Path(path).stem)
-    for op in program.ops:
-        # The default effort bounds most layers' weights, which admits the fastest kernel. So do zeros.
-        if (
-            profile.rules.weight_bounds
-            and isinstance(op, ops.Conv | ops.Dense)
-            and op.weights.dtype.kind == "i"
-        ):
-            op.weights.tensor.data = np.zeros_like(op.weights.tensor.data)
-    return program, precision, [warning for warning in result.warnings if warning.startswith(IDLE)]
+    return result.model, precision, [warning for warning in result.warnings if warning.startswith(IDLE)]

@@ -17,7 +17,7 @@ def deployment(result: "Deployment") -> View:
     from bittrue.report import quantization, views
 
     yield from quantization.sensitivity(result.quantized)
-    yield table((result.name, f">bittrue ({result.speed.isa})", ">Float (onnxruntime)"), result.figures())
+    yield table((result.name, f">{result.runs_on}", ">Float (onnxruntime)"), result.figures())
     yield ""
     yield from result.findings()
     if result.evaluation:
@@ -119,7 +119,7 @@ def estimate(result: "Estimate") -> View:
             " ".join(x.operators),
             f"{x.macs:,}" if x.macs else "",
             size(x.weight_bytes) if x.weight_bytes else "",
-            size(x.traffic_bytes),
+            size(x.traffic_bytes) if x.traffic_bytes else "",
             "" if x.latency_ms is None else f"{x.latency_ms:.3f}",
             x.bound + (f": {x.reason}" if x.reason else ""),
         )
@@ -133,9 +133,13 @@ def estimate(result: "Estimate") -> View:
     cycles = f", {result.cycles:,} cycles" if result.cycles else ""
     where = result.target if result.caveat else "one thread of this CPU"
     yield f"{result.model}, as {result.priced_as}, on {where}: about {result.latency_ms:.3g} ms{rate}{cycles}"
-    if result.cpu_layers:
+    if result.vela:
+        from bittrue.report.quantization import placement
+
+        yield placement(result.vela)
+    elif result.cpu_layers:
         yield f"Left to the CPU, and not in that time: {', '.join(result.cpu_layers)}"
-    peak = f"peak memory is {size(result.peak_memory_bytes)}"
+    peak = f"{'SRAM' if result.vela else 'peak memory'} is {size(result.peak_memory_bytes)}"
     if result.memory_bytes is None:
         yield f"Its {peak}. The profile does not say how much the target has."
     else:
@@ -146,7 +150,8 @@ def estimate(result: "Estimate") -> View:
             (key, len(x["value"]) if key == "operators" else x["value"], f"{x['basis']}: {x['note']}")
             for key, x in result.figures.items()
         ]
-        yield from ("", table(("Figure", ">Value", "Basis"), figures), "", result.caveat)
+        yield from ("", table(("Figure", ">Value", "Basis"), figures), "") if figures else ()
+        yield result.caveat
     yield from warnings(result.warnings)
 
 

@@ -68,8 +68,9 @@ def checks(result: Quantized) -> Iterator[str]:
 def placement(vela: VelaReport) -> str:
     on_cpu = ", ".join(f"{count} {code}" for code, count in vela.cpu_operators.items()) or "nothing"
     return (
-        f"Vela {vela.version} models {vela.latency_ms:.3g} ms at {vela.clock_mhz:g} MHz ({vela.system_config}, "
-        f"{vela.memory_mode}), in {vela.partitions} NPU partition(s). On the CPU, and not in that time: {on_cpu}."
+        f"Vela {vela.version} models {vela.latency_ms:.3g} ms at {vela.clock_mhz:g} MHz "
+        f"({vela.system_config}, {vela.memory_mode}), in {vela.partitions} NPU partition(s). "
+        f"On the CPU, and not in that time: {on_cpu}."
     )
 
 

@@ -6,12 +6,13 @@ import sys
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from bittrue.backends.formats import TargetFile
 from bittrue.backends.tflite.flatbuffer import listed_operators
 from bittrue.core.errors import BittrueError, few
 from bittrue.core.files import read_bytes
+from bittrue.core.results import Result
 from bittrue.engines.vendor import import_extra
 from bittrue.targets.profile import Profile
 
@@ -25,12 +26,14 @@ class NpuLayer(NamedTuple):
     operator: str
     macs: int
     cycles: int
-    memory_bound: bool
+    bound: str  # compute or memory
 
 
 @dataclass(frozen=True)
-class VelaReport:
+class VelaReport(Result):
     """Cycles are Vela's model of the NPU alone. Operators on the CPU add to them."""
+
+    extra_keys = ("latency_ms",)
 
     version: str
     accelerator: str
@@ -67,10 +70,6 @@ class VelaReport:
             "`vela --supported-ops-report` lists what it takes, and --outputs cuts off the model's end."
         ]
 
-    def summary(self) -> dict[str, Any]:
-        figures = {key: value for key, value in vars(self).items() if key not in ("layers", "content")}
-        return figures | {"latency_ms": self.latency_ms}
-
 
 def version() -> str:
     return str(import_extra("ethosu.vela", "ethos-u").__version__)
@@ -80,7 +79,7 @@ def compile_for(file: TargetFile, target: Profile) -> VelaReport:
     installed, accelerator = version(), str(target.backend.vela)
     with file.on_disk() as path:
         options = [*target.backend.vela_options, "--accelerator-config", accelerator, "--verbose-performance"]
-        command = [sys.executable, "-P", "-m", "ethosu.vela", path, *options, "--output-dir", path.parent]
+        command = [sys.executable, "-Pm", "ethosu.vela", str(path), *options, f"--output-dir={path.parent}"]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
         compiled = path.with_name(f"{path.stem}_vela.tflite")
         if done.returncode or not compiled.exists():
@@ -114,7 +113,7 @@ def compile_for(file: TargetFile, target: Profile) -> VelaReport:
                 row["Original Operator"],
                 _count(row["MAC Count"]),
                 _count(row["Op Cycles"]),
-                max(_count(row[key]) for key in _ACCESSES) > _count(row["NPU"]),
+                "memory" if max(_count(row[key]) for key in _ACCESSES) > _count(row["NPU"]) else "compute",
             )
             for row in layers
             if row["Target"] == "NPU" and _count(row["Op Cycles"])

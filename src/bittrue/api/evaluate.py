@@ -151,8 +151,9 @@ def _evaluation(
     if not scored:
         raise BittrueError(f"no sample of {dataset.source} can be read. The first: {unreadable[0].error}")
     if not collection.returned:
-        ranges = grid_ranges(collection.entrants[0].scorer.pool.runner.inputs)
-        dataset = replace(dataset, doubts=[*dataset.doubts, *scale_warnings(dataset, ranges)])
+        runner = collection.entrants[0].scorer.pool.runner
+        notes = [*scale_warnings(dataset, grid_ranges(runner.inputs)), *filter(None, [runner.caveat])]
+        dataset = replace(dataset, doubts=[*dataset.doubts, *notes])
     seconds = time.perf_counter() - start
     return Evaluation(
         names, dataset, scored, unreadable, offset, max_drop, seconds, resumed, task=collection.task

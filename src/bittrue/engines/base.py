@@ -97,6 +97,7 @@ class Engine(ABC):
     dims: Sequence[Dim] = ()  # its named sizes; it then has `resize`, and starts at their greatest
     recipe: str | None = None  # the preprocessing recipe and the model's facts, as an artifact stores them
     isa: str | None = None  # the kernel set in use
+    caveat: str | None = None  # what its results must say, such as that a simulator gave them
     tables: Mapping[str, int] = {}  # the rows of the table that an input indexes, where that is known
     aliases: Mapping[str, str] = {}  # other names for inputs and outputs
     device_seconds: float | None = None  # the latest run, as timed where it ran, if that was elsewhere

@@ -21,13 +21,8 @@ class FeedbackEngine(Engine):
         self._sources = {input: outputs.pop(output) for output, input in pairs.items()}
         self.states = [TensorInfo(name, inputs[name].shape, inputs.pop(name).dtype) for name in self._sources]
         self.inputs, self.outputs = list(inputs.values()), list(outputs.values())
-        self.tensors, self.recipe, self.isa, self.aliases = (
-            inner.tensors,
-            inner.recipe,
-            inner.isa,
-            inner.aliases,
-        )
-        self.dims, self.tables = inner.dims, inner.tables
+        self.tensors, self.aliases, self.dims = inner.tensors, inner.aliases, inner.dims
+        self.recipe, self.isa, self.caveat, self.tables = inner.recipe, inner.isa, inner.caveat, inner.tables
         self.reset()
 
     def resize(self, sizes: Sizes) -> None:

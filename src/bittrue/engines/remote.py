@@ -68,11 +68,11 @@ class RemoteEngine(Engine):
             if self._source not in str(error):  # some runtimes crash on a damaged file
                 error.add_note(f"It was loading {self._source}. Check that file too.")
             raise
-        self.recipe, self.isa = self._describe(answer)
+        self.recipe, self.isa, self.caveat = self._describe(answer)
         self._sizes = greatest(self.dims)
 
     def _describe(self, answer: bytearray) -> list[str | None]:
-        """Take the lists of a description, and return its recipe and its isa."""
+        """Take the lists of a description, and return its recipe, its isa and its caveat."""
         try:
             described = json.loads(answer)
             self.inputs = [_tensor_info(t) for t in described["inputs"]]
@@ -89,7 +89,7 @@ class RemoteEngine(Engine):
             if not tensors:
                 raise BittrueError(f"{self._source}: this engine shows only outputs. {ONLY_OUTPUTS}.")
             self.tensors = tensors
-        return [str(described.get(key) or "") or None for key in ("recipe", "isa")]
+        return [str(described.get(key) or "") or None for key in ("recipe", "isa", "caveat")]
 
     def resize(self, sizes: Sizes) -> None:
         with self._turn():

@@ -38,8 +38,10 @@ ENGINES: dict[str, tuple[str, str | None]] = {
     "onnxruntime": ("bittrue.engines.onnxruntime:OnnxRuntimeEngine", ".onnx"),
     "openvino": ("bittrue.engines.openvino:OpenVinoEngine", ".xml"),
     "litert": ("bittrue.engines.litert:LiteRtEngine", ".tflite"),
-    "paddlelite": ("bittrue.engines.paddlelite:PaddleLiteEngine", ".nb"),
-    "mindspore": ("bittrue.engines.mindspore:MindSporeEngine", ".ms"),
+    "paddlelite": ("bittrue.engines.workers:PaddleLiteEngine", ".nb"),
+    "mindspore": ("bittrue.engines.workers:MindSporeEngine", ".ms"),
+    "qnn": ("bittrue.engines.workers:QnnEngine", None),
+    "rknn": ("bittrue.engines.workers:RknnEngine", None),
 }
 MAX_THREADS = 256
 _OWN_ENGINES = ("native", "simulator", "remote")  # those that run artifacts
@@ -80,7 +82,7 @@ class Runner:
         self._sizing = RunLock()  # from choosing a run's sizes to its end
         self._list_tensors(greatest(self.dims))
         self._aliases = self._engine.aliases
-        self.recipe, self.isa = recipe or None, self._engine.isa
+        self.recipe, self.isa, self.caveat = recipe or None, self._engine.isa, self._engine.caveat
         self.tables = self._engine.tables
         self._find_quick()
         if dims and suffix_of(source) == ".btm":

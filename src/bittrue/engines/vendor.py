@@ -1,10 +1,8 @@
 """What the engines for other vendors' runtimes have in common."""
 
 import importlib
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from bittrue.core.errors import BittrueError, few
@@ -19,11 +17,6 @@ def import_extra(module: str, extra: str) -> Any:
         raise BittrueError(
             f"this needs {module}, from bittrue's `{extra}` extra. Run: pip install 'bittrue[{extra}]'"
         ) from error
-
-
-def worker_command(engine: str, options: EngineOptions) -> list[str]:
-    refuse_options(engine, options, "isa", "model", "outputs", "batch")
-    return [options.python or sys.executable, str(Path(__file__).parent / "workers" / "serve.py"), engine]
 
 
 def refuse_options(engine: str, options: EngineOptions, *names: str) -> None:

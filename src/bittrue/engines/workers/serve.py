@@ -1,6 +1,6 @@
 """The device's side of docs/remote-protocol.md, in front of a vendor's Python package.
 
-    python serve.py paddlelite|mindspore
+    python serve.py paddlelite|mindspore|qnn|rknn
 
 This script runs alone, on Python 3.7 or later with NumPy, and imports nothing from bittrue.
 """
@@ -13,10 +13,18 @@ import os
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, Iterator
 
 import numpy as np
+
+QNN_INSTALL = "pip install onnxruntime-qnn"
+RKNN_INSTALL = (  # the versions that it is known to work with
+    "pip install --no-deps rknn-toolkit2 && pip install torch numpy==1.26.4 onnx==1.16.2 onnxruntime==1.20.1 "
+    "protobuf==4.25.4 'scipy<1.14' 'setuptools<80' 'opencv-python-headless<4.11' psutil ruamel.yaml tqdm "
+    "fast-histogram"
+)
 
 
 class PaddleLite:
@@ -70,11 +78,102 @@ class MindSpore:
         return {tensor.name: tensor.get_data_to_numpy() for tensor in self.model.predict(self.ports)}
 
 
-def package(name: str) -> Any:
+class Qnn:
+    def __init__(self, model: bytes, threads: int, shapes: dict[str, list[int]]) -> None:
+        qnn, ort = package("onnxruntime_qnn", QNN_INSTALL), package("onnxruntime", QNN_INSTALL)
+        one_thread(threads, "QNN")
+        ort.disable_telemetry_events()
+        ort.register_execution_provider_library(qnn.EP_NAME, qnn.get_library_path())
+        devices = [device for device in ort.get_ep_devices() if device.ep_name == qnn.EP_NAME]
+        npus = [each for each in devices if each.device.type == ort.OrtHardwareDeviceType.NPU]
+        options = ort.SessionOptions()
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        settings = {"backend_path": qnn.get_qnn_htp_path(), "offload_graph_io_quantization": "0"}
+        options.add_provider_for_devices(npus or devices, settings)
+        try:
+            self.session = ort.InferenceSession(model, options, enable_fallback=False)
+        except Exception as error:  # its exceptions share no other base
+            raise ValueError(
+                f"QNN cannot put all of it on the NPU: {error}\n"
+                "Quantize with --target qnn, and cut off what QNN lacks with --outputs."
+            ) from error
+        self.inputs = {
+            port.name: np.zeros(port.shape, np.float32 if port.type == "tensor(float)" else port.type[7:-1])
+            for port in self.session.get_inputs()
+        }
+        if not npus:
+            self.caveat = f"Run by the HTP emulator of onnxruntime-qnn {qnn.__version__}, and not on silicon."
+
+    def run(self, arrays: list[Any]) -> dict[str, Any]:
+        names = [port.name for port in self.session.get_outputs()]
+        return dict(zip(names, self.session.run(names, dict(zip(self.inputs, arrays)))))
+
+
+class Rknn:
+    CHIP = "rk3588"
+
+    def __init__(self, model: bytes, threads: int, shapes: dict[str, list[int]]) -> None:
+        api, onnx = package("rknn.api", RKNN_INSTALL), package("onnx", RKNN_INSTALL)
+        one_thread(threads, "RKNN's simulator")
+        graph = onnx.load_from_string(model).graph
+        constants = {tensor.name for tensor in graph.initializer}
+        self.inputs = {}
+        for port in graph.input:
+            if port.name not in constants:
+                kind = port.type.tensor_type
+                shape = [size.dim_value for size in kind.shape.dim]
+                self.inputs[port.name] = np.zeros(shape, onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type))
+        self.names = [port.name for port in graph.output]
+        self.rknn = rknn = api.RKNN()
+        with in_scratch_folder():  # it loads only from a file, and leaves others where it runs
+            Path("model.onnx").write_bytes(model)
+            try:
+                if (
+                    rknn.config(target_platform=self.CHIP)
+                    or rknn.load_onnx("model.onnx")
+                    or self.build()
+                    or rknn.init_runtime()
+                ):
+                    raise ValueError("a step failed")
+            except ValueError as error:  # its text is a whole traceback
+                cause = str(error).strip().splitlines()[-1]
+                raise ValueError(f"RKNN cannot build it: {cause}\nQuantize with --target rknn.") from error
+        version = importlib.import_module("importlib.metadata").version("rknn-toolkit2")
+        self.caveat = f"Run by the {self.CHIP} simulator of RKNN-Toolkit2 {version}, and not on silicon."
+
+    def build(self) -> Any:
+        return self.rknn.build(do_quantization=False)
+
+    def run(self, arrays: list[Any]) -> dict[str, Any]:
+        # "nchw" means that no axes are moved, whatever they are.
+        return dict(zip(self.names, self.rknn.inference(arrays, data_format=["nchw"] * len(arrays))))
+
+
+RUNTIMES = {"paddlelite": PaddleLite, "mindspore": MindSpore, "qnn": Qnn, "rknn": Rknn}
+
+
+def one_thread(threads: int, runtime: str) -> None:
+    if threads > 1:
+        raise ValueError(f"{runtime} has no setting for threads. Leave out --threads.")
+
+
+@contextmanager
+def in_scratch_folder() -> Iterator[None]:
+    before = Path.cwd()
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        try:
+            yield
+        finally:
+            os.chdir(before)
+
+
+def package(name: str, install: str = "") -> Any:
     try:
         return importlib.import_module(name)
     except ImportError as error:
-        raise ValueError(f"{error}. Pass --python with a Python that has this package.") from error
+        how = f" To make one, run in a new environment: {install}" if install else ""
+        raise ValueError(f"{error}. Pass --python with a Python that has this package.{how}") from error
 
 
 def describe(arrays: dict[str, Any]) -> list[dict[str, Any]]:
@@ -82,7 +181,7 @@ def describe(arrays: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 class Device:
-    def __init__(self, runtime: type[PaddleLite | MindSpore]) -> None:
+    def __init__(self, runtime: Any) -> None:
         self.runtime = runtime
         self.threads = 1
         self.shapes: dict[str, list[int]] = {}
@@ -112,7 +211,8 @@ class Device:
         for name in self.shapes.keys() - inputs.keys():
             raise ValueError(f"--shape: no input is named {name!r}. The inputs are {list(inputs)}.")
         outputs = self.model.run(list(inputs.values()))  # their shapes are known only after a run
-        return [("model", json.dumps({"inputs": describe(inputs), "outputs": describe(outputs)}).encode())]
+        ports = {"inputs": describe(inputs), "outputs": describe(outputs)}
+        return [("model", json.dumps({**ports, "caveat": getattr(self.model, "caveat", "")}).encode())]
 
     def run(self) -> list[tuple[str, bytes]]:
         payloads, self.inputs = self.inputs, []
@@ -134,7 +234,8 @@ def main() -> None:
     # These packages print to standard output, so the protocol gets a private copy of it.
     host = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    device = Device(PaddleLite if sys.argv[1] == "paddlelite" else MindSpore)
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # QNN and RKNN both load ONNX Runtime
+    device = Device(RUNTIMES[sys.argv[1]])
     for kind, payload in messages(sys.stdin.buffer):
         try:
             answers = device.answer(kind, payload)

@@ -30,22 +30,29 @@ Interpreter("int8.tflite").allocate_tensors()
 """
 
 
-def convert(name: str, folder: Path) -> None:
-    shutil.copy(peers.prepared(name), folder / "model.onnx")  # onnx2tf overwrites its input
+def converted(name: str) -> Path:
+    """The model by onnx2tf and ai-edge-quantizer. Raises CalledProcessError if either refuses it."""
+    target = peers.CACHE / f"{name}.litert.tflite"
+    if target.exists():
+        return target
     dataset = peers.dataset(name, peers.calibration_path(name))
-    np.save(folder / "samples.npy", [x for sample in dataset for x in sample.feeds.values()])
+    (port,) = dataset.feeder.inputs
+    layout = ["-kat", port.name] if port.shape[-1] <= 4 else []  # it is channels-last already
     path = os.pathsep.join([str(VENDORS / "onnx2tf" / "bin"), os.environ["PATH"]])
-    options = {"cwd": folder, "env": os.environ | {"PATH": path}, "capture_output": True, "text": True}
-    subprocess.run(["onnx2tf", "-i", "model.onnx", "-o", "litert"], check=True, **options)
-    subprocess.run([VENDORS / "quantizer" / "bin" / "python", "-c", QUANTIZE], check=True, **options)
-    shutil.move(folder / "int8.tflite", peers.CACHE / f"{name}.litert.tflite")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        shutil.copy(peers.prepared(name), folder / "model.onnx")  # onnx2tf overwrites its input
+        np.save(folder / "samples.npy", [sample.feeds[port.name] for sample in dataset])
+        options = {"cwd": folder, "env": os.environ | {"PATH": path}, "capture_output": True, "text": True}
+        subprocess.run(["onnx2tf", "-i", "model.onnx", "-o", "litert", *layout], check=True, **options)
+        subprocess.run([VENDORS / "quantizer" / "bin" / "python", "-c", QUANTIZE], check=True, **options)
+        shutil.move(folder / "int8.tflite", target)
+    return target
 
 
 if __name__ == "__main__":
     for model_name in sys.argv[1:]:
-        with tempfile.TemporaryDirectory() as scratch:
-            try:
-                convert(model_name, Path(scratch))
-                print(f"{model_name}: converted", flush=True)
-            except subprocess.CalledProcessError as error:
-                print(f"{model_name}: does not convert:", *error.stderr.splitlines()[-1:], flush=True)
+        try:
+            print(converted(model_name), flush=True)
+        except subprocess.CalledProcessError as error:
+            print(f"{model_name}: does not convert:", *error.stderr.splitlines()[-1:], flush=True)

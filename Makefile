@@ -10,7 +10,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 demo: .venv/product
 	.venv/bin/bittrue deploy $(EXAMPLE)/model.onnx --calib $(EXAMPLE)/calib --eval $(EXAMPLE)/test.npz \
-		--preprocess $(EXAMPLE)/recipe.toml -o out/demo
+		--preprocess $(EXAMPLE)/recipe.toml --classes $(EXAMPLE)/classes.txt -o out/demo
 
 test: install
 	.venv/bin/pytest -n auto --maxprocesses 4 --dist worksteal -m "not slow"

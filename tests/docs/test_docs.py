@@ -20,6 +20,8 @@ from bittrue.targets.profile import Profile
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted(path for pattern in ("*.md", "docs/*.md", "examples/*/*.md") for path in ROOT.glob(pattern))
+_, *_SECTIONS = (ROOT / "tests/compatibility/released_examples.md").read_text().split("\n## ")
+RELEASED = dict(section.split("\n", 1) for section in _SECTIONS)
 BOARD = re.compile(r"\b(ssh|scp|adb)\b")
 # CI runs the first three itself, and tests/examples the workflows. The others take minutes on real models.
 ELSEWHERE = re.compile(
@@ -111,6 +113,13 @@ def test_commands_run(page, files, tmp_path, shell_environment, monkeypatch):
         assert result.returncode == 0, f"{code}\n{result.stderr}"
     if lacking:
         pytest.skip(f"ran all but the commands that need {', '.join(sorted(lacking))}")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", RELEASED)
+def test_the_released_examples_run(name, files, tmp_path, shell_environment, monkeypatch):
+    (page := tmp_path / "page.md").write_text(RELEASED[name])
+    test_commands_run(page, files, tmp_path, shell_environment, monkeypatch)
 
 
 def test_the_long_commands_exist():

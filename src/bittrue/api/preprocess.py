@@ -22,31 +22,31 @@ Source = StrPath | Image.Image | NDArray[np.uint8]
 
 @default_float_modes()
 def preprocess(
-    image: Source,
+    picture: Source,
     model: Runner | StrPath | TensorInfo | tuple[int, ...],
     recipe: RecipeLike | None = None,
     *,
     format: str | None = None,
 ) -> NDArray[Any]:
-    """The input that every command makes of this image: a file, a Pillow image or RGB pixels.
+    """The input that every command makes of an image: a file, a Pillow image or RGB pixels.
 
     `model` may also be its input, or the shape of a float32 one. `recipe` defaults to the model's own.
-    With `format`, the image is a camera's frame: an array of rgb, bgr, gray or nv12 bytes.
+    With `format`, `picture` is a camera's frame: an array of rgb, bgr, gray or nv12 bytes.
     """
     if isinstance(model, str | os.PathLike):
         with Runner(model) as runner:
-            return preprocess(image, runner, recipe, format=format)
+            return preprocess(picture, runner, recipe, format=format)
     if isinstance(model, Runner):
         if len(model.inputs) != 1:
             raise BittrueError(f"the model has {len(model.inputs)} inputs. Pass the one that takes images.")
         own = Recipe.from_toml(model.recipe) if recipe is None and model.recipe else recipe
-        return preprocess(image, model.inputs[0], own, format=format)
+        return preprocess(picture, model.inputs[0], own, format=format)
     info = model if isinstance(model, TensorInfo) else TensorInfo("input", tuple(model), np.dtype(np.float32))
     if recipe is None:
         raise BittrueError("the model carries no recipe. Pass one: a .toml file or a preset's name.")
     loaded = Recipe.load(recipe)
-    with blaming(Entry(os.fspath(image) if isinstance(image, str | os.PathLike) else "the image", None)):
-        opened = _opened(image, loaded) if format is None else frames.decode(np.asarray(image), format)
+    with blaming(Entry(os.fspath(picture) if isinstance(picture, str | os.PathLike) else "the image", None)):
+        opened = _opened(picture, loaded) if format is None else frames.decode(np.asarray(picture), format)
         return Feeder((info,), loaded).from_image(opened, info)
 
 

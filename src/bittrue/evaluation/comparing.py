@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bittrue.core.progress import track
+from bittrue.core.results import Result
 from bittrue.data.arrays import Array
 from bittrue.data.feeder import squeezed
 from bittrue.data.text.padding import Mask, real
@@ -26,7 +27,9 @@ class Advice(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(Result):
+    extra_keys = ("ok", "passed", "failed", "absent", "first_divergence")
+
     actual: str
     expected: str
     tolerance: Tolerance | None  # None: exact
@@ -52,8 +55,20 @@ class Comparison:
         return sum(check.status == status for check in self.tensors)
 
     @property
+    def passed(self) -> int:
+        return self.count("PASS")
+
+    @property
+    def failed(self) -> int:
+        return self.count("FAIL")
+
+    @property
+    def absent(self) -> int:
+        return self.count("ABSENT")
+
+    @property
     def verdict(self) -> str:
-        passed, failed, absent = map(self.count, ("PASS", "FAIL", "ABSENT"))
+        passed, failed, absent = self.passed, self.failed, self.absent
         if not passed + failed:
             return f"FAIL: {self.actual} and {self.expected} have no tensor in common."
         alike = "within tolerance" if self.tolerance else "identical"
@@ -62,13 +77,6 @@ class Comparison:
         if failed:
             return f"{text} The first to diverge is {self.first_divergence!r}."
         return text if self.ok else f"{text} If they were fused away, pass --allow-absent."
-
-    def summary(self) -> dict[str, Any]:
-        counts = {
-            key: self.count(status)
-            for key, status in [("passed", "PASS"), ("failed", "FAIL"), ("absent", "ABSENT")]
-        }
-        return {"ok": self.ok, **counts, "first_divergence": self.first_divergence, **asdict(self)}
 
 
 def compare_dumps(

@@ -1,13 +1,14 @@
 """What `run`, `bench`, `export`, `predict` and `verify` return."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bittrue.core.files import StrPath, refuse_overwrite
+from bittrue.core.results import Result
 from bittrue.data.text.padding import Mask
 from bittrue.engines import Tensors
 from bittrue.evaluation.comparing import Comparison
@@ -17,14 +18,16 @@ RESULTS = "predictions.json"
 
 
 @dataclass(frozen=True)
-class Run:
+class Run(Result):
     """Each of `tensors` has its samples along the first axis; for one sample, it has the model's shape."""
 
+    extra_keys = ("samples", "median_ms", "tensors=_shapes")
+
     tensors: Tensors
-    scales: Scales  # of the tensors that are given as stored
-    names: list[str]
-    milliseconds: list[float]
-    top: list[tuple[int, ...]]  # each sample's five best classes, if the model is a classifier
+    scales: Scales = field(repr=False)  # of the tensors that are given as stored
+    names: list[str] = field(repr=False)
+    milliseconds: list[float] = field(repr=False)
+    top: list[tuple[int, ...]] = field(repr=False)  # each sample's five best classes, for a classifier
     output: str | None = None
     warnings: Sequence[str] = ()
     files: Sequence[object] = field(default=(), repr=False)  # those read, which `save` must not replace
@@ -35,16 +38,17 @@ class Run:
         refuse_overwrite(path, *self.files)
         write_dump(path, self.tensors, self.scales, self.mask, self.streams)
 
-    def summary(self) -> dict[str, Any]:
-        tensors = [{"name": n, "shape": x.shape, "dtype": x.dtype.name} for n, x in self.tensors.items()]
-        return {
-            "samples": len(self.names),
-            "streams": list(self.streams),
-            "output": self.output,
-            "median_ms": float(np.median(self.milliseconds)),
-            "tensors": tensors,
-            "warnings": list(self.warnings),
-        }
+    @property
+    def samples(self) -> int:
+        return len(self.names)
+
+    @property
+    def median_ms(self) -> float:
+        return float(np.median(self.milliseconds))
+
+    @property
+    def _shapes(self) -> list[dict[str, Any]]:
+        return [{"name": name, "shape": x.shape, "dtype": x.dtype.name} for name, x in self.tensors.items()]
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,7 @@ class LayerProfile:
 
 
 @dataclass(frozen=True)
-class Benchmark:
+class Benchmark(Result):
     model: str
     engine: str
     isa: str | None
@@ -78,12 +82,9 @@ class Benchmark:
     peak_gmacs: float | None  # of one core
     layers: list[LayerProfile]
 
-    def summary(self) -> dict[str, Any]:
-        return asdict(self)
-
 
 @dataclass(frozen=True)
-class Export:
+class Export(Result):
     folder: str
     samples: int
     labelled: bool
@@ -94,9 +95,6 @@ class Export:
     rounding: str
     clipped: float  # the share of values outside the integer type's range
     warnings: Sequence[str] = ()
-
-    def summary(self) -> dict[str, Any]:
-        return asdict(self)
 
 
 class Shown(NamedTuple):
@@ -110,7 +108,9 @@ class Shown(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Predictions:
+class Predictions(Result):
+    extra_keys = ("samples=_count", "results", "images", "predictions=records")
+
     samples: list[Shown] = field(repr=False)
     output: str | None
     warnings: Sequence[str]
@@ -120,19 +120,25 @@ class Predictions:
         """The content of predictions.json."""
         return [record for sample in self.samples for record in sample.records]
 
-    def summary(self) -> dict[str, Any]:
-        return {
-            "samples": len(self.samples),
-            "output": self.output,
-            "results": self.output and str(Path(self.output, RESULTS)),
-            "images": [sample.image for sample in self.samples if sample.image],
-            "predictions": self.records,
-            "warnings": list(self.warnings),
-        }
+    @property
+    def results(self) -> str | None:
+        """The path of predictions.json."""
+        return self.output and str(Path(self.output, RESULTS))
+
+    @property
+    def images(self) -> list[str]:
+        """The files that were drawn."""
+        return [sample.image for sample in self.samples if sample.image]
+
+    @property
+    def _count(self) -> int:
+        return len(self.samples)
 
 
 @dataclass(frozen=True)
-class Verification:
+class Verification(Result):
+    extra_keys = ("ok",)
+
     samples: int
     engine: str
     isa: str | None
@@ -148,10 +154,3 @@ class Verification:
     @property
     def ok(self) -> bool:
         return not self.inherited and all(comparison.ok for comparison in self.comparisons)
-
-    def summary(self) -> dict[str, Any]:
-        parts = {
-            key: value.summary() if isinstance(value, Comparison) else value
-            for key, value in vars(self).items()
-        }
-        return {"ok": self.ok, **parts}

@@ -48,8 +48,7 @@ def run(result: Run) -> View:
         yield ""
     yield table(("Tensor", "Shape", "Type"), [(n, dims(x.shape), x.dtype) for n, x in result.tensors.items()])
     yield from warnings(result.warnings)
-    median = ms(result.summary()["median_ms"])
-    yield f"Wrote {result.output}: {len(result.names)} samples, {median} an inference."
+    yield f"Wrote {result.output}: {result.samples} samples, {ms(result.median_ms)} an inference."
 
 
 def predictions(result: Predictions) -> View:

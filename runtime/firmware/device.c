@@ -18,7 +18,7 @@ static struct {
 } bt_memory;
 
 /* Each step has three words before those of step.h, and the planner's record after them. */
-enum { STEP_WORDS, STEP_ROOM, STEP_CONVERTS, STEP_FIRST };
+enum { STEP_WORDS, STEP_SCRATCH, STEP_CONVERTS, STEP_FIRST };
 
 /* With `stored`, a port that has a quantized form holds that, and a copy stands in for its conversion. */
 static bt_status bt_run_step(const uint32_t *words, char *const *ports, bool stored) {
@@ -26,7 +26,7 @@ static bt_status bt_run_step(const uint32_t *words, char *const *ports, bool sto
     bt_step *step = &bt_memory.step;
     bt_places places = {.arena = bt_memory.arena, .constants = model->constants, .ports = ports};
     bt_worker worker = {.kernels = &model->kernels, .data = bt_memory.data, .threads = 1};
-    model->unused = bt_memory.arena + words[STEP_ROOM];
+    model->unused = bt_memory.arena + words[STEP_SCRATCH];
     model->recorded =
         bt_read_step(words + STEP_FIRST, &places, step, bt_memory.views, bt_memory.tensors, bt_memory.data);
     if (stored && words[STEP_CONVERTS]) {

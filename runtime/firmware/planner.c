@@ -10,27 +10,30 @@
 #include "step.h"
 
 /* The listener returns zeroed memory of `value` bytes for the first two. */
-typedef enum { ALLOCATED, DERIVED, ANSWERED, FOUND_GEMM, FOUND_DEPTHWISE, SCRATCH, REPACKED } event;
+typedef enum { ALLOCATED, PACKED, PRECOMPUTED, FOUND_GEMM, FOUND_DEPTHWISE, SCRATCH, REPACKED } event;
 typedef void *listener(event, uint64_t value);
 
 typedef struct {
     bt_model model;
-    bt_store store;
-    listener *tell;
+    bt_allocator allocator;
+    listener *report;
 } planner;
 
-static void *tell(const bt_model *model, event what, uint64_t value) {
-    return ((const planner *)model)->tell(what, value);
+static void *report(const bt_model *model, event what, uint64_t value) {
+    return ((const planner *)model)->report(what, value);
 }
 
-void *bt_store_allocate(bt_store *store, uint64_t count, size_t size) {
-    return tell((const bt_model *)((char *)store - offsetof(planner, store)), ALLOCATED, count * size);
+void *bt_allocate(bt_allocator *allocator, uint64_t count, size_t size) {
+    return report((const bt_model *)((char *)allocator - offsetof(planner, allocator)), ALLOCATED,
+                  count * size);
 }
 
-void *bt_derived(bt_model *model, uint64_t count, size_t size) { return tell(model, DERIVED, count * size); }
+void *bt_precomputed_block(bt_model *model, uint64_t count, size_t size) {
+    return report(model, PACKED, count * size);
+}
 
-uint32_t bt_record_answer(bt_model *model, uint32_t value) {
-    tell(model, ANSWERED, value);
+uint32_t bt_record_value(bt_model *model, uint32_t value) {
+    report(model, PRECOMPUTED, value);
     return value;
 }
 
@@ -39,26 +42,26 @@ static const bt_model *owner(const bt_kernels *kernels) {
 }
 
 /* A kernel is identified by the types of its input and its weights. */
-static void tell_found(const bt_kernels *kernels, event what, bt_dtype input, bt_dtype weights) {
-    tell(owner(kernels), what, (uint64_t)input << 8 | weights);
+static void report_kernel(const bt_kernels *kernels, event what, bt_dtype input, bt_dtype weights) {
+    report(owner(kernels), what, (uint64_t)input << 8 | weights);
 }
 
 const bt_gemm *bt_find_gemm(const bt_kernels *kernels, bt_dtype input, bt_bound bound) {
     const bt_gemm *found = find_gemm(kernels, input, bound);
-    if (found) tell_found(kernels, FOUND_GEMM, found->input, found->weights);
+    if (found) report_kernel(kernels, FOUND_GEMM, found->input, found->weights);
     return found;
 }
 
 const bt_depthwise *bt_find_depthwise(const bt_kernels *kernels, bt_dtype input, bool bytes) {
     const bt_depthwise *found = find_depthwise(kernels, input, bytes);
-    if (found) tell_found(kernels, FOUND_DEPTHWISE, found->input, found->weights);
+    if (found) report_kernel(kernels, FOUND_DEPTHWISE, found->input, found->weights);
     return found;
 }
 
 /* The step must come from an artifact that loads. Every view of it lies in `constants` or the arena. */
-BT_API bt_status bt_plan_step(const uint32_t *words, char *constants, listener *told) {
+BT_API bt_status bt_plan_step(const uint32_t *words, char *constants, listener *listen) {
     enum { MOST_VIEWS = 32 };
-    planner p = {.model.store = &p.store, .tell = told};
+    planner p = {.model.allocator = &p.allocator, .report = listen};
     bt_step step;
     bt_view views[MOST_VIEWS];
     bt_tensor tensors[MOST_VIEWS] = {0};
@@ -69,7 +72,7 @@ BT_API bt_status bt_plan_step(const uint32_t *words, char *constants, listener *
     bt_read_step(words, &(bt_places){.arena = constants, .constants = constants}, &step, views, tensors,
                  data);
     BT_TRY(op->prepare(&step, &p.model));
-    told(SCRATCH, step.scratch_bytes);
-    told(REPACKED, op->repacked);
+    listen(SCRATCH, step.scratch_bytes);
+    listen(REPACKED, op->repacked);
     return BT_OK;
 }

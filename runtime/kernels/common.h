@@ -18,13 +18,13 @@
 /* For a function that is specialized by being called with constants. */
 #define BT_INLINE static inline __attribute__((always_inline))
 /* For a loop that needs the registers to itself. */
-#define BT_APART static __attribute__((noinline))
+#define BT_NOINLINE static __attribute__((noinline))
 #elif defined(_MSC_VER)
 #define BT_INLINE static __forceinline
-#define BT_APART static __declspec(noinline)
+#define BT_NOINLINE static __declspec(noinline)
 #else
 #define BT_INLINE static inline
-#define BT_APART static
+#define BT_NOINLINE static
 #endif
 
 /* For a loop whose count is a constant after inlining. Given a number, Clang would unroll before that. */

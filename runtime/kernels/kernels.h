@@ -67,9 +67,9 @@ typedef struct {
     /* 36 positions, `stride` apart, to 4x4 pixels of `width` sums plus `start`, in rows `line` apart. */    \
     X(winograd_output, (const int32_t *products, size_t stride, size_t width, const int32_t *start,          \
                         int32_t *sums, size_t line))                                                         \
-    /* Finishes integer sums of [pixel][width]. */                                                           \
-    X(requantize, (const bt_finish *, const int32_t *sums, size_t width, size_t pixels))                     \
-    X(requantize_activated, (const bt_finish *, const int32_t *sums, size_t width, size_t pixels))           \
+    /* The epilogue for integer sums of [pixel][width]. */                                                   \
+    X(requantize, (const bt_epilogue *, const int32_t *sums, size_t width, size_t pixels))                   \
+    X(requantize_activated, (const bt_epilogue *, const int32_t *sums, size_t width, size_t pixels))         \
     X(activate, (const bt_activate_args *))                                                                  \
     X(rescale, (const bt_rescale_args *))                                                                    \
     /* Between a block and floats whose rows are `pitch` apart. */                                           \
@@ -125,15 +125,15 @@ typedef struct bt_kernels {
     const struct bt_kernels *base;
     const bt_speeds *speeds;
     const bt_speeds *xeon_speeds; /* if set, they replace those on a Xeon */
-    int32_t pivot;                /* what its finishes want added to small sums: see products.h */
+    int32_t pivot;                /* what its epilogues want added to small sums: see products.h */
     /* Fastest first. The base's follow a set's own, for the types and bounds that those leave out. */
     const bt_gemm *gemms[BT_MAX_VARIANTS];
     const bt_depthwise *depthwises[BT_MAX_VARIANTS];
 #define BT_FIELD(name, parameters) void(*name) parameters;
     BT_KERNELS(BT_FIELD)
 #undef BT_FIELD
-    /* If set, the stages that finish an int16 output in one pass: see bt_finish. It is not inherited. */
-    void (*requantize_words)(const bt_finish *, const int32_t *sums, size_t width, size_t pixels);
+    /* If set, the epilogue for an int16 output, in one pass: see bt_epilogue. It is not inherited. */
+    void (*requantize_words)(const bt_epilogue *, const int32_t *sums, size_t width, size_t pixels);
 } bt_kernels;
 
 /* One of BT_KERNELS, to call. On a device the call is direct, so that the compiler drops the kernels that no

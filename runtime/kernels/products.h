@@ -1,5 +1,5 @@
 /* The kernels that multiply and add. Each declares its tile, the packing of its weights and whether it
- * finishes its own sums; the operators in src/ops only divide the work.
+ * fuses the epilogue; the operators in src/ops only divide the work.
  *
  * Integer sums wrap modulo 2^32. Float sums take one fused multiply-add for each term, in order. Sums, and
  * every array with a value for each channel, run on to the next multiple of the kernel's `lanes`.
@@ -11,7 +11,7 @@
 
 enum { BT_MAX_LANES = 16, BT_MAX_CHANNELS = BT_SIZED(64, 16) }; /* of any kernel */
 
-/* ---- From sums to outputs ---- */
+/* ---- The epilogue: from sums to outputs ---- */
 
 /* Near 2^23, floats are the whole numbers and their bits count along. So a small sum that starts from one of
  * these pivots is a float already. A set says which one it wants, if any. */
@@ -53,10 +53,10 @@ typedef struct {
      * activation, and then no gain. It takes four pixels or more, of eight channels or more. */
     bt_activation activation;
     const float *gain;
-} bt_finish;
+} bt_epilogue;
 
 /* The same, from a later pixel and channel on. Outputs take `element` bytes. */
-BT_INLINE bt_finish bt_finish_from(bt_finish f, size_t pixel, size_t channel, size_t element) {
+BT_INLINE bt_epilogue bt_epilogue_from(bt_epilogue f, size_t pixel, size_t channel, size_t element) {
     f.channels -= channel;
     f.multiplier += channel;
     f.offset += channel;
@@ -106,9 +106,9 @@ typedef struct {
     size_t width;        /* of the panel: a multiple of `lanes`, and at most `channels` */
     const void *weights; /* the next call's are likely to follow them */
     const void *start;
-    size_t start_pitch;      /* 0 if all rows start alike; or `width`, and then `start` may be `sums` */
-    void *sums;              /* [row][width] */
-    const bt_finish *finish; /* if set, it takes the sums, and `sums` is left alone */
+    size_t start_pitch;          /* 0 if all rows start alike; or `width`, and then `start` may be `sums` */
+    void *sums;                  /* [row][width] */
+    const bt_epilogue *epilogue; /* if set, it takes the sums, and `sums` is left alone */
 } bt_gemm_args;
 
 enum { BT_SPARSE_CHANNELS = 64, BT_SPARSE_BYTES = 256 };
@@ -137,9 +137,9 @@ typedef struct {
     bool symmetric;               /* whether it also needs that no weight is -128 */
     size_t rows, channels, lanes; /* the tile; fewer rows and narrower panels cost more for their size */
     size_t group;                 /* a panel is packed as [term / group][channel][group] */
-    size_t step;       /* a run's terms are a multiple of this, and this of `group`; 1 for floats */
-    size_t pass_bytes; /* longer rows are best summed in passes; 0 if there is no gain */
-    size_t finishes;   /* it can finish a multiple of this many channels; 0 if it never can */
+    size_t step;           /* a run's terms are a multiple of this, and this of `group`; 1 for floats */
+    size_t pass_bytes;     /* longer rows are best summed in passes; 0 if there is no gain */
+    size_t fused_multiple; /* it fuses the epilogue for a multiple of this many channels; 0 if never */
 } bt_gemm;
 
 /* ---- Depthwise convolution ----
@@ -159,8 +159,9 @@ typedef struct {
 } bt_stack_args;
 
 /* For one row of outputs, with planes of [column][channels] lanes:
- *     sums[x][c] = start[c] + the sum over (q, j) of planes[q][x * stride + j * dilation][c] *
- * weights[q][j][c] The kernel may read the planes as if `pixels` were a multiple of its own. */
+ *     sums[x][c] = start[c] + the sum over (q, j) of planes[q][x * stride + j * dilation][c]
+ *                                                     * weights[q][j][c]
+ * The kernel may read the planes as if `pixels` were a multiple of its own. */
 typedef struct {
     const char *const *planes;
     size_t plane_count, columns, stride, dilation;
@@ -168,8 +169,8 @@ typedef struct {
     const void *weights;
     size_t weights_pitch; /* lanes between taps */
     const void *start;
-    void *sums;              /* [pixel][channels, to a multiple of `lanes`] */
-    const bt_finish *finish; /* if set, it takes the sums, and `sums` is left alone */
+    void *sums;                  /* [pixel][channels, to a multiple of `lanes`] */
+    const bt_epilogue *epilogue; /* if set, it takes the sums, and `sums` is left alone */
 } bt_depthwise_args;
 
 typedef struct {
@@ -179,11 +180,10 @@ typedef struct {
     bt_dtype input;   /* of the tensor */
     bt_dtype weights; /* int8, int16 or float32, which sets the group */
     bool unstacked;
-    bool
-        folds; /* whether it finishes all of a vector's lanes if told to, though `channels` is half of them */
+    bool folds; /* whether its epilogue can take all of a vector's lanes, when `channels` is half of them */
     int32_t shift; /* `stack` takes this from each input */
     size_t pixels, lanes;
-    size_t finishes; /* as for bt_gemm, but never with a residual */
+    size_t fused_multiple; /* as for bt_gemm, but never with a residual */
 } bt_depthwise;
 
 BT_INLINE size_t bt_bytes_of(bt_dtype dtype) {

@@ -20,7 +20,7 @@ bt_status bt_model_describe(const bt_model *model, bt_model_info *info) {
         .tensors = model->activation_count,
         .layers = model->step_count,
         .arena_bytes = runner_bytes < SIZE_MAX ? (size_t)runner_bytes : SIZE_MAX,
-        .weight_bytes = bt_room_bytes(&model->plans->room),
+        .weight_bytes = bt_region_bytes(&model->plans->region),
         .states = model->state_count,
         .state_bytes = model->state_bytes,
         .dims = model->dim_count,

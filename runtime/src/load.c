@@ -9,9 +9,9 @@ bt_status bt_keep_text(bt_loader *l, uint32_t where, const char **text) {
     *text = bt_file_text(l->file, where);
     if (!*text) return bt_damaged("model", "a name lies outside the file");
     if (l->in_place) return BT_OK;
-    char *copy = bt_store_reserve(l->model->store, strlen(*text) + 1);
+    char *copy = bt_allocate_weights(l->model->allocator, strlen(*text) + 1);
     if (!copy) return bt_out_of_memory();
-    if (!bt_is_measuring(l->model->store)) *text = strcpy(copy, *text);
+    if (!bt_is_measuring(l->model->allocator)) *text = strcpy(copy, *text);
     return BT_OK;
 }
 
@@ -149,9 +149,9 @@ static bt_status keep_constant(bt_loader *l, bt_tensor *t) {
             t->kept = other->kept;
             return BT_OK;
         }
-    bt_store *store = l->model->store;
-    bool counted = aligned && bt_is_measuring(store);
-    void *copy = counted ? bt_store_reserve(store, t->bytes) : bt_store_allocate(store, t->bytes, 1);
+    bt_allocator *allocator = l->model->allocator;
+    bool counted = aligned && bt_is_measuring(allocator);
+    void *copy = counted ? bt_allocate_weights(allocator, t->bytes) : bt_allocate(allocator, t->bytes, 1);
     if (!copy) return bt_out_of_memory();
     t->kept = counted ? source : memcpy(copy, source, t->bytes);
     l->kept[slot] = t;

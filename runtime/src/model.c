@@ -86,7 +86,7 @@ static bt_status read_plans(bt_loader *l, bt_table records, bt_model *first) {
         for (size_t port = 0; port < plan->input_count + plan->output_count; port++)
             BT_TRY(read_axes(l, &plan->ports[port]));
         BT_REQUIRE(plan, is_like(plan, first), "its plans do not match");
-        plan->store = NULL;
+        plan->allocator = NULL;
     }
     return BT_OK;
 }
@@ -103,7 +103,7 @@ typedef struct {
 static bt_status read_request(request *r, const void *bytes, size_t size, const bt_load_options *given) {
     r->file = (bt_file){.bytes = bytes, .size = size};
     BT_TRY(bt_read_options(&r->options, sizeof r->options, given));
-    if (!r->options.memory != !r->options.memory_bytes) return bt_half_given();
+    if (!r->options.memory != !r->options.memory_bytes) return bt_memory_half_set();
     if (!bt_find_kernels(r->options.isa, &r->kernels))
         return bt_fail(BT_ERROR_UNSUPPORTED,
                        "there are no '%.50s' kernels for this CPU. Choose from %s to portable.",
@@ -111,23 +111,23 @@ static bt_status read_request(request *r, const void *bytes, size_t size, const 
     return bt_open_model(&r->file, r->options.model, &r->plans);
 }
 
-static bt_status load(const request *r, bt_store *store, bt_model **model) {
-    store->max_bytes = ((uint64_t)BT_MODEL_SPARE_MIB << 20) + (uint64_t)BT_MODEL_GROWTH * r->file.size;
-    bt_model *first = *model = bt_store_allocate(store, r->plans.count, sizeof *first);
+static bt_status load(const request *r, bt_allocator *allocator, bt_model **model) {
+    allocator->max_bytes = ((uint64_t)BT_MODEL_SPARE_MIB << 20) + (uint64_t)BT_MODEL_GROWTH * r->file.size;
+    bt_model *first = *model = bt_allocate(allocator, r->plans.count, sizeof *first);
     bt_status status = first ? BT_OK : bt_out_of_memory();
     bt_float_modes callers;
     bt_default_float_modes(&callers);
-    if (status == BT_OK && !bt_is_measuring(store)) status = bt_check_arithmetic(&r->kernels);
+    if (status == BT_OK && !bt_is_measuring(allocator)) status = bt_check_arithmetic(&r->kernels);
     if (status == BT_OK) {
         bt_loader l = {.file = r->file, .in_place = r->options.in_place};
         first->kernels = r->kernels;
-        first->store = store;
+        first->allocator = allocator;
         first->plans = first;
         first->plan_count = r->plans.count;
         status = read_plans(&l, r->plans, first);
     }
     bt_restore_float_modes(&callers);
-    if (store->too_large)
+    if (allocator->too_large)
         return bt_fail(BT_ERROR_MEMORY,
                        "loading the model would pass the limit of %d MiB more than %d times the artifact's "
                        "size. Compile it in parts.",
@@ -142,13 +142,13 @@ static bt_status load(const request *r, bt_store *store, bt_model **model) {
 
 /* A load that counts what it asks for, and neither packs nor copies the weights. */
 static bt_status measure(const request *r, size_t threads, uint64_t *model_bytes, uint64_t *runner_bytes) {
-    bt_store store = {.too_large = false};
+    bt_allocator allocator = {.too_large = false};
     bt_model *model;
-    if (r->options.memory) store.spare = bt_room_in(r->options.memory, r->options.memory_bytes);
-    bt_status status = load(r, &store, &model);
-    *model_bytes = bt_needed(&store.room);
+    if (r->options.memory) allocator.spare = bt_region_in(r->options.memory, r->options.memory_bytes);
+    bt_status status = load(r, &allocator, &model);
+    *model_bytes = bt_region_needs(&allocator.region);
     *runner_bytes = status == BT_OK ? bt_runner_needs(model, threads) : 0;
-    bt_return_borrowed(&store);
+    bt_return_borrowed(&allocator);
     return status;
 }
 
@@ -166,14 +166,14 @@ bt_status bt_model_measure(const void *bytes, size_t size, const bt_load_options
     return bt_write_info(info, &ours, sizeof ours);
 }
 
-static bt_status find_room(const request *r, bt_room *room) {
+static bt_status find_region(const request *r, bt_region *region) {
     if (r->options.memory) {
-        *room = bt_room_in(r->options.memory, r->options.memory_bytes);
+        *region = bt_region_in(r->options.memory, r->options.memory_bytes);
         return BT_OK;
     }
     uint64_t model_bytes, runner_bytes;
     BT_TRY(measure(r, 1, &model_bytes, &runner_bytes));
-    return bt_open_room(room, model_bytes, BT_FOR_WEIGHTS);
+    return bt_open_region(region, model_bytes, BT_FOR_WEIGHTS);
 }
 
 bt_status bt_model_load(const void *bytes, size_t size, const bt_load_options *given, bt_model **model) {
@@ -181,20 +181,20 @@ bt_status bt_model_load(const void *bytes, size_t size, const bt_load_options *g
     if (!bytes || !model)
         return bt_fail(BT_ERROR_ARGUMENT, "bt_model_load needs bytes and a place for the model.");
     request r;
-    bt_store store = {.too_large = false};
+    bt_allocator allocator = {.too_large = false};
     bt_model *loaded;
     BT_TRY(read_request(&r, bytes, size, given));
-    BT_TRY(find_room(&r, &store.room));
-    bt_status status = load(&r, &store, &loaded);
+    BT_TRY(find_region(&r, &allocator.region));
+    bt_status status = load(&r, &allocator, &loaded);
     if (status != BT_OK) {
-        bt_close_room(store.room);
+        bt_close_region(allocator.region);
         return status;
     }
-    loaded->room = store.room;
+    loaded->region = allocator.region;
     *model = loaded;
     return BT_OK;
 }
 
 void bt_model_free(bt_model *model) {
-    if (model) bt_close_room(model->room);
+    if (model) bt_close_region(model->region);
 }

@@ -115,23 +115,24 @@ typedef struct {
     uint8_t dims[BT_MAX_RANK]; /* for each axis: the number of its named size plus 1, or 0 */
 } bt_port;
 
-/* A block of memory to hand out. Without a `start`, it only counts what is asked of it. */
+/* A block of memory that is handed out in order, as by a bump allocator. Without a `start`, it only counts
+ * what is asked of it. */
 typedef struct {
     char *start;
     size_t size;
     uint64_t used;
     void *owned; /* what to give back to the system, unless the block is the caller's */
-} bt_room;
+} bt_region;
 
-/* What a model's plans share while they load. */
+/* The allocator that a model's plans share while they load. */
 typedef struct {
-    bt_room room;
+    bt_region region;
     uint64_t max_bytes;                            /* the limit of the model */
     bool too_large;                                /* whether an allocation would have passed it */
-    bt_room spare;                                 /* where a measurement keeps its tables, */
+    bt_region spare;                               /* where a measurement keeps its tables, */
     void *borrowed;                                /* or else a list of blocks from the heap */
     struct bt_packing *packings[BT_PACKING_LISTS]; /* packed weights, by a hash of their source */
-} bt_store;
+} bt_allocator;
 
 typedef struct {
     const char *name;
@@ -156,8 +157,8 @@ struct bt_model {
     size_t plan_count;
     bt_dim dims[BT_MAX_DIMS];
     size_t dim_count, sizes[BT_MAX_DIMS];
-    bt_room room;    /* in the first plan: it holds them all */
-    bt_store *store; /* only while it loads */
+    bt_region region;        /* in the first plan: it holds them all */
+    bt_allocator *allocator; /* only while it loads */
 };
 
 /* ---- status.c ---- */
@@ -171,7 +172,7 @@ bt_fail(bt_status status, const char *format, ...);
 bt_status bt_damaged(const char *where, const char *what);
 bt_status bt_too_new(const char *where, const char *what);
 bt_status bt_out_of_memory(void);
-bt_status bt_half_given(void);
+bt_status bt_memory_half_set(void);
 
 /* Refuses the artifact, naming the step or tensor `owner`, unless `condition` holds. */
 #define BT_REQUIRE(owner, condition, what)                                                                   \
@@ -194,36 +195,36 @@ bt_status bt_write_info(void *theirs, const void *ours, size_t size);
 typedef enum { BT_FOR_WEIGHTS, BT_FOR_RUNS } bt_use;
 
 /* The size that a block needs for what was taken so far, wherever it starts. */
-static inline uint64_t bt_needed(const bt_room *room) { return room->used + BT_CACHE_LINE; }
+static inline uint64_t bt_region_needs(const bt_region *region) { return region->used + BT_CACHE_LINE; }
 
 /* That of the block from the system, or the part of the caller's that is in use. */
-static inline size_t bt_room_bytes(const bt_room *room) {
-    return room->owned ? room->size : (size_t)bt_needed(room);
+static inline size_t bt_region_bytes(const bt_region *region) {
+    return region->owned ? region->size : (size_t)bt_region_needs(region);
 }
 
 /* What the system is asked for, which is more where whole pages help. */
 uint64_t bt_system_bytes(uint64_t needed, bt_use use);
 
-bt_room bt_room_in(void *memory, size_t bytes);
-bt_status bt_open_room(bt_room *room, uint64_t needed, bt_use use);
-void bt_close_room(bt_room room);
+bt_region bt_region_in(void *memory, size_t bytes);
+bt_status bt_open_region(bt_region *region, uint64_t needed, bt_use use);
+void bt_close_region(bt_region region);
 
 /* Zeroed and aligned to 64 bytes, or NULL if they do not fit. They are counted either way. */
-void *bt_take(bt_room *room, uint64_t bytes);
+void *bt_region_take(bt_region *region, uint64_t bytes);
 
 /* A model is loaded twice: first to measure it. Both loads must ask for the same memory. */
-static inline bool bt_is_measuring(const bt_store *store) { return !store->room.start; }
-void bt_return_borrowed(bt_store *store);
+static inline bool bt_is_measuring(const bt_allocator *allocator) { return !allocator->region.start; }
+void bt_return_borrowed(bt_allocator *allocator);
 
-/* As bt_take, and NULL also if the model would pass its limit. */
-void *bt_store_allocate(bt_store *store, uint64_t count, size_t size);
+/* As bt_region_take, and NULL also if the model would pass its limit. */
+void *bt_allocate(bt_allocator *allocator, uint64_t count, size_t size);
 
 /* The same for weights. A measurement gets an address that it must neither read nor write. */
-void *bt_store_reserve(bt_store *store, uint64_t bytes);
+void *bt_allocate_weights(bt_allocator *allocator, uint64_t bytes);
 
 /* Lives as long as the model. */
 static inline void *bt_model_allocate(bt_model *model, uint64_t count, size_t size) {
-    return bt_store_allocate(model->store, count, size);
+    return bt_allocate(model->allocator, count, size);
 }
 
 /* ---- runner.c ---- */

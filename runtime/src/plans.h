@@ -22,7 +22,7 @@ size_t bt_listed(const bt_model *model, size_t dim, size_t values[BT_MAX_PLANS])
 /* The shape of a port as the caller holds it. Returns its count of elements. */
 size_t bt_own_shape(const bt_choice *choice, const bt_port *port, size_t shape[BT_MAX_RANK]);
 
-/* The room for a port's padded form in any plan, or 0 if it is never padded. */
+/* The bytes of a port's padded form in any plan, or 0 if it is never padded. */
 size_t bt_padded_bytes(const bt_model *model, size_t port);
 
 /* Pads an input with zeros, or cuts an output. With `raw`, both forms hold stored values. */

@@ -24,12 +24,12 @@ uint64_t bt_system_bytes(uint64_t needed, bt_use use) {
     return needed;
 }
 
-void *bt_obtain(size_t bytes, bt_use use) {
+void *bt_system_allocate(size_t bytes, bt_use use) {
     (void)use;
     return calloc(1, bytes);
 }
 
-void bt_release(void *block, size_t bytes) {
+void bt_system_free(void *block, size_t bytes) {
     (void)bytes;
     free(block);
 }

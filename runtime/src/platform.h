@@ -8,8 +8,8 @@
 double bt_now(void);
 
 /* Zeroed memory, or NULL. `bytes` comes from bt_system_bytes. */
-void *bt_obtain(size_t bytes, bt_use use);
-void bt_release(void *block, size_t bytes);
+void *bt_system_allocate(size_t bytes, bt_use use);
+void bt_system_free(void *block, size_t bytes);
 
 #ifndef BT_NO_THREADS
 

@@ -11,18 +11,18 @@ enum { WORTH_SHARING = 1 << 18 };
 
 struct bt_runner {
     bt_choice choice;
-    bt_room room;
+    bt_region region;
     char *arena;
     char **data;   /* for each tensor */
     bool *raw;     /* for each port: whether its buffer holds stored values */
-    char **padded; /* for each port: room for its padded form, if it has one */
+    char **padded; /* for each port: a buffer for its padded form, if it has one */
     bt_worker *workers;
     bt_pool *pool;
     bt_state state;
 };
 
-/* Takes a runner's parts from `room`, which either has enough for them all or only counts. */
-static bt_runner *lay_out(bt_room *room, const bt_model *model, size_t threads, void **pool) {
+/* Takes a runner's parts from `region`, which either has enough for them all or only counts. */
+static bt_runner *lay_out(bt_region *region, const bt_model *model, size_t threads, void **pool) {
     size_t arena_bytes = 0, scratch_bytes = 0, tensors = 0;
     for (const bt_model *plan = model->plans; plan < model->plans + model->plan_count; plan++) {
         arena_bytes = bt_max(arena_bytes, plan->arena_bytes);
@@ -30,33 +30,33 @@ static bt_runner *lay_out(bt_room *room, const bt_model *model, size_t threads, 
         tensors = bt_max(tensors, plan->tensor_count);
     }
     size_t ports = model->input_count + model->output_count;
-    bt_runner parts = {.arena = bt_take(room, arena_bytes)};
-    parts.data = bt_take(room, (uint64_t)tensors * sizeof *parts.data);
-    parts.raw = bt_take(room, (uint64_t)ports * sizeof *parts.raw);
-    parts.padded = bt_take(room, (uint64_t)ports * sizeof *parts.padded);
-    parts.workers = bt_take(room, threads * sizeof *parts.workers);
-    parts.state.current = bt_take(room, bt_state_room(model));
-    parts.state.next = bt_take(room, bt_state_room(model));
+    bt_runner parts = {.arena = bt_region_take(region, arena_bytes)};
+    parts.data = bt_region_take(region, (uint64_t)tensors * sizeof *parts.data);
+    parts.raw = bt_region_take(region, (uint64_t)ports * sizeof *parts.raw);
+    parts.padded = bt_region_take(region, (uint64_t)ports * sizeof *parts.padded);
+    parts.workers = bt_region_take(region, threads * sizeof *parts.workers);
+    parts.state.current = bt_region_take(region, bt_state_copy_bytes(model));
+    parts.state.next = bt_region_take(region, bt_state_copy_bytes(model));
     for (size_t i = 0; i < threads; i++) {
         bt_worker worker = {.kernels = &model->kernels, .data = parts.data, .threads = threads};
-        worker.scratch = bt_take(room, scratch_bytes);
+        worker.scratch = bt_region_take(region, scratch_bytes);
         if (parts.workers) parts.workers[i] = worker;
     }
     for (size_t i = 0; model->dim_count && i < ports; i++) {
-        char *padded = bt_take(room, bt_padded_bytes(model, i));
+        char *padded = bt_region_take(region, bt_padded_bytes(model, i));
         if (parts.padded) parts.padded[i] = padded;
     }
-    *pool = threads > 1 ? bt_take(room, bt_pool_bytes(threads)) : NULL;
-    bt_runner *runner = bt_take(room, sizeof *runner);
+    *pool = threads > 1 ? bt_region_take(region, bt_pool_bytes(threads)) : NULL;
+    bt_runner *runner = bt_region_take(region, sizeof *runner);
     if (runner) *runner = parts;
     return runner;
 }
 
 uint64_t bt_runner_needs(const bt_model *model, size_t threads) {
-    bt_room counter = {.start = NULL};
+    bt_region counter = {.start = NULL};
     void *pool;
     lay_out(&counter, model, threads, &pool);
-    return bt_needed(&counter);
+    return bt_region_needs(&counter);
 }
 
 static void take_plan(bt_runner *runner) {
@@ -75,10 +75,10 @@ bt_status bt_read_runner_options(bt_runner_options *options, const bt_runner_opt
                    BT_MAX_THREADS);
 }
 
-static bt_status find_room(const bt_runner_options *options, uint64_t needed, bt_room *room) {
-    if (!options->memory != !options->memory_bytes) return bt_half_given();
-    if (!options->memory) return bt_open_room(room, needed, BT_FOR_RUNS);
-    *room = bt_room_in(options->memory, options->memory_bytes);
+static bt_status find_region(const bt_runner_options *options, uint64_t needed, bt_region *region) {
+    if (!options->memory != !options->memory_bytes) return bt_memory_half_set();
+    if (!options->memory) return bt_open_region(region, needed, BT_FOR_RUNS);
+    *region = bt_region_in(options->memory, options->memory_bytes);
     if (options->memory_bytes >= needed) return BT_OK;
     return bt_fail(BT_ERROR_MEMORY, "the runner needs %llu bytes, and was given %zu. Give it more.",
                    (unsigned long long)needed, options->memory_bytes);
@@ -89,12 +89,12 @@ bt_status bt_runner_create(const bt_model *model, const bt_runner_options *given
     if (!model || !created)
         return bt_fail(BT_ERROR_ARGUMENT, "bt_runner_create needs a model and a place for the runner.");
     bt_runner_options options;
-    bt_room room;
+    bt_region region;
     void *pool;
     BT_TRY(bt_read_runner_options(&options, given));
-    BT_TRY(find_room(&options, bt_runner_needs(model, options.threads), &room));
-    bt_runner *runner = lay_out(&room, model, options.threads, &pool);
-    runner->room = room;
+    BT_TRY(find_region(&options, bt_runner_needs(model, options.threads), &region));
+    bt_runner *runner = lay_out(&region, model, options.threads, &pool);
+    runner->region = region;
     runner->choice = bt_unpadded(model);
     take_plan(runner);
     bt_status status = pool ? bt_pool_create(pool, runner->workers, options.threads, &runner->pool) : BT_OK;
@@ -108,14 +108,14 @@ bt_status bt_runner_create(const bt_model *model, const bt_runner_options *given
 void bt_runner_free(bt_runner *runner) {
     if (!runner) return;
     bt_pool_free(runner->pool);
-    bt_close_room(runner->room);
+    bt_close_region(runner->region);
 }
 
 static bt_status no_runner(void) { return bt_fail(BT_ERROR_ARGUMENT, "the runner is NULL. Create one."); }
 
 bt_status bt_runner_describe(const bt_runner *runner, bt_runner_info *info) {
     if (!runner) return no_runner();
-    bt_runner_info ours = {.bytes = bt_room_bytes(&runner->room), .plan = runner->choice.plan};
+    bt_runner_info ours = {.bytes = bt_region_bytes(&runner->region), .plan = runner->choice.plan};
     return bt_write_info(info, &ours, sizeof ours);
 }
 
@@ -137,7 +137,7 @@ bt_status bt_runner_output(const bt_runner *runner, size_t index, bt_tensor_info
 
 bt_status bt_runner_reset(bt_runner *runner) {
     if (!runner) return no_runner();
-    memset(runner->state.current, 0, (size_t)bt_state_room(runner->choice.plan));
+    memset(runner->state.current, 0, (size_t)bt_state_copy_bytes(runner->choice.plan));
     return BT_OK;
 }
 

@@ -10,16 +10,16 @@ static const bt_tensor *state_output(const bt_model *model, size_t index) {
     return model->ports[model->input_count + model->output_count - model->state_count + index].tensor;
 }
 
-static size_t room_of(const bt_tensor *t) { return bt_round_up(t->bytes, BT_CACHE_LINE); }
+static size_t aligned_bytes(const bt_tensor *t) { return bt_round_up(t->bytes, BT_CACHE_LINE); }
 
-uint64_t bt_state_room(const bt_model *model) {
+uint64_t bt_state_copy_bytes(const bt_model *model) {
     uint64_t bytes = 0;
-    for (size_t i = 0; i < model->state_count; i++) bytes += room_of(state_input(model, i));
+    for (size_t i = 0; i < model->state_count; i++) bytes += aligned_bytes(state_input(model, i));
     return bytes;
 }
 
 void bt_state_bind(const bt_model *model, bt_state state, char **data) {
-    for (size_t i = 0, at = 0; i < model->state_count; at += room_of(state_input(model, i++))) {
+    for (size_t i = 0, at = 0; i < model->state_count; at += aligned_bytes(state_input(model, i++))) {
         data[state_input(model, i) - model->tensors] = state.current + at;
         data[state_output(model, i) - model->tensors] = state.next + at;
     }
@@ -33,7 +33,7 @@ bt_status bt_check_frame(const bt_tensor *input, const void *values) {
 }
 
 bt_status bt_state_advance(const bt_model *model, bt_state *state) {
-    for (size_t i = 0, at = 0; i < model->state_count; at += room_of(state_input(model, i++)))
+    for (size_t i = 0, at = 0; i < model->state_count; at += aligned_bytes(state_input(model, i++)))
         if (!is_finite(state_input(model, i), state->next + at))
             return bt_fail(BT_ERROR_VALUE,
                            "state '%.200s' would hold NaN or infinity, and is left as it was. Check the "
@@ -54,7 +54,7 @@ bt_status bt_state_read(const bt_model *model, bt_state state, bt_buffer to) {
     for (size_t i = 0, at = 0, packed = 0; i < model->state_count; i++) {
         const bt_tensor *t = state_input(model, i);
         memcpy((char *)to.data + packed, state.current + at, t->bytes);
-        at += room_of(t);
+        at += aligned_bytes(t);
         packed += t->bytes;
     }
     return BT_OK;
@@ -65,7 +65,7 @@ bt_status bt_state_restore(const bt_model *model, bt_state *state, const void *f
     for (size_t i = 0, at = 0, packed = 0; i < model->state_count; i++) {
         const bt_tensor *t = state_input(model, i);
         memcpy(state->next + at, (const char *)from + packed, t->bytes);
-        at += room_of(t);
+        at += aligned_bytes(t);
         packed += t->bytes;
     }
     return bt_state_advance(model, state);

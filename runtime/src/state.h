@@ -9,8 +9,8 @@ typedef struct {
     char *current, *next;
 } bt_state;
 
-/* The room that each copy takes. */
-uint64_t bt_state_room(const bt_model *model);
+/* Of each copy, with its tensors aligned. */
+uint64_t bt_state_copy_bytes(const bt_model *model);
 
 /* Points the state's ports, in a runner's table of tensors, at the two copies. */
 void bt_state_bind(const bt_model *model, bt_state state, char **data);

@@ -34,7 +34,7 @@ bt_status bt_out_of_memory(void) {
     return bt_fail(BT_ERROR_MEMORY, "out of memory. Free some, or use a smaller model.");
 }
 
-bt_status bt_half_given(void) {
+bt_status bt_memory_half_set(void) {
     return bt_fail(BT_ERROR_ARGUMENT,
                    "only one of `memory` and `memory_bytes` is set. Set both, or neither.");
 }

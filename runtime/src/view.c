@@ -49,11 +49,11 @@ bool bt_is_writable(const bt_view *v) {
     return true;
 }
 
-const float *bt_floats(const bt_worker *worker, const bt_block *b, float *room) {
+const float *bt_floats(const bt_worker *worker, const bt_block *b, float *scratch) {
     if (b->dtype == BT_FLOAT32 && b->step == 1 && (b->rows == 1 || b->pitch == (ptrdiff_t)b->width))
         return b->data;
-    bt_kernel(worker->kernels, load)(b, room, b->width);
-    return room;
+    bt_kernel(worker->kernels, load)(b, scratch, b->width);
+    return scratch;
 }
 
 static void remove_axis(bt_view *v, size_t axis) {

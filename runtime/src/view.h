@@ -48,8 +48,8 @@ static inline bt_block bt_block_at(const bt_worker *worker, const bt_view *view,
                       .zero_point = view->zero_point};
 }
 
-/* The block as dense floats: in place if that is what it holds, and otherwise in `room`. */
-BT_INTERNAL const float *bt_floats(const bt_worker *worker, const bt_block *block, float *room);
+/* The block as dense floats: in place if that is what it holds, and otherwise in `scratch`. */
+BT_INTERNAL const float *bt_floats(const bt_worker *worker, const bt_block *block, float *scratch);
 
 /* ---- Tiles: a task is a box in the last three axes, of views that have one shape ---- */
 

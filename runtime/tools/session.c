@@ -4,7 +4,7 @@
 
 #include "tool.h"
 
-static tensors room_for(size_t count) {
+static tensors new_tensors(size_t count) {
     tensors t = {.count = count,
                  .info = resize(NULL, count, sizeof *t.info),
                  .buffers = resize(NULL, count, sizeof *t.buffers)};
@@ -23,10 +23,10 @@ static void list(session *s) {
     bt_runner_info runner = {.size = sizeof runner};
     check(bt_runner_describe(s->runner, &runner));
     check(bt_model_describe(runner.plan, &s->info));
-    s->inputs = room_for(s->info.inputs);
-    s->outputs = room_for(s->info.outputs);
-    s->states = room_for(s->info.states);
-    s->all = room_for(s->info.tensors);
+    s->inputs = new_tensors(s->info.inputs);
+    s->outputs = new_tensors(s->info.outputs);
+    s->states = new_tensors(s->info.states);
+    s->all = new_tensors(s->info.tensors);
     for (size_t i = 0; i < s->inputs.count; i++) check(bt_runner_input(s->runner, i, &s->inputs.info[i]));
     for (size_t i = 0; i < s->outputs.count; i++) check(bt_runner_output(s->runner, i, &s->outputs.info[i]));
     for (size_t i = 0; i < s->states.count; i++) check(bt_model_state(runner.plan, i, &s->states.info[i]));
@@ -39,7 +39,7 @@ static void release(tensors *t) {
     free(t->info);
 }
 
-static void make_room(tensors *t, bool stored) {
+static void allocate_buffers(tensors *t, bool stored) {
     for (size_t i = 0; i < t->count; i++) {
         size_t bytes = stored ? t->info[i].stored_bytes : t->info[i].bytes;
         if (t->buffers[i].bytes != bytes)
@@ -107,8 +107,8 @@ bt_buffer session_state(const session *s) {
 }
 
 bt_status session_run(session *s, bool raw, bool keep_all, double timeout, double *seconds) {
-    make_room(&s->outputs, raw);
-    if (keep_all) make_room(&s->all, true);
+    allocate_buffers(&s->outputs, raw);
+    if (keep_all) allocate_buffers(&s->all, true);
     bt_run_options run = {.size = sizeof run,
                           .timeout = timeout,
                           .quantized = 1 /* its callers have checked */,

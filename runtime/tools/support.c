@@ -53,7 +53,7 @@ char *text(const char *format, ...) {
 }
 
 void append(strings *list, char *item) {
-    bool full = !(list->count & (list->count - 1)); /* its room is a power of two */
+    bool full = !(list->count & (list->count - 1)); /* its capacity is a power of two */
     if (full) list->items = resize(list->items, list->count ? 2 * list->count : 1, sizeof *list->items);
     list->items[list->count++] = item;
 }
@@ -72,10 +72,11 @@ bt_buffer read_file(const char *path) {
     if (!file) fail("%s: %s. Check the path.", path, strerror(errno));
     bt_buffer content = {0};
     /* A pipe has no size, so keep reading until there is room to spare. */
-    for (uint64_t room = bytes + 4096; !feof(file); room *= 2) {
-        if (room > MAX_FILE_BYTES) fail("%s: the file is over 2 GiB. Check the path.", path);
-        content.data = resize(content.data, (size_t)room, 1);
-        content.bytes += fread((char *)content.data + content.bytes, 1, (size_t)room - content.bytes, file);
+    for (uint64_t capacity = bytes + 4096; !feof(file); capacity *= 2) {
+        if (capacity > MAX_FILE_BYTES) fail("%s: the file is over 2 GiB. Check the path.", path);
+        content.data = resize(content.data, (size_t)capacity, 1);
+        content.bytes +=
+            fread((char *)content.data + content.bytes, 1, (size_t)capacity - content.bytes, file);
         if (ferror(file)) fail("%s: %s. Check the path.", path, strerror(errno));
     }
     fclose(file);

@@ -17,8 +17,8 @@ typedef struct {
 
 /* One that is too long becomes empty, which names nothing. */
 static const wchar_t *widen(const char *path, wide_path *wide) {
-    int room = (int)(sizeof wide->text / sizeof *wide->text);
-    return MultiByteToWideChar(CP_UTF8, 0, path, -1, wide->text, room) ? wide->text : L"";
+    int capacity = (int)(sizeof wide->text / sizeof *wide->text);
+    return MultiByteToWideChar(CP_UTF8, 0, path, -1, wide->text, capacity) ? wide->text : L"";
 }
 
 static char *narrow(const wchar_t *wide) {

@@ -1,5 +1,7 @@
 /* AVX2 has five ways to multiply. Bytes go through vpmaddubsw, whose int16 lanes saturate; the tighter the
- * weights' bound, the more products share a lane before it is widened. */
+ * weights' bound, the more products share a lane before it is widened.
+ *
+ * Include first: x86/vector256.h. */
 typedef enum { OCTET, QUAD, PAIR, WORDS, FLOAT } method;
 
 /* In assembly, because the compiler copies each sum to a new register when given the intrinsic. */
@@ -26,7 +28,7 @@ BT_INLINE vec multiply_add(method how, vec sum, vec x, vec weights) {
                         : add_pairs(sum, _mm256_maddubs_epi16(x, weights), splat16(1));
 }
 
-#include "x86/finish.h"
+#include "x86/epilogue.h"
 
 #include "x86/depthwise.h"
 #include "x86/gemm.h"
@@ -38,7 +40,7 @@ BT_INLINE void add_words(size_t count, size_t rows, size_t vectors, vec *sums, c
     vec held[5];
     UNROLLED for (size_t i = 0; i < bt_min(count * vectors, 5); i++) {
         held[i] = get(w->next + i * VECTOR_BYTES);
-        SETTLE(held[i]);
+        PIN(held[i]);
     }
     UNROLLED for (size_t r = 0; r < rows; r++) {
         vec lanes[2];

@@ -53,7 +53,7 @@ BT_INLINE void dsp_widen(const char *x, const char *y, dsp_terms *out, const dsp
         : "memory")
 
 /* Two channels at a time. For one row alone, both pitches are 0. */
-BT_APART void dsp_channels(const dsp_terms *terms, const dsp_terms *end, const int8_t *weights, size_t width,
+BT_NOINLINE void dsp_channels(const dsp_terms *terms, const dsp_terms *end, const int8_t *weights, size_t width,
                            const uint32_t *start, size_t start_pitch, uint32_t *sums, size_t pitch) {
     size_t stride = width * MICRO_STEP;
     const uint32_t *last = sums + width;
@@ -138,7 +138,7 @@ BT_INLINE void dsp_pixel(bool three, const bt_depthwise_args *d, size_t at, size
 
 // clang-format on
 
-BT_APART void dsp_pixel_of_three(const bt_depthwise_args *d, size_t at, size_t width, uint32_t *out) {
+BT_NOINLINE void dsp_pixel_of_three(const bt_depthwise_args *d, size_t at, size_t width, uint32_t *out) {
     dsp_pixel(true, d, at, width, out);
 }
 

@@ -136,7 +136,7 @@ static void flip_bytes(const uint8_t *x, uint8_t bits, uint8_t *out, size_t n) {
     "   vmul.f32 q0, q0, q1\n"
 
 /* With no residual and nothing below the zero point of 0, as after a ReLU, rounding does the lower clamp. */
-static HELIUM_FLOATS void round_positive(const bt_finish *f, const int32_t *sums, size_t width, size_t pixels) {
+static HELIUM_FLOATS void round_positive(const bt_epilogue *f, const int32_t *sums, size_t width, size_t pixels) {
     size_t whole = bt_round_up(f->channels, 4);
     const float *multiplier;
     register char *out MICRO_IN(r0) = f->out;
@@ -177,7 +177,7 @@ static HELIUM_FLOATS void round_positive(const bt_finish *f, const int32_t *sums
           [scale] "r"(scale)                                                                                 \
         : "lr", "d0", "d1", "d2", "d3", "d4", "d5", "d6", "d7", "memory")
 
-static HELIUM_FLOATS void round_pixels(const bt_finish *f, const int32_t *sums, size_t width, size_t pixels) {
+static HELIUM_FLOATS void round_pixels(const bt_epilogue *f, const int32_t *sums, size_t width, size_t pixels) {
     uint32_t scale_bits = bits_of(f->residual_scale);
     if (!f->zero_point && !f->low_byte && !f->residual) {
         round_positive(f, sums, width, pixels);

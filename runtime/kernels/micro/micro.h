@@ -1,4 +1,7 @@
-/* What the microcontrollers' kernels share. Each of helium.h, dsp.h and plain.h gives micro.c its loops. */
+/* What the microcontrollers' kernels share. micro.c takes these names from the headers for its CPU:
+ *
+ *     MICRO_NAME, multiply_pass, depthwise_u8                  helium.h, dsp.h or plain.h
+ *     MICRO_RESCALE, MICRO_STORE, flip_bytes, round_pixels     helium.h or words.h */
 #ifndef BT_MICRO_H
 #define BT_MICRO_H
 

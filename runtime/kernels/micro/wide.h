@@ -17,8 +17,8 @@ BT_INLINE uint32_t add_pair(uint32_t sum, const char *x, const char *w) {
 }
 
 /* Some lanes of one row, over one run. Returns the weights of the next. */
-BT_APART const char *add_pairs(const char *x, const char *end, const char *w, const uint32_t *start,
-                               uint32_t *out) {
+BT_NOINLINE const char *add_pairs(const char *x, const char *end, const char *w, const uint32_t *start,
+                                  uint32_t *out) {
     uint32_t sums[PAIR_LANES];
     UNROLLED for (size_t c = 0; c < PAIR_LANES; c++) sums[c] = start[c];
     do {

@@ -27,7 +27,7 @@ BT_INLINE uint8_t nearest_byte(float value, int32_t zero_point) {
 }
 #endif
 
-BT_INLINE void round_pixel(bool residual, const bt_finish *f, const int32_t *sums, size_t x, uint8_t *out) {
+BT_INLINE void round_pixel(bool residual, const bt_epilogue *f, const int32_t *sums, size_t x, uint8_t *out) {
     const float *multiplier = f->multiplier;
     const uint8_t *other = residual ? (const uint8_t *)f->residual + x * f->residual_pitch : NULL;
     int32_t zero_point = f->zero_point, other_zero_point = f->residual_zero_point;
@@ -41,7 +41,7 @@ BT_INLINE void round_pixel(bool residual, const bt_finish *f, const int32_t *sum
 }
 
 /* Most clamps are the byte's own range, so any other takes a second pass. */
-static void round_pixels(const bt_finish *f, const int32_t *sums, size_t width, size_t pixels) {
+static void round_pixels(const bt_epilogue *f, const int32_t *sums, size_t width, size_t pixels) {
     uint8_t low = f->low_byte, high = f->high_byte;
     for (size_t x = 0; x < pixels; x++, sums += width) {
         uint8_t *out = (uint8_t *)f->out + x * f->pitch;

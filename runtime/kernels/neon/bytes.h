@@ -1,14 +1,14 @@
 /* The kernels that make or move bytes. */
-#include "finish.h"
+#include "epilogue.h"
 
-BT_INLINE void requantize_tile(size_t rows, size_t vectors, const bt_finish *f, const int32_t *sums,
+BT_INLINE void requantize_tile(size_t rows, size_t vectors, const bt_epilogue *f, const int32_t *sums,
                                size_t width, size_t pixel, size_t channel) {
     vec x[MAX_SUMS];
     EACH (i, rows * vectors) x[i] = get(sums + (pixel + i / vectors) * width + channel + 4 * (i % vectors));
-    finish_bytes(rows, vectors, x, f, pixel, channel);
+    epilogue_bytes(rows, vectors, x, f, pixel, channel);
 }
 
-BT_INLINE void requantize_columns(size_t vectors, const bt_finish *f, const int32_t *sums, size_t width,
+BT_INLINE void requantize_columns(size_t vectors, const bt_epilogue *f, const int32_t *sums, size_t width,
                                   size_t pixels, size_t channel) {
     size_t x = 0;
     for (; x + MAX_ROWS <= pixels; x += MAX_ROWS)
@@ -16,12 +16,12 @@ BT_INLINE void requantize_columns(size_t vectors, const bt_finish *f, const int3
     for (; x < pixels; x++) requantize_tile(1, vectors, f, sums, width, x, channel);
 }
 
-static void requantize(const bt_finish *f, const int32_t *sums, size_t width, size_t pixels) {
+static void requantize(const bt_epilogue *f, const int32_t *sums, size_t width, size_t pixels) {
     size_t c = 0;
     for (; c + 16 <= f->channels; c += 16) requantize_columns(4, f, sums, width, pixels, c);
     for (; c + 8 <= f->channels; c += 8) requantize_columns(2, f, sums, width, pixels, c);
     for (size_t x = 0; c < f->channels && x < pixels; x++) { /* the ragged end, through a whole half */
-        bt_finish end = bt_finish_from(*f, x, c, 1);
+        bt_epilogue end = bt_epilogue_from(*f, x, c, 1);
         char bytes[8], residual[8] = {0}, *out = end.out;
         end.out = bytes;
         if (end.residual) end.residual = memcpy(residual, end.residual, end.channels);

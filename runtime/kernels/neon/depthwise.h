@@ -1,6 +1,7 @@
 /* Depthwise convolution: a few pixels by 16 or 8 channels, summed in registers.
- * The set defines add_tap after including this file. */
-#include "finish.h"
+ *
+ * Define after: add_tap. */
+#include "epilogue.h"
 
 /* Adds x times w, channel by channel: to one vector of sums, or to two if the lanes are int16. */
 BT_INLINE void add_tap(bt_dtype type, vec *sums, vec x, vec w);
@@ -47,7 +48,7 @@ BT_INLINE void depthwise_tile(bt_dtype type, size_t pixels, size_t vectors, size
             slide(type, pixels, vectors, 1, 1, sums, plane + j * d->dilation * pitch, d->stride * pitch,
                   weights, 0);
     } while (++next != end);
-    end_tile(type != BT_FLOAT32, pixels, vectors, sums, d->finish, d->sums, bt_round_up(d->channels, 8),
+    end_tile(type != BT_FLOAT32, pixels, vectors, sums, d->epilogue, d->sums, bt_round_up(d->channels, 8),
              pixel, channel);
 }
 
@@ -79,4 +80,4 @@ BT_INLINE void depthwise(bt_dtype type, const bt_depthwise_args *d) {
 }
 
 /* The fields of a bt_depthwise that follow from this file. */
-#define DEPTHWISE_TILE .pixels = 1, .lanes = 8, .finishes = 8
+#define DEPTHWISE_TILE .pixels = 1, .lanes = 8, .fused_multiple = 8

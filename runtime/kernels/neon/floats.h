@@ -1,5 +1,5 @@
 /* The kernels over rows of floats that compilers make too little of. */
-#include "finish.h"
+#include "epilogue.h"
 
 /* 16 channels of integer sums. */
 BT_INLINE void rescale_columns(bool residual, bt_rescale_args a, size_t c) {

@@ -1,9 +1,10 @@
 /* Matrix products: a few rows by 16 or 8 channels, summed in registers, eight bytes of each row at a time.
- * The set defines add_run after including this file. */
+ *
+ * Define after: add_run. */
 #ifndef BT_NEON_GEMM_H
 #define BT_NEON_GEMM_H
 
-#include "finish.h"
+#include "epilogue.h"
 
 typedef enum { FLOATS, WORDS, PAIRS, QUADS, OCTETS, DOTS, MATRICES } method;
 
@@ -38,7 +39,7 @@ BT_INLINE void gemm_tile(method how, size_t rows, size_t vectors, const bt_gemm_
     while (++run != end);
 
     if (how == MATRICES) exchange_halves(held, vectors, sums);
-    end_tile(how != FLOATS, rows, vectors, sums, g->finish, g->sums, 4 * vectors, first, 0);
+    end_tile(how != FLOATS, rows, vectors, sums, g->epilogue, g->sums, 4 * vectors, first, 0);
 }
 
 BT_INLINE void gemm_panel(method how, size_t rows, size_t vectors, bt_gemm_args g) {
@@ -59,6 +60,6 @@ BT_INLINE void gemm(method how, size_t rows, const bt_gemm_args *g) {
 
 /* The fields of a bt_gemm that follow from this file. A pass's weights take 24 KB, which any L1 cache holds.
  */
-#define TILE_OF(count) .rows = count, .channels = 16, .lanes = 8, .pass_bytes = 1536, .finishes = 8
+#define TILE_OF(count) .rows = count, .channels = 16, .lanes = 8, .pass_bytes = 1536, .fused_multiple = 8
 
 #endif

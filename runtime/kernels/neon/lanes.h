@@ -1,5 +1,6 @@
 /* The step of a product whose instruction multiplies a vector of weights by one 32-bit lane of a row.
- * The set defines multiply_add after including this file. */
+ *
+ * Define after: multiply_add. */
 #include "gemm.h"
 
 BT_INLINE void multiply_add(vec *sum, vec w, half x, size_t lane);

@@ -58,7 +58,7 @@ static void lookup(const uint8_t *x, const uint8_t table[256], uint8_t *out, siz
     for (size_t i = 0; i < n; i++) out[i] = table[x[i]];
 }
 
-BT_INLINE void requantize_pixel(bool residual, bt_finish f, const int32_t *sums, uint8_t *restrict out) {
+BT_INLINE void requantize_pixel(bool residual, bt_epilogue f, const int32_t *sums, uint8_t *restrict out) {
     float low = (float)(f.low_byte - f.zero_point), high = (float)(f.high_byte - f.zero_point);
     for (size_t c = 0; c < f.channels; c++) {
         float value = (float)sums[c] * f.multiplier[c];
@@ -68,9 +68,9 @@ BT_INLINE void requantize_pixel(bool residual, bt_finish f, const int32_t *sums,
     if (f.table) lookup(out, f.table, out, f.channels);
 }
 
-static void requantize(const bt_finish *finish, const int32_t *sums, size_t width, size_t pixels) {
+static void requantize(const bt_epilogue *epilogue, const int32_t *sums, size_t width, size_t pixels) {
     for (size_t x = 0; x < pixels; x++) {
-        bt_finish f = bt_finish_from(*finish, x, 0, 1);
+        bt_epilogue f = bt_epilogue_from(*epilogue, x, 0, 1);
         if (f.residual)
             requantize_pixel(true, f, sums + x * width, (uint8_t *)f.out);
         else
@@ -78,7 +78,7 @@ static void requantize(const bt_finish *finish, const int32_t *sums, size_t widt
     }
 }
 
-BT_INLINE void activate_pixel(bt_activation kind, bool residual, bt_finish f, const int32_t *sums,
+BT_INLINE void activate_pixel(bt_activation kind, bool residual, bt_epilogue f, const int32_t *sums,
                               uint8_t *restrict out) {
     float low = (float)-f.zero_point, high = (float)(255 - f.zero_point);
     for (size_t c = 0; c < f.channels; c++) {
@@ -88,10 +88,11 @@ BT_INLINE void activate_pixel(bt_activation kind, bool residual, bt_finish f, co
     }
 }
 
-static void requantize_activated(const bt_finish *finish, const int32_t *sums, size_t width, size_t pixels) {
-    bool silu = finish->activation == BT_SILU;
+static void requantize_activated(const bt_epilogue *epilogue, const int32_t *sums, size_t width,
+                                 size_t pixels) {
+    bool silu = epilogue->activation == BT_SILU;
     for (size_t x = 0; x < pixels; x++, sums += width) {
-        bt_finish f = bt_finish_from(*finish, x, 0, 1);
+        bt_epilogue f = bt_epilogue_from(*epilogue, x, 0, 1);
         if (silu && f.residual) activate_pixel(BT_SILU, true, f, sums, (uint8_t *)f.out);
         if (silu && !f.residual) activate_pixel(BT_SILU, false, f, sums, (uint8_t *)f.out);
         if (!silu && f.residual) activate_pixel(BT_HARD_SWISH, true, f, sums, (uint8_t *)f.out);

@@ -21,7 +21,7 @@ BT_INLINE float gate_tanh(float x) {
     return power_plus(x * 2.88539008f, -1) / power_plus(x * 2.88539008f, 1);
 }
 
-BT_APART void apply_any_gate(const bt_gate *gate, float *restrict x) {
+BT_NOINLINE void apply_any_gate(const bt_gate *gate, float *restrict x) {
     const float alpha = gate->alpha, beta = gate->beta, clip = gate->clip;
     EACH_UNIT x[i] = clamp(x[i], -clip, clip);
     switch (gate->function) {
@@ -113,7 +113,7 @@ BT_INLINE void step_rows(bool usual, size_t gates, const bt_cell_args a) {
         }
 }
 
-BT_APART void any_cell(const bt_cell_args *a) {
+BT_NOINLINE void any_cell(const bt_cell_args *a) {
     if (a->cell == BT_RNN)
         step_rows(false, 1, *a);
     else if (a->cell < BT_LSTM)

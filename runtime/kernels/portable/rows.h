@@ -59,8 +59,8 @@ BT_INLINE bool is_series(bt_function function) {
 /* A series is long, so it has one loop, of whole vectors, and no copies of that for the last few values. */
 enum { SERIES_LANES = BT_MAX_LANES };
 
-BT_APART void apply_series(bt_function function, const float *a, const float *b, float *restrict out,
-                           size_t vectors) {
+BT_NOINLINE void apply_series(bt_function function, const float *a, const float *b, float *restrict out,
+                              size_t vectors) {
 #define CASE(name, arity)                                                                                    \
     if (is_series(name) && function == name)                                                                 \
         for (size_t i = 0; i < vectors * SERIES_LANES; i++) out[i] = evaluate(name, a[i], b[i], 0);

@@ -1,7 +1,7 @@
 /* The kernels for WebAssembly with SIMD128. The compiler already builds the portable row kernels with it.
  *
  * Relaxed SIMD has byte products and an fma, but leaves their results to the machine. */
-#include "finish.h"
+#include "epilogue.h"
 #include "multiply.h"
 #include "portable/stack.h"
 #include "rows.h"

@@ -1,4 +1,6 @@
-/* Finishing sums through an activation, four pixels by one vector at a time. */
+/* The epilogue with an activation, four pixels by one vector at a time.
+ *
+ * Include first: vector256.h or vector512.h, and epilogue.h. */
 
 BT_INLINE floats fused(floats a, floats b, float c) {
     return (floats)add_product((vec)splat(c), (vec)a, (vec)b);
@@ -22,7 +24,7 @@ BT_INLINE void activate_four(bt_activation kind, floats x[4]) {
 }
 
 /* For four pixels or more, of a vector of channels or more. The last of each may overlap the one before. */
-BT_INLINE void activate_tiles(bt_activation kind, const bt_finish f, const int32_t *sums, size_t width,
+BT_INLINE void activate_tiles(bt_activation kind, const bt_epilogue f, const int32_t *sums, size_t width,
                               size_t pixels) {
     for (size_t channel = 0; channel < f.channels; channel += LANES) {
         size_t c = bt_min(channel, f.channels - LANES);
@@ -47,34 +49,34 @@ BT_INLINE void activate_tiles(bt_activation kind, const bt_finish f, const int32
     }
 }
 
-BT_APART void activate_pixels(const bt_finish *f, const int32_t *sums, size_t width, size_t pixels) {
+BT_NOINLINE void activate_pixels(const bt_epilogue *f, const int32_t *sums, size_t width, size_t pixels) {
     if (f->activation == BT_SILU)
         activate_tiles(BT_SILU, *f, sums, width, pixels);
     else
         activate_tiles(BT_HARD_SWISH, *f, sums, width, pixels);
 }
 
-BT_APART void activate_vectors(const bt_finish *f, const int32_t *sums, size_t width, size_t pixels) {
+BT_NOINLINE void activate_vectors(const bt_epilogue *f, const int32_t *sums, size_t width, size_t pixels) {
     if (pixels >= 4) {
         activate_pixels(f, sums, width, pixels);
         return;
     }
     for (size_t x = 0; x < pixels; x++) { /* each as four that lie in one place */
-        bt_finish one = bt_finish_from(*f, x, 0, 1);
+        bt_epilogue one = bt_epilogue_from(*f, x, 0, 1);
         one.pitch = 0;
         one.residual_pitch = 0;
         activate_pixels(&one, sums + x * width, 0, 4);
     }
 }
 
-static void requantize_activated(const bt_finish *f, const int32_t *sums, size_t width, size_t pixels) {
+static void requantize_activated(const bt_epilogue *f, const int32_t *sums, size_t width, size_t pixels) {
     if (f->channels >= LANES) {
         activate_vectors(f, sums, width, pixels);
         return;
     }
     enum { RUN = 16 }; /* pixels that go through whole vectors together */
     char out[RUN][LANES], residual[RUN][LANES] = {{0}};
-    bt_finish whole = *f;
+    bt_epilogue whole = *f;
     whole.channels = LANES;
     whole.pitch = LANES;
     whole.residual_pitch = LANES;

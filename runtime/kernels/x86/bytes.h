@@ -1,24 +1,26 @@
-/* The kernels that make or move bytes. */
+/* The kernels that make or move bytes.
+ *
+ * Include first: vector256.h or vector512.h, and epilogue.h. */
 #include "../portable/rows.h"
 #include "../portable/tokens.h"
 #include "activation.h"
 #include "transposed.h"
 #include "words.h"
 
-static void requantize(const bt_finish *f, const int32_t *sums, size_t width, size_t pixels) {
+static void requantize(const bt_epilogue *f, const int32_t *sums, size_t width, size_t pixels) {
     lookup_table table;
-    finisher by = finisher_of(f, &table);
-    finish_stored(true, &by, sums, width, 0, pixels);
+    prepared_epilogue by = prepare_epilogue(f, &table);
+    epilogue_stored(true, &by, sums, width, 0, pixels);
 
     size_t whole = f->channels / WHOLE_CHANNELS * WHOLE_CHANNELS;
     for (size_t x = 0; whole < f->channels && x < pixels; x++) { /* the ragged end, through whole vectors */
-        bt_finish end = bt_finish_from(*f, x, whole, 1);
+        bt_epilogue end = bt_epilogue_from(*f, x, whole, 1);
         char out[LANES], residual[LANES] = {0};
         by.f = end;
         by.f.out = out;
         by.f.channels = LANES;
         if (end.residual) by.f.residual = memcpy(residual, end.residual, end.channels);
-        finish_stored(true, &by, sums + x * width + whole, width, 0, 1);
+        epilogue_stored(true, &by, sums + x * width + whole, width, 0, 1);
         memcpy(end.out, out, end.channels);
     }
 }

@@ -1,6 +1,8 @@
 /* Depthwise convolution: four pixels by a few vectors of channels, summed in registers.
  *
- * The set defines `method`, with FLOAT among its values, and multiply_add. */
+ * Include first: vector256.h or vector512.h, and epilogue.h.
+ * Define first:  the enum `method`, with FLOAT among its values, and multiply_add.
+ * Define after:  stack_columns. */
 #include "../portable/stack.h"
 
 enum { PIXELS = 4, WIDEST = LANES / 4 };
@@ -12,11 +14,11 @@ BT_INLINE void add_plane(method how, size_t columns, size_t stride, size_t vecto
         vec w[5];
         UNROLLED for (size_t j = 0; j < columns; j++) {
             w[j] = get(weights + j * tap + v * VECTOR_BYTES);
-            SETTLE(w[j]);
+            PIN(w[j]);
         }
         UNROLLED for (size_t column = 0; column < (PIXELS - 1) * stride + columns; column++) {
             vec in = get(plane + column * pitch + v * VECTOR_BYTES);
-            SETTLE(in);
+            PIN(in);
             UNROLLED for (size_t r = 0; r < PIXELS; r++) {
                 size_t j = column - r * stride;
                 if (j < columns) sums[r * vectors + v] = multiply_add(how, sums[r * vectors + v], in, w[j]);
@@ -37,11 +39,11 @@ BT_INLINE void add_planes(method how, size_t columns, size_t stride, size_t vect
                       weights + j * tap, 0);
         weights += d->columns * tap;
     } while (++q < d->plane_count);
-    settle_all(sums, PIXELS * vectors);
+    pin_all(sums, PIXELS * vectors);
 }
 
 BT_INLINE void depthwise_row(method how, size_t columns, size_t stride, size_t vectors,
-                             const bt_depthwise_args *d, const finisher *by, size_t c) {
+                             const bt_depthwise_args *d, const prepared_epilogue *by, size_t c) {
     for (size_t x = 0; x < d->pixels; x += PIXELS) {
         vec sums[MAX_SUMS];
         UNROLLED for (size_t i = 0; i < PIXELS * vectors; i++) sums[i] =
@@ -54,7 +56,7 @@ BT_INLINE void depthwise_row(method how, size_t columns, size_t stride, size_t v
 }
 
 /* The rarer shapes have loops of their own only at the widest. */
-BT_INLINE void depthwise_pixels(method how, size_t vectors, bt_depthwise_args d, const finisher *by,
+BT_INLINE void depthwise_pixels(method how, size_t vectors, bt_depthwise_args d, const prepared_epilogue *by,
                                 size_t c) {
     bool three = d.dilation == 1 && d.columns == 3,
          five = d.dilation == 1 && d.columns == 5 && vectors == WIDEST;
@@ -72,9 +74,9 @@ BT_INLINE void depthwise_pixels(method how, size_t vectors, bt_depthwise_args d,
 
 BT_INLINE void depthwise(method how, const bt_depthwise_args *d) {
     lookup_table table;
-    finisher made;
-    const finisher *by = d->finish ? &made : NULL;
-    if (by) made = finisher_of(d->finish, &table);
+    prepared_epilogue made;
+    const prepared_epilogue *by = d->epilogue ? &made : NULL;
+    if (by) made = prepare_epilogue(d->epilogue, &table);
     size_t c = 0;
     for (; c + (WIDEST - 1) * LANES < d->channels; c += WIDEST * LANES)
         depthwise_pixels(how, WIDEST, *d, by, c);
@@ -116,5 +118,5 @@ BT_INLINE void stack_bytes(size_t group, size_t most, const bt_stack_args *s) {
 #define DEPTHWISE(label, stacker, kernel, from, type)                                                        \
     &(const bt_depthwise) {                                                                                  \
         .name = label, .stack = stacker, .run = kernel, .input = from, .weights = type, .folds = true,       \
-        .pixels = PIXELS, .lanes = LANES, .finishes = WHOLE_CHANNELS                                         \
+        .pixels = PIXELS, .lanes = LANES, .fused_multiple = WHOLE_CHANNELS                                   \
     }

@@ -1,7 +1,9 @@
-/* Matrix products: a few rows by a few vectors of channels, summed in registers.
+/* Matrix products: a few rows by a few vectors of channels, summed in registers. Sums of WORDS seldom become
+ * bytes directly, so their epilogue is not fused.
  *
- * The set defines `method`, with WORDS and FLOAT among its values, multiply_add and add_run. Sums of WORDS
- * seldom become bytes directly, so they are not finished here. */
+ * Include first: vector256.h or vector512.h, and epilogue.h.
+ * Define first:  the enum `method`, with WORDS and FLOAT among its values, and multiply_add.
+ * Define after:  add_run; gemm_i16 for WORD_PRODUCT; gemm_f32 and sparse_f32 for FLOAT_PRODUCT. */
 enum { MAX_ROWS = 8 };
 
 /* Where a tile reads its weights, and where it fetches those of the next call from. */
@@ -24,7 +26,7 @@ BT_INLINE void add_word(method how, size_t rows, size_t vectors, vec *sums, cons
     vec weights[4];
     UNROLLED for (size_t v = 0; v < vectors; v++, w->next += VECTOR_BYTES) {
         weights[v] = get(w->next);
-        SETTLE(weights[v]);
+        PIN(weights[v]);
     }
     UNROLLED for (size_t r = 0; r < rows; r++) {
         vec x = broadcast(a[r] + at);
@@ -54,7 +56,7 @@ BT_INLINE void sum_tile(method how, size_t rows, size_t vectors, const bt_gemm_a
     const uint32_t *run = g->a.runs, *end = run + g->a.run_count;
     do add_run(how, rows, vectors, sums, a, *run, *run + g->a.run_bytes, w);
     while (++run != end);
-    settle_all(sums, rows * vectors);
+    pin_all(sums, rows * vectors);
 }
 
 /* The rows that are left over, in smaller tiles whose sums go to `out`. */
@@ -72,9 +74,9 @@ BT_INLINE void sum_rest(method how, size_t rows, size_t vectors, const bt_gemm_a
 
 BT_INLINE void gemm_panel(method how, size_t rows, size_t vectors, bt_gemm_args g) {
     lookup_table table;
-    finisher made;
-    const finisher *by = how != WORDS && g.finish ? &made : NULL;
-    if (by) made = finisher_of(g.finish, &table);
+    prepared_epilogue made;
+    const prepared_epilogue *by = how != WORDS && g.epilogue ? &made : NULL;
+    if (by) made = prepare_epilogue(g.epilogue, &table);
 
     /* The next call's weights are fetched at a pace that ends with this call. */
     size_t count = g.a.row_count, r = 0;
@@ -88,14 +90,14 @@ BT_INLINE void gemm_panel(method how, size_t rows, size_t vectors, bt_gemm_args 
     if (r == count) return;
     vec rest[MAX_SUMS];
     sum_rest(how, rows, vectors, &g, r, &w, by ? rest : (vec *)g.sums + r * vectors);
-    if (by) finish_stored(how != FLOAT, by, (const int32_t *)rest, vectors * LANES, r, count - r);
+    if (by) epilogue_stored(how != FLOAT, by, (const int32_t *)rest, vectors * LANES, r, count - r);
 }
 
 /* What every x86 set declares alike. */
 #define BYTE_PRODUCT(terms)                                                                                  \
-    .input = BT_UINT8, .weights = BT_INT8, .group = 4, .step = terms, .finishes = WHOLE_CHANNELS
+    .input = BT_UINT8, .weights = BT_INT8, .group = 4, .step = terms, .fused_multiple = WHOLE_CHANNELS
 #define WORD_PRODUCT                                                                                         \
     .name = "i16", .run = gemm_i16, .input = BT_INT16, .weights = BT_INT16, .group = 2, .step = 2
 #define FLOAT_PRODUCT                                                                                        \
     .name = "f32", .run = gemm_f32, .sparse = sparse_f32, .input = BT_FLOAT32, .weights = BT_FLOAT32,        \
-    .group = 1, .step = 1, .finishes = WHOLE_CHANNELS
+    .group = 1, .step = 1, .fused_multiple = WHOLE_CHANNELS

@@ -3,13 +3,14 @@
 
 #ifdef BT_EMULATED
 #include "emulation.h"
-#define SETTLE(x) (void)(x)
+#define PIN(x) (void)(x)
 #define DOT(instruction, intrinsic, sum, x, weights) sum = intrinsic(sum, x, weights)
 #else
 #include <immintrin.h>
-/* Makes the compiler finish `x` in a register here. Otherwise it regroups long sums, or copies them around.
+/* Makes the compiler have `x` ready in a register here. Otherwise it regroups long sums, or copies them
+ * around.
  */
-#define SETTLE(x) __asm__("" : "+v"(x))
+#define PIN(x) __asm__("" : "+v"(x))
 /* In assembly, because GCC copies each sum to a new register when given the intrinsic. */
 #define DOT(instruction, intrinsic, sum, x, weights)                                                         \
     __asm__(instruction " %2, %1, %0" : "+v"(sum) : "v"(x), "v"(weights))

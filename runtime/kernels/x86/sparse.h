@@ -1,7 +1,10 @@
 /* A product that skips the words of its input that are zero, of which a ReLU leaves many.
  *
  * No two rows skip alike, so no load of the weights is shared, and they must be in the L1 cache. The tile is
- * eight vectors: all of a row's channels, for one row or two. */
+ * eight vectors: all of a row's channels, for one row or two.
+ *
+ * Include first: vector256.h or vector512.h.
+ * Define first:  the enum `method`, and multiply_add. */
 enum { SPARSE_VECTORS = BT_SPARSE_CHANNELS / LANES, SPARSE_ROWS = 8 / SPARSE_VECTORS };
 
 /* A bit for each word that is not zero. */

@@ -1,4 +1,6 @@
-/* Loading floats whose columns are contiguous, eight by eight. */
+/* Loading floats whose columns are contiguous, eight by eight.
+ *
+ * Include first: intrinsics.h. */
 
 BT_INLINE void turn_square(const float *in, ptrdiff_t step, float *out, size_t pitch) {
     UNROLLED for (ptrdiff_t half = 0; half < 8; half += 4) {

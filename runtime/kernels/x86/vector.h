@@ -1,4 +1,7 @@
-/* The part of a vector's vocabulary that is the same at every width. */
+/* The part of a vector's vocabulary that is the same at every width.
+ *
+ * Include first: intrinsics.h.
+ * Define first:  the type `vec`, and VECTOR_BYTES. */
 enum { LANES = VECTOR_BYTES / 4 };
 
 typedef uint16_t words __attribute__((vector_size(VECTOR_BYTES)));
@@ -26,9 +29,7 @@ BT_INLINE vec broadcast(const void *p) {
 }
 
 /* For the end of a loop. Otherwise GCC carries a second copy of each sum through it, as floats. */
-BT_INLINE void settle_all(vec *sums, size_t count) {
-    UNROLLED for (size_t i = 0; i < count; i++) SETTLE(sums[i]);
-}
+BT_INLINE void pin_all(vec *sums, size_t count) { UNROLLED for (size_t i = 0; i < count; i++) PIN(sums[i]); }
 
 BT_INLINE floats unless_nan(floats x, int32_t bits) {
     integers nan = x != x;

@@ -99,9 +99,9 @@ BT_INLINE vec look_up(const lookup_table *table, vec x) {
         low = _mm256_xor_si256(low, _mm256_shuffle_epi8(table->rows[i], index));
         high = _mm256_xor_si256(high, _mm256_shuffle_epi8(table->rows[8 + i], index));
         index = _mm256_sub_epi8(index, splat8(16));
-        SETTLE(low);
-        SETTLE(high);
-        SETTLE(index);
+        PIN(low);
+        PIN(high);
+        PIN(index);
     }
     return _mm256_blendv_epi8(low, high, x);
 }

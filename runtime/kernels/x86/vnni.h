@@ -1,5 +1,8 @@
-/* The products of both VNNI sets, which define dot_bytes and dot_words first. vpdpbusd widens to 32 bits
- * before it adds, so the weights need no bound. */
+/* The products of both VNNI sets. vpdpbusd widens to 32 bits
+ * before it adds, so the weights need no bound.
+ *
+ * Include first: vector256.h or vector512.h.
+ * Define first:  dot_bytes and dot_words. */
 typedef enum { BYTES, WORDS, FLOAT } method;
 
 BT_INLINE vec multiply_add(method how, vec sum, vec x, vec weights) {
@@ -7,7 +10,7 @@ BT_INLINE vec multiply_add(method how, vec sum, vec x, vec weights) {
     return how == BYTES ? dot_bytes(sum, x, weights) : dot_words(sum, x, weights);
 }
 
-#include "finish.h"
+#include "epilogue.h"
 
 #include "depthwise.h"
 #include "gemm.h"

@@ -1,4 +1,6 @@
-/* The transforms of portable/winograd.h, which compilers leave in narrow vectors. */
+/* The transforms of portable/winograd.h, which compilers leave in narrow vectors.
+ *
+ * Include first: vector256.h or vector512.h. */
 
 BT_INLINE void input_line(const words d[6], words out[6]) {
     words a = d[4] - 4 * d[2], b = d[3] - 4 * d[1], even = d[4] - d[2], odd = 2 * (d[3] - d[1]);
@@ -50,7 +52,7 @@ BT_INLINE void output_line(const doublewords m[6], doublewords out[4]) {
 static void winograd_output(const int32_t *products, size_t stride, size_t width, const int32_t *start,
                             int32_t *sums, size_t line) {
     doublewords inverse_of_9 = (doublewords){0} + 0x38E38E39;
-    SETTLE(inverse_of_9);
+    PIN(inverse_of_9);
     for (size_t c = 0; c < width; c += LANES) {
         doublewords half[6][4], m[6], result[4], bias = (doublewords)get(start + c);
         const int32_t *in = products + c;

@@ -1,4 +1,6 @@
-/* The stages that finish a Conv whose output or residual is int16. */
+/* The epilogue of a Conv whose output or residual is int16.
+ *
+ * Include first: vector256.h or vector512.h, epilogue.h and activation.h. */
 
 static void activate_sums(const bt_activate_args *given) {
     const bt_activate_args a = *given;
@@ -22,7 +24,7 @@ static void activate_sums(const bt_activate_args *given) {
 }
 
 /* As activate_tiles. Only a set with masks has rows shorter than a vector. */
-BT_INLINE void words_of_tiles(bt_activation kind, const bt_finish f, const int32_t *sums, size_t width,
+BT_INLINE void words_of_tiles(bt_activation kind, const bt_epilogue f, const int32_t *sums, size_t width,
                               size_t pixels) {
     float least = (float)(INT16_MIN - f.zero_point), most = (float)(INT16_MAX - f.zero_point);
     floats low = splat(clamp(f.low, least, most)), high = splat(clamp(f.high, least, most));
@@ -47,7 +49,7 @@ BT_INLINE void words_of_tiles(bt_activation kind, const bt_finish f, const int32
     }
 }
 
-static void requantize_words(const bt_finish *f, const int32_t *sums, size_t width, size_t pixels) {
+static void requantize_words(const bt_epilogue *f, const int32_t *sums, size_t width, size_t pixels) {
     if (f->activation == BT_SILU)
         words_of_tiles(BT_SILU, *f, sums, width, pixels);
     else if (f->activation == BT_HARD_SWISH)

@@ -25,9 +25,9 @@ static bt_status check_conv_operands(const bt_step *step, const conv_plan *p) {
                "bad table");
     BT_REQUIRE(step, !v[CONV_RESIDUAL].tensor || (bt_same_shape(&v[CONV_RESIDUAL], out) && p->residual_pitch),
                "bad residual");
-    BT_REQUIRE(step, p->finish.low <= p->finish.high, "bad clamp");
+    BT_REQUIRE(step, p->epilogue.low <= p->epilogue.high, "bad clamp");
     BT_REQUIRE(step,
-               p->finish.activation
+               p->epilogue.activation
                    ? step->view_count > CONV_GAIN && bt_is_constant(&v[CONV_GAIN], BT_FLOAT32, channels)
                    : step->view_count == CONV_GAIN,
                "bad gain");
@@ -50,11 +50,11 @@ static bt_status prepare_conv(bt_step *step, bt_model *model) {
                    out->shape[3] % p.groups == 0,
                "wrong channels");
     p.outputs = out->shape[3] / p.groups;
-    memcpy(&p.finish.low, &step->parameters[8], sizeof(float));
-    memcpy(&p.finish.high, &step->parameters[9], sizeof(float));
+    memcpy(&p.epilogue.low, &step->parameters[8], sizeof(float));
+    memcpy(&p.epilogue.high, &step->parameters[9], sizeof(float));
     uint32_t activation = (uint32_t)step->parameters[10];
     BT_REQUIRE_KNOWN(step, activation < BT_CONV_ACTIVATIONS, "activation");
-    p.finish.activation = (bt_activation)activation;
+    p.epilogue.activation = (bt_activation)activation;
     BT_TRY(check_conv_operands(step, &p));
     p.weights = bt_weights_of(weights, &v[CONV_WEIGHT_ZERO]);
     step->macs = (uint64_t)out->count * p.weights.terms;

@@ -33,10 +33,10 @@ typedef struct {
     size_t in_pitch, out_pitch, residual_pitch;
     conv_weights weights;
 
-    int32_t *start;   /* for each channel, the bias less what the input's zero point adds; 0 for floats */
-    bt_finish finish; /* without the pointers that belong to a run */
+    int32_t *start;       /* for each channel, the bias less what the input's zero point adds; 0 for floats */
+    bt_epilogue epilogue; /* without the pointers that belong to a run */
     const float *no_offset; /* -0 for each channel, to go with a gain */
-    bool plain;             /* whether a bt_finish describes the outputs */
+    bool plain;             /* whether a bt_epilogue describes the outputs */
     bool plain_words;       /* and whether it does for requantize_words */
 } conv_plan;
 
@@ -87,42 +87,43 @@ typedef struct {
  * packed the same weights there. */
 #ifdef BT_FIRMWARE /* `bittrue embed` merges the blocks that are equal */
 #define bt_packed_weights(model, w, layout, bytes, fresh)                                                    \
-    (*(fresh) = BT_DERIVING, bt_derived(model, bytes, 1))
+    (*(fresh) = BT_PRECOMPUTING, bt_precomputed_block(model, bytes, 1))
 #else
 char *bt_packed_weights(bt_model *model, const conv_weights *w, conv_layout layout, uint64_t bytes,
                         bool *fresh);
 #endif
 
-/* ---- conv_finish.c ---- */
+/* ---- conv_epilogue.c ---- */
 
-/* Sets `start`, `finish` and `plain`, for a kernel that takes `shift` from its inputs. */
-BT_INTERNAL bt_status bt_plan_finish(const bt_step *step, bt_model *model, conv_plan *p, int32_t shift);
+/* Sets `start`, `epilogue` and `plain`, for a kernel that takes `shift` from its inputs. */
+BT_INTERNAL bt_status bt_plan_epilogue(const bt_step *step, bt_model *model, conv_plan *p, int32_t shift);
 
 /* Some outputs: a run of pixels, and a range of their channels. */
 typedef struct {
     size_t pixel, pixels, channel, channels;
 } conv_patch;
 
-/* Whether a kernel with this `finishes` can finish so many channels itself. */
-static inline bool conv_is_fused(const conv_plan *p, size_t finishes, size_t channels) {
-    return p->plain && !p->finish.activation && finishes && (finishes == 1 || channels % finishes == 0);
+/* Whether a kernel with this `fused_multiple` can apply the epilogue to so many channels itself. */
+static inline bool conv_is_fused(const conv_plan *p, size_t fused_multiple, size_t channels) {
+    return p->plain && !p->epilogue.activation && fused_multiple &&
+           (fused_multiple == 1 || channels % fused_multiple == 0);
 }
 
-/* What bt_conv_finish needs as `room`, for sums of this size. */
-static inline size_t conv_room_bytes(const conv_plan *p, size_t sums_bytes) {
+/* What bt_conv_epilogue needs as `scratch`, for sums of this size. */
+static inline size_t conv_epilogue_bytes(const conv_plan *p, size_t sums_bytes) {
     return p->plain && p->integer ? 0 : sums_bytes;
 }
 
-BT_INTERNAL bt_finish bt_conv_target(const bt_step *step, const bt_worker *worker, conv_patch patch);
+BT_INTERNAL bt_epilogue bt_conv_target(const bt_step *step, const bt_worker *worker, conv_patch patch);
 
 /* Turns sums of [pixel][width] into outputs. It may spoil them. */
-BT_INTERNAL void bt_conv_finish(const bt_step *step, const bt_worker *worker, conv_patch patch, void *sums,
-                                size_t width, float *room);
+BT_INTERNAL void bt_conv_epilogue(const bt_step *step, const bt_worker *worker, conv_patch patch, void *sums,
+                                  size_t width, float *scratch);
 
 /* ---- conv_fold.c ---- */
 
 /* Whether two pixels' outputs fill a kernel's vector, and lie as one pixel's would. It follows
- * bt_plan_finish. */
+ * bt_plan_epilogue. */
 BT_INTERNAL bool bt_folds(const conv_plan *p, size_t lanes);
 BT_INTERNAL void bt_fold_outputs(conv_plan *p);
 /* Then, for a product of bytes: each pixel's weights go in its part of the wider window. */
@@ -154,7 +155,7 @@ typedef struct {
         WINDOWS_IN_PLACE, /* in the input */
         WINDOWS_IN_BAND,  /* in a copy of the rows that they cover, padded and in the kernel's type */
         WINDOWS_JOINED,   /* copied on from that band, because their runs do not suit the kernel */
-        WINDOWS_APART,    /* copied tap by tap, because they leave most of a band unread */
+        WINDOWS_IM2COL,   /* copied tap by tap, because they leave most of a band unread */
     } place;
     bt_dtype dtype;
     size_t band_width, column_bytes; /* the last, of joined runs */
@@ -165,8 +166,8 @@ typedef struct {
 BT_INTERNAL bt_status bt_plan_windows(const bt_step *step, bt_model *model, const bt_gemm *gemm,
                                       const conv_plan *p, const conv_tiling *tiling, conv_windows *windows);
 
-/* The task's windows. They are made in `room`, unless this worker's last task left them there. */
+/* The task's windows. They are made in `scratch`, unless this worker's last task left them there. */
 BT_INTERNAL bt_windows bt_find_windows(const bt_step *step, bt_worker *worker, const conv_windows *windows,
-                                       const conv_task *task, char *room);
+                                       const conv_task *task, char *scratch);
 
 #endif

@@ -22,7 +22,7 @@ typedef struct {
     size_t spacing; /* between the output rows of a task; dilated windows share rows only that far apart */
     size_t rows, width, channels; /* of a task */
     size_t down, across, blocks;  /* tasks */
-    size_t plane_bytes, sums_bytes, room_bytes;
+    size_t plane_bytes, sums_bytes, epilogue_bytes;
     char *weights;
     size_t weights_pitch;
     size_t fold; /* pixels in one of the kernel's, which then runs on into the next column's lanes */
@@ -77,16 +77,16 @@ static void run_conv_depthwise(const bt_step *step, bt_worker *worker, size_t in
     const depthwise_plan *p = step->plan;
     const conv_plan *conv = &p->conv;
     task t = task_of(p, index);
-    char *sums = worker->scratch, *room = sums + p->sums_bytes, *ring[2 * BT_MAX_PLANES];
+    char *sums = worker->scratch, *scratch = sums + p->sums_bytes, *ring[2 * BT_MAX_PLANES];
     for (size_t q = 0, column = t.channels * p->lane; q < p->planes; q++) {
-        ring[q] = ring[p->planes + q] = room + p->room_bytes + q * p->plane_bytes;
+        ring[q] = ring[p->planes + q] = scratch + p->epilogue_bytes + q * p->plane_bytes;
         pad_columns(p, t.columns.before * t.channels, ring[q]);
         pad_columns(p, t.columns.after * t.channels, ring[q] + (t.columns.before + t.columns.count) * column);
     }
 
-    bt_finish target;
-    bool fused =
-        conv_is_fused(conv, p->kernel->finishes, p->fold * t.channels) && !step->views[CONV_RESIDUAL].tensor;
+    bt_epilogue target;
+    bool fused = conv_is_fused(conv, p->kernel->fused_multiple, p->fold * t.channels) &&
+                 !step->views[CONV_RESIDUAL].tensor;
     bt_depthwise_args args = {.plane_count = p->planes,
                               .columns = p->columns,
                               .stride = conv->x.stride,
@@ -96,7 +96,7 @@ static void run_conv_depthwise(const bt_step *step, bt_worker *worker, size_t in
                               .weights_pitch = p->weights_pitch,
                               .start = conv->start + t.channel,
                               .sums = sums,
-                              .finish = fused ? &target : NULL};
+                              .epilogue = fused ? &target : NULL};
     conv_patch patch = {.pixels = t.width, .channel = t.channel, .channels = p->fold * t.channels};
     size_t first = 0, kept = 0, phase = 0, width = bt_round_up(t.channels, p->kernel->lanes);
     for (size_t y = t.y; y < bt_min(t.y + p->rows * p->spacing, conv->y.out); y += p->spacing) {
@@ -109,7 +109,7 @@ static void run_conv_depthwise(const bt_step *step, bt_worker *worker, size_t in
         args.planes = (const char *const *)ring + first;
         args.weights = p->weights + (phase * p->planes * p->columns * p->weights_pitch + t.channel) * p->lane;
         p->kernel->run(&args);
-        if (!args.finish) bt_conv_finish(step, worker, patch, sums, width, (float *)room);
+        if (!args.epilogue) bt_conv_epilogue(step, worker, patch, sums, width, (float *)scratch);
         if (++phase < p->phases) continue;
         phase = 0;
         kept = p->kept;
@@ -176,17 +176,17 @@ static void choose_tasks(bt_step *step, depthwise_plan *p) {
     size_t columns = bt_reach(&conv->x, bt_round_up(p->width, kernel->pixels));
     p->plane_bytes = bt_round_up((columns * p->channels + kernel->lanes) * p->lane, BT_CACHE_LINE);
     p->sums_bytes = p->width * bt_round_up(p->channels, BT_MAX_LANES) * sizeof(int32_t);
-    p->room_bytes = conv_room_bytes(conv, p->sums_bytes);
-    step->scratch_bytes = p->sums_bytes + p->room_bytes + p->planes * p->plane_bytes;
+    p->epilogue_bytes = conv_epilogue_bytes(conv, p->sums_bytes);
+    step->scratch_bytes = p->sums_bytes + p->epilogue_bytes + p->planes * p->plane_bytes;
 }
 
 bt_status bt_plan_depthwise(bt_step *step, bt_model *model, const conv_plan *conv) {
     const bt_view *x = &step->views[CONV_X];
-    bool bytes = conv->integer && BT_ANSWER(model, bt_weights_are_bytes(&conv->weights));
+    bool bytes = conv->integer && BT_PRECOMPUTED(model, bt_weights_are_bytes(&conv->weights));
     depthwise_plan p = {.conv = *conv, .kernel = bt_find_depthwise(&model->kernels, x->dtype, bytes)};
     for (size_t at = 0; conv->integer && at < sizeof p.padding; at += x->element)
         memcpy(p.padding + at, &x->zero_point, x->element);
-    BT_TRY(bt_plan_finish(step, model, &p.conv, p.kernel->shift));
+    BT_TRY(bt_plan_epilogue(step, model, &p.conv, p.kernel->shift));
     p.columns = conv->x.kernel;
     p.fold =
         conv->x.stride == 1 && BT_SIZED(p.kernel->folds, false) && bt_folds(&p.conv, p.kernel->lanes) ? 2 : 1;

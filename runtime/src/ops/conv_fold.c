@@ -4,12 +4,12 @@
 bool bt_folds(const conv_plan *p, size_t lanes) {
     size_t channels = p->weights.channels;
     return p->integer && 2 * channels == lanes && p->x.out % 2 == 0 && p->x.dilation == 1 &&
-           p->out_pitch == channels && (!p->finish.residual_pitch || p->residual_pitch == channels);
+           p->out_pitch == channels && (!p->epilogue.residual_pitch || p->residual_pitch == channels);
 }
 
 void bt_fold_outputs(conv_plan *p) {
     size_t channels = p->weights.channels;
-    const void *arrays[] = {p->start, p->finish.multiplier, p->finish.offset, p->finish.gain};
+    const void *arrays[] = {p->start, p->epilogue.multiplier, p->epilogue.offset, p->epilogue.gain};
     for (size_t i = 0; i < 4 && arrays[i]; i++)
         memcpy((int32_t *)arrays[i] + channels, arrays[i], channels * sizeof(int32_t));
     p->x.out /= 2;
@@ -17,8 +17,8 @@ void bt_fold_outputs(conv_plan *p) {
     p->x.stride *= 2;
     p->out_pitch *= 2;
     p->residual_pitch *= 2;
-    p->finish.pitch *= 2;
-    p->finish.residual_pitch *= 2;
+    p->epilogue.pitch *= 2;
+    p->epilogue.residual_pitch *= 2;
 }
 
 bt_status bt_fold_weights(bt_model *model, conv_plan *p) {

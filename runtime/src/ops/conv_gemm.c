@@ -19,7 +19,7 @@ typedef struct {
     char *weights;
     size_t channel_bytes, group_bytes; /* of those weights */
     size_t pass_runs, pass_bytes;      /* what one call of the kernel sums: whole runs, or a part of one */
-    size_t sums_bytes, room_bytes;
+    size_t sums_bytes, epilogue_bytes;
     bool may_skip; /* zeros */
 } gemm_plan;
 
@@ -35,7 +35,7 @@ static void multiply_in_passes(const gemm_plan *p, bt_gemm_args whole) {
             pass.a.run_bytes = bt_min(p->pass_bytes, whole.a.run_bytes - at);
             bool last =
                 t + pass.a.run_count == whole.a.run_count && at + pass.a.run_bytes == whole.a.run_bytes;
-            pass.finish = last ? whole.finish : NULL;
+            pass.epilogue = last ? whole.epilogue : NULL;
             p->gemm->run(&pass);
             if (last) return;
             pass.weights =
@@ -86,9 +86,9 @@ static void run_conv_gemm(const bt_step *step, bt_worker *worker, size_t index) 
     const gemm_plan *p = step->plan;
     const conv_plan *conv = &p->conv;
     conv_task task = bt_conv_task(conv, &p->tiling, index);
-    char *sums = worker->scratch, *room = sums + p->sums_bytes;
-    bt_gemm_args product = {.a = bt_find_windows(step, worker, &p->windows, &task, room + p->room_bytes),
-                            .sums = sums};
+    char *sums = worker->scratch, *scratch = sums + p->sums_bytes;
+    bt_gemm_args product = {
+        .a = bt_find_windows(step, worker, &p->windows, &task, scratch + p->epilogue_bytes), .sums = sums};
     conv_patch patch = {.pixel = (task.image * conv->y.out + task.y) * conv->x.out + task.x,
                         .pixels = product.a.row_count};
     bool sparse =
@@ -97,13 +97,14 @@ static void run_conv_gemm(const bt_step *step, bt_worker *worker, size_t index) 
         sparse &= task.end - c >= BT_SPARSE_CHANNELS;
         patch.channel = task.group * conv->outputs + c;
         patch.channels = sparse ? BT_SPARSE_CHANNELS : bt_min(p->gemm->channels, task.end - c);
-        bt_finish target = bt_conv_target(step, worker, patch);
+        bt_epilogue target = bt_conv_target(step, worker, patch);
         product.width = bt_round_up(patch.channels, p->gemm->lanes);
         product.weights = p->weights + task.group * p->group_bytes + c * p->channel_bytes;
         product.start = conv->start + patch.channel;
-        product.finish = !sparse && conv_is_fused(conv, p->gemm->finishes, patch.channels) ? &target : NULL;
+        product.epilogue =
+            !sparse && conv_is_fused(conv, p->gemm->fused_multiple, patch.channels) ? &target : NULL;
         (sparse ? multiply_sparse : multiply_in_passes)(p, product);
-        if (!product.finish) bt_conv_finish(step, worker, patch, sums, product.width, (float *)room);
+        if (!product.epilogue) bt_conv_epilogue(step, worker, patch, sums, product.width, (float *)scratch);
     }
 }
 
@@ -164,7 +165,7 @@ static bool zeros_add_nothing(const bt_step *step, const conv_plan *p) {
     if (p->integer) return step->views[CONV_X].zero_point == 0; /* or zeros are rare */
     bool hidden = bt_weights_are_finite(&p->weights);
     for (size_t c = 0; c < p->weights.channels; c++)
-        hidden &= p->finish.offset[c] != 0 || !signbit(p->finish.offset[c]);
+        hidden &= p->epilogue.offset[c] != 0 || !signbit(p->epilogue.offset[c]);
     return hidden;
 }
 
@@ -174,7 +175,7 @@ bt_status bt_plan_gemm(bt_step *step, bt_model *model, const conv_plan *conv, co
         p.conv.x.in = p.conv.x.out = conv->batch * conv->y.out * conv->x.out;
         p.conv.y.in = p.conv.y.out = p.conv.batch = 1;
     }
-    BT_TRY(bt_plan_finish(step, model, &p.conv, gemm->input == BT_INT8 ? 128 : 0));
+    BT_TRY(bt_plan_epilogue(step, model, &p.conv, gemm->input == BT_INT8 ? 128 : 0));
     bool overlap = conv->x.kernel > conv->x.stride; /* or the wider window would cost as much as it saves */
     if (BT_SIZED(overlap, false) && conv->groups == 1 && gemm->weights == BT_INT8 && !gemm->bound &&
         bt_folds(&p.conv, gemm->lanes)) {
@@ -195,8 +196,8 @@ bt_status bt_plan_gemm(bt_step *step, bt_model *model, const conv_plan *conv, co
     step->multiplies = (uint64_t)p.conv.batch * p.conv.y.out * p.conv.x.out * conv->groups *
                        (p.group_bytes / bt_bytes_of(gemm->weights));
     step->run = run_conv_gemm;
-    p.room_bytes = conv_room_bytes(&p.conv, p.sums_bytes);
-    step->scratch_bytes = p.sums_bytes + p.room_bytes + p.windows.bytes;
+    p.epilogue_bytes = conv_epilogue_bytes(&p.conv, p.sums_bytes);
+    step->scratch_bytes = p.sums_bytes + p.epilogue_bytes + p.windows.bytes;
     bt_name_kernel(step, "gemm", gemm->name);
     return bt_keep_plan(step, model, &p, sizeof p);
 }

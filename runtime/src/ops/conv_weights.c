@@ -10,18 +10,18 @@ conv_weights bt_weights_of(const bt_view *weights, const bt_view *zeros) {
                       .dtype = weights->dtype,
                       .channels = weights->shape[0],
                       .terms = weights->count / weights->shape[0]};
-    for (size_t c = 0; BT_DERIVING && zeros->tensor && c < w.channels; c++)
+    for (size_t c = 0; BT_PRECOMPUTING && zeros->tensor && c < w.channels; c++)
         if (((const int8_t *)bt_constant(zeros))[c]) w.zeros = bt_constant(zeros);
     return w;
 }
 
 const bt_gemm *bt_choose_gemm(bt_model *model, bt_dtype input, const conv_weights *w) {
     const bt_kernels *kernels = &model->kernels;
-    if (input == BT_UINT8 && BT_ANSWER(model, bt_weights_are_bytes(w))) {
+    if (input == BT_UINT8 && BT_PRECOMPUTED(model, bt_weights_are_bytes(w))) {
         const bt_gemm *best = bt_find_gemm(kernels, BT_UINT8, BT_BOUND_OCTET);
         if (best && best->bound)
-            best = bt_find_gemm(kernels, BT_UINT8, (bt_bound)BT_ANSWER(model, bt_weights_bound(w)));
-        if (best && (!best->symmetric || BT_ANSWER(model, bt_weights_are_symmetric(w)))) return best;
+            best = bt_find_gemm(kernels, BT_UINT8, (bt_bound)BT_PRECOMPUTED(model, bt_weights_bound(w)));
+        if (best && (!best->symmetric || BT_PRECOMPUTED(model, bt_weights_are_symmetric(w)))) return best;
     }
     return bt_find_gemm(kernels, w->dtype == BT_INT8 ? BT_INT16 : BT_FLOAT32, BT_BOUND_NONE);
 }
@@ -177,15 +177,18 @@ static bool same_source(const conv_weights *a, const conv_weights *b) {
 
 char *bt_packed_weights(bt_model *model, const conv_weights *w, conv_layout layout, uint64_t bytes,
                         bool *fresh) {
-    struct bt_packing **list = &model->store->packings[(uintptr_t)w->data % BT_PACKING_LISTS], *found = *list;
+    struct bt_packing **list = &model->allocator->packings[(uintptr_t)w->data % BT_PACKING_LISTS],
+                      *found = *list;
     while (found && !(same_source(&found->source, w) && !memcmp(&found->layout, &layout, sizeof layout)))
         found = found->next;
-    *fresh = !found && !bt_is_measuring(model->store);
+    *fresh = !found && !bt_is_measuring(model->allocator);
     if (found) return found->packed;
 
     if (!(found = bt_model_allocate(model, 1, sizeof *found))) return NULL;
-    *found = (struct bt_packing){
-        .next = *list, .source = *w, .layout = layout, .packed = bt_store_reserve(model->store, bytes)};
+    *found = (struct bt_packing){.next = *list,
+                                 .source = *w,
+                                 .layout = layout,
+                                 .packed = bt_allocate_weights(model->allocator, bytes)};
     *list = found;
     return found->packed;
 }

@@ -58,7 +58,7 @@ static void copy_band(const copier *c, const conv_task *task, size_t band_width,
                     bt_reach(&p->x, task->width), out + i * line);
 }
 
-static void copy_apart(const copier *c, const conv_task *task, size_t pitch, char *out) {
+static void copy_im2col(const copier *c, const conv_task *task, size_t pitch, char *out) {
     const conv_plan *p = c->plan;
     size_t together = p->x.dilation == 1 ? p->x.kernel : 1, bytes = p->inputs * bt_bytes_of(c->dtype);
     for (size_t y = task->y; y < task->y + task->rows; y++)
@@ -93,7 +93,7 @@ static void join(const conv_plan *p, const conv_windows *w, const conv_task *tas
 }
 
 bt_windows bt_find_windows(const bt_step *step, bt_worker *worker, const conv_windows *w,
-                           const conv_task *task, char *room) {
+                           const conv_task *task, char *scratch) {
     const conv_plan *p = step->plan;
     const bt_view *x = &step->views[CONV_X];
     size_t image = task->image * p->y.in * p->x.in * p->in_pitch + task->group * p->inputs;
@@ -104,7 +104,7 @@ bt_windows bt_find_windows(const bt_step *step, bt_worker *worker, const conv_wi
         found.data = bt_at(worker, x, (ptrdiff_t)(image + corner * p->in_pitch));
         return found;
     }
-    found.data = room + w->joined_at;
+    found.data = scratch + w->joined_at;
     if (worker->prepared == task->tile + 1) return found;
     worker->prepared = task->tile + 1;
 
@@ -113,11 +113,11 @@ bt_windows bt_find_windows(const bt_step *step, bt_worker *worker, const conv_wi
                 .x = x,
                 .image = bt_at(worker, x, (ptrdiff_t)image),
                 .dtype = w->dtype};
-    if (w->place == WINDOWS_APART)
-        copy_apart(&c, task, found.run_bytes, room);
+    if (w->place == WINDOWS_IM2COL)
+        copy_im2col(&c, task, found.run_bytes, scratch);
     else
-        copy_band(&c, task, w->band_width, room);
-    if (w->place == WINDOWS_JOINED) join(p, w, task, room, room + w->joined_at);
+        copy_band(&c, task, w->band_width, scratch);
+    if (w->place == WINDOWS_JOINED) join(p, w, task, scratch, scratch + w->joined_at);
     return found;
 }
 
@@ -161,7 +161,7 @@ bt_status bt_plan_windows(const bt_step *step, bt_model *model, const bt_gemm *g
         w->place = WINDOWS_IN_PLACE;
         w->found = windows_in(model, p, tiling, p->x.in * p->in_pitch * element, p->in_pitch * element, taps);
     } else if (band > 2 * ((uint64_t)pixels * depth / pixel) || !(whole || single || joinable)) {
-        w->place = WINDOWS_APART;
+        w->place = WINDOWS_IM2COL;
         w->found = (bt_windows){.rows = grid(model, 1, 0, pixels, depth), .runs = bt_zeros, .run_count = 1};
         bytes = (uint64_t)pixels * depth;
     } else if (whole || single) {

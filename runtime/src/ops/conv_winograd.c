@@ -25,10 +25,10 @@ typedef struct {
     const bt_gemm *gemm;
     conv_tiling tiling;
     size_t depth;
-    int16_t *weights;                     /* for each panel, its 36 positions */
-    uint32_t rows[SQUARES];               /* of the products */
-    size_t input_stride, product_stride;  /* elements between positions */
-    size_t products, sums, room, padding; /* bytes into scratch, which starts with the inputs */
+    int16_t *weights;                                 /* for each panel, its 36 positions */
+    uint32_t rows[SQUARES];                           /* of the products */
+    size_t input_stride, product_stride;              /* elements between positions */
+    size_t products, sums, epilogue_scratch, padding; /* bytes into scratch, which starts with the inputs */
 } winograd_plan;
 
 /* A tile's squares, in the order that leaves each position a run of them to multiply: those at the right
@@ -122,7 +122,7 @@ static void transform_outputs(const bt_step *step, const bt_worker *worker, cons
                 *half = row + 4 * s.across * width;
         if (s.right == 2) memcpy(half + width, half + 3 * width, width * sizeof *half);
         patch.pixel = (task->image * conv->y.out + task->y + y) * conv->x.out + task->x;
-        bt_conv_finish(step, worker, patch, row, width, (float *)(worker->scratch + p->room));
+        bt_conv_epilogue(step, worker, patch, row, width, (float *)(worker->scratch + p->epilogue_scratch));
     }
 }
 
@@ -212,15 +212,15 @@ static void lay_out_scratch(bt_step *step, winograd_plan *p) {
     p->product_stride = odd_lines(squares * p->gemm->channels * sizeof(int32_t)) / sizeof(int32_t);
     p->products = POSITIONS * p->input_stride * sizeof(int16_t);
     p->sums = p->products + POSITIONS * p->product_stride * sizeof(int32_t);
-    p->room = p->sums + 4 * line;
-    p->padding = p->room + line;
+    p->epilogue_scratch = p->sums + 4 * line;
+    p->padding = p->epilogue_scratch + line;
     step->scratch_bytes = p->padding + p->conv.inputs;
 }
 
 bt_status bt_plan_winograd(bt_step *step, bt_model *model, const conv_plan *conv) {
     winograd_plan p = {.conv = *conv, .gemm = bt_find_gemm(&model->kernels, BT_INT16, BT_BOUND_NONE)};
     p.depth = bt_round_up(conv->inputs, p.gemm->step);
-    BT_TRY(bt_plan_finish(step, model, &p.conv, 0));
+    BT_TRY(bt_plan_epilogue(step, model, &p.conv, 0));
     BT_TRY(pack_winograd(model, &p));
 
     size_t across = bt_even_part(bt_divide_up(conv->x.out, 4), SQUARES);

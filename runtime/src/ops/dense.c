@@ -34,7 +34,7 @@ typedef struct {
     const float *gain, *shift; /* NULL for neither */
     size_t terms, pitch;       /* of a quantized row; the latter in bytes */
     size_t tile_rows, panels;
-    size_t span; /* the channels that are finished together: a panel, or for one row several */
+    size_t span; /* the channels that share one epilogue: a panel, or for one row several */
 } dense_plan;
 
 /* Some rows, quantized. */
@@ -48,8 +48,8 @@ typedef struct {
     tile_head *head;
     char *rows;
     int32_t *sums;
-    float
-        *room; /* for a block of inputs and a row of bytes, or for a block of residuals and one of outputs */
+    float *scratch; /* for a block of inputs and a row of bytes, or for a block of residuals and one of
+                       outputs */
 } dense_scratch;
 
 static size_t sums_count(const dense_plan *p) { return p->tile_rows * p->span; }
@@ -80,7 +80,7 @@ static void quantize_rows(const bt_step *step, const bt_worker *worker, dense_sc
     bool centered = p->gemm->input == BT_INT8, wide = p->gemm->input == BT_INT16;
     for (size_t r = 0; r < count; r += block) {
         bt_block source = bt_matrix_at(worker, x, 0, first + r, bt_min(block, count - r), 0, inputs);
-        bt_bytes_args a = {.rows = bt_rows_of(worker, &source, s.room), .flip = centered ? 128 : 0};
+        bt_bytes_args a = {.rows = bt_rows_of(worker, &source, s.scratch), .flip = centered ? 128 : 0};
         a.rows.gain = p->gain;
         a.rows.shift = p->shift;
         float low[BT_MAX_LANES], high[BT_MAX_LANES], inverses[BT_MAX_LANES];
@@ -97,7 +97,7 @@ static void quantize_rows(const bt_step *step, const bt_worker *worker, dense_sc
         }
         a.inverses = inverses;
         a.zeros = zeros;
-        a.out = wide ? (uint8_t *)(s.room + block * inputs) : (uint8_t *)s.rows + r * p->pitch;
+        a.out = wide ? (uint8_t *)(s.scratch + block * inputs) : (uint8_t *)s.rows + r * p->pitch;
         a.pitch = wide ? inputs : p->pitch;
         bt_kernel(worker->kernels, to_bytes)(&a);
         for (size_t i = 0; wide && i < a.rows.count; i++)
@@ -139,12 +139,12 @@ static void dense_epilogue(const bt_step *step, const bt_worker *worker, dense_s
     a.activation = (bt_activation)step->parameters[0];
     if (v[DENSE_RESIDUAL].tensor) {
         bt_block block = bt_matrix_at(worker, &v[DENSE_RESIDUAL], 0, row, a.rows, channel, a.channels);
-        bt_rows residual = bt_rows_of(worker, &block, s.room + sums_count(p));
+        bt_rows residual = bt_rows_of(worker, &block, s.scratch + sums_count(p));
         a.residual = residual.x;
         a.residual_pitch = residual.pitch;
     }
     bt_scale_into(worker, a, bt_matrix_at(worker, &v[DENSE_OUT], 0, row, a.rows, channel, a.channels),
-                  s.room);
+                  s.scratch);
 }
 
 static void run_span(const bt_step *step, const bt_worker *worker, dense_scratch s, size_t first,
@@ -251,10 +251,10 @@ static bt_status prepare_dense(bt_step *step, bt_model *model) {
     }
     step->run = run_dense;
     step->tasks = (bt_divide_up(rows, p.tile_rows) + bands_of(rows, MOST_BANDS) - 1) * p.panels;
-    size_t room =
+    size_t scratch =
         bt_max(2 * sums_count(&p) * sizeof(float), rows_in_block(inputs) * inputs * (sizeof(float) + 1));
     step->scratch_bytes = bt_round_up(sizeof(tile_head), BT_CACHE_LINE) + p.tile_rows * p.pitch +
-                          sums_count(&p) * sizeof(int32_t) + room;
+                          sums_count(&p) * sizeof(int32_t) + scratch;
     step->macs = (uint64_t)v[DENSE_OUT].count * inputs;
     step->multiplies = (uint64_t)rows * bt_round_up(outputs, p.gemm->lanes) * p.terms;
     bt_name_kernel(step, "dense", p.gemm->name);

@@ -9,9 +9,9 @@ static void run_lrn(const bt_step *step, bt_worker *worker, size_t task) {
     const bt_view *out = &step->views[0], *x = &step->views[1];
     size_t first = task * lrn_task_rows(x), rows = bt_min(lrn_task_rows(x), x->shape[0] - first),
            n = x->shape[1];
-    float *room = (float *)worker->scratch, *result = room + rows * n, *squares = result + rows * n;
+    float *scratch = (float *)worker->scratch, *result = scratch + rows * n, *squares = result + rows * n;
     bt_block block = bt_block_at(worker, x, bt_along(x, 0, first), rows, x->strides[0], n, x->strides[1]);
-    const float *values = bt_floats(worker, &block, room);
+    const float *values = bt_floats(worker, &block, scratch);
     for (size_t r = 0; r < rows; r++)
         bt_kernel(worker->kernels, lrn)(step->plan, values + r * n, squares, result + r * n, n);
     block = bt_block_at(worker, out, bt_along(out, 0, first), rows, out->strides[0], n, out->strides[1]);

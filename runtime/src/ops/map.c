@@ -17,14 +17,14 @@ typedef struct {
 } map_plan;
 
 static const float *load_tile(const bt_worker *worker, const bt_view *view, const bt_tile *tile,
-                              float *room) {
+                              float *scratch) {
     bt_block first = bt_tile_block(worker, view, tile);
-    if (tile->layers == 1) return bt_floats(worker, &first, room);
+    if (tile->layers == 1) return bt_floats(worker, &first, scratch);
     for (size_t layer = 0; layer < tile->layers; layer++) {
         bt_block block = bt_layer(view, first, layer);
-        bt_kernel(worker->kernels, load)(&block, room + layer * tile->rows * tile->width, tile->width);
+        bt_kernel(worker->kernels, load)(&block, scratch + layer * tile->rows * tile->width, tile->width);
     }
-    return room;
+    return scratch;
 }
 
 static void run_map(const bt_step *step, bt_worker *worker, size_t task) {
@@ -32,24 +32,24 @@ static void run_map(const bt_step *step, bt_worker *worker, size_t task) {
     const bt_view *out = &step->views[MAP_OUT];
     bt_tile tile = bt_tile_of(out, p->tiling, task);
     const float *values[BT_MAX_MAP_INPUTS + BT_MAX_MAP_STEPS];
-    float *room = (float *)worker->scratch;
+    float *scratch = (float *)worker->scratch;
     size_t count = 0, area = tile.rows * tile.width;
-    for (; count < step->view_count - MAP_INPUTS; count++, room += BT_BLOCK) {
+    for (; count < step->view_count - MAP_INPUTS; count++, scratch += BT_BLOCK) {
         const bt_view *view = &step->views[MAP_INPUTS + count];
         bool repeating = p->repeating >> count & 1;
         if (repeating && !worker->prepared) {
             bt_block block = bt_block_at(worker, view, 0, p->tiling.layers * p->tiling.rows, 0,
                                          p->tiling.width, view->strides[view->rank - 1]);
-            bt_kernel(worker->kernels, load)(&block, room, block.width);
+            bt_kernel(worker->kernels, load)(&block, scratch, block.width);
         }
-        values[count] = repeating ? room : load_tile(worker, view, &tile, room);
+        values[count] = repeating ? scratch : load_tile(worker, view, &tile, scratch);
     }
     worker->prepared = 1;
-    for (const instruction *i = p->formula; i != p->formula + p->length; i++, room += BT_BLOCK) {
+    for (const instruction *i = p->formula; i != p->formula + p->length; i++, scratch += BT_BLOCK) {
         bt_kernel(worker->kernels, apply)((bt_function)i->function, values[i->arguments[0]],
-                                          values[i->arguments[1]], values[i->arguments[2]], room,
+                                          values[i->arguments[1]], values[i->arguments[2]], scratch,
                                           tile.layers * area);
-        values[count++] = room;
+        values[count++] = scratch;
     }
     bt_block first = bt_tile_block(worker, out, &tile);
     for (size_t layer = 0; layer < tile.layers; layer++) {

@@ -15,10 +15,10 @@ static void run_normalize(const bt_step *step, bt_worker *worker, size_t task) {
     const bt_view *v = step->views;
     size_t first = task * p->rows, count = bt_min(p->rows, v[NORM_X].shape[0] - first),
            n = v[NORM_X].shape[1];
-    float *room = (float *)worker->scratch, *results = room + p->rows * n;
+    float *scratch = (float *)worker->scratch, *results = scratch + p->rows * n;
     bt_block x = bt_matrix_at(worker, &v[NORM_X], 0, first, count, 0, n);
     bt_block out = bt_matrix_at(worker, &v[NORM_OUT], 0, first, count, 0, n);
-    bt_rows rows = bt_rows_of(worker, &x, room);
+    bt_rows rows = bt_rows_of(worker, &x, scratch);
     rows.gain = p->weight;
     rows.shift = p->bias;
     bool direct = bt_holds_rows(&out);

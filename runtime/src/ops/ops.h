@@ -36,25 +36,25 @@ extern const uint32_t bt_zeros[BT_MAX_CHANNELS];
 /* Floats that an operator works on at a time: few enough that several such blocks stay in cache. */
 enum { BT_BLOCK = BT_SIZED(1024, 128) };
 
-/* ---- What `prepare` derives from constants ----
+/* ---- What `prepare` precomputes from constants ----
  *
  * Firmware prepares each step as it comes to it. `bittrue embed` has done so once before, and recorded
- * each block from bt_derived or bt_packed_weights and the 32 bits of each BT_ANSWER. The device gets those
- * in place of the `repacked` operands, so it must read those, and fill the blocks, only if BT_DERIVING.
- * An operator that uses none of this keeps all of its operands. */
+ * each block from bt_precomputed_block or bt_packed_weights and the 32 bits of each BT_PRECOMPUTED. The
+ * device gets those in place of the `repacked` operands, so it must read those, and fill the blocks, only if
+ * BT_PRECOMPUTING. An operator that uses none of this keeps all of its operands. */
 #if defined(BT_ON_DEVICE)
-#define BT_DERIVING false
-#define bt_derived(model, count, size) ((void *)((model)->constants + *(model)->recorded++))
-#define BT_ANSWER(model, value) (*(model)->recorded++)
+#define BT_PRECOMPUTING false
+#define bt_precomputed_block(model, count, size) ((void *)((model)->constants + *(model)->recorded++))
+#define BT_PRECOMPUTED(model, value) (*(model)->recorded++)
 #elif defined(BT_FIRMWARE)
-#define BT_DERIVING true
-void *bt_derived(bt_model *model, uint64_t count, size_t size);
-uint32_t bt_record_answer(bt_model *model, uint32_t value);
-#define BT_ANSWER(model, value) bt_record_answer(model, value)
+#define BT_PRECOMPUTING true
+void *bt_precomputed_block(bt_model *model, uint64_t count, size_t size);
+uint32_t bt_record_value(bt_model *model, uint32_t value);
+#define BT_PRECOMPUTED(model, value) bt_record_value(model, value)
 #else
-#define BT_DERIVING true
-#define bt_derived bt_model_allocate
-#define BT_ANSWER(model, value) (value)
+#define BT_PRECOMPUTING true
+#define bt_precomputed_block bt_model_allocate
+#define BT_PRECOMPUTED(model, value) (value)
 #endif
 
 /* ---- Indices, for Gather and Pick ---- */
@@ -75,9 +75,9 @@ static inline size_t bt_wrap(int64_t index, size_t size) {
 
 BT_INTERNAL void bt_start_fold(bt_reduction reduction, float *total, size_t n);
 
-/* Folds each row of a block, at most BT_BLOCK wide, into `total`. `room` holds BT_BLOCK floats. */
+/* Folds each row of a block, at most BT_BLOCK wide, into `total`. `scratch` holds BT_BLOCK floats. */
 BT_INTERNAL void bt_fold_block(const bt_worker *worker, bt_reduction reduction, bt_block block, float *total,
-                               float *room);
+                               float *scratch);
 
 /* ---- Windows, for Conv and Pool ---- */
 

@@ -19,8 +19,8 @@ typedef struct {
 
 static size_t taps_before(const bt_axis *axis, ptrdiff_t origin, size_t limit) {
     if (origin >= (ptrdiff_t)limit) return 0;
-    size_t room = (size_t)((ptrdiff_t)limit - origin);
-    return room > (axis->kernel - 1) * axis->dilation ? axis->kernel : bt_divide_up(room, axis->dilation);
+    size_t left = (size_t)((ptrdiff_t)limit - origin);
+    return left > (axis->kernel - 1) * axis->dilation ? axis->kernel : bt_divide_up(left, axis->dilation);
 }
 
 static taps taps_of(const bt_axis *axis, size_t out) {
@@ -75,7 +75,7 @@ static void run_pool_u8(const bt_step *step, bt_worker *worker, size_t task) {
 static void run_pool_f32(const bt_step *step, bt_worker *worker, size_t task) {
     const pool_plan *p = step->plan;
     taps rows = taps_of(&p->y, task % p->y.out);
-    float *total = (float *)worker->scratch, *room = total + BT_BLOCK;
+    float *total = (float *)worker->scratch, *scratch = total + BT_BLOCK;
     for (size_t x = 0; x < p->x.out; x++)
         for (size_t c = 0; c < p->channels; c += BT_BLOCK) {
             taps t = taps_of(&p->x, x);
@@ -87,7 +87,7 @@ static void run_pool_f32(const bt_step *step, bt_worker *worker, size_t task) {
                 ptrdiff_t pitch = t.count > 1 ? (ptrdiff_t)(p->x.dilation * p->in_pitch) : 0;
                 bt_block block = bt_block_at(worker, &step->views[1], (ptrdiff_t)(pixel * p->in_pitch + c),
                                              t.count, pitch, n, 1);
-                bt_fold_block(worker, p->reduction, block, total, room);
+                bt_fold_block(worker, p->reduction, block, total, scratch);
             }
             if (p->reduction == BT_MEAN || p->reduction == BT_PADDED_MEAN) {
                 float count = (float)(p->reduction == BT_MEAN ? (uint64_t)rows.count * t.count

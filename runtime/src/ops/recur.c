@@ -50,7 +50,7 @@ typedef struct {
     size_t index, row, rows; /* of the direction, and the sequences */
     size_t step, steps;      /* of the chunk */
     float *sums, *feedback, *hidden, *memory, *x;
-    char *room;
+    char *scratch;
 } pass;
 
 /* Between a view of (steps, batch, ..., width) and floats of [step][row][pitch]. */
@@ -128,13 +128,13 @@ static void advance(const bt_step *step, const bt_worker *worker, const pass *s,
     a.hidden = s->hidden;
     a.memory = s->memory;
     bool backwards = p->width > NARROW && count % 2;
-    bt_recur_product(kernels, &d->state, s->hidden, s->rows, s->feedback, p->columns, backwards, s->room);
+    bt_recur_product(kernels, &d->state, s->hidden, s->rows, s->feedback, p->columns, backwards, s->scratch);
     if (a.cell == BT_GRU_RESET_FIRST) {
         a.resets = true;
         bt_kernel(kernels, cell)(&a);
         a.resets = false;
         bt_recur_product(kernels, &d->reset_state, s->memory, s->rows, s->feedback + 2 * p->width, p->columns,
-                         backwards, s->room);
+                         backwards, s->scratch);
     }
     if (step->views[RECUR_LENGTHS].tensor)
         step_each(step, worker, s, at, a);
@@ -153,7 +153,7 @@ static pass begin(const bt_step *step, const bt_worker *worker, size_t index, si
     s.hidden = s.feedback + p->rows * p->columns;
     s.memory = s.hidden + p->rows * p->width;
     s.x = (float *)worker->scratch + p->together * p->own_floats;
-    s.room = (char *)(s.x + p->chunk * p->rows * s.d->input.pitch);
+    s.scratch = (char *)(s.x + p->chunk * p->rows * s.d->input.pitch);
     load_state(worker, &step->views[RECUR_HIDDEN], &s, s.hidden, p->width);
     load_state(worker, &step->views[RECUR_MEMORY], &s, s.memory, p->width);
     return s;
@@ -186,7 +186,7 @@ static void run_recur(const bt_step *step, bt_worker *worker, size_t task) {
             transfer(worker, x, false, bt_along(x, 0, s->step) + bt_along(x, 1, s->row), steps, s->rows, s->x,
                      input->pitch);
             bt_recur_product(worker->kernels, input, s->x, steps * s->rows, s->sums, p->columns, false,
-                             s->room);
+                             s->scratch);
         }
         for (size_t count = 0; count < steps; count++)
             for (pass *s = passes; s != end; s++) advance(step, worker, s, count);
@@ -317,8 +317,9 @@ static bt_status prepare_recur(bt_step *step, bt_model *model) {
     p->sequence = out[0] - (gates == 4 ? 2 : 1);
     size_t read = p->chunk * p->rows;
     p->own_floats = (read + p->rows) * p->columns + 2 * p->rows * p->width;
-    step->scratch_bytes = (p->together * p->own_floats + read * d->input.pitch) * sizeof(float) +
-                          bt_max(recur_room_bytes(&d->input, read), recur_room_bytes(&d->state, p->rows));
+    step->scratch_bytes =
+        (p->together * p->own_floats + read * d->input.pitch) * sizeof(float) +
+        bt_max(recur_scratch_bytes(&d->input, read), recur_scratch_bytes(&d->state, p->rows));
     step->check = v[RECUR_LENGTHS].tensor ? check_recur_lengths : NULL;
     step->run = run_recur;
     step->tasks = out[2] / p->together * bt_divide_up(x[1], p->rows);

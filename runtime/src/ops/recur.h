@@ -29,8 +29,8 @@ BT_INTERNAL bt_status bt_plan_recur_product(bt_model *model, const recur_source 
 /* `gates` runs of `units` floats that may be unaligned, each padded with zeros. NULL without memory. */
 BT_INTERNAL float *bt_padded_gates(bt_model *model, const char *values, size_t gates, size_t units);
 
-/* For bt_recur_product's `room`. */
-static inline size_t recur_room_bytes(const recur_product *p, size_t rows) {
+/* For bt_recur_product's `scratch`. */
+static inline size_t recur_scratch_bytes(const recur_product *p, size_t rows) {
     return bt_round_up((rows + 1) * (2 * BT_MAX_CHANNELS * sizeof(float) + p->pitch * sizeof(int16_t)),
                        BT_CACHE_LINE);
 }
@@ -38,6 +38,6 @@ static inline size_t recur_room_bytes(const recur_product *p, size_t rows) {
 /* The rows of `out` are `pitch` apart. `backwards` takes the weights from the last to the first, which finds
  * more of them in the cache after a pass the other way. */
 BT_INTERNAL void bt_recur_product(const bt_kernels *kernels, const recur_product *p, const float *x,
-                                  size_t rows, float *out, size_t pitch, bool backwards, char *room);
+                                  size_t rows, float *out, size_t pitch, bool backwards, char *scratch);
 
 #endif

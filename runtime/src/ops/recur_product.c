@@ -4,8 +4,8 @@
 
 float *bt_padded_gates(bt_model *model, const char *values, size_t gates, size_t units) {
     size_t width = bt_round_up(units, BT_MAX_LANES);
-    float *padded = bt_derived(model, gates * width, sizeof(float));
-    for (size_t gate = 0; BT_DERIVING && padded && gate < gates; gate++)
+    float *padded = bt_precomputed_block(model, gates * width, sizeof(float));
+    for (size_t gate = 0; BT_PRECOMPUTING && padded && gate < gates; gate++)
         memcpy(padded + gate * width, values + gate * units * sizeof(float), units * sizeof(float));
     return padded;
 }
@@ -72,7 +72,7 @@ bt_status bt_plan_recur_product(bt_model *model, const recur_source *source, rec
     char *packed =
         bt_packed_weights(model, &w, layout, (uint64_t)p->columns * (p->column_bytes + start_bytes), &fresh);
     if (!packed || !p->bias || (integer && !p->scales)) return bt_out_of_memory();
-    for (size_t c = 0; BT_DERIVING && !integer && c < p->columns; c++)
+    for (size_t c = 0; BT_PRECOMPUTING && !integer && c < p->columns; c++)
         bias[c] += 0.0f; /* as the first term of a sum */
     for (size_t c = 0; fresh && c < p->columns; c += gemm->channels)
         pack_panel(&w, source, p, c, packed + c * p->column_bytes);
@@ -84,8 +84,8 @@ bt_status bt_plan_recur_product(bt_model *model, const recur_source *source, rec
 }
 
 void bt_recur_product(const bt_kernels *kernels, const recur_product *p, const float *x, size_t rows,
-                      float *out, size_t pitch, bool backwards, char *room) {
-    int16_t *words = (int16_t *)(room + 2 * rows * BT_MAX_CHANNELS * sizeof(float));
+                      float *out, size_t pitch, bool backwards, char *scratch) {
+    int16_t *words = (int16_t *)(scratch + 2 * rows * BT_MAX_CHANNELS * sizeof(float));
     size_t parts = p->starts ? 2 : 1;
     float steps[RECUR_ROWS];
     for (size_t r = 0; p->scales && r < rows; r++) {
@@ -110,10 +110,10 @@ void bt_recur_product(const bt_kernels *kernels, const recur_product *p, const f
         product.weights = p->weights + c * p->column_bytes;
         product.start = p->starts ? p->starts + c : p->scales ? (const void *)bt_zeros : p->bias + c;
         bool direct = !p->scales && (rows == 1 || product.width == pitch);
-        product.sums = direct ? (void *)(out + c) : room;
+        product.sums = direct ? (void *)(out + c) : scratch;
         p->gemm->run(&product);
         for (size_t r = 0; !direct && r < rows; r++) {
-            const uint32_t *sums = (const uint32_t *)room + parts * r * product.width;
+            const uint32_t *sums = (const uint32_t *)scratch + parts * r * product.width;
             if (p->scales)
                 bt_kernel(kernels, from_words)(sums, parts == 2, product.width, steps[r], p->scales + c,
                                                p->bias + c, out + r * pitch + c);

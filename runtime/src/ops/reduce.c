@@ -19,7 +19,7 @@ void bt_start_fold(bt_reduction reduction, float *total, size_t n) {
 }
 
 void bt_fold_block(const bt_worker *worker, bt_reduction reduction, bt_block block, float *total,
-                   float *room) {
+                   float *scratch) {
     bt_function function = reduction == BT_MAXIMUM ? BT_MAX : reduction == BT_MINIMUM ? BT_MIN : BT_ADD;
     if (block.dtype == BT_FLOAT32 && block.step == 1) {
         bt_kernel(worker->kernels, fold)(function, block.data, block.rows, block.pitch, total, block.width);
@@ -30,19 +30,20 @@ void bt_fold_block(const bt_worker *worker, bt_reduction reduction, bt_block blo
         part.data =
             (char *)block.data + (ptrdiff_t)row * block.pitch * (ptrdiff_t)bt_element_bytes(block.dtype);
         part.rows = bt_min(BT_BLOCK / block.width, block.rows - row);
-        bt_kernel(worker->kernels, load)(&part, room, part.width);
-        bt_kernel(worker->kernels, fold)(function, room, part.rows, (ptrdiff_t)part.width, total, part.width);
+        bt_kernel(worker->kernels, load)(&part, scratch, part.width);
+        bt_kernel(worker->kernels, fold)(function, scratch, part.rows, (ptrdiff_t)part.width, total,
+                                         part.width);
     }
 }
 
 static void argmax(const bt_worker *worker, const bt_view *x, ptrdiff_t offset, size_t n, float *index,
-                   float *room) {
-    float *best = room + REDUCE_WIDTH;
+                   float *scratch) {
+    float *best = scratch + REDUCE_WIDTH;
     bt_start_fold(BT_ARGMAX, best, n);
     bt_start_fold(BT_SUM, index, n);
     for (size_t row = 0; row < x->shape[1]; row++) {
         bt_block block = bt_block_at(worker, x, offset + bt_along(x, 1, row), 1, 0, n, x->strides[2]);
-        const float *values = bt_floats(worker, &block, room);
+        const float *values = bt_floats(worker, &block, scratch);
         for (size_t i = 0; i < n; i++)
             if (best[i] < values[i]) best[i] = values[i], index[i] = (float)row;
     }
@@ -55,14 +56,14 @@ static void run_reduce(const bt_step *step, bt_worker *worker, size_t task) {
            first = task % parts * reduce_task_width(x);
     size_t n = bt_min(reduce_task_width(x), x->shape[2] - first);
     ptrdiff_t offset = bt_along(x, 0, outer) + bt_along(x, 2, first);
-    float *total = (float *)worker->scratch, *room = total + REDUCE_WIDTH;
+    float *total = (float *)worker->scratch, *scratch = total + REDUCE_WIDTH;
     if (reduction == BT_ARGMAX) {
-        argmax(worker, x, offset, n, total, room);
+        argmax(worker, x, offset, n, total, scratch);
     } else {
         bt_start_fold(reduction, total, n);
         bt_fold_block(worker, reduction,
                       bt_block_at(worker, x, offset, x->shape[1], x->strides[1], n, x->strides[2]), total,
-                      room);
+                      scratch);
     }
     if (reduction == BT_MEAN)
         for (size_t i = 0; i < n; i++) total[i] /= (float)x->shape[1];

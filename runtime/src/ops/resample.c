@@ -84,15 +84,15 @@ static void run_lerp(const bt_step *step, bt_worker *worker, size_t task) {
     size_t rows = bt_min(tiling.rows, x->shape[0] - outer);
     size_t width = bt_min(tiling.width, x->shape[2] - inner);
 
-    float *room = (float *)worker->scratch;
-    float *result = room + 2 * BT_BLOCK;
+    float *scratch = (float *)worker->scratch;
+    float *result = scratch + 2 * BT_BLOCK;
     const float *ends[2] = {NULL, NULL};
     for (size_t j = first; j < bt_min(first + RUN, out->shape[1]); j++) {
         for (size_t side = 0; side < 2; side++) {
             if (j > first && indices[2 * j + side] == indices[2 * j + side - 2]) continue;
             ptrdiff_t at = bt_along(x, 0, outer) + bt_along(x, 1, indices[2 * j + side]) + (ptrdiff_t)inner;
             bt_block block = bt_block_at(worker, x, at, rows, x->strides[0], width, 1);
-            ends[side] = bt_floats(worker, &block, room + side * BT_BLOCK);
+            ends[side] = bt_floats(worker, &block, scratch + side * BT_BLOCK);
         }
         bt_kernel(worker->kernels, lerp)(ends[0], ends[1], fractions[j], result, rows * width);
         ptrdiff_t at = bt_along(out, 0, outer) + bt_along(out, 1, j) + (ptrdiff_t)inner;

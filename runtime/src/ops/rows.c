@@ -7,21 +7,21 @@ bt_block bt_matrix_at(const bt_worker *worker, const bt_view *view, ptrdiff_t of
     return bt_block_at(worker, view, offset, rows, view->strides[down], columns, view->strides[across]);
 }
 
-bt_rows bt_rows_of(const bt_worker *worker, const bt_block *block, float *room) {
+bt_rows bt_rows_of(const bt_worker *worker, const bt_block *block, float *scratch) {
     if (bt_holds_rows(block))
         return (bt_rows){
             .x = block->data, .pitch = block->pitch, .count = block->rows, .width = block->width};
-    bt_kernel(worker->kernels, load)(block, room, block->width);
+    bt_kernel(worker->kernels, load)(block, scratch, block->width);
     return (bt_rows){
-        .x = room, .pitch = (ptrdiff_t)block->width, .count = block->rows, .width = block->width};
+        .x = scratch, .pitch = (ptrdiff_t)block->width, .count = block->rows, .width = block->width};
 }
 
-void bt_scale_into(const bt_worker *worker, bt_scale_args args, bt_block out, float *room) {
+void bt_scale_into(const bt_worker *worker, bt_scale_args args, bt_block out, float *scratch) {
     bool direct = bt_holds_rows(&out);
-    args.out = direct ? out.data : room;
+    args.out = direct ? out.data : scratch;
     args.pitch = direct ? out.pitch : (ptrdiff_t)out.width;
     bt_kernel(worker->kernels, scale_sums)(&args);
-    if (!direct) bt_kernel(worker->kernels, store)(&out, room, out.width);
+    if (!direct) bt_kernel(worker->kernels, store)(&out, scratch, out.width);
 }
 
 bt_status bt_floats_or(bt_model *model, const bt_view *view, float value, size_t count,

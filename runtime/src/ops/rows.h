@@ -13,11 +13,11 @@ static inline bool bt_holds_rows(const bt_block *block) {
     return block->dtype == BT_FLOAT32 && block->step == 1;
 }
 
-/* The block's rows: in place, or else in `room`. */
-BT_INTERNAL bt_rows bt_rows_of(const bt_worker *worker, const bt_block *block, float *room);
+/* The block's rows: in place, or else in `scratch`. */
+BT_INTERNAL bt_rows bt_rows_of(const bt_worker *worker, const bt_block *block, float *scratch);
 
-/* Runs scale_sums with `out` as its outputs, by way of `room` if it must. */
-BT_INTERNAL void bt_scale_into(const bt_worker *worker, bt_scale_args args, bt_block out, float *room);
+/* Runs scale_sums with `out` as its outputs, by way of `scratch` if it must. */
+BT_INTERNAL void bt_scale_into(const bt_worker *worker, bt_scale_args args, bt_block out, float *scratch);
 
 /* A kept constant's floats or, if it is absent, `count` copies of `value`. */
 BT_INTERNAL bt_status bt_floats_or(bt_model *model, const bt_view *view, float value, size_t count,

@@ -28,7 +28,7 @@ uint64_t bt_system_bytes(uint64_t needed, bt_use use) {
     return needed < HUGE_PAGE ? needed : (needed + PAGES - 1) / PAGES * PAGES;
 }
 
-void *bt_obtain(size_t bytes, bt_use use) {
+void *bt_system_allocate(size_t bytes, bt_use use) {
     if (bytes < HUGE_PAGE) return calloc(1, bytes);
     char *wide = mmap(NULL, bytes + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (wide == MAP_FAILED) return NULL;
@@ -44,7 +44,7 @@ void *bt_obtain(size_t bytes, bt_use use) {
     return wide + before;
 }
 
-void bt_release(void *block, size_t bytes) {
+void bt_system_free(void *block, size_t bytes) {
     if (bytes < HUGE_PAGE)
         free(block);
     else

@@ -53,12 +53,13 @@ typedef union {
 /* For a set with a pivot, half of the cases are small, or near it. */
 sum *random_sums(const bt_kernels *set, bool integer, size_t count);
 
-/* A random way to finish these pixels, whose arrays run on to `width` channels. */
-bt_finish random_finish(bool integer, size_t pixels, size_t channels, size_t width);
+/* A random epilogue for these pixels, whose arrays run on to `width` channels. */
+bt_epilogue random_epilogue(bool integer, size_t pixels, size_t channels, size_t width);
 /* Sets `pivot` and `small` where these sums allow it. */
-void allow_pivot(int32_t pivot, bt_finish *f, const sum *sums, size_t width, size_t pixels);
+void allow_pivot(int32_t pivot, bt_epilogue *f, const sum *sums, size_t width, size_t pixels);
 /* What its outputs should become, given the sums of [pixel][width]. Call it before the kernel. */
-const char *finished(bool integer, const bt_finish *f, const sum *sums, size_t width, size_t pixels);
-void check_finished(bool integer, const bt_finish *f, const char *expected, size_t pixels);
+const char *expected_outputs(bool integer, const bt_epilogue *f, const sum *sums, size_t width,
+                             size_t pixels);
+void check_outputs(bool integer, const bt_epilogue *f, const char *expected, size_t pixels);
 
 #endif

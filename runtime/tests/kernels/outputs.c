@@ -1,13 +1,13 @@
-/* The kernels that finish sums, and those that move bytes. */
+/* The epilogues, and the kernels that move bytes. */
 #include "harness.h"
 
 #include <math.h>
 
-static size_t output_bytes(bool integer, const bt_finish *f, size_t pixels) {
+static size_t output_bytes(bool integer, const bt_epilogue *f, size_t pixels) {
     return span(pixels, f->pitch, f->channels * (integer ? 1 : 4));
 }
 
-static void choose_bytes(bt_finish *f, size_t width) {
+static void choose_bytes(bt_epilogue *f, size_t width) {
     bool ties = random_in(0, 1);
     float *multiplier = guarded(4 * width);
     for (size_t c = 0; c < width; c++)
@@ -21,16 +21,16 @@ static void choose_bytes(bt_finish *f, size_t width) {
     if (random_in(0, 1)) f->table = guarded(256);
 }
 
-bt_finish random_finish(bool integer, size_t pixels, size_t channels, size_t width) {
+bt_epilogue random_epilogue(bool integer, size_t pixels, size_t channels, size_t width) {
     size_t element = integer ? 1 : 4;
-    bt_finish f = {.channels = channels,
-                   .multiplier = random_floats(width),
-                   .offset = random_floats(width),
-                   .pitch = (channels + size_in(0, 1) * size_in(1, 20)) * element,
-                   .residual_pitch = (channels + size_in(0, 1) * size_in(1, 20)) * element,
-                   .residual_scale = extreme_float(),
-                   .low = random_in(0, 1) ? -INFINITY : (float)random_in(-1, 0),
-                   .high = random_in(0, 1) ? INFINITY : 6};
+    bt_epilogue f = {.channels = channels,
+                     .multiplier = random_floats(width),
+                     .offset = random_floats(width),
+                     .pitch = (channels + size_in(0, 1) * size_in(1, 20)) * element,
+                     .residual_pitch = (channels + size_in(0, 1) * size_in(1, 20)) * element,
+                     .residual_scale = extreme_float(),
+                     .low = random_in(0, 1) ? -INFINITY : (float)random_in(-1, 0),
+                     .high = random_in(0, 1) ? INFINITY : 6};
     if (integer) choose_bytes(&f, width);
     size_t count = span(pixels, f.residual_pitch / element, channels);
     if (random_in(0, 1)) f.residual = integer ? (char *)random_bytes(count) : (char *)random_floats(count);
@@ -46,7 +46,7 @@ sum *random_sums(const bt_kernels *set, bool integer, size_t count) {
     return (sum *)sums;
 }
 
-static float unrounded(const bt_finish *f, sum total, size_t x, size_t c) {
+static float unrounded(const bt_epilogue *f, sum total, size_t x, size_t c) {
     float value = (float)(int32_t)(total.integer - (uint32_t)f->pivot) * f->multiplier[c];
     if (f->residual)
         value += (float)((uint8_t)f->residual[x * f->residual_pitch + c] - f->residual_zero_point) *
@@ -55,7 +55,7 @@ static float unrounded(const bt_finish *f, sum total, size_t x, size_t c) {
 }
 
 /* Makes it a ReLU's, which the pivot of that name needs. */
-static void choose_relu(bt_finish *f, size_t width) {
+static void choose_relu(bt_epilogue *f, size_t width) {
     f->residual = NULL;
     f->zero_point = 0;
     for (size_t c = 0; c < width; c++) {
@@ -64,7 +64,7 @@ static void choose_relu(bt_finish *f, size_t width) {
     }
 }
 
-void allow_pivot(int32_t pivot, bt_finish *f, const sum *sums, size_t width, size_t pixels) {
+void allow_pivot(int32_t pivot, bt_epilogue *f, const sum *sums, size_t width, size_t pixels) {
     f->pivot = pivot;
     f->small = true;
     for (size_t i = 0; i < pixels * width; i++)
@@ -75,31 +75,32 @@ void allow_pivot(int32_t pivot, bt_finish *f, const sum *sums, size_t width, siz
             f->small &= fabsf(unrounded(f, sums[x * width + c], x, c)) <= INT16_MAX;
 }
 
-static uint8_t finished_byte(const bt_finish *f, sum total, size_t x, size_t c) {
+static uint8_t expected_byte(const bt_epilogue *f, sum total, size_t x, size_t c) {
     uint8_t byte =
         (uint8_t)fmin(fmax(rint(unrounded(f, total, x, c)) + f->zero_point, f->low_byte), f->high_byte);
     return f->table ? f->table[byte] : byte;
 }
 
-static sum finished_float(const bt_finish *f, sum total, size_t x, size_t c) {
+static sum expected_float(const bt_epilogue *f, sum total, size_t x, size_t c) {
     float value = total.real * f->multiplier[c] + f->offset[c];
     if (f->residual) value += ((const float *)(f->residual + x * f->residual_pitch))[c] * f->residual_scale;
     if (isnan(value)) return (sum){.integer = 0x7FC00000};
     return (sum){.real = value < f->low ? f->low : value > f->high ? f->high : value};
 }
 
-const char *finished(bool integer, const bt_finish *f, const sum *sums, size_t width, size_t pixels) {
+const char *expected_outputs(bool integer, const bt_epilogue *f, const sum *sums, size_t width,
+                             size_t pixels) {
     char *expected = copy_of(f->out, output_bytes(integer, f, pixels));
     for (size_t x = 0; x < pixels; x++)
         for (size_t c = 0; c < f->channels; c++)
             if (integer)
-                ((uint8_t *)expected)[x * f->pitch + c] = finished_byte(f, sums[x * width + c], x, c);
+                ((uint8_t *)expected)[x * f->pitch + c] = expected_byte(f, sums[x * width + c], x, c);
             else
-                ((sum *)(expected + x * f->pitch))[c] = finished_float(f, sums[x * width + c], x, c);
+                ((sum *)(expected + x * f->pitch))[c] = expected_float(f, sums[x * width + c], x, c);
     return expected;
 }
 
-void check_finished(bool integer, const bt_finish *f, const char *expected, size_t pixels) {
+void check_outputs(bool integer, const bt_epilogue *f, const char *expected, size_t pixels) {
     SAME(f->out, expected, output_bytes(integer, f, pixels));
 }
 
@@ -107,11 +108,11 @@ void test_requantize(const bt_kernels *set) {
     size_t pixels = size_in(1, 19), channels = random_in(0, 1) ? 8 * size_in(1, 18) : size_in(1, 150);
     size_t width = bt_round_up(channels, BT_MAX_LANES);
     const sum *sums = random_sums(set, true, pixels * width);
-    bt_finish f = random_finish(true, pixels, channels, width);
+    bt_epilogue f = random_epilogue(true, pixels, channels, width);
     if (set->pivot) allow_pivot(set->pivot, &f, sums, width, pixels);
-    const char *expected = finished(true, &f, sums, width, pixels);
+    const char *expected = expected_outputs(true, &f, sums, width, pixels);
     set->requantize(&f, (const int32_t *)sums, width, pixels);
-    check_finished(true, &f, expected, pixels);
+    check_outputs(true, &f, expected, pixels);
 }
 
 static float activated(bt_activation kind, float x) {
@@ -129,7 +130,7 @@ void test_requantize_activated(const bt_kernels *set) {
     for (size_t i = 0; i < pixels * width; i++) sums[i] >>= shift;
     float *gain = guarded(4 * width);
     for (size_t c = 0; c < width; c++) gain[c] = ldexpf((float)random_in(-999, 9999), -random_in(0, 12));
-    bt_finish f = random_finish(true, pixels, channels, width);
+    bt_epilogue f = random_epilogue(true, pixels, channels, width);
     f.activation = random_in(0, 1) ? BT_SILU : BT_HARD_SWISH;
     f.gain = gain;
     uint8_t *expected = copy_of(f.out, output_bytes(true, &f, pixels));
@@ -142,7 +143,7 @@ void test_requantize_activated(const bt_kernels *set) {
             expected[x * f.pitch + c] = (uint8_t)fmin(fmax(rint(value) + f.zero_point, 0), 255);
         }
     set->requantize_activated(&f, sums, width, pixels);
-    check_finished(true, &f, (const char *)expected, pixels);
+    check_outputs(true, &f, (const char *)expected, pixels);
 }
 
 void test_requantize_words(const bt_kernels *set) {
@@ -152,11 +153,11 @@ void test_requantize_words(const bt_kernels *set) {
     for (size_t i = 0; i < count; i++) sums[i] >>= shift;
     float *gain = guarded(4 * channels);
     for (size_t c = 0; c < channels; c++) gain[c] = ldexpf((float)random_in(-999, 9999), -random_in(0, 12));
-    bt_finish f = {.channels = channels,
-                   .pitch = 2 * (channels + size_in(0, 1) * size_in(1, 20)),
-                   .activation = (bt_activation)random_in(BT_NO_ACTIVATION, BT_HARD_SWISH),
-                   .low = random_in(0, 1) ? -INFINITY : (float)random_in(-99999, 0) / 2,
-                   .high = random_in(0, 1) ? INFINITY : (float)random_in(0, 99999) / 2};
+    bt_epilogue f = {.channels = channels,
+                     .pitch = 2 * (channels + size_in(0, 1) * size_in(1, 20)),
+                     .activation = (bt_activation)random_in(BT_NO_ACTIVATION, BT_HARD_SWISH),
+                     .low = random_in(0, 1) ? -INFINITY : (float)random_in(-99999, 0) / 2,
+                     .high = random_in(0, 1) ? INFINITY : (float)random_in(0, 99999) / 2};
     choose_bytes(&f, channels);
     f.gain = f.activation ? gain : NULL;
     f.zero_point = random_in(0, 1) * random_in(INT16_MIN, INT16_MAX);

@@ -42,10 +42,10 @@ static void bound_weights(const bt_gemm *gemm, void *weights, size_t depth, size
     size_t size = bt_bound_span(gemm->bound);
     for (size_t c = 0; c < width; c++)
         for (size_t block = 0; block < depth; block += size) {
-            int32_t room[2][2] = {{128, 128}, {128, 128}};
+            int32_t capacity[2][2] = {{128, 128}, {128, 128}};
             for (size_t k = block; k < block + size && k < depth; k++) {
                 int8_t *w = (int8_t *)weights + packed_at(gemm, width, k, c);
-                int32_t *left = &room[k / 2 % 2][*w < 0];
+                int32_t *left = &capacity[k / 2 % 2][*w < 0];
                 if (abs(*w) > *left) *w = (int8_t)(*w < 0 ? -*left : *left);
                 *left -= abs(*w);
             }
@@ -73,11 +73,12 @@ static bt_windows random_windows(const bt_gemm *gemm) {
                         .run_bytes = terms * element};
 }
 
-/* The channels of a kernel that can finish a multiple of `finishes`, which need `width` lanes. */
-static size_t finished_channels(size_t finishes, size_t lanes, size_t width) {
+/* The channels of a kernel that fuses the epilogue for a multiple of `fused_multiple`, which need `width`
+ * lanes. */
+static size_t fused_channels(size_t fused_multiple, size_t lanes, size_t width) {
     size_t channels = width - size_in(0, 1) * size_in(0, lanes - 1);
-    return finishes && random_in(0, 2) && bt_round_up(channels, finishes) <= width
-               ? bt_round_up(channels, finishes)
+    return fused_multiple && random_in(0, 2) && bt_round_up(channels, fused_multiple) <= width
+               ? bt_round_up(channels, fused_multiple)
                : 0;
 }
 
@@ -108,15 +109,15 @@ void test_gemm(const bt_kernels *set, const bt_gemm *gemm) {
             expected[r * g.width + c] = total;
         }
 
-    size_t channels = finished_channels(gemm->finishes, gemm->lanes, g.width);
-    bt_finish f = random_finish(integer, rows, bt_max(channels, 1), g.width);
+    size_t channels = fused_channels(gemm->fused_multiple, gemm->lanes, g.width);
+    bt_epilogue f = random_epilogue(integer, rows, bt_max(channels, 1), g.width);
     if (integer && set->pivot) allow_pivot(set->pivot, &f, expected, g.width, rows);
-    const char *outputs = finished(integer, &f, expected, g.width, rows);
+    const char *outputs = expected_outputs(integer, &f, expected, g.width, rows);
     if (gemm->arrange) gemm->arrange(weights, depth * g.width * bt_bytes_of(gemm->weights));
-    g.finish = channels ? &f : NULL;
+    g.epilogue = channels ? &f : NULL;
     gemm->run(&g);
     check_sums(integer, g.sums, channels ? untouched : expected, count);
-    if (channels) check_finished(integer, &f, outputs, rows);
+    if (channels) check_outputs(integer, &f, outputs, rows);
 }
 
 /* start + (1 + 2^-23) * (1 - 2^-23) * half a step of start lies just short of a tie, so it is `start`. A sum
@@ -181,7 +182,7 @@ void test_depthwise(const bt_kernels *set, const bt_depthwise *kernel) {
     bool integer = kernel->weights != BT_FLOAT32,
          usual = random_in(0, 2); /* some shapes have paths of their own */
     size_t group = bt_group_of(kernel), width = kernel->lanes * size_in(1, 7);
-    size_t channels = finished_channels(kernel->finishes, kernel->lanes, width);
+    size_t channels = fused_channels(kernel->fused_multiple, kernel->lanes, width);
     const char *planes[3];
     bt_depthwise_args d = {.planes = planes,
                            .plane_count = size_in(1, 3),
@@ -213,14 +214,14 @@ void test_depthwise(const bt_kernels *set, const bt_depthwise *kernel) {
             expected[x * width + c] = total;
         }
 
-    bt_finish f = random_finish(integer, d.pixels, bt_max(channels, 1), width);
+    bt_epilogue f = random_epilogue(integer, d.pixels, bt_max(channels, 1), width);
     f.residual = NULL;
     if (integer && set->pivot) allow_pivot(set->pivot, &f, expected, width, d.pixels);
-    const char *outputs = finished(integer, &f, expected, width, d.pixels);
-    d.finish = channels ? &f : NULL;
+    const char *outputs = expected_outputs(integer, &f, expected, width, d.pixels);
+    d.epilogue = channels ? &f : NULL;
     kernel->run(&d);
     check_sums(integer, d.sums, channels ? untouched : expected, count);
-    if (channels) check_finished(integer, &f, outputs, d.pixels);
+    if (channels) check_outputs(integer, &f, outputs, d.pixels);
 }
 
 void test_stack(const bt_depthwise *kernel) {

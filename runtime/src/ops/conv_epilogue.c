@@ -5,7 +5,7 @@
 
 /* Constants in the artifact may be unaligned, so they are copied out. */
 static void read_channels(const bt_view *view, void *values) {
-    if (BT_DERIVING && view->tensor) memcpy(values, bt_constant(view), view->count * view->element);
+    if (BT_PRECOMPUTING && view->tensor) memcpy(values, bt_constant(view), view->count * view->element);
 }
 
 static uint8_t byte_bound(float bound, int32_t zero_point) {
@@ -14,7 +14,7 @@ static uint8_t byte_bound(float bound, int32_t zero_point) {
 
 /* With these limits, every value is finite. */
 static bool only_scales(const bt_view *v, const conv_plan *p) {
-    const bt_finish *f = &p->finish;
+    const bt_epilogue *f = &p->epilogue;
     bool plain =
         p->integer && !v[CONV_OFFSET].tensor && !v[CONV_TABLE].tensor && fabsf(f->residual_scale) < 0x1p40f;
     for (size_t c = 0; c < p->weights.channels; c++)
@@ -23,7 +23,7 @@ static bool only_scales(const bt_view *v, const conv_plan *p) {
 }
 
 static bool gives_plain_words(const bt_view *v, const conv_plan *p) {
-    return v[CONV_OUT].dtype == BT_INT16 && !v[CONV_RESIDUAL].tensor && p->finish.low <= p->finish.high &&
+    return v[CONV_OUT].dtype == BT_INT16 && !v[CONV_RESIDUAL].tensor && p->epilogue.low <= p->epilogue.high &&
            only_scales(v, p);
 }
 
@@ -31,87 +31,87 @@ static bool is_plain(const bt_view *v, const conv_plan *p) {
     const bt_view *residual = &v[CONV_RESIDUAL];
     bt_dtype dtype = p->integer ? BT_UINT8 : BT_FLOAT32;
     if (v[CONV_OUT].dtype != dtype || (residual->tensor && residual->dtype != dtype)) return false;
-    if (p->finish.activation)
-        return p->finish.low_byte == 0 && p->finish.high_byte == 255 && only_scales(v, p);
+    if (p->epilogue.activation)
+        return p->epilogue.low_byte == 0 && p->epilogue.high_byte == 255 && only_scales(v, p);
     if (!p->integer) return true;
     /* With small enough scales no value is NaN or past int32, so clamping can wait until after rounding. */
     bool small = !residual->tensor || residual->scale < 1 << 14;
-    for (size_t c = 0; c < p->weights.channels; c++) small &= fabsf(p->finish.multiplier[c]) < 0.99f;
+    for (size_t c = 0; c < p->weights.channels; c++) small &= fabsf(p->epilogue.multiplier[c]) < 0.99f;
     return small && !v[CONV_OFFSET].tensor;
 }
 
 /* Proves what it can of the sums and values of any input, while `start` is still the bias. */
 static void plan_pivot(const bt_view *v, conv_plan *p, int32_t pivot, float *offset) {
-    enum { DEEP = 1024 }; /* past so many terms, the finish is too small a part to matter */
+    enum { DEEP = 1024 }; /* past so many terms, the epilogue is too small a part to matter */
     if (!p->plain || !p->integer || v[CONV_X].dtype != BT_UINT8 || p->weights.terms > DEEP) return;
     double input = fmax(v[CONV_X].zero_point, 255 - v[CONV_X].zero_point), sums = 0, values = 0;
     bool relu = !v[CONV_RESIDUAL].tensor && !v[CONV_OUT].zero_point;
     for (size_t c = 0; c < p->weights.channels; c++) {
-        relu &= p->finish.multiplier[c] >= 0;
+        relu &= p->epilogue.multiplier[c] >= 0;
         double sum = fabs((double)p->start[c]) + input * bt_weight_size(&p->weights, c);
         sums = fmax(sums, sum);
-        values = fmax(values, sum * fabsf(p->finish.multiplier[c]));
+        values = fmax(values, sum * fabsf(p->epilogue.multiplier[c]));
     }
-    if (v[CONV_RESIDUAL].tensor) values += 255 * fabsf(p->finish.residual_scale);
-    p->finish.small = values < INT16_MAX - 1;
+    if (v[CONV_RESIDUAL].tensor) values += 255 * fabsf(p->epilogue.residual_scale);
+    p->epilogue.small = values < INT16_MAX - 1;
     if (pivot == BT_PIVOT ? sums >= 1 << 22 : !relu || sums >= 1 << 23) return;
-    p->finish.pivot = pivot;
+    p->epilogue.pivot = pivot;
     for (size_t c = 0; c < p->weights.channels; c++) {
         p->start[c] += pivot;
-        if (pivot == BT_RELU_PIVOT) offset[c] = -0x1p23f * p->finish.multiplier[c];
+        if (pivot == BT_RELU_PIVOT) offset[c] = -0x1p23f * p->epilogue.multiplier[c];
     }
 }
 
-/* `room` holds twice `padded` floats. */
-static void plan_gain(const bt_view *v, conv_plan *p, float *room, size_t padded) {
-    read_channels(&v[CONV_GAIN], room);
-    for (size_t c = 0; BT_DERIVING && c < padded; c++) room[padded + c] = -0.0f;
-    p->finish.gain = room;
-    p->no_offset = room + padded;
+/* `block` holds twice `padded` floats. */
+static void plan_gain(const bt_view *v, conv_plan *p, float *block, size_t padded) {
+    read_channels(&v[CONV_GAIN], block);
+    for (size_t c = 0; BT_PRECOMPUTING && c < padded; c++) block[padded + c] = -0.0f;
+    p->epilogue.gain = block;
+    p->no_offset = block + padded;
 }
 
-bt_status bt_plan_finish(const bt_step *step, bt_model *model, conv_plan *p, int32_t shift) {
+bt_status bt_plan_epilogue(const bt_step *step, bt_model *model, conv_plan *p, int32_t shift) {
     const bt_view *v = step->views, *out = &v[CONV_OUT], *residual = &v[CONV_RESIDUAL];
     size_t channels = p->weights.channels, padded = bt_round_up(channels, BT_MAX_LANES) + BT_MAX_LANES;
-    float *multiplier = bt_derived(model, (p->finish.activation ? 5 : 3) * padded, sizeof(float));
+    float *multiplier = bt_precomputed_block(model, (p->epilogue.activation ? 5 : 3) * padded, sizeof(float));
     if (!multiplier) return bt_out_of_memory();
     float *offset = multiplier + padded;
     p->start = (int32_t *)(offset + padded);
 
-    for (size_t c = 0; BT_DERIVING && c < channels; c++)
+    for (size_t c = 0; BT_PRECOMPUTING && c < channels; c++)
         offset[c] = -0.0f; /* the one number that changes nothing when added */
     read_channels(&v[CONV_OFFSET], offset);
     read_channels(&v[CONV_MULTIPLIER], multiplier);
     read_channels(&v[CONV_BIAS], p->start);
 
-    p->finish = (bt_finish){.multiplier = multiplier,
-                            .offset = offset,
-                            .pitch = p->out_pitch * out->element,
-                            .residual_pitch = p->residual_pitch * residual->element,
-                            .residual_scale = residual->scale,
-                            .low = p->finish.low,
-                            .high = p->finish.high,
-                            .activation = p->finish.activation,
-                            .zero_point = out->zero_point,
-                            .residual_zero_point = residual->zero_point};
-    p->finish.low_byte = (uint8_t)BT_ANSWER(model, byte_bound(p->finish.low, out->zero_point));
-    p->finish.high_byte = (uint8_t)BT_ANSWER(model, byte_bound(p->finish.high, out->zero_point));
-    if (p->finish.activation) plan_gain(v, p, multiplier + 3 * padded, padded);
-    p->plain = BT_ANSWER(model, is_plain(v, p));
+    p->epilogue = (bt_epilogue){.multiplier = multiplier,
+                                .offset = offset,
+                                .pitch = p->out_pitch * out->element,
+                                .residual_pitch = p->residual_pitch * residual->element,
+                                .residual_scale = residual->scale,
+                                .low = p->epilogue.low,
+                                .high = p->epilogue.high,
+                                .activation = p->epilogue.activation,
+                                .zero_point = out->zero_point,
+                                .residual_zero_point = residual->zero_point};
+    p->epilogue.low_byte = (uint8_t)BT_PRECOMPUTED(model, byte_bound(p->epilogue.low, out->zero_point));
+    p->epilogue.high_byte = (uint8_t)BT_PRECOMPUTED(model, byte_bound(p->epilogue.high, out->zero_point));
+    if (p->epilogue.activation) plan_gain(v, p, multiplier + 3 * padded, padded);
+    p->plain = BT_PRECOMPUTED(model, is_plain(v, p));
     p->plain_words = BT_SIZED(model->kernels.requantize_words && gives_plain_words(v, p), false);
-    if (BT_DERIVING && model->kernels.pivot && !p->finish.activation)
+    if (BT_PRECOMPUTING && model->kernels.pivot && !p->epilogue.activation)
         plan_pivot(v, p, model->kernels.pivot, offset);
 
     uint32_t zero_point = (uint32_t)(v[CONV_X].zero_point - shift);
-    for (size_t c = 0; BT_DERIVING && p->integer && zero_point && c < channels; c++)
+    for (size_t c = 0; BT_PRECOMPUTING && p->integer && zero_point && c < channels; c++)
         p->start[c] = (int32_t)((uint32_t)p->start[c] - zero_point * bt_weight_sum(&p->weights, c));
     return BT_OK;
 }
 
-bt_finish bt_conv_target(const bt_step *step, const bt_worker *worker, conv_patch patch) {
+bt_epilogue bt_conv_target(const bt_step *step, const bt_worker *worker, conv_patch patch) {
     const bt_view *v = step->views;
     const conv_plan *p = step->plan;
-    bt_finish f = p->finish;
+    bt_epilogue f = p->epilogue;
     f.channels = patch.channels;
     f.multiplier += patch.channel;
     f.offset += patch.channel;
@@ -136,11 +136,11 @@ static bt_block steps_of(const bt_view *view, const char *data, size_t pitch, co
                       .zero_point = view->zero_point};
 }
 
-void bt_conv_finish(const bt_step *step, const bt_worker *worker, conv_patch patch, void *sums, size_t width,
-                    float *room) {
+void bt_conv_epilogue(const bt_step *step, const bt_worker *worker, conv_patch patch, void *sums,
+                      size_t width, float *scratch) {
     const conv_plan *p = step->plan;
     const bt_kernels *kernels = worker->kernels;
-    bt_finish f = bt_conv_target(step, worker, patch);
+    bt_epilogue f = bt_conv_target(step, worker, patch);
     if (BT_USES(BYTE_OUTPUTS) && p->plain && p->integer) {
         (BT_USES(ACTIVATIONS) && f.activation
              ? bt_kernel(kernels, requantize_activated)
@@ -164,7 +164,7 @@ void bt_conv_finish(const bt_step *step, const bt_worker *worker, conv_patch pat
     }
     if (f.residual) {
         bt_block residual = steps_of(&step->views[CONV_RESIDUAL], f.residual, p->residual_pitch, patch);
-        bt_kernel(kernels, load)(&residual, room, width);
+        bt_kernel(kernels, load)(&residual, scratch, width);
     }
     bt_kernel(kernels, rescale)(&(bt_rescale_args){.pixels = patch.pixels,
                                                    .width = width,
@@ -176,9 +176,9 @@ void bt_conv_finish(const bt_step *step, const bt_worker *worker, conv_patch pat
                                                    .residual_scale = f.residual_scale,
                                                    .low = f.low,
                                                    .high = f.high,
-                                                   .values = room});
+                                                   .values = scratch});
     bt_block out = steps_of(&step->views[CONV_OUT], f.out, p->out_pitch, patch);
-    bt_kernel(kernels, store)(&out, room, width);
+    bt_kernel(kernels, store)(&out, scratch, width);
     for (size_t x = 0; BT_USES(TABLES) && f.table && x < patch.pixels; x++) {
         uint8_t *bytes = (uint8_t *)f.out + x * f.pitch;
         bt_kernel(kernels, lookup)(bytes, f.table, bytes, patch.channels);

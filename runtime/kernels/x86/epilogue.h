@@ -1,20 +1,22 @@
-/* Finishing a tile of sums while it is in registers: `rows` pixels of `vectors` vectors each. */
+/* The epilogue of a tile that is in registers: `rows` pixels of `vectors` vectors each.
+ *
+ * Include first: vector256.h or vector512.h. */
 enum { MAX_SUMS = 28 };
 
 typedef enum { PIVOTED, BARE, RESIDUAL } style;
 
-/* A bt_finish, with what a kernel works out from it once. */
+/* A bt_epilogue, with what a kernel works out from it once. */
 typedef struct {
-    bt_finish f;
+    bt_epilogue f;
     bool alters; /* the bytes that packing gives, by a tighter clamp or a table */
     const lookup_table *table;
-} finisher;
+} prepared_epilogue;
 
-BT_INLINE finisher finisher_of(const bt_finish *f, lookup_table *room) {
-    if (f->table) prepare_table(f->table, room);
-    return (finisher){.f = *f,
-                      .alters = f->low_byte > 0 || f->high_byte < 255 || f->table,
-                      .table = f->table ? room : NULL};
+BT_INLINE prepared_epilogue prepare_epilogue(const bt_epilogue *f, lookup_table *table) {
+    if (f->table) prepare_table(f->table, table);
+    return (prepared_epilogue){.f = *f,
+                               .alters = f->low_byte > 0 || f->high_byte < 255 || f->table,
+                               .table = f->table ? table : NULL};
 }
 
 /* The channels in the tile's vector v. Only the last vector can be short. */
@@ -32,7 +34,7 @@ BT_INLINE vec pack(const floats x[4], bool shifts, int32_t zero_point) {
 }
 
 /* The values of one pixel's vector v before rounding. */
-BT_INLINE floats scaled(style how, vec sum, const bt_finish *f, size_t channel, const char *residual,
+BT_INLINE floats scaled(style how, vec sum, const bt_epilogue *f, size_t channel, const char *residual,
                         size_t count) {
     vec multiplier = get(f->multiplier + channel);
     if (how == PIVOTED) return (floats)add_product(get(f->offset + channel), sum, multiplier);
@@ -43,7 +45,7 @@ BT_INLINE floats scaled(style how, vec sum, const bt_finish *f, size_t channel, 
 }
 
 /* Each vector of bytes takes as many whole pixels as it can. */
-BT_INLINE void pack_tile(style how, size_t rows, size_t vectors, const vec *sums, const bt_finish *f,
+BT_INLINE void pack_tile(style how, size_t rows, size_t vectors, const vec *sums, const bt_epilogue *f,
                          size_t pixel, size_t channel, size_t channels, size_t count, vec *bytes) {
     size_t together = 4 / vectors;
     UNROLLED for (size_t i = 0; i < bt_divide_up(rows, together); i++) {
@@ -59,7 +61,7 @@ BT_INLINE void pack_tile(style how, size_t rows, size_t vectors, const vec *sums
                 scaled(how, sums[at], f, channel + v * LANES, residual, channels_in(v, vectors, channels));
         }
         bytes[i] = pack(four, how != PIVOTED, f->zero_point);
-        SETTLE(bytes[i]);
+        PIN(bytes[i]);
     }
 }
 
@@ -71,9 +73,10 @@ BT_INLINE void put_rows(size_t rows, size_t together, const vec *bytes, char *ou
 }
 
 /* Only the first `count` rows are real. */
-BT_INLINE void finish_bytes(bool residuals, size_t rows, size_t vectors, vec *sums, const finisher *by,
-                            size_t pixel, size_t channel, size_t channels, size_t count) {
-    const bt_finish *f = &by->f;
+BT_INLINE void epilogue_bytes(bool residuals, size_t rows, size_t vectors, vec *sums,
+                              const prepared_epilogue *by, size_t pixel, size_t channel, size_t channels,
+                              size_t count) {
+    const bt_epilogue *f = &by->f;
     size_t together = 4 / vectors, packs = bt_divide_up(rows, together);
     vec bytes[MAX_SUMS];
     if (f->pivot)
@@ -100,8 +103,8 @@ BT_INLINE void finish_bytes(bool residuals, size_t rows, size_t vectors, vec *su
     }
 }
 
-BT_INLINE void finish_floats(bool residuals, size_t rows, size_t vectors, vec *sums, const bt_finish *f,
-                             size_t pixel, size_t channel, size_t channels, size_t count) {
+BT_INLINE void epilogue_floats(bool residuals, size_t rows, size_t vectors, vec *sums, const bt_epilogue *f,
+                               size_t pixel, size_t channel, size_t channels, size_t count) {
     UNROLLED for (size_t r = 0; r < rows; r++) {
         if (r >= count) break;
         UNROLLED for (size_t v = 0; v < vectors; v++) {
@@ -117,9 +120,9 @@ BT_INLINE void finish_floats(bool residuals, size_t rows, size_t vectors, vec *s
     }
 }
 
-/* Ends a tile: in the outputs if there is a finisher, and otherwise as sums that are `width` apart. */
+/* Ends a tile: in the outputs if there is an epilogue, and otherwise as sums that are `width` apart. */
 BT_INLINE void end_tile(bool integer, bool residuals, size_t rows, size_t vectors, vec *sums,
-                        const finisher *by, void *raw, size_t width, size_t pixel, size_t channel,
+                        const prepared_epilogue *by, void *raw, size_t width, size_t pixel, size_t channel,
                         size_t count) {
     if (!by) {
         UNROLLED for (size_t i = 0; i < rows * vectors; i++) {
@@ -130,15 +133,16 @@ BT_INLINE void end_tile(bool integer, bool residuals, size_t rows, size_t vector
     }
     size_t channels = bt_min(by->f.channels - channel, vectors * LANES);
     if (integer)
-        finish_bytes(residuals, rows, vectors, sums, by, pixel, channel, channels, count);
+        epilogue_bytes(residuals, rows, vectors, sums, by, pixel, channel, channels, count);
     else
-        finish_floats(residuals, rows, vectors, sums, &by->f, pixel, channel, channels, count);
+        epilogue_floats(residuals, rows, vectors, sums, &by->f, pixel, channel, channels, count);
 }
 
 /* ---- The same for sums that are in memory, as [pixel][width] ---- */
 
-BT_INLINE void finish_columns(bool integer, size_t vectors, const finisher *by, const int32_t *sums,
-                              size_t width, size_t first, size_t pixels, size_t channel) {
+BT_INLINE void epilogue_columns(bool integer, size_t vectors, const prepared_epilogue *by,
+                                const int32_t *sums, size_t width, size_t first, size_t pixels,
+                                size_t channel) {
     size_t rows = 4 / vectors;
     for (size_t x = 0; x < pixels; x += rows) {
         vec tile[4];
@@ -150,13 +154,13 @@ BT_INLINE void finish_columns(bool integer, size_t vectors, const finisher *by, 
 }
 
 /* For the pixels from `first` on, and whole vectors of channels where the set needs that. */
-BT_APART void finish_stored(bool integer, const finisher *given, const int32_t *sums, size_t width,
-                            size_t first, size_t pixels) {
-    const finisher by = *given;
+BT_NOINLINE void epilogue_stored(bool integer, const prepared_epilogue *given, const int32_t *sums,
+                                 size_t width, size_t first, size_t pixels) {
+    const prepared_epilogue by = *given;
     size_t c = 0, whole = by.f.channels / WHOLE_CHANNELS * WHOLE_CHANNELS;
     for (; integer && c + 3 * LANES < whole; c += 4 * LANES)
-        finish_columns(true, 4, &by, sums, width, first, pixels, c);
+        epilogue_columns(true, 4, &by, sums, width, first, pixels, c);
     for (; integer && c + LANES < whole; c += 2 * LANES)
-        finish_columns(true, 2, &by, sums, width, first, pixels, c);
-    for (; c < whole; c += LANES) finish_columns(integer, 1, &by, sums, width, first, pixels, c);
+        epilogue_columns(true, 2, &by, sums, width, first, pixels, c);
+    for (; c < whole; c += LANES) epilogue_columns(integer, 1, &by, sums, width, first, pixels, c);
 }

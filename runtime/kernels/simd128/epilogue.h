@@ -6,7 +6,7 @@ BT_INLINE void put_bytes(void *out, const words x[2]) {
     wasm_v128_store64_lane(out, wasm_u8x16_narrow_i16x8(halves, halves), 0);
 }
 
-BT_INLINE void finish_pixel(bt_activation kind, bt_finish f, const int32_t *sums, float low, float high) {
+BT_INLINE void epilogue_pixel(bt_activation kind, bt_epilogue f, const int32_t *sums, float low, float high) {
     for (size_t c = 0; c < f.channels; c += 8) {
         words bytes[2];
         EACH (v, 2) {
@@ -25,33 +25,33 @@ BT_INLINE void finish_pixel(bt_activation kind, bt_finish f, const int32_t *sums
     }
 }
 
-BT_INLINE void finish_as(bt_activation kind, const bt_finish *finish, const int32_t *sums, size_t width,
-                         size_t pixels) {
-    bt_finish f = *finish;
+BT_INLINE void epilogue_as(bt_activation kind, const bt_epilogue *epilogue, const int32_t *sums, size_t width,
+                           size_t pixels) {
+    bt_epilogue f = *epilogue;
     f.channels -= f.channels % 8;
     float low = (float)((kind ? 0 : f.low_byte) - f.zero_point);
     float high = (float)((kind ? 255 : f.high_byte) - f.zero_point);
     for (size_t x = 0; x < pixels; x++) {
-        bt_finish pixel = bt_finish_from(f, x, 0, 1);
-        finish_pixel(kind, pixel, sums + x * width, low, high);
+        bt_epilogue pixel = bt_epilogue_from(f, x, 0, 1);
+        epilogue_pixel(kind, pixel, sums + x * width, low, high);
         if (!kind && f.table)
             bt_portable.lookup((uint8_t *)pixel.out, f.table, (uint8_t *)pixel.out, f.channels);
     }
-    bt_finish rest = bt_finish_from(*finish, 0, f.channels, 1);
+    bt_epilogue rest = bt_epilogue_from(*epilogue, 0, f.channels, 1);
     if (rest.channels)
         (kind ? bt_portable.requantize_activated : bt_portable.requantize)(&rest, sums + f.channels, width,
                                                                            pixels);
 }
 
-static void requantize(const bt_finish *f, const int32_t *sums, size_t width, size_t pixels) {
-    finish_as(BT_NO_ACTIVATION, f, sums, width, pixels);
+static void requantize(const bt_epilogue *f, const int32_t *sums, size_t width, size_t pixels) {
+    epilogue_as(BT_NO_ACTIVATION, f, sums, width, pixels);
 }
 
-static void requantize_activated(const bt_finish *f, const int32_t *sums, size_t width, size_t pixels) {
+static void requantize_activated(const bt_epilogue *f, const int32_t *sums, size_t width, size_t pixels) {
     if (f->activation == BT_SILU)
-        finish_as(BT_SILU, f, sums, width, pixels);
+        epilogue_as(BT_SILU, f, sums, width, pixels);
     else
-        finish_as(BT_HARD_SWISH, f, sums, width, pixels);
+        epilogue_as(BT_HARD_SWISH, f, sums, width, pixels);
 }
 
 static void activate(const bt_activate_args *args) {

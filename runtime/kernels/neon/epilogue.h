@@ -1,10 +1,10 @@
-/* Finishing a tile of sums while it is in registers: `rows` pixels of 16 or 8 channels, in 4 or 2 `vectors`.
+/* The epilogue of a tile that is in registers: `rows` pixels of 16 or 8 channels, in 4 or 2 `vectors`.
  * Each stage goes over the whole tile, so that no instruction waits for the one before it.
  *
  * Conversions to and from float run at a quarter of the speed of additions on big cores. Near BT_PIVOT an
  * addition converts, in either direction. */
-#ifndef BT_NEON_FINISH_H
-#define BT_NEON_FINISH_H
+#ifndef BT_NEON_EPILOGUE_H
+#define BT_NEON_EPILOGUE_H
 
 #include "vector.h"
 
@@ -37,7 +37,7 @@ BT_INLINE void add_scaled(size_t vectors, vec *x, vec *terms, vec scale) {
     EACH (v, vectors) FADD(x[v], terms[v]);
 }
 
-BT_INLINE void add_residual(size_t rows, size_t vectors, vec *x, const bt_finish *f, const char *residual) {
+BT_INLINE void add_residual(size_t rows, size_t vectors, vec *x, const bt_epilogue *f, const char *residual) {
     vec pivot = splat(BT_PIVOT), zero = splat(BT_PIVOT + f->residual_zero_point);
     vec scale = splat_from(&f->residual_scale);
     EACH (r, rows) {
@@ -78,8 +78,8 @@ BT_INLINE void narrow(size_t rows, size_t vectors, vec *x) {
         EACH (r, rows) UPDATE1("sqxtun2 %0.16b, %1.8h", x[4 * r], x[4 * r + 2]);
 }
 
-BT_INLINE void finish_bytes(size_t rows, size_t vectors, vec *x, const bt_finish *f, size_t pixel,
-                            size_t channel) {
+BT_INLINE void epilogue_bytes(size_t rows, size_t vectors, vec *x, const bt_epilogue *f, size_t pixel,
+                              size_t channel) {
     size_t count = rows * vectors;
     vec pivot = splat(BT_PIVOT);
     if (f->pivot)
@@ -129,8 +129,8 @@ BT_INLINE void put_floats(size_t count, float *out, vec *x, vec nan) {
     EACH (i, count) put(out + 4 * i, x[i]);
 }
 
-BT_INLINE void finish_floats(size_t rows, size_t vectors, vec *x, const bt_finish *f, size_t pixel,
-                             size_t channel) {
+BT_INLINE void epilogue_floats(size_t rows, size_t vectors, vec *x, const bt_epilogue *f, size_t pixel,
+                               size_t channel) {
     vec terms[4];
     scale_sums(rows, vectors, x, f->multiplier + channel);
     EACH (v, vectors) terms[v] = get(f->offset + channel + 4 * v);
@@ -153,16 +153,16 @@ BT_INLINE void finish_floats(size_t rows, size_t vectors, vec *x, const bt_finis
     EACH (r, rows) put_floats(vectors, (float *)(out + r * pitch) + channel, x + r * vectors, nan);
 }
 
-/* Ends a tile: in the outputs if there is a finish, and otherwise as sums that are `width` apart. */
-BT_INLINE void end_tile(bool integer, size_t rows, size_t vectors, vec *x, const bt_finish *f, int32_t *sums,
-                        size_t width, size_t pixel, size_t channel) {
+/* Ends a tile: in the outputs if there is an epilogue, and otherwise as sums that are `width` apart. */
+BT_INLINE void end_tile(bool integer, size_t rows, size_t vectors, vec *x, const bt_epilogue *f,
+                        int32_t *sums, size_t width, size_t pixel, size_t channel) {
     if (!f)
         EACH (i, rows * vectors)
             put(sums + (pixel + i / vectors) * width + channel + 4 * (i % vectors), x[i]);
     else if (integer)
-        finish_bytes(rows, vectors, x, f, pixel, channel);
+        epilogue_bytes(rows, vectors, x, f, pixel, channel);
     else
-        finish_floats(rows, vectors, x, f, pixel, channel);
+        epilogue_floats(rows, vectors, x, f, pixel, channel);
 }
 
 #endif

@@ -78,7 +78,7 @@ def keys_of(kind: Any) -> dict[str, Any]:
 def lowered(table: Any, name: str = "") -> TomlTable:
     """The table with each key in lower case."""
     if not isinstance(table, dict):
-        raise ValueError(f"{name} must be a table. Write it as a heading, with `key = value` lines below")
+        raise ValueError(f"{name} is a table. Write the line [{name.strip('[]')}], with its keys below")
     result = {key.lower().replace("-", "_"): value for key, value in table.items()}
     if len(result) < len(table):
         raise ValueError("a key is given twice. Keep one")

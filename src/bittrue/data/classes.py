@@ -9,7 +9,7 @@ from typing import Any
 from bittrue.core.errors import BittrueError
 from bittrue.core.files import StrPath
 from bittrue.data.annotations import yolo
-from bittrue.data.tables import LABEL_TITLE, as_integer, cells, read_lines, read_text, unquote
+from bittrue.data.tables import LABEL_TITLE, Header, as_integer, find_header, read_lines, read_text, unquote
 
 _MAX_LITERAL_BYTES = 1 << 24
 _LITERAL = re.compile(r"""[\[{]\s*(["'\[{]|\d+\s*[:,])""")
@@ -71,19 +71,25 @@ def _by_number(pairs: list[tuple[int | None, Any]], path: StrPath) -> list[Any]:
 def _of_lines(path: StrPath) -> list[str]:
     rows = [line for _, line in read_lines(path)]
     is_table = Path(path).suffix.lower() in (".csv", ".tsv")
-    for start, header in enumerate(rows[:10], 1):
-        for delimiter in ",;\t|":
-            titles = cells(header, delimiter)
-            numbers = [n for n, title in enumerate(titles) if NUMBER_TITLE.fullmatch(title)]
-            names = [n for n, title in enumerate(titles) if _NAME_TITLE.fullmatch(title) and n not in numbers]
-            # Alone on a later line, such a title may be a class.
-            sure = numbers or (start == 1 and len(titles) > 1) or (is_table and "name" in header.lower())
-            if names and sure:
-                table = [cells(row, delimiter) + [""] * len(titles) for row in rows[start:]]
-                if not numbers:
-                    return [row[names[-1]] for row in table]
-                number = next((n for n in numbers if titles[n]), numbers[0])
-                return _by_number([(as_integer(row[number]), row[names[-1]]) for row in table], path)
+
+    def titled(header: Header) -> tuple[list[int], list[int]]:
+        """The columns of numbers, and those of names."""
+        numbers = [n for n, title in enumerate(header.titles) if NUMBER_TITLE.fullmatch(title)]
+        names = [
+            n for n, title in enumerate(header.titles) if _NAME_TITLE.fullmatch(title) and n not in numbers
+        ]
+        # Alone on a later line, such a title may be a class.
+        first = header.start == 1 and len(header.titles) > 1
+        return numbers, names if numbers or first or (
+            is_table and "name" in str(header.titles).lower()
+        ) else []
+
+    if header := find_header(rows, lambda header: titled(header)[1]):
+        (numbers, names), columns = titled(header), header.columns(rows)
+        if not numbers:
+            return columns[names[-1]]
+        number = next((n for n in numbers if header.titles[n]), numbers[0])
+        return _by_number(list(zip(map(as_integer, columns[number]), columns[names[-1]], strict=True)), path)
     if _NAME_TITLE.fullmatch(unquote(rows[0])):
         del rows[0]
     rows = [unquote(row) if row.count('"') == 2 else row for row in rows]  # a spreadsheet's one column

@@ -15,7 +15,15 @@ from bittrue.data import listing
 from bittrue.data.arrays import read_arrays
 from bittrue.data.classes import NUMBER_TITLE, read_classes
 from bittrue.data.dataset import ARRAY_SUFFIXES, Dataset, Entry, Labels
-from bittrue.data.tables import LABEL_TITLE, Table, as_integer, composed, read_lines, read_table, unquote
+from bittrue.data.tables import (
+    LABEL_TITLE,
+    LabelTable,
+    as_integer,
+    composed,
+    label_table,
+    read_lines,
+    unquote,
+)
 
 __all__ = [
     "Labels",
@@ -94,7 +102,7 @@ def attach(entries: list[Entry], labels: Labels, limit: int | None) -> list[Entr
     lines = read_lines(labels)
     if re.search(rf"({'|'.join(map(re.escape, listing.SUFFIXES))})\b", lines[-1][1], re.I):
         return _by_name(entries[:limit], labels)
-    if table := read_table(lines):
+    if table := label_table(lines):
         return in_order(entries, _by_stem(entries, table), str(labels), limit)
     lines = _below_header([(place, unquote(line)) for place, line in lines])
     while (
@@ -108,7 +116,7 @@ def attach(entries: list[Entry], labels: Labels, limit: int | None) -> list[Entr
     return in_order(entries, lines, str(labels), limit)
 
 
-def _by_stem(entries: list[Entry], table: Table) -> list[tuple[str, str]]:
+def _by_stem(entries: list[Entry], table: LabelTable) -> list[tuple[str, str]]:
     """The labels in the samples' order, if a column such as `id` holds the files' names without suffix."""
     rows = list(zip(table.places, table.columns[table.label], strict=True))
     stems = [composed(PurePosixPath(entry.name).stem) for entry in entries]

@@ -10,7 +10,7 @@ from bittrue.core.files import StrPath
 from bittrue.data import images
 from bittrue.data.audio import recordings
 from bittrue.data.dataset import ARRAY_SUFFIXES, Entry
-from bittrue.data.tables import as_integer, composed, read_lines, read_table, unquote
+from bittrue.data.tables import as_integer, composed, label_table, read_lines, unquote
 
 RAW_SUFFIXES = (".bin", ".raw", ".dat", ".data", ".tensor")
 SUFFIXES = (*images.SUFFIXES, *recordings.SUFFIXES, *ARRAY_SUFFIXES, *RAW_SUFFIXES)
@@ -148,7 +148,7 @@ def _numbered(found: dict[int, Path], folder: Path, template: str) -> list[Entry
 def from_list(path: StrPath) -> list[Entry]:
     """The `path label` lines of a list file, below any title or header."""
     folder, lines = Path(path).parent, read_lines(path)
-    table = read_table(lines)
+    table = label_table(lines)
     columns = [title for title in table.columns if title and _PATH_COLUMN.fullmatch(title)] if table else []
     if table and columns and list(table.columns) != [columns[0], table.label]:
         rows = list(zip(table.places, table.columns[columns[0]], table.columns[table.label], strict=True))

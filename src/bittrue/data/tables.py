@@ -1,8 +1,11 @@
-"""The text files that people type: lists, labels, class names and recipes."""
+"""The text files that people type or save from a spreadsheet: their lines, delimiters, headers and cells."""
 
 import csv
 import re
 import unicodedata
+from collections import Counter
+from collections.abc import Callable, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +14,9 @@ from bittrue.core.files import StrPath, read_bytes
 
 MAX_TEXT_BYTES = 1 << 28
 MAX_LINE = 4096
+DELIMITERS = "\t;|,"  # the rarer in prose first, since a tie goes to the first
+_TOP, _SNIFFED = 10, 200  # the lines in which a header is sought, and those that show the delimiter
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 SEPARATORS = " \t\xa0,;|"
 LABEL_TITLE = re.compile(
     r"(true[ _-]?)?(label|class|target|category|synset)(e?s)?([ _-]?(id|index|name)s?)?", re.I
@@ -42,28 +48,99 @@ def read_lines(path: StrPath) -> list[tuple[str, str]]:
     return lines
 
 
-class Table(NamedTuple):
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+class Header(NamedTuple):
+    start: int  # the index of the first line below it
+    delimiter: str
+    titles: list[str]
+
+    def columns(self, lines: Sequence[str]) -> list[list[str]]:
+        rows = [_cells(line, self.delimiter) for line in lines[self.start :]]
+        return [[row[at] if at < len(row) else "" for row in rows] for at in range(len(self.titles))]
+
+
+def find_header(lines: Sequence[str], accepts: Callable[[Header], object]) -> Header | None:
+    """The first of the top lines, split at some delimiter, whose titles the caller recognizes."""
+    top = enumerate(lines[:_TOP], 1)
+    found = (Header(start, each, _cells(line, each)) for start, line in top for each in DELIMITERS)
+    return next(filter(accepts, found), None)
+
+
+class LabelTable(NamedTuple):
     places: list[str]
     columns: dict[str, list[str]]
     label: str  # the title of the labels' column
 
 
-def read_table(lines: list[tuple[str, str]]) -> Table | None:
+def label_table(lines: list[tuple[str, str]]) -> LabelTable | None:
     """The columns below a header that has a title such as `label` and at least one other."""
-    for start, (_, header) in enumerate(lines[:10], 1):
-        for delimiter in ",;\t|":
-            titles = cells(header, delimiter)
-            label = next(filter(LABEL_TITLE.fullmatch, titles), None)
-            if label is None or len(titles) < 2 or any(as_integer(t) is not None or "." in t for t in titles):
-                continue
-            rows = [cells(line, delimiter) + [""] * len(titles) for _, line in lines[start:]]
-            columns = {title: [row[index] for row in rows] for index, title in enumerate(titles)}
-            return Table([place for place, _ in lines[start:]], columns, label)
-    return None
+
+    def label_of(header: Header) -> str:
+        titles = header.titles
+        if len(titles) < 2 or any(as_integer(title) is not None or "." in title for title in titles):
+            return ""
+        return next(filter(LABEL_TITLE.fullmatch, titles), "")
+
+    places, texts = map(list, zip(*lines, strict=True))
+    if (header := find_header(texts, label_of)) is None:
+        return None
+    columns = dict(zip(header.titles, header.columns(texts), strict=True))
+    return LabelTable(places[header.start :], columns, label_of(header))
 
 
-def cells(line: str, delimiter: str) -> list[str]:
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+def split_rows(path: Path, lines: list[str], delimiter: str) -> list[Row]:
+    """A quoted cell may span lines. Spreadsheets quote a TSV's cells too, but in GLUE's quotes are text."""
+    if delimiter == "\t":
+        rows = [Row(number, line.rstrip("\n").split("\t")) for number, line in enumerate(lines, 1)]
+        if _quotes_are_text(rows):
+            return rows
+    return parse_csv(path, lines, delimiter)
+
+
+def parse_csv(path: Path, lines: list[str], delimiter: str) -> list[Row]:
+    rows, start = [], 1
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        for cells in reader:
+            rows.append(Row(start, cells))
+            start = reader.line_num + 1
+    except csv.Error as error:
+        raise BittrueError(
+            f'{path} line {start}: a cell cannot be read ({error}). Put a text that has a " in quotes, and '
+            "double each one inside it."
+        ) from error
+    return rows
+
+
+def evenness(lines: list[str], delimiter: str) -> float:
+    """The share of rows that have the commonest number of cells, if that is two or more."""
+    shares = [0.0]
+    for quote in ('"', None) if delimiter == "\t" else '"':
+        reader = csv.reader(lines, delimiter=delimiter, quotechar=quote, skipinitialspace=True)
+        try:
+            widths = Counter(len(cells) for cells in islice(reader, _SNIFFED) if "".join(cells).strip())
+        except csv.Error:  # whoever reads it all names the line
+            continue
+        shares += [count / widths.total() for width, count in widths.items() if width > 1]
+    return max(shares)
+
+
+def _quotes_are_text(rows: list[Row]) -> bool:
+    opened = [cell.strip() for row in rows for cell in row.cells if cell.lstrip().startswith('"')]
+    widths = [len(row.cells) for row in rows if "".join(row.cells).strip()]
+    first = next((at for at, width in enumerate(widths) if width > 1), 0)  # below any title
+    # What looks like a title may start a quoted cell of several lines.
+    wraps = any(len(cells) == 1 and cells[0].startswith('"') and cells[0].count('"') % 2 for _, cells in rows)
+    return len(set(widths[first:])) == 1 and not all(map(_QUOTED.fullmatch, opened)) and not wraps
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    reader = csv.reader([line[:MAX_LINE].rstrip("\n")], delimiter=delimiter, skipinitialspace=True)
+    return [cell.strip() for cell in next(reader, ())]
 
 
 def composed(name: str) -> str:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from bittrue.core.errors import BittrueError
 from bittrue.data.recipe import Recipe
-from bittrue.data.tables import composed
-from bittrue.data.text.records import Records, Row
+from bittrue.data.tables import Row, composed
+from bittrue.data.text.records import Records
 from bittrue.data.text.titles import (
     comes_first,
     comes_second,
@@ -29,7 +29,7 @@ _NAME_THEM = (
     'as in text_columns = ["Satz"] and label_column = "Kategorie"'
 )
 
-Table = list[list[str]]  # by columns
+Columns = list[list[str]]
 
 
 class Line(NamedTuple):
@@ -175,7 +175,7 @@ def _places(titles: Sequence[str], names: Sequence[str]) -> list[int]:
 
 
 def _choose(
-    path: Path, titles: list[str] | None, table: Table, recipe: Recipe, scored: bool
+    path: Path, titles: list[str] | None, table: Columns, recipe: Recipe, scored: bool
 ) -> tuple[list[int], int | None, list[int]]:
     """The columns of the texts, that of the label, and those that nothing explains."""
     names = titles or [""] * len(table)

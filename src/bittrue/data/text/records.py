@@ -1,31 +1,21 @@
 """The rows of a txt, CSV, TSV, JSON or JSONL file, as cells that have no meaning yet."""
 
-import csv
 import io
 import json
 import re
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from bittrue.core.errors import BittrueError
-from bittrue.data.tables import read_text
+from bittrue.data.tables import DELIMITERS, Row, evenness, find_header, parse_csv, read_text, split_rows
 from bittrue.data.text.titles import count_known, is_text_title, label_rank
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 SUFFIXES = (".txt", ".csv", ".tsv", *JSON_SUFFIXES)
-_DELIMITERS = "\t;|,"  # the rarer in prose first, since a tie goes to the first
-_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
-_SNIFFED = 200  # rows
 _MAX_KEYS = 1000
 _RECORD = '{"text": "good", "label": 1}'
-
-
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
 
 
 class Records(NamedTuple):
@@ -46,10 +36,10 @@ def read_records(path: Path, named: Sequence[str] = ()) -> Records:
     if hinted := bool(lines and re.fullmatch(r"sep=.\n", lines[0])):  # for Excel
         lines[0] = "\n"
     plain = [Row(number, [line]) for number, line in enumerate(lines, 1)]
-    if suffix == ".txt" and not _is_header(_top(lines)[0], named):  # Excel calls a TSV so too
-        rows = _by_tabs(path, lines) if _evenness(lines, "\t") > 0.9 else plain
+    if suffix == ".txt" and not _header_delimiter(_top(lines)[0], named):  # Excel calls a TSV so too
+        rows = split_rows(path, lines, "\t") if evenness(lines, "\t") > 0.9 else plain
     elif delimiter := _delimiter(lines, suffix, named):
-        rows = _by_tabs(path, lines) if delimiter == "\t" else list(_parsed(path, lines, delimiter))
+        rows = split_rows(path, lines, delimiter)
     else:
         rows = _one_column(path, lines, plain, named)
     rows = [Row(line, [cell.strip() for cell in cells]) for line, cells in rows[hinted:]]
@@ -66,79 +56,37 @@ def _known(cells: Sequence[str], named: Sequence[str]) -> int:
     return sum(cell.strip(' "\n').casefold() in given or bool(count_known([cell])) for cell in cells)
 
 
-def _is_header(line: str, named: Sequence[str]) -> bool:
-    return _known(re.split(f"[{_DELIMITERS}]", line), named) > 1
+def _header_delimiter(line: str, named: Sequence[str]) -> str | None:
+    header = find_header([line], lambda header: _known(header.titles, named) > 1)
+    return header.delimiter if header else None
 
 
 def _has_lone_title(lines: list[str], named: Sequence[str]) -> bool:
     first, second = _top(lines)
     titled = _known([first], named) and label_rank(first) is None
-    return bool(titled) and not re.search(f"[{_DELIMITERS}]", first) and not _is_header(second, named)
+    return bool(titled) and not re.search(f"[{DELIMITERS}]", first) and not _header_delimiter(second, named)
 
 
 def _delimiter(lines: list[str], suffix: str, named: Sequence[str]) -> str | None:
     """That of a header, or the one that gives the most rows the same number of cells. None for one column."""
     if _has_lone_title(lines, named):
         return None
-    first = _top(lines)[0]
-    if len(parting := [each for each in _DELIMITERS if each in first]) == 1 and _is_header(first, named):
-        return parting[0]
-    evenness = {delimiter: _evenness(lines, delimiter) for delimiter in _DELIMITERS}
-    if suffix == ".tsv" and evenness["\t"] >= 0.5:
+    if stated := _header_delimiter(_top(lines)[0], named):
+        return stated
+    shares = {delimiter: evenness(lines, delimiter) for delimiter in DELIMITERS}
+    if suffix == ".tsv" and shares["\t"] >= 0.5:
         return "\t"
-    best = max(evenness, key=evenness.__getitem__)
-    return best if evenness[best] >= (0.9 if suffix == ".tsv" else 0.5) else None
-
-
-def _evenness(lines: list[str], delimiter: str) -> float:
-    """The share of rows that have the commonest number of cells, if that is two or more."""
-    shares = [0.0]
-    for quote in ('"', None) if delimiter == "\t" else '"':
-        reader = csv.reader(lines, delimiter=delimiter, quotechar=quote, skipinitialspace=True)
-        try:
-            widths = Counter(len(cells) for cells in islice(reader, _SNIFFED) if "".join(cells).strip())
-        except csv.Error:  # whoever reads it all names the line
-            continue
-        shares += [count / widths.total() for width, count in widths.items() if width > 1]
-    return max(shares)
-
-
-def _parsed(path: Path, lines: list[str], delimiter: str) -> Iterator[Row]:
-    reader, start = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True), 1
-    try:
-        for cells in reader:
-            yield Row(start, cells)
-            start = reader.line_num + 1
-    except csv.Error as error:
-        raise BittrueError(
-            f'{path} line {start}: a cell cannot be read ({error}). Put a text that has a " in quotes, and '
-            "double each one inside it."
-        ) from error
-
-
-def _by_tabs(path: Path, lines: list[str]) -> list[Row]:
-    """Spreadsheets quote a TSV's cells as in CSV. GLUE and others don't, and their quotes are text."""
-    rows = [Row(number, line.rstrip("\n").split("\t")) for number, line in enumerate(lines, 1)]
-    opened = [cell.strip() for row in rows for cell in row.cells if cell.lstrip().startswith('"')]
-    widths = [len(row.cells) for row in rows if "".join(row.cells).strip()]
-    first = next((at for at, width in enumerate(widths) if width > 1), 0)  # below any title
-    if len(set(widths[first:])) == 1 and not all(map(_QUOTED.fullmatch, opened)) and not _wraps(rows):
-        return rows
-    return list(_parsed(path, lines, "\t"))
-
-
-def _wraps(rows: list[Row]) -> bool:
-    """Whether what looks like a title is the start of a quoted cell of several lines."""
-    return any(len(cells) == 1 and cells[0].startswith('"') and cells[0].count('"') % 2 for _, cells in rows)
+    best = max(shares, key=shares.__getitem__)
+    return best if shares[best] >= (0.9 if suffix == ".tsv" else 0.5) else None
 
 
 def _one_column(path: Path, lines: list[str], plain: list[Row], named: Sequence[str]) -> list[Row]:
     """Below a lone title, a line is one text whatever it holds. Without one, a comma may part two cells."""
     titled = _has_lone_title(lines, named)
     if path.suffix.lower() == ".csv" and not titled:
-        return list(_parsed(path, lines, ","))
+        return parse_csv(path, lines, ",")
     try:
-        return list(_parsed(path, lines, "\0" if titled else "\t"))
+        return parse_csv(path, lines, "\0" if titled else "\t")
     except BittrueError:  # so its quotes are text
         return plain
 

@@ -71,11 +71,11 @@ def test_a_profile_as_people_type_it(tmp_path):
     [
         ("[quantization]\nsymetric = true", "Use symmetric"),
         ('[quantization]\nsymmetric = "yes"', "true or false"),
-        ('[quantization]\nprecisions = ["int4"]', "not a precision"),
+        ('[quantization]\nprecisions = ["int4"]', "some of int8, int16"),
         ("[accelerator]\nclock_mhz = -1", "positive number"),
         ("[accelerator]\nclock_mhz = nan", "positive number"),
         ('[accelerator]\nclock_mhz = { source = "a page" }', "needs a value"),
-        ("quantization = 1", "must be a table"),
+        ("quantization = 1", "is a table"),
         ('name = "chip"', "no figures"),
         ("[accelerator", "not valid TOML"),
         ("", "empty"),

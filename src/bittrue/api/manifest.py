@@ -1,14 +1,14 @@
 """The TOML file that lists the models of one artifact."""
 
-import difflib
-import tomllib
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from bittrue.api.requests import CompileRequest
+from bittrue.core import schema
 from bittrue.core.errors import BittrueError
 from bittrue.core.files import StrPath
 from bittrue.core.options import Flag, flags
+from bittrue.core.schema import TomlTable
 from bittrue.data import PRESETS
 from bittrue.data.tables import read_text
 
@@ -22,14 +22,22 @@ _SYNONYMS = {
     "dim": "dims",
     "file": "path",
 }
+_TYPES: dict[str, Any] = {  # by a flag's kind, or by its key
+    **{"text": str, "path": str, "integer": int, "number": float, "switch": bool},
+    "names": Annotated[tuple[str, ...], 'a list, as in ["scores"]'],
+    "pairs": Annotated[dict[str, str], 'a table, as in { "head*" = "fp32" }'],
+    "values": Annotated[dict[str, Any], "a table, as in { sr = 16000 }"],
+    "shapes": Annotated[dict[str, tuple[int, ...]], "a table, as in { x = [1, 3, 320, 320] }"],
+    "sizes": Annotated[dict[str, int | tuple[int, ...]], "a table, as in { length = [16, 32, 64] }"],
+    "state": Annotated[dict[str, str], 'a table, as in { h_out = "h" }'],
+    "version": Annotated[str | int, 'text in quotes, as in "1.10"'],
+}
 
 
 def read_manifest(path: StrPath) -> list[dict[str, Any]]:
     """One dict of `compile`'s arguments for each model, with paths taken from the manifest's folder."""
-    try:
-        document = tomllib.loads(read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise BittrueError(f"{path}: not valid TOML: {error}. Write `key = value` lines.") from error
+    with schema.naming(path):
+        document = schema.parse(read_text(path))
     tables = next(iter(document.values()), None)
     tables = [tables] if isinstance(tables, dict) else tables
     is_list = isinstance(tables, list) and tables and all(isinstance(table, dict) for table in tables)
@@ -42,57 +50,20 @@ def read_manifest(path: StrPath) -> list[dict[str, Any]]:
     return [_entry(table, Path(path).parent, f"{path}, model {n}") for n, table in enumerate(tables, 1)]
 
 
-def _entry(table: dict[str, Any], folder: Path, where: str) -> dict[str, Any]:
-    entry = {}
-    for written, value in table.items():
-        key = written.lower().replace("-", "_")
-        key = _SYNONYMS.get(key, key)
-        if key not in KEYS:
-            close = difflib.get_close_matches(key, KEYS, 1) or KEYS
-            raise BittrueError(f"{where}: unknown key {written!r}. Use {', '.join(close)}.")
-        if key in entry:
-            raise BittrueError(f"{where}: {key} is given twice. Keep one.")
-        if example := _misfit(key, value):
-            raise BittrueError(f"{where}: {written} = {value!r} is not valid. Write it as {key} = {example}.")
-        is_path = (
-            KEYS[key].kind == "path"
-            or (key == "preprocess" and value.lower() not in PRESETS)
-            or (key == "target" and value.lower().endswith(".toml"))
-        )
-        entry[key] = str(folder / value) if is_path else value
-    if "path" not in entry:
-        raise BittrueError(f'{where}: it names no ONNX file. Add path = "model.onnx".')
-    return entry
+def _entry(table: TomlTable, folder: Path, where: str) -> TomlTable:
+    with schema.naming(where):
+        named = {_SYNONYMS.get(key, key): value for key, value in schema.lowered(table).items()}
+        if len(named) < len(table):
+            raise ValueError("a key is given twice. Keep one")
+        entry = schema.validated(named, {key: _TYPES.get(key, _TYPES[KEYS[key].kind]) for key in KEYS})
+        if "path" not in entry:
+            raise ValueError('it names no ONNX file. Add path = "model.onnx"')
+    return {key: str(folder / value) if _is_path(key, value) else value for key, value in entry.items()}
 
 
-def _misfit(key: str, value: Any) -> str | None:
-    """An example of what `key` takes, if `value` is not that."""
-    kind, items = type(value), value.values() if isinstance(value, dict) else ()
-    match KEYS[key].kind:
-        case "text" if key == "version":
-            fits, example = kind in (str, int), '"1.10"'
-        case "text" | "path":
-            fits, example = kind is str, f'"{KEYS[key].metavar}"'
-        case "integer":
-            fits, example = kind is int, "1"
-        case "number":
-            fits, example = kind in (int, float), "0.5"
-        case "switch":
-            fits, example = kind is bool, "true"
-        case "names":
-            fits, example = _is_list(value, str), '["scores"]'
-        case "pairs":
-            example = '{ h_out = "h" }' if key == "state" else '{ "head*" = "fp32" }'
-            fits = kind is dict and _is_list([*items], str)
-        case "values":
-            fits, example = kind is dict, "{ sr = 16000 }"
-        case "shapes":
-            fits, example = kind is dict and all(_is_list(x, int) for x in items), "{ x = [1, 3, 320, 320] }"
-        case "sizes":
-            fits = kind is dict and all(type(x) is int or _is_list(x, int) for x in items)
-            example = "{ length = [16, 32, 64] }"
-    return None if fits else example
-
-
-def _is_list(value: Any, kind: type) -> bool:
-    return type(value) is list and all(type(item) is kind for item in value)
+def _is_path(key: str, value: Any) -> bool:
+    return (
+        KEYS[key].kind == "path"
+        or (key == "preprocess" and value.lower() not in PRESETS)
+        or (key == "target" and value.lower().endswith(".toml"))
+    )

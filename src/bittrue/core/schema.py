@@ -7,6 +7,7 @@ what the key takes. Faults are raised as ValueError, and `naming` turns them int
 import contextlib
 import dataclasses
 import difflib
+import math
 import re
 import tomllib
 from collections.abc import Collection, Iterator, Mapping
@@ -18,7 +19,7 @@ from pydantic_core import core_schema
 from bittrue.core.errors import BittrueError
 
 TomlTable = dict[str, Any]
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), "a positive number, without quotes or a unit"]
+Positive = Annotated[int | float, Field(gt=0, lt=math.inf), "a positive number, without quotes or a unit"]
 
 _PLAIN = {
     bool: "true or false, without quotes",
@@ -35,7 +36,10 @@ class Between(NamedTuple):
     most: int
 
     def __get_pydantic_core_schema__(self, *_: Any) -> Any:
-        return core_schema.int_schema(ge=self.least, le=self.most)
+        return core_schema.no_info_before_validator_function(
+            lambda x: int(x) if isinstance(x, float) and x.is_integer() else x,
+            core_schema.int_schema(ge=self.least, le=self.most),
+        )
 
     def __str__(self) -> str:
         return f"a whole number from {self.least} to {self.most}"
@@ -109,7 +113,7 @@ def _value(key: str, value: Any, kind: Any) -> Any:
 
 
 def _forms(value: Any) -> Iterator[Any]:
-    """What a value may stand for: "RGB" for "rgb", 224.0 or [224] for 224, and 255 for [255]."""
+    """What a value may stand for: "RGB" for "rgb", [224] for 224, and 255 for [255]."""
     for form in (_plain(value, fold=False), _plain(value, fold=True)):
         yield form
         yield form[0] if isinstance(form, tuple) and len(form) == 1 else (form,)
@@ -120,9 +124,7 @@ def _plain(value: Any, *, fold: bool) -> Any:
         return tuple(_plain(item, fold=fold) for item in value)
     if isinstance(value, dict):
         return {key: _plain(item, fold=fold) for key, item in value.items()}
-    if fold and isinstance(value, str):
-        return re.sub("[ _]", "-", value.strip().lower())
-    return int(value) if fold and isinstance(value, float) and value.is_integer() else value
+    return re.sub("[ _]", "-", value.strip().lower()) if fold and isinstance(value, str) else value
 
 
 def _described(kind: Any) -> str:

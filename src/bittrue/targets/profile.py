@@ -1,15 +1,17 @@
 """Target profiles: a chip's quantization rules and cost figures, read from TOML."""
 
-import difflib
-import math
-import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
+from pydantic import AfterValidator, Field
+
+from bittrue.core import schema
 from bittrue.core.errors import BittrueError
-from bittrue.core.files import StrPath, read_bytes
+from bittrue.core.files import StrPath
+from bittrue.core.schema import Positive, TomlTable
+from bittrue.data.tables import read_text
 
 Precision = Literal["int8", "int16", "bf16", "fp32"]
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)  # from the coarsest to the finest
@@ -22,6 +24,14 @@ ETHOS_SIZES = {
     "ethos-u85": (128, 256, 512, 1024, 2048),
 }
 
+_Names = Annotated[tuple[str, ...], Field(min_length=1), "a list of names in quotes"]
+_Precisions = Annotated[
+    tuple[Precision, ...],
+    Field(min_length=1),
+    AfterValidator(lambda given: tuple(each for each in PRECISIONS if each in given)),
+    f"a list of some of {', '.join(PRECISIONS)}",
+]
+
 
 @dataclass(frozen=True)
 class Rules:
@@ -32,7 +42,7 @@ class Rules:
     power_of_two: bool = False
     round_everything: bool = False
     weight_bounds: bool = False
-    precisions: tuple[Precision, ...] = PRECISIONS
+    precisions: _Precisions = PRECISIONS
     fused_activations: bool = False
     row_scales: bool = False
     gated_activations: bool = True
@@ -42,11 +52,11 @@ class Rules:
 class Accelerator:
     """The `[accelerator]` table. None is unknown, or for `operators`, all of them."""
 
-    operators: tuple[str, ...] | None = None
-    macs_per_cycle: float | None = None
-    clock_mhz: float | None = None
-    bandwidth_gb_per_s: float | None = None
-    memory_mb: float | None = None
+    operators: _Names | None = None
+    macs_per_cycle: Positive | None = None
+    clock_mhz: Positive | None = None
+    bandwidth_gb_per_s: Positive | None = None
+    memory_mb: Positive | None = None
 
 
 @dataclass(frozen=True)
@@ -56,7 +66,7 @@ class Backend:
     format: str | None = None  # a key of `backends.formats.FORMATS`
     engine: str | None = None  # what judges the file, if not the format's own
     vela: str | None = None  # Vela's --accelerator-config
-    vela_options: tuple[str, ...] = ()  # its other arguments, such as --memory-mode
+    vela_options: _Names = ()  # its other arguments, such as --memory-mode
 
 
 class Basis(NamedTuple):
@@ -108,72 +118,38 @@ class Profile:
             raise BittrueError(
                 f"{source}: a profile holds {MAX_PROFILE_BYTES:,} bytes at most. Check the path."
             )
-        try:
-            return _profile(tomllib.loads(read_bytes(path).decode("utf-8-sig")), path)
-        except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise BittrueError(f"{source}: not valid TOML in UTF-8: {error}. See docs/targets.md.") from error
-        except ValueError as error:
-            raise BittrueError(f"{source}: {error}.") from error
+        with schema.naming(source):
+            return _profile(schema.parse(read_text(path)), path)
 
 
-def _profile(document: dict[str, Any], path: Path) -> Profile:
-    document = _known(document, ["name", "description", *TABLES], "the profile")
+def _profile(document: TomlTable, path: Path) -> Profile:
+    document = schema.known(document, ["name", "description", *TABLES])
     if not document.keys() & TABLES:
         raise ValueError("the profile has no figures. Add a [quantization] or [accelerator] table")
-    tables: dict[str, dict[str, Any]] = {title: {} for title in TABLES}
-    basis = {}
+    tables, basis = {}, {}
     for title, kind in TABLES.items():
-        for key, entry in _known(
-            document.get(title, {}), [f.name for f in fields(kind)], f"[{title}]"
-        ).items():
-            entry = _known(entry, ["value", *BASES], key) if isinstance(entry, dict) else {"value": entry}
-            stated = [Basis(word, str(entry[word])) for word in BASES if word in entry]
-            if "value" not in entry or len(stated) > 1:
-                raise ValueError(f"{key} needs a value, and at most one of {', '.join(BASES)}")
-            tables[title][key] = _checked(key, entry["value"], flag=title == "quantization")
-            if title != "backend":
-                basis[key] = stated[0] if stated else Basis("assumed", "no source is given")
+        entries = schema.lowered(document.get(title, {}), title)
+        for key, entry in entries.items():
+            entries[key], basis[key] = _figure(key, entry)
+        tables[title] = schema.validated(entries, schema.keys_of(kind), f"[{title}]")
     return Profile(
         str(document.get("name", path.stem)),
         str(document.get("description", "")),
         Rules(**tables["quantization"]),
         Accelerator(**tables["accelerator"]),
-        basis,
+        {key: each for key, each in basis.items() if key not in tables["backend"]},
         is_host=path == SHIPPED / "host.toml",
         backend=Backend(**tables["backend"]),
     )
 
 
-def _known(table: Any, keys: list[str], where: str) -> dict[str, Any]:
-    if not isinstance(table, dict):
-        raise ValueError(f"{where} must be a table. Write it as a heading, with `key = value` lines below")
-    lowered = {key.lower(): value for key, value in table.items()}
-    if len(lowered) < len(table):
-        raise ValueError(f"{where} has a key twice. Keep one")
-    for key in lowered.keys() - keys:
-        close = difflib.get_close_matches(key, keys, 1)
-        raise ValueError(f"{where} has the unknown key {key!r}. Use {close[0] if close else ', '.join(keys)}")
-    return lowered
-
-
-def _checked(key: str, value: Any, *, flag: bool) -> Any:
-    if key in ("operators", "precisions", "vela_options"):
-        if not isinstance(value, list) or not value or not all(isinstance(item, str) for item in value):
-            raise ValueError(f"{key} is {value!r}. Give a list of names in quotes")
-        if key != "precisions":
-            return tuple(value)
-        return tuple(sorted({precision_named(item) for item in value}, key=PRECISIONS.index))
-    if key in ("format", "engine", "vela"):
-        if not isinstance(value, str):
-            raise ValueError(f"{key} is {value!r}. Give a name in quotes")
-        return value
-    if flag:
-        if not isinstance(value, bool):
-            raise ValueError(f"{key} is {value!r}. Write true or false, without quotes")
-        return value
-    if type(value) not in (int, float) or not 0 < value < math.inf:
-        raise ValueError(f"{key} is {value!r}. Give a positive number, without quotes or a unit")
-    return value
+def _figure(key: str, entry: Any) -> tuple[Any, Basis]:
+    """From a bare value, or one that says where it comes from."""
+    entry = schema.known(entry, ["value", *BASES], key) if isinstance(entry, dict) else {"value": entry}
+    stated = [Basis(word, str(entry[word])) for word in BASES if word in entry]
+    if "value" not in entry or len(stated) > 1:
+        raise ValueError(f"{key} needs a value, and at most one of {', '.join(BASES)}")
+    return entry["value"], stated[0] if stated else Basis("assumed", "no source is given")
 
 
 def precision_named(text: str) -> Precision:

@@ -15,6 +15,7 @@ VARYING_DB = 12, 7
 STREAM_DB, STREAM_SCORES_DB = (32, 25), (38, 25)  # errors come back through the state
 CHANGED, STREAM_CHANGED = (0.08, 0.12), (0.02, 0.05)  # the share of an ArgMax's choices
 COLLAPSED_DB = 3
+REGRESSED_DB = 15  # from the self-check to the artifact
 
 State = Literal["near", "noisy", "far"]
 STATES: tuple[State, ...] = ("near", "noisy", "far")
@@ -117,8 +118,20 @@ class Rule:
         return Check(False, f"{found} {way_out}") if self.fails(distance) else Check(True, found)
 
     def distance(self, evidence: Iterable[Evidence]) -> Distance:
-        """The worst of them; of equals, the first."""
-        return max(map(self._distance, evidence), key=lambda d: (bool(d.collapsed), STATES.index(d.state)))
+        """The worst of them."""
+        return max(
+            map(self._distance, evidence),
+            key=lambda d: (bool(d.collapsed), STATES.index(d.state), -(d.sqnr_db or 0)),
+        )
+
+    def consistent(self, built: Distance, checked: Distance) -> list[Check]:
+        """On the calibration samples, the artifact must be about as near to float as its self-check found."""
+        if built.state == "near" or built.sqnr_db is None or checked.sqnr_db is None:
+            return []
+        if built.sqnr_db > checked.sqnr_db - REGRESSED_DB:
+            return []
+        found = f"on the calibration samples, the artifact has {built}, but its self-check had {checked}."
+        return [Check(False, f"{found} Look for the first bad tensor with `bittrue compare`.")]
 
     def _distance(self, evidence: Evidence) -> Distance:
         readings = [each for name, errors in evidence.parts.items() for each in _readings(name, errors)]

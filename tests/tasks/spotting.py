@@ -4,35 +4,30 @@ metric that is no mean over samples."""
 import io
 import json
 import math
-from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
 from PIL import Image
 
-from bittrue.tasks import Answer, GroundTruth, Table, Task
+from bittrue.tasks import GroundTruth, Metrics, Task
 
 
-@dataclass(frozen=True)
-class Spot(Answer):
-    x: float  # in the original image's pixels
-    y: float
-    confidence: float
+def ap_and_recall(sample_stats):
+    hits = np.array([hit for _, hit in sorted(sample_stats, key=lambda stats: -stats[0])])
+    precision = hits.cumsum() / np.arange(1, len(hits) + 1)
+    return {"ap": float((precision * hits).mean()), "recall": float(hits.mean())}
 
 
-@dataclass(frozen=True)
 class Spotting(Task):
     """Find the one spot in each image, from a map of heat."""
 
     needs = "one map of heat"
     metrics: ClassVar = {"ap": "AP", "recall": "recall"}
-    columns = ("x", "y", "confidence")
-    kept = "spot"
 
     @classmethod
-    def of(cls, subject):
-        maps = [info for info in subject.candidates if len(info.shape) == 4 and info.shape[1] == 1]
+    def of(cls, model):
+        maps = [info for info in model.candidates if len(info.shape) == 4 and info.shape[1] == 1]
         return cls(tuple(maps)) if len(maps) == 1 else None
 
     def read_labels(self, dataset, offset):
@@ -41,31 +36,19 @@ class Spotting(Task):
         return GroundTruth(dataset, [spots.get(entry.name) for entry in dataset.entries])
 
     def decode(self, inference):
-        heat = inference.outputs[self.outputs[0].name][0, 0]
+        heat = self.output(inference)[0, 0]
         width, height = Image.open(io.BytesIO(inference.sample().image)).size
         row, column = divmod(int(heat.argmax()), heat.shape[1])
-        return Spot(column * width / heat.shape[1], row * height / heat.shape[0], float(heat.max()))
+        return {
+            "at": [column * width / heat.shape[1], row * height / heat.shape[0]],
+            "heat": float(heat.max()),
+        }
 
-    def mark(self, answer, label):
-        return answer.confidence, math.dist((answer.x, answer.y), label) < 1
+    def score(self, answer, label):
+        return answer["heat"], math.dist(answer["at"], label) < 1
 
-    def measure(self, marks):
-        hits = np.array([hit for _, hit in sorted(marks, key=lambda mark: -mark[0])])
-        precision = hits.cumsum() / np.arange(1, len(hits) + 1)
-        return {"ap": float((precision * hits).mean()), "recall": float(hits.mean())}
+    def aggregate(self, sample_stats):
+        return Metrics(ap_and_recall, sample_stats)
 
     def distance(self, answer, reference):
-        return min(math.dist((answer.x, answer.y), (reference.x, reference.y)) / 8, 1)
-
-    def describe(self, answer, truth):
-        return f"spot at {answer.x:g}, {answer.y:g}"
-
-    def to_cells(self, answer):
-        return [repr(value) for value in (answer.x, answer.y, answer.confidence)]
-
-    def from_cells(self, cells):
-        return Spot(*map(float, cells))
-
-    def details(self, answers, truth):
-        left = sum(answer.x < 4 for answer in answers)
-        return {"left": left}, [Table("Sides", ("Side", ">Spots"), [("left", left)])]
+        return min(math.dist(answer["at"], reference["at"]) / 8, 1)

@@ -8,7 +8,7 @@ import bittrue
 from bittrue import BittrueError, TensorInfo
 from bittrue.data import open_dataset
 from bittrue.tasks import GroundTruth, inferences
-from bittrue.tasks.classification import Classification
+from bittrue.tasks.classification.task import Classification
 
 X = np.random.default_rng(0).standard_normal((90, 4), np.float32)
 W = np.float32([[1], [-2], [0.5], [3]])
@@ -71,7 +71,7 @@ def test_drops_worked_out_by_hand():
     task, dataset = Classification((info,)), open_dataset(scores, [info])
     before = inferences(({"y": row} for row in scores), dataset, range(4))
     after = [before[row] for row in (2, 2, 2, 3)]  # the first two answers change
-    assert task.drop(before, None).measured(after)[0] == pytest.approx(100 * (0.8 + 0.25) / 4)
-    assert task.drop(before, GroundTruth(dataset, [0, 1, 1, 1])).measured(after)[0] == 0
-    assert task.drop(before, GroundTruth(dataset, [0, 0, 1, 1])).measured(after)[0] == 50
-    assert task.drop(before, None).expected(before) == 0
+    assert task.policy.drop(before, None)(after).points == pytest.approx(100 * (0.8 + 0.25) / 4)
+    assert task.policy.drop(before, GroundTruth(dataset, [0, 1, 1, 1]))(after).points == 0
+    assert task.policy.drop(before, GroundTruth(dataset, [0, 0, 1, 1]))(after).points == 50
+    assert task.policy.drop(before, None)(before).expected == 0

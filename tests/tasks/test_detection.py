@@ -14,10 +14,10 @@ from tiny import cli, cli_json
 import bittrue
 from bittrue.data import PRESETS
 from bittrue.data.annotations.boxes import Annotations, Box
-from bittrue.tasks import Inference, names
-from bittrue.tasks.detection import Detections, Objects
+from bittrue.tasks import Inference
+from bittrue.tasks import class_names as names
 from bittrue.tasks.detection.agreement import between_answers
-from bittrue.tasks.detection.boxes import with_sizes
+from bittrue.tasks.detection.boxes import Detections, Objects, with_sizes
 from bittrue.tasks.detection.numbering import Classes, numbering
 from bittrue.tasks.detection.precision import Curves, match
 
@@ -92,7 +92,7 @@ def test_every_format_gives_the_score_of_pycocotools(tmp_path):
         (split, {"classes": classes}),
     ]:
         result = score(s, data, **options)
-        assert result.task.measure([p.marks[0] for p in result.predictions]) == expected
+        assert result.task.aggregate([p.sample_stats[0] for p in result.predictions]).values == expected
         assert result.warnings == []
     summary = result.summary()
     assert {key: summary[key] for key in expected} == expected
@@ -227,7 +227,7 @@ def test_a_baseline_gives_a_paired_test_a_budget_and_images(s):
     assert (summary["baseline"]["map"], summary["flips"]) == (1, 11)
     assert summary["drop"] == pytest.approx(66.7, abs=0.5) and summary["paired"]["p_value"] < 0.01
     assert [(round(c["map"]), c["baseline"]["map"]) for c in summary["per_class"]] == [(1, 1), (0, 1), (0, 1)]
-    assert page.read_text().count("<img") == 16
+    assert page.with_suffix(".samples.html").read_text().count("<img") == 16
 
 
 def test_agreement_falls_smoothly_and_counts_what_matters():
@@ -303,10 +303,10 @@ def test_deploy_keeps_a_budget_and_the_artifact_remembers_its_task(s):
 def test_the_loss_without_labels_grows_with_the_harm(s):
     result = score(s, s.json)
     outputs = [bittrue.Runner(s.detector).run(sample.feeds)["output0"] for sample in result.dataset]
-    drop = result.task.drop([Inference({"output0": x}, None) for x in outputs], None)
+    drop = result.task.policy.drop([Inference({"output0": x}, None) for x in outputs], None)
     changes = [0, [0.1, 0, 0, 0, 0, 0, 0], [2, 0, 0, 0, 0, 0, 0], [0, 0, 0, 0, -1, -1, -1], np.nan]
     losses = [
-        drop.expected([Inference({"output0": x + np.reshape(change, (-1, 1))}, None) for x in outputs])
+        drop([Inference({"output0": x + np.reshape(change, (-1, 1))}, None) for x in outputs]).expected
         for change in changes
     ]
     # Two pixels of eight leave an IoU of 0.6.

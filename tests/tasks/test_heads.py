@@ -5,9 +5,9 @@ import pytest
 
 from bittrue.data.task_keys import TaskKeys
 from bittrue.engines import TensorInfo
+from bittrue.tasks.detection.boxes import suppressed
 from bittrue.tasks.detection.heads import Evidence, find_head
-from bittrue.tasks.detection.suppression import suppressed
-from bittrue.tasks.proofs import MisfitError
+from bittrue.tasks.output_facts import MismatchError
 
 SIZE, GRIDS = (96, 160), [(12, 20), (6, 10), (3, 5)]
 CELLS = 240 + 60 + 15
@@ -122,7 +122,7 @@ def test_a_head_that_does_not_fit_names_one_that_does():
         ("yolox", raw.reshape(1, 5, 63, 8), "Use this model's recipe"),
         ("yolox", raw[None, 1:], "315 at strides 8, 16 and 32"),
     ]:
-        with pytest.raises(MisfitError, match=advice):
+        with pytest.raises(MismatchError, match=advice):
             decoded(head, [table])
 
 

@@ -16,7 +16,7 @@ from sentences import DIMS
 import bittrue
 from bittrue import BittrueError
 from bittrue.cli import app
-from bittrue.tasks.language.pooling import pooled
+from bittrue.tasks.embedding.pooling import pooled
 
 MARKUP = '=1+1 <script>"cat"</script> [bold]\x1b[2J'
 
@@ -181,7 +181,7 @@ def test_deploy_reports_texts_as_text(made, tmp_path):
     assert result.ok, result.verdict
     budget, check = result.quantized.budget, result.quantized.self_check.after
     assert (budget.labelled, check.metric, check.state) == (False, "Spearman", "near")
-    page = result.files["report"].read_text()
+    page = result.files["report"].with_suffix(".samples.html").read_text()
     assert "&lt;script&gt;" in page and "<script" not in page and "cosine 0.99" in page
     log, model = tmp_path / "p.csv", str(result.files["artifact"])
     bittrue.evaluate(model, data, predictions=log)

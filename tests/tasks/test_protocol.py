@@ -65,7 +65,7 @@ def test_eval_gives_its_metrics_with_intervals(s, workers, batch):
     summary = cli_json("eval", s.model, s.data, *s.flags, "--workers", workers, "--batch", batch)
     assert summary["ap"] == pytest.approx(s.ap(GOOD)) and 0.7 < summary["ap"] < 0.95
     assert summary["ap_interval"][0] < summary["ap"] < summary["ap_interval"][1]
-    assert "top1" not in summary and summary["left"] > 0 and summary["diagnosis"] == []
+    assert "top1" not in summary and summary["diagnosis"] == []
 
 
 def test_a_baseline_gives_a_paired_test_and_a_report(s, tmp_path):
@@ -73,10 +73,11 @@ def test_a_baseline_gives_a_paired_test_and_a_report(s, tmp_path):
     summary = cli_json(*command, "--report", tmp_path / "r.html", status=1)
     assert summary["drop"] == pytest.approx(100 * (s.ap(GOOD) - s.ap(POOR)))
     assert summary["paired"]["interval"][1] < 0 and "the difference is real" in summary["paired"]["sentence"]
-    for text in (page := (tmp_path / "r.html").read_text()), cli(*command, status=1).stdout:
-        assert all(part in text for part in (f"{s.ap(POOR):.2%}", "AP drops", "Recall", "Sides"))
+    for text in (tmp_path / "r.html").read_text(), cli(*command, status=1).stdout:
+        assert all(part in text for part in (f"{s.ap(POOR):.2%}", "AP drops", "Recall"))
         assert "top-1" not in text.lower()
-    assert "spot at" in page and page.count("<img") > 5
+    page = (tmp_path / "r.samples.html").read_text()
+    assert "heat" in page and page.count("<img") > 5
 
 
 def test_without_labels_the_furthest_answers_come_first(s):
@@ -131,7 +132,7 @@ def test_the_budget_search_keeps_its_metric(s, tmp_path, labelled):
         "-o",
         tmp_path / "q.onnx",
     )
-    assert "keep their spot" in cli(*command, "--plain", status=1).stdout
+    assert "keep their answer" in cli(*command, "--plain", status=1).stdout
     assert ap(tmp_path / "q.onnx") < s.ap(GOOD) - 0.3
     printed = cli(*command, "--max-drop", 5).stdout
     assert "AP falls" in printed and ("the labels" if labelled else "agreement") in printed

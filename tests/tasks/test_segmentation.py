@@ -15,9 +15,9 @@ from bittrue.data.framing import Framing, frame
 from bittrue.data.task_keys import TaskKeys
 from bittrue.engines import TensorInfo
 from bittrue.tasks import Inference
-from bittrue.tasks.segmentation import Mask
-from bittrue.tasks.segmentation.agreement import BelievedDrop, distance
 from bittrue.tasks.segmentation.maps import Maps
+from bittrue.tasks.segmentation.masks import Mask
+from bittrue.tasks.segmentation.task import Segmentation
 
 
 @pytest.fixture
@@ -123,7 +123,7 @@ def test_every_form_of_output_gives_the_classes():
         (odd * 2.5 - 2.3, "logits", classes % 2),
     ]:
         assert np.array_equal(
-            maps_of(array, (8, 12), values).placed(
+            maps_of(array, (8, 12), values).in_image(
                 {"y": array}, Framing((4, 6), (8, 12), (8, 12), (0, 0), (8, 12), (0, 0))
             ),
             expected,
@@ -133,7 +133,9 @@ def test_every_form_of_output_gives_the_classes():
 def test_a_letterbox_is_taken_off_the_mask():
     classes = np.repeat([9, 1, 2, 9], 4).reshape(1, 4, 4)
     framing = frame(bittrue.Recipe(letterbox=True), (4, 8), (4, 4))
-    assert maps_of(classes, (4, 4)).placed({"y": classes}, framing).tolist() == [[1] * 8] * 2 + [[2] * 8] * 2
+    assert (
+        maps_of(classes, (4, 4)).in_image({"y": classes}, framing).tolist() == [[1] * 8] * 2 + [[2] * 8] * 2
+    )
 
 
 def test_a_lost_object_counts_though_it_is_small_and_a_doubtful_edge_does_not():
@@ -141,12 +143,12 @@ def test_a_lost_object_counts_though_it_is_small_and_a_doubtful_edge_does_not():
     whole[:20, :20] = 1
     speck = whole.copy()
     speck[-1, -1] = 2
-    assert (
-        distance(Mask.of(whole * 0), Mask.of(whole)) > 0.4 > 0.01 > distance(Mask.of(speck), Mask.of(whole))
-    )
     logits = np.linspace(-9, 9, 100, dtype=np.float32) * np.ones((1, 1, 100, 1), np.float32)
-    drop = BelievedDrop(maps_of(logits, (100, 100), "logits"), [Inference({"y": logits}, None)] * 4)
-    slight, grave = (drop.measured([Inference({"y": logits + shift}, None)] * 4)[0] for shift in (0.2, 5))
+    task = Segmentation((), None, maps_of(logits, (100, 100), "logits"), None)
+    lost, slight = (task.distance(Mask.of(x), Mask.of(whole)) for x in (whole * 0, speck))
+    assert lost > 0.4 > 0.01 > slight
+    drop = task.policy.drop([Inference({"y": logits}, None)] * 4, None)
+    slight, grave = (drop([Inference({"y": logits + shift}, None)] * 4)[0] for shift in (0.2, 5))
     assert 0 < slight < 0.2 and grave > 15
 
 

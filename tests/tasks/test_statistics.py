@@ -1,20 +1,30 @@
-import pytest
-from scipy import stats
+import math
 
-from bittrue.tasks.statistics import Paired, Resampled, bootstrap, wilson
+import pytest
+
+from bittrue.tasks.statistics import Means, Metrics, mcnemar, wilson
+
+
+def paired(*counts):
+    return mcnemar("top-1", *counts)
 
 
 @pytest.mark.parametrize(
-    ("hits", "samples"), [(0, 1), (1, 1), (0, 20), (81, 263), (1050, 1300), (50000, 50000)]
+    ("hits", "samples", "wanted"),
+    [(81, 263, (0.2553, 0.3662)), (0, 20, (0, 0.1611)), (1, 29, (0.0061, 0.1718))],
 )
-def test_the_interval_is_scipys(hits, samples):
-    wanted = stats.binomtest(hits, samples).proportion_ci(method="wilson")
-    assert wilson(hits, samples) == pytest.approx(tuple(wanted), abs=1e-12)
+def test_right_or_wrong_samples_get_wilsons_interval(hits, samples, wanted):  # Newcombe 1998, method 3
+    estimate = Means(["right"], [n < hits for n in range(samples)]).estimates()["right"]
+    assert estimate == (hits / samples, pytest.approx(wanted, abs=5e-5))
 
 
-@pytest.mark.parametrize(("gained", "lost"), [(1, 7), (12, 2), (20, 20), (0, 1), (0, 40), (900, 1000)])
-def test_the_paired_test_is_scipys(gained, lost):
-    assert Paired(50, gained, lost, 9).p_value == pytest.approx(stats.binomtest(gained, gained + lost).pvalue)
+@pytest.mark.parametrize(("gained", "lost"), [(1, 7), (12, 2), (20, 20), (0, 1), (0, 0), (900, 1000)])
+def test_right_or_wrong_samples_get_mcnemars_test(gained, lost):
+    ours, theirs = zip(*[(1, 1)] * 50, *[(1, 0)] * gained, *[(0, 1)] * lost, *[(0, 0)] * 9, strict=True)
+    test = Means(["right"], ours).compare(Means(["right"], theirs), "top-1")
+    tail = sum(math.comb(gained + lost, n) for n in range(min(gained, lost) + 1)) / 2 ** (gained + lost)
+    assert test.p_value == pytest.approx(min(2 * tail, 1))
+    assert test.counts == {"both": 50, "gained": gained, "lost": lost, "neither": 9}
 
 
 @pytest.mark.parametrize(
@@ -25,30 +35,32 @@ def test_the_paired_test_is_scipys(gained, lost):
     ],
 )
 def test_the_paired_interval_matches_published_values(table, wanted):
-    assert Paired(*table).interval == pytest.approx(wanted, abs=5e-5)
+    assert paired(*table).interval == pytest.approx(wanted, abs=5e-5)
 
 
 def test_the_sentence_says_whether_a_difference_is_real():
-    assert "2.00 points below the baseline, and the difference is real" in Paired(800, 5, 25, 170).sentence
+    assert "2.00 points below the baseline, and the difference is real" in paired(800, 5, 25, 170).sentence
     assert (
-        "0.40 points above the baseline, which 1,000 samples cannot tell" in Paired(800, 12, 8, 180).sentence
+        "0.40 points above the baseline, which 1,000 samples cannot tell" in paired(800, 12, 8, 180).sentence
     )
-    assert "equals" in Paired(10, 0, 0, 0).sentence
+    assert "equals" in paired(10, 0, 0, 0).sentence
+
+
+def mean(values):
+    return Metrics(lambda drawn: {"mean": sum(drawn) / len(drawn)}, values)
 
 
 def resampled(ours, theirs):
-    return Resampled.between(
-        lambda rows: sum(ours[r] - theirs[r] for r in rows) / len(rows), len(ours), "mAP"
-    )
+    return mean(ours).compare(mean(theirs), "mAP")
 
 
 def test_the_bootstrap_of_a_mean_is_near_the_exact_figures():
     ours, theirs = [1] * 800 + [1] * 10 + [0] * 30 + [0] * 160, [1] * 800 + [0] * 10 + [1] * 30 + [0] * 160
-    estimate = bootstrap(lambda marks: {"mean": sum(marks) / len(marks)}, ours)["mean"]
+    estimate = mean(ours).estimates()["mean"]
     assert estimate == (0.81, pytest.approx(wilson(810, 1000), abs=0.005))
     drawn, exact = (
         resampled(ours, theirs),
-        Paired(800, 10, 30, 160),
+        paired(800, 10, 30, 160),
     )
     assert drawn.interval == pytest.approx(exact.interval, abs=0.002)
     assert drawn.sentence.startswith("mAP is 2.00 points below the baseline, and the difference is real")

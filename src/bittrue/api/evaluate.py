@@ -164,7 +164,7 @@ def _truth(task: AnyTask, dataset: Dataset, offset: int, *, required: bool, skip
     truth = task.read_labels(dataset, offset)
     if not skip:
         checked(truth.dataset)
-    task.check(truth, skip)
+    task.check_labels(truth, skip)
     if required and all(label is None for label in truth.labels):
         if unused := truth.dataset.doubts[len(dataset.doubts) :]:
             raise BittrueError(f"{unused[0]} Or give a --baseline to measure agreement with.")

@@ -20,8 +20,7 @@ from bittrue.engines import Runner
 from bittrue.evaluation.dumps import checked_scale, raw_type
 from bittrue.evaluation.options import Options, Source, runner_options, samples_for
 from bittrue.evaluation.results import Export
-from bittrue.tasks import Subject, find_task
-from bittrue.tasks.classification import Classification
+from bittrue.tasks import has_class_labels
 
 # On float64, where adding a half to a float32 is exact.
 ROUNDINGS: dict[str, Callable[[NDArray[Any]], NDArray[Any]]] = {
@@ -69,10 +68,7 @@ def export(
         raise BittrueError(f"{folder} is not an empty folder. Choose another, so that no old sample stays.")
     with Runner(source, **runner_options(options)) as runner:
         dataset = samples_for(data, runner, options, labels=labels, classes=classes)
-    recipe = dataset.feeder.recipe
-    classified = not (recipe and recipe.task)  # boxes and masks stay here
-    if recipe and recipe.tokenizer:  # and so do scores
-        classified = isinstance(find_task(Subject(runner.outputs, dataset, trial=tuple)), Classification)
+    classified = has_class_labels(dataset, runner.outputs)
     dataset = as_classes(dataset) if classified else dataset
 
     with writing(folder), _staging(folder) as staged:

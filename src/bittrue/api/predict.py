@@ -26,8 +26,7 @@ from bittrue.evaluation.options import Options, Source, name_of, runner_options,
 from bittrue.evaluation.results import RESULTS, Predictions, Shown
 from bittrue.evaluation.scorer import Scorer
 from bittrue.inference.pool import Pool, chunks
-from bittrue.tasks import GroundTruth
-from bittrue.tasks.task import SHOWN
+from bittrue.tasks import MIN_SCORE, GroundTruth
 
 _COMMENT = "drawn by bittrue predict"  # in each image, so that a later run knows which it may replace
 _MAX_NAME_BYTES = 255
@@ -39,7 +38,7 @@ def predict(
     data: Data,
     output: StrPath | None = None,
     *,
-    min_score: float = SHOWN,
+    min_score: float = MIN_SCORE,
     labels: Labels | None = None,
     classes: StrPath | None = None,
     label_offset: int = 0,
@@ -56,12 +55,12 @@ def predict(
     with Pool(source, runner_options(options), workers) as pool, ExitStack() as files:
         dataset = checked(samples_for(data, pool.runner, options, labels=labels, classes=classes))
         model = Scorer.of(pool, dataset, scores, options.get("timeout"), name_of(source))
-        model = replace(model, task=model.task.showing(min_score))
-        truth = model.task.read_names(dataset, label_offset)
+        model = replace(model, task=model.task.with_min_score(min_score))
+        truth = model.task.read_classes(dataset, label_offset)
         paths = [] if output is None else _paths(Path(output), source, truth.dataset)
         staged = Path() if output is None else files.enter_context(replacing_in(output))
         steps, samples = chunks(range(len(dataset)), dataset.feeder.batch), []
-        work = pool.map(lambda rows: list(_shown(model, truth, rows, min_score, paths)), steps)
+        work = pool.map(lambda rows: list(_shown(model, truth, rows, paths)), steps)
         for piece in track(work, "Predicting", len(steps)):
             for sample, content in piece:
                 samples.append(sample)
@@ -75,24 +74,24 @@ def predict(
 
 
 def _shown(
-    model: Scorer, truth: GroundTruth[Any], rows: Sequence[int], min_score: float, paths: Sequence[Path]
+    model: Scorer, truth: GroundTruth[Any], rows: Sequence[int], paths: Sequence[Path]
 ) -> Iterator[tuple[Shown, bytes]]:
-    jobs, task = [scorer.read_job(truth, row, b"") for row in rows], model.task
+    jobs, presenter = [scorer.read_job(truth, row, b"") for row in rows], model.task.presenter(truth)
     for job, prediction in zip(jobs, scorer.predict([model], jobs), strict=True):
         if job.stored is None or prediction.error:
             raise SampleError(prediction.error)
-        answer, row, file = task.sure(prediction.answers[0], min_score), prediction.row, io.BytesIO()
+        answer, row, file = prediction.answers[0], prediction.row, io.BytesIO()
         with blaming(job.entry):
             image = model.feeder.visible(job.stored) if paths else None
         if image:
-            task.draw(image, answer, truth, 1)
+            presenter.draw(image, answer, 1)
             _save(image, file, paths[row].suffix)
         origin = {"file_name": job.entry.name} | dict(
             zip(("text", "text_pair"), job.entry.texts, strict=False)
         )
-        records = [record | origin for record in task.records(answer, truth, row)]
+        records = [record | origin for record in presenter.records(answer, row)]
         path = str(paths[row]) if image else None
-        yield Shown(job.entry.title, answer, task.describe(answer, truth), records, path), file.getvalue()
+        yield Shown(job.entry.title, answer, presenter.describe(answer), records, path), file.getvalue()
 
 
 def _save(image: Image.Image, file: io.BytesIO, suffix: str) -> None:

@@ -23,8 +23,8 @@ from bittrue.graph.shape_variants import ShapeVariants, load_family
 from bittrue.graph.tables import table_rows
 from bittrue.quantizer import Quantized, Settings
 from bittrue.targets.profile import Profile
-from bittrue.tasks import vetted
-from bittrue.tasks.names import remember_names
+from bittrue.tasks import validate_labels
+from bittrue.tasks.class_names import remember_names
 from bittrue.verdict.stored import destination
 
 __all__ = ["Quantized", "open_for", "quantize", "quantize_loaded", "remember_recipe"]
@@ -116,7 +116,9 @@ def open_for(model: ir.Model, data: Data, options: Reading, *, calibrating: bool
     )
     given = None if options.preprocess is None else dataset.feeder.recipe
     doubts = check_tokenizer(given, inputs, table_rows(model.graph))
-    return vetted(replace(dataset, remarks=[*doubts, *dataset.remarks]), outputs, options.label_offset)
+    return validate_labels(
+        replace(dataset, remarks=[*doubts, *dataset.remarks]), outputs, options.label_offset
+    )
 
 
 def _infos(values: Iterable[ir.Value]) -> list[TensorInfo]:

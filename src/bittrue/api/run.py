@@ -21,7 +21,7 @@ from bittrue.evaluation.options import Options, Source, open_data, runner_option
 from bittrue.evaluation.results import Run
 from bittrue.evaluation.streams.running import each_stream
 from bittrue.inference.pool import Pool, chunks, own_length
-from bittrue.tasks.classification import is_scores, rank
+from bittrue.tasks.classification.task import is_scores, rank
 
 MAX_RESULT_BYTES = 1 << 32
 

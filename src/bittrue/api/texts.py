@@ -15,7 +15,7 @@ from bittrue.evaluation.options import Source, samples_for
 from bittrue.evaluation.scorer import subject_of
 from bittrue.inference.pool import chunks, own_length
 from bittrue.tasks import inferences
-from bittrue.tasks.language import Embedding
+from bittrue.tasks.embedding.task import Embedding
 
 
 @default_float_modes()
@@ -46,7 +46,7 @@ def embed_texts(
                 f'the model has {listed}, and no embedding. If that is one, say kind = "embed" in the '
                 "recipe's [task]; or use `predict`."
             )
-        task.vouch()
+        task.check_pooling()
         feeder, rows = dataset.feeder, range(len(dataset))
         vectors = []
         for part in chunks(rows, feeder.batch):

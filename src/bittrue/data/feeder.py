@@ -67,6 +67,11 @@ class Feeder:
         firsts = {info.shape[0] if info.shape else 1 for info in self.inputs}
         return 1 if self.whole or len(firsts) != 1 else firsts.pop()
 
+    @property
+    def implies_classes(self) -> bool:
+        """Whether labels can only be classes. With a [task], or for texts, they may be boxes or scores."""
+        return not (self.recipe and (self.recipe.task or self.recipe.tokenizer))
+
     def shape(self, info: TensorInfo) -> Shape:
         """That of one sample."""
         return info.shape if self.batch == 1 else (1, *info.shape[1:])

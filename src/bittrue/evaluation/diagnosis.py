@@ -21,11 +21,11 @@ Groups = dict[bool, list[Prediction]]  # by whether the model got them mostly ri
 
 def diagnosed(result: Evaluation, model: Scorer | None) -> list[Finding]:
     """Without a `model` to run, only the labels are suspected."""
-    if result.value is None or not result.value < result.task.good_enough:
+    if result.value is None or not result.value < result.presenter.good_enough:
         return []
-    finding = result.task.mislabelling([p.answers[0] for p in result.predictions], result.truth)
+    finding = result.presenter.label_offset([p.answers[0] for p in result.predictions])
     if finding is None and model is not None:
-        finding = (better_recipe if result.task.placed else _preprocessing)(model, result, result.value)
+        finding = (better_recipe if result.task.spatial else _preprocessing)(model, result, result.value)
     return [finding] if finding else []
 
 
@@ -55,11 +55,11 @@ class _Trial:
     def rise(self, task: AnyTask) -> float:
         """The change of the main metric, if the samples that were tried stand for their groups."""
         pairs = [
-            (self.marks[right][index], group[index].marks[0])
+            (self.marks[right][index], group[index].sample_stats[0])
             for right, group in self.groups.items()
             for index in (n % len(self.marks[right]) for n in range(len(group)))
         ]
-        after, before = (task.measure(marks)[task.metric] for marks in zip(*pairs, strict=True))
+        after, before = (task.aggregate(marks).value for marks in zip(*pairs, strict=True))
         return after - before
 
 
@@ -70,7 +70,9 @@ def _preprocessing(model: Scorer, result: Evaluation, value: float) -> Finding |
         return None
     groups: Groups = {False: [], True: []}
     for index in np.random.default_rng(0).permutation(result.samples):
-        groups[task.credit(result.predictions[index].marks[0]) > value].append(result.predictions[index])
+        groups[task.sample_value(result.predictions[index].sample_stats[0]) > value].append(
+            result.predictions[index]
+        )
     samples = [dataset[p.row].feeds[info.name] for p in (groups[False] or groups[True])[:_ROUND]]
     trials = _race(
         model, dataset, [_Trial(cure, groups) for cure in cures_for(dataset, info, samples)], groups
@@ -110,9 +112,9 @@ def _attempt(
         change = trial.cure.change
         return model.answer(
             [Decoded({name: np.ascontiguousarray(change(x), x.dtype)}, s) for x, s in samples]
-        )
+        )[0]
 
     for trial, found in zip(trials, model.pool.map(answers, trials), strict=True):
         for answer, p in zip(found, chosen, strict=True):
-            trial.marks[right].append(mark := task.mark(answer, p.label))
-            trial.gains[right].append(task.credit(mark) - task.credit(p.marks[0]))
+            trial.marks[right].append(mark := task.score(answer, p.label))
+            trial.gains[right].append(task.sample_value(mark) - task.sample_value(p.sample_stats[0]))

@@ -11,9 +11,9 @@ import numpy as np
 from bittrue.data import Dataset
 from bittrue.evaluation import per_class
 from bittrue.evaluation.scorer import Prediction
-from bittrue.tasks import AnyTask, Finding, GroundTruth, Table
-from bittrue.tasks.classification.mistakes import ClassScore, worst_classes
-from bittrue.tasks.statistics import Contrast, Estimate
+from bittrue.tasks import AnyTask, Finding, GroundTruth, Metrics, Presenter, ReportTable
+from bittrue.tasks.classification.presenter import ClassPresenter, ClassScore
+from bittrue.tasks.statistics import Estimate, PairedTest
 from bittrue.verdict import Check, Loss, Rule, Verdict
 from bittrue.verdict.stored import inherited
 
@@ -69,13 +69,19 @@ class Evaluation:
         return GroundTruth(self.dataset, [p.label for p in self.predictions], self.label_offset)
 
     @cached_property
+    def presenter(self) -> Presenter[Any]:
+        return self.task.presenter(self.truth)
+
+    @cached_property
+    def _metrics(self) -> list[Metrics]:
+        return [self.task.aggregate(self._marks(column)) for column in range(len(self.models))]
+
+    @cached_property
     def scores(self) -> list[Score]:
         scores = []
         for column, model in enumerate(self.models):
-            times = [answer.ms for answer in self._answers(column)]
-            metrics = (
-                self.task.estimate(self._marks(column)) if self.labelled else dict.fromkeys(self.task.metrics)
-            )
+            times = [p.ms[column] for p in self.predictions]
+            metrics = self._metrics[column].estimates() if self.labelled else dict.fromkeys(self.task.metrics)
             scores.append(Score(model, metrics, percentile(times, 50), percentile(times, 90)))
         return scores
 
@@ -96,17 +102,27 @@ class Evaluation:
     @property
     def flips(self) -> list[Prediction]:
         """The samples whose answer differs from the baseline's, the furthest first."""
-        moved = (index for index, distance in enumerate(self._distances) if distance > self.task.noticeable)
+        moved = (
+            index for index, distance in enumerate(self._distances) if distance > self.presenter.noticeable
+        )
         return [self.predictions[index] for index in sorted(moved, key=lambda index: -self._distances[index])]
 
     @cached_property
-    def paired(self) -> Contrast | None:
-        return self.task.contrast(self._marks(0), self._marks(1)) if self.baseline and self.labelled else None
+    def paired(self) -> PairedTest | None:
+        return (
+            self._metrics[0].compare(self._metrics[1], self.task.metric_name)
+            if self.baseline and self.labelled
+            else None
+        )
 
     @property
     def drop(self) -> float:
         """Points of the main metric lost to the baseline. Without labels, the task's estimate."""
-        return self.paired.drop if self.paired else self.task.loss(sum(self._distances) / self.samples)
+        return (
+            self.paired.drop
+            if self.paired
+            else self.task.policy.points_lost(sum(self._distances) / self.samples)
+        )
 
     @property
     def loss(self) -> Loss | None:
@@ -126,7 +142,7 @@ class Evaluation:
         if self.max_drop is None:
             return found
         lost = f"{self.drop:.2f}% of answers flip"
-        if self.task.placed or self.likeness:
+        if self.likeness:
             lost = (
                 f"the answers have moved by what may cost {self.drop:.2f} points of {self.task.metric_name}"
             )
@@ -135,7 +151,7 @@ class Evaluation:
         return [*found, Rule(self.max_drop).budget(self.drop, lost)]
 
     @property
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[ReportTable]:
         return [*self._details[1], *per_class.tables(self.classes, self.task)]
 
     @cached_property
@@ -143,7 +159,7 @@ class Evaluation:
         """The figures of each class, with the baseline's beside them."""
         if not self.labelled:
             return []
-        sides = [self.task.figures(self._marks(column), self.truth) for column in range(len(self.models))]
+        sides = [self.presenter.per_class(self._marks(column)) for column in range(len(self.models))]
         return per_class.joined(sides, self.task)
 
     @property
@@ -154,13 +170,13 @@ class Evaluation:
     @property
     def likeness(self) -> str:
         """The task's own sentence on the agreement, if it has one."""
-        return self.task.likeness(self._distances) if self.baseline else ""
+        return self.presenter.agreement(self._distances) if self.baseline else ""
 
     @property
     def warnings(self) -> list[str]:
         found = [*(finding.message for finding in self.diagnosis), *self.dataset.warnings]
         for column, model in enumerate(self.models):
-            found += self.task.warnings(model, self._answers(column), self.truth)
+            found += self.presenter.warnings(model, self._answers(column))
         if self.unreadable:
             found.append(f"{len(self.unreadable)} unreadable samples are left out of the score.")
         return list(dict.fromkeys(found))
@@ -194,15 +210,15 @@ class Evaluation:
         return [p.answers[column] for p in self.predictions]
 
     def _marks(self, column: int) -> list[Any]:
-        return [p.marks[column] for p in self.predictions]
+        return [p.sample_stats[column] for p in self.predictions]
 
     @cached_property
     def _distances(self) -> list[float]:
         return [self.task.distance(*p.answers) for p in self.predictions] if len(self.models) > 1 else []
 
     @cached_property
-    def _details(self) -> tuple[dict[str, Any], list[Table]]:
-        return self.task.details(self._answers(0), self.truth)
+    def _details(self) -> tuple[dict[str, Any], list[ReportTable]]:
+        return self.presenter.details(self._answers(0))
 
     # Shortcuts for the users of classifiers. Nothing in bittrue reads them.
 
@@ -218,7 +234,9 @@ class Evaluation:
         return self.truth.class_name(number)
 
     def worst_classes(self, count: int = 5) -> list[ClassScore]:
-        return [] if self.top1 is None else worst_classes(self._answers(0), self.truth, count)
+        if not isinstance(self.presenter, ClassPresenter):
+            return []
+        return self.presenter.worst_classes(self._answers(0), count)
 
 
 def percentile(values: Iterable[float], rank: float) -> float:

@@ -11,7 +11,7 @@ from bittrue.data.feeder import squeezed
 from bittrue.engines import TensorInfo, Tensors
 from bittrue.evaluation.dumps import raw_type
 from bittrue.evaluation.scorer import Job, Prediction, answer_to, trial_samples
-from bittrue.tasks import AnyTask, Subject
+from bittrue.tasks import AnyTask, ModelInfo
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Returned:
         # The chip's outputs may be of another form than the model's, as logits are beside probabilities.
         outputs = [replace(info, dtype=kind) for info in task.outputs]
         singly = replace(dataset, feeder=replace(dataset.feeder, whole=True))
-        own = task.of(Subject(outputs, singly, lambda: (_shaped(x, task) for x in trial_samples(results))))
+        own = task.of(ModelInfo(outputs, singly, lambda: (_shaped(x, task) for x in trial_samples(results))))
         if own is None:
             raise BittrueError(
                 f"{results.source}: eval needs {task.needs}. Convert these {kind} results to that."
@@ -50,7 +50,7 @@ class Returned:
         for job, p in zip(jobs, predictions, strict=True):
             if job.stored is not None and not p.error:
                 answer = answer_to(self.task, _shaped(self.results[p.row].feeds, self.task), job.stored)
-                p = p._replace(answers=(answer, *p.answers))
+                p = p._replace(answers=(answer, *p.answers), ms=(math.nan, *p.ms))
             joined.append(p)
         return joined
 

@@ -15,7 +15,7 @@ from bittrue.data import PRESETS, Recipe, images
 from bittrue.evaluation.evaluation import Evaluation
 from bittrue.evaluation.scorer import Decoded, Prediction, Scorer
 from bittrue.tasks import Finding
-from bittrue.tasks.spatial import PlacedTask
+from bittrue.tasks.spatial import SpatialTask
 
 _ROUNDS = (4, 8, 16, 32, 64, 128, 256)  # images so far
 _WORTHWHILE = 0.015  # of an image's mean score
@@ -47,10 +47,10 @@ class _Trial:
 
     def attempt(self, result: Evaluation, chosen: Sequence[Prediction]) -> None:
         stored, task = [result.dataset.read(p.row) for p in chosen], self.model.task
-        answers = self.model.answer([Decoded(self.model.feeder(each), each) for each in stored])
+        answers = self.model.answer([Decoded(self.model.feeder(each), each) for each in stored])[0]
         for answer, p in zip(answers, chosen, strict=True):
-            self.marks.append(mark := task.mark(answer, p.label))
-            self.gains.append(task.credit(mark) - task.credit(p.marks[0]))
+            self.marks.append(mark := task.score(answer, p.label))
+            self.gains.append(task.sample_value(mark) - task.sample_value(p.sample_stats[0]))
 
 
 def better_recipe(model: Scorer, result: Evaluation, value: float) -> Finding | None:
@@ -71,8 +71,8 @@ def better_recipe(model: Scorer, result: Evaluation, value: float) -> Finding | 
     if not sure:
         return None
     best = max(sure, key=lambda trial: trial.gain - _WORTHWHILE * trial.cure.changes)
-    sides = ([p.marks[0] for p in predictions[:done]], best.marks)
-    before, after = (task.measure(marks)[task.metric] for marks in sides)
+    sides = ([p.sample_stats[0] for p in predictions[:done]], best.marks)
+    before, after = (task.aggregate(marks).value for marks in sides)
     if not after > before:
         return None
     effect = f"on {done} samples, that raises {task.metric_name} from {before:.1%} to {after:.1%}"
@@ -81,7 +81,7 @@ def better_recipe(model: Scorer, result: Evaluation, value: float) -> Finding | 
 
 def _trials(model: Scorer, result: Evaluation) -> Iterator[_Trial]:
     recipe, info, task = model.feeder.recipe, model.feeder.inputs[0], model.task
-    assert recipe and isinstance(task, PlacedTask)
+    assert recipe and isinstance(task, SpatialTask)
     cures = [*_placements(recipe)]
     if images.geometry(info, recipe)[1] == 3:
         cures += _colourings(recipe, normalized=info.dtype.kind == "f")

@@ -36,11 +36,11 @@ class Meter:
     def add(self, predictions: Iterable[Prediction]) -> None:
         for prediction in predictions:
             self._done += 1
-            self._marks += prediction.marks[:1]
+            self._marks += prediction.sample_stats[:1]
         self._bar.update(self._line, completed=self._done)
         if (start := time.monotonic()) < self._due:
             return
-        estimates = self._task.estimate(self._marks) if self._marks else {}
+        estimates = self._task.aggregate(self._marks).estimates() if self._marks else {}
         text = "  ".join(
             f"{self._task.metrics[key]} {value:.1%} ({low:.0%}-{high:.0%})"
             for key, (value, (low, high)) in estimates.items()

@@ -14,7 +14,7 @@ from bittrue.engines import Runner
 from bittrue.inference.pool import Source as Source
 from bittrue.inference.sizing import fit_runner
 from bittrue.program import Artifact
-from bittrue.tasks import vetted
+from bittrue.tasks import validate_labels
 
 
 class RunnerOptions(TypedDict, total=False):
@@ -53,7 +53,7 @@ def recipe_for(runner: Runner, preprocess: RecipeLike | None) -> Recipe | None:
 
 
 def open_data(data: Data, runner: Runner, options: Options) -> Dataset:
-    return scale_checked(vetted(samples_for(data, runner, options), runner.outputs), runner.inputs)
+    return scale_checked(validate_labels(samples_for(data, runner, options), runner.outputs), runner.inputs)
 
 
 def samples_for(data: Data, runner: Runner, options: Options, **more: Any) -> Dataset:

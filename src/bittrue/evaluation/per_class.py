@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from bittrue.tasks import AnyTask, Table
+from bittrue.tasks import AnyTask, ReportTable
 from bittrue.tasks.statistics import heading
 
 Figures = list[dict[str, Any]]
@@ -20,7 +20,7 @@ def joined(sides: Sequence[Figures], task: AnyTask) -> Figures:
     ]
 
 
-def tables(rows: Figures, task: AnyTask) -> list[Table]:
+def tables(rows: Figures, task: AnyTask) -> list[ReportTable]:
     """The classes of which the labels have most come first."""
     if not rows:
         return []
@@ -37,4 +37,6 @@ def tables(rows: Figures, task: AnyTask) -> list[Table]:
         ]
         for row in sorted(rows, key=lambda row: -row[amount])
     ]
-    return [Table("Classes", [*headers, *(f">Baseline's {task.metrics[key]}" for key in beside)], cells)]
+    return [
+        ReportTable("Classes", [*headers, *(f">Baseline's {task.metrics[key]}" for key in beside)], cells)
+    ]

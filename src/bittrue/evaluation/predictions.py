@@ -31,7 +31,7 @@ _FIRST_KEYS = (
 class PredictionsFile:
     def __init__(self, path: StrPath, task: AnyTask, models: int) -> None:
         self.path, self._task, self._prefixes = Path(path), task, ("", "baseline_")[:models]
-        answers = [prefix + title for prefix in self._prefixes for title in (*task.columns, "ms")]
+        answers = [prefix + title for prefix in self._prefixes for title in (*task.csv.columns, "ms")]
         self._header = ["index", "sample", "label", *answers, "decode_ms", "error", "check"]
         self._started = False
 
@@ -67,19 +67,17 @@ class PredictionsFile:
     def _cells(self, prediction: Prediction) -> list[object]:
         label = _text(prediction.label) if isinstance(prediction.label, str) else prediction.label
         cells: list[object] = [prediction.row, _text(prediction.name), label]
-        for answer in prediction.answers:
-            cells += [*self._task.to_cells(answer), _ms(answer.ms)]
+        for answer, ms in zip(prediction.answers, prediction.ms, strict=True):
+            cells += [*self._task.csv.write(answer), _ms(ms)]
         cells += [""] * (len(self._header) - 3 - len(cells))
         return [*cells, _ms(prediction.decode_ms), _text(prediction.error), prediction.check]
 
     def _parse(self, row: dict[str, str]) -> Prediction:
-        answers = []
-        for prefix in self._prefixes:
-            answer = self._task.from_cells([row[prefix + title] for title in self._task.columns])
-            answers.append(replace(answer, ms=float(row[f"{prefix}ms"] or "nan")))
-        return Prediction(
-            int(row["index"]), "", None, tuple(answers), float(row["decode_ms"] or "nan"), row["check"]
-        )
+        columns, read = self._task.csv.columns, self._task.csv.read
+        answers = tuple(read([row[prefix + title] for title in columns]) for prefix in self._prefixes)
+        times = tuple(float(row[f"{prefix}ms"] or "nan") for prefix in self._prefixes)
+        decode_ms = float(row["decode_ms"] or "nan")
+        return Prediction(int(row["index"]), "", None, answers, decode_ms, row["check"], ms=times)
 
 
 def _csv(rows: Iterable[Iterable[object]]) -> str:

@@ -16,8 +16,7 @@ from bittrue.data.dataset import Entry, SampleError, blaming
 from bittrue.data.feeder import Feeder, Stored
 from bittrue.engines import Runner, TensorInfo, Tensors
 from bittrue.inference.pool import Pool, chunks, own_length
-from bittrue.tasks import AnyTask, GroundTruth, Inference, Subject
-from bittrue.tasks.values import by_sample
+from bittrue.tasks import AnyTask, GroundTruth, Inference, ModelInfo, by_sample
 
 _TRIAL = 100  # samples, for a task that must see some outputs to know them
 
@@ -30,13 +29,16 @@ class Prediction(NamedTuple):
     decode_ms: float = math.nan
     check: str = ""  # a digest of the models, the settings and the sample
     error: str = ""  # why there are no answers
-    marks: tuple[Any, ...] = ()  # of each answer, if there is a label
+    sample_stats: tuple[Any, ...] = ()  # of each answer, if there is a label
+    ms: tuple[float, ...] = ()  # of each answer's inference, which a batch shares
 
 
 def marked(prediction: Prediction, task: AnyTask) -> Prediction:
     if prediction.label is None:
         return prediction
-    return prediction._replace(marks=tuple(task.mark(a, prediction.label) for a in prediction.answers))
+    return prediction._replace(
+        sample_stats=tuple(task.score(a, prediction.label) for a in prediction.answers)
+    )
 
 
 class Decoded(NamedTuple):
@@ -69,14 +71,15 @@ class Scorer:
             raise BittrueError(f"{name} has {listed}, but an answer needs {tasks.needs()}. {way_out}.")
         return Scorer(pool, dataset.feeder, task, timeout)
 
-    def answer(self, samples: Sequence[Decoded]) -> list[Any]:
-        answers, batch = [], self.feeder.batch
+    def answer(self, samples: Sequence[Decoded]) -> tuple[list[Any], list[float]]:
+        answers, times, batch = [], [], self.feeder.batch
         for part in chunks(samples, batch):
             feeds = own_length(self.pool.runner, self.feeder, join([sample.feeds for sample in part], batch))
             results, seconds = self.pool.run(feeds, timeout=self.timeout)
             for sample, outputs in zip(part, by_sample(results, batch), strict=False):
-                answers.append(replace(answer_to(self.task, outputs, sample.stored), ms=seconds * 1e3))
-        return answers
+                answers.append(answer_to(self.task, outputs, sample.stored))
+                times.append(seconds * 1e3)
+        return answers, times
 
 
 def answer_to(task: AnyTask, outputs: Tensors, stored: Stored) -> Any:
@@ -85,7 +88,7 @@ def answer_to(task: AnyTask, outputs: Tensors, stored: Stored) -> Any:
 
 def subject_of(
     runner: Runner, dataset: Dataset, chosen: str | None = None, timeout: float | None = None
-) -> Subject:
+) -> ModelInfo:
     def trial() -> Iterator[Tensors]:
         batch, samples = dataset.feeder.batch, trial_samples(dataset)
         while part := list(islice(samples, batch)):
@@ -94,7 +97,7 @@ def subject_of(
     # The samples may have been opened for another model, as a baseline's are.
     facts = {**dataset.feeder.facts, "outputs": runner.facts.get("outputs", {})}
     own = replace(dataset, feeder=replace(dataset.feeder, facts=facts))
-    return Subject(runner.outputs, own, trial, chosen)
+    return ModelInfo(runner.outputs, own, trial, chosen)
 
 
 def trial_samples(dataset: Dataset) -> Iterator[Tensors]:
@@ -139,8 +142,12 @@ def predict(scorers: Sequence[Scorer], jobs: Sequence[Job]) -> list[Prediction]:
                 prediction = prediction._replace(decode_ms=elapsed * 1e3)
                 decoded.append([Decoded(each, stored) for each in feeds])
         predictions.append(prediction)
-    columns = [iter(s.answer([sample[i] for sample in decoded])) for i, s in enumerate(scorers)]
-    return [p if p.error else p._replace(answers=tuple(map(next, columns))) for p in predictions]
+    found = [s.answer([sample[i] for sample in decoded]) for i, s in enumerate(scorers)]
+    answers, times = [iter(each) for each, _ in found], [iter(each) for _, each in found]
+    return [
+        p if p.error else p._replace(answers=tuple(map(next, answers)), ms=tuple(map(next, times)))
+        for p in predictions
+    ]
 
 
 def _alike(*pair: Scorer) -> bool:

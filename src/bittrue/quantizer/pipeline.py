@@ -149,7 +149,7 @@ def _quantize(
         fitting != held_out,
         final.sqnr,
         comparator.agreement(final),
-        comparator.task.kept if comparator.task else None,
+        comparator.task.policy.answer if comparator.task else None,
     )
     record_failures(quantized.metadata_props, failed := failures(check, budget, settings))
     warnings += doubts(planner, check, budget) + failed

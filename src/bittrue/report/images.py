@@ -8,7 +8,6 @@ from PIL import Image, ImageOps
 from bittrue.data import Dataset
 from bittrue.evaluation.evaluation import Evaluation
 from bittrue.evaluation.scorer import Prediction
-from bittrue.tasks.task import SHOWN
 
 _THUMBNAIL, _SCENE = (128, 128), (350, 280)
 
@@ -23,9 +22,9 @@ def scene(result: Evaluation, prediction: Prediction, column: int) -> str | None
     """The same with one model's answer drawn on it."""
     if (whole := result.dataset.feeder.visible(result.dataset.read(prediction.row))) is None:
         return None
-    image, task = ImageOps.contain(whole, _SCENE), result.task
+    image = ImageOps.contain(whole, _SCENE)
     zoom = max(image.size) / max(whole.size)
-    task.draw(image, task.sure(prediction.answers[column], SHOWN), result.truth, zoom)
+    result.presenter.draw(image, prediction.answers[column], zoom)
     return _url(image)
 
 

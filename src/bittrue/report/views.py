@@ -104,8 +104,6 @@ def verification(result: Verification) -> View:
 
 def against_baseline(result: Evaluation) -> View:
     flips = f"{len(result.flips)} of {result.samples} answers differ from the baseline's"
-    if result.task.placed:
-        flips = f"The answers agree with the baseline's to {result.agreement:.1%}"
     flips = result.likeness or flips
     if paired := result.paired:
         yield f"{flips}: {paired.changes}." if paired.changes else f"{flips}."

@@ -1,9 +1,9 @@
-"""What detection and segmentation share: answers that lie on the image, and a recipe that declares them."""
+"""What detection and segmentation share: answers located in the image, and a recipe that names the task."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import PurePosixPath
 from typing import Any, ClassVar, Self
@@ -12,86 +12,88 @@ from bittrue.core.errors import BittrueError
 from bittrue.data.feeder import Feeder
 from bittrue.data.task_keys import TaskKeys
 from bittrue.engines.base import TensorInfo, Tensors
-from bittrue.tasks.proofs import MisfitError, UnreadError
-from bittrue.tasks.task import A, L, M, Task, refuse_gaps
-from bittrue.tasks.values import Finding, GroundTruth, Subject
+from bittrue.tasks.class_names import given_names, stated_names
+from bittrue.tasks.output_facts import MismatchError, NoTaskError
+from bittrue.tasks.presenter import Finding, Presenter, T
+from bittrue.tasks.task import A, GroundTruth, L, ModelInfo, S, Task
 
-_TRIAL, _SHIFTED = 3, 200  # samples that may refute a reading at once, and that show a wrong offset
+_CHECKED_SAMPLES, _OFFSET_SAMPLES = 3, 200  # that check the outputs' format, and that try other offsets
 
 
 @contextmanager
-def fitting(feeder: Feeder, outputs: Sequence[TensorInfo]) -> Iterator[None]:
+def naming_recipe(feeder: Feeder, outputs: Sequence[TensorInfo]) -> Iterator[None]:
     """Name the recipe and the outputs in an error that says why they do not go together."""
     try:
         yield
-    except (MisfitError, UnreadError) as error:
+    except (MismatchError, NoTaskError) as error:
         origin = feeder.recipe.task.origin if feeder.recipe and feeder.recipe.task else "the recipe"
         shapes = ", ".join(str(info.shape) for info in outputs[:12]) or "none"
         message = f"{origin} does not fit the model's outputs, {shapes}: {error}."
-        if isinstance(error, MisfitError):
+        if isinstance(error, MismatchError):
             raise BittrueError(message) from error
-        way_out = (
-            "No head reads such a model. `deploy`, `run` and `compare` take it, and judge its raw outputs."
-        )
-        raise UnreadError(f"{message} {way_out}") from error
+        raise NoTaskError(
+            f"{message} No head reads such a model. `deploy`, `run` and `compare` take it, and judge its raw "
+            "outputs."
+        ) from error
 
 
 @dataclass(frozen=True)
-class PlacedTask(Task[A, L, M]):
-    feeder: Feeder  # it knows where an image lies in the input
+class SpatialTask(Task[A, L, S]):
+    feeder: Feeder = field(repr=False)  # it knows where an image lies in the input
 
-    kind: ClassVar[str]
-    placed = True
-    noticeable = 0.01
+    kind: ClassVar[str]  # in the recipe's [task]
+    spatial = True
 
     @classmethod
-    def of(cls, subject: Subject) -> Self | None:
-        feeder = subject.dataset.feeder
-        if not (feeder.recipe and (keys := feeder.recipe.task) and keys.kind == cls.kind):
+    def of(cls, model: ModelInfo) -> Self | None:
+        dataset, keys = model.dataset, model.keys
+        if not (keys and keys.kind == cls.kind):
             return None
-        if feeder.recipe.function:
+        if dataset.feeder.recipe and dataset.feeder.recipe.function:
             raise BittrueError(
                 f"{keys.origin}: answers cannot be placed on an image that a function has resized. "
                 "Write its steps as the recipe's keys."
             )
-        with fitting(feeder, subject.candidates):
-            return cls.fitted(subject, keys, list(islice(subject.trial(), _TRIAL)))
+        named = len(given_names(dataset) or stated_names(dataset, None))
+        with naming_recipe(dataset.feeder, model.candidates):
+            return cls.from_keys(model, keys, named, list(islice(model.sample_outputs(), _CHECKED_SAMPLES)))
 
     @classmethod
     @abstractmethod
-    def fitted(cls, subject: Subject, keys: TaskKeys, trial: Sequence[Tensors]) -> Self:
-        """Raises MisfitError. `trial` has the outputs of a few samples or none, which may only refute."""
+    def from_keys(cls, model: ModelInfo, keys: TaskKeys, named: int, samples: Sequence[Tensors]) -> Self:
+        """`named` classes have names. The outputs of the `samples` can refute a format, but choose none."""
 
-    @abstractmethod
-    def shifted(self, answer: A, by: int) -> A:
-        """With each class's number raised."""
-
-    @property
-    def signature(self) -> str:
-        """The feeder and the outputs would bring in the batch size."""
-        return repr({key: value for key, value in vars(self).items() if key not in ("feeder", "outputs")})
-
-    def check(self, truth: GroundTruth[L], skip: bool) -> None:
+    def check_labels(self, ground_truth: GroundTruth[L], skip: bool) -> None:
         """Only an image that cannot be read has no label, and reading it says why."""
-        if any(label is not None for label in truth.labels):
-            refuse_gaps(truth.dataset, truth.labels, skip=True)
+        super().check_labels(ground_truth, skip=True)
 
-    def image_id(self, truth: GroundTruth[L], row: int) -> object:
+
+class SpatialPresenter(Presenter[T]):
+    """Its answers have `shifted(by)`, which adds to each class's number."""
+
+    noticeable = 0.01
+
+    def class_name(self, number: int) -> str:
+        names = self.ground_truth.dataset.classes
+        return (names[number] if 0 <= number < len(names) else "") or str(number)
+
+    def image_id(self, row: int) -> object:
         """For COCO's results: the file's name, as a number if it is one."""
-        stem = PurePosixPath(truth.dataset.entries[row].name).stem
+        stem = PurePosixPath(self.ground_truth.dataset.entries[row].name).stem
         return int(stem) if stem.isdecimal() else stem
 
-    def mislabelling(self, answers: Sequence[A], truth: GroundTruth[L]) -> Finding | None:
-        pairs = [(a, label) for a, label in zip(answers, truth.labels, strict=True) if label is not None]
-        pairs = pairs[:: -(-len(pairs) // _SHIFTED)]
+    def agreement(self, distances: Sequence[float]) -> str:
+        return f"The answers agree with the baseline's to {1 - sum(distances) / len(distances):.1%}"
 
-        def score(shift: int) -> float:
-            marks: list[Any] = [self.mark(self.shifted(answer, -shift), label) for answer, label in pairs]
-            return self.measure(marks)[self.metric]
+    def label_offset(self, answers: Sequence[Any]) -> Finding | None:
+        task, offset, pairs = self.task, self.ground_truth.offset, self.ground_truth.paired_with(answers)
+        pairs = pairs[:: -(-len(pairs) // _OFFSET_SAMPLES)]
 
-        now = score(0)
-        value, shift = max((score(shift), shift) for shift in (1, -1, -truth.offset or 1))
-        if not value > 2 * now + 0.02:
+        def shifted(by: int) -> float:
+            return task.aggregate([task.score(answer.shifted(-by), label) for answer, label in pairs]).value
+
+        value, shift = max((shifted(by), by) for by in (1, -1, -offset or 1))
+        if not value > 2 * shifted(0) + 0.02:
             return None
-        cure = f"with --label-offset {truth.offset + shift}, {self.metric_name} would be about {value:.1%}"
-        return Finding("label offset", f"The label offset looks wrong: {cure}.", value)
+        fix = f"with --label-offset {offset + shift}, {task.metric_name} would be about {value:.1%}"
+        return Finding("label offset", f"The label offset looks wrong: {fix}.", value)

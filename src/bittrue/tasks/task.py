@@ -1,103 +1,212 @@
-"""The protocol of a task. `eval`, the budget search and the report know no more of one than this.
+"""The task protocol: how a model's outputs are scored.
 
-    outputs ─decode─▶ answer ─mark, with the label─▶ mark ─measure, over all samples─▶ metrics
+    outputs ─decode─▶ answer ─score, with the label─▶ sample stats ─aggregate─▶ metrics
                          └─distance, to the float model's answer─▶ agreement
 
-A metric need not be a mean: a mark is whatever `measure` needs of one sample, such as its matched boxes or
-its confusion counts. Intervals and the paired comparison then come from drawing marks again.
+A task must write `decode`. All else has a default, down to the intervals and the paired test. What only
+the quantizer asks is in `policy.py`, and what only people see is in `presenter.py`.
 """
 
+import json
 import math
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 from numpy.typing import NDArray
-from PIL import Image
 
 from bittrue.core.errors import BittrueError
 from bittrue.data import Dataset
 from bittrue.data.dataset import Entry, SampleError
-from bittrue.engines.base import TensorInfo
-from bittrue.tasks import drawing, statistics
-from bittrue.tasks.statistics import Contrast, Estimate
-from bittrue.tasks.values import Answer, Finding, GroundTruth, Inference, Subject, Table
+from bittrue.data.feeder import Stored
+from bittrue.data.labels import attach, short_name
+from bittrue.data.task_keys import TaskKeys
+from bittrue.engines.base import TensorInfo, Tensors
+from bittrue.tasks.policy import Policy
+from bittrue.tasks.presenter import Presenter
+from bittrue.tasks.statistics import Means, Metrics
 
-A = TypeVar("A", bound=Answer)
-L = TypeVar("L")  # a label. Its `str` stands in the predictions file, and must tell any two apart.
-M = TypeVar("M")  # a mark
-
-SHOWN = 0.25  # the least score of a box that people see
-
-
-class Drop(Protocol):
-    """The points of the main metric that a model loses to the float one, on the same samples."""
-
-    def measured(self, actual: Sequence[Inference]) -> tuple[float, float]:
-        """The loss on these samples, and the half-width of its 95% interval."""
-
-    def expected(self, actual: Sequence[Inference]) -> float:
-        """The loss to count on for other samples."""
+A = TypeVar("A")  # an answer
+L = TypeVar("L")  # a label. Its `str` is written to the predictions file, and must tell any two apart.
+S = TypeVar("S")  # one sample's stats
 
 
 @dataclass(frozen=True)
-class Task(ABC, Generic[A, L, M]):
-    """A task for one model. It travels to a cluster."""
+class ModelInfo:
+    """What a task sees of a model, to decide whether it applies."""
 
-    outputs: tuple[TensorInfo, ...]  # those that it reads, as they are for one sample
+    outputs: Sequence[TensorInfo]  # with the batch axis
+    dataset: Dataset  # its feeder has the inputs and the recipe
+    sample_outputs: Callable[[], Iterable[Tensors]] = tuple  # runs a few samples
+    chosen: str | None = None  # --scores
+    all_outputs: bool = False  # the task must explain every output, since the user chose none
 
-    needs: ClassVar[str]  # what `of` looks for: "one output of class scores"
-    metrics: ClassVar[
-        Mapping[str, str]
-    ]  # JSON keys and their names in a sentence. The first is the main one.
-    columns: ClassVar[Sequence[str]]  # an answer's, in the predictions file
-    kept: ClassVar[str] = "answer"  # as in "98% keep their answer"
-    deciding: ClassVar[str] = "the leading scores"  # what `decisive` picks
-    good_enough: ClassVar[float] = 0.9  # above this main metric, no mistake is looked for
-    noticeable: ClassVar[float] = 0  # a larger distance makes an answer another one
-    placed: ClassVar[bool] = False  # answers lie on the image, and each is partly right
+    @property
+    def candidates(self) -> list[TensorInfo]:
+        """The outputs that a task may read, with their shapes for one sample."""
+        batch = self.dataset.feeder.batch
+        return [
+            TensorInfo(info.name, info.shape if batch == 1 else (1, *info.shape[1:]), info.dtype)
+            for info in self.outputs
+            if self.chosen in (None, info.name) and (batch == 1 or info.shape[:1] == (batch,))
+        ]
+
+    @property
+    def scalars(self) -> list[TensorInfo]:
+        """The candidates that are one float."""
+        return [t for t in self.candidates if math.prod(t.shape) == 1 and t.dtype.kind not in "biu"]
+
+    @property
+    def keys(self) -> TaskKeys | None:
+        """The recipe's [task]."""
+        return self.dataset.feeder.recipe.task if self.dataset.feeder.recipe else None
+
+    def __str__(self) -> str:
+        return ", ".join(f"{info.name!r} {info.shape}" for info in self.outputs)
+
+
+class Inference(NamedTuple):
+    """A model's outputs for one sample."""
+
+    outputs: Tensors
+    sample: Callable[[], Stored]  # reads the sample: boxes, for one, are scaled to its own size
+
+
+def by_sample(results: Tensors, batch: int) -> list[Tensors]:
+    """One run's outputs for each sample of the batch."""
+    if batch == 1:
+        return [results]
+    batched = {name: array for name, array in results.items() if array.shape[:1] == (batch,)}
+    return [{name: array[row : row + 1] for name, array in batched.items()} for row in range(batch)]
+
+
+def inferences(runs: Iterable[Tensors], dataset: Dataset, rows: Sequence[int]) -> list[Inference]:
+    """Those of these rows of the dataset, from the results of their batches."""
+    outputs = (each for results in runs for each in by_sample(results, dataset.feeder.batch))
+    return [Inference(each, partial(dataset.read, row)) for row, each in zip(rows, outputs, strict=False)]
+
+
+@dataclass(frozen=True)
+class GroundTruth(Generic[L]):
+    """The labels of a dataset's samples. `dataset.classes` names the classes."""
+
+    dataset: Dataset
+    labels: Sequence[L | None]  # None for a sample that has none
+    offset: int = 0  # --label-offset, which `labels` include
 
     @classmethod
-    @abstractmethod
-    def of(cls, subject: Subject) -> Self | None:
-        """The task for this model, or None if it is of another kind."""
+    def unlabelled(cls, dataset: Dataset, offset: int = 0) -> Self:
+        return cls(dataset, [None] * len(dataset), offset)
+
+    @property
+    def labelled(self) -> bool:
+        return any(label is not None for label in self.labels)
+
+    def subset(self, rows: Iterable[int]) -> Self:
+        return replace(self, labels=[self.labels[row] for row in rows])
+
+    def paired_with(self, answers: Sequence[A]) -> list[tuple[A, L]]:
+        """Each answer that has a label, with it."""
+        return [(a, label) for a, label in zip(answers, self.labels, strict=True) if label is not None]
+
+    def class_name(self, number: int | None) -> str:
+        if number is None:
+            return "none"
+        label, names = number - self.offset, self.dataset.classes
+        return short_name(names[label]) if 0 <= label < len(names) else str(number)
+
+
+class CsvFormat(NamedTuple):
+    """An answer in the predictions file. `read` resumes a run, and raises ValueError for damaged cells."""
+
+    columns: Sequence[str]
+    write: Callable[[Any], list[str]]
+    read: Callable[[Sequence[str]], Any]
+
+
+def _json_cell(answer: Any) -> list[str]:
+    """Text stays legible, but for the characters that would end the line."""
+    text = json.dumps(answer, ensure_ascii=False)
+    return [re.sub("[\x7f-\x9f\u2028\u2029\ud800-\udfff]", lambda c: f"\\u{ord(c[0]):04x}", text)]
+
+
+@dataclass(frozen=True)
+class Task(ABC, Generic[A, L, S]):
+    """A task for one model. It is pickled to reach a cluster's workers."""
+
+    outputs: tuple[TensorInfo, ...]  # those that it reads, with their shapes for one sample
+
+    # JSON keys, and their names in a sentence. Each is a fraction, higher is better, and the first decides.
+    metrics: ClassVar[Mapping[str, str]] = {"accuracy": "accuracy"}
+    needs: ClassVar[str] = "other outputs"  # what `of` looks for, as in "one output of class scores"
+    spatial: ClassVar[bool] = False  # answers are located in the input, and each can be partly right
+    csv: ClassVar[CsvFormat] = CsvFormat(("answer",), _json_cell, lambda cells: json.loads(cells[0]))
 
     @abstractmethod
-    def read_labels(self, dataset: Dataset, offset: int) -> GroundTruth[L]:
-        """Make sense of `dataset.written`."""
+    def decode(self, inference: Inference) -> A:
+        """One sample's answer. All stay in memory, so keep it small."""
 
-    @abstractmethod
-    def decode(self, inference: Inference) -> A: ...
+    def score(self, answer: A, label: L) -> Any:
+        """One sample's stats. For the default `aggregate`, a value from 0 to 1 for each of `metrics`."""
+        return answer == label
 
-    @abstractmethod
-    def mark(self, answer: A, label: L) -> M: ...
+    def aggregate(self, sample_stats: Sequence[S]) -> Metrics:
+        """The metrics of these samples. Override it where they are not means, as mAP is not."""
+        return Means(list(self.metrics), sample_stats)
 
-    @abstractmethod
-    def measure(self, marks: Sequence[M]) -> dict[str, float]:
-        """Each of `metrics` as a fraction, higher being better. A mark may occur several times."""
-
-    @abstractmethod
     def distance(self, answer: A, reference: A) -> float:
-        """How far an answer has moved: from 0 for the same to 1 for quite another."""
+        """From 0 for the same answer to 1 for quite another. By default `reference` serves as the label."""
+        label: Any = reference
+        if self.sample_value(self.score(reference, label)) < 1 - 1e-6:
+            raise BittrueError(
+                f"{type(self).__name__}: an answer does not score 1 with itself as the label, so it cannot "
+                "be compared with the float model's. Write distance(self, answer, reference)."
+            )
+        return 1 - self.sample_value(self.score(answer, label))
 
-    @abstractmethod
-    def describe(self, answer: A, truth: GroundTruth[L]) -> str:
-        """A few words, to stand under the sample's image."""
+    @classmethod
+    def of(cls, model: ModelInfo) -> Self | None:
+        """The task for this model, or None if it is of another kind."""
+        return cls(tuple(model.candidates))
 
-    @abstractmethod
-    def to_cells(self, answer: A) -> list[str]:
-        """One for each of `columns`, on one line."""
+    def read_labels(self, dataset: Dataset, offset: int) -> GroundTruth[Any]:
+        """By default each sample's label as text: from its line in a list, its folder, or --labels."""
+        listed, labels, _, limit = dataset.written
+        entries = (listed if labels is None else attach(list(listed), labels, limit))[: len(dataset)]
+        return GroundTruth(dataset, [None if e.label is None else str(e.label) for e in entries])
 
-    @abstractmethod
-    def from_cells(self, cells: Sequence[str]) -> A:
-        """The reverse, for resuming. Raises ValueError for damaged cells."""
+    def check_labels(self, ground_truth: GroundTruth[L], skip: bool) -> None:
+        """Raise if the labels cannot give a true score. With `skip`, unreadable samples need none."""
+        if ground_truth.labelled:
+            labelled_entries(ground_truth.dataset, ground_truth.labels, skip)
 
-    # What follows works for any task. Override it where one knows better.
+    def read_classes(self, dataset: Dataset, offset: int) -> GroundTruth[L]:
+        """For `predict`: the classes' names, without the labels."""
+        return GroundTruth.unlabelled(dataset)
+
+    def with_min_score(self, min_score: float) -> Self:
+        """For `predict`: the task whose answers hold all that has this score, and no more."""
+        return self
+
+    @property
+    def policy(self) -> Policy[Any]:
+        return Policy(self)
+
+    def presenter(self, ground_truth: GroundTruth[L]) -> Presenter[Any]:
+        return Presenter(self, ground_truth)
+
+    @property
+    def scope(self) -> str:
+        """What a baseline must have in common with the model, as in "10 classes"."""
+        return self.needs
+
+    # No task overrides the rest.
 
     @property
     def metric(self) -> str:
-        """The main metric's key."""
         return next(iter(self.metrics))
 
     @property
@@ -105,126 +214,26 @@ class Task(ABC, Generic[A, L, M]):
         return self.metrics[self.metric]
 
     @property
-    def scope(self) -> str:
-        """What a baseline must share with the model: "10 classes"."""
-        return self.needs
-
-    @property
     def signature(self) -> str:
-        """All that decides its answers, for the digests in a predictions file."""
-        return repr(self)
+        """All that decides the answers, so that a run resumes only with the same: the fields in its repr."""
+        settings = [getattr(self, field.name) for field in fields(self)[1:] if field.repr]
+        names = [info.name for info in self.outputs]
+        return repr((*names, *settings)) if settings else " ".join(names)
 
-    def check(self, truth: GroundTruth[L], skip: bool) -> None:
-        """Raise if the labels cannot give a true score. With `skip`, unreadable samples need none."""
-        if any(label is not None for label in truth.labels):
-            refuse_gaps(truth.dataset, truth.labels, skip)
+    def output(self, inference: Inference) -> NDArray[Any]:
+        """The first of `outputs`."""
+        return inference.outputs[self.outputs[0].name]
 
-    def estimate(self, marks: Sequence[M]) -> dict[str, Estimate]:
-        return statistics.bootstrap(self.measurer(marks), range(len(marks)))
-
-    def measurer(self, marks: Sequence[M]) -> Callable[[Sequence[int]], dict[str, float]]:
-        """`measure` for any rows of these marks. An interval calls it 400 times."""
-        return lambda rows: self.measure([marks[row] for row in rows])
-
-    def contrast(self, marks: Sequence[M], baseline: Sequence[M]) -> Contrast:
-        """The main metric of two models, on the same samples."""
-        ours, theirs = self.measurer(marks), self.measurer(baseline)
-        return statistics.Resampled.between(
-            lambda rows: ours(rows)[self.metric] - theirs(rows)[self.metric], len(marks), self.metric_name
-        )
-
-    def credit(self, mark: M) -> float:
-        """How right one sample is, from 0 to 1. It steers the diagnosis, and marks the report's images."""
-        return 1.0 if math.isnan(value := self.measure([mark])[self.metric]) else value
-
-    def drop(self, reference: Sequence[Inference], truth: GroundTruth[L] | None) -> Drop:
-        """For the budget search. With a `truth`, every sample has a label."""
-        return _MetricDrop(self, [self.decode(inference) for inference in reference], truth)
-
-    def loss(self, distance: float) -> float:
-        """The points of the main metric that answers at this mean distance may have lost."""
-        return 100 * distance
-
-    def likeness(self, distances: Sequence[float]) -> str:
-        """Where no two answers are quite the same: how near these are to the baseline's, in a sentence."""
-        return ""
-
-    def change(self, answer: A, reference: A, truth: GroundTruth[L]) -> str:
-        """A few words on how an answer has moved, to stand beside the sample's text."""
-        return f"{self.describe(reference, truth)} → {self.describe(answer, truth)}"
-
-    def decisive(self, expected: NDArray[Any], actual: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Of a sample's lone output, flat and before any Softmax or Sigmoid: the part that decides."""
-        return expected, actual
-
-    def mislabelling(self, answers: Sequence[A], truth: GroundTruth[L]) -> Finding | None:
-        """A usual mistake in the labels, which explains a low score."""
-        return None
-
-    def warnings(self, model: str, answers: Sequence[A], truth: GroundTruth[L]) -> list[str]:
-        return []
-
-    def details(self, answers: Sequence[A], truth: GroundTruth[L]) -> tuple[dict[str, Any], list[Table]]:
-        """Finer figures, such as each class's: as JSON keys, and as tables for people."""
-        return {}, []
-
-    def figures(self, marks: Sequence[M], truth: GroundTruth[L]) -> list[dict[str, Any]]:
-        """For each class: `class`, `name`, how much of it the labels have, and some of `metrics`."""
-        return []
-
-    def read_names(self, dataset: Dataset, offset: int) -> GroundTruth[L]:
-        """For showing answers: the classes' names, with or without the labels."""
-        return self.read_labels(dataset, offset)
-
-    def showing(self, least: float) -> Self:
-        """For `predict`: the task whose answers lack nothing that has this score."""
-        return self
-
-    def sure(self, answer: A, least: float) -> A:
-        """The part of an answer that has at least this score."""
-        return answer
-
-    def draw(self, image: Image.Image, answer: A, truth: GroundTruth[L], zoom: float) -> None:
-        """On the sample's image, which has been resized by `zoom`."""
-        drawing.legend(image, [(self.describe(answer, truth), drawing.colour_of(0))])
-
-    def records(self, answer: A, truth: GroundTruth[L], row: int) -> list[dict[str, Any]]:
-        """What `predict` writes as JSON."""
-        return [dict(zip(self.columns, self.to_cells(answer), strict=True))]
+    def sample_value(self, stats: S) -> float:
+        """The main metric of one sample. It is 1 if there was nothing to get right."""
+        return 1.0 if math.isnan(value := self.aggregate([stats]).value) else value
 
 
-@dataclass(frozen=True)
-class _MetricDrop(Generic[A, L, M]):
-    """With labels, the fall of the main metric. Without, how far the answers moved."""
-
-    task: Task[A, L, M]
-    reference: Sequence[A]
-    truth: GroundTruth[L] | None
-
-    def measured(self, actual: Sequence[Inference]) -> tuple[float, float]:
-        answers = [self.task.decode(inference) for inference in actual]
-        if self.truth is None:
-            pairs = zip(answers, self.reference, strict=True)
-            return statistics.mean_points([self.task.distance(*pair) for pair in pairs])
-        ours, theirs = (
-            [
-                self.task.mark(a, label)
-                for a, label in zip(side, self.truth.labels, strict=True)
-                if label is not None
-            ]
-            for side in (answers, self.reference)
-        )
-        contrast = self.task.contrast(ours, theirs)
-        low, high = contrast.interval
-        return contrast.drop, 50 * (high - low)
-
-    def expected(self, actual: Sequence[Inference]) -> float:
-        drop, doubt = self.measured(actual)
-        return drop + (doubt / statistics.Z if self.truth else 0)  # labels may flatter by luck
+AnyTask = Task[Any, Any, Any]
 
 
-def refuse_gaps(dataset: Dataset, labels: Sequence[object], skip: bool) -> list[Entry]:
-    """The samples that have a label. With `skip`, a raw file that has lost its end is left to the reader."""
+def labelled_entries(dataset: Dataset, labels: Sequence[object], skip: bool) -> list[Entry]:
+    """Raises for a sample with no label. With `skip`, an unreadable one is left for its reader to report."""
     for row, (entry, label) in enumerate(zip(dataset.entries, labels, strict=True)):
         if label is None and (not skip or _readable(dataset, row)):
             raise BittrueError(f"{entry.where} has no label, though other samples do. Give it one.")

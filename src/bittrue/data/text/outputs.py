@@ -1,12 +1,13 @@
-"""Whether a text model gives embeddings. If so, the two texts of a pair are two samples, and else one."""
+"""What a text model's outputs are. For embeddings, the two texts of a pair are two samples, and else one."""
 
 import re
 from collections.abc import Sequence
 
 from bittrue.core.facts import Facts
+from bittrue.data.dataset import Dataset
 from bittrue.data.recipe import Recipe
-from bittrue.data.text.conventions import stated
-from bittrue.data.text.inputs import roles_of
+from bittrue.data.text.conventions import Conventions, stated
+from bittrue.data.text.inputs import required_roles, roles_of
 from bittrue.engines.base import TensorInfo
 
 _SCORES = re.compile(r"logit|score|prob|class|label", re.I)
@@ -42,6 +43,30 @@ def embedding_among(
         [*named, *rows, *vectors] if pooling is None else [*named, *vectors] if pooling == "none" else rows
     )
     return next(iter(choices), None)
+
+
+def pooling_fault(inputs: Sequence[TensorInfo], recipe: Recipe | None, facts: Facts) -> str | None:
+    """Why pooling the model's tokens would not give the embeddings that its makers meant."""
+    known, recipe = stated(recipe, facts), recipe or Recipe()
+    rules = Conventions(required_roles(inputs, recipe), recipe, known)
+    if "lacking" in known:
+        return str(known["lacking"])
+    if rules.prefix and known.get("pools_prefix") is False:
+        return "the model leaves the prefix out of its pooling (include_prompt), which bittrue cannot"
+    if "pooling" not in known and (known.get("decoder") or rules.stated_side == "left"):
+        return "the model is a decoder or pads on the left, and nothing states how it pools its tokens"
+    return None
+
+
+def implies_ranking(dataset: Dataset) -> bool:
+    """Whether a model's one number is a text's score, and not that of one class of two."""
+    recipe, written = dataset.feeder.recipe, dataset.written
+    if not (recipe and recipe.tokenizer and roles_of(dataset.feeder.inputs, recipe)):
+        return False
+    two_classes = (
+        0 < len({entry.label for entry in written.entries} - {None}) <= 2 or written.labels is not None
+    )
+    return len(dataset.entries[0].texts) == 2 or not two_classes
 
 
 def _is_wide(info: TensorInfo) -> bool:

@@ -196,7 +196,7 @@ def _labels(task: AnyTask | None, dataset: Dataset, offset: int) -> Sequence[Any
             )
         return ()
     truth = task.read_labels(dataset, offset)
-    task.check(truth, False)
+    task.check_labels(truth, False)
     return () if all(label is None for label in truth.labels) else truth.labels
 
 
@@ -211,8 +211,7 @@ def _answers(task: AnyTask | None, dataset: Streams, rows: range, results: list[
 
 def _value(task: AnyTask, answers: Sequence[Any], labels: Sequence[Any]) -> float:
     """With no interval, which would take the frames for independent."""
-    estimate = task.estimate(list(map(task.mark, answers, labels)))[task.metric]
-    return estimate.value if estimate else math.nan
+    return task.aggregate(list(map(task.score, answers, labels))).value
 
 
 def _like_the_model(

@@ -36,7 +36,7 @@ def tune(
         steps.append(Step(name, gain, gain > 0))
         return with_it if gain > 0 else without
 
-    method = replace(method, mirror=bool(comparator.task and comparator.task.placed))
+    method = replace(method, mirror=bool(comparator.task and comparator.task.spatial))
     if method.equalize and planner.gains(method):
         method = better("equalization", method, replace(method, equalize=False))
     else:

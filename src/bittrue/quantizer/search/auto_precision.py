@@ -90,7 +90,7 @@ def _refined(
     """For boxes and masks, on the CPUs whose costs are known. Kept if it lowers the error."""
     task, rules = gauge.greatest.task, planner.rules
     suits = rules.fused_activations and rules.precisions == PRECISIONS and not planner.kept
-    if not (task and task.placed and settings.mends and suits):
+    if not (task and task.spatial and settings.mends and suits):
         return None
     if not (found := refine(planner, method, start, gauge.greatest, settings.overrides(planner.model.graph))):
         return None

@@ -19,7 +19,7 @@ from bittrue.quantizer.search.comparator import FloatComparator
 from bittrue.quantizer.search.sensitivity import noise_alone
 from bittrue.quantizer.settings import Settings
 from bittrue.targets.profile import PRECISIONS, Precision
-from bittrue.tasks import Drop, needs
+from bittrue.tasks import DropEstimator, needs
 
 MARGIN_DB = 1  # the search aims this far above --min-sqnr, so that the confirmation rarely fails
 
@@ -48,7 +48,7 @@ class Goal:
     def __init__(self, variant: Variant, samples: Samples, settings: Settings) -> None:
         self.settings = settings
         self.comparator = FloatComparator(variant, samples, settings.threads, settings.target)
-        self.drop: Drop | None = None
+        self.drop: DropEstimator | None = None
         self.labelled, self.doubts = False, list[str]()
         if settings.max_drop is None:
             return
@@ -57,15 +57,17 @@ class Goal:
                 f"--max-drop needs a model with {needs()}. For this one, set a floor on its outputs with "
                 "--min-sqnr in its place, such as 30."
             )
-        truth = task.read_labels(samples.dataset, settings.label_offset).of(self.comparator.samples.indices)
+        truth = task.read_labels(samples.dataset, settings.label_offset).subset(
+            self.comparator.samples.indices
+        )
         self.labelled, self.doubts = all(x is not None for x in truth.labels), list(truth.dataset.doubts)
-        self.drop = task.drop(self.comparator.reference, truth if self.labelled else None)
+        self.drop = task.policy.drop(self.comparator.reference, truth if self.labelled else None)
 
     def promising(self, plan: Plan, margin_db: float) -> bool:
         measured, settings = self.comparator.of(plan), self.settings
         if self.drop and settings.max_drop is not None:
-            drop, doubt = self.drop.measured(measured.inferences)
-            if not settings.rule.allows(max(self.drop.expected(measured.inferences), drop - doubt)):
+            drop, doubt, expected = self.drop(measured.inferences)
+            if not settings.rule.allows(max(expected, drop - doubt)):
                 return False
         return settings.min_sqnr is None or min(measured.sqnr.values()) >= settings.min_sqnr + margin_db
 
@@ -75,7 +77,7 @@ class Goal:
         met = promising and (settings.min_sqnr is None or worst >= settings.min_sqnr)
         drop = interval = metric = None
         if self.drop and self.comparator.task and settings.max_drop is not None:
-            drop, doubt = self.drop.measured(measured.inferences)
+            drop, doubt, _ = self.drop(measured.inferences)
             interval, metric = (drop - doubt, drop + doubt), self.comparator.task.metric_name
             met = met and settings.rule.allows(interval[0])
         count = len(self.comparator.samples.indices)

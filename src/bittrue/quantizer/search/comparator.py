@@ -29,8 +29,7 @@ from bittrue.quantizer.qdq.transfer import transfer
 from bittrue.quantizer.qdq.writer import write
 from bittrue.quantizer.search.parts import comparable
 from bittrue.targets.profile import Profile
-from bittrue.tasks import AnyTask, Inference, Subject, find_task, inferences
-from bittrue.tasks.values import by_sample
+from bittrue.tasks import AnyTask, Inference, ModelInfo, by_sample, find_task, inferences
 from bittrue.verdict import SampleErrors
 
 REFERENCE_BYTES = 1 << 28
@@ -160,9 +159,13 @@ class FloatComparator:
     def _deciding(self, actual: Sequence[Tensors]) -> NDArray[np.float64]:
         """Each sample's signal and noise in what decides its answer, before any final Softmax or Sigmoid."""
         total = np.zeros((len(self.samples.indices), 2))
-        for name in self.probes if self.task and (self._ranks or not self.task.placed) else ():
+        for name in self.probes if self.task and (self._ranks or not self.task.spatial) else ():
             sides = (self.rows([x[name] for x in side], name) for side in (self.expected, actual))
-            pairs = map(self.task.decisive, *sides) if self.task and self._ranks else zip(*sides, strict=True)
+            pairs = (
+                map(self.task.policy.decisive, *sides)
+                if self.task and self._ranks
+                else zip(*sides, strict=True)
+            )
             total += [energies(*pair) for pair in pairs]
         return total
 
@@ -187,7 +190,7 @@ def task_of(model: ir.Model, dataset: Dataset, threads: int) -> AnyTask | None:
         for results in samples.spread(TRIAL).results(model, [info.name for info in outputs], threads):
             yield from by_sample(results, dataset.feeder.batch)
 
-    return find_task(Subject(outputs, dataset, trial, unaided=True))
+    return find_task(ModelInfo(outputs, dataset, trial, all_outputs=True))
 
 
 def _typical_error(energy: NDArray[np.float64]) -> float:

@@ -21,7 +21,7 @@ class Gauge:
 
     def __init__(self, comparator: FloatComparator) -> None:
         self.comparator, task = comparator, comparator.task
-        self._drop = task.drop(comparator.reference, None) if task else None
+        self._drop = task.policy.drop(comparator.reference, None) if task else None
         explained = {info.name for info in task.outputs} if task and self._answers_vary else set()
         rest = set(comparator.outputs) - explained if explained else set(comparator.compared)
         values = [value for value in comparator.comparable if value.name in rest]
@@ -30,7 +30,7 @@ class Gauge:
 
     def __call__(self, measured: Measured) -> Evidence:
         comparator, task = self.comparator, self.comparator.task
-        deciding = task and not task.placed and (task.deciding, measured.deciding)
+        deciding = task and task.policy.deciding and (task.policy.deciding, measured.deciding)
         changed = {
             name: float(np.mean(self._rows(measured.results, name) != self._rows(comparator.expected, name)))
             for name in self._choices
@@ -50,17 +50,17 @@ class Gauge:
     def _answers_vary(self) -> bool:
         """One class for every sample shows nothing, and the row may be a regression's."""
         task, reference = self.comparator.task, self.comparator.reference
-        if task is None or task.placed or len(reference) < 2:
+        if task is None or task.spatial or len(reference) < 2:
             return True
         first = task.decode(reference[0])
         return any(task.distance(task.decode(each), first) for each in reference[1:])
 
     def _losses(self, measured: Measured) -> Iterator[Loss]:
         if (task := self.comparator.task) and self._drop:
-            points, doubt = self._drop.measured(measured.inferences)
-            expected = points if task.placed else max(self._drop.expected(measured.inferences), 0)
-            least = max(points - doubt, 0 if task.placed else expected - TIES / len(measured.inferences))
-            yield Loss(task.metric_name, expected, min(least, expected), coarse=task.metric == "map")
+            points, doubt, expected = self._drop(measured.inferences)
+            expected = max(expected, 0)
+            least = max(points - doubt, 0 if task.spatial else expected - TIES / len(measured.inferences))
+            yield Loss(task.metric_name, expected, min(least, expected), coarse=task.policy.coarse)
 
     def _errors(self, part: Part, measured: Measured) -> SampleErrors:
         expected, actual = (

@@ -95,7 +95,7 @@ def _noise_shares(
     """
     probe = comparator.on_few(PROBING)
     assert probe.task is not None
-    drop, formats = probe.task.drop(probe.reference, None), planner.plan(method, start).formats
+    drop, formats = probe.task.policy.drop(probe.reference, None), planner.plan(method, start).formats
     floats = planner.plan(method, dict.fromkeys(start, "fp32"))
     each = len(probe.samples) * math.fsum(seconds(layer, "fp32") for layer in planner.layers.values())
     alone = max(int(PROBING_SECONDS / each), LEAST_ALONE)
@@ -104,7 +104,7 @@ def _noise_shares(
     for group in track(groups, "Measuring each rounding"):
         rounded = {name: formats[name] for site in group for name in map(name_of, site.tensors)}
         measured = probe.of(replace(floats, formats=rounded))
-        found.append((measured.noise, max(drop.expected(measured.inferences), 0)))
+        found.append((measured.noise, max(drop(measured.inferences).expected, 0)))
     harm = np.nan_to_num(found, posinf=0)
     shares = (harm / (harm.sum(axis=0) + 1e-30)).mean(axis=1)
     return {

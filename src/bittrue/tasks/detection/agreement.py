@@ -5,14 +5,13 @@ is ranked among boxes that are. The float model is itself far from the truth, so
 for the better, and counts by its square too. A box that comes, goes or changes its class counts in full.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from bittrue.tasks.detection.boxes import Detections, Floats, overlap
-from bittrue.tasks.statistics import bootstrap
-from bittrue.tasks.values import Inference
+from bittrue.tasks.detection.boxes import Detections, Floats, iou
+from bittrue.tasks.policy import Drop
 
 FAINT = 0.02  # a score that weighs next to nothing
 OWN_ERROR = 0.2  # 1 - IoU between a good box and its object
@@ -43,7 +42,7 @@ def between_answers(answer: Detections, reference: Detections) -> Change:
         a, b = (side.scores.astype(np.float64) for side in (ours, theirs))
         shared = _shared(a[:, None], b, ours.boxes[:, None], theirs.boxes)
         changes.append(_change(a, b, shared[linear_sum_assignment(-shared)]))
-    return Change(*map(sum, zip(*changes, strict=True)))
+    return _summed(changes)
 
 
 def between_candidates(answer: Candidates, reference: Candidates) -> Change:
@@ -53,30 +52,18 @@ def between_candidates(answer: Candidates, reference: Candidates) -> Change:
     return _change(a, b, _shared(a, b, answer[0][rows], reference[0][rows]))
 
 
-class BoxDrop:
-    """The points of mAP that a detector of `USUAL_MAP` would lose. As in mAP, images pool their boxes."""
-
-    def __init__(
-        self, between: Callable[[Inference, Inference], Change], reference: Sequence[Inference]
-    ) -> None:
-        self._between, self._reference = between, reference
-
-    def measured(self, actual: Sequence[Inference]) -> tuple[float, float]:
-        changes = list(map(self._between, actual, self._reference))
-        share, (low, high) = bootstrap(_pooled, changes)["share"]
-        return 100 * USUAL_MAP * share, 50 * USUAL_MAP * (high - low)
-
-    def expected(self, actual: Sequence[Inference]) -> float:
-        return self.measured(actual)[0]
+def pooled_drop(changes: Sequence[Change]) -> Drop:
+    """The points that a detector of `USUAL_MAP` would lose. As in mAP, the images pool their boxes."""
+    return Drop.of_share(lambda drawn: _summed(drawn).share, changes, USUAL_MAP)
 
 
-def _pooled(changes: Sequence[Change]) -> dict[str, float]:
-    return {"share": Change(*map(sum, zip(*changes, strict=True))).share}
+def _summed(changes: Sequence[Change]) -> Change:
+    return Change(*map(sum, zip(*changes, strict=True)))
 
 
 def _shared(a: Floats, b: Floats, first: Floats, second: Floats) -> Floats:
     """What is left of a pair's weight, a² + b². Their scores alone cost (a - b)²."""
-    apart = np.where((first == second).all(axis=-1), 0, 1 - overlap(first, second))  # they may have no area
+    apart = np.where((first == second).all(axis=-1), 0, 1 - iou(first, second))  # they may have no area
     return np.asarray(2 * a * b * np.fmax(1 - (np.hypot(OWN_ERROR, apart) - OWN_ERROR) / MOST_ERROR, 0))
 
 

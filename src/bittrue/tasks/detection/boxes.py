@@ -1,6 +1,8 @@
-"""A detector's answer and its label. Boxes are rows of left, top, right and bottom."""
+"""A detector's answer, its label, and non-maximum suppression. A box is its left, top, right and bottom."""
 
 import hashlib
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -8,13 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bittrue.data.framing import Framing
-from bittrue.tasks.values import Answer
+from bittrue.tasks.presenter import MIN_SCORE
 
 Floats = NDArray[np.floating[Any]]
 
+LEAST_SCORE = 0.001  # as detectors are scored on COCO
+MOST_BOXES = 100  # of each class in an image; COCO ignores the rest
+_MOST_CANDIDATES = 30_000  # for mAP, as in Ultralytics: a badly quantized model has a million
+
 
 @dataclass(frozen=True, eq=False)
-class Detections(Answer):
+class Detections:
     """The best first."""
 
     boxes: Floats
@@ -31,7 +37,22 @@ class Detections(Answer):
     def only(self, rows: Any) -> Self:
         return replace(self, boxes=self.boxes[rows], scores=self.scores[rows], classes=self.classes[rows])
 
-    def placed(self, framing: Framing) -> Self:
+    def shifted(self, by: int) -> Self:
+        return replace(self, classes=self.classes + by)
+
+    def to_cells(self) -> list[str]:
+        rows = np.column_stack([self.classes, self.scores, self.boxes])
+        return [";".join(" ".join(f"{value:.9g}" for value in row) for row in rows)]
+
+    @classmethod
+    def from_cells(cls, cells: Sequence[str]) -> Self:
+        rows = [box.split() for box in cells[0].split(";") if box]
+        values = np.array(rows, np.float64).reshape(len(rows), 6)
+        return cls(
+            values[:, 2:].astype(np.float32), values[:, 1].astype(np.float32), values[:, 0].astype(np.int64)
+        )
+
+    def in_image(self, framing: Framing) -> Self:
         """From the input's pixels to the image's."""
         shift, scale, size = (np.tile(x[::-1], 2) for x in (framing.shift, framing.scale, framing.image))
         boxes = ((self.boxes - shift) / scale).clip(0, size).astype(np.float32)
@@ -59,14 +80,33 @@ def with_sizes(boxes: Floats) -> NDArray[np.float64]:
     return np.hstack([wide[:, :2], wide[:, 2:] - wide[:, :2]])
 
 
-def overlaps(first: Floats, second: Floats) -> Floats:
-    """The intersection over union of each of the first with each of the second."""
-    return overlap(first[:, None], second)
-
-
-def overlap(first: Floats, second: Floats) -> Floats:
+def iou(first: Floats, second: Floats) -> Floats:
+    """Intersection over union, with broadcasting."""
     a, b = (np.moveaxis(boxes.astype(np.float64), -1, 0) for boxes in (first, second))
     width, height = (np.maximum(np.minimum(a[i + 2], b[i + 2]) - np.maximum(a[i], b[i]), 0) for i in (0, 1))
     union = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - width * height
     shares: Floats = width * height / np.maximum(union, 1e-30)
     return shares
+
+
+def is_wanted(rank: Any, score: Any, least: float | None) -> Any:
+    """An answer has the best hundred boxes, and all with a score of `least`. For mAP, all confident ones."""
+    return (rank < MOST_BOXES) | (score >= (MIN_SCORE if least is None else least))
+
+
+def suppressed(boxes: Floats, scores: Floats, max_iou: float, least: float | None = None) -> Detections:
+    """Greedy suppression within each class. Of equal scores, the earlier box and the lower class go first."""
+    rows, classes = np.nonzero((scores > LEAST_SCORE) & np.isfinite(boxes).all(axis=1, keepdims=True))
+    order = np.argsort(-scores[rows, classes], kind="stable")[: _MOST_CANDIDATES if least is None else None]
+    rows, classes = rows[order], classes[order]
+    found, alive = Detections(boxes[rows], scores[rows, classes], classes), np.ones(len(rows), bool)
+    kept, counts = list[int](), Counter[int]()
+    for index, number in enumerate(classes.tolist()):
+        if not is_wanted(len(kept), found.scores[index], least):
+            break
+        if alive[index] and (least is not None or counts[number] < MOST_BOXES):
+            kept.append(index)
+            counts[number] += 1
+            rivals = np.flatnonzero(alive & (classes == number))
+            alive[rivals] = ~(iou(found.boxes[index], found.boxes[rivals]) > max_iou)
+    return found.only(np.array(kept, np.int64))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from bittrue.core.errors import BittrueError
 from bittrue.data.annotations.boxes import Annotations, Box
 from bittrue.data.labels import name_key
-from bittrue.tasks.names import COCO, COCO_BY_ID, VOC
+from bittrue.tasks.class_names import COCO, COCO_BY_ID, VOC
 
 _GIVE_CLASSES = "Give --classes with every class of the model, one a line in its order"
 

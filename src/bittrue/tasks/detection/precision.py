@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bittrue.tasks.detection.boxes import Detections, Floats, Objects, overlaps, with_sizes
+from bittrue.tasks.detection.boxes import MOST_BOXES, Detections, Floats, Objects, iou, with_sizes
 
 THRESHOLDS = 10  # of IoU, from 0.5 to 0.95
-MOST_BOXES = 100  # of each class in an image; COCO ignores the rest
 RECALLS = np.linspace(0, 1, 101)
 
 
@@ -49,7 +48,7 @@ def match(found: Detections, objects: Objects) -> Matches:
 
 def _voc_overlaps(boxes: Floats, objects: Floats, difficult: NDArray[np.bool_]) -> Floats:
     """VOC ignores a box only if the object that it overlaps most, by plain IoU, is a difficult one."""
-    shares = overlaps(boxes, objects)
+    shares = iou(boxes[:, None], objects)
     return np.where(difficult[shares.argmax(axis=1), None] == difficult, shares, 0)
 
 
@@ -75,24 +74,24 @@ class Curves:
     right ones are visited, since precision peaks nowhere else.
     """
 
-    def __init__(self, marks: Sequence[Matches]) -> None:
-        self._images = len(marks)
-        self.classes, self._object_classes = np.unique(_joined(marks, "objects"), return_inverse=True)
-        self._object_owners = np.repeat(np.arange(len(marks)), [len(mark.objects) for mark in marks])
-        classes, scores = _joined(marks, "classes"), _joined(marks, "scores")
+    def __init__(self, images: Sequence[Matches]) -> None:
+        self._images = len(images)
+        self.classes, self._object_classes = np.unique(_joined(images, "objects"), return_inverse=True)
+        self._object_owners = np.repeat(np.arange(len(images)), [len(image.objects) for image in images])
+        classes, scores = _joined(images, "classes"), _joined(images, "scores")
         order = np.lexsort((-scores, classes))
-        classes, owners = classes[order], np.repeat(np.arange(len(marks)), [len(m.scores) for m in marks])
+        classes, owners = classes[order], np.repeat(np.arange(len(images)), [len(m.scores) for m in images])
         self._owners = owners[order]
-        levels, self._right = np.nonzero(_joined(marks, "right")[:, order])
+        levels, self._right = np.nonzero(_joined(images, "right")[:, order])
         self._class_of = np.searchsorted(self.classes, classes[self._right])
         self._curve = levels * len(self.classes) + self._class_of
         self._first_right = np.searchsorted(self._curve, self._curve)
         self._first_box = np.searchsorted(classes, classes[self._right])
-        ignored = np.flatnonzero(_joined(marks, "ignored")[:, order])
+        ignored = np.flatnonzero(_joined(images, "ignored")[:, order])
         self._ignored_owners = self._owners[ignored % max(len(order), 1)]
         self._ignored_span = np.searchsorted(ignored, levels * len(order) + [self._first_box, self._right])
 
-    def precisions(self, rows: Sequence[int]) -> NDArray[np.float64]:
+    def precisions(self, rows: NDArray[np.int64]) -> NDArray[np.float64]:
         """The average precision at each threshold of each of `classes`; NaN if the rows lack that class."""
         weights = np.bincount(rows, minlength=self._images)
         objects = np.bincount(self._object_classes, weights[self._object_owners], len(self.classes))
@@ -109,7 +108,7 @@ class Curves:
         areas = np.bincount(self._curve, steps * (best + 2 * self._curve), THRESHOLDS * len(self.classes))
         return np.where(objects > 0, areas.reshape(THRESHOLDS, -1) / len(RECALLS), np.nan)
 
-    def __call__(self, rows: Sequence[int]) -> dict[str, float]:
+    def __call__(self, rows: NDArray[np.int64]) -> dict[str, float]:
         precisions = self.precisions(rows)
         present = precisions[:, ~np.isnan(precisions[0])]
         if not present.size:
@@ -117,8 +116,8 @@ class Curves:
         return {"map": float(present.mean()), "map50": float(present[0].mean())}
 
 
-def _joined(marks: Sequence[Matches], field: str) -> NDArray[Any]:
-    return np.concatenate([getattr(mark, field) for mark in marks], axis=-1)
+def _joined(images: Sequence[Matches], field: str) -> NDArray[Any]:
+    return np.concatenate([getattr(image, field) for image in images], axis=-1)
 
 
 def _running(values: NDArray[Any]) -> NDArray[Any]:

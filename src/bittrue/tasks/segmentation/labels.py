@@ -11,7 +11,7 @@ from bittrue.data import Dataset
 from bittrue.data.annotations import layouts, masks
 from bittrue.data.annotations.boxes import check_size, size_of
 from bittrue.tasks.segmentation.masks import IGNORED, Mask
-from bittrue.tasks.values import GroundTruth
+from bittrue.tasks.task import GroundTruth
 
 DEFAULT_IGNORED = 255
 _FOLDERS = ("masks", "SegmentationClass", "labels", "annotations")
@@ -22,7 +22,7 @@ def read_masks(dataset: Dataset, classes: int | None, ignore: int | None, offset
     if given is not None and not (isinstance(given, str | os.PathLike) and Path(given).is_dir()):
         raise BittrueError("a segmenter's --labels is a folder, with a mask for each image. Give that.")
     if (found := layouts.label_files(dataset, masks.SUFFIXES, _FOLDERS)) is None:
-        return GroundTruth(dataset, [None] * len(dataset), offset)
+        return GroundTruth.unlabelled(dataset, offset)
     pairs = list(zip(dataset.entries, found.files, strict=False))
     raw: list[Mask | None] = []
     places: dict[int, Path] = {}  # where each value first occurs

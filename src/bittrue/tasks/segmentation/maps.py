@@ -13,7 +13,7 @@ from bittrue.data.feeder import squeezed
 from bittrue.data.framing import Framing, Pair
 from bittrue.data.task_keys import TaskKeys
 from bittrue.engines.base import TensorInfo, Tensors
-from bittrue.tasks.proofs import MisfitError, Proof, check_probabilities, values_of
+from bittrue.tasks.output_facts import MismatchError, OutputFacts, check_probabilities, values_of
 from bittrue.tasks.segmentation.masks import IGNORED
 
 _Form = tuple[Pair, int, bool]  # the map's size, its depth, and whether that comes last
@@ -36,23 +36,23 @@ class Maps:
         """`size` is the input's, and `named` classes have names. The finest map serves, or the first such."""
         found = [(info, forms) for info in outputs if (forms := _forms(squeezed(info.shape), size, keys))]
         if not found:
-            raise MisfitError(
+            raise MismatchError(
                 "a segmenter gives a map in the input's proportions, with a score for each class or the "
                 "class's number. Use this model's recipe, or choose such a tensor with --outputs"
             )
         info, forms = max(found, key=lambda pair: max(math.prod(form[0]) for form in pair[1]))
-        proof = Proof.of(facts, info.name)
+        proof = OutputFacts.of(facts, info.name)
         grid, depth, last = _settled(forms, info, size, proof, named)
         values = keys.values or values_of([proof.whole], info.name)
         if depth == 1 and not keys.values and (info.dtype.kind in "biu" or proof.whole == "index"):
             values = "classes"
         if depth == 1 and values is None:
-            raise MisfitError(
+            raise MismatchError(
                 f'nothing says what the one map {info.name!r} holds. Set values to "probabilities", "logits" '
                 'or "classes"'
             )
         if depth > 1 and values == "classes":
-            raise MisfitError(f"{info.name!r} has {depth} maps, and so holds scores. Remove values")
+            raise MismatchError(f"{info.name!r} has {depth} maps, and so holds scores. Remove values")
         logits = values in ("logits", None)  # the best of several is the same either way
         return cls(info.name, grid, depth, last, values == "classes", logits, proof.classes)
 
@@ -61,10 +61,10 @@ class Maps:
         return self.count if self.numbers else max(self.depth, 2)
 
     def check(self, outputs: Tensors) -> None:
-        """Raises MisfitError if the values refute the reading of a lone map."""
+        """Raises MismatchError if the values refute the reading of a lone map."""
         values = outputs[self.name]
         if self.numbers and values.dtype.kind == "f" and (np.abs(values - np.rint(values)) > 0.1).any():
-            raise MisfitError(
+            raise MismatchError(
                 'the map holds fractions, and so no classes. Set values to "probabilities" or "logits"'
             )
         if self.depth == 1 and not self.numbers and not self.logits:
@@ -79,7 +79,7 @@ class Maps:
         values = values.reshape(-1, *self.size)
         return values if self.depth > 1 else np.vstack([0 * values if self.logits else 1 - values, values])
 
-    def placed(self, outputs: Tensors, framing: Framing) -> NDArray[Any]:
+    def in_image(self, outputs: Tensors, framing: Framing) -> NDArray[Any]:
         """The class of each pixel of the image. What a crop has cut off takes that of the crop's edge."""
         rows, columns = (
             ((np.arange(count) + 0.5) * scale + shift) * own / whole
@@ -113,7 +113,7 @@ def _forms(shape: tuple[int, ...], size: Pair, keys: TaskKeys) -> list[_Form]:
     return [form for form in forms if abs(form[0][0] * size[1] - form[0][1] * size[0]) < max(size)]
 
 
-def _settled(forms: list[_Form], info: TensorInfo, size: Pair, proof: Proof, named: int) -> _Form:
+def _settled(forms: list[_Form], info: TensorInfo, size: Pair, proof: OutputFacts, named: int) -> _Form:
     """Both layouts fit where there are about as many classes as the map is wide."""
     axes = [axis - len(info.shape) for axis, length in enumerate(info.shape) if length != 1]
     for narrowed in (
@@ -124,7 +124,7 @@ def _settled(forms: list[_Form], info: TensorInfo, size: Pair, proof: Proof, nam
     ):
         forms = [form for form in forms if form in narrowed] or forms
     if len(forms) > 1:
-        raise MisfitError('its classes could come first or last. Set class_axis to "first" or "last"')
+        raise MismatchError('its classes could come first or last. Set class_axis to "first" or "last"')
     return forms[0]
 
 

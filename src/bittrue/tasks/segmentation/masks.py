@@ -1,5 +1,6 @@
 """A class for each pixel: a segmenter's answer, and its label too."""
 
+import base64
 import hashlib
 import zlib
 from collections.abc import Sequence
@@ -9,13 +10,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from bittrue.tasks.values import Answer
-
 IGNORED = 65535
 
 
 @dataclass(frozen=True)
-class Mask(Answer):
+class Mask:
     """Compressed, since those of all samples stay in memory."""
 
     height: int
@@ -31,6 +30,21 @@ class Mask(Answer):
     def classes(self) -> NDArray[np.uint16]:
         content = zlib.decompressobj().decompress(self.packed, 2 * self.height * self.width + 1)
         return np.frombuffer(content, "<u2").reshape(self.height, self.width)
+
+    def shifted(self, by: int) -> Self:
+        return self.of((self.classes.astype(np.int32) + by) % IGNORED)
+
+    def to_cells(self) -> list[str]:
+        return [str(self.height), str(self.width), base64.b64encode(self.packed).decode()]
+
+    @classmethod
+    def from_cells(cls, cells: Sequence[str]) -> Self:
+        mask = cls(int(cells[0]), int(cells[1]), base64.b64decode(cells[2], validate=True))
+        try:
+            mask.classes  # noqa: B018 - it unpacks them
+        except (zlib.error, OverflowError) as error:
+            raise ValueError("the mask is damaged") from error
+        return mask
 
     def __str__(self) -> str:
         return f"mask x{hashlib.sha256(self.classes.tobytes()).hexdigest()[:8]}"
@@ -57,18 +71,18 @@ def overlap(answer: NDArray[Any], label: NDArray[Any]) -> Overlap:
 class Totals:
     """The overlaps of any draw of images, summed for each class."""
 
-    def __init__(self, marks: Sequence[Overlap]) -> None:
-        classes, *self._counts = map(np.concatenate, zip(*marks, strict=True))
+    def __init__(self, images: Sequence[Overlap]) -> None:
+        classes, *self._counts = map(np.concatenate, zip(*images, strict=True))
         self._classes, self._index = np.unique(classes, return_inverse=True)
-        self._owners = np.repeat(np.arange(len(marks)), [len(mark.classes) for mark in marks])
-        self._images = len(marks)
+        self._owners = np.repeat(np.arange(len(images)), [len(image.classes) for image in images])
+        self._images = len(images)
 
-    def of(self, rows: Sequence[int]) -> Overlap:
+    def of(self, rows: NDArray[np.int64]) -> Overlap:
         weights = np.bincount(rows, minlength=self._images)[self._owners]
         sums = (np.bincount(self._index, weights * counts, len(self._classes)) for counts in self._counts)
         return Overlap(self._classes, *sums)
 
-    def __call__(self, rows: Sequence[int]) -> dict[str, float]:
+    def __call__(self, rows: NDArray[np.int64]) -> dict[str, float]:
         _, both, either, labelled = self.of(rows)
         if not labelled.any():
             return {"miou": np.nan, "pixel_accuracy": np.nan}

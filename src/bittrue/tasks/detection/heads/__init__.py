@@ -11,7 +11,7 @@ from bittrue.data.task_keys import HEADS, TaskKeys
 from bittrue.engines.base import Tensors
 from bittrue.tasks.detection.heads import gfl, grids, listed, yolo
 from bittrue.tasks.detection.heads.head import Dense, Evidence, Head
-from bittrue.tasks.proofs import MisfitError, UnreadError
+from bittrue.tasks.output_facts import MismatchError, NoTaskError
 
 __all__ = ["Dense", "Evidence", "Head", "find_head"]
 
@@ -28,17 +28,17 @@ _UNREAD = {"pose": "keypoints", "segment": "instance masks", "obb": "oriented bo
 def find_head(keys: TaskKeys, evidence: Evidence, trial: Sequence[Tensors] = ()) -> Head:
     """`trial` has the outputs of a few samples, or of none."""
     if (stated := evidence.facts.get("outputs", {}).get("task")) in _UNREAD:
-        raise UnreadError(f"the model's metadata says that it gives {_UNREAD[stated]}")
+        raise NoTaskError(f"the model's metadata says that it gives {_UNREAD[stated]}")
     if evidence.outputs and all(info.dtype.kind in "biu" for info in evidence.outputs):
-        raise MisfitError("they are integers, whose scale is unknown. Give them as floats")
+        raise MismatchError("they are integers, whose scale is unknown. Give them as floats")
     try:
         return _checked(keys, evidence, trial)
-    except MisfitError as error:
+    except MismatchError as error:
         fitting = " or ".join(f'head = "{name}"' for name in _fitting(keys, evidence, trial))
         way_out = f". Try {fitting}" if fitting else ""
         if not fitting and ". " not in str(error):
             way_out = ". Use this model's recipe, or choose others with --outputs"
-        raise MisfitError(f"the head {keys.head} {error}{way_out}") from error
+        raise MismatchError(f"the head {keys.head} {error}{way_out}") from error
 
 
 def _checked(keys: TaskKeys, evidence: Evidence, trial: Sequence[Tensors]) -> Head:
@@ -46,8 +46,8 @@ def _checked(keys: TaskKeys, evidence: Evidence, trial: Sequence[Tensors]) -> He
     try:
         for outputs in trial:
             head.check(outputs)
-    except MisfitError as error:
-        raise MisfitError(f"misreads them: {error}") from error
+    except MismatchError as error:
+        raise MismatchError(f"misreads them: {error}") from error
     return head
 
 
@@ -76,7 +76,7 @@ def _has_chosen(keys: TaskKeys, evidence: Evidence) -> bool:
 def _fitting(keys: TaskKeys, evidence: Evidence, trial: Sequence[Tensors]) -> Sequence[str]:
     names = []
     for name in HEADS:
-        with suppress(MisfitError, UnreadError):
+        with suppress(MismatchError, NoTaskError):
             head = _checked(TaskKeys("detect", name), evidence, trial)
             if name != keys.head and head.typical and isinstance(head, Dense) != (name == "boxes"):
                 names.append(name)

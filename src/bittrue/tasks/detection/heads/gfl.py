@@ -11,7 +11,7 @@ from bittrue.tasks.detection.boxes import Floats
 from bittrue.tasks.detection.heads import grids
 from bittrue.tasks.detection.heads.grids import Levels, Part
 from bittrue.tasks.detection.heads.head import DEFAULT_IOU, Dense, Evidence, Scale
-from bittrue.tasks.proofs import MisfitError, values_of
+from bittrue.tasks.output_facts import MismatchError, values_of
 
 _USUAL_BINS = (8, 16, 17)
 
@@ -49,9 +49,9 @@ class Gfl(Dense):
         self.scale.check(scores, 'if they are the distances, set columns = ["box", "score"] or the reverse')
         summed = bool(bins.min() > -0.02 and np.abs(bins.sum(axis=2) - 1).max() < 0.1)
         if self.assumed and summed:
-            raise MisfitError('the bins of each distance add up to 1. Set bins = "probabilities"')
+            raise MismatchError('the bins of each distance add up to 1. Set bins = "probabilities"')
         if self.normalized and bins.min() < -0.1:
-            raise MisfitError('some bins of the distances are negative. Set bins = "logits"')
+            raise MismatchError('some bins of the distances are negative. Set bins = "logits"')
 
     def _read(self, outputs: Tensors) -> tuple[Floats, Floats]:
         bins, scores = np.hsplit(grids.table(self.levels, outputs), [self.levels[0][0].width])
@@ -65,7 +65,7 @@ def find(keys: TaskKeys, evidence: Evidence) -> Gfl:
         if grids.strides_of(levels, evidence.size) and len(levels[0]) == 2 and _bins(levels[0])
     ]
     if (levels := grids.settled(found, keys, evidence._replace(named=0), 0)) is None:
-        raise MisfitError(
+        raise MismatchError(
             "reads two outputs for each stride, with a row for each cell: a score for each class, and the "
             "bins of four distances"
         )

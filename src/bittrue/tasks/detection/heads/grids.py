@@ -15,7 +15,7 @@ from bittrue.data.task_keys import TaskKeys
 from bittrue.engines.base import TensorInfo, Tensors
 from bittrue.tasks.detection.boxes import Floats
 from bittrue.tasks.detection.heads.head import Evidence
-from bittrue.tasks.proofs import MisfitError
+from bittrue.tasks.output_facts import MismatchError
 
 _STRIDES = (2, 4, 8, 16, 32, 64, 128)
 _COINCIDENCE = 200  # so few rows may be as many as some grids' cells by chance
@@ -98,7 +98,7 @@ def boxes_first(
     ):
         left = [part for part in left if part in narrowed] or left
     if len(left) > 1:
-        raise MisfitError(
+        raise MismatchError(
             f"cannot tell whether {left[0].name!r} or {left[1].name!r} holds the boxes. "
             'Set columns = ["box", "score"] for the first, or columns = ["score", "box"]'
         )

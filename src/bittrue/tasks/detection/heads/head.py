@@ -9,10 +9,9 @@ import numpy as np
 from bittrue.core.facts import Facts
 from bittrue.data.framing import Pair
 from bittrue.engines.base import TensorInfo, Tensors
-from bittrue.tasks.detection.boxes import Detections, Floats
-from bittrue.tasks.detection.suppression import suppressed
-from bittrue.tasks.proofs import MisfitError, Proof, check_probabilities
-from bittrue.tasks.task import SHOWN
+from bittrue.tasks.detection.boxes import Detections, Floats, suppressed
+from bittrue.tasks.output_facts import MismatchError, OutputFacts, check_probabilities
+from bittrue.tasks.presenter import MIN_SCORE
 
 DEFAULT_IOU = 0.65
 _MOST_FRACTION = 2  # no model's boxes all end within two pixels of the corner
@@ -26,8 +25,8 @@ class Evidence(NamedTuple):
     facts: Facts
     named: int = 0  # how many classes have names
 
-    def proof(self, name: str) -> Proof:
-        return Proof.of(self.facts, name)
+    def proof(self, name: str) -> OutputFacts:
+        return OutputFacts.of(self.facts, name)
 
 
 class Head(Protocol):
@@ -48,7 +47,7 @@ class Head(Protocol):
         """Whether the outputs are as the family's own, and not merely readable."""
 
     def check(self, outputs: Tensors) -> None:
-        """Raises MisfitError if these values refute a part of the reading that the graph did not prove."""
+        """Raises MismatchError if these values refute a part of the reading that the graph did not prove."""
 
     def __call__(self, outputs: Tensors, least: float | None = None) -> Detections:
         """In the input's pixels, and as many as `suppression.is_wanted` says."""
@@ -88,7 +87,7 @@ class Scale(NamedTuple):
                 scores, f'If they are logits, set values = "logits"; {way_out}', bounded=self.certain
             )
         elif not self.certain and scores.size >= _MANY and ((scores >= 0) & (scores <= 1)).all():
-            raise MisfitError(
+            raise MismatchError(
                 "the scores pass no sigmoid, yet all lie in 0..1. "
                 'Set values = "probabilities" or values = "logits"'
             )
@@ -121,29 +120,29 @@ class Form(NamedTuple):
 
     def check(self, columns: Floats, scores: Floats) -> None:
         """Only boxes that people would see count, since nothing trains the others."""
-        sure = columns[(scores >= SHOWN) & np.isfinite(columns).all(axis=1) & columns.any(axis=1)]
+        sure = columns[(scores >= MIN_SCORE) & np.isfinite(columns).all(axis=1) & columns.any(axis=1)]
         if not len(sure):
             return
         boxes, sides = self(sure), np.array(self.size[::-1])
         if (boxes[:, 2:] - boxes[:, :2] < -0.05 * np.abs(boxes).max()).any():
-            raise MisfitError(
+            raise MismatchError(
                 f"read as {self.order}, a box's width or height is negative. "
                 'If it has another form, set order to "xyxy", "yxyx", "xywh" or "cxcywh"'
             )
         if self.placed:
             return
         if not self.fractions and boxes.max() < _MOST_FRACTION < sides.min() / 4:
-            raise MisfitError('the boxes end within two pixels of the corner. Set units = "fractions"')
+            raise MismatchError('the boxes end within two pixels of the corner. Set units = "fractions"')
         if (np.abs((boxes[:, :2] + boxes[:, 2:]) / 2 / sides - 0.5) > _FAR).any():
             way_out = (
                 'Set units = "pixels"'
                 if self.fractions
                 else "Check the head, its columns and the input's size"
             )
-            raise MisfitError(f"a box lies far outside the image, at {boxes.max():.0f}. {way_out}")
+            raise MismatchError(f"a box lies far outside the image, at {boxes.max():.0f}. {way_out}")
 
 
-def units_of(proof: Proof, axis: int, start: int, kinds: Sequence[str]) -> str | None:
+def units_of(proof: OutputFacts, axis: int, start: int, kinds: Sequence[str]) -> str | None:
     """Those that the graph proves for the four columns from `start`."""
     if proof.box == (axis, start):
         return proof.units

@@ -12,10 +12,9 @@ import numpy as np
 from bittrue.core.extents import extents_among
 from bittrue.data.task_keys import TaskKeys
 from bittrue.engines.base import TensorInfo, Tensors
-from bittrue.tasks.detection.boxes import Detections, Floats
+from bittrue.tasks.detection.boxes import LEAST_SCORE, Detections, Floats, is_wanted
 from bittrue.tasks.detection.heads.head import Evidence, Form, Scale, units_of
-from bittrue.tasks.detection.suppression import LEAST_SCORE, is_wanted
-from bittrue.tasks.proofs import PROBABLE, MisfitError, values_of
+from bittrue.tasks.output_facts import PROBABLE, MismatchError, values_of
 
 _ROLES = ("box", "score", "class", "batch")  # a row of 5, 6 or 7 columns has the first 2, 3 or 4
 _HOLDS = {
@@ -83,9 +82,11 @@ class Listed:
         self.scale.check(scores[used], f"or {_WAY_OUT}")
         apart = np.abs(classes - np.rint(classes))
         if not self.numbered and (odd := (apart > _WHOLE) | ((apart > 1e-4) & (scores == 0))).any():
-            raise MisfitError(f"a class is {classes[odd][0]:.3g}. Check the head, or {_WAY_OUT}")
+            raise MismatchError(f"a class is {classes[odd][0]:.3g}. Check the head, or {_WAY_OUT}")
         if (batches > 0.5).any():
-            raise MisfitError(f"the index in the batch is {batches.max():.3g}. Check the head, or {_WAY_OUT}")
+            raise MismatchError(
+                f"the index in the batch is {batches.max():.3g}. Check the head, or {_WAY_OUT}"
+            )
         self.form.check(columns[used], self._scores(columns, scores)[used])
 
     def _scores(self, columns: Floats, scores: Floats) -> Floats:
@@ -141,12 +142,14 @@ def _kinds(info: TensorInfo, width: int, evidence: Evidence) -> list[str]:
 def _roles(keys: TaskKeys, table: Table, columns: Sequence[_Column], tensorflow: bool) -> tuple[str, ...]:
     if keys.columns:
         if len(roles := _spelled(keys.columns)) != len(columns):
-            raise MisfitError(
+            raise MismatchError(
                 f"has {len(columns)} columns, but the recipe lists {len(roles)}, of which a box is 4. "
                 'List each, and call any other "skip"'
             )
         if not _is_whole(roles, columns):
-            raise MisfitError("needs a box's four columns in one output. List columns in the outputs' order")
+            raise MismatchError(
+                "needs a box's four columns in one output. List columns in the outputs' order"
+            )
         return roles
     fitting = list(_fitting(columns)) if len(columns) - 3 <= len(_ROLES) else []
     for role, pattern in _NAMED.items():
@@ -165,7 +168,9 @@ def _roles(keys: TaskKeys, table: Table, columns: Sequence[_Column], tensorflow:
     else:
         usual = _spelled(_ROLES[: len(columns) - 3]) if widths in ([5], [6], [5, 1]) else ()
     if usual not in fitting:
-        raise MisfitError(f"cannot tell what each of the {len(columns)} columns holds. In [task], {_WAY_OUT}")
+        raise MismatchError(
+            f"cannot tell what each of the {len(columns)} columns holds. In [task], {_WAY_OUT}"
+        )
     return usual
 
 
@@ -213,4 +218,4 @@ def _arranged(keys: TaskKeys, evidence: Evidence) -> Table:
                     ]
                 parts = tuple((t.name, width if t is table else 1) for t in outputs if t not in counts)
                 return Table(parts, transposed, counts[0].name if counts else None)
-    raise MisfitError("reads n boxes as (n, 4) with n scores, n classes and perhaps a count; or as (n, 6)")
+    raise MismatchError("reads n boxes as (n, 4) with n scores, n classes and perhaps a count; or as (n, 6)")

@@ -10,7 +10,7 @@ from bittrue.tasks.detection.boxes import Floats
 from bittrue.tasks.detection.heads import grids
 from bittrue.tasks.detection.heads.grids import Levels
 from bittrue.tasks.detection.heads.head import DEFAULT_IOU, Dense, Evidence, Form, Scale, units_of
-from bittrue.tasks.proofs import PROBABLE, MisfitError, UnreadError, values_of
+from bittrue.tasks.output_facts import PROBABLE, MismatchError, NoTaskError, values_of
 
 _MOST_LOG_SIZE = 20  # a size over its stride has a smaller logarithm, and a size in pixels is often larger
 _SEVERAL = 3
@@ -55,7 +55,7 @@ class Yolo(Dense):
         self.scale.check(scores, "or check head and class_axis. Keypoints, masks and angles are not read")
         if self.strides:
             if self.assumed and (reach := np.nanmax(columns[:, :2], initial=0)) > _MOST_LOG_SIZE:
-                raise MisfitError(
+                raise MismatchError(
                     f"it reads offsets from each cell, but these run to {reach:.0f}, as pixels do"
                 )
             return
@@ -70,7 +70,7 @@ class Yolo(Dense):
         if len(np.unique(columns, axis=0)) >= _SEVERAL or self.form(columns).min() < -0.02 * min(
             self.form.size
         ):
-            raise MisfitError(
+            raise MismatchError(
                 'the boxes look like corners, not centres and sizes. Set order = "xyxy" or order = "cxcywh"'
             )
 
@@ -84,9 +84,9 @@ def find(keys: TaskKeys, evidence: Evidence) -> Yolo:
     if not raw and classes != evidence.named and not keys.class_axis and len(levels[0]) == 1:
         # With the other head, each class would silently be its neighbour.
         if objectness and box.transposed and one:
-            raise MisfitError("reads a column for objectness, but this is YOLOv8's layout, which has none")
+            raise MismatchError("reads a column for objectness, but this is YOLOv8's layout, which has none")
         if not objectness and not box.transposed and three:
-            raise MisfitError("reads no column for objectness, but this is YOLOv5's layout, which has one")
+            raise MismatchError("reads no column for objectness, but this is YOLOv5's layout, which has one")
     scale = _scale(keys, evidence, levels, kinds, raw)
     iou = keys.iou or DEFAULT_IOU
     if raw:
@@ -103,13 +103,13 @@ def find(keys: TaskKeys, evidence: Evidence) -> Yolo:
 def _scale(keys: TaskKeys, evidence: Evidence, levels: Levels, kinds: list[str], raw: bool) -> Scale:
     scores, apart = {*kinds[4:]} - {"constant"}, len(levels[0]) > 1
     if scores & {*PROBABLE} and scores - {*PROBABLE} and not keys.values:
-        raise UnreadError("only some columns after the box are scores, as with keypoints, masks or angles")
+        raise NoTaskError("only some columns after the box are scores, as with keypoints, masks or angles")
     # One layer cannot have made both a box in pixels and its scores, so that proves nothing.
     whole = {*kinds} == {"linear"} and not raw and not apart
     found = None if whole else values_of(scores, levels[0][-1].name if apart else "")
     queries = apart and not grids.on_grids(levels, evidence.size) and not keys.values
     if queries and (found == "logits" or (scores == {"softmax"} and kinds[0] == "probability")):
-        raise UnreadError("its rows are queries with a softmax or logits, as DETR's are")
+        raise NoTaskError("its rows are queries with a softmax or logits, as DETR's are")
     return Scale.of(keys.values, found)
 
 
@@ -127,7 +127,7 @@ def _arranged(keys: TaskKeys, evidence: Evidence, raw: bool, objectness: bool) -
     if (settled := grids.settled(found, keys, evidence, 4 + objectness)) is None:
         columns = f"4 numbers for the box, {'objectness and ' * objectness}a score for each class"
         rows = f"each cell ({grids.cell_count(evidence.size)} at strides 8, 16 and 32)" if raw else "each box"
-        raise MisfitError(f"reads a row for {rows}, with {columns}")
+        raise MismatchError(f"reads a row for {rows}, with {columns}")
     if len(settled[0]) == 1:
         return settled
     return tuple(grids.boxes_first(x, [p for p in x if p.width == 4], keys, evidence) for x in settled)

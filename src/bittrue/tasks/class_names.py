@@ -61,8 +61,3 @@ def _read(file: StrPath) -> list[str]:
 
 def _shifted(names: Sequence[str], by: int) -> list[str]:
     return [*[""] * min(by, 1 << 16), *names[max(-by, 0) :]] if names else []
-
-
-def name_of(dataset: Dataset, number: int) -> str:
-    names = dataset.classes
-    return (names[number] if 0 <= number < len(names) else "") or str(number)

@@ -15,16 +15,16 @@ PROBABLE = ("probability", "softmax")
 SLACK = 0.1  # rounding can take a probability this far outside 0..1
 
 
-class MisfitError(Exception):
+class MismatchError(Exception):
     """Why the outputs are not what the recipe says, and the way out."""
 
 
-class UnreadError(BittrueError):
+class NoTaskError(BittrueError):
     """No task reads these outputs. Only work that needs their answers has to stop."""
 
 
 @dataclass(frozen=True)
-class Proof:
+class OutputFacts:
     """Nothing is known by default, as in an artifact that was built before there were facts."""
 
     runs: tuple[tuple[int, str], ...] = ()  # how many columns in a row hold each kind of number
@@ -67,4 +67,6 @@ def check_probabilities(scores: NDArray[Any], way_out: str, *, bounded: bool = F
     """Where the graph has `bounded` them, only a coarse scale can take them past 1."""
     low, high = np.fmin.reduce(scores, None, initial=0), np.fmax.reduce(scores, None, initial=0)
     if low < -SLACK or (high > 1 + SLACK and not bounded):
-        raise MisfitError(f"a score is {low if low < -SLACK else high:.3g}, and so no probability. {way_out}")
+        raise MismatchError(
+            f"a score is {low if low < -SLACK else high:.3g}, and so no probability. {way_out}"
+        )

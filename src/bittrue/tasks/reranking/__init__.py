@@ -1,0 +1,1 @@
+"""Rerankers: one number for each sample, scored by its correlation with the labels."""

@@ -31,6 +31,7 @@ format: install
 	.venv/bin/ruff check --fix .
 	.venv/bin/ruff format .
 	.venv/bin/clang-format -i $(C_FILES)
+	.venv/bin/python tests/docs/reference.py
 
 install: .venv/development
 

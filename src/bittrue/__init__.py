@@ -4,6 +4,10 @@ Each command is a function here, such as `deploy`, `compile` or `compare` with i
 says how samples are preprocessed. A `Runner` runs an `Artifact` or any other model, and describes each input
 and output with a `TensorInfo`. Bad input raises `BittrueError`, of which `RunTimeoutError` and
 `NotFiniteError` are two kinds.
+
+`Data` is a path to samples, an array, a dict of arrays by input name, or an iterable of samples. `RecipeLike`
+is a `Recipe` or what `Recipe.load` takes. `Source` is an ONNX file or a model in memory. `DumpSource` is a
+path, an array or a dict of arrays.
 """
 
 import importlib

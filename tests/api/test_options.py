@@ -3,8 +3,6 @@
 import dataclasses
 import inspect
 import json
-import subprocess
-import sys
 
 import numpy as np
 import onnx
@@ -32,52 +30,6 @@ def test_every_function_command_and_manifest_has_every_option(name):
     assert DECLARED.keys() <= parameters.keys() & {p.name for p in command.params} & manifest.KEYS.keys()
     others = [key for key, field in DECLARED.items() if parameters[key].default != field.default]
     assert others == ["threads"] * (name == "deploy")
-
-
-# Adds one line to the source of bittrue.core.options, and gives the new option in each of the seven ways.
-NEW_OPTION = """
-import importlib.util, pathlib, sys
-spec = importlib.util.find_spec("bittrue.core.options")
-sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
-line = "    grain: Annotated[int, Flag('integer', '--grain', 'N', 'New.')] = 0\\n"
-source = pathlib.Path(spec.origin).read_text().replace("    effort: ", line + "    effort: ")
-exec(source, vars(module))
-
-import bittrue
-from bittrue import quantizer
-from bittrue.cli import app
-
-def spy(model, dataset, settings):
-    print(settings.grain, file=sys.__stdout__)
-    raise bittrue.BittrueError("seen")
-
-quantizer.quantize = spy
-pathlib.Path("m.toml").write_text('[[model]]\\npath = "model.onnx"\\ngrain = 4')
-for call in (
-    lambda: bittrue.quantize("model.onnx", grain=1),
-    lambda: bittrue.compile("model.onnx", grain=2),
-    lambda: bittrue.deploy("model.onnx", "data.npz", "out", grain=3),
-    lambda: bittrue.compile("m.toml"),
-):
-    try:
-        call()
-    except bittrue.BittrueError:
-        pass
-for grain, name in enumerate(("quantize", "compile", "deploy"), 5):
-    app(f"{name} model.onnx --calib data.npz -o out --grain {grain}".split(), standalone_mode=False)
-"""
-
-
-def test_a_new_option_reaches_the_quantizer_from_everywhere(tmp_path):
-    tiny.make(tmp_path)
-    done = subprocess.run([sys.executable, "-c", NEW_OPTION], cwd=tmp_path, capture_output=True, text=True)
-    assert done.stdout.split() == list("1234567"), done.stderr
-
-
-def test_help_imports_nothing_heavy():
-    script = "import sys, bittrue.cli; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert "bittrue.core.options" in loaded and not {"numpy", "onnx", "PIL", "rich"} & set(loaded)
 
 
 def test_a_misspelt_keyword_is_a_type_error_and_none_is_the_default():

@@ -53,6 +53,33 @@ def test_deploy_leaves_files_that_give_the_figures_it_printed(t):
     assert len(printed.splitlines()) < 24
 
 
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("report.html", "<title>My report on bittrue</title>"),
+        ("report.samples.html", "<p>Mine"),
+        ("summary.json", '{"files": {"summary": "summary.json"}}'),
+        ("summary.json", "[1]"),
+        ("model.qdq.onnx", "from another quantizer"),
+        ("model.btm", "notes"),
+    ],
+)
+def test_deploy_replaces_no_file_of_another_s(t, name, content):
+    (out := t.folder / "out").mkdir()
+    (out / name).write_text(content)
+    assert f"{name} exists, and bittrue did not write it" in cli(*command(t), status=2).stderr
+    assert {path.name: path.read_text() for path in out.iterdir()} == {name: content}
+
+
+def test_deploy_replaces_its_own_files_in_the_current_folder(t, monkeypatch):
+    monkeypatch.chdir(t.folder)
+    (t.folder / "other.onnx").write_bytes(t.model.read_bytes())
+    for model in ("model.onnx", "model.onnx", "other.onnx", "model.onnx"):
+        cli("deploy", model, "--calib", t.npz, "--effort", "fast", "-o", ".")
+    (t.folder / "report.html").write_text("Mine, now")
+    assert "report.html" in cli("deploy", "model.onnx", "--calib", t.npz, "-o", ".", status=2).stderr
+
+
 def test_deploy_fails_if_the_runtime_and_the_simulator_disagree(t, monkeypatch):
     honest = NativeEngine.run
 

@@ -17,9 +17,10 @@ import tiny
 import bittrue
 from bittrue.api.manifest import read_manifest
 from bittrue.targets.profile import Profile
+from docs import reference
 
 ROOT = Path(__file__).parents[2]
-PAGES = sorted(path for pattern in ("*.md", "docs/*.md", "examples/*/*.md") for path in ROOT.glob(pattern))
+PAGES = sorted(path for pattern in ("*.md", "docs/**/*.md", "examples/*/*.md") for path in ROOT.glob(pattern))
 _, *_SECTIONS = (ROOT / "tests/compatibility/released_examples.md").read_text().split("\n## ")
 RELEASED = dict(section.split("\n", 1) for section in _SECTIONS)
 BOARD = re.compile(r"\b(ssh|scp|adb)\b")
@@ -120,6 +121,11 @@ def test_commands_run(page, files, tmp_path, shell_environment, monkeypatch):
 def test_the_released_examples_run(name, files, tmp_path, shell_environment, monkeypatch):
     (page := tmp_path / "page.md").write_text(RELEASED[name])
     test_commands_run(page, files, tmp_path, shell_environment, monkeypatch)
+
+
+def test_the_references_are_current():
+    stale = [path.name for path, text in reference.pages().items() if path.read_text("utf-8") != text]
+    assert stale == [], "run `make format`"
 
 
 def test_the_long_commands_exist():

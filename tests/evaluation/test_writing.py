@@ -102,7 +102,7 @@ def test_embed_replaces_only_what_it_wrote(t):
     for _ in range(2):
         bittrue.embed(artifact, "src", name="net", target="host")
     Path("src/net.c").write_text("int mine;")
-    with pytest.raises(BittrueError, match=r"net\.c: it is a file that `embed` did not write"):
+    with pytest.raises(BittrueError, match=r"net\.c exists, and `embed` did not write"):
         bittrue.embed(artifact, "src", name="net", target="host")
     assert Path("src/net.c").read_text() == "int mine;"
 

@@ -1,11 +1,13 @@
 """`deploy`: quantize, compile, verify, evaluate and time a model, and report on it."""
 
+import json
 import os
+import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import fields, replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import cast
 
 import onnx_ir as ir
@@ -25,7 +27,7 @@ from bittrue.backends import formats
 from bittrue.backends.tflite import vela
 from bittrue.core.errors import BittrueError
 from bittrue.core.facts import record_failures
-from bittrue.core.files import refuse_overwrite, scratch_folder, writing
+from bittrue.core.files import refuse_foreign, refuse_overwrite, scratch_folder, writing
 from bittrue.core.float_modes import default_float_modes
 from bittrue.core.options import Importing, keywords
 from bittrue.core.progress import stage
@@ -48,6 +50,12 @@ from bittrue.verdict.stored import holds_good_build
 
 _VERIFIED, _COMPARED, _TIMED = 3, 16, 30  # samples, samples and inferences
 _FRAMES = 256  # of the first stream, that are verified, compared and timed
+_SIGNATURES = {
+    ".btm": rb"\A\x89BTM",
+    ".html": "· bittrue</title>".encode(),
+    ".onnx": rb"bittrue\.(facts|recipe|state)",  # its metadata's keys
+    ".tflite": rb"bittrue",  # its description
+}
 _UNSCORED = (
     "the model is no classifier and its recipe has no [task], so --eval gives only each output's SQNR."
 )
@@ -280,9 +288,18 @@ def _paths(request: DeployRequest, folder: Path) -> dict[str, Path]:
     paths |= {"summary": folder / "summary.json", "report": folder / "report.html"}
     for path in (*paths.values(), html.samples_path(paths["report"])):
         refuse_overwrite(path, *vars(request).values())
-        if path.is_dir():
-            raise BittrueError(f"cannot write {path}: it is a folder. Move it.")
+        refuse_foreign(path, _is_own, "bittrue")
     return paths
+
+
+def _is_own(path: Path) -> bool:
+    """Whether bittrue wrote it: the file says so, or the summary.json beside it lists it."""
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        summary = json.loads(path.with_name("summary.json").read_bytes())
+        listed = [PureWindowsPath(file).name for file in summary["files"].values()]  # with either separator
+        if {"verdict", "float_bytes"} <= summary.keys() and path.name in listed and path.suffix != ".html":
+            return True
+    return path.suffix in _SIGNATURES and re.search(_SIGNATURES[path.suffix], path.read_bytes()) is not None
 
 
 def _errors(build: Compilation | Quantized, reference: ir.Model, dataset: Dataset) -> Iterator[TensorCheck]:

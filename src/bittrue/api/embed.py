@@ -8,7 +8,7 @@ from bittrue.api.inspect import artifact_of
 from bittrue.api.requests import EmbedRequest, takes
 from bittrue.backends import firmware
 from bittrue.core.errors import BittrueError
-from bittrue.core.files import refuse_overwrite, replacing_in, suffix_of
+from bittrue.core.files import refuse_foreign, refuse_overwrite, replacing_in, suffix_of
 from bittrue.core.results import Result
 from bittrue.engines import Runner
 from bittrue.evaluation.options import Options, samples_for
@@ -18,7 +18,7 @@ from bittrue.verdict.stored import inherited
 
 @dataclass(frozen=True, kw_only=True)
 class Embedded(firmware.Footprint, Result):
-    """docs/microcontrollers.md describes each size."""
+    """The files that `embed` wrote, and the bytes that they take on `target`. None means not measured."""
 
     name: str
     target: str
@@ -67,9 +67,7 @@ def embed(request: EmbedRequest) -> Embedded:
     with replacing_in(output) as staged:
         for path, text in paths.items():
             refuse_overwrite(path, source, sample)
-            if path.is_dir() or (path.is_file() and not _is_generated(path)):
-                what = "a folder" if path.is_dir() else "a file that `embed` did not write"
-                raise BittrueError(f"cannot write {path}: it is {what}. Choose another path or --name.")
+            refuse_foreign(path, _is_generated, "`embed`")
             (staged / path.name).write_text(text, "utf-8")
     if cpu != "host" and footprint.flash_bytes is None:
         warnings.append(firmware.UNMEASURED)

@@ -31,30 +31,30 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Estimate(Result):
-    """On an accelerator, the times leave out `cpu_layers`. docs/targets.md describes each field."""
+    """The predicted cost of one inference. On an accelerator, the times leave out `cpu_layers`."""
 
     extra_keys = ("ok",)
 
     model: str
     target: str
-    priced_as: str
-    macs: int
+    priced_as: str  # the precision that was assumed
+    macs: int  # multiply-adds
     weight_bytes: int
-    traffic_bytes: int
+    traffic_bytes: int  # each operand read once, and each result written once
     latency_ms: float | None  # None on a microcontroller
     frames_per_second: float | None
     cycles: int | None
-    bound: str
-    peak_memory_bytes: int
-    memory_bytes: int | None
+    bound: str  # what takes the most time: compute, memory or overhead
+    peak_memory_bytes: int  # weights, activations, inputs and outputs
+    memory_bytes: int | None  # what the target has
     fits: bool | None
-    cpu_layers: list[str]
+    cpu_layers: list[str]  # the nodes that the accelerator does not take
     layers: list[LayerCost]
-    figures: dict[str, dict[str, Any]]
+    figures: dict[str, dict[str, Any]]  # of the profile, each with its source
     caveat: str | None
     warnings: list[str]
     footprint: firmware.Footprint | None = None  # on a microcontroller
-    excesses: Sequence[str] = ()  # of its budget
+    excesses: Sequence[str] = ()  # the memory limits that it passes
     vela: "VelaReport | None" = None  # on an Ethos-U
 
     @property
@@ -66,7 +66,7 @@ class Estimate(Result):
 def estimate(request: EstimateRequest) -> Estimate:
     """Predict the time and memory of one inference on one thread, with no data.
 
-    A float model is priced as the artifact that `precision`, by default int8, would make of it.
+    A float model is estimated as the artifact that `precision`, by default int8, would make of it.
     """
     source, isa, refit, cpu = request.source, request.isa, request.refit, str(request.target).lower()
     budget = firmware.Budget(request.max_flash, request.max_ram, request.max_stack)

@@ -38,9 +38,9 @@ _WORK = {
 @dataclass(frozen=True)
 class PortSummary:
     name: str
-    shape: tuple[int | str, ...]  # a name for a size that is open
+    shape: tuple[int | str, ...]  # a dynamic dimension has its name
     dtype: str
-    stored_dtype: str | None = None  # this and the next two: if the model quantizes the port
+    stored_dtype: str | None = None  # with a scale and a zero point, if the model quantizes it
     scale: float | None = None
     zero_point: int | None = None
     axes: Axes = ()
@@ -49,14 +49,14 @@ class PortSummary:
 @dataclass(frozen=True)
 class LayerSummary:
     name: str  # of the ONNX node
-    op: str  # of the Program
+    op: str  # the runtime's operator
     precision: str  # of its arithmetic
     output: str
     shape: tuple[int, ...]
     stores: str  # the precision of its output
     macs: int
     weight_bytes: int
-    why_float: str | None
+    why_float: str | None  # why it is not computed on integers
 
 
 @dataclass(frozen=True)
@@ -67,18 +67,20 @@ class ModelSummary:
     recipe: str
     inputs: list[PortSummary]
     outputs: list[PortSummary]
-    macs: int | None  # this and the arena: None, with no layers, while a size is open
+    macs: int | None  # None, like the arena, while a dimension is dynamic
     macs_by_precision: dict[str, int]
     weight_bytes: int
     arena_bytes: int | None
     layers: list[LayerSummary]
     state: dict[str, str] = field(default_factory=dict)  # the input that each of these outputs feeds
-    dims: list[Dim] = field(default_factory=list)  # if it has any, the rest describes one plan
+    dims: list[Dim] = field(
+        default_factory=list
+    )  # if it has any, the other fields are for one of their sizes
 
 
 @dataclass(frozen=True)
 class Inspection(Result):
-    """`operators` counts an ONNX model's nodes after import, or as stored while a size is open."""
+    """`operators` counts an ONNX model's nodes after import, or as stored while a dimension is dynamic."""
 
     format: str  # "onnx" or "btm"
     file_bytes: int

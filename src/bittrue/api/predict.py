@@ -13,7 +13,7 @@ from typing import Any, Unpack
 from PIL import Image, PngImagePlugin
 
 from bittrue.core.errors import BittrueError
-from bittrue.core.files import StrPath, parts_of, refuse_overwrite, replacing_in
+from bittrue.core.files import StrPath, parts_of, refuse_foreign, refuse_overwrite, replacing_in
 from bittrue.core.float_modes import default_float_modes
 from bittrue.core.progress import track
 from bittrue.data import Data, Dataset
@@ -116,12 +116,7 @@ def _paths(folder: Path, source: Source, dataset: Dataset) -> list[Path]:
     for path in (*paths, folder / RESULTS):
         if identity := _identity(path):
             refuse_overwrite(path, inputs.get(identity))
-        if path.is_dir():
-            raise BittrueError(f"cannot write {path}: it is a folder. Move it.")
-        if path.is_file() and not _is_own(path):
-            raise BittrueError(
-                f"{path} exists, and `predict` did not write it. Choose another folder, or move that file."
-            )
+        refuse_foreign(path, _is_own, "`predict`")
     return paths
 
 

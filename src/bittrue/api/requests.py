@@ -76,7 +76,12 @@ class RawFormat:
 
     dtype: Annotated[
         str | None,
-        Flag("text", "--dtype", "TYPE", "Their element type: float32, float16, bf16, int8, uint8, int16..."),
+        Flag(
+            "text",
+            "--dtype",
+            "TYPE",
+            "Raw files' element type: float32, float16, bf16, int8, uint8, int16...",
+        ),
     ] = None
     scale: Annotated[float | None, Flag("number", "--scale", "X", "The scale of integers.")] = None
     zero_point: Annotated[int, Flag("integer", "--zero-point", "N", "The zero point, with --scale.")] = 0
@@ -160,9 +165,11 @@ class Packaging:
     """The model in the artifact"""
 
     camera: Camera = None
-    name: Annotated[str | None, Flag("text", "--name", "NAME", "Its name. Default: the file's.")] = None
-    id: Annotated[int | None, Flag("integer", "--id", "N", "A number to know it by.")] = None
-    version: Annotated[str | None, Flag("text", "--model-version", "TEXT", "Its version.")] = None
+    name: Annotated[str | None, Flag("text", "--name", "NAME", "The model's name. Default: the file's.")] = (
+        None
+    )
+    id: Annotated[int | None, Flag("integer", "--id", "N", "A number for the model.")] = None
+    version: Annotated[str | None, Flag("text", "--model-version", "TEXT", "The model's version.")] = None
 
 
 @dataclass(frozen=True)
@@ -213,10 +220,10 @@ class CompareRequest(RawFormat):
     """Compare two dumps, tensor by tensor."""
 
     actual: Annotated["DumpSource", Argument("ACTUAL", ".npz, .npy, a raw file or a folder of them.")]
-    expected: Annotated["DumpSource", Argument("EXPECTED", "The same kinds.")]
+    expected: Annotated["DumpSource", Argument("EXPECTED", "The same kinds of file as ACTUAL.")]
     _: KW_ONLY
     exact: Annotated[bool, Flag("switch", "--exact", None, "Values must be identical.")] = False
-    tolerance: Annotated[Tolerance, Keyword("How far they may differ otherwise.")] = Tolerance()  # noqa: RUF009
+    tolerance: Annotated[Tolerance, Keyword("How far values may differ, if not `exact`.")] = Tolerance()  # noqa: RUF009
     allow_absent: AllowAbsent = False
     scales: Annotated[
         StrPath | None, Flag("path", "--scales", "FILE", "Each tensor's scale, from an artifact or JSON.")
@@ -364,7 +371,8 @@ class EmbedRequest(MemoryLimits):
     output: Annotated[StrPath, _output("DIR", "The folder for the C files.")]
     _: KW_ONLY
     name: Annotated[
-        str | None, Flag("text", "--name", "NAME", "Of the files and functions. Default: the model's.")
+        str | None,
+        Flag("text", "--name", "NAME", "The prefix of the files and functions. Default: the model's."),
     ] = None
     target: Annotated[
         str, Flag("text", "--target", "CPU", "Measure sizes for cortex-m4, cortex-m55..., or host for none.")

@@ -8,7 +8,7 @@ import shutil
 import sys
 import tempfile
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -41,6 +41,16 @@ def refuse_overwrite(output: StrPath, *inputs: object) -> None:
             raise BittrueError(
                 f"{output} is a part of the input {source}. Choose another name for the output."
             )
+
+
+def refuse_foreign(path: Path, is_own: Callable[[Path], bool], writer: str) -> None:
+    """For a name that the user did not choose: raise if it is taken, unless `writer` wrote what is there."""
+    if path.is_dir():
+        raise BittrueError(f"cannot write {path}: it is a folder. Move it.")
+    if path.is_file() and not is_own(path):
+        raise BittrueError(
+            f"{path} exists, and {writer} did not write it. Choose another folder, or move that file."
+        )
 
 
 def parts_of(source: StrPath) -> list[Path]:

@@ -88,7 +88,7 @@ Preprocess = Annotated[
 ]
 LabelsFile = Annotated[
     "Labels | None",
-    Flag("path", "--labels", "FILE", "A class a line for each sample, or annotations of boxes or masks."),
+    Flag("path", "--labels", "FILE", "Each sample's class, one a line; or annotations of boxes or masks."),
 ]
 Classes = Annotated[
     StrPath | None, Flag("path", "--classes", "FILE", "The model's class names or synsets, one a line.")
@@ -235,10 +235,10 @@ class MemoryLimits:
         Flag("text", "--max-flash", "SIZE", "The flash that the model may take, such as 64K."),
     ] = None
     max_ram: Annotated[
-        int | str | None, Flag("text", "--max-ram", "SIZE", "The static RAM that it may take.")
+        int | str | None, Flag("text", "--max-ram", "SIZE", "The static RAM that the model may take.")
     ] = None
     max_stack: Annotated[
-        int | str | None, Flag("text", "--max-stack", "SIZE", "The stack that it may take.")
+        int | str | None, Flag("text", "--max-stack", "SIZE", "The stack that the model may take.")
     ] = None
 
 

@@ -63,6 +63,14 @@ class Runner:
     With `quantized`, an input that the model quantizes may also be given in its `stored_dtype`.
     """
 
+    engine: str
+    isa: str | None  # the kernel set in use
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
+    tensors: Sequence[TensorInfo]  # with `all_tensors`: every tensor, in graph order
+    states: Sequence[TensorInfo]  # what it keeps from run to run
+    extents: list[TensorInfo]  # the true shapes of outputs whose size depends on the data
+    recipe: str | None  # the model's own, as TOML
     _quick: Callable[[object, Tensors | None], Tensors | None] | None
 
     @method_takes(RunnerRequest)

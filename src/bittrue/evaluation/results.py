@@ -25,8 +25,8 @@ class Run(Result):
 
     tensors: Tensors
     scales: Scales = field(repr=False)  # of the tensors that are given as stored
-    names: list[str] = field(repr=False)
-    milliseconds: list[float] = field(repr=False)
+    names: list[str] = field(repr=False)  # of the samples
+    milliseconds: list[float] = field(repr=False)  # of each sample's inference
     top: list[tuple[int, ...]] = field(repr=False)  # each sample's five best classes, for a classifier
     output: str | None = None
     warnings: Sequence[str] = ()
@@ -111,7 +111,7 @@ class Shown(NamedTuple):
 class Predictions(Result):
     extra_keys = ("samples=_count", "results", "images", "predictions=records")
 
-    samples: list[Shown] = field(repr=False)
+    samples: list[Shown] = field(repr=False)  # each has a name, an answer, its text and its records
     output: str | None
     warnings: Sequence[str]
 

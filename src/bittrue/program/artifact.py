@@ -11,6 +11,8 @@ from bittrue.program.program import Program
 
 
 class Artifact:
+    """One or more compiled models: the content of a .btm file."""
+
     def __init__(self, programs: Sequence[Program]) -> None:
         self.programs = list(programs)
         if repeated := [name for name, count in Counter(self.names).items() if count > 1]:

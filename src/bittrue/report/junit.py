@@ -10,6 +10,7 @@ from bittrue.evaluation.results import Verification
 
 
 def write_junit(result: Comparison | Verification, path: StrPath) -> None:
+    """Write JUnit XML for a result of `compare` or `verify`, with a test for each tensor."""
     parts = result.comparisons if isinstance(result, Verification) else [result]
     refuse_overwrite(path, *(name for part in parts for name in (part.actual, part.expected)))
     root = Element("testsuites")

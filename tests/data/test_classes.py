@@ -88,3 +88,9 @@ def test_predict_refuses_a_list_of_another_length(t, names, form):
     (t.folder / "c.txt").write_text(form(names))
     with pytest.raises(BittrueError, match=f"has {len(names)} classes, but the model has 10"):
         bittrue.predict(t.model, t.x, classes=t.folder / "c.txt")
+
+
+def test_a_table_of_numbers_alone_names_no_class(t):
+    (t.folder / "c.csv").write_text("\n".join(["id", *map(str, range(10))]))
+    with pytest.raises(BittrueError, match="the only column is 'id'"):
+        bittrue.compile(t.model, classes=t.folder / "c.csv")

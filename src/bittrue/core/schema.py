@@ -109,7 +109,10 @@ def _value(key: str, value: Any, kind: Any) -> Any:
     for form in _forms(value):
         with contextlib.suppress(ValidationError):
             return adapter.validate_python(form, strict=True)
-    raise ValueError(f"{key} = {value!r} is not valid. Give {_described(kind)}")
+    expected = _described(kind)
+    if isinstance(value, str) and re.fullmatch(r"[0-9.]+", value) and "quotes" not in expected:
+        expected += ", without quotes"
+    raise ValueError(f"{key} = {value!r} is not valid. Give {expected}")
 
 
 def _forms(value: Any) -> Iterator[Any]:

@@ -90,6 +90,8 @@ def _of_lines(path: StrPath) -> list[str]:
             return columns[names[-1]]
         number = next((n for n in numbers if header.titles[n]), numbers[0])
         return _by_number(list(zip(map(as_integer, columns[number]), columns[names[-1]], strict=True)), path)
+    if NUMBER_TITLE.fullmatch(unquote(rows[0])) and all(as_integer(row) is not None for row in rows[1:]):
+        raise BittrueError(f"{path}: the only column is {rows[0]!r}. Add one called 'name'.")
     if _NAME_TITLE.fullmatch(unquote(rows[0])):
         del rows[0]
     rows = [unquote(row) if row.count('"') == 2 else row for row in rows]  # a spreadsheet's one column

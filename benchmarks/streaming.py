@@ -51,4 +51,4 @@ def ours(name: str) -> Path:
 def recordings(name: str) -> list[list[dict]]:
     """The feeds of each frame of each recording that calibration did not see."""
     dataset = open_dataset(listed(calibration=False), Runner(ours(name)).inputs, recipe=MODELS[name][0])
-    return [[feeds for _, feeds in dataset.frames(stream)] for stream in dataset.streams]
+    return [[feeds for _, feeds in dataset.decoded(stream.rows)] for stream in dataset.streams]

@@ -9,7 +9,8 @@ import tiny
 
 import bittrue
 from bittrue import BittrueError, TensorInfo
-from bittrue.data import arrays, batches, open_dataset
+from bittrue.data import arrays, open_dataset
+from bittrue.inference import batches
 
 INPUTS = [TensorInfo("x", (1, 3, 8, 8), np.dtype("float32"))]
 NAMES = ["zebra", "sea lion", "ant", "owl", "yak", "bee", "cat", "dog", "elk", "fox"]
@@ -213,7 +214,7 @@ def test_an_archive_that_would_unpack_past_the_limit_is_refused_unread(tmp_path)
 def test_batches_keep_the_order_and_repeat_the_last_sample():
     inputs = [TensorInfo("a", (2, 3), np.dtype("float32")), TensorInfo("b", (2,), np.dtype("int32"))]
     dataset = open_dataset({"a": np.zeros((3, 3)), "b": np.arange(3)}, inputs)
-    assert [feeds["b"].tolist() for feeds in batches(dataset, inputs)] == [[0, 1], [2, 2]]
+    assert [batch.feeds["b"].tolist() for batch in batches(dataset)] == [[0, 1], [2, 2]]
 
 
 @pytest.mark.parametrize(
@@ -223,5 +224,5 @@ def test_batches_keep_the_order_and_repeat_the_last_sample():
 def test_inputs_without_a_batch_axis(shape, stored, count):
     inputs = [TensorInfo("x", shape, np.dtype("float32"))]
     x = np.random.default_rng(0).random(stored, np.float32)
-    fed = [feeds["x"] for feeds in batches(open_dataset(x, inputs), inputs)]
+    fed = [batch.feeds["x"] for batch in batches(open_dataset(x, inputs))]
     assert np.array_equal(fed, x.reshape(count, *shape))

@@ -189,12 +189,12 @@ def test_a_clip_is_not_scored_on_padding(tmp_path, length):
         (tmp_path / "clips" / name).mkdir(parents=True)
         soundfile.write(tmp_path / "clips" / name / "a.wav", np.full(length, level), 8000)
     recipe = Recipe(rate=8000, window=800, hop=800)
-    assert bittrue.evaluate(classifier, tmp_path / "clips", preprocess=recipe).values == [1]
+    assert bittrue.evaluate(classifier, tmp_path / "clips", preprocess=recipe).value == 1
     (tmp_path / "labels.txt").write_text("0\n1\n")
     listed = bittrue.evaluate(
         classifier, tmp_path / "clips", preprocess=recipe, labels=tmp_path / "labels.txt"
     )
-    assert listed.values == [1]
+    assert listed.value == 1
     answers = bittrue.predict(classifier, tmp_path / "clips/loud", preprocess=recipe).samples
     assert {sample.answer.best for sample in answers} == {1}
 

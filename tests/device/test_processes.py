@@ -21,7 +21,7 @@ import bittrue
 from bittrue import BittrueError, Runner
 from bittrue.core.options import Quantizing
 from bittrue.engines.locks import RunLock
-from bittrue.inference.pool import Pool
+from bittrue.inference import Pool
 from bittrue.quantizer import Settings
 
 MODEL = tiny.EXAMPLE / "model.onnx"
@@ -149,7 +149,7 @@ def test_default_counts_follow_the_affinity_mask(content):
     try:
         for allowed in ({min(mask)}, mask):
             os.sched_setaffinity(0, allowed)
-            with Pool(content, {}, None) as pool:
+            with Pool(content, workers=None) as pool:
                 assert pool.workers == Settings.of(Quantizing(), 0).threads == min(len(allowed), 8)
     finally:
         os.sched_setaffinity(0, mask)

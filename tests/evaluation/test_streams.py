@@ -118,7 +118,7 @@ def test_a_streams_own_label_is_for_its_last_frame(folder):
         f"data/0.npy {last[0]}\ndata/1.npy {last[1]}\ndata/2.npy {(last[2] + 1) % 5}\n"
     )
     result = bittrue.evaluate(folder / "m.btm", folder / "list.txt", baseline=folder / "m.onnx")
-    assert (result.metric, result.values) == ("top-1 of streams", [2 / 3] * 2)
+    assert (result.metric, result.value, result.baseline.value) == ("top-1 of streams", 2 / 3, 2 / 3)
 
 
 def test_deploy_streams(folder, summing, tmp_path):

@@ -30,7 +30,7 @@ def test_a_short_batch_is_filled_and_its_copies_are_dropped(threads):
     assert [list(batch.rows) for batch in batches(dataset, [7, 2, 5, 0])] == [[7, 2, 5], [0]]
 
 
-@pytest.mark.parametrize("held", [loop.HELD_BYTES, 20_000])
+@pytest.mark.parametrize("held", [loop.HELD_BYTES, 100_000])
 def test_each_stream_carries_its_own_state_however_the_work_is_spread(held, monkeypatch):
     monkeypatch.setattr(loop, "HELD_BYTES", held)
     arrays, dataset = streams_of(3, 40, 1, 5, 30, 2)
@@ -46,7 +46,7 @@ def test_a_run_of_frames_starts_from_the_given_state():
 
 
 def test_a_long_stream_runs_only_as_its_results_are_taken(monkeypatch):
-    monkeypatch.setattr(loop, "HELD_BYTES", 20_000)
+    monkeypatch.setattr(loop, "HELD_BYTES", 100_000)
     calls, (_, dataset) = [], streams_of(1, 500)
     steps = infer(Function(lambda feeds: calls.append(1) or feeds, 4), dataset)
     for _ in range(10):

@@ -126,7 +126,10 @@ def test_deploy_fails_on_a_loss_that_only_the_evaluation_shows(tmp_path):
     np.savez(tmp_path / "small.npz", x=small, labels=outputs(model, small).argmax(axis=1))
     start = "deploy", *saved(tmp_path, model), "--eval", tmp_path / "small.npz"
     report = cli_json(*start, status=1)
-    assert report["quantize"]["ok"] and "points under float's" in report["verdict"]
+    assert (
+        not report["quantize"]["self_check"]["advised"] and not report["quantize"]["ok"]
+    )  # the QDQ file is marked too
+    assert "points under float's" in report["verdict"]
     cli(*start, "--max-drop", 100)
 
 

@@ -14,7 +14,6 @@ from bittrue.core.progress import track
 from bittrue.data import Dataset
 from bittrue.engines import Runner, Tensors
 from bittrue.evaluation.evaluation import Evaluation
-from bittrue.evaluation.streams.evaluation import StreamEvaluation
 from bittrue.graph.shape_variants import ShapeVariants
 from bittrue.program import Artifact
 from bittrue.quantizer import Quantized, is_quantized
@@ -38,7 +37,7 @@ def checks(
     quantized: Quantized,
     artifact: Artifact | None,
     dataset: Dataset,
-    scored: Evaluation | StreamEvaluation | None,
+    scored: Evaluation | None,
 ) -> list[Check]:
     """`dataset` has the --eval samples, or else the calibration samples. `scored` is its evaluation.
 
@@ -49,8 +48,8 @@ def checks(
     if not quantized.ok:
         return inherited(stored_facts(model.metadata_props)) or [Check(False, x) for x in quantized.failures]
     measured = [scored.loss] if scored and scored.loss else []
-    if isinstance(scored, StreamEvaluation) and stateful:
-        evidence, extent = [Evidence(drifts=scored.drifts)], scored.dataset.extent
+    if scored and stateful:
+        evidence, extent = [Evidence(drifts=scored.drifts)], dataset.extent
     else:
         most = (_LABELLED if measured else len(dataset)) if given else _CALIBRATION
         evidence = list(_gather(model, family, quantized, artifact, dataset, most))

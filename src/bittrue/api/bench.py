@@ -2,69 +2,66 @@
 
 import itertools
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Unpack
 
 import numpy as np
 
+from bittrue.api.requests import BenchRequest, takes
 from bittrue.core.dims import is_mask
 from bittrue.core.errors import BittrueError
 from bittrue.core.machine import peak_bytes
+from bittrue.core.options import Loading, keywords
 from bittrue.core.progress import track
-from bittrue.data import Data, batches
-from bittrue.data.audio.dataset import Streams
+from bittrue.data import Dataset
+from bittrue.data.feeder import Feeder
 from bittrue.engines import Runner, Tensors
-from bittrue.evaluation.options import Options, Source, name_of, open_data, runner_options
+from bittrue.evaluation.opening import model_warnings, name_of, open_data
 from bittrue.evaluation.results import Benchmark, LayerProfile
-from bittrue.evaluation.streams.running import streamed
-from bittrue.inference.pool import Pool, timed
+from bittrue.inference import Batch, Pool, batches
+from bittrue.inference.loop import run_batches
+
+_HELD_BYTES = 1 << 24  # of the frames that are timed
 
 
-def bench(
-    source: Source,
-    data: Data | None = None,
-    *,
-    warmup: int = 5,
-    repeat: int = 100,
-    workers: int = 1,
-    profile: bool = False,
-    **options: Unpack[Options],
-) -> Benchmark:
+@takes(BenchRequest)
+def bench(request: BenchRequest) -> Benchmark:
     """Time `repeat` inferences on each worker, on the first sample of `data` or on seeded noise.
 
-    Streams run whole, in turn, until there have been that many frames.
+    A stream's frames run in turn, with the state carried along.
     """
-    if warmup < 0 or repeat < 1:
-        raise BittrueError(f"warmup is {warmup} and repeat is {repeat}. Give at least 0 and 1.")
-    settings, timeout = runner_options(options), options.get("timeout")
-    with Pool(source, settings, workers) as pool:
+    source, repeat, workers, threads = request.source, request.repeat, request.workers, request.threads
+    if request.warmup < 0 or repeat < 1:
+        raise BittrueError(f"warmup is {request.warmup} and repeat is {repeat}. Give at least 0 and 1.")
+    with Pool(source, request, workers) as pool:
         runner = pool.runner
-        dataset = None if data is None else open_data(data, runner, options)
-        feeds = _noise(runner) if dataset is None else next(batches(dataset, runner.inputs))
-        threads = options.get("threads", 1)
-        peak, layers = _profile(runner, feeds, min(repeat, 30), threads) if profile else (None, [])
-        for _ in range(warmup * workers):  # the runners take turns
-            pool.run(feeds, timeout=timeout)
+        dataset = None if request.data is None else open_data(request.data, runner, request)
+        inputs = _inputs(runner, dataset, repeat)
+        peak, layers = (
+            _profile(runner, inputs[0].feeds, min(repeat, 30), threads) if request.profile else (None, [])
+        )
+
+        def timed(count: int) -> Iterator[float]:
+            return (
+                step.seconds
+                for step in run_batches(pool, 0, itertools.islice(itertools.cycle(inputs), count))
+            )
+
+        for _ in range(workers):  # the runners take turns
+            list(timed(request.warmup))
         start = time.perf_counter()
-        if isinstance(dataset, Streams):
-            seconds = [
-                x
-                for each in pool.map(lambda _: _stream(pool, dataset, repeat, timeout), range(workers))
-                for x in each
-            ]
-        elif workers == 1:
-            seconds = [timed(runner, feeds, timeout=timeout)[1] for _ in track(range(repeat), "Timing")]
+        if workers == 1:
+            seconds = list(track(timed(repeat), "Timing", repeat))
         else:
             with ThreadPoolExecutor(workers) as executor:
-                seconds = list(
-                    executor.map(lambda _: pool.run(feeds, timeout=timeout)[1], range(repeat * workers))
-                )
-        own_clock = runner.device_seconds is not None or isinstance(dataset, Streams)  # reading is left out
-        elapsed = sum(seconds) / workers if own_clock else time.perf_counter() - start
+                seconds = [
+                    x for each in executor.map(lambda n: list(timed(n)), [repeat] * workers) for x in each
+                ]
+        elapsed = time.perf_counter() - start if runner.device_seconds is None else sum(seconds) / workers
         arena, weights = runner.memory if runner.engine == "native" else (None, None)
     process = peak_bytes()
     start = time.perf_counter()  # the first load also paid for importing the engine
-    with Runner(source, **settings):
+    with Runner(source, **keywords(Loading, request)):
         load = time.perf_counter() - start
     median, p90, p99, least = (np.percentile(seconds, [50, 90, 99, 0]) * 1e3).tolist()
     return Benchmark(
@@ -85,17 +82,16 @@ def bench(
         weight_bytes=weights,
         peak_gmacs=peak,
         layers=layers,
+        warnings=dataset.warnings if dataset else model_warnings(runner),
     )
 
 
-def _stream(pool: Pool, dataset: Streams, count: int, timeout: float | None) -> list[float]:
-    with pool.borrowed() as runner:
-        runs = (
-            run
-            for s in itertools.cycle(dataset.streams)
-            for run in streamed(runner, dataset, s, timeout=timeout)
-        )
-        return [seconds for _, seconds in itertools.islice(runs, count)]
+def _inputs(runner: Runner, dataset: Dataset | None, most: int) -> list[Batch]:
+    """Decoded beforehand, so that reading is not timed."""
+    if dataset is None:
+        return [Batch((0,), _noise(runner), Feeder(tuple(runner.inputs)))]
+    steps = min(most, _HELD_BYTES // (sum(info.nbytes for info in runner.inputs) + 1024) + 1)
+    return list(batches(dataset.opening(dataset.feeder.batch, steps)))
 
 
 def _noise(runner: Runner) -> Tensors:

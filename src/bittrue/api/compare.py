@@ -2,46 +2,35 @@
 
 from dataclasses import replace
 
+from bittrue.api.requests import CompareRequest, takes
 from bittrue.core.errors import BittrueError
-from bittrue.core.files import StrPath
 from bittrue.core.float_modes import default_float_modes
 from bittrue.evaluation import dumps
 from bittrue.evaluation.comparing import Comparison, compare_dumps
-from bittrue.evaluation.dumps import DumpSource
-from bittrue.evaluation.options import name_of
-from bittrue.evaluation.tolerance import Tolerance
+from bittrue.evaluation.opening import name_of
 
 
+@takes(CompareRequest)
 @default_float_modes()
-def compare(
-    actual: DumpSource,
-    expected: DumpSource,
-    *,
-    exact: bool = False,
-    tolerance: Tolerance = Tolerance(),  # noqa: B008 - it is frozen
-    allow_absent: bool = False,
-    dtype: str | None = None,
-    scales: StrPath | None = None,
-    model: str | None = None,
-    scale: float | None = None,
-    zero_point: int = 0,
-) -> Comparison:
+def compare(request: CompareRequest) -> Comparison:
     """Check each tensor of `expected` against `actual`.
 
     `dtype` is that of raw files; by default, that of the other side. Integers are dequantized by the
     scales in their dump, else by `scales` (an artifact or a JSON file), else by `scale`.
     """
-    if zero_point and scale is None:
+    if request.zero_point and request.scale is None:
         raise BittrueError("--zero-point goes with --scale. Give both.")
-    known = dumps.read_scales(scales, model) if scales else {}
-    pair = []
-    for dump in map(dumps.read_dump, (actual, expected)):
-        common = (
-            dict.fromkeys(dump.tensors, dumps.checked_scale(scale, zero_point)) if scale is not None else {}
+    known = dumps.read_scales(request.scales, request.model) if request.scales else {}
+    common = None if request.scale is None else dumps.checked_scale(request.scale, request.zero_point)
+    actual, expected = (
+        replace(
+            dump, scales={**(dict.fromkeys(dump.tensors, common) if common else {}), **known, **dump.scales}
         )
-        pair.append(replace(dump, scales={**common, **known, **dump.scales}))
-    limits = None if exact else tolerance
-    checks, unchecked, drifts = compare_dumps(
-        pair[0], pair[1], limits, dumps.raw_type(dtype) if dtype else None
+        for dump in map(dumps.read_dump, (request.actual, request.expected))
     )
-    return Comparison(name_of(actual), name_of(expected), limits, checks, unchecked, allow_absent, drifts)
+    limits, dtype = None if request.exact else request.tolerance, request.dtype
+    checks, unchecked, drifts = compare_dumps(
+        actual, expected, limits, dumps.raw_type(dtype) if dtype else None
+    )
+    names = name_of(request.actual), name_of(request.expected)
+    return Comparison(*names, limits, checks, unchecked, request.allow_absent, drifts)

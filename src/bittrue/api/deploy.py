@@ -1,5 +1,6 @@
 """`deploy`: quantize, compile, verify, evaluate and time a model, and report on it."""
 
+import itertools
 import json
 import os
 import re
@@ -8,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import fields, replace
 from pathlib import Path, PureWindowsPath
-from typing import cast
+from typing import Any
 
 import onnx_ir as ir
 
@@ -29,19 +30,17 @@ from bittrue.core.errors import BittrueError
 from bittrue.core.facts import record_failures
 from bittrue.core.files import refuse_foreign, refuse_overwrite, scratch_folder, writing
 from bittrue.core.float_modes import default_float_modes
+from bittrue.core.metrics import ErrorStats, Values
 from bittrue.core.options import Importing, keywords
 from bittrue.core.progress import stage
-from bittrue.data import Dataset, batches
-from bittrue.data.audio.dataset import Streams
+from bittrue.data import Dataset
 from bittrue.data.text.padding import without_padding
 from bittrue.engines import Runner, Tensors
-from bittrue.evaluation.options import Options
 from bittrue.evaluation.results import Verification
-from bittrue.evaluation.streams.evaluation import StreamEvaluation
-from bittrue.evaluation.streams.running import with_state
-from bittrue.evaluation.tolerance import Tally, TensorCheck, Values
+from bittrue.evaluation.tolerance import TensorCheck, check_tensor
 from bittrue.graph.selecting import after_selection
 from bittrue.graph.shape_variants import ShapeVariants, load_family
+from bittrue.inference import Pool, batches, infer
 from bittrue.quantizer import Quantized
 from bittrue.report import html
 from bittrue.targets.profile import Profile
@@ -49,7 +48,7 @@ from bittrue.verdict import Check, Verdict
 from bittrue.verdict.stored import holds_good_build
 
 _VERIFIED, _COMPARED, _TIMED = 3, 16, 30  # samples, samples and inferences
-_FRAMES = 256  # of the first stream, that are verified, compared and timed
+_STEPS = 256  # of the first sequence, that are verified, compared and timed
 _SIGNATURES = {
     ".btm": rb"\A\x89BTM",
     ".html": "· bittrue</title>".encode(),
@@ -105,12 +104,11 @@ def _deployed(
     stack: ExitStack,
 ) -> Deployment:
     fed = dataset if request.camera is None else as_frames(dataset, loaded, request.camera)
-    opening = dataset.limited(1).cut(_FRAMES) if isinstance(dataset, Streams) else None
+    drifts = not dataset.independent  # which `evaluate` measures with no task and no labels
     with reference.runner() as runner:
-        scored = bool(opening) or (
-            request.evaluation is not None and can_score(runner, dataset, request.label_offset)
-        )
-        first = with_state(runner, opening, _VERIFIED) if opening else list(_first(dataset, _VERIFIED))
+        pool = Pool(runner, report_state=True)
+        scored = drifts or (request.evaluation is not None and can_score(pool, dataset, request.label_offset))
+        first = _probes(pool, dataset.opening(_VERIFIED, _STEPS))
     if request.max_drop is not None and calibration is None and not scored:
         raise BittrueError(
             "--max-drop needs a score, but the model is no classifier. Give the recipe a [task], or leave "
@@ -121,7 +119,7 @@ def _deployed(
     quantized = quantize_loaded(loaded, calibration, asked, family)
     stage("Compiling")
     name = Path(request.model).stem
-    running: Options = {"isa": request.isa, "threads": request.threads, "via": request.via}
+    running: dict[str, Any] = {"isa": request.isa, "threads": request.threads, "via": request.via}
     artifact = ordinary = exported = verification = None  # `ordinary` takes what the float model takes
     shipped: Compilation | Path
     if "exported" in paths:
@@ -137,14 +135,15 @@ def _deployed(
         if _output_bytes(artifact, fed) != _output_bytes(ordinary, dataset):
             differences.append("--camera changes the outputs. Deploy without it.")
     if artifact:
-        verification = verify(artifact, opening or fed, **(running | {"limit": _VERIFIED}))
+        verification = verify(artifact, fed.opening(_VERIFIED, _STEPS), **running)
+        verification = replace(verification, inherited=())  # the checks of accuracy report those
 
-    cut = cast(Options, keywords(Importing, reference.options))
+    cut = keywords(Importing, reference.options)
     warnings = [*filter(None, [quantized.caveat]), *reference.warnings, *quantized.warnings]
     if exported and family and not family.is_single:
         warnings.append(f"{paths['exported'].name} has only the greatest sizes.")
     if request.evaluation is not None:
-        warnings += samples.doubts(calibration, dataset, ordinary or shipped)
+        warnings += samples.warnings(calibration, dataset, ordinary or shipped)
         warnings += [] if scored else [_UNSCORED]
     stage("Evaluating")
     result = None
@@ -156,12 +155,14 @@ def _deployed(
             baseline_options=cut | {"preprocess": dataset.feeder.recipe},
             label_offset=request.label_offset,
             max_drop=request.max_drop,
-            min_sqnr=request.min_sqnr if opening and request.max_drop is None else None,
+            min_sqnr=request.min_sqnr if drifts and request.max_drop is None else None,
             workers=request.workers,
             engine=running.get("engine"),
         )
         warnings += result.warnings
-    errors = list(_errors(ordinary or quantized, quantized.reference or loaded, opening or dataset))
+    errors = list(
+        _errors(ordinary or quantized, quantized.reference or loaded, dataset.opening(_COMPARED, _STEPS))
+    )
     outputs = (
         [port.tensor.name for port in artifact.programs[0].outputs if not port.state]
         if artifact
@@ -196,8 +197,8 @@ def _deployed(
         except BittrueError as error:  # the file is good without it
             warnings.append(f"{paths['vela'].name} was not written: {error}")
     stage("Timing")
-    timed = _FRAMES if opening else _TIMED
-    floating: Options = {"threads": request.threads, "engine": "onnxruntime"}
+    timed = _STEPS if drifts else _TIMED
+    floating: dict[str, Any] = {"threads": request.threads, "engine": "onnxruntime"}
     speed = bench(shipped, fed, repeat=timed, profile=bool(artifact) and request.via is None, **running)
     if exported:  # and not by its temporary name
         speed = replace(speed, model=paths["exported"].name)
@@ -207,8 +208,7 @@ def _deployed(
         quantized=quantized,
         artifact=artifact,
         verification=verification,
-        evaluation=None if isinstance(result, StreamEvaluation) else result,
-        streams=result if isinstance(result, StreamEvaluation) else None,
+        evaluation=result,
         errors=errors,
         outputs=outputs,
         speed=speed,
@@ -250,13 +250,17 @@ def _holds_a_pass(paths: dict[str, Path]) -> bool:
     return any(path.is_file() and holds_good_build(path) for path in builds)
 
 
-def _first(dataset: Dataset, count: int) -> Iterator[Tensors]:
-    return batches((dataset[row] for row in range(min(count, len(dataset)))), dataset.feeder.inputs)
+def _probes(pool: Pool, dataset: Dataset) -> list[Tensors]:
+    """A few feeds from all over, each with any state that the model has on reaching it."""
+    steps = list(infer(pool, dataset) if pool.stateful else batches(dataset))
+    chosen = {(len(steps) - 1) * number // (_VERIFIED - 1) for number in range(_VERIFIED)}
+    return [steps[index].feeds for index in sorted(chosen)]
 
 
 def _output_bytes(artifact: Compilation, dataset: Dataset) -> list[bytes]:
-    with Runner(artifact) as runner:
-        return [out.tobytes() for feeds in _first(dataset, _VERIFIED) for out in runner.run(feeds).values()]
+    with Pool(artifact) as pool:
+        steps = infer(pool, dataset.opening(_VERIFIED, _VERIFIED))
+        return [array.tobytes() for step in steps for array in step.outputs.values()]
 
 
 def _call(request: DeployRequest) -> str:
@@ -320,13 +324,12 @@ def _errors(build: Compilation | Quantized, reference: ir.Model, dataset: Datase
             for info in theirs.tensors
             if (info.dtype.kind == "f" or info in theirs.outputs) and info.name not in reordered
         }
-        tallies = {t.name: Tally(t.name, t.shape) for t in tensors if shapes.get(t.name) == t.shape}
-        count = len(dataset) if isinstance(dataset, Streams) else _COMPARED
-        for step, feeds in enumerate(_first(dataset, count)):
-            actual, expected = ours.run(feeds), theirs.run(feeds)
-            if step % max(count // _COMPARED, 1):  # such a frame is run only for its state
-                continue
-            mask = dataset.feeder.mask(feeds)
-            for name, tally in tallies.items():
-                tally.add(*(Values(without_padding(name, side[name], mask)) for side in (actual, expected)))
-    return (tally.check(None) for tally in tallies.values())
+        errors = {t.name: ErrorStats(detailed=True) for t in tensors if shapes.get(t.name) == t.shape}
+        steps = zip(infer(Pool(ours), dataset), infer(Pool(theirs), dataset), strict=True)
+        # The steps between are run only for their state.
+        for pair in itertools.islice(steps, 0, None, max(len(dataset) // _COMPARED, 1)):
+            mask = pair[0].mask
+            for name, stats in errors.items():
+                actual, expected = (Values(without_padding(name, step.outputs[name], mask)) for step in pair)
+                stats.add(actual, expected)
+    return (check_tensor(name, shapes[name], stats) for name, stats in errors.items())

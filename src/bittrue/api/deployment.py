@@ -13,7 +13,6 @@ from bittrue.core.files import replacing_in
 from bittrue.core.text import to_json
 from bittrue.evaluation.evaluation import Evaluation
 from bittrue.evaluation.results import Benchmark, Verification
-from bittrue.evaluation.streams.evaluation import StreamEvaluation
 from bittrue.evaluation.tolerance import TensorCheck
 from bittrue.graph.edit import serialized
 from bittrue.quantizer import Quantized
@@ -38,7 +37,6 @@ class Deployment:
     warnings: list[str]
     files: dict[str, Path]
     differences: Sequence[str] = ()  # where the results leave ONNX Runtime's
-    streams: StreamEvaluation | None = None  # in place of `evaluation`
     checks: Sequence[Check] = ()  # accuracy first
     exported: TargetFile | None = None
     vela: VelaReport | None = None
@@ -69,9 +67,7 @@ class Deployment:
         if self.vela:
             rows.append((f"Vela's cycles, {self.vela.accelerator}", f"{self.vela.cycles:,}", ""))
             rows.append(("Vela's SRAM", size(self.vela.sram_bytes), ""))
-        if self.streams:
-            return rows + streams.figures(self.streams)
-        if self.evaluation and self.evaluation.labelled:
+        if self.evaluation and (self.evaluation.labelled or self.evaluation.drifts):
             return rows + views.metrics(self.evaluation)
         worst = sorted(
             (check for check in self.errors if check.name in self.outputs), key=lambda c: c.sqnr_db
@@ -102,7 +98,7 @@ class Deployment:
             "isa": self.speed.isa,
             "median_ms": self.speed.median_ms,
             "float_median_ms": self.float_speed.median_ms,
-            "eval": result.summary() if (result := self.evaluation or self.streams) else None,
+            "eval": self.evaluation and self.evaluation.summary(),
             "bench": self.speed.summary(),
             "verify": self.verification and self.verification.summary(),
             "vela": self.vela and self.vela.summary(),
@@ -119,8 +115,8 @@ class Deployment:
         page.benchmark, page.command = self.speed, command
         page.comparisons = self.verification.comparisons if self.verification else ()
         page.baseline, page.quantizing = "float", self.findings()
-        if self.streams:
-            page.drifts = streams.charts(self.streams.drifts, self.streams.dataset.frame_seconds)
+        if self.evaluation:
+            page.drifts = streams.charts(self.evaluation.drifts, self.evaluation.dataset.steps.frame_seconds)
         pages = page.files(report := self.files["report"])
         with replacing_in(report.parent) as staged:
             if self.artifact:

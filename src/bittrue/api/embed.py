@@ -9,9 +9,10 @@ from bittrue.api.requests import EmbedRequest, takes
 from bittrue.backends import firmware
 from bittrue.core.errors import BittrueError
 from bittrue.core.files import refuse_foreign, refuse_overwrite, replacing_in, suffix_of
+from bittrue.core.options import Running
 from bittrue.core.results import Result
 from bittrue.engines import Runner
-from bittrue.evaluation.options import Options, samples_for
+from bittrue.evaluation.opening import samples_for
 from bittrue.program import Artifact
 from bittrue.verdict.stored import inherited
 
@@ -51,7 +52,7 @@ def embed(request: EmbedRequest) -> Embedded:
         raise BittrueError(f"{program.name}: {check.text}")
     with Runner(content, model=model) as runner:  # firmware trusts what this has checked
         if sample is not None:
-            reading: Options = {"preprocess": request.preprocess, "limit": 1, "dims": program.sizes}
+            reading = Running(preprocess=request.preprocess, limit=1, dims=program.sizes)
             dataset = samples_for(sample, runner, reading)
             feeds, warnings = dataset[0].feeds, list(dataset.warnings)
 

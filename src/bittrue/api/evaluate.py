@@ -3,133 +3,143 @@
 import time
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Any
 
+from bittrue import tasks
+from bittrue.api.requests import EvaluateRequest, takes
 from bittrue.core.errors import BittrueError
-from bittrue.core.files import StrPath, refuse_overwrite
+from bittrue.core.files import refuse_overwrite
 from bittrue.core.float_modes import default_float_modes
-from bittrue.data import Data, Dataset, Recipe
-from bittrue.data.audio.dataset import Streams
-from bittrue.data.labels import Labels
-from bittrue.data.scale import grid_ranges, scale_warnings
+from bittrue.data import Dataset
 from bittrue.data.sources import checked
-from bittrue.engines import Runner
-from bittrue.evaluation.baseline import Entrant, inherited_options, open_baseline, own_options
-from bittrue.evaluation.diagnosis import diagnosed
-from bittrue.evaluation.evaluation import Evaluation
-from bittrue.evaluation.external_outputs import Returned
-from bittrue.evaluation.options import Options, Source, name_of, samples_for
+from bittrue.evaluation.baseline import open_baseline, own_options
+from bittrue.evaluation.collection import Collection
+from bittrue.evaluation.diagnosis import diagnose
+from bittrue.evaluation.evaluation import Evaluation, NoTask
+from bittrue.evaluation.external_outputs import ExternalOutputs
+from bittrue.evaluation.opening import name_of, samples_for
 from bittrue.evaluation.predictions import PredictionsFile
-from bittrue.evaluation.resume import Collection
-from bittrue.evaluation.scorer import Prediction, Scorer, subject_of
-from bittrue.evaluation.streams.evaluation import StreamEvaluation, evaluate_streams
-from bittrue.inference.pool import Pool
+from bittrue.evaluation.scorer import Scorer, model_info
+from bittrue.inference import Pool
 from bittrue.tasks import AnyTask, GroundTruth, find_task
+from bittrue.tasks.drift import DriftMeter
 
 
+@takes(EvaluateRequest)
 @default_float_modes()
-def evaluate(
-    source: Source,
-    data: Data,
-    *,
-    labels: Labels | None = None,
-    classes: StrPath | None = None,
-    label_offset: int = 0,
-    scores: str | None = None,
-    baseline: Source | None = None,
-    baseline_options: Options | None = None,
-    max_drop: float | None = None,
-    min_sqnr: float | None = None,
-    predictions: StrPath | None = None,
-    resume: bool = False,
-    skip_unreadable: bool = False,
-    diagnose: bool = True,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    results: Data | None = None,
-    dtype: str = "float32",
-    **options: Unpack[Options],
-) -> Evaluation | StreamEvaluation:
-    """Score the model on labelled samples; docs/validation.md describes the arguments.
+def evaluate(request: EvaluateRequest) -> Evaluation:
+    """Score the model on labelled samples, and measure how far it is from a baseline.
 
     With `results`, the model is not run: those are its outputs for each sample, as a chip returned them.
-    Streams give a `StreamEvaluation`, which docs/streams.md describes.
     """
-    _refuse(
-        (max_drop is not None and baseline is None, "--max-drop is measured from a --baseline. Give one."),
-        (resume and predictions is None, "--resume continues a --predictions file. Name it."),
-        (scheduler and options.get("via"), "--via runs on one device, not on a cluster. Leave out one."),
-        (results is not None and (resume or scheduler), "--results goes without --resume and --scheduler."),
+    source, baseline, results, scheduler = (
+        request.source,
+        request.baseline,
+        request.results,
+        request.scheduler,
     )
-    start, settings = time.perf_counter(), own_options(source, baseline, options)
+    _refuse(
+        (
+            request.max_drop is not None and baseline is None,
+            "--max-drop is measured from a --baseline. Give one.",
+        ),
+        (request.resume and request.predictions is None, "--resume continues a --predictions file. Name it."),
+        (scheduler and request.via, "--via runs on one device, not on a cluster. Leave out one."),
+        (
+            results is not None and (request.resume or scheduler),
+            "--results goes without --resume and --scheduler.",
+        ),
+    )
+    start, given = time.perf_counter(), dict(request.baseline_options or {})
+    if request.baseline_preprocess is not None:
+        given["preprocess"] = request.baseline_preprocess
     with ExitStack() as stack:
-        pool = stack.enter_context(Pool(source, settings, 1 if scheduler else workers))
-        dataset = samples_for(data, pool.runner, options, labels=labels, classes=classes, check=False)
-        if isinstance(dataset, Streams):
-            apart = predictions or skip_unreadable or scheduler or results is not None
-            recipe = (baseline_options or {}).get("preprocess")
-            _refuse(
-                (
-                    recipe is not None and Recipe.load(recipe) != dataset.feeder.recipe,
-                    "both models take the same frames of a stream. Leave out --baseline-preprocess.",
-                ),
-                (
-                    apart,
-                    "streams take no --predictions, --skip-unreadable, --scheduler or --results.",
-                ),
-                (
-                    min_sqnr is not None and (baseline is None or max_drop is not None),
-                    "--min-sqnr needs a --baseline, and no --max-drop.",
-                ),
-            )
-            theirs: Options = {} if baseline is None else inherited_options(baseline, options)
-            return evaluate_streams(
-                source,
-                pool,
-                dataset,
-                baseline,
-                theirs | (baseline_options or {}),
-                model=options.get("model"),
-                scores=scores,
-                label_offset=label_offset,
-                max_drop=max_drop,
-                min_sqnr=min_sqnr,
-                timeout=options.get("timeout"),
-            )
-        _refuse((min_sqnr is not None, "--min-sqnr is for streams. For samples, use `run` and `compare`."))
-        model = Scorer.of(pool, dataset, scores, options.get("timeout"), name_of(source))
-        entrants, task = [Entrant(source, settings, model)], model.task
+        workers = 1 if scheduler else request.workers
+        pool = stack.enter_context(Pool(source, own_options(source, baseline, request), workers))
+        pool.skip_padding()
+        steps = samples_for(
+            request.data, pool.runner, request, labels=request.labels, classes=request.classes, check=False
+        )
+        model, dataset = (_for_samples if steps.independent else _for_sequences)(request, pool, steps)
+        scorers, task = [model], model.task
         if baseline is not None:
-            theirs = inherited_options(baseline, _sized(options, pool.runner)) | (baseline_options or {})
-            entrants.append(open_baseline(stack, baseline, theirs, model, dataset, scores))
-        truth = _truth(task, dataset, label_offset, required=baseline is None, skip=skip_unreadable)
-        limit = options.get("limit")
-        returned = None if results is None else Returned.open(results, dtype, task, dataset, limit)
-        log = None if predictions is None else PredictionsFile(predictions, task, len(entrants))
-        collection = Collection(entrants, truth, returned, log)
+            scorers.append(open_baseline(stack, baseline, request, given, model, dataset, request.scores))
+        truth = _truth(
+            task, dataset, request.label_offset, required=baseline is None, skip=request.skip_unreadable
+        )
+        external = (
+            None
+            if results is None
+            else ExternalOutputs.open(results, request.dtype, task, dataset, request.limit)
+        )
+        log = (
+            None if request.predictions is None else PredictionsFile(request.predictions, task, len(scorers))
+        )
+        drifting = () if steps.independent or baseline is None else pool.runner.outputs
+        collection = Collection(
+            scorers, truth, external, log, [DriftMeter(t.name, steps.lengths) for t in drifting]
+        )
         if log:
-            refuse_overwrite(log.path, *collection.files, *(baseline_options or {}).values())
+            refuse_overwrite(log.path, *collection.files, *given.values())
 
-        kept = collection.resumed() if resume else []
-        found = collection.complete(kept, scheduler, skip_unreadable)
-        names = [name_of(x) for x in (source if results is None else results, baseline) if x is not None]
-        result = _evaluation(collection, names, found, len(kept), max_drop, start)
-        findings = diagnosed(result, None if returned else model) if diagnose else []
-    return replace(result, diagnosis=findings)
+        resumed = collection.resumed() if request.resume else []
+        found = collection.complete(resumed, scheduler, request.skip_unreadable)
+        scored, unreadable = [p for p in found if not p.error], [p for p in found if p.error]
+        if not scored:
+            raise BittrueError(f"no sample of {dataset.source} can be read. The first: {unreadable[0].error}")
+        result = Evaluation(
+            [name_of(x) for x in (source if results is None else results, baseline) if x is not None],
+            truth.dataset,
+            scored,
+            unreadable,
+            request.label_offset,
+            request.max_drop,
+            time.perf_counter() - start,
+            len(resumed),
+            task=task,
+            drifts=[meter.finish() for meter in collection.drifts],
+            min_sqnr=request.min_sqnr,
+            stateful=pool.stateful,
+        )
+        if request.diagnose and steps.independent:
+            return replace(result, diagnosis=diagnose(result, None if external else model))
+    return result
 
 
-def _sized(options: Options, runner: Runner) -> Options:
-    """With the model's own sizes, so that its baseline needs no --dim."""
-    if not runner.dims or options.get("dims") or options.get("shapes"):
-        return options
-    return options | {"shapes": {info.name: info.shape for info in runner.inputs}}
-
-
-def can_score(runner: Runner, dataset: Dataset, label_offset: int) -> bool:
+def can_score(pool: Pool, dataset: Dataset, label_offset: int) -> bool:
     """Whether the model has a task. If it has, labels that do not fit it are an error."""
-    if task := find_task(subject_of(runner, dataset)):
+    if task := find_task(model_info(pool, dataset)):
         _truth(task, dataset, label_offset, required=False, skip=False)
     return task is not None
+
+
+def _for_samples(request: EvaluateRequest, pool: Pool, dataset: Dataset) -> tuple[Scorer, Dataset]:
+    _refuse(
+        (request.min_sqnr is not None, "--min-sqnr is for streams. For samples, use `run` and `compare`.")
+    )
+    return Scorer.of(pool, dataset, request.scores), dataset
+
+
+def _for_sequences(request: EvaluateRequest, pool: Pool, steps: Dataset) -> tuple[Scorer, Dataset]:
+    """The model, and the rows that get an answer. It needs no task, since its drift is measured too."""
+    alone = request.baseline is None
+    apart = request.predictions or request.skip_unreadable or request.scheduler or request.results is not None
+    _refuse(
+        (apart, "streams take no --predictions, --skip-unreadable, --scheduler or --results."),
+        (
+            request.min_sqnr is not None and (alone or request.max_drop is not None),
+            "--min-sqnr needs a --baseline, and no --max-drop.",
+        ),
+    )
+    dataset = steps.as_labelled(folders=alone)  # beside a baseline, folders may only group the recordings
+    if task := find_task(model_info(pool, dataset, request.scores)):
+        return Scorer(pool, steps.feeder, task), dataset
+    needs = f"a model with {tasks.needs()}"
+    _refuse(
+        (dataset.written.labels is not None, f"labels need {needs}. Leave them out, and give a --baseline."),
+        (request.max_drop is not None, f"--max-drop needs {needs}. For this one, use --min-sqnr."),
+    )
+    return Scorer(pool, steps.feeder, NoTask(())), steps.whole()
 
 
 def _refuse(*conflicts: tuple[object, str]) -> None:
@@ -138,31 +148,9 @@ def _refuse(*conflicts: tuple[object, str]) -> None:
             raise BittrueError(message)
 
 
-def _evaluation(
-    collection: Collection,
-    names: list[str],
-    found: list[Prediction],
-    resumed: int,
-    max_drop: float | None,
-    start: float,
-) -> Evaluation:
-    dataset, offset = collection.truth.dataset, collection.truth.offset
-    scored, unreadable = [p for p in found if not p.error], [p for p in found if p.error]
-    if not scored:
-        raise BittrueError(f"no sample of {dataset.source} can be read. The first: {unreadable[0].error}")
-    if not collection.returned:
-        runner = collection.entrants[0].scorer.pool.runner
-        notes = [*scale_warnings(dataset, grid_ranges(runner.inputs)), *filter(None, [runner.caveat])]
-        dataset = replace(dataset, doubts=[*dataset.doubts, *notes])
-    seconds = time.perf_counter() - start
-    return Evaluation(
-        names, dataset, scored, unreadable, offset, max_drop, seconds, resumed, task=collection.task
-    )
-
-
 def _truth(task: AnyTask, dataset: Dataset, offset: int, *, required: bool, skip: bool) -> GroundTruth[Any]:
     truth = task.read_labels(dataset, offset)
-    if not skip:
+    if not skip and dataset.steps.independent:
         checked(truth.dataset)
     task.check_labels(truth, skip)
     if required and all(label is None for label in truth.labels):

@@ -3,23 +3,25 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bittrue.api.requests import ExportRequest, takes
 from bittrue.core.errors import BittrueError
-from bittrue.core.files import StrPath, scratch_folder, writing
+from bittrue.core.files import scratch_folder, writing
 from bittrue.core.float_modes import default_float_modes
+from bittrue.core.options import Loading, keywords
 from bittrue.core.progress import track
 from bittrue.core.text import printable, to_json
-from bittrue.data import Data
 from bittrue.data.feeder import data_axes
-from bittrue.data.labels import Labels, as_classes
+from bittrue.data.labels import as_classes
 from bittrue.engines import Runner
 from bittrue.evaluation.dumps import checked_scale, raw_type
-from bittrue.evaluation.options import Options, Source, runner_options, samples_for
+from bittrue.evaluation.opening import samples_for
 from bittrue.evaluation.results import Export
+from bittrue.inference.loop import each_row
 from bittrue.tasks import has_class_labels
 
 # On float64, where adding a half to a float32 is exact.
@@ -32,26 +34,16 @@ ROUNDINGS: dict[str, Callable[[NDArray[Any]], NDArray[Any]]] = {
 }
 
 
+@takes(ExportRequest)
 @default_float_modes()
-def export(
-    source: Source,
-    data: Data,
-    output: StrPath,
-    *,
-    dtype: str | None = None,
-    scale: float | None = None,
-    zero_point: int = 0,
-    rounding: str = "half-even",
-    layout: str | None = None,
-    labels: Labels | None = None,
-    classes: StrPath | None = None,
-    **options: Unpack[Options],
-) -> Export:
+def export(request: ExportRequest) -> Export:
     """Write each sample to `output`/00000.bin..., with labels.txt, samples.txt and export.json.
 
     With a `scale`, a value is round(x / scale) + zero_point, clamped to `dtype` (default int8).
     `layout` is that of the files, "nchw" or "nhwc"; by default, the model's.
     """
+    dtype, scale, zero_point = request.dtype, request.scale, request.zero_point
+    rounding, layout = request.rounding, request.layout
     if rounding not in ROUNDINGS:
         raise BittrueError(f"there is no rounding {rounding!r}. Choose from {', '.join(ROUNDINGS)}.")
     if layout not in (None, "nchw", "nhwc"):
@@ -63,20 +55,20 @@ def export(
         )
     if scale is not None:
         checked_scale(scale, zero_point)
-    folder, last = Path(output), None if layout is None else layout == "nhwc"
+    folder, last = Path(request.output), None if layout is None else layout == "nhwc"
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise BittrueError(f"{folder} is not an empty folder. Choose another, so that no old sample stays.")
-    with Runner(source, **runner_options(options)) as runner:
-        dataset = samples_for(data, runner, options, labels=labels, classes=classes)
+    with Runner(request.source, **keywords(Loading, request)) as runner:
+        dataset = samples_for(request.data, runner, request, labels=request.labels, classes=request.classes)
     classified = has_class_labels(dataset, runner.outputs)
     dataset = as_classes(dataset) if classified else dataset
 
     with writing(folder), _staging(folder) as staged:
         clipped = total = 0
-        for index, sample in enumerate(track(dataset, "Exporting", len(dataset))):
+        for index, feeds in track(each_row(dataset), "Exporting", len(dataset)):
             arrays = {}
             for info in runner.inputs:
-                array = sample.feeds[info.name].transpose(data_axes(info.shape, last))
+                array = feeds[info.name].transpose(data_axes(info.shape, last))
                 if kind is not None and scale is not None:
                     array, outside = _quantized(array, kind, scale, zero_point, rounding)
                     clipped += outside

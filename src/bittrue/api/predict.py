@@ -8,64 +8,57 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
-from typing import Any, Unpack
+from typing import Any
 
 from PIL import Image, PngImagePlugin
 
+from bittrue.api.requests import PredictRequest, takes
 from bittrue.core.errors import BittrueError
 from bittrue.core.files import StrPath, parts_of, refuse_foreign, refuse_overwrite, replacing_in
 from bittrue.core.float_modes import default_float_modes
 from bittrue.core.progress import track
-from bittrue.data import Data, Dataset
+from bittrue.data import Dataset
 from bittrue.data.dataset import SampleError, blaming
-from bittrue.data.labels import Labels
 from bittrue.data.sources import checked
 from bittrue.data.tables import composed
 from bittrue.evaluation import scorer
-from bittrue.evaluation.options import Options, Source, name_of, runner_options, samples_for
+from bittrue.evaluation.opening import samples_for
 from bittrue.evaluation.results import RESULTS, Predictions, Shown
 from bittrue.evaluation.scorer import Scorer
-from bittrue.inference.pool import Pool, chunks
-from bittrue.tasks import MIN_SCORE, GroundTruth
+from bittrue.inference import Pool, Source
+from bittrue.inference.loop import chunks, map_jobs
+from bittrue.tasks import GroundTruth
 
 _COMMENT = "drawn by bittrue predict"  # in each image, so that a later run knows which it may replace
 _MAX_NAME_BYTES = 255
 
 
+@takes(PredictRequest)
 @default_float_modes()
-def predict(
-    source: Source,
-    data: Data,
-    output: StrPath | None = None,
-    *,
-    min_score: float = MIN_SCORE,
-    labels: Labels | None = None,
-    classes: StrPath | None = None,
-    label_offset: int = 0,
-    scores: str | None = None,
-    workers: int | None = None,
-    **options: Unpack[Options],
-) -> Predictions:
+def predict(request: PredictRequest) -> Predictions:
     """Each sample's answer. The folder `output` gets them as JSON, and drawn on any images.
 
     Boxes under `min_score` are left out. `labels` serve only for their names and ids.
     """
+    source, output, min_score = request.source, request.output, request.min_score
     if not 0 <= min_score <= 1:
         raise BittrueError(f"--min-score is {min_score}. Give a number from 0 to 1.")
-    with Pool(source, runner_options(options), workers) as pool, ExitStack() as files:
-        dataset = checked(samples_for(data, pool.runner, options, labels=labels, classes=classes))
-        model = Scorer.of(pool, dataset, scores, options.get("timeout"), name_of(source))
+    with Pool(source, request, request.workers) as pool, ExitStack() as files:
+        pool.skip_padding()
+        dataset = samples_for(
+            request.data, pool.runner, request, labels=request.labels, classes=request.classes, clips=True
+        )
+        model = Scorer.of(pool, checked(dataset), request.scores)
         model = replace(model, task=model.task.with_min_score(min_score))
-        truth = model.task.read_classes(dataset, label_offset)
+        truth = model.task.read_classes(dataset, request.label_offset)
         paths = [] if output is None else _paths(Path(output), source, truth.dataset)
         staged = Path() if output is None else files.enter_context(replacing_in(output))
-        steps, samples = chunks(range(len(dataset)), dataset.feeder.batch), []
-        work = pool.map(lambda rows: list(_shown(model, truth, rows, paths)), steps)
-        for piece in track(work, "Predicting", len(steps)):
-            for sample, content in piece:
-                samples.append(sample)
-                if sample.image:
-                    (staged / Path(sample.image).name).write_bytes(content)
+        work, samples = chunks(range(len(dataset)), dataset.feeder.batch), []
+        shown = map_jobs(lambda rows: _shown(model, truth, rows, paths), pool, dataset, work)
+        for sample, content in track(shown, "Predicting", len(dataset)):
+            samples.append(sample)
+            if sample.image:
+                (staged / Path(sample.image).name).write_bytes(content)
         result = Predictions(samples, None if output is None else str(output), truth.dataset.warnings)
         if output is not None:
             lines = ",\n".join(map(json.dumps, result.records))
@@ -76,8 +69,8 @@ def predict(
 def _shown(
     model: Scorer, truth: GroundTruth[Any], rows: Sequence[int], paths: Sequence[Path]
 ) -> Iterator[tuple[Shown, bytes]]:
-    jobs, presenter = [scorer.read_job(truth, row, b"") for row in rows], model.task.presenter(truth)
-    for job, prediction in zip(jobs, scorer.predict([model], jobs), strict=True):
+    read, presenter = list(scorer.read_jobs(truth.dataset, rows)), model.task.presenter(truth)
+    for job, prediction in zip(read, scorer.predict([model], read), strict=True):
         if job.stored is None or prediction.error:
             raise SampleError(prediction.error)
         answer, row, file = prediction.answers[0], prediction.row, io.BytesIO()
@@ -86,10 +79,7 @@ def _shown(
         if image:
             presenter.draw(image, answer, 1)
             _save(image, file, paths[row].suffix)
-        origin = {"file_name": job.entry.name} | dict(
-            zip(("text", "text_pair"), job.entry.texts, strict=False)
-        )
-        records = [record | origin for record in presenter.records(answer, row)]
+        records = [record | job.entry.origin for record in presenter.records(answer, row)]
         path = str(paths[row]) if image else None
         yield Shown(job.entry.title, answer, presenter.describe(answer), records, path), file.getvalue()
 

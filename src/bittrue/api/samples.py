@@ -10,7 +10,6 @@ from bittrue.api.quantize import open_for
 from bittrue.api.requests import DeployRequest
 from bittrue.core.errors import BittrueError
 from bittrue.data import Data, Dataset
-from bittrue.data.audio.dataset import Streams
 from bittrue.data.labels import is_class_list
 from bittrue.data.scale import grid_ranges, ranges_of, scale_warnings
 from bittrue.engines import Runner
@@ -26,8 +25,7 @@ def open_both(request: DeployRequest, model: ir.Model) -> tuple[Dataset | None, 
             )
         return (calibration := open_for(model, request.calibration, request, calibrating=True)), calibration
     evaluation = open_for(model, request.evaluation, request)
-    for row in range(len(evaluation) if evaluation.entries[0].texts else 1):  # a long text shows now
-        evaluation[row]
+    evaluation.check_fit()
     if request.calibration is None:
         return None, evaluation
     if request.calibration is request.evaluation or _same_path(request.calibration, request.evaluation):
@@ -44,14 +42,8 @@ def _same_path(*sources: Data) -> bool:
     return len(paths) == len(sources) and len(set(paths)) == 1
 
 
-def doubts(calibration: Dataset | None, evaluation: Dataset, build: Artifact | Path) -> list[str]:
+def warnings(calibration: Dataset | None, evaluation: Dataset, build: Artifact | Path) -> list[str]:
     """Why the figures on `evaluation` may mislead."""
-    if isinstance(evaluation, Streams):  # the level of a few frames says nothing of a stream's
-        seen = set(calibration.digests() if isinstance(calibration, Streams) else ())
-        count = sum(digest in seen for digest in evaluation.digests())
-        return [
-            f"{count} of the {len(evaluation.streams)} evaluation streams were also calibration streams."
-        ] * bool(count)
     with Runner(build) as runner:
         ranges = grid_ranges(runner.inputs)
     if calibration is None:
@@ -60,7 +52,7 @@ def doubts(calibration: Dataset | None, evaluation: Dataset, build: Artifact | P
 
 
 def _overlap(calibration: Dataset, evaluation: Dataset) -> list[str]:
-    seen = {calibration.read(row).digest() for row in range(len(calibration))}
-    count = sum(evaluation.read(row).digest() in seen for row in range(len(evaluation)))
-    message = f"{count} of the {len(evaluation)} evaluation samples were also calibration samples."
-    return [message] * bool(count)
+    seen, digests, noun = set(calibration.digests()), evaluation.digests(), evaluation.noun
+    if count := sum(digest in seen for digest in digests):
+        return [f"{count} of the {len(digests)} evaluation {noun} were also calibration {noun}."]
+    return []

@@ -59,10 +59,6 @@ def _call(command: Command, typed: dict[str, Any]) -> Any:
     _check_report(junit, (".xml",), report, *given.values())
     _check_report(report, (".html", ".htm"), *given.values())
 
-    if recipe := given.pop("baseline_preprocess", None):
-        given["baseline_options"] = {"preprocess": recipe}
-    if command.function == "bittrue:verify" and given.pop("exact", None) is False:
-        given.setdefault("tolerance", Tolerance())
     result = resolve_name(command.function)(**given)
     if junit:
         bittrue.write_junit(result, junit)

@@ -1,13 +1,12 @@
 """A dataset: named, labelled samples that are read when asked for."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +17,7 @@ from bittrue.data import images
 from bittrue.data.arrays import Array, read_arrays
 from bittrue.data.feeder import Feeder, Stored
 from bittrue.data.text.inputs import needed
-from bittrue.engines.base import TensorInfo, Tensors
+from bittrue.engines.base import Tensors
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 MAX_FILE_BYTES = 1 << 30
@@ -50,6 +49,11 @@ class Entry(NamedTuple):
     def title(self) -> str:
         """What people know it by."""
         return " | ".join(self.texts) if self.texts else self.name
+
+    @property
+    def origin(self) -> dict[str, str]:
+        """What says in JSON which sample a record is of."""
+        return {"file_name": self.name, **dict(zip(("text", "text_pair"), self.texts, strict=False))}
 
     @property
     def where(self) -> str:
@@ -92,6 +96,9 @@ class Dataset:
     named: bool = False  # the labels were the classes' names, and not their numbers
     doubts: Sequence[str] = ()  # of how the labels were understood
     remarks: Sequence[str] = ()  # on how the samples were read
+    frame_seconds: float | None = None  # the time from one step to the next, if known
+    averaged: bool = False  # a row's answer is that of its steps' mean outputs, and not of the last step
+    noun: ClassVar[str] = "samples"  # what a limit counts
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -105,6 +112,54 @@ class Dataset:
 
     def limited(self, limit: int | None) -> Self:
         return replace(self, entries=self.entries[:limit])
+
+    def opening(self, samples: int, steps: int) -> Self:
+        """For a quick check: so many samples of one step, or so many steps of the first sequence."""
+        return self.limited(samples)
+
+    @property
+    def independent(self) -> bool:
+        """Whether each row is a sample of its own, and not a step of one."""
+        return True
+
+    @property
+    def steps(self) -> "Dataset":
+        """The rows that a model runs on. They are these, unless each of these stands for a whole sequence."""
+        return self
+
+    def row_of_step(self, step: int) -> int:
+        return step
+
+    def whole(self) -> "Dataset":
+        """With one row for each sample."""
+        return self
+
+    def as_labelled(self, *, folders: bool) -> "Dataset":
+        """With one row for each label. `folders` says whether the names of folders are classes."""
+        return self
+
+    @property
+    def adds_padding(self) -> bool:
+        """Whether the feeder pads the samples, which the user gave without."""
+        return bool(self.entries[0].texts)
+
+    @property
+    def uses_recipe(self) -> bool:
+        """Whether the recipe's keys for images apply."""
+        return (self.entries[0].path or "").lower().endswith(images.SUFFIXES)
+
+    @property
+    def extent(self) -> str:
+        return f"{len(self):,} samples"
+
+    def check_fit(self) -> None:
+        """Raise now if the model cannot take the samples. Any text may be too long; others are alike."""
+        for row in range(len(self) if self.adds_padding else 1):
+            self[row]
+
+    def digests(self) -> list[bytes]:
+        """Of each sample's content."""
+        return [self.read(row).digest() for row in range(len(self))]
 
     @property
     def lengths(self) -> list[int]:
@@ -189,12 +244,3 @@ def join(feeds: Sequence[Tensors], batch: int) -> Tensors:
         return feeds[0]
     rows = [*feeds, *[feeds[-1]] * (batch - len(feeds))]
     return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
-
-
-def batches(samples: Iterable[Sample], inputs: Sequence[TensorInfo]) -> Iterator[Tensors]:
-    """Full inputs for the model, in order. A short last batch repeats its last sample."""
-    stream = (sample.feeds for sample in samples)
-    for first in stream:
-        full = all(first[info.name].shape == info.shape for info in inputs)
-        batch = 1 if full else inputs[0].shape[0]
-        yield join([first, *islice(stream, batch - 1)], batch)

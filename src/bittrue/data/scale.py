@@ -33,9 +33,7 @@ def grid_ranges(inputs: Sequence[TensorInfo]) -> dict[str, Range]:
 
 
 def scale_checked(dataset: Dataset, inputs: Sequence[TensorInfo]) -> Dataset:
-    """With a warning for each input that is on another scale. A few frames tell nothing of a stream."""
-    if dataset.lengths:
-        return dataset
+    """With a warning for each input that is on another scale."""
     found = scale_warnings(dataset, grid_ranges(inputs)) + _clipping_warnings(dataset, inputs)
     return replace(dataset, remarks=[*dataset.remarks, *found]) if found else dataset
 
@@ -73,9 +71,9 @@ def _clipping_warnings(dataset: Dataset, inputs: Sequence[TensorInfo]) -> list[s
 
 
 def _values(dataset: Dataset) -> dict[str, NDArray[Any]]:
-    """Some finite values of each float input."""
+    """Some finite values of each float input. A few frames would tell nothing of a stream's level."""
     parts: dict[str, list[NDArray[Any]]] = {}
-    random, count = np.random.default_rng(0), min(SAMPLES, len(dataset))
+    random, count = np.random.default_rng(0), min(SAMPLES, len(dataset)) if dataset.independent else 0
     for step in range(count):
         with suppress(SampleError):  # whoever reads them all reports it
             for name, x in dataset[step * len(dataset) // count].feeds.items():

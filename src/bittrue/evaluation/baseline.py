@@ -1,74 +1,114 @@
-"""What one evaluation runs: the model, and the baseline that it is measured against."""
+"""Opening the baseline that a model is measured against."""
 
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 from bittrue.core.errors import BittrueError
 from bittrue.core.files import suffix_of
-from bittrue.data import Dataset, images
-from bittrue.evaluation.options import Options, Source, name_of, recipe_for, runner_options
+from bittrue.core.options import Importing, Running, keywords
+from bittrue.core.state import stored_pairs
+from bittrue.data import Dataset, Recipe, images
+from bittrue.data.recipe import recipe_of
+from bittrue.engines import Runner
+from bittrue.engines.runner import content_of
+from bittrue.evaluation.opening import name_of
 from bittrue.evaluation.scorer import Scorer
-from bittrue.inference.pool import Pool
+from bittrue.inference import Pool, Source
 from bittrue.inference.sizing import fit_runner
+from bittrue.program import Artifact
 
 
-class Entrant(NamedTuple):
-    source: Source
-    options: dict[str, Any]  # of its runners
-    scorer: Scorer
+def own_options(source: Source, baseline: Source | None, options: Running) -> Running:
+    """An artifact was cut and shaped when it was compiled. Those options are then for its ONNX baseline."""
+    if (suffix_of(source), suffix_of(baseline)) == (".btm", ".onnx"):
+        return replace(options, **keywords(Importing, Importing(), batch=options.batch))
+    return options
 
 
 def open_baseline(
-    stack: ExitStack, source: Source, options: Options, model: Scorer, dataset: Dataset, chosen: str | None
-) -> Entrant:
-    name, settings = name_of(source), runner_options(options)
+    stack: ExitStack,
+    source: Source,
+    options: Running,
+    given: Mapping[str, Any],
+    model: Scorer,
+    dataset: Dataset,
+    chosen: str | None,
+) -> Scorer:
+    """`options` are the model's, and `given` are the baseline's own."""
     if model.feeder.quantized:
         raise BittrueError("quantized samples fit only one model. Leave out --baseline, or give floats.")
-    pool = stack.enter_context(Pool(source, settings, model.pool.workers))
-    fit_runner(pool.runner, dataset, options.get("dims"))
-    feeder, inputs = model.feeder, tuple(pool.runner.inputs)
+    options = replace(_inherited(source, options, model.pool, given), **given)
+    pool = stack.enter_context(Pool(source, options, model.pool.workers))
+    if not dataset.steps.independent:  # their outputs are compared, step by step
+        if given.get("preprocess") is not None and Recipe.load(given["preprocess"]) != model.feeder.recipe:
+            raise BittrueError(
+                "both models take the same frames of a stream. Leave out --baseline-preprocess."
+            )
+        _check_ports(model.pool.runner, pool.runner, name_of(source))
+        return replace(model, pool=pool)
+    fit_runner(pool.runner, dataset, options.dims)
+    pool.skip_padding()
+    dataset = _fed_to(pool, dataset, options)
+    scorer = Scorer.of(pool, dataset, chosen if len(pool.runner.outputs) > 1 else None)
+    if scorer.task.scope != model.task.scope:
+        raise BittrueError(
+            f"{name_of(source)} has {scorer.task.scope} and the model {model.task.scope}. They must match."
+        )
+    return scorer
+
+
+def _inherited(baseline: Source, options: Running, model: Pool, given: Mapping[str, Any]) -> Running:
+    """The baseline runs here, on its own engine. An ONNX file is cut and shaped like the model."""
+    plain = Running(threads=options.threads, preprocess=options.preprocess)
+    if suffix_of(baseline) != ".onnx":
+        return replace(plain, python=options.python)
+    runner, shapes = model.runner, options.shapes
+    if (runner.dims or runner.states) and not (shapes or options.dims or given.get("dims")):
+        shapes = {info.name: info.shape for info in (*runner.inputs, *runner.states)}
+    state = options.state or (_pairs(model.source, options.model) if runner.states else None)
+    return replace(plain, **keywords(Importing, options, batch=None, shapes=shapes, state=state))
+
+
+def _pairs(source: Source | Runner, name: str | None) -> Mapping[str, str] | None:
+    """The state that a model's file declares."""
+    if suffix_of(source) == ".btm":
+        return Artifact.from_bytes(content_of(cast(Source, source))).select(name).pairs
+    if suffix_of(source) == ".onnx":
+        from bittrue import graph
+
+        return stored_pairs(graph.as_stored(cast(str, source)).metadata_props)
+    return None
+
+
+def _fed_to(pool: Pool, dataset: Dataset, options: Running) -> Dataset:
+    """The model's samples, as the baseline takes them."""
+    name, feeder, inputs = name_of(pool.source), dataset.feeder, tuple(pool.runner.inputs)
     ours, theirs = (images.layout_of(side[0].shape) for side in (feeder.inputs, inputs))
     if ours != theirs and feeder.channels_last is None:
         feeder = replace(feeder, channels_last=ours == "nhwc")
-    recipe = recipe_for(pool.runner, options.get("preprocess"))
-    takes_frames = feeder.recipe and feeder.recipe.layout == "nhwc" and feeder.inputs[0].dtype == "uint8"
-    if recipe is None and takes_frames and inputs[0].dtype.kind == "f":
+    recipe = recipe_of(options.preprocess, pool.runner.recipe)
+    takes_pixels = feeder.recipe and feeder.recipe.layout == "nhwc" and feeder.inputs[0].dtype == "uint8"
+    if recipe is None and takes_pixels and inputs[0].dtype.kind == "f":
         raise BittrueError(
             f"the model takes a camera's pixels, so its recipe does not fit {name}. "
             "Pass the recipe that it was compiled with as --baseline-preprocess."
         )
     recipe = recipe or feeder.recipe
-    visual = dataset.entries[0].name.lower().endswith(images.SUFFIXES)
-    if visual and recipe and recipe is feeder.recipe and recipe.layout and ours != theirs:
+    if recipe and recipe is feeder.recipe and recipe.layout and ours != theirs and dataset.uses_recipe:
         raise BittrueError(
             f"{name} has another layout than the model, so the model's recipe does not fit it. "
             "Give its own with --baseline-preprocess."
         )
-    dataset = replace(dataset, feeder=replace(feeder, inputs=inputs, recipe=recipe))
-    scorer = Scorer.of(pool, dataset, chosen if len(pool.runner.outputs) > 1 else None, None, name)
-    if scorer.task.scope != model.task.scope:
-        raise BittrueError(
-            f"{name} has {scorer.task.scope} and the model {model.task.scope}. They must match."
-        )
-    return Entrant(source, settings, scorer)
+    return replace(dataset, feeder=replace(feeder, inputs=inputs, recipe=recipe))
 
 
-def own_options(source: Source, baseline: Source | None, options: Options) -> dict[str, Any]:
-    """An artifact was cut and shaped when it was compiled. Its ONNX baseline still needs those options."""
-    theirs = (
-        ("shapes", "dims", "outputs", "constants", "state")
-        if (suffix_of(source), suffix_of(baseline)) == (".btm", ".onnx")
-        else ()
-    )
-    return {key: value for key, value in runner_options(options).items() if key not in theirs}
-
-
-def inherited_options(baseline: Source, options: Options) -> Options:
-    """The baseline runs here on its own engine, cut and shaped like the model if it can be."""
-    keys = (
-        ("threads", "shapes", "dims", "outputs", "constants", "state")
-        if suffix_of(baseline) == ".onnx"
-        else ("threads", "python")
-    )
-    return cast(Options, {key: value for key, value in options.items() if key in (*keys, "preprocess")})
+def _check_ports(ours: Runner, theirs: Runner, name: str) -> None:
+    for side in ("inputs", "outputs"):
+        wanted, found = ({info.name: info.shape for info in getattr(each, side)} for each in (ours, theirs))
+        if wanted != found and not (side == "outputs" and wanted.items() <= found.items()):
+            raise BittrueError(
+                f"{name} has the {side} {found}, and the model {wanted}. "
+                "Give the --const, --shape and --state that it was compiled with."
+            )

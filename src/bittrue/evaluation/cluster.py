@@ -10,15 +10,15 @@ import uuid
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from bittrue.core.errors import BittrueError
 from bittrue.core.files import parts_of, scratch_folder, suffix_of
+from bittrue.core.options import Loading, Running, keywords
 from bittrue.data.feeder import Feeder
 from bittrue.engines.runner import content_of
-from bittrue.evaluation.baseline import Entrant
 from bittrue.evaluation.scorer import Job, Prediction, Scorer, predict
-from bittrue.inference.pool import Pool
+from bittrue.inference import Pool, Source
 from bittrue.tasks import AnyTask
 
 try:
@@ -36,10 +36,9 @@ class Shipment:
 
     content: bytes = field(repr=False)
     suffix: str
-    options: dict[str, Any]
+    options: Running
     feeder: Feeder
     task: AnyTask
-    timeout: float | None
 
 
 class _Models(distributed.WorkerPlugin):
@@ -65,7 +64,8 @@ class _Models(distributed.WorkerPlugin):
                 path = Path(self._folder, f"model{len(self._scorers)}{shipment.suffix}")
                 path.write_bytes(shipment.content)
                 pool = Pool(path, shipment.options, self._workers)
-                self._scorers.append(Scorer(pool, shipment.feeder, shipment.task, shipment.timeout))
+                pool.skip_padding()
+                self._scorers.append(Scorer(pool, shipment.feeder, shipment.task))
             return self._scorers
 
 
@@ -76,20 +76,22 @@ def _predict(plugin: str, jobs: Sequence[Job]) -> list[Prediction]:
 
 
 def predict_on(
-    address: str, entrants: Sequence[Entrant], work: Iterable[Sequence[Job]]
+    address: str, scorers: Sequence[Scorer], work: Iterable[Sequence[Job]]
 ) -> Generator[list[Prediction]]:
     """Each piece's predictions as they finish. Dask runs the pieces of a dead worker again."""
     dask: Any = distributed
-    for source, _, _ in entrants:
+    shipments = []
+    for scorer in scorers:
+        source, options = cast(Source, scorer.pool.source), scorer.pool.options
         if isinstance(source, str | os.PathLike) and parts_of(source):
             raise BittrueError(
                 f"{source} has its weights in another file, and only one file travels to a cluster. "
                 "Compile it to an artifact, or leave out --scheduler."
             )
-    shipments = [
-        Shipment(content_of(source), suffix_of(source), options, scorer.feeder, scorer.task, scorer.timeout)
-        for source, options, scorer in entrants
-    ]
+        running = Running(
+            **keywords(Loading, options), timeout=options.timeout
+        )  # a request holds the data too
+        shipments.append(Shipment(content_of(source), suffix_of(source), running, scorer.feeder, scorer.task))
     try:
         client = dask.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from bittrue.core.metrics import ErrorStats, Values
 from bittrue.core.progress import track
 from bittrue.core.results import Result
 from bittrue.data.arrays import Array
@@ -15,7 +16,7 @@ from bittrue.data.feeder import squeezed
 from bittrue.data.text.padding import Mask, real
 from bittrue.evaluation import dumps
 from bittrue.evaluation.dumps import Dump, Raw
-from bittrue.evaluation.tolerance import Tally, TensorCheck, Tolerance, Values, transposition
+from bittrue.evaluation.tolerance import TensorCheck, Tolerance, check_tensor, transposition
 from bittrue.tasks.drift import Drift, drift_of
 
 
@@ -185,13 +186,12 @@ def _check(
     if squeezed(a.shape) != squeezed(e.shape):
         check = TensorCheck(name, "FAIL", f"shape {a.shape}, expected {e.shape}", e.shape)
     else:
-        tally = Tally(name, e.shape)
         if (where := real(name, max(a.shape, e.shape, key=len), mask)) is not None:
             actual, expected = (
                 x._replace(stored=x.stored.ravel()[where.ravel()]) for x in (actual, expected)
             )
-        tally.add(actual, expected)
-        check = tally.check(tolerance)
+        (errors := ErrorStats(detailed=True)).add(actual, expected)
+        check = check_tensor(name, e.shape, errors, tolerance)
     if check.status == "PASS":
         return check
     if (a.dtype.kind in "iu") != (e.dtype.kind in "iu"):

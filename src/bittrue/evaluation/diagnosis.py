@@ -1,120 +1,123 @@
-"""Why a score is low: try the usual mistakes on a few samples, and name the one whose cure helps."""
+"""Why a score is low: try a fix for each usual mistake, and name the one that helps.
 
+All fixes are tried on a few samples, and those that may still help on twice as many, until one surely does or
+none can. Half of the samples are ones that the model got wrong, since only those can show a gain.
+"""
+
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from bittrue.data import Dataset, images
+from bittrue.data.feeder import Stored
+from bittrue.engines import Tensors
 from bittrue.evaluation.evaluation import Evaluation
-from bittrue.evaluation.fixes import Cure, cures_for
-from bittrue.evaluation.graded import better_recipe
-from bittrue.evaluation.scorer import Decoded, Prediction, Scorer
-from bittrue.tasks import AnyTask, Finding
+from bittrue.evaluation.fixes import Fix, fixes_for
+from bittrue.evaluation.scorer import Prediction, Scorer
+from bittrue.inference.loop import chunks
+from bittrue.tasks import Finding, Inference
 
-_ROUND, _ROUNDS = 16, 12
+# The samples tried so far, and the standard errors by which a fix may then trail and stay in.
+_ROUNDS = ((8, 2), (16, 2), (32, 1.5), (64, 1), (128, 0.5), (256, 0.5), (384, 0.5))
+_WORTHWHILE = 0.015  # of a sample's mean score
+_HELD = 16  # decoded samples at a time
+_SURE = 2.5  # standard errors
 
-Groups = dict[bool, list[Prediction]]  # by whether the model got them mostly right
+Groups = Sequence[Sequence[Prediction]]  # those that the model got mostly wrong, and mostly right
 
 
-def diagnosed(result: Evaluation, model: Scorer | None) -> list[Finding]:
+def diagnose(result: Evaluation, model: Scorer | None) -> list[Finding]:
     """Without a `model` to run, only the labels are suspected."""
     if result.value is None or not result.value < result.presenter.good_enough:
         return []
     finding = result.presenter.label_offset([p.answers[0] for p in result.predictions])
     if finding is None and model is not None:
-        finding = (better_recipe if result.task.spatial else _preprocessing)(model, result, result.value)
+        finding = _best_fix(model, result, result.value)
     return [finding] if finding else []
 
 
 @dataclass
 class _Trial:
-    """One cure, tried on the first samples of each group."""
+    """One fix, tried on the first samples of each group."""
 
-    cure: Cure
+    fix: Fix
     groups: Groups
-    marks: dict[bool, list[Any]] = field(default_factory=lambda: {False: [], True: []})
-    gains: dict[bool, list[float]] = field(default_factory=lambda: {False: [], True: []})  # of credit
+    prior: float  # the squared change of one more sample, which keeps a few alike gains from seeming certain
+    sample_stats: tuple[list[Any], ...] = field(default_factory=lambda: ([], []))
+    gains: tuple[list[float], ...] = field(default_factory=lambda: ([], []))
 
-    def gain(self) -> tuple[float, float]:
-        """The estimated change of the mean credit, and its standard error."""
-        gain = variance = 0.0
-        for right, gains in self.gains.items():
-            if gains:
-                weight = len(self.groups[right]) / sum(map(len, self.groups.values()))
-                gain += weight * sum(gains) / len(gains)
-                padded = (sum(gains) + (-0.5 if right else 0.5)) / (
-                    len(gains) + 1
-                )  # as if half a sample more
-                square = (sum(g * g for g in gains) + 0.5) / (len(gains) + 1)  # had changed sides
-                variance += weight**2 * (square - padded**2) / len(gains)
-        return gain, math.sqrt(variance)
+    def attempt(self, samples: Sequence[tuple[int, Prediction, Stored, Tensors]]) -> None:
+        """On more samples: each one's group, prediction, stored form and feeds."""
+        model, task = self.fix.model, self.fix.model.task
+        outputs = model.outputs((p.row, self.fix.feeds(stored, feeds)) for _, p, stored, feeds in samples)
+        for (group, p, stored, _), (tensors, _) in zip(samples, list(outputs), strict=True):
+            stats = task.score(task.decode(Inference(tensors, itertools.repeat(stored).__next__)), p.label)
+            self.sample_stats[group].append(stats)
+            self.gains[group].append(task.sample_value(stats) - task.sample_value(p.sample_stats[0]))
 
-    def rise(self, task: AnyTask) -> float:
+    @property
+    def gain(self) -> float:
+        """The estimated change of a sample's mean score."""
+        return sum(weight * float(gains.mean()) for weight, gains in self._strata())
+
+    @property
+    def error(self) -> float:
+        """The standard error of `gain`."""
+        return math.sqrt(sum(w**2 * (g.var() + self.prior / len(g)) / len(g) for w, g in self._strata()))
+
+    def rise(self) -> float:
         """The change of the main metric, if the samples that were tried stand for their groups."""
         pairs = [
-            (self.marks[right][index], group[index].sample_stats[0])
-            for right, group in self.groups.items()
-            for index in (n % len(self.marks[right]) for n in range(len(group)))
+            (tried[n % len(tried)], group[n % len(tried)].sample_stats[0])
+            for tried, group in zip(self.sample_stats, self.groups, strict=True)
+            for n in range(len(group))
         ]
-        after, before = (task.aggregate(marks).value for marks in zip(*pairs, strict=True))
+        task = self.fix.model.task
+        after, before = (task.aggregate(side).value for side in zip(*pairs, strict=True))
         return after - before
 
-
-def _preprocessing(model: Scorer, result: Evaluation, value: float) -> Finding | None:
-    """Colour order, normalization or layout."""
-    info, dataset, task = model.feeder.inputs[0], result.dataset, model.task
-    if len(model.feeder.inputs) > 1 or images.layout_of(info.shape) is None or model.feeder.whole:
-        return None
-    groups: Groups = {False: [], True: []}
-    for index in np.random.default_rng(0).permutation(result.samples):
-        groups[task.sample_value(result.predictions[index].sample_stats[0]) > value].append(
-            result.predictions[index]
+    def _strata(self) -> Iterator[tuple[float, Any]]:
+        total = sum(map(len, self.groups))
+        return (
+            (len(group) / total, np.array(g)) for group, g in zip(self.groups, self.gains, strict=True) if g
         )
-    samples = [dataset[p.row].feeds[info.name] for p in (groups[False] or groups[True])[:_ROUND]]
-    trials = _race(
-        model, dataset, [_Trial(cure, groups) for cure in cures_for(dataset, info, samples)], groups
-    )
-    sure = [trial for trial in trials if trial.gain()[0] > max(2 * trial.gain()[1], 0.02)]
-    best = max(sure, key=lambda trial: trial.gain()[0] - 0.04 * trial.cure.compound, default=None)
-    if best is None or not (rise := best.rise(task)) > 0:
-        return None
-    better, tried = min(value + rise, 1), sum(map(len, best.marks.values()))
-    effect = f"on {tried} samples, that raises {task.metric_name} from {value:.1%} to about {better:.0%}"
-    return Finding(best.cure.cause, f"{best.cure.advice}: {effect}.", better)
 
 
-def _race(model: Scorer, dataset: Dataset, trials: list[_Trial], groups: Groups) -> list[_Trial]:
-    """Cures that show no promise drop out after each round."""
-    for number in range(_ROUNDS):
-        start = number * _ROUND
-        _attempt(model, dataset, trials, False, groups[False][start : start + _ROUND])
-        trials = [t for t in trials if sum(t.gains[False]) >= 2 * (number + 1) or start >= len(groups[False])]
-        _attempt(model, dataset, trials, True, groups[True][start : start + _ROUND])
-        gains = [trial.gain() for trial in trials]
-        bar = max([0, *(gain - error for gain, error in gains)])
-        doubt = 1.0 if number < 2 or bar else 0.0
-        trials = [t for t, (gain, error) in zip(trials, gains, strict=True) if gain + doubt * error > bar]
-        if not trials or (number >= 3 and len(trials) == 1 and bar > 3 * trials[0].gain()[1]):
+def _best_fix(model: Scorer, result: Evaluation, value: float) -> Finding | None:
+    task, dataset = model.task, result.dataset
+    shuffled = [result.predictions[i] for i in np.random.default_rng(0).permutation(len(result.predictions))]
+    scores = np.array([task.sample_value(p.sample_stats[0]) for p in shuffled])
+    groups = [
+        list(itertools.compress(shuffled, side)) for side in (scores <= scores.mean(), scores > scores.mean())
+    ]
+    turns = itertools.zip_longest(*([(number, p) for p in group] for number, group in enumerate(groups)))
+    order = list(filter(None, itertools.chain.from_iterable(turns)))
+    # An answer that is right or wrong can only change wholly. Others change by about a tenth.
+    prior = 0.5 if np.isin(scores, (0, 1)).all() else 0.01
+    trials = [
+        _Trial(fix, groups, prior) for fix in fixes_for(model, dataset, [p.row for _, p in order[:_HELD]])
+    ]
+    done = 0
+    for count, margin in _ROUNDS:
+        if not trials or not (chosen := order[done:count]):
             break
-    return trials
-
-
-def _attempt(
-    model: Scorer, dataset: Dataset, trials: Sequence[_Trial], right: bool, chosen: Sequence[Prediction]
-) -> None:
-    name, task = model.feeder.inputs[0].name, model.task
-    samples = [(dataset[p.row].feeds[name], dataset.read(p.row)) for p in chosen] if trials else []
-
-    def answers(trial: _Trial) -> list[Any]:
-        change = trial.cure.change
-        return model.answer(
-            [Decoded({name: np.ascontiguousarray(change(x), x.dtype)}, s) for x, s in samples]
-        )[0]
-
-    for trial, found in zip(trials, model.pool.map(answers, trials), strict=True):
-        for answer, p in zip(found, chosen, strict=True):
-            trial.marks[right].append(mark := task.score(answer, p.label))
-            trial.gains[right].append(task.sample_value(mark) - task.sample_value(p.sample_stats[0]))
+        with ThreadPoolExecutor(model.pool.threads) as executor:
+            for part in chunks(chosen, _HELD):
+                samples = [(g, p, stored := dataset.read(p.row), model.feeder(stored)) for g, p in part]
+                list(executor.map(_Trial.attempt, trials, itertools.repeat(samples)))
+        done += len(chosen)
+        bar = max(_WORTHWHILE, *(trial.gain - 2 * trial.error for trial in trials))
+        trials = [trial for trial in trials if trial.gain + margin * trial.error >= bar]
+        if done >= 32 and len(trials) == 1 and trials[0].gain > 4 * trials[0].error:
+            break
+    sure = [trial for trial in trials if trial.gain > max(_SURE * trial.error, _WORTHWHILE)]
+    best = max(sure, key=lambda t: t.gain - max(_WORTHWHILE, t.error) * t.fix.changes, default=None)
+    if best is None or not (rise := best.rise()) > 0:
+        return None
+    better = min(value + rise, 1)
+    effect = f"on {done} samples, that raises {task.metric_name} from {value:.1%} to about {better:.0%}"
+    return Finding(best.fix.cause, f"{best.fix.advice}: {effect}.", better)

@@ -1,8 +1,8 @@
 """What `evaluate` returns: the predictions, and the figures that follow from them."""
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -11,11 +11,27 @@ import numpy as np
 from bittrue.data import Dataset
 from bittrue.evaluation import per_class
 from bittrue.evaluation.scorer import Prediction
-from bittrue.tasks import AnyTask, Finding, GroundTruth, Metrics, Presenter, ReportTable
+from bittrue.tasks import AnyTask, Finding, GroundTruth, Metrics, Presenter, ReportTable, Task
 from bittrue.tasks.classification.presenter import ClassPresenter, ClassScore
-from bittrue.tasks.statistics import Estimate, PairedTest
-from bittrue.verdict import Check, Loss, Rule, Verdict
+from bittrue.tasks.drift import Drift
+from bittrue.tasks.statistics import Estimate, PairedTest, Z
+from bittrue.verdict import Check, Evidence, Loss, Rule, Verdict
 from bittrue.verdict.stored import inherited
+
+
+class NoTask(Task[Any, Any, Any]):
+    """For a model whose outputs are only compared with the baseline's. It has no labels and no answers."""
+
+    metrics = {}  # noqa: RUF012
+
+    def decode(self, inference: object) -> None:
+        return None
+
+    def distance(self, answer: None, reference: None) -> float:
+        return 0
+
+    def read_labels(self, dataset: Dataset, offset: int) -> GroundTruth[Any]:
+        return GroundTruth.unlabelled(dataset)
 
 
 @dataclass(frozen=True)
@@ -27,9 +43,16 @@ class Score:
     median_ms: float  # inference alone
     p90_ms: float
 
+    @property
+    def value(self) -> float | None:
+        """The task's main metric."""
+        estimate = next(iter(self.metrics.values()), None)
+        return estimate.value if estimate else None
+
     def summary(self) -> dict[str, Any]:
         return {
             "model": self.model,
+            "value": self.value,
             **{key: estimate and estimate.value for key, estimate in self.metrics.items()},
             **{f"{key}_interval": estimate and estimate.interval for key, estimate in self.metrics.items()},
             "median_ms": self.median_ms,
@@ -53,11 +76,30 @@ class Evaluation:
     seconds: float
     resumed: int
     diagnosis: list[Finding] = field(default_factory=list)
-    task: AnyTask = field(kw_only=True)
+    _: KW_ONLY
+    task: AnyTask
+    drifts: Sequence[Drift] = ()  # of each output from the baseline's, if the samples have several steps
+    min_sqnr: float | None = None
+    stateful: bool = False  # or it cannot drift
 
     @property
     def samples(self) -> int:
-        return len(self.predictions)
+        """The rows that were run. A stream counts as its frames."""
+        return len(self.dataset.steps) - len(self.unreadable)
+
+    @property
+    def has_intervals(self) -> bool:
+        """The frames of one stream are not independent, so their score has no interval."""
+        return self.dataset.independent and bool(self.task.metrics)
+
+    @property
+    def metric(self) -> str | None:
+        """The main metric's name, if there are labels."""
+        if not self.labelled:
+            return None
+        if self.dataset.steps.independent:
+            return self.task.metric_name
+        return f"{self.task.metric_name} of {'streams' if self.dataset.independent else 'frames'}"
 
     @property
     def labelled(self) -> bool:
@@ -74,22 +116,26 @@ class Evaluation:
 
     @cached_property
     def _metrics(self) -> list[Metrics]:
-        return [self.task.aggregate(self._marks(column)) for column in range(len(self.models))]
+        return [self.task.aggregate(self._sample_stats(column)) for column in range(len(self.models))]
 
     @cached_property
     def scores(self) -> list[Score]:
         scores = []
         for column, model in enumerate(self.models):
             times = [p.ms[column] for p in self.predictions]
-            metrics = self._metrics[column].estimates() if self.labelled else dict.fromkeys(self.task.metrics)
+            metrics: Mapping[str, Estimate | None] = dict.fromkeys(self.task.metrics)
+            if self.labelled and self.has_intervals:
+                metrics = self._metrics[column].estimates()
+            elif self.labelled:
+                values = self._metrics[column].values
+                metrics = {key: Estimate(value, (math.nan, math.nan)) for key, value in values.items()}
             scores.append(Score(model, metrics, percentile(times, 50), percentile(times, 90)))
         return scores
 
     @property
     def value(self) -> float | None:
         """The task's main metric."""
-        estimate = self.scores[0].metrics[self.task.metric]
-        return estimate.value if estimate else None
+        return self.scores[0].value
 
     @property
     def baseline(self) -> Score | None:
@@ -109,46 +155,52 @@ class Evaluation:
 
     @cached_property
     def paired(self) -> PairedTest | None:
-        return (
-            self._metrics[0].compare(self._metrics[1], self.task.metric_name)
-            if self.baseline and self.labelled
-            else None
-        )
+        testable = self.baseline and self.labelled and self.has_intervals
+        return self._metrics[0].compare(self._metrics[1], self.task.metric_name) if testable else None
 
     @property
     def drop(self) -> float:
         """Points of the main metric lost to the baseline. Without labels, the task's estimate."""
-        return (
-            self.paired.drop
-            if self.paired
-            else self.task.policy.points_lost(sum(self._distances) / self.samples)
-        )
+        return self.loss.points if self.loss else self.task.policy.points_lost(self._mean_distance)
 
     @property
     def loss(self) -> Loss | None:
         """On the labels."""
-        if not (paired := self.paired):
+        if paired := self.paired:
+            return Loss(str(self.metric), paired.drop, -100 * paired.interval[1], labelled=True)
+        if not self.baseline or self.value is None or self.baseline.value is None:
             return None
-        return Loss(self.task.metric_name, paired.drop, -100 * paired.interval[1], labelled=True)
+        # Only the answers that changed can have moved the score by chance.
+        drop, count = 100 * (self.baseline.value - self.value), len(self.predictions)
+        margin = 100 * Z * math.sqrt(self._mean_distance / count + 1 / count**2)
+        return Loss(str(self.metric), drop, drop - margin, labelled=True)
 
     @property
     def ok(self) -> bool:
         return Verdict(self.checks).ok
 
     @property
+    def verdict(self) -> str:
+        return str(Verdict(self.checks)) if self.checks else f"{self.dataset.steps.extent} were run."
+
+    @property
     def checks(self) -> list[Check]:
-        """What can fail: the build's own record, and --max-drop."""
-        found = inherited(self.dataset.feeder.facts)
+        """What can fail: the build's own record; and --max-drop, or else the drift."""
+        found, rule = inherited(self.dataset.feeder.facts), Rule(self.max_drop, self.min_sqnr)
         if self.max_drop is None:
+            if self.drifts and (self.stateful or self.min_sqnr is not None):
+                way_out = "Calibrate on streams like these, or set a limit with --min-sqnr."
+                distance = rule.distance([Evidence(drifts=self.drifts)])
+                found.append(rule.check(distance, self.dataset.steps.extent, way_out))
             return found
         lost = f"{self.drop:.2f}% of answers flip"
         if self.likeness:
             lost = (
                 f"the answers have moved by what may cost {self.drop:.2f} points of {self.task.metric_name}"
             )
-        if self.paired:
-            lost = f"{self.task.metric_name} drops {self.drop:.2f} points"
-        return [*found, Rule(self.max_drop).budget(self.drop, lost)]
+        if self.loss:
+            lost = f"{self.metric} drops {self.drop:.2f} points"
+        return [*found, rule.budget(self.drop, lost)]
 
     @property
     def tables(self) -> list[ReportTable]:
@@ -159,13 +211,13 @@ class Evaluation:
         """The figures of each class, with the baseline's beside them."""
         if not self.labelled:
             return []
-        sides = [self.presenter.per_class(self._marks(column)) for column in range(len(self.models))]
+        sides = [self.presenter.per_class(self._sample_stats(column)) for column in range(len(self.models))]
         return per_class.joined(sides, self.task)
 
     @property
     def agreement(self) -> float | None:
         """How much of the baseline's answers the model keeps, from 0 to 1."""
-        return 1 - sum(self._distances) / self.samples if self.baseline else None
+        return 1 - self._mean_distance if self.baseline and self.task.metrics else None
 
     @property
     def likeness(self) -> str:
@@ -187,7 +239,11 @@ class Evaluation:
         ]
         summary = {
             "ok": self.ok,
+            "verdict": self.verdict,
             "samples": self.samples,
+            "streams": len(self.dataset.steps.lengths),
+            "frame_seconds": self.dataset.steps.frame_seconds,
+            "metric": self.metric,
             **self.scores[0].summary(),
             "decode_ms": self.decode_ms,
             "seconds": self.seconds,
@@ -200,8 +256,9 @@ class Evaluation:
         if self.classes:
             summary["per_class"] = self.classes
         if self.baseline:
-            summary |= {"baseline": self.baseline.summary(), "flips": len(self.flips), "drop": self.drop}
-            summary["agreement"] = self.agreement
+            drop = None if self.agreement is None else self.drop
+            summary |= {"baseline": self.baseline.summary(), "flips": len(self.flips), "drop": drop}
+            summary |= {"agreement": self.agreement, "drift": [asdict(drift) for drift in self.drifts]}
         if self.paired:
             summary["paired"] = self.paired.summary()
         return summary
@@ -209,12 +266,16 @@ class Evaluation:
     def _answers(self, column: int) -> list[Any]:
         return [p.answers[column] for p in self.predictions]
 
-    def _marks(self, column: int) -> list[Any]:
+    def _sample_stats(self, column: int) -> list[Any]:
         return [p.sample_stats[column] for p in self.predictions]
 
     @cached_property
     def _distances(self) -> list[float]:
         return [self.task.distance(*p.answers) for p in self.predictions] if len(self.models) > 1 else []
+
+    @property
+    def _mean_distance(self) -> float:
+        return sum(self._distances) / len(self.predictions)
 
     @cached_property
     def _details(self) -> tuple[dict[str, Any], list[ReportTable]]:

@@ -1,7 +1,6 @@
 """Outputs that come back from a chip which ran the exported samples."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -10,12 +9,12 @@ from bittrue.data import Data, Dataset, open_dataset
 from bittrue.data.feeder import squeezed
 from bittrue.engines import TensorInfo, Tensors
 from bittrue.evaluation.dumps import raw_type
-from bittrue.evaluation.scorer import Job, Prediction, answer_to, trial_samples
+from bittrue.evaluation.scorer import Outputs, trial_samples
 from bittrue.tasks import AnyTask, ModelInfo
 
 
 @dataclass(frozen=True)
-class Returned:
+class ExternalOutputs:
     results: Dataset  # whose "samples" are the outputs that the task reads
     task: AnyTask
 
@@ -37,22 +36,21 @@ class Returned:
         # The chip's outputs may be of another form than the model's, as logits are beside probabilities.
         outputs = [replace(info, dtype=kind) for info in task.outputs]
         singly = replace(dataset, feeder=replace(dataset.feeder, whole=True))
-        own = task.of(ModelInfo(outputs, singly, lambda: (_shaped(x, task) for x in trial_samples(results))))
+        own = task.of(
+            ModelInfo(outputs, singly, lambda: (_shaped(x, task) for _, x in trial_samples(results)))
+        )
         if own is None:
             raise BittrueError(
                 f"{results.source}: eval needs {task.needs}. Convert these {kind} results to that."
             )
         return cls(results, own)
 
-    def join(self, jobs: Sequence[Job], predictions: Sequence[Prediction]) -> list[Prediction]:
-        """The predictions with the chip's answer first."""
-        joined = []
-        for job, p in zip(jobs, predictions, strict=True):
-            if job.stored is not None and not p.error:
-                answer = answer_to(self.task, _shaped(self.results[p.row].feeds, self.task), job.stored)
-                p = p._replace(answers=(answer, *p.answers), ms=(math.nan, *p.ms))
-            joined.append(p)
-        return joined
+    def join(self, others: Outputs) -> Outputs:
+        """With the chip's outputs first."""
+        if others.job.error:
+            return others
+        own = _shaped(self.results[others.job.row].feeds, self.task)
+        return others._replace(tensors=(own, *others.tensors), ms=(math.nan, *others.ms))
 
 
 def _shaped(outputs: Tensors, task: AnyTask) -> Tensors:

@@ -1,48 +1,71 @@
-"""The usual mistakes in preparing images, each as a change to the input that would undo it."""
+"""The usual mistakes in preparing images, each as the change that would undo it."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bittrue.data import PRESETS, Dataset, Recipe, images
-from bittrue.engines import TensorInfo
+from bittrue.data.feeder import Stored
+from bittrue.engines import Tensors
+from bittrue.evaluation.scorer import Scorer
+from bittrue.tasks.spatial import SpatialTask
 
 _CONVENTIONS = ("torchvision", "tensorflow", "caffe", "unit", "pixels")
+_LETTERBOXES: dict[bool | Literal["top-left"], str] = {False: "false", True: "true", "top-left": '"top-left"'}
 
-Change = Callable[[NDArray[Any]], NDArray[Any]]
+Array = NDArray[Any]
 
 
-class Cure(NamedTuple):
+class Fix(NamedTuple):
     cause: str
     advice: str
-    change: Change
-    compound: bool = False  # it undoes two mistakes
+    model: Scorer
+    change: Callable[[Array], Array] | None = None  # of the input. Without one, `model` has another recipe.
+    changes: int = 1  # the mistakes that it undoes
+
+    def feeds(self, stored: Stored, usual: Tensors) -> Tensors:
+        if self.change is None:
+            return self.model.feeder(stored)
+        return {name: np.ascontiguousarray(self.change(x), x.dtype) for name, x in usual.items()}
 
 
-def cures_for(dataset: Dataset, info: TensorInfo, samples: Sequence[NDArray[Any]]) -> list[Cure]:
-    axis = 1 if images.layout_of(info.shape) == "nchw" else 3
-    shape, colour = (1, *info.shape[1:]), info.shape[axis] == 3
-    recipe = dataset.feeder.recipe if dataset.read(0).image is not None else None
-    cures = []
+def fixes_for(model: Scorer, dataset: Dataset, rows: Sequence[int]) -> Iterator[Fix]:
+    """None unless the model's one input is shaped like an image. `rows` are some readable samples."""
+    info, recipe = model.feeder.inputs[0], model.feeder.recipe if dataset.uses_recipe else None
+    layout = (recipe and recipe.layout) or images.layout_of(info.shape)
+    if len(model.feeder.inputs) > 1 or layout is None or len(info.shape) != 4 or model.feeder.whole:
+        return
+    axis = 1 if layout == "nchw" else 3
     if recipe is None or recipe.function:
-        cures += _layouts(shape, axis, dataset.feeder.channels_last, recipe.function if recipe else None)
+        yield from _layouts(model, axis, recipe.function if recipe else None)
         recipe = None
-    if samples[0].dtype.kind != "f":  # pixels or quantized values: only their order can be tried
-        return [*cures, *[_colour_order(recipe, lambda x: np.flip(x, axis))] * colour]
+    elif isinstance(model.task, SpatialTask):
+        yield from _placements(model, model.task, dataset, recipe)
+    yield from _colors(model, axis, recipe, [dataset[row].feeds[info.name] for row in rows])
 
-    def moments(convention: Recipe, order: str) -> tuple[NDArray[Any], NDArray[Any]]:
+
+def _colors(model: Scorer, axis: int, recipe: Recipe | None, samples: Sequence[Array]) -> Iterator[Fix]:
+    """The order of the channels, and each usual normalization."""
+    colored = samples[0].shape[axis] == 3
+    how = f'Set color = "{_other(recipe.color)}" in the recipe' if recipe else "Reverse the channels"
+    swapped = Fix("color order", f"The color order looks wrong (RGB against BGR). {how}", model)
+    if samples[0].dtype.kind != "f":  # pixels or quantized values: only their order can be tried
+        if colored:
+            yield swapped._replace(change=lambda x: np.flip(x, axis))
+        return
+
+    def moments(convention: Recipe, order: str | None) -> list[Array]:
         """Mean and std along the channel axis, for channels in this order."""
-        arrays = [np.array(values, np.float32) for values in (convention.mean, convention.std)]
-        if (convention.color or "rgb") != order:
-            arrays = [array[::-1] for array in arrays]
-        mean, std = (a.reshape(-1, *[1] * (3 - axis)) if colour else a.mean() for a in arrays)
-        return mean, std
+        step = 1 if (convention.color or "rgb") == (order or "rgb") else -1
+        arrays = [np.array(values, np.float32)[::step] for values in (convention.mean, convention.std)]
+        return [a.reshape(-1, *[1] * (3 - axis)) if colored else a.mean() for a in arrays]
 
     def misfit(convention: Recipe) -> float:
         """How far from 0..255 the samples would be, had this convention made them."""
-        mean, std = moments(convention, convention.color or "rgb")
+        mean, std = moments(convention, convention.color)
         pixels = [sample * std + mean for sample in samples]
         return abs(min(float(x.min()) for x in pixels)) + abs(max(float(x.max()) for x in pixels) - 255)
 
@@ -50,59 +73,61 @@ def cures_for(dataset: Dataset, info: TensorInfo, samples: Sequence[NDArray[Any]
     order = current.color or "rgb"
     mean, std = moments(current, order)
 
-    def redone(new_mean: NDArray[Any], new_std: NDArray[Any], swap: bool) -> Change:
+    def redone(new_mean: Array, new_std: Array, swap: bool) -> Callable[[Array], Array]:
         return lambda x: (np.flip(x * std + mean, axis if swap else ()) - new_mean) / new_std
 
-    if colour:
-        cures.append(_colour_order(recipe, redone(mean, std, swap=True)))
+    if colored:
+        yield swapped._replace(change=redone(mean, std, swap=True))
     for name in _CONVENTIONS:
-        preset = PRESETS[name]
-        own = preset.color or "rgb"
-        for new_order in dict.fromkeys(
-            [order, own] if colour and name not in ("unit", "pixels") else [order]
-        ):
-            new_mean, new_std = moments(preset, new_order)
+        for new_order in (order, _other(order)) if colored else (order,):
+            new_mean, new_std = moments(PRESETS[name], new_order)
             if np.allclose(new_mean, mean, atol=1.5) and np.allclose(new_std, std, rtol=0.02):
                 continue
-            keys = [
-                f"{key} = {[round(v, 3) for v in a.ravel().tolist()]}"
-                for key, a in (("mean", new_mean), ("std", new_std))
-            ]
-            keys += [f'color = "{new_order}"'] * (new_order != order)
-            advice = f"The normalization looks wrong. Use that of the preset {name!r} ({', '.join(keys)})"
-            cures.append(
-                Cure(
-                    "normalization", advice, redone(new_mean, new_std, new_order != order), new_order != order
-                )
-            )
-    return cures
+            listed = ([round(value, 3) for value in a.ravel().tolist()] for a in (new_mean, new_std))
+            keys = "mean = {}, std = {}".format(*listed)
+            if swap := new_order != order:
+                keys += f', color = "{new_order}"'
+            advice = f"The normalization looks wrong. Use that of the preset {name!r} ({keys})"
+            yield Fix("normalization", advice, model, redone(new_mean, new_std, swap), 1 + swap)
 
 
-def _colour_order(recipe: Recipe | None, change: Change) -> Cure:
-    cure = "Reverse the channels"
-    if recipe is not None:
-        cure = f'Set color = "{"rgb" if recipe.color == "bgr" else "bgr"}" in the recipe'
-    return Cure("color order", f"The color order looks wrong (RGB against BGR). {cure}", change)
+def _other(order: str | None) -> str:
+    return "rgb" if order == "bgr" else "bgr"
 
 
-def _layouts(
-    shape: tuple[int, ...], axis: int, channels_last: bool | None, function: str | None
-) -> list[Cure]:
+def _placements(
+    model: Scorer, task: SpatialTask[Any, Any, Any], dataset: Dataset, recipe: Recipe
+) -> Iterator[Fix]:
+    """Where the image lies in the input, and which way round a box's coordinates are."""
+    plain = replace(recipe, resize=None, crop=None, crop_fraction=None)
+    sized = [key for key in ("resize", "crop", "crop_fraction") if getattr(recipe, key)]
+    for letterbox, text in _LETTERBOXES.items():
+        if letterbox != recipe.letterbox or recipe.crop or recipe.crop_fraction:
+            advice = f"The letterbox looks wrong. Set letterbox = {text} in the recipe"
+            advice += f", and remove {' and '.join(sized)}" if sized else ""
+            feeder = replace(model.feeder, recipe=replace(plain, letterbox=letterbox))
+            yield Fix("letterbox", advice, Scorer(model.pool, feeder, replace(task, feeder=feeder)))
+    if recipe.task and recipe.task.head == "boxes":
+        for order in ("xyxy", "yxyx"):
+            feeder = replace(model.feeder, recipe=replace(recipe, task=replace(recipe.task, order=order)))
+            advice = f'x and y look swapped. Set order = "{order}" in [task]'
+            yield Fix("box order", advice, Scorer.of(model.pool, replace(dataset, feeder=feeder), None))
+
+
+def _layouts(model: Scorer, axis: int, function: str | None) -> Iterator[Fix]:
     """Memory read in the wrong order, and images on their side."""
-    other = (0, 2, 3, 1) if axis == 1 else (0, 3, 1, 2)
-    flags = ["--channels-last", "--channels-first"] if axis == 1 else ["--channels-first", "--channels-last"]
+    shape = (1, *model.feeder.inputs[0].shape[1:])
+    other, flag = ((0, 2, 3, 1), "--channels-last") if axis == 1 else ((0, 3, 1, 2), "--channels-first")
     rows, columns = (2, 3) if axis == 1 else (1, 2)
-    cures = []
-    if shape[axis] > 1 and channels_last == (axis == 1) and not function:
-        advice = f"The layout looks wrong. Leave out {flags[0]}"
-        cures.append(Cure("layout", advice, lambda x: x.transpose(other).reshape(shape)))
+    if shape[axis] > 1 and model.feeder.channels_last == (axis == 1) and not function:
+        advice = f"The layout looks wrong. Leave out {flag}"
+        yield Fix("layout", advice, model, lambda x: x.transpose(other).reshape(shape))
     elif shape[axis] > 1:
-        advice = f"The layout looks wrong. Pass {flags[0]} (or, if arrays were reshaped, transpose them)"
+        advice = f"The layout looks wrong. Pass {flag} (or, if arrays were reshaped, transpose them)"
         if function:  # the flag is for arrays and raw tensors
             advice = f"The layout looks wrong. In {function}, transpose the pixels where it reshapes them"
         stored, back = [shape[i] for i in other], np.argsort(other).tolist()
-        cures.append(Cure("layout", advice, lambda x: x.reshape(stored).transpose(back)))
+        yield Fix("layout", advice, model, lambda x: x.reshape(stored).transpose(back))
     if shape[rows] == shape[columns]:
         advice = "The layout looks wrong. Swap height and width"
-        cures.append(Cure("layout", advice, lambda x: x.swapaxes(rows, columns)))
-    return cures
+        yield Fix("layout", advice, model, lambda x: x.swapaxes(rows, columns))

@@ -18,9 +18,10 @@ _PATIENCE = 20  # times as long as the score took to work out, before it is work
 class Meter:
     """A bar at a terminal, and otherwise a line every few seconds."""
 
-    def __init__(self, task: AnyTask, total: int) -> None:
+    def __init__(self, task: AnyTask, total: int, scored: bool) -> None:
         self._task, self._total, self._done = task, total, 0
-        self._marks: list[Any] = []
+        self._scored = scored  # or only count: an interval needs independent rows
+        self._sample_stats: list[Any] = []
         self._period = _BAR_SECONDS if sys.stderr.isatty() else _LOG_SECONDS
         self._due = time.monotonic() + self._period
         columns = (
@@ -36,11 +37,11 @@ class Meter:
     def add(self, predictions: Iterable[Prediction]) -> None:
         for prediction in predictions:
             self._done += 1
-            self._marks += prediction.sample_stats[:1]
+            self._sample_stats += prediction.sample_stats[:1] if self._scored else ()
         self._bar.update(self._line, completed=self._done)
         if (start := time.monotonic()) < self._due:
             return
-        estimates = self._task.aggregate(self._marks).estimates() if self._marks else {}
+        estimates = self._task.aggregate(self._sample_stats).estimates() if self._sample_stats else {}
         text = "  ".join(
             f"{self._task.metrics[key]} {value:.1%} ({low:.0%}-{high:.0%})"
             for key, (value, (low, high)) in estimates.items()

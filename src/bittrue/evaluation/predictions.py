@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -16,8 +17,8 @@ from bittrue.core.text import printable
 from bittrue.data import Recipe
 from bittrue.data.tables import read_text
 from bittrue.engines.runner import content_of
-from bittrue.evaluation.baseline import Entrant
-from bittrue.evaluation.scorer import Prediction
+from bittrue.evaluation.scorer import Prediction, Scorer
+from bittrue.inference import Source
 from bittrue.tasks import AnyTask
 
 MAX_BYTES = (1 << 31) - 1
@@ -111,11 +112,11 @@ def _spelled(recipe: Recipe | None) -> str:
     return f"Recipe({', '.join(f'{key}={getattr(recipe, key)!r}' for key in keys)})"
 
 
-def fingerprint(entrants: Sequence[Entrant]) -> bytes:
+def fingerprint(scorers: Sequence[Scorer]) -> bytes:
     """Of all that decides the answers. Threads, workers and the batch size do not."""
     digest = hashlib.sha256()
-    for source, options, scorer in entrants:
-        feeder = scorer.feeder
+    for scorer in scorers:
+        source, options, feeder = cast(Source, scorer.pool.source), scorer.pool.options, scorer.feeder
         script = getattr(feeder.recipe and feeder.recipe.call, "source", "")
         reading = (
             _Verbatim(_spelled(feeder.recipe)),
@@ -123,9 +124,9 @@ def fingerprint(entrants: Sequence[Entrant]) -> bytes:
             feeder.channels_last,
             [info.shape[1:] for info in feeder.inputs],
         )
-        settings = (*reading, scorer.task.signature, options.get("engine"), options.get("model"))
+        settings = (*reading, scorer.task.signature, options.engine, options.model)
         digest.update(content_of(source) + repr(settings).encode())
-        for name, value in sorted((options.get("constants") or {}).items()):
+        for name, value in sorted((options.constants or {}).items()):
             digest.update(repr((name, np.asarray(value).tolist())).encode())
         for part in filter(Path.is_file, parts_of(source) if isinstance(source, str | Path) else ()):
             with part.open("rb") as weights:

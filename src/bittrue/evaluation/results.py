@@ -81,6 +81,7 @@ class Benchmark(Result):
     weight_bytes: int | None
     peak_gmacs: float | None  # of one core
     layers: list[LayerProfile]
+    warnings: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

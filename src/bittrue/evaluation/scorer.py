@@ -1,24 +1,27 @@
-"""From samples to a task's answers."""
+"""From stored samples to each model's answers."""
 
-import contextlib
 import hashlib
+import itertools
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
-from itertools import islice
 from typing import Any, NamedTuple
 
 from bittrue import tasks
 from bittrue.core.errors import BittrueError
-from bittrue.data import Dataset, join
+from bittrue.data import Dataset
 from bittrue.data.dataset import Entry, SampleError, blaming
 from bittrue.data.feeder import Feeder, Stored
-from bittrue.engines import Runner, TensorInfo, Tensors
-from bittrue.inference.pool import Pool, chunks, own_length
-from bittrue.tasks import AnyTask, GroundTruth, Inference, ModelInfo, by_sample
+from bittrue.engines import TensorInfo, Tensors
+from bittrue.evaluation.opening import name_of
+from bittrue.inference import Pool
+from bittrue.inference.loop import batched, chunks, run_batches
+from bittrue.tasks import AnyTask, Inference, ModelInfo
 
 _TRIAL = 100  # samples, for a task that must see some outputs to know them
+_BLOCK_BYTES, _BLOCK_STEPS = 1 << 22, 256
 
 
 class Prediction(NamedTuple):
@@ -33,7 +36,7 @@ class Prediction(NamedTuple):
     ms: tuple[float, ...] = ()  # of each answer's inference, which a batch shares
 
 
-def marked(prediction: Prediction, task: AnyTask) -> Prediction:
+def with_stats(prediction: Prediction, task: AnyTask) -> Prediction:
     if prediction.label is None:
         return prediction
     return prediction._replace(
@@ -41,9 +44,33 @@ def marked(prediction: Prediction, task: AnyTask) -> Prediction:
     )
 
 
-class Decoded(NamedTuple):
-    feeds: Tensors
-    stored: Stored
+class Job(NamedTuple):
+    """A row that has been read, and needs nothing more from this machine."""
+
+    row: int
+    entry: Entry
+    label: Any
+    stored: Stored | None
+    check: str = ""
+    error: str = ""  # why it cannot be read or decoded
+
+
+class Outputs(NamedTuple):
+    """What the models gave for one row."""
+
+    job: Job
+    decode_ms: float = math.nan
+    tensors: tuple[Tensors, ...] = ()
+    ms: tuple[float, ...] = ()
+
+    def prediction(self, readers: Sequence[AnyTask]) -> Prediction:
+        """With the answers that each model's task reads in them."""
+        row, entry, label, stored, check, error = self.job
+        answers: tuple[Any, ...] = ()
+        if stored is not None:
+            inferences = (Inference(each, lambda: stored) for each in self.tensors)
+            answers = tuple(task.decode(each) for task, each in zip(readers, inferences, strict=True))
+        return Prediction(row, entry.title, label, answers, self.decode_ms, check, error, ms=self.ms)
 
 
 @dataclass(frozen=True)
@@ -53,110 +80,116 @@ class Scorer:
     pool: Pool
     feeder: Feeder
     task: AnyTask
-    timeout: float | None = None
 
     @staticmethod
-    def of(pool: Pool, dataset: Dataset, chosen: str | None, timeout: float | None, name: str) -> "Scorer":
-        if pool.runner.states:
+    def of(pool: Pool, dataset: Dataset, chosen: str | None) -> "Scorer":
+        """For a model that answers each row alone. `chosen` is --scores."""
+        name = name_of(pool.source)
+        if pool.stateful:
             raise BittrueError(f"{name} has state, and this answers each sample alone. Stream it with `run`.")
-        subject = subject_of(pool.runner, dataset, chosen, timeout)
-        if (task := tasks.find_task(subject, needed=True)) is None:
-            listed = ", ".join(f"{info.name!r} {info.shape}" for info in subject.outputs)
-            usable = [t.name for t in subject.outputs if tasks.find_task(replace(subject, chosen=t.name))]
+        info = model_info(pool, dataset, chosen)
+        if (task := tasks.find_task(info, needed=True)) is None:
+            usable = [t.name for t in info.outputs if tasks.find_task(replace(info, chosen=t.name))]
             way_out = (
                 f"Choose with --scores: {' or '.join(usable)}"
                 if usable
                 else "Check it with `run` and `compare`; or for a detector, try a preset such as yolov8"
             )
-            raise BittrueError(f"{name} has {listed}, but an answer needs {tasks.needs()}. {way_out}.")
-        return Scorer(pool, dataset.feeder, task, timeout)
+            raise BittrueError(f"{name} has {info}, but an answer needs {tasks.needs()}. {way_out}.")
+        return Scorer(pool, dataset.feeder, task)
 
-    def answer(self, samples: Sequence[Decoded]) -> tuple[list[Any], list[float]]:
-        answers, times, batch = [], [], self.feeder.batch
-        for part in chunks(samples, batch):
-            feeds = own_length(self.pool.runner, self.feeder, join([sample.feeds for sample in part], batch))
-            results, seconds = self.pool.run(feeds, timeout=self.timeout)
-            for sample, outputs in zip(part, by_sample(results, batch), strict=False):
-                answers.append(answer_to(self.task, outputs, sample.stored))
-                times.append(seconds * 1e3)
-        return answers, times
+    @property
+    def block(self) -> int:
+        """The steps that it runs before another model does, so that it is timed with warm caches."""
+        size = self.pool.output_bytes + sum(info.nbytes for info in self.feeder.inputs)
+        return min(_BLOCK_BYTES // (size + 1) + 2, _BLOCK_STEPS)
+
+    def outputs(
+        self, samples: Iterable[tuple[int, Tensors]], entries: Sequence[Entry] = ()
+    ) -> Generator[tuple[Tensors, float]]:
+        """Each row's outputs and milliseconds, from its number and feeds."""
+        for steps in chunks(run_batches(self.pool, 0, batched(self.feeder, samples), entries), self.block):
+            yield from ((outputs, step.seconds * 1e3) for step in steps for outputs in step.by_sample())
 
 
-def answer_to(task: AnyTask, outputs: Tensors, stored: Stored) -> Any:
-    return task.decode(Inference(outputs, lambda: stored))
-
-
-def subject_of(
-    runner: Runner, dataset: Dataset, chosen: str | None = None, timeout: float | None = None
-) -> ModelInfo:
+def model_info(pool: Pool, dataset: Dataset, chosen: str | None = None) -> ModelInfo:
     def trial() -> Iterator[Tensors]:
-        batch, samples = dataset.feeder.batch, trial_samples(dataset)
-        while part := list(islice(samples, batch)):
-            yield from by_sample(runner.run(join(part, batch), timeout=timeout), batch)
+        samples = batched(dataset.feeder, trial_samples(dataset.steps))
+        return iter([outputs for step in run_batches(pool, 0, samples) for outputs in step.by_sample()])
 
     # The samples may have been opened for another model, as a baseline's are.
-    facts = {**dataset.feeder.facts, "outputs": runner.facts.get("outputs", {})}
+    facts = {**dataset.feeder.facts, "outputs": pool.runner.facts.get("outputs", {})}
     own = replace(dataset, feeder=replace(dataset.feeder, facts=facts))
-    return ModelInfo(runner.outputs, own, trial, chosen)
+    return ModelInfo(pool.runner.outputs, own, trial, chosen)
 
 
-def trial_samples(dataset: Dataset) -> Iterator[Tensors]:
+def trial_samples(dataset: Dataset) -> Iterator[tuple[int, Tensors]]:
     """Some from all over the dataset. Scoring reports those that cannot be read."""
     for row in range(0, len(dataset), math.ceil(len(dataset) / _TRIAL)):
-        with contextlib.suppress(SampleError):
-            yield dataset[row].feeds
+        with suppress(SampleError):
+            yield row, dataset[row].feeds
 
 
-class Job(NamedTuple):
-    """A sample that has been read, and needs nothing more from this machine."""
+def read_jobs(
+    dataset: Dataset, rows: Sequence[int], labels: Sequence[Any] = (), setup: bytes = b""
+) -> Iterator[Job]:
+    """With the digest of a `setup`, each has its own for the predictions file."""
+    samples = dataset.stored(rows)
+    for row in rows:
+        entry, label = dataset.entries[row], labels[row] if labels else None
+        try:
+            stored = next(samples)
+        except SampleError as error:
+            yield Job(row, entry, label, None, error=str(error))
+            continue
+        digest = setup and hashlib.sha256(setup + stored.digest() + str(label).encode()).hexdigest()
+        yield Job(row, entry, label, stored, f"x{digest[:11]!s}" if digest else "")
 
-    prediction: Prediction
-    entry: Entry
-    stored: Stored | None  # None if reading failed
+
+def run_jobs(
+    scorers: Sequence[Scorer], jobs: Iterable[Job], entries: Sequence[Entry] = ()
+) -> Generator[Outputs]:
+    """Decode the rows, once for each distinct recipe, and run every model on them in turn."""
+    feeders = [
+        s.feeder if s is scorers[0] or not _alike(s.feeder, scorers[0].feeder) else None for s in scorers
+    ]
+    own, *copies = itertools.tee((_decoded(job, feeders) for job in jobs), 1 + len(scorers))
+
+    def samples(column: int) -> Iterator[tuple[int, Tensors]]:
+        return ((job.row, feeds[column]) for job, _, feeds in copies[column] if feeds)
+
+    with ExitStack() as stack:  # an error must give the runners back
+        columns = [
+            stack.enter_context(closing(s.outputs(samples(i), entries))) for i, s in enumerate(scorers)
+        ]
+        for job, decode_ms, feeds in own:
+            yield Outputs(job, decode_ms, *zip(*map(next, columns), strict=True)) if feeds else Outputs(job)
 
 
-def read_job(truth: GroundTruth[Any], row: int, setup: bytes) -> Job:
-    entry, label = truth.dataset.entries[row], truth.labels[row]
+def predict(scorers: Sequence[Scorer], jobs: Iterable[Job]) -> list[Prediction]:
+    return [outputs.prediction([s.task for s in scorers]) for outputs in list(run_jobs(scorers, jobs))]
+
+
+def _decoded(job: Job, feeders: Sequence[Feeder | None]) -> tuple[Job, float, list[Tensors]]:
+    """The first model's decoding time, and each model's feeds. One without a feeder takes the first's."""
+    feeds: list[Tensors] = []
+    if job.stored is None or not feeders:
+        return job, math.nan, feeds
+    start, elapsed = time.perf_counter(), 0.0
     try:
-        stored = truth.dataset.read(row)
+        with blaming(job.entry):
+            for feeder in feeders:
+                feeds.append(feeder(job.stored) if feeder else feeds[0])
+                elapsed = elapsed or time.perf_counter() - start
     except SampleError as error:
-        return Job(Prediction(row, entry.title, label, error=str(error)), entry, None)
-    digest = hashlib.sha256(setup + stored.digest() + str(label).encode()).hexdigest()
-    return Job(Prediction(row, entry.title, label, check=f"x{digest[:11]}"), entry, stored)
+        return job._replace(stored=None, error=str(error)), math.nan, []
+    return job, elapsed * 1e3, feeds
 
 
-def predict(scorers: Sequence[Scorer], jobs: Sequence[Job]) -> list[Prediction]:
-    """Decode the samples, once for each distinct recipe, and run every model on them."""
-    predictions, decoded = [], []
-    for prediction, entry, stored in jobs:
-        if stored is not None:
-            start = time.perf_counter()
-            try:
-                with blaming(entry):
-                    feeds = [scorer.feeder(stored) for scorer in scorers[:1]]
-                    elapsed = time.perf_counter() - start
-                    feeds += [feeds[0] if _alike(s, scorers[0]) else s.feeder(stored) for s in scorers[1:]]
-            except SampleError as error:
-                prediction = prediction._replace(error=str(error))
-            else:
-                prediction = prediction._replace(decode_ms=elapsed * 1e3)
-                decoded.append([Decoded(each, stored) for each in feeds])
-        predictions.append(prediction)
-    found = [s.answer([sample[i] for sample in decoded]) for i, s in enumerate(scorers)]
-    answers, times = [iter(each) for each, _ in found], [iter(each) for _, each in found]
-    return [
-        p if p.error else p._replace(answers=tuple(map(next, answers)), ms=tuple(map(next, times)))
-        for p in predictions
-    ]
-
-
-def _alike(*pair: Scorer) -> bool:
+def _alike(*pair: Feeder) -> bool:
     """Whether both decode a sample to the same arrays, whatever scales they then quantize with."""
-    if any(scorer.feeder.quantized for scorer in pair):
+    if any(feeder.quantized for feeder in pair):
         return False
-    plain = [
-        replace(s.feeder, inputs=tuple(TensorInfo(t.name, t.shape, t.dtype) for t in s.feeder.inputs))
-        for s in pair
-    ]
+    plain = [replace(f, inputs=tuple(TensorInfo(t.name, t.shape, t.dtype) for t in f.inputs)) for f in pair]
     calls = [feeder.recipe and feeder.recipe.call for feeder in plain]
     return plain[0] == plain[1] and calls[0] == calls[1]

@@ -25,8 +25,8 @@ from bittrue.inference.models import Model, Run
 T = TypeVar("T")
 Rows = Sequence[int]
 
-HELD_BYTES = 1 << 28  # of results that wait to be consumed
-_STEP_BYTES = 1024  # what Python's objects add to a step's values
+HELD_BYTES = 1 << 28  # of results that wait to be consumed. One sequence may take a sixteenth.
+_STEP_BYTES = 512  # what Python's objects add to a step's values
 
 
 @dataclass(slots=True)
@@ -68,7 +68,8 @@ def infer(model: Model, dataset: Dataset, rows: Rows | None = None) -> Generator
     def steps(job: Rows) -> Iterator[Step]:
         return run_batches(model, job[0], _batches(dataset, job), dataset.entries)
 
-    return map_jobs(steps, model, dataset, jobs(dataset, rows, dataset.feeder.batch))
+    feed_bytes = sum(info.nbytes for info in dataset.feeder.inputs)
+    return map_jobs(steps, model, dataset, jobs(dataset, rows, dataset.feeder.batch), feed_bytes)
 
 
 def batches(dataset: Dataset, rows: Rows | None = None) -> Iterator[Batch]:
@@ -76,27 +77,37 @@ def batches(dataset: Dataset, rows: Rows | None = None) -> Iterator[Batch]:
     return chain.from_iterable(_batches(dataset, job) for job in jobs(dataset, rows, dataset.feeder.batch))
 
 
+def each_row(dataset: Dataset) -> Iterator[tuple[int, Tensors]]:
+    """The number and feeds of each, not joined into batches."""
+    return chain.from_iterable(map(dataset.decoded, jobs(dataset, None, 1)))
+
+
 def jobs(dataset: Dataset, rows: Rows | None, batch: int) -> Iterable[Rows]:
     """The groups of rows that can run independently: each sequence, or `batch` samples of one step each."""
     rows = range(len(dataset)) if rows is None else rows
-    return dataset.sequences(rows) if dataset.lengths else chunks(rows, batch)
+    return chunks(rows, batch) if dataset.independent else dataset.sequences(rows)
 
 
 def map_jobs(
-    function: Callable[[Rows], Iterable[T]], model: Model, dataset: Dataset, work: Iterable[Rows]
+    function: Callable[[Rows], Iterable[T]],
+    model: Model,
+    dataset: Dataset,
+    work: Iterable[Rows],
+    extra_bytes: int = 0,
 ) -> Generator[T]:
     """The results of `function` for each job, chained in order.
 
     `function` is called on this thread and should return a lazy iterator, which one of the model's threads
     exhausts. A job whose results are too large to hold is run here instead, as they are consumed.
+    The results of a step take about as much as its outputs, and `extra_bytes`.
     """
-    input_bytes, batch = sum(info.nbytes for info in dataset.feeder.inputs), dataset.feeder.batch
+    batch = dataset.feeder.batch
     executor, held = ThreadPoolExecutor(model.threads), 0
     pending: deque[tuple[Future[list[T]], int]] = deque()
     try:
         for job in work:
-            size = -(-len(job) // batch) * (input_bytes + model.output_bytes + _STEP_BYTES)
-            inline = model.threads == 1 or 2 * size > HELD_BYTES
+            size = -(-len(job) // batch) * (model.output_bytes + extra_bytes + _STEP_BYTES)
+            inline = model.threads == 1 or size > HELD_BYTES // (2 if dataset.independent else 16)
             while pending and (inline or held + size > HELD_BYTES or len(pending) > 4 * model.threads):
                 held -= pending[0][1]
                 yield from pending.popleft()[0].result()

@@ -3,14 +3,15 @@
 import contextlib
 import queue
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, Self
 
 from bittrue.core.errors import BittrueError
 from bittrue.core.files import StrPath
 from bittrue.core.machine import cores
-from bittrue.engines import Runner, Tensors
+from bittrue.core.options import Loading, Running, keywords
+from bittrue.engines import Runner, TensorInfo, Tensors
 from bittrue.program import Artifact
 
 Source = StrPath | Artifact | bytes
@@ -33,52 +34,64 @@ class Model(Protocol):
 class Pool:
     """A runner for each worker. The default is enough workers to use the cores, up to eight.
 
-    A `Runner` as the source is the only worker, and stays open. `raw`, `trim` and `timeout` are for
-    `Runner.run`. With `unpadded`, texts run at their own length if the model takes any.
+    A `Runner` as the source is the only worker, and stays open. `all_tensors` is for `Runner`, and `raw` and
+    `trim` are for its `run`. With `report_state`, each step's feeds include the state that it started from.
     """
+
+    unpadded = False
 
     def __init__(
         self,
         source: Source | Runner,
-        options: Mapping[str, Any] = {},
+        options: Running = Running(),  # noqa: B008 - it is frozen
         workers: int | None = 1,
         *,
+        all_tensors: bool = False,
         raw: bool = False,
         trim: bool = True,
-        timeout: float | None = None,
-        unpadded: bool = False,
         report_state: bool = False,
     ) -> None:
         if workers is not None and workers < 1:
             raise BittrueError(f"workers is {workers}. Give 1 or more.")
-        self.raw, self.trim, self.timeout, self._report_state = raw, trim, timeout, report_state
+        self.source, self.options = source, options
+        self._raw, self._trim, self._report_state = raw, trim, report_state
+        loading: dict[str, Any] = keywords(Loading, options) | {"all_tensors": all_tensors}
         with contextlib.ExitStack() as stack:
             if isinstance(source, Runner):
                 runners, self.workers, self.threads = [source], 1, 1
             else:
-                runners = [first := stack.enter_context(Runner(source, **options))]
-                spare = max(1, cores() // options.get("threads", 1))
+                runners = [first := stack.enter_context(Runner(source, **loading))]
+                spare = max(1, cores() // options.threads)
                 self.workers = workers or (min(spare, 8) if first.engine in ("native", "onnxruntime") else 1)
                 # A thread decodes while the others infer. One more keeps the runners busy, if it has a core.
                 self.threads = self.workers + (self.workers == 1 or self.workers < spare)
                 for _ in range(1, self.workers):
-                    other = first.clone() if first.engine == "native" else Runner(source, **options)
+                    other = first.clone() if first.engine == "native" else Runner(source, **loading)
                     runners.append(stack.enter_context(other))
             self.close = stack.pop_all().close
         self.runner, self.stateful = runners[0], bool(runners[0].states)
-        self.unpadded = unpadded and takes_any_length(self.runner)
         self._idle: queue.SimpleQueue[Runner] = queue.SimpleQueue()
         for runner in runners:
             self._idle.put(runner)
 
     @property
+    def listed(self) -> Sequence[TensorInfo]:
+        """What an untrimmed inference gives."""
+        return self.runner.tensors or [*self.runner.outputs, *self.runner.extents]
+
+    @property
     def output_bytes(self) -> int:
-        return sum(info.nbytes for info in self.runner.tensors or self.runner.outputs)
+        return sum(info.nbytes for info in self.listed)
+
+    def skip_padding(self) -> None:
+        """From now on, run texts at their own length, if the model takes any."""
+        padded = {dim.name for dim in self.runner.dims if dim.padded}
+        self.unpadded = all(padded.intersection(info.axes[1:]) for info in self.runner.inputs)
 
     @contextlib.contextmanager
     def start(self, row: int) -> Iterator[Run]:
         """On the next idle runner, from a state of zero."""
-        runner, raw, trim, timeout = self._idle.get(), self.raw, self.trim, self.timeout
+        runner, raw, trim, timeout = self._idle.get(), self._raw, self._trim, self.options.timeout
 
         def run(feeds: Tensors) -> tuple[Tensors, Tensors, float]:
             state = runner.read_state() if self._report_state else {}
@@ -100,11 +113,6 @@ class Pool:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-def takes_any_length(runner: Runner) -> bool:
-    padded = {dim.name for dim in runner.dims if dim.padded}
-    return all(padded.intersection(info.axes[1:]) for info in runner.inputs)
 
 
 class Function:

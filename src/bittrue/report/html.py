@@ -17,7 +17,6 @@ from bittrue.core.text import printable
 from bittrue.evaluation.comparing import Comparison
 from bittrue.evaluation.evaluation import Evaluation
 from bittrue.evaluation.results import Benchmark, Verification
-from bittrue.evaluation.streams.evaluation import StreamEvaluation
 from bittrue.evaluation.tolerance import TensorCheck
 from bittrue.report import images, streams, views
 from bittrue.report.privacy import without_folders
@@ -52,7 +51,7 @@ class Page:
     def files(self, path: Path) -> dict[Path, str]:
         """The report, and the page of samples if there are any to show."""
         private, result = samples_path(path), self.evaluation
-        if not (result and (result.flips or result.unreadable)):
+        if not (result and result.has_intervals and (result.flips or result.unreadable)):
             return {path: self._render("page.html", samples_link=None)}
         return {
             path: self._render("page.html", samples_link=quote(private.name)),
@@ -106,15 +105,15 @@ def samples_path(report: Path) -> Path:
 
 
 def write_report(
-    result: Evaluation | StreamEvaluation | Comparison | Verification,
+    result: Evaluation | Comparison | Verification,
     path: StrPath,
     command: str | None = None,
 ) -> None:
     """Write the page for a result. `command` is shown as the way to reproduce it."""
-    if isinstance(result, Evaluation | StreamEvaluation):
+    if isinstance(result, Evaluation):
         for each in (path, samples_path(Path(path))):
             refuse_overwrite(each, *result.models, *result.dataset.paths)
-        page = _of_evaluation(result) if isinstance(result, Evaluation) else _of_streams(result)
+        page = _of_evaluation(result)
     else:
         parts = result.comparisons if isinstance(result, Verification) else [result]
         refuse_overwrite(path, *(name for part in parts for name in (part.actual, part.expected)))
@@ -145,19 +144,15 @@ def _of_evaluation(result: Evaluation) -> Page:
     figures.append(("Samples", f"{result.samples:,}", ""))
     if result.checks:
         verdict = str(Verdict(result.checks))
+    elif not result.has_intervals:
+        verdict = result.verdict
     elif theirs:
         verdict = list(views.against_baseline(result))[-1]
     else:
         value = views.accuracy(ours.metrics[result.task.metric])
-        verdict = f"{heading(result.task.metric_name)} is {value} on {result.samples:,} samples."
-    return Page(ours.model, verdict, result.warnings, figures, result)
-
-
-def _of_streams(result: StreamEvaluation) -> Page:
-    times = [views.ms(ms) for ms in result.median_ms]
-    figures = [*streams.figures(result), ("A frame", times[0], "".join(times[1:]))]
-    charts = streams.charts(result.drifts, result.dataset.frame_seconds)
-    return Page(result.models[0], result.verdict, result.warnings, figures, drifts=charts)
+        verdict = f"{heading(result.task.metric_name)} is {value} on {len(result.predictions):,} samples."
+    charts = streams.charts(result.drifts, result.dataset.steps.frame_seconds)
+    return Page(ours.model, verdict, result.warnings, figures, result, drifts=charts)
 
 
 def _ticks(low: float, high: float) -> list[float]:

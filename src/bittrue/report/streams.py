@@ -1,14 +1,11 @@
 """Results on streams, for the terminal and the page."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from bittrue.evaluation.streams.evaluation import StreamEvaluation
-from bittrue.report import views
-from bittrue.report.terminal import table, warnings
+from bittrue.report.terminal import table
 from bittrue.tasks.drift import Drift
-from bittrue.tasks.statistics import heading
 
 _CHARTS = 6  # outputs, the worst first
 
@@ -47,18 +44,6 @@ def charts(drifts: Sequence[Drift], frame_seconds: float | None) -> list[Chart]:
     return found
 
 
-def figures(result: StreamEvaluation) -> list[tuple[str, str, str]]:
-    """(what, the model's, the baseline's)."""
-    rows = []
-    if result.metric:
-        values = [f"{value:.2%}" for value in result.values]
-        rows.append((heading(result.metric), values[0], "".join(values[1:])))
-    if result.flips is not None:
-        rows.append(("Answers that change", f"{result.flips:.2%}", ""))
-    worst = sorted(result.drifts, key=lambda drift: drift.sqnr_db)[:4]
-    return rows + [(f"SQNR of {drift.name}, streamed", f"{drift.sqnr_db:.1f} dB", "") for drift in worst]
-
-
 def drift_table(drifts: Sequence[Drift]) -> Any:
     return table(
         ("Output", ">SQNR dB", ">Last quarter", ">Max error", ">Decisions changed"),
@@ -73,16 +58,3 @@ def drift_table(drifts: Sequence[Drift]) -> Any:
             for d in drifts
         ],
     )
-
-
-def evaluation(result: StreamEvaluation) -> Iterator[Any]:
-    metric = [f">{heading(result.metric)}"] if result.metric else []
-    rows = [[model, views.ms(ms)] for model, ms in zip(result.models, result.median_ms, strict=True)]
-    for row, value in zip(rows, result.values, strict=False):
-        row.append(f"{value:.2%}")
-    yield table(("Model", ">A frame", *metric), rows)
-    if result.drifts:
-        yield ""
-        yield drift_table(result.drifts)
-    yield from warnings(result.warnings)
-    yield result.verdict

@@ -6,6 +6,7 @@ from bittrue.evaluation.comparing import Comparison
 from bittrue.evaluation.evaluation import Evaluation
 from bittrue.evaluation.results import RESULTS, Benchmark, Export, Predictions, Run, Verification
 from bittrue.evaluation.tolerance import TensorCheck
+from bittrue.report.streams import drift_table
 from bittrue.report.terminal import View, dims, size, table, warnings
 from bittrue.tasks.statistics import Estimate, heading
 from bittrue.verdict import Verdict
@@ -26,7 +27,7 @@ def accuracy(estimate: Estimate | None) -> str:
     if estimate is None or math.isnan(estimate.value):
         return "-"
     value, (low, high) = estimate
-    return f"{value:.2%} ({100 * low:.1f} to {100 * high:.1f})"
+    return f"{value:.2%}" if math.isnan(low) else f"{value:.2%} ({100 * low:.1f} to {100 * high:.1f})"
 
 
 def metrics(result: Evaluation) -> list[tuple[str, str, str]]:
@@ -35,7 +36,10 @@ def metrics(result: Evaluation) -> list[tuple[str, str, str]]:
     for key, name in result.task.metrics.items():
         if texts := [f"{e.value:.2%}" for score in result.scores if (e := score.metrics[key])]:
             rows.append((heading(name), texts[0], "".join(texts[1:])))
-    return rows
+    if result.drifts and result.agreement is not None:
+        rows.append(("Answers that change", f"{1 - result.agreement:.2%}", ""))
+    worst = sorted(result.drifts, key=lambda drift: drift.sqnr_db)[:4]
+    return rows + [(f"SQNR of {drift.name}, streamed", f"{drift.sqnr_db:.1f} dB", "") for drift in worst]
 
 
 def run(result: Run) -> View:
@@ -103,24 +107,19 @@ def verification(result: Verification) -> View:
 
 
 def against_baseline(result: Evaluation) -> View:
-    flips = f"{len(result.flips)} of {result.samples} answers differ from the baseline's"
+    flips = f"{len(result.flips)} of {len(result.predictions)} answers differ from the baseline's"
     flips = result.likeness or flips
     if paired := result.paired:
         yield f"{flips}: {paired.changes}." if paired.changes else f"{flips}."
         yield paired.sentence
     else:
-        yield f"{flips}. There are no labels."
+        yield f"{flips}." if result.labelled else f"{flips}. There are no labels."
 
 
 def evaluation(result: Evaluation) -> View:
-    if not isinstance(result, Evaluation):
-        from bittrue.report import streams
-
-        yield from streams.evaluation(result)
-        return
-    names = result.task.metrics
+    names, interval = result.task.metrics, " (95% interval)" if result.has_intervals else ""
     yield table(
-        ("Model", *(f"{heading(name)} (95% interval)" for name in names.values()), ">Median", ">p90"),
+        ("Model", *(f"{heading(name)}{interval}" for name in names.values()), ">Median", ">p90"),
         [
             (s.model, *(accuracy(s.metrics[k]) for k in names), ms(s.median_ms), ms(s.p90_ms))
             for s in result.scores
@@ -133,8 +132,11 @@ def evaluation(result: Evaluation) -> View:
         else f" Times leave out decoding, which took {ms(result.decode_ms)} a sample."
     )
     yield f"{result.samples} samples{resumed} in {result.seconds:.1f} s.{decoding}"
-    if result.baseline:
+    if result.agreement is not None:
         yield from against_baseline(result)
+    if result.drifts:
+        yield ""
+        yield drift_table(result.drifts)
     for title, headers, rows in result.tables:
         yield ""
         yield table((title, *headers[1:]), rows[:_CLASSES])
@@ -163,6 +165,7 @@ def benchmark(result: Benchmark) -> View:
         )
         yield f"This CPU's measured peak is {result.peak_gmacs:.0f} GMAC/s a thread."
         yield ""
+    yield from warnings(result.warnings)
     engine = f"{result.engine} ({result.isa})" if result.isa else result.engine
     yield f"{result.model} on {engine}; threads: {result.threads}, workers: {result.workers}"
     yield f"Latency     median {ms(result.median_ms)}, p90 {ms(result.p90_ms)}, p99 {ms(result.p99_ms)}"

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bittrue.core import metrics
-from bittrue.core.metrics import MAX_DB
+from bittrue.core.metrics import MAX_DB, ErrorStats, sqnr
 
 PARTS = 60  # of the longest stream, in a curve
 FAINT = 0.25  # the least energy that a frame of scores counts for, so that finding nothing is no noise
+_BLOCK = 1 << 16  # values
 
 
 @dataclass(frozen=True)
@@ -34,37 +34,37 @@ class Drift:
 
 
 def drift_of(name: str, streams: Iterable[tuple[NDArray[Any], NDArray[Any]]]) -> Drift:
-    """From each stream's actual and expected frames. Only one stream is held at a time."""
-    tally = DriftTally(name)
-    for actual, expected in streams:
-        tally.add(actual, expected)
-    return tally.finish()
+    """From each stream's actual and expected frames."""
+    pairs = list(streams)
+    meter = DriftMeter(name, [len(expected) for _, expected in pairs])
+    for actual, expected in pairs:
+        block = max(_BLOCK // max(expected[0].size, 1), 1)
+        for start in range(0, len(expected), block):
+            meter.add(actual[start : start + block], expected[start : start + block])
+    return meter.finish()
 
 
-class DriftTally:
-    def __init__(self, name: str) -> None:
-        self._name, self._noises = name, list[NDArray[np.float64]]()
-        self._signal = self._max_error = self._peak = 0.0
-        self._values = self._changed = 0
+class DriftMeter:
+    """Keeps one number for each frame of streams of these lengths."""
+
+    def __init__(self, name: str, lengths: Sequence[int]) -> None:
+        self._name, self._lengths, self._errors = name, lengths, ErrorStats()
+        self._noises: list[NDArray[np.float64]] = []
+        self._peak, self._values, self._changed = 0.0, 0, 0
         self._scores, self._integers = True, False
         self._first = self._sum = self._squares = np.zeros(
             1
         )  # of each value's distance from the first frame's
 
     def add(self, actual: NDArray[Any], expected: NDArray[Any]) -> None:
-        """A whole stream, with its frames along the first axis."""
+        """The next frames, along the first axis."""
         self._integers = expected.dtype.kind in "biu" and expected.dtype != np.int16  # which is sound
         a, e = (x.astype(np.float64).reshape(len(x), -1) for x in (actual, expected))
-        with np.errstate(all="ignore"):
-            errors = np.where((a == e) | (np.isnan(a) & np.isnan(e)), 0, np.abs(a - e))
-            errors[np.isnan(errors)] = np.inf
-            self._noises.append(np.square(errors).sum(axis=1))
-        self._signal += float(np.square(e[np.isfinite(e)]).sum())
+        self._noises.append(self._errors.add(a, e, len(e))[1])
         finite = np.nan_to_num(e, posinf=0, neginf=0)
         self._first = self._first if self._values else finite[0]
         self._sum = self._sum + (finite - self._first).sum(axis=0)
         self._squares = self._squares + np.square(finite - self._first).sum(axis=0)
-        self._max_error = max(self._max_error, float(errors.max()))
         self._peak = max(self._peak, float(e.max()))
         self._scores &= bool(((e >= 0) & (e <= 1)).all())
         self._values += e.size
@@ -72,8 +72,9 @@ class DriftTally:
 
     def finish(self) -> Drift:
         noises = np.concatenate(self._noises)
-        signal, whole = self._signal / len(noises), float(noises.mean())
-        ends = [each[len(each) * 3 // 4 :] for each in self._noises]
+        streams = np.split(noises, np.cumsum(self._lengths)[:-1])
+        signal, whole = self._errors.signal / len(noises), float(noises.mean())
+        ends = [each[len(each) * 3 // 4 :] for each in streams]
         late = max(float(np.concatenate(ends).mean()), float(max(ends, key=len).mean()))
         # An output that is always tiny may be no score at all, so its own peak bounds the allowance.
         counted = max(signal, min(FAINT, self._peak**2)) if self._scores else signal
@@ -81,13 +82,13 @@ class DriftTally:
         varies = varying > 1e-11 * signal and not (self._scores or self._integers)
         return Drift(
             self._name,
-            metrics.sqnr(signal, whole, MAX_DB),
-            metrics.sqnr(signal, late, MAX_DB),
-            None if self._integers else metrics.sqnr(counted, max(whole, late), MAX_DB),
-            self._max_error,
+            sqnr(signal, whole, MAX_DB),
+            sqnr(signal, late, MAX_DB),
+            None if self._integers else sqnr(counted, max(whole, late), MAX_DB),
+            self._errors.max_error,
             self._changed / self._values if self._scores or self._integers else None,
-            *_curve(self._noises, self._values // len(noises)),
-            metrics.sqnr(varying, whole, MAX_DB) if varies else None,
+            *_curve(streams, self._values // len(noises)),
+            sqnr(varying, whole, MAX_DB) if varies else None,
         )
 
 

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from bittrue.core.errors import BittrueError
-from bittrue.data.dataset import Dataset, Entry, Written, blaming
+from bittrue.data.dataset import Dataset, Entry, Written
 from bittrue.data.feeder import Stored
 from bittrue.engines.base import Tensors
 
@@ -63,7 +63,11 @@ class FrameEntries(Sequence[Entry]):
 
 
 def _stream_of(streams: Sequence[Stream], row: int) -> Stream:
-    return streams[bisect.bisect(streams, row, key=lambda stream: stream.rows.start) - 1]
+    return streams[_number_of(streams, row)]
+
+
+def _number_of(streams: Sequence[Stream], row: int) -> int:
+    return bisect.bisect(streams, row, key=lambda stream: stream.rows.start) - 1
 
 
 def _recent_blocks() -> Callable[[Stream, int], Tensors]:
@@ -74,14 +78,18 @@ def _recent_blocks() -> Callable[[Stream, int], Tensors]:
 @dataclass(frozen=True, kw_only=True)
 class Streams(Dataset):
     streams: Sequence[Stream]
-    frame_seconds: float | None = None  # known for recordings
     clips: bool = False  # each is classified as a whole, by a model without state
     listed: Sequence[Entry] = ()  # the file of each stream, also past the limit
     labelled_whole: bool = False  # the labels that were given apart are one for each stream
     block_of: Callable[[Stream, int], Tensors] = field(default_factory=_recent_blocks)
+    noun = "streams"
 
     def stream_of(self, row: int) -> Stream:
         return _stream_of(self.streams, row)
+
+    @property
+    def independent(self) -> bool:
+        return False
 
     @property
     def lengths(self) -> list[int]:
@@ -114,34 +122,38 @@ class Streams(Dataset):
             for frame in range(min(stream.block, first + len(rows) - start)):
                 yield Stored(arrays={name: array[frame, ...] for name, array in block.items()})
 
-    def frames(self, stream: Stream) -> Iterator[tuple[str, Tensors]]:
-        """The name and feeds of each. Any number of threads may do this at once."""
-        for frame, arrays in enumerate(_each_frame(stream)):
-            with blaming(entry := stream.entry_of(frame)):
-                feeds = self.feeder(Stored(arrays=arrays))
-            yield entry.name, feeds
-
     @property
     def extent(self) -> str:
         return f"{len(self):,} frames in {len(self.streams):,} stream{'s' * (len(self.streams) > 1)}"
 
     def limited(self, limit: int | None) -> Self:
         """A limit counts streams."""
-        return self.cut(self.streams[:limit][-1].rows.stop)
+        return self._cut(self.streams[:limit][-1].rows.stop)
 
-    def cut(self, frames: int) -> Self:
+    def opening(self, samples: int, steps: int) -> Self:
+        return self._cut(min(steps, len(self.streams[0].rows)))
+
+    def _cut(self, frames: int) -> Self:
         """Only the first so many."""
         kept = [
             s if s.rows.stop <= frames else replace(s, rows=range(s.rows.start, frames)) for s in self.streams
         ]
         return replace(self, entries=self.entries[:frames], streams=[s for s in kept if s.rows])
 
-    def wholes(self) -> Dataset:
-        """Each stream as one entry, to read its label."""
+    def whole(self) -> Dataset:
         entries = [stream.entry._replace(path=None) for stream in self.streams]
         labels = self.written.labels if self.labelled_whole else None
         written = Written(self.listed or entries, labels, self.written.classes)
-        return Dataset(self.source, entries, self.feeder, written=written)
+        notes: dict[str, Any] = {"files": self.files, "remarks": self.remarks, "doubts": self.doubts}
+        return WholeStreams(
+            self.source, entries, self.feeder, written=written, averaged=self.clips, frames=self, **notes
+        )
+
+    def as_labelled(self, *, folders: bool) -> Dataset:
+        if self.written.labels is not None:
+            return self.whole() if self.labelled_whole else self
+        own = [stream.entry for stream in self.streams if stream.entry.label is not None]
+        return self.whole() if own and (folders or own[0].place or self.written.classes) else self
 
     def digests(self) -> list[bytes]:
         found = []
@@ -153,7 +165,18 @@ class Streams(Dataset):
         return found
 
 
-def _each_frame(stream: Stream) -> Iterator[Tensors]:
-    for block in stream.blocks():
-        for frame in range(len(next(iter(block.values())))):
-            yield {name: array[frame, ...] for name, array in block.items()}
+@dataclass(frozen=True, kw_only=True)
+class WholeStreams(Dataset):
+    """A row for each stream, which reads as its last frame."""
+
+    frames: Streams
+
+    @property
+    def steps(self) -> Dataset:
+        return self.frames
+
+    def row_of_step(self, step: int) -> int:
+        return _number_of(self.frames.streams, step)
+
+    def read(self, index: int) -> Stored:
+        return self.frames.read(self.frames.streams[index].rows[-1])

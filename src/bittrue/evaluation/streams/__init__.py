@@ -1,1 +1,0 @@
-"""Whole streams through a model, with its state fed back."""

@@ -108,6 +108,11 @@ def test_a_bad_option(t, option):
     assert option.split()[0].strip("-") in refused(t, f"run model.onnx --input data.npz -o out {option}")
 
 
+def test_a_misspelt_command_or_option_gets_a_suggestion(t):
+    assert "'quantize'" in refused(t, "quantise model.onnx")
+    assert "--shape" in refused(t, "inspect model.onnx --shpe x=1")
+
+
 def test_json_is_alone_on_standard_output(t):
     (t.folder / "pre.py").write_text(
         "import numpy\nprint('hello')\nf = lambda image: numpy.zeros((3, 8, 8))\n"

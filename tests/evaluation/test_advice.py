@@ -85,7 +85,7 @@ def test_a_label_offset_beside_all_of_the_model_s_classes(t):
     (t.folder / "c.txt").write_text("\n".join(["background", *"abcdefghij"]))
     assert "--label-offset 1" in cli("eval", "m.onnx", t.npz, "--classes", "c.txt").stdout
     result = bittrue.evaluate("m.onnx", t.npz, classes="c.txt", label_offset=1)
-    assert (result.top1, result.class_name(1), result.class_name(10)) == (1, "a", "j")
+    assert (result.top1, result.truth.class_name(1), result.truth.class_name(10)) == (1, "a", "j")
     names = [chr(ord("a") + label) for label in t.labels]
     with pytest.raises(BittrueError, match="leave it out"):
         bittrue.evaluate("m.onnx", t.x, labels=names, classes="c.txt", label_offset=1)

@@ -79,8 +79,8 @@ def test_a_baseline_adds_flips_and_a_budget(t):
 def test_worst_classes_lead_with_the_one_that_is_always_missed(t):
     scores = np.eye(10)[np.where(t.labels == 4, 7, t.labels)]
     scores[0] = np.eye(10)[1]
-    worst = bittrue.evaluate(t.model, t.npz, results=scores).worst_classes()
-    assert [(c.label, c.mistaken_for) for c in worst] == [(4, 7), (0, 1)]
+    worst = bittrue.evaluate(t.model, t.npz, results=scores).summary()["worst_classes"]
+    assert [(c["label"], c["mistaken_for"]) for c in worst] == [(4, 7), (0, 1)]
 
 
 def test_an_unreadable_sample_stops_the_run_or_is_listed(t):

@@ -85,7 +85,7 @@ def test_without_labels_the_furthest_answers_come_first(s):
     distances = [result.task.distance(*p.answers) for p in result.flips]
     assert distances == sorted(distances, reverse=True) and distances[0] > distances[-1] > 0
     assert result.drop == pytest.approx(100 * sum(distances) / COUNT)
-    assert (result.scores[0].ap, result.top1, result.worst_classes()) == (None, None, [])
+    assert (result.scores[0].ap, result.top1) == (None, None)
 
 
 def test_it_resumes(s, tmp_path):

@@ -1,6 +1,7 @@
 """The command line: click's commands, made from the table in `commands.py`."""
 
 import atexit
+import difflib
 import gc
 import io
 import signal
@@ -25,7 +26,10 @@ class _Command(click.Command):
         super().__init__(name, params=parameters, help=summary, short_help=summary)
 
     def invoke(self, ctx: click.Context) -> None:
-        ctx.exit(run(self._command, ctx.params, ctx.params["json"]))
+        try:
+            ctx.exit(run(self._command, ctx.params, ctx.params["json"]))
+        except KeyboardInterrupt:  # click would exit 1, which means that a check failed
+            ctx.exit(128 + signal.SIGINT)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         rows = {heading: [*map(usage, options)] for heading, options in self._sections.items()}
@@ -40,7 +44,11 @@ class _Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return _Command(cmd_name) if cmd_name in COMMANDS else None
+        if cmd_name in COMMANDS:
+            return _Command(cmd_name)
+        for close in difflib.get_close_matches(cmd_name, COMMANDS, 1):
+            ctx.fail(f"No such command {cmd_name!r}. Did you mean {close!r}?")
+        return None
 
 
 @click.group(

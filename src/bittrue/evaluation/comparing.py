@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bittrue.core.metrics import ErrorStats, Values
+from bittrue.core.options import Tolerance
 from bittrue.core.progress import track
 from bittrue.core.results import Result
 from bittrue.data.arrays import Array
@@ -16,7 +17,7 @@ from bittrue.data.feeder import squeezed
 from bittrue.data.text.padding import Mask, real
 from bittrue.evaluation import dumps
 from bittrue.evaluation.dumps import Dump, Raw
-from bittrue.evaluation.tolerance import TensorCheck, Tolerance, check_tensor, transposition
+from bittrue.evaluation.tolerance import TensorCheck, check_tensor, transposition
 from bittrue.tasks.drift import Drift, drift_of
 
 

@@ -12,7 +12,6 @@ from bittrue.data import Dataset
 from bittrue.evaluation import per_class
 from bittrue.evaluation.scorer import Prediction
 from bittrue.tasks import AnyTask, Finding, GroundTruth, Metrics, Presenter, ReportTable, Task
-from bittrue.tasks.classification.presenter import ClassPresenter, ClassScore
 from bittrue.tasks.drift import Drift
 from bittrue.tasks.statistics import Estimate, PairedTest, Z
 from bittrue.verdict import Check, Evidence, Loss, Rule, Verdict
@@ -281,23 +280,14 @@ class Evaluation:
     def _details(self) -> tuple[dict[str, Any], list[ReportTable]]:
         return self.presenter.details(self._answers(0))
 
-    # Shortcuts for the users of classifiers. Nothing in bittrue reads them.
-
     @property
     def top1(self) -> float | None:
+        """For a classifier. Any task's metrics are attributes of `scores[0]`."""
         return getattr(self.scores[0], "top1", None)
 
     @property
     def top5(self) -> float | None:
         return getattr(self.scores[0], "top5", None)
-
-    def class_name(self, number: int | None) -> str:
-        return self.truth.class_name(number)
-
-    def worst_classes(self, count: int = 5) -> list[ClassScore]:
-        if not isinstance(self.presenter, ClassPresenter):
-            return []
-        return self.presenter.worst_classes(self._answers(0), count)
 
 
 def percentile(values: Iterable[float], rank: float) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bittrue.core.metrics import ErrorStats
-from bittrue.core.options import Tolerance as Tolerance
+from bittrue.core.options import Tolerance
 
 Status = Literal["PASS", "FAIL", "ABSENT"]
 

@@ -312,12 +312,12 @@ class Builder:
              scatter)  # fmt: skip
 
 
-def random_graph(seed, steps=7):
+def random_graph(seed, steps=7, choices=Builder.STEPS):
     builder = Builder(seed)
     while len(path := builder.path) <= steps:
         saved = dict(builder.shapes), list(builder.nodes), dict(builder.weights)
         try:
-            path.append(builder.pick(*Builder.STEPS)(builder, path[-1]))
+            path.append(builder.pick(*choices)(builder, path[-1]))
         except MISFITS:
             builder.shapes, builder.nodes, builder.weights = saved
     return builder.model([path[-1], builder.pick(*path[1:])])

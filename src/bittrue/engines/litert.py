@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from bittrue.core import facts
+from bittrue.core.errors import BittrueError
 from bittrue.core.files import StrPath, read_bytes
 from bittrue.engines import vendor
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors, unaliased
@@ -18,7 +19,7 @@ RECIPE_ENTRY = "bittrue.recipe"  # in the file's metadata: the recipe and facts,
 class LiteRtEngine(Engine):
     """A quantized input or output appears as float32 with a stored type, as an artifact's does.
 
-    An image input that bittrue made channels-last appears in its ONNX shape, so the same data feeds both.
+    An input that bittrue made channels-last or signed appears as in its ONNX model, so one dataset feeds both.
     """
 
     def __init__(self, source: StrPath, options: EngineOptions) -> None:
@@ -27,18 +28,25 @@ class LiteRtEngine(Engine):
         self._source, self._busy = source, RunLock(fragile=True)
         with vendor.blaming(source, "LiteRT"):
             content = read_bytes(source)
+            if b"ethos_u_command_stream" in content:
+                raise BittrueError(
+                    f"{source} is for an Ethos-U alone. Give the file that Vela compiled it from."
+                )
             self._interpreter = litert.Interpreter(model_content=content, num_threads=options.threads)
             self.recipe = stored_recipe(content)
-            self._moved = facts.split(self.recipe)[1].get("tflite", {}).get("channels_last", [])
+            changed = facts.split(self.recipe)[1].get("tflite", {})
+            self._moved, self._unsigned = changed.get("channels_last", ()), changed.get("uint8", ())
             ports = self._interpreter.get_input_details()
             self.aliases = self._aliases(ports + self._interpreter.get_output_details())
-            options = replace(options, shapes=unaliased(options.shapes or {}, self.aliases))
+            given = unaliased(options.shapes or {}, self.aliases)
+            given |= {name: [*x[:1], *x[2:], *x[1:2]] for name, x in given.items() if name in self._moved}
+            options = replace(options, shapes=given)
             shapes = vendor.fix_shapes({p["name"]: p["shape_signature"].tolist() for p in ports}, options)
             for port in ports:
                 self._interpreter.resize_tensor_input(port["index"], shapes[port["name"]])
             self._interpreter.allocate_tensors()
         inputs, outputs = self._interpreter.get_input_details(), self._interpreter.get_output_details()
-        self.inputs = [_describe(p, moved=p["name"] in self._moved) for p in inputs]
+        self.inputs = [self._as_in_source(_describe(p)) for p in inputs]
         self.outputs = [_describe(p) for p in outputs]
         self._sources, self._targets = ([port["index"] for port in side] for side in (inputs, outputs))
 
@@ -47,11 +55,19 @@ class LiteRtEngine(Engine):
         with self._busy, vendor.blaming(self._source, "LiteRT"):
             for info, index in zip(self.inputs, self._sources, strict=True):
                 array = _stored(info, feeds[info.name])
-                moved = info.name in self._moved
-                self._interpreter.set_tensor(index, array.transpose(0, 2, 3, 1).copy() if moved else array)
+                if info.name in self._unsigned:
+                    array = (array ^ np.uint8(128)).view(np.int8)
+                if info.name in self._moved:
+                    array = np.moveaxis(array, 1, -1).copy()
+                self._interpreter.set_tensor(index, array)
             self._interpreter.invoke()
             stored = zip(self.outputs, [self._interpreter.get_tensor(i) for i in self._targets], strict=True)
         return {info.name: array if raw else info.dequantize(array) for info, array in stored}
+
+    def _as_in_source(self, info: TensorInfo) -> TensorInfo:
+        if info.name in self._moved:
+            info = replace(info, shape=(*info.shape[:1], *info.shape[-1:], *info.shape[1:-1]))
+        return TensorInfo(info.name, info.shape, np.dtype(np.uint8)) if info.name in self._unsigned else info
 
     def _aliases(self, ports: list[Port]) -> dict[str, str]:
         """A converter calls its tensors `serving_default_x:0`. The model's own names are in its signature."""
@@ -70,9 +86,8 @@ def stored_recipe(content: bytes) -> str | None:
     return None
 
 
-def _describe(port: Port, *, moved: bool = False) -> TensorInfo:
+def _describe(port: Port) -> TensorInfo:
     name, shape, dtype = port["name"], tuple(port["shape"].tolist()), np.dtype(port["dtype"])
-    shape = (shape[0], *shape[3:], *shape[1:3]) if moved else shape
     scale, zero_point = port["quantization"]
     if not scale:
         return TensorInfo(name, shape, dtype)

@@ -17,6 +17,7 @@ from bittrue.backends.tflite.tensors import Operator, Quantization, Shape, Tenso
 from bittrue.compiler.lowering.builder import UnsupportedError
 from bittrue.compiler.traits import Finish, Operand, expression_of, traits_of
 from bittrue.graph.edit import attribute, constant, dims, operand, producer, sole_consumer
+from bittrue.targets.profile import Profile
 
 Rule = Callable[["Builder", ir.Node], None]
 RULES: dict[str, Rule] = {}
@@ -44,7 +45,8 @@ class Step:
 
 
 class Builder:
-    def __init__(self, graph: ir.Graph) -> None:
+    def __init__(self, graph: ir.Graph, target: Profile) -> None:
+        self.target = target
         self.operators: list[Operator] = []
         self.views: dict[ir.Value, View] = {}
         self._made: dict[tuple[Any, ...], Tensor] = {}
@@ -58,18 +60,23 @@ class Builder:
             raise UnsupportedError("a constant stands where TFLite needs a computed tensor")
         return self.views[value]
 
+    def is_tail(self, node: ir.Node) -> bool:
+        """Whether no layer depends on it."""
+        return node not in self._before_layers
+
+    def require_tail(self, node: ir.Node) -> None:
+        if not self.is_tail(node):
+            raise UnsupportedError("TFLite computes it only in float, and layers follow it")
+
     def step(self, code: str, node: ir.Node, operands: Sequence[View], *, integer: bool = True) -> Step:
         """Choose the type that `code` computes in: the widest among its operands and its result."""
-        builtin, value, bounds = BUILTINS[code], node.outputs[0], (-math.inf, math.inf)
-        if not builtin.int8 and node in self._before_layers:
-            raise UnsupportedError("TFLite computes it only in float, and layers follow it")
-        if (reader := sole_consumer(value)) and (found := clamp_of(reader)):
-            value, bounds = reader.outputs[0], found
+        builtin, (value, *bounds) = BUILTINS[code], after_clamps(node.outputs[0])
+        if not builtin.int8:
+            self.require_tail(node)
+        has_constants = code in ("CONCATENATION", "MAXIMUM", "MINIMUM") and len(operands) < len(node.inputs)
         given, wanted = [view.quantization for view in operands], quantization_after(value)
-        if builtin.keeps and len(set(given)) == 1:
+        if builtin.keeps and len(set(given)) == 1 and not has_constants:
             wanted = given[0]
-        elif builtin.fixed and not wanted and (reader := sole_consumer(value)):
-            wanted = quantization_after(reader.outputs[0])  # a gate that was left unrounded
         if not integer or wanted is None or None in given:
             return Step(code, value, None, *bounds)
         bits = max(each.bits for each in (*given, wanted) if each)
@@ -99,6 +106,8 @@ class Builder:
         """Add the operator. Its result has the axes of `shape`, by default its ONNX one, in `order`."""
         shape = dims(step.value) if shape is None else shape
         result = Tensor.of(name_of(step.value), [shape[axis] for axis in order], step.quantization)
+        if BUILTINS[step.code].keeps:  # they may be indices
+            result.dtype = inputs[0].dtype
         result = self.clamped_operator(step, inputs, result, **options)
         self.views[step.value] = View.of(result, shape, order).reshaped(dims(step.value))
 
@@ -116,6 +125,8 @@ class Builder:
         """A bound that the quantized range implies needs no operator."""
         own = tensor.quantization
         least, most = own.limits if own else (-math.inf, math.inf)
+        if high < least or low > most:  # its range cannot hold the result
+            return self.clamped(self.converted(View.of(tensor, tensor.shape), None).tensor, low, high)
         slack = own.scale / 2 if own else 0
         for code, bound, needed in (
             ("MAXIMUM", low, low > least + slack),
@@ -126,11 +137,11 @@ class Builder:
                 tensor = self.add(code, [tensor, limit], tensor.like(tensor.name, tensor.shape))
         return tensor
 
-    def add(self, code: str, inputs: Sequence[Tensor], result: Tensor, **options: Any) -> Tensor:
-        if max(len(tensor.shape) for tensor in (*inputs, result)) > MAX_RANK:
+    def add(self, code: str, inputs: Sequence[Tensor], *results: Tensor, **options: Any) -> Tensor:
+        if max(len(tensor.shape) for tensor in (*inputs, *results)) > MAX_RANK:
             raise UnsupportedError(f"it needs more than {MAX_RANK} axes")
-        self.operators.append(Operator(code, inputs, result, options))
-        return result
+        self.operators.append(Operator(code, inputs, results, options))
+        return results[0]
 
     def converted(self, view: View, quantization: Quantization | None) -> View:
         source = view.tensor
@@ -140,6 +151,12 @@ class Builder:
             result = Tensor.of(f"{source.name}.converted", source.shape, quantization)
             self._made[key] = self.add("QUANTIZE" if quantization else "DEQUANTIZE", [source], result)
         return replace(view, tensor=self._made[key])
+
+    def mapped(self, step: Step, x: View, **options: Any) -> None:
+        """Add a function of one tensor, which works in whatever order that has."""
+        x = self.typed(x, step)
+        result = Tensor.of(name_of(step.value), x.tensor.shape, step.quantization)
+        self.views[step.value] = replace(x, tensor=self.clamped_operator(step, [x.tensor], result, **options))
 
     def transposed(self, view: View, perm: Sequence[int]) -> View:
         moved = view.transposed(perm) or View.of(self._dense(view), view.shape).transposed(perm)
@@ -152,10 +169,12 @@ class Builder:
         return self.reshaped(self._dense(view), view.shape)
 
     def reshaped(self, source: Tensor, shape: Sequence[int]) -> Tensor:
+        source = self._made.get((source, "before reshaping"), source)
         if source.shape == tuple(shape):
             return source
         if (key := (source, "reshaped", *shape)) not in self._made:
             self._made[key] = self.copied(source, f"{source.name}.reshaped", shape)
+            self._made[self._made[key], "before reshaping"] = source
         return self._made[key]
 
     def copied(self, source: Tensor, name: str, shape: Sequence[int]) -> Tensor:
@@ -180,6 +199,13 @@ def name_of(value: ir.Value) -> str:
     return str(value.name)
 
 
+def constant_for(step: Step, values: NDArray[Any]) -> Tensor:
+    own = step.quantization
+    if own and not BUILTINS[step.code].keeps:
+        own = Quantization.over(float(values.min()), float(values.max()), own.bits)
+    return Tensor.constant(f"{step.value.name}.constant", values, own)
+
+
 def clamp_of(node: ir.Node) -> tuple[float, float] | None:
     """The bounds of a Relu, a Clip or their like."""
     if not traits_of(node).exact or traits_of(node).formula is None:
@@ -189,17 +215,28 @@ def clamp_of(node: ir.Node) -> tuple[float, float] | None:
     return (finish.low, finish.high) if alone else None
 
 
+def after_clamps(
+    value: ir.Value, low: float = -math.inf, high: float = math.inf
+) -> tuple[ir.Value, float, float]:
+    """The result of the clamps that alone read `value`, one after another, and its bounds."""
+    while (reader := sole_consumer(value)) and (bounds := clamp_of(reader)):
+        value, (low, high) = reader.outputs[0], np.clip((low, high), *bounds).tolist()
+    return value, low, high
+
+
 def quantization_after(value: ir.Value) -> Quantization | None:
-    """That of the QuantizeLinear which reads `value`."""
-    readers = (node for node in value.consumers() if node.op_type == "QuantizeLinear")
+    """That of the QuantizeLinear which reads `value`, after any clamps."""
+    readers = (node for node in after_clamps(value)[0].consumers() if node.op_type == "QuantizeLinear")
     return next(map(quantization_of, readers), None)
 
 
 def quantization_of(node: ir.Node) -> Quantization:
-    """A QuantizeLinear's. TFLite's activations are signed, so uint8 is shifted."""
+    """A QuantizeLinear's or its reverse's. TFLite's activations are signed, so uint8 is shifted."""
     scale, zero_point = constant(node.inputs[1]), constant(operand(node, 2))
-    if scale is None or zero_point is None or scale.size != 1:
-        raise UnsupportedError("TFLite needs one constant scale and zero point for a tensor")
+    if scale is None or zero_point is None or scale.size != 1 or zero_point.dtype not in ("u1", "i1", "i2"):
+        raise UnsupportedError(
+            "TFLite needs 8 or 16 bits, and one constant scale and zero point for a tensor"
+        )
     shift = 128 if zero_point.dtype == np.uint8 else 0
     return Quantization(8 * zero_point.itemsize, float(scale.item()), int(zero_point.item()) - shift)
 

@@ -48,7 +48,7 @@ def serialize(
         scale, zeros = tensor.scales.tolist(), [0] * len(tensor.scales)
         return table("QuantizationParameters", scale=scale, zeroPoint=zeros, quantizedDimension=tensor.axis)
 
-    used = [*inputs, *outputs, *(tensor for op in operators for tensor in (*op.inputs, op.output))]
+    used = [*inputs, *outputs, *(tensor for op in operators for tensor in (*op.inputs, *op.outputs))]
     index = {tensor: at for at, tensor in enumerate(dict.fromkeys(used))}
     names = _unique([tensor.name for tensor in index])
     tensors = [
@@ -67,7 +67,7 @@ def serialize(
     steps = []
     for op in operators:
         step = table("Operator", opcodeIndex=codes.index((op.code, _version(op))))
-        step.inputs, step.outputs = [index[tensor] for tensor in op.inputs], [index[op.output]]
+        step.inputs, step.outputs = ([index[tensor] for tensor in side] for side in (op.inputs, op.outputs))
         if kind := BUILTINS[op.code].options:
             step.builtinOptionsType = getattr(schema.BuiltinOptions, f"{kind}Options")
             step.builtinOptions = table(f"{kind}Options", **op.options)
@@ -134,7 +134,7 @@ def _filled(record: Any, fields: Mapping[str, Any]) -> Any:
 
 
 def _version(op: Operator) -> int:
-    bits = max(t.quantization.bits if t.quantization else 0 for t in (*op.inputs, op.output))
+    bits = max(t.quantization.bits if t.quantization else 0 for t in (*op.inputs, *op.outputs))
     return {8: BUILTINS[op.code].int8, 16: BUILTINS[op.code].int16}.get(bits, 1)
 
 

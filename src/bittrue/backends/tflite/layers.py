@@ -9,16 +9,17 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from bittrue.backends.tflite.builder import Builder, Step, name_of, real_values, writes
+from bittrue.backends.tflite.builder import Builder, Step, constant_for, name_of, real_values, writes
 from bittrue.backends.tflite.moves import sliced
 from bittrue.backends.tflite.operators import SAME, VALID
-from bittrue.backends.tflite.tensors import Tensor, View
-from bittrue.backends.tflite.windows import NHWC, as_image, padded_for
+from bittrue.backends.tflite.tensors import NHWC, Tensor, View
+from bittrue.backends.tflite.windows import as_image, padded_for
 from bittrue.compiler.lowering.builder import UnsupportedError
 from bittrue.compiler.lowering.window import Window
 from bittrue.graph.edit import attribute, constant, dims, operand, producer
 
 BIAS_LIMIT = {8: 1 << 30, 16: 1 << 38}  # Ethos-U has 40 bits for the wider one
+_NWHC = (0, 3, 2, 1)
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,15 @@ class Weights:
         if source := producer(node.inputs[1], "DequantizeLinear"):
             values, scales = constant(source.inputs[0]), constant(source.inputs[1])
             assert values is not None and scales is not None
-            scales = np.broadcast_to(scales, count)
+            if (
+                values.dtype != np.int8
+                or np.any(constant(operand(source, 2)))
+                or scales.size not in (1, count)
+            ):
+                raise UnsupportedError("its weights are not symmetric int8, with at most a scale a channel")
+        count *= attribute(node, "group", 1) if axis else 1
         bias = np.zeros(count) if bias is None else np.broadcast_to(bias.ravel(), count)
-        return cls(np.moveaxis(values, axis, 0), scales, bias)
+        return cls(np.moveaxis(values, axis, 0), None if scales is None else np.resize(scales, count), bias)
 
     def tensors(self, name: str, x: Tensor, axis: int = 0) -> list[Tensor]:
         """The weights, with their output channels on `axis`, and the bias, for a layer that reads `x`."""
@@ -70,28 +77,35 @@ def convolution(b: Builder, node: ir.Node) -> None:
     depthwise = 1 < groups == x.shape[1]
     code = "DEPTHWISE_CONV_2D" if depthwise else "CONV_2D"
     step = b.step(code, node, [x], integer=weights.scales is not None)
-    source, padding = padded_for(b, b.operand(x, step, NHWC), window)
+    order, counts = NHWC, (1, *dims(step.value)[2:])[-2:]
+    if window == Window() and not x.is_stored_as(NHWC) and x.is_stored_as(_NWHC):
+        order = _NWHC  # a pointwise layer cannot tell height from width
+    source = b.operand(x, step, order)
+    source, padding = padded_for(b, source, window, counts, 0) if order == NHWC else (source, VALID)
     kernel = weights.values.reshape(count, -1, *window.kernel).transpose(NHWC)
     constants = replace(weights, values=kernel).tensors(str(node.name), source, 3 if depthwise else 0)
     options = {"padding": padding, "strideH": window.strides[0], "strideW": window.strides[1]}
     options |= {"dilationHFactor": window.dilations[0], "dilationWFactor": window.dilations[1]}
     options |= {"depthMultiplier": count // groups} if depthwise else {}
-    shape = dims(step.value)
-    b.finish(step, [source, *constants], NHWC, (*shape[:2], *[1] * (4 - len(shape)), *shape[2:]), **options)
+    b.finish(step, [source, *constants], order, (x.shape[0], count, *counts), **options)
 
 
 @writes("ConvTranspose")
 def transposed_convolution(b: Builder, node: ir.Node) -> None:
-    window = Window.of(node)
-    if attribute(node, "group", 1) != 1 or window.dilations != (1, 1) or min(window.pads) < 0:
-        raise UnsupportedError("TFLite's has no groups, dilation or negative padding")
-    weights, x = Weights.of(node, 1), as_image(b.view(node.inputs[0]))
+    window, weights, x = Window.of(node), Weights.of(node, 1), as_image(b.view(node.inputs[0]))
+    if min(window.pads[:2]) < 0:
+        raise UnsupportedError("its padding is negative")
     step = b.step("TRANSPOSE_CONV", node, [x], integer=weights.scales is not None)
-    source, count = b.operand(x, step, NHWC), len(weights.bias)
-    kernel = weights.values.reshape(count, -1, *window.kernel).transpose(NHWC)
+    source, count, groups = b.operand(x, step, NHWC), len(weights.bias), attribute(node, "group", 1)
+    # TFLite's has no groups and no dilation, so zeros stand between the weights.
+    extents, (down, across) = (window.extent(0), window.extent(1)), window.dilations
+    kernel = np.zeros((groups, count // groups, groups, x.shape[1] // groups, *extents), weights.values.dtype)
+    for group, own in enumerate(np.split(weights.values, groups, axis=1)):
+        kernel[group, :, group, :, ::down, ::across] = own.reshape(*own.shape[:2], *window.kernel)
+    kernel = kernel.reshape(count, -1, *extents).transpose(NHWC)
     kernels, bias = replace(weights, values=kernel).tensors(str(node.name), source)
     wanted = (1, *dims(step.value)[2:])[-2:]
-    axes = list(zip(x.shape[2:], window.kernel, window.strides, window.pads[:2], wanted, strict=True))
+    axes = list(zip(x.shape[2:], extents, window.strides, window.pads[:2], wanted, strict=True))
     # Where TFLite's own padding is not the model's, the whole result is computed and then cropped.
     same = all(out == n * s and before == max(k - s, 0) // 2 for n, k, s, before, out in axes)
     sizes = wanted if same else [max((n - 1) * s + k, before + out) for n, k, s, before, out in axes]
@@ -110,18 +124,21 @@ def transposed_convolution(b: Builder, node: ir.Node) -> None:
 
 @writes("Gemm")
 def fully_connected(b: Builder, node: ir.Node) -> None:
+    """As a 1x1 convolution. Runtimes differ in how FULLY_CONNECTED rounds, and in its per-channel scales."""
     plain = {"transA": 0, "transB": 1, "alpha": 1, "beta": 1}
     if any(attribute(node, name, int(name[0] != "t")) != value for name, value in plain.items()):
         raise UnsupportedError("it is no plain product with constant weights")
     weights, x = Weights.of(node), b.view(node.inputs[0])
-    step = b.step("FULLY_CONNECTED", node, [x], integer=weights.scales is not None)
+    step = b.step("CONV_2D", node, [x], integer=weights.scales is not None)
     # A flattened feature map stays channels-last, and the weights' columns move instead.
     positions = x.positions()
     if np.array_equal(positions, positions[0] + x.shape[1] * np.arange(x.shape[0])[:, None]):
         weights = replace(weights, values=weights.values[:, np.argsort(positions[0])])
         x = View.of(x.tensor, x.shape)
-    source = b.operand(x, step, (0, 1))
-    b.finish(step, [source, *weights.tensors(str(node.name), source)], (0, 1))
+    source = b.operand(x.reshaped((1, 1, *x.shape)), step, range(4))
+    constants = replace(weights, values=weights.values[:, None, None]).tensors(str(node.name), source)
+    shape = (1, 1, *dims(step.value))
+    b.finish(step, [source, *constants], range(4), shape, padding=VALID, strideH=1, strideW=1)
 
 
 def affine(b: Builder, step: Step, x: View, order: Sequence[int], gain: Any, offset: Any) -> None:
@@ -156,9 +173,13 @@ def batch_normalization(b: Builder, node: ir.Node) -> None:
 
 @writes("MatMul")
 def product(b: Builder, node: ir.Node) -> None:
-    operands = [b.view(value) for value in node.inputs]
-    if min(len(view.shape) for view in operands) < 2:
+    if min(len(dims(value)) for value in node.inputs) < 2:
         raise UnsupportedError("it multiplies by a vector")
-    step = b.step("BATCH_MATMUL", node, operands)
-    inputs = [b.operand(view, step, range(len(view.shape))) for view in operands]
+    step = b.step("BATCH_MATMUL", node, [b.views[value] for value in node.inputs if value in b.views])
+    inputs = [
+        b.operand(b.view(value), step, range(len(dims(value))))
+        if (values := real_values(value)) is None
+        else constant_for(step, values)
+        for value in node.inputs
+    ]
     b.finish(step, inputs, range(len(dims(step.value))))

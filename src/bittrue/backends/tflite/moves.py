@@ -8,30 +8,33 @@ import onnx_ir as ir
 
 from bittrue.backends.tflite.builder import (
     Builder,
+    constant_for,
     name_of,
     quantization_after,
     quantization_of,
     real_values,
     writes,
 )
-from bittrue.backends.tflite.tensors import Tensor, View
+from bittrue.backends.tflite.tensors import Tensor, View, aligned
 from bittrue.compiler.lowering.builder import UnsupportedError, required
-from bittrue.graph.edit import attribute, dims, operand
+from bittrue.graph.edit import attribute, dims, operand, producer
 from bittrue.graph.slices import selection
 
 
 @writes("QuantizeLinear")
 def quantize(b: Builder, node: ir.Node) -> None:
-    """Integers of the right width keep the scale that they have, since rounding again can only lose."""
+    """Integers of the right width keep their scale, and a tail stays in float: rounding again only loses."""
     x, wanted = b.view(node.inputs[0]), quantization_of(node)
-    kept = x.quantization is not None and x.quantization.bits == wanted.bits
+    kept = x.quantization.bits == wanted.bits if x.quantization else b.is_tail(node)
     b.views[node.outputs[0]] = x if kept else b.converted(x, wanted)
 
 
 @writes("DequantizeLinear")
 def dequantize(b: Builder, node: ir.Node) -> None:
     if real_values(node.outputs[0]) is None:
-        b.views[node.outputs[0]] = b.view(node.inputs[0])
+        b.views[node.outputs[0]] = x = b.view(node.inputs[0])
+        if not producer(node.inputs[0], "QuantizeLinear") and quantization_of(node) != x.quantization:
+            raise UnsupportedError("its integers were stored with another scale")
 
 
 @writes("Reshape", "Flatten", "Squeeze", "Unsqueeze")
@@ -67,7 +70,7 @@ def concat(b: Builder, node: ir.Node) -> None:
     inputs = [
         b.operand(b.view(value), step, order)
         if (values := real_values(value)) is None
-        else Tensor.constant(name_of(value), values.transpose(order), step.quantization)
+        else constant_for(step, values.transpose(order))
         for value in parts
     ]
     b.finish(step, inputs, order, axis=order.index(attribute(node, "axis") % len(order)))
@@ -88,19 +91,23 @@ def split(b: Builder, node: ir.Node) -> None:
             b.views[value] = sliced(b, x, ranges, name_of(value))
 
 
-@writes("Gather")
-def gather(b: Builder, node: ir.Node) -> None:
-    x, out = b.view(node.inputs[0]), node.outputs[0]
-    axis, order = attribute(node, "axis", 0) % len(x.shape), x.order()
-    indices = required(node, 1, "indices").ravel() % x.shape[axis]
-    if (np.diff(indices) == 1).all():
-        ranges = [*map(range, x.shape)]
-        ranges[axis] = range(int(indices[0]), int(indices[-1]) + 1)
-        b.views[out] = sliced(b, x, ranges, name_of(out)).reshaped(dims(out))
-    else:
-        step, shape = b.step("GATHER", node, [x]), (*x.shape[:axis], len(indices), *x.shape[axis + 1 :])
-        inputs = [b.operand(x, step, order), Tensor.indices(f"{node.name}.indices", indices)]
-        b.finish(step, inputs, order, shape, axis=order.index(axis))
+@writes("Tile", "Expand")
+def tile(b: Builder, node: ir.Node) -> None:
+    x, shape = b.view(node.inputs[0]), dims(node.outputs[0])
+    x = x.reshaped(aligned(x.shape, shape))
+    order, name = x.order(), name_of(node.outputs[0])
+    source, sizes = b.arranged(x, order), [shape[axis] for axis in order]
+    counts = Tensor.indices(f"{name}.counts", np.floor_divide(sizes, source.shape))
+    b.views[node.outputs[0]] = View.of(
+        b.add("TILE", [source, counts], source.like(name, sizes)), shape, order
+    )
+
+
+def gathered(b: Builder, x: View, axis: int, indices: Tensor, name: str) -> View:
+    order, shape = x.order(), (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    source = b.arranged(x, order)
+    result = source.like(name, [shape[each] for each in order])
+    return View.of(b.add("GATHER", [source, indices], result, axis=order.index(axis)), shape, order)
 
 
 def sliced(b: Builder, x: View, ranges: Sequence[range], name: str) -> View:
@@ -133,32 +140,37 @@ def pad(b: Builder, node: ir.Node) -> None:
     widths = np.zeros((len(x.shape), 2), np.int64)
     axes = required(node, 3, "axes") if operand(node, 3) else np.arange(len(x.shape))
     widths[axes] = required(node, 1, "pads").reshape(2, -1).T
-    if widths.min() < 0 or not (mode in ("constant", "reflect") or (mode == "edge" and widths.max() == 1)):
-        raise UnsupportedError("TFLite pads only with a constant or a reflection, and never crops")
-    order, out = x.order(), node.outputs[0]
-    widths, fill = widths[list(order)], required(node, 2, "value") if operand(node, 2) else np.zeros(1)
-    if mode == "constant" and fill.any() and x.quantization:  # its own range may not hold the value
-        x = b.converted(x, quantization_after(out))
-    source = b.arranged(x, order)
-    if mode == "constant":
-        result = padded(b, source, widths.tolist(), float(fill.sum()))
+    out, name = node.outputs[0], name_of(node.outputs[0])
+    crops = np.maximum(-widths, 0).tolist()
+    x = sliced(
+        b, x, [range(first, size - last) for size, (first, last) in zip(x.shape, crops, strict=True)], name
+    )
+    widths, fill = np.maximum(widths, 0), float(required(node, 2, "value").sum()) if operand(node, 2) else 0
+    if mode == "constant" or mode == "reflect" or (mode == "edge" and widths.max() == 1):
+        if mode == "constant" and fill and x.quantization:  # its own range may not hold the value
+            x = b.converted(x, quantization_after(out))
+        order = x.order()
+        source, pairs = b.arranged(x, order), widths[list(order)].tolist()
+        result = padded(b, source, pairs, fill) if mode == "constant" else mirrored(b, source, pairs, mode)
+        x = View.of(result, dims(out), order)
     else:
-        result = source.like(name_of(out), [dims(out)[axis] for axis in order])
-        b.add(
-            "MIRROR_PAD",
-            [source, Tensor.indices(f"{node.name}.pads", widths)],
-            result,
-            mode=int(mode == "edge"),
-        )
-    b.views[out] = View.of(result, dims(out), order)
+        for axis in np.flatnonzero(widths.any(axis=1)).tolist():
+            places = np.pad(np.arange(x.shape[axis]), widths[axis], mode)
+            x = gathered(b, x, axis, Tensor.indices(f"{name}.indices", places), name)
+    b.views[out] = x
+
+
+def mirrored(b: Builder, x: Tensor, widths: Sequence[Sequence[int]], mode: str) -> Tensor:
+    """With the mode "edge", the mirror image starts with the edge itself."""
+    result = x.like(f"{x.name}.padded", np.add(x.shape, np.sum(widths, axis=1)).tolist())
+    inputs = [x, Tensor.indices(f"{result.name}.pads", widths)]
+    return b.add("MIRROR_PAD", inputs, result, mode=int(mode == "edge"))
 
 
 def padded(b: Builder, x: Tensor, widths: Sequence[Sequence[int]], fill: float) -> Tensor:
     if not np.any(widths):
         return x
-    result = x.like(
-        f"{x.name}.padded", [size + sum(pair) for size, pair in zip(x.shape, widths, strict=True)]
-    )
+    result = x.like(f"{x.name}.padded", np.add(x.shape, np.sum(widths, axis=1)).tolist())
     inputs = [x, Tensor.indices(f"{result.name}.pads", widths)]
     value = Tensor.constant(
         f"{result.name}.value", [max(fill, float(np.finfo(np.float32).min))], x.quantization

@@ -21,6 +21,7 @@ BUILTINS = {
     "ARG_MAX": Builtin("ArgMax", "ArgMax", 2),
     "AVERAGE_POOL_2D": Builtin("AveragePool", "Pool2D", 2, 3, keeps=True, fuses=True),
     "BATCH_MATMUL": Builtin("MatMul", "BatchMatMul", 2, 3),
+    "CAST": Builtin("Cast", "Cast"),
     "CONCATENATION": Builtin("Concat", "Concatenation", 2, 3, keeps=True),
     "CONV_2D": Builtin("Conv", "Conv2D", 3, 4, fuses=True),
     "DEPTHWISE_CONV_2D": Builtin(None, "DepthwiseConv2D", 3, 5, fuses=True),
@@ -54,6 +55,7 @@ BUILTINS = {
     "RESHAPE": Builtin("Reshape", None, 1, 1, keeps=True),
     "RESIZE_BILINEAR": Builtin(None, "ResizeBilinear", 3, 4, keeps=True),
     "RESIZE_NEAREST_NEIGHBOR": Builtin(None, "ResizeNearestNeighbor", 3, 4, keeps=True),
+    "RSQRT": Builtin(None, None, 2, 3),
     "SLICE": Builtin(None, "Slice", 2, 4, keeps=True),
     "SOFTMAX": Builtin("Softmax", "Softmax", 2, 3, fixed=(0, 1)),
     "SQRT": Builtin("Sqrt"),
@@ -61,6 +63,8 @@ BUILTINS = {
     "SUB": Builtin("Sub", "Sub", 2, 5, fuses=True),
     "SUM": Builtin("ReduceSum", "Reducer", 2, 2),
     "TANH": Builtin("Tanh", None, 2, 3, fixed=(-1, 1)),
+    "TILE": Builtin("Tile", "Tile", 3, 3, keeps=True),
+    "TOPK_V2": Builtin("TopK", "TopKV2"),
     "TRANSPOSE": Builtin("Transpose", "Transpose", 2, 5, keeps=True),
     "TRANSPOSE_CONV": Builtin("ConvTranspose", "TransposeConv", 3, 3),
 }
@@ -69,4 +73,4 @@ BUILTIN_FOR = {builtin.onnx: code for code, builtin in BUILTINS.items() if built
 # The schema's enumerations.
 SAME, VALID = 0, 1
 FUSED_CLAMPS = {(0.0, float("inf")): 1, (-1.0, 1.0): 2, (0.0, 6.0): 3}
-INT64 = 4
+INT32 = 2

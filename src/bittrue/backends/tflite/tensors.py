@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 
 Shape = tuple[int, ...]
 Piece = tuple[int, int]  # a size and a stride
+
+NHWC = (0, 2, 3, 1)
 
 
 class Quantization(NamedTuple):
@@ -83,8 +85,8 @@ class Tensor:
 class Operator:
     code: str  # a key of BUILTINS
     inputs: Sequence[Tensor]
-    output: Tensor
-    options: dict[str, Any] = field(default_factory=dict)
+    outputs: Sequence[Tensor]
+    options: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -123,15 +125,20 @@ class View:
         pieces = _merged([piece for axis in perm for piece in axes[axis]])
         return View(self.tensor, tuple(self.shape[axis] for axis in perm), pieces)
 
+    def is_stored_as(self, order: Sequence[int]) -> bool:
+        return (moved := self.transposed(order)) is not None and moved.is_dense
+
     def order(self) -> Shape:
         """The order of its axes that moves the least. Channels are last wherever that is free."""
         rank, axes = len(self.shape), self._by_axis()
-        last = channels_last(rank)
-        if rank == 4 and (moved := self.transposed(last)) and moved.is_dense:
-            return last
+        if rank == 4 and self.is_stored_as(NHWC):
+            return NHWC
         if axes is None or self.is_dense:
             return tuple(range(rank))
         return tuple(sorted(range(rank), key=lambda a: -max((s for _, s in axes[a]), default=math.inf)))
+
+    def order_ending_in(self, last: int) -> Shape:
+        return (*(axis for axis in self.order() if axis != last), last)
 
     def positions(self) -> NDArray[np.int64]:
         """Where each element is in the tensor."""
@@ -153,6 +160,11 @@ class View:
                 left //= taken
             axes.append(own)
         return axes
+
+
+def aligned(shape: Shape, other: Shape) -> Shape:
+    """With as many axes as `other`, as broadcasting sees it."""
+    return (*[1] * (len(other) - len(shape)), *shape)
 
 
 def channels_last(rank: int) -> Shape:

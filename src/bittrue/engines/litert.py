@@ -19,7 +19,7 @@ RECIPE_ENTRY = "bittrue.recipe"  # in the file's metadata: the recipe and facts,
 class LiteRtEngine(Engine):
     """A quantized input or output appears as float32 with a stored type, as an artifact's does.
 
-    An input that bittrue made channels-last or signed appears as in its ONNX model, so one dataset feeds both.
+    An input that bittrue made channels-last or signed appears as in its ONNX model, so data fits both.
     """
 
     def __init__(self, source: StrPath, options: EngineOptions) -> None:

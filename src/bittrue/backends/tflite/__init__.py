@@ -139,4 +139,5 @@ def _scheduled(operators: Sequence[Operator], outputs: Sequence[Tensor]) -> list
             needed.update(op.inputs)
             if op.outputs[0].quantization or op.code == "ARG_MAX" or op.outputs[0] in early:
                 early.update([*op.outputs, *op.inputs])
-    return sorted(kept[::-1], key=lambda op: op.outputs[0] not in early)
+    kept.reverse()
+    return sorted(kept, key=lambda op: op.outputs[0] not in early)

@@ -89,7 +89,7 @@ def test_every_command_shows_what_a_budget_reached_and_the_sensitivity(tmp_path,
     flags = ["--calib", data, "-o", tmp_path / "out", "--effort=fast", "--min-sqnr=44", "--sensitivity"]
     printed = cli(name, model, *flags).stdout
     result = bittrue.quantize(model, data, effort="fast", min_sqnr=44).summary()
-    raised = [f"{x['name']} to {x['precision']}" for x in result["layers"] if x["precision"] != "int8"]
-    assert raised and f"Raised: {', '.join(raised)}" in " ".join(printed.split())
+    promoted = [f"{x['name']} {x['precision']} " for x in result["layers"] if x["precision"] != "int8"]
+    assert promoted and all(row in " ".join(printed.split()) for row in promoted)
     assert f"SQNR is {result['budget']['sqnr_db']:.1f} dB (44 needed)" in printed
     assert "alone, dB" in printed

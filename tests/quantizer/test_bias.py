@@ -1,19 +1,19 @@
 """Bias correction looks at the image, and not at the bars of its letterbox."""
 
+from dataclasses import replace
+
 import graphs
 import numpy as np
 import pytest
 from quantized import outputs, quantize
 
 from bittrue.quantizer import pipeline
-from bittrue.quantizer.search.ablation import finished_plan
 
 
 @pytest.mark.parametrize("inside", [np.s_[..., :8, :], np.s_[..., 12:20]], ids=["top", "centred"])
 def test_the_rounding_of_the_bars_does_not_shift_the_image(monkeypatch, inside):
-    def corrected(planner, judge, method, precisions):
-        method = type(method)(correct=True)
-        return method, finished_plan(planner, method, precisions), []
+    def corrected(start, comparator):
+        return replace(start, method=type(start.method)(correct=True)), []
 
     monkeypatch.setattr(pipeline, "tune", corrected)
     model = graphs.parse(

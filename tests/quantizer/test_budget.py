@@ -22,7 +22,7 @@ def fragile():
     )
 
 
-def raised(result):
+def promoted(result):
     return [layer.name for layer in result.layers if layer.precision != "int8"]
 
 
@@ -34,10 +34,10 @@ def test_sensitivity_finds_the_layer_and_shows_the_error_building_up():
     assert rows[0].alone_db == pytest.approx(accumulated["make_y"], abs=1.5)
 
 
-def test_an_sqnr_floor_raises_only_that_layer():
+def test_an_sqnr_floor_promotes_only_that_layer():
     model = fragile()
     result = quantize(model, min_sqnr=30)
-    assert raised(result) == ["make_c"]
+    assert promoted(result) == ["make_c"]
     assert result.ok and result.budget.sqnr_db >= 30
     assert fidelity(model, result) > 30
 
@@ -49,7 +49,7 @@ def test_a_top1_budget_holds_on_new_samples(labelled):
     labels = outputs(model, data).argmax(axis=1) - 1 if labelled else None
     result = quantize(model, data, max_drop=3 if labelled else 1, labels=labels, label_offset=1)
     assert result.ok and result.budget.labelled == labelled and result.budget.samples == 90
-    assert "make_c" in raised(result) and len(raised(result)) < 4
+    assert "make_c" in promoted(result) and len(promoted(result)) < 4
 
     def flips(result):
         return np.mean(outputs(result.model, new).argmax(axis=1) != outputs(model, new).argmax(axis=1))
@@ -57,9 +57,9 @@ def test_a_top1_budget_holds_on_new_samples(labelled):
     assert flips(result) < 0.04 < 0.08 < flips(quantize(model, data, plain=True))
 
 
-def test_a_budget_that_holds_already_raises_nothing():
+def test_a_budget_that_holds_already_promotes_nothing():
     result = quantize(network(), min_sqnr=20)
-    assert result.ok and raised(result) == []
+    assert result.ok and promoted(result) == []
 
 
 @pytest.mark.parametrize(

@@ -11,11 +11,11 @@ from threadpoolctl import threadpool_limits
 
 import bittrue
 from bittrue.data import open_dataset
+from bittrue.inference.sampling import Samples
 from bittrue.quantizer.algorithms import weights as fitting
 from bittrue.quantizer.calibration.histograms import Histogram
-from bittrue.quantizer.calibration.samples import Samples
 from bittrue.quantizer.calibration.variants import Variant
-from bittrue.quantizer.search import ablation
+from bittrue.quantizer.search.candidate import Candidate
 from bittrue.quantizer.search.comparator import FloatComparator
 
 
@@ -29,18 +29,18 @@ def test_the_default_beats_min_max():
 
 @pytest.mark.parametrize("name", ["equalization", "compensated rounding", "bias correction"])
 def test_a_step_that_does_harm_is_left_out_of_the_model(monkeypatch, name):
-    model, honest = network(), ablation.finished_plan
+    model, honest = network(), Candidate.plan.func
     switch = {"equalization": "equalize", "compensated rounding": "compensate", "bias correction": "correct"}
     sound = fidelity(model, quantize(model))
 
-    def spoiled(planner, method, precisions):
-        plan = honest(planner, method, precisions)
-        if getattr(method, switch[name]):
+    def spoiled(candidate):
+        plan = honest(candidate)
+        if getattr(candidate.method, switch[name]):
             layer, (form, own) = next(iter(plan.layers.items()))
             plan.layers[layer] = form, replace(own, bias=own.bias + 1)
         return plan
 
-    monkeypatch.setattr(ablation, "finished_plan", spoiled)
+    monkeypatch.setattr(Candidate.plan, "func", spoiled)
     result = quantize(model)
     (step,) = (step for step in result.steps if step.name == name)
     assert not step.kept and step.gain_db < -10
@@ -207,15 +207,15 @@ def test_other_layers(text, weights):
     assert fidelity(model, result) > 30
 
 
-def test_the_judge_tells_a_harmless_offset_from_errors_in_the_leading_scores():
+def test_the_comparator_tells_a_harmless_offset_from_errors_in_the_leading_scores():
     def scorer(bias):
         text = "(float[1,40] x) => (float[1,40] y) { y = Gemm(x, w, b) }"
         return bittrue.graph.load(graphs.parse(text, w=np.eye(40, dtype=np.float32), b=np.float32(bias)))
 
     data = np.float32(np.arange(40) + np.random.default_rng(0).uniform(-0.1, 0.1, (4, 40)))
     dataset = open_dataset(data, [bittrue.TensorInfo("x", (1, 40), data.dtype)])
-    judge = FloatComparator(Variant(scorer(np.zeros(40))), Samples(dataset, range(4)), 1)
-    offset, swap = judge(scorer(np.full(40, 5))), judge(scorer([0] * 38 + [1, -1]))
+    comparator = FloatComparator(Variant(scorer(np.zeros(40))), Samples(dataset, range(4)), 1)
+    offset, swap = comparator(scorer(np.full(40, 5))), comparator(scorer([0] * 38 + [1, -1]))
     assert offset.error > swap.error + 20 and offset.ranking_error < -90
     assert swap.ranking_error == pytest.approx(10 * np.log10(2 / 82.5), abs=0.2)
 

@@ -136,7 +136,7 @@ def test_some_do_without(options):
 
 
 @pytest.mark.parametrize("precision", ["int16", "bf16", "fp32"])
-def test_one_of_a_merged_product_can_be_raised(precision, tmp_path):
+def test_one_of_a_merged_product_can_be_promoted(precision, tmp_path):
     result = quantize(encoder(outlier=1), layer_precision={"make_k": precision, "e": "fp32"})
     assert not result.warnings
     assert [layer.precision for layer in result.layers][:4] == ["fp32", "int8", precision, "int8"]
@@ -162,7 +162,7 @@ def cancelling():
     )
 
 
-def test_the_self_check_raises_the_product_that_spoils_a_model():
+def test_the_self_check_promotes_the_product_that_spoils_a_model():
     data = np.float32(np.random.default_rng(1).standard_normal((40, 5, 16)))
     result = bittrue.quantize(cancelling(), data, threads=1, row_scales=["*"])
     check = result.self_check
@@ -170,7 +170,7 @@ def test_the_self_check_raises_the_product_that_spoils_a_model():
     assert [layer.raised for layer in result.layers] == [False, False, False, True, False]
     assert [layer.row_scales for layer in result.layers] == [True, True, True, False, True]
     said = "\n".join(checks(result))
-    assert "A scale for each row: 4 layer(s)" in said and "Raised: make_d to " in said
+    assert "A scale for each row: 4 layer(s)" in said and "promoting 1 layer(s)" in said
 
 
 def test_any_product_takes_it_when_asked_and_no_row_is_too_large_or_small():

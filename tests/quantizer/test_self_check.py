@@ -1,6 +1,7 @@
-"""The default checks itself, mends what it can, and never passes a ruined model."""
+"""The default checks itself, promotes what it must, and never passes a model far from float."""
 
 import json
+import re
 import shlex
 
 import graphs
@@ -46,14 +47,14 @@ def saved(folder, model, count=40):
 
 
 @pytest.mark.parametrize("ending", ENDINGS.values(), ids=ENDINGS)
-def test_ruined_scores_show_beside_large_boxes(ending):
+def test_noisy_scores_show_beside_large_boxes(ending):
     plain = quantize(detector(ending), plain=True)
     assert plain.measured.sqnr_db["y"] > 30 and plain.self_check.after.sqnr_db < 10
     assert not plain.ok and list(plain.self_check.advised) == ["make_c"]
     assert {layer.precision for layer in plain.layers} == {"int8"}
 
 
-def test_the_default_raises_only_the_layer_that_mends_it():
+def test_the_default_promotes_only_the_layer_at_fault():
     model = detector()
     result = quantize(model)
     check = result.self_check
@@ -87,14 +88,14 @@ def test_an_arg_max_is_judged_by_what_it_chooses_from():
 def test_very_few_samples_are_all_checked_and_that_is_said(tmp_path, count, held_out):
     said = " ".join(cli("quantize", *saved(tmp_path, detector(), count)).stdout.split())
     assert f"on {count} sample(s), {held_out} of them held out" in said
-    assert "Raised: " in said and "make_c to " in said and "too few calibration samples" in said
+    assert "promoted layer" in said and " make_c " in said and "too few calibration samples" in said
 
 
 @pytest.mark.parametrize(
     ("command", "forcing"),
     [("deploy", "--plain"), ("compile", "--effort=fast"), ("quantize", "--target=kneron")],
 )
-def test_a_ruined_model_fails_and_the_advice_works(tmp_path, command, forcing):
+def test_a_model_far_from_float_fails_and_the_advice_works(tmp_path, command, forcing):
     start = command, *saved(tmp_path, detector()), forcing
     advice = cli_json(*start, status=1)["warnings"][-1]
     flags = shlex.split(advice[advice.index("--layer-precision") :])
@@ -112,10 +113,11 @@ def test_an_sqnr_floor_that_the_boxes_meet_does_not_excuse_the_scores():
     assert result.ok and result.budget.raised == 1 and list(result.self_check.raised) == ["make_c"]
 
 
-def test_deploy_says_what_it_raised_in_all_three_places(tmp_path):
+def test_deploy_says_what_it_promoted_in_all_three_places(tmp_path):
     said = " ".join(cli("deploy", *saved(tmp_path, detector())).stdout.split())
     for text in (said, (tmp_path / "out" / "report.html").read_text()):
-        assert "Raised: make_c to int16" in text and "28.6% of the multiplies" in text
+        assert "make_c int16 28.6%" in " ".join(re.sub("<.*?>", " ", text).split())
+        assert "28.6% of the multiplies" in text
     summary = json.loads((tmp_path / "out" / "summary.json").read_text())
     assert summary["quantize"]["self_check"]["raised"] == {"make_c": "int16"}
 

@@ -1,6 +1,6 @@
 """`deploy`'s checks of accuracy. The artifact runs beside the float model, sample by sample."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import onnx_ir as ir
@@ -15,12 +15,12 @@ from bittrue.data import Dataset
 from bittrue.engines import Runner, Tensors
 from bittrue.evaluation.evaluation import Evaluation
 from bittrue.graph.shape_variants import ShapeVariants
+from bittrue.inference.sampling import Samples
 from bittrue.program import Artifact
 from bittrue.quantizer import Quantized, is_quantized
-from bittrue.quantizer.calibration.samples import Samples
 from bittrue.quantizer.calibration.variants import variants_of
+from bittrue.quantizer.search.accuracy_check import EvidenceCollector
 from bittrue.quantizer.search.comparator import FloatComparator, capacity
-from bittrue.quantizer.search.gauge import Gauge
 from bittrue.verdict import Check, Evidence, Rule
 from bittrue.verdict.stored import inherited
 
@@ -85,19 +85,16 @@ def _gather(
         for chunk in track(chunks, "Comparing with float"):
             comparator = FloatComparator(variant, chunk, cores())
             if artifact is None:
-                results = formats.results(
-                    quantized.model, quantized.target, comparator.names, comparator.samples
-                )
+                with formats.session(quantized.model, quantized.target, comparator.names) as call:
+                    found = comparator.of_function(call)
             else:
                 # Logits, and what a selection chose from, are no outputs. Another build shows them.
                 if inner is None and {*comparator.names} - {*comparator.outputs}:
                     inner = compile(quantized, outputs=comparator.names)
-                results = _results([each for each in (inner, artifact) if each], comparator.samples)
-            pieces.append(Gauge(comparator)(comparator.measure(results)))
-        yield Evidence.joined(pieces, [len(chunk.indices) for chunk in chunks])
+                found = comparator.of_function(_merged([Runner(each) for each in (inner, artifact) if each]))
+            pieces.append(EvidenceCollector(comparator)(found))
+        yield Evidence.joined(pieces, [len(chunk.rows) for chunk in chunks])
 
 
-def _results(artifacts: list[Artifact], samples: Samples) -> Iterator[Tensors]:
-    runners = [Runner(artifact) for artifact in artifacts]
-    for feeds in samples:
-        yield {name: x for runner in runners for name, x in runner.run(feeds, trim=False).items()}
+def _merged(runners: list[Runner]) -> Callable[[Tensors], Tensors]:
+    return lambda feeds: {name: x for runner in runners for name, x in runner.run(feeds, trim=False).items()}

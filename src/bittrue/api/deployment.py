@@ -115,6 +115,7 @@ class Deployment:
         page.benchmark, page.command = self.speed, command
         page.comparisons = self.verification.comparisons if self.verification else ()
         page.baseline, page.quantizing = "float", self.findings()
+        page.tables = list(quantization.promoted_layers(self.quantized))
         if self.evaluation:
             page.drifts = streams.charts(self.evaluation.drifts, self.evaluation.dataset.steps.frame_seconds)
         pages = page.files(report := self.files["report"])

@@ -273,6 +273,6 @@ def _on_noise(
     wanted = (precision, *(layer_precision or {}).values())
     samples = [noise] if any("int" in text.lower() for text in wanted) else None
     options = Quantizing(effort="fast", precision=precision, layer_precision=layer_precision, target=profile)
-    settings = replace(quantizer.Settings.of(options), seeks_mend=False)
+    settings = replace(quantizer.Settings.of(options), searches=False)
     result = quantizer.quantize(model, open_for(model, samples, Reading()) if samples else None, settings)
     return result.model, precision, [warning for warning in result.warnings if warning.startswith(IDLE)]

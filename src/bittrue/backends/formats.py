@@ -2,7 +2,7 @@
 
 import contextlib
 import importlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -100,10 +100,9 @@ def rounded_tensors(model: ir.Model) -> list[str]:
     return [str(v.name) for v in sources if v is not None and v.producer() and not v.is_graph_output()]
 
 
-def results(
-    model: ir.Model, target: Profile, names: Sequence[str], samples: Iterable[Tensors]
-) -> Iterator[Tensors]:
-    """These tensors for each sample. The outputs are those of the file that ships.
+@contextlib.contextmanager
+def session(model: ir.Model, target: Profile, names: Sequence[str]) -> Iterator[Callable[[Tensors], Tensors]]:
+    """A function from feeds to these tensors. The outputs are those of the file that ships.
 
     Inner tensors come from a second file, since exposing them can change what a runtime fuses.
     """
@@ -112,9 +111,7 @@ def results(
     files = [export(model, target, inner)] if inner else []
     with contextlib.ExitStack() as stack:
         runners = [stack.enter_context(each.runner()) for each in (*files, export(model, target))]
-        for feeds in samples:
-            found = {name: x for runner in runners for name, x in runner.run(feeds, trim=False).items()}
-            yield {name: found[name] for name in names}
+        yield lambda feeds: {n: x for runner in runners for n, x in runner.run(feeds, trim=False).items()}
 
 
 def _module(target: Profile) -> Any:

@@ -47,7 +47,8 @@ def model_seconds(layers: Mapping[ir.Node, Layer]) -> float:
     activated = find_activated(layers)
     return math.fsum(
         seconds(layer, "int8")
-        + math.prod(dims(node.outputs[0])) * (ACTIVATED_FINISH if node in activated else FINISH)
+        + sum(math.prod(dims(v)) for v in node.outputs if v.name)
+        * (ACTIVATED_FINISH if node in activated else FINISH)
         for node, layer in layers.items()
     )
 

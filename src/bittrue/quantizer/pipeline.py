@@ -1,6 +1,5 @@
 """The quantizer's steps, in order."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -13,35 +12,31 @@ from bittrue.core.facts import earlier_failure, record_failures, stored_facts
 from bittrue.core.progress import stage
 from bittrue.core.state import stored_pairs
 from bittrue.data import Dataset
-from bittrue.data.audio.dataset import Streams
 from bittrue.graph.shape_variants import ShapeVariants
+from bittrue.inference.sampling import usable_samples
 from bittrue.program.bounds import tightest_bound
 from bittrue.quantizer.algorithms.planner import Method, Planner, Precisions
-from bittrue.quantizer.calibration.samples import Samples, screen
-from bittrue.quantizer.calibration.streams import screen_streams
-from bittrue.quantizer.calibration.variants import Variant, variants_of
+from bittrue.quantizer.calibration.session import float_state
+from bittrue.quantizer.calibration.variants import variants_of
 from bittrue.quantizer.costs import takes_bound
 from bittrue.quantizer.layers import find_layers
 from bittrue.quantizer.prequantized import has_float_layers, is_ours, is_quantized, kept_layers
-from bittrue.quantizer.qdq.plan import Plan
 from bittrue.quantizer.qdq.transfer import transfer
 from bittrue.quantizer.qdq.writer import write
 from bittrue.quantizer.result import LayerChoice, Measurement, Quantized
 from bittrue.quantizer.search.ablation import Step, tune
+from bittrue.quantizer.search.accuracy_check import AccuracyCheck
 from bittrue.quantizer.search.auto_precision import self_check
-from bittrue.quantizer.search.budget import Goal, confirmed, meet_budget
+from bittrue.quantizer.search.budget import BudgetSearch
+from bittrue.quantizer.search.candidate import Candidate
 from bittrue.quantizer.search.comparator import FloatComparator
-from bittrue.quantizer.search.gauge import Gauges
-from bittrue.quantizer.search.sensitivity import rank_layers
+from bittrue.quantizer.search.sensitivity import layer_sensitivities
 from bittrue.quantizer.settings import Settings
-from bittrue.quantizer.warnings import doubts, failures, idle_options
+from bittrue.quantizer.warnings import failures, idle_options, result_warnings
 
-# The share of the samples that is set aside, and the most.
-HELD_OUT = 0.2, 24
-CONFIRMING = 0.3, 1000
-SEARCHING = 300  # the most samples on which a budget's search runs
-PROBING = 8  # and on which one layer's error is measured
-CHECKING = 8  # the least on which the result is checked, even if some were fitted to
+HELD_OUT = 0.2, 24  # the share of the samples that is not fitted to, and the most
+CHECKING = 8  # the fewest samples on which the result is checked, even if some were fitted to
+SENSITIVITY = 8  # the most batches on which --sensitivity measures a layer
 PARTLY = "the model was partly quantized: that part is kept as it was, and the rest is quantized now."
 
 
@@ -72,100 +67,81 @@ def _quantize(
             raise BittrueError(
                 "integers, budgets and sensitivity need sample inputs. Give some with --calib."
             )
-        planner = Planner(model, None, rules, moments=False, threads=threads)
-        plan, idle = (
-            planner.plan(Method(), precisions),
-            idle_options(planner, settings, precisions, calibrated=False),
-        )
-        layers = _choices(planner, plan, precisions, precisions)
-        return Quantized(
-            write(model, plan),
-            model,
-            settings.target,
-            layers,
-            warnings=idle,
-            applied_to=partial(transfer, plan),
-        )
+        asked = Candidate(Planner(model, None, rules, moments=False, threads=threads), Method(), precisions)
+        return _result(asked, asked, settings, idle_options(asked, settings), reference=model)
 
-    samples, warnings = screen_streams(model, dataset) if isinstance(dataset, Streams) else screen(dataset)
+    samples, warnings = usable_samples(dataset, float_state(model, dataset))
     stage("Calibrating")
     greatest, *smaller = variants = variants_of(model, family)
-    samples, goals = _goals(variants, samples, settings) if settings.has_budget else (samples, None)
-    warnings += goals[0][0].doubts if goals else []
+    if search := BudgetSearch(variants, samples, settings) if settings.has_budget else None:
+        samples, warnings = search.samples, warnings + search.warnings
     fitting, held_out = samples.split(*HELD_OUT)
     fitting = fitting.for_fitting()
     thorough = integer and settings.effort != "fast"
     planner = Planner(
         model, fitting, rules, moments=thorough, threads=threads, by_rows=by_rows, smaller=smaller
     )
-    warnings += idle_options(planner, settings, precisions, calibrated=True) + [PARTLY] * partly
+
     stage("Quantizing")
     comparator = FloatComparator(greatest, held_out, threads)
     method = Method(settings.ranges or ("mse" if thorough else "minmax"), settings.percentile)
-    steps: list[Step] = []
+    asked, steps = Candidate(planner, method, precisions), list[Step]()
     if thorough and planner.layers:
         method = replace(method, equalize=method.ranges == "mse", compensate=True, bound=rules.weight_bounds)
-        method, plan, steps = tune(planner, comparator, method, precisions)
-    else:
-        plan = planner.plan(method, precisions)
+        asked, steps = tune(replace(asked, method=method), comparator)
+    warnings += idle_options(asked, settings)
+    if partly:
+        warnings.append(PARTLY)
 
-    budget, sensitivity, asked = None, [], precisions
-    probe = comparator.on_few(PROBING) if goals or settings.sensitivity else comparator
-    if goals:
+    start, budget = asked, None
+    if search:
         stage("Searching for the budget")
-        precisions, plan, budget = meet_budget(planner, method, precisions, probe, *goals)
-    quantized = write(model, plan)
-    reference = write(model, planner.plan(method, dict.fromkeys(planner.layers, "fp32")))
-    if settings.sensitivity:  # before any mend, so that it shows why one was needed
-        sensitivity = rank_layers(planner, probe, method, precisions, quantized, reference)
+        start, budget = search.meet(asked, comparator)
+    # Before the self-check promotes any layer, so that it shows why that was needed.
+    sensitivity = layer_sensitivities(start, comparator, SENSITIVITY) if settings.sensitivity else []
 
     stage("Checking against float")
-    checked = held_out.filled(fitting, CHECKING)
+    checked = held_out.for_checking(fitting, CHECKING)
     if settings.target.backend.format:  # from here on, the file that ships is measured
         comparator = FloatComparator(greatest, held_out, threads, settings.target)
     first = (
         comparator if checked == held_out else FloatComparator(greatest, checked, threads, settings.target)
     )
-    gauge = Gauges([first, *(FloatComparator(each, checked, threads) for each in smaller)], settings.rule)
-    # A loss that the user has allowed is not mended, and a budget that was missed has tried all there is.
-    decided = budget is not None and (budget.max_drop is not None or not budget.met)
-    check, mend = self_check(
-        planner,
-        method,
-        precisions,
-        gauge,
-        plan,
-        replace(settings, seeks_mend=False) if decided else settings,
-    )
-    if mend:
-        precisions, plan = {**precisions, **mend.raises}, mend.plan
-        quantized = write(model, plan)
-        if goals:
-            budget = confirmed(goals[1], plan, sum(precisions[n] != asked[n] for n in asked), True)
+    others = [FloatComparator(each, checked, threads) for each in smaller]
+    # The user has allowed the loss, or the search that missed the budget has tried all there is.
+    if budget and (budget.max_drop is not None or not budget.met):
+        settings = replace(settings, searches=False)
+    chosen, check = self_check(start, AccuracyCheck([first, *others], settings.rule), settings)
+    if search and chosen is not start:
+        budget = search.confirm(chosen, asked)
 
-    final = comparator.of(plan)
+    final = comparator.of(chosen)
     measured = Measurement(
-        len(comparator.samples.indices),
-        fitting != held_out,
+        len(comparator.samples.rows),
+        {*fitting.rows}.isdisjoint(held_out.rows),
         final.sqnr,
         comparator.agreement(final),
         comparator.task.policy.answer if comparator.task else None,
     )
-    record_failures(quantized.metadata_props, failed := failures(check, budget, settings))
-    warnings += doubts(planner, check, budget) + failed
-    layers = _choices(planner, plan, precisions, asked)
+    failed = failures(check, budget, settings)
+    warnings += result_warnings(planner, check, budget, settings) + failed
+    result = _result(chosen, asked, settings, warnings, reference=write(model, asked.in_float.plan))
+    record_failures(result.model.metadata_props, failed)
+    return replace(
+        result, steps=steps, measured=measured, sensitivity=sensitivity, budget=budget, self_check=check
+    )
+
+
+def _result(
+    chosen: Candidate, asked: Candidate, settings: Settings, warnings: list[str], reference: ir.Model
+) -> Quantized:
     return Quantized(
-        quantized,
+        write(chosen.planner.model, chosen.plan),
         reference,
         settings.target,
-        layers,
-        steps,
-        measured,
-        sensitivity,
-        budget,
-        warnings,
-        self_check=check,
-        applied_to=partial(transfer, plan),
+        _choices(chosen, asked),
+        warnings=warnings,
+        applied_to=partial(transfer, chosen.plan),
     )
 
 
@@ -192,34 +168,20 @@ def _as_it_is(model: ir.Model, settings: Settings, *, calibrated: bool) -> Quant
             "To choose again, start from the float model."
         )
     if not calibrated:
-        idle = bool(settings.precision) and _is_unfinished(model)
-        warnings = ["the model is partly quantized, and without --calib the rest stays in float."] * idle
+        warnings = []
+        if settings.precision and _is_unfinished(model):
+            warnings.append("the model is partly quantized, and without --calib the rest stays in float.")
     return Quantized(model, None, settings.target, warnings=warnings)
 
 
-def _goals(
-    variants: Sequence[Variant], samples: Samples, settings: Settings
-) -> tuple[Samples, list[list[Goal]]]:
-    """Set aside the samples that confirm the budget. Returns the others, and each set's goal at each size."""
-    if len(samples.indices) < 3:
-        raise BittrueError(
-            "a budget needs samples to fit, search and confirm on. Give at least 3; hundreds are best."
-        )
-    samples, confirming = samples.split(*CONFIRMING)
-    return samples, [
-        [Goal(v, each, settings) for v in variants] for each in (samples.spread(SEARCHING), confirming)
-    ]
-
-
-def _choices(planner: Planner, plan: Plan, precisions: Precisions, asked: Precisions) -> list[LayerChoice]:
+def _choices(chosen: Candidate, asked: Candidate) -> list[LayerChoice]:
+    plan, promoted = chosen.plan, chosen.changes_from(asked)
     choices, products = [], {**plan.layers, **plan.by_rows}
-    for node, layer in planner.layers.items():
-        precision, bound = precisions[node], None
+    for node, layer in chosen.planner.layers.items():
+        precision, bound = chosen.precisions[node], None
         if precision == "int8" and layer in products and takes_bound(layer):
             kernel = np.moveaxis(layer.from_rows(products[layer][1].rows), 1, -1)
             bound = tightest_bound(kernel.reshape(len(kernel), -1))
         by_rows = layer in plan.by_rows or layer in plan.tables
-        choices.append(
-            LayerChoice(layer.name, precision, layer.macs, bound, precision != asked[node], by_rows)
-        )
+        choices.append(LayerChoice(layer.name, precision, layer.macs, bound, node in promoted, by_rows))
     return choices

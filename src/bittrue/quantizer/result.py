@@ -26,7 +26,7 @@ class LayerChoice:
     precision: Precision
     macs: int
     bound: Bound | None  # None where no kernel would use one
-    raised: bool = False  # by the self-check, or the search for a budget
+    raised: bool = False  # promoted, by the default or for a budget
     row_scales: bool = False  # each row of its input, or of its table, has a scale
 
 

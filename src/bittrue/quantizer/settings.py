@@ -31,7 +31,7 @@ class Settings(Quantizing):
     threads: int = 1
     label_offset: int = 0
     states: Collection[str] = ()  # the model's inputs that hold state
-    seeks_mend: bool = True  # False where the samples are noise, and only the layers' kinds matter
+    searches: bool = True  # for layers to promote. Not where the samples are noise, or a budget has decided.
 
     @classmethod
     def of(cls, options: Quantizing, label_offset: int = 0) -> Self:
@@ -84,8 +84,8 @@ class Settings(Quantizing):
         return self.max_drop is not None or self.min_sqnr is not None
 
     @property
-    def mends(self) -> bool:
-        """Whether the self-check may raise layers, and not just name them."""
+    def promotes(self) -> bool:
+        """Whether the self-check may promote layers, and not just name them."""
         return not self.plain and self.effort != "fast"
 
     def precisions(

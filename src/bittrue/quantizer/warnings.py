@@ -7,6 +7,7 @@ from bittrue.quantizer.algorithms.planner import Planner, Precisions
 from bittrue.quantizer.layers import name_of
 from bittrue.quantizer.search.auto_precision import SelfCheck
 from bittrue.quantizer.search.budget import Budget
+from bittrue.quantizer.search.candidate import Candidate
 from bittrue.quantizer.settings import Settings
 
 MOSTLY = 0.5  # of the multiplies
@@ -18,10 +19,9 @@ ALL_FLOAT = (
 )
 
 
-def idle_options(
-    planner: Planner, settings: Settings, precisions: Precisions, *, calibrated: bool
-) -> list[str]:
+def idle_options(asked: Candidate, settings: Settings) -> list[str]:
     """The options that were given, and change nothing."""
+    planner, precisions, calibrated = asked.planner, asked.precisions, asked.planner.samples is not None
 
     def decisions(precisions: Precisions) -> object:
         return [precisions[node] for node in planner.layers], planner.site_precisions(precisions)
@@ -51,7 +51,9 @@ def idle_options(
     return found
 
 
-def doubts(planner: Planner, check: SelfCheck, budget: Budget | None) -> list[str]:
+def result_warnings(
+    planner: Planner, check: SelfCheck, budget: Budget | None, settings: Settings
+) -> list[str]:
     found = [] if planner.layers or planner.kept else [NO_LAYERS]
     peaks = planner.statistics.peaks
     rounded = {name_of(value) for site in planner.sites for value in site.tensors}
@@ -64,10 +66,9 @@ def doubts(planner: Planner, check: SelfCheck, budget: Budget | None) -> list[st
         )
     if check.after.state == "noisy" and not _allowed(budget):
         found.append(f"the result is noisy: {check.after}. Find the cause with --sensitivity.")
-    streamed = planner.samples and planner.samples.dataset.lengths  # for which that is usual
-    if check.raised and check.macs_share > MOSTLY and not streamed:
+    if check.raised and check.macs_share > MOSTLY and not settings.states:  # with state, that is usual
         found.append(
-            f"{check.macs_share:.0%} of the multiplies had to be raised. Check the samples and their "
+            f"{check.macs_share:.0%} of the multiplies had to be promoted. Check the samples and their "
             "preprocessing; or, to trade accuracy for speed, give --max-drop or --plain."
         )
     return found
@@ -94,12 +95,14 @@ def _allowed(budget: Budget | None) -> bool:
 
 def _advice(check: SelfCheck, settings: Settings) -> str:
     if not check.advised:
-        pinned = ", and what --layer-precision holds down" * bool(settings.layer_precision)
+        pinned = ", and what --layer-precision holds down" if settings.layer_precision else ""
         return f"Check the samples and their preprocessing{pinned}. Or use --precision fp32."
-    given = ["--plain"] * settings.plain + ["--effort fast"] * (settings.effort == "fast")
+    given = [
+        flag for flag, on in (("--plain", settings.plain), ("--effort fast", settings.effort == "fast")) if on
+    ]
     flags = (f"--layer-precision {shlex.quote(f'{name}={to}')}" for name, to in check.advised.items())
     return (
-        (f"Leave out {' and '.join(given)}, or raise" if given else "Raise")
+        (f"Leave out {' and '.join(given)}, or promote" if given else "Promote")
         + f" these {len(check.advised)} layer(s), with {check.macs_share:.1%} of the multiplies: "
         + " ".join(flags)
     )

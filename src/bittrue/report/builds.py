@@ -20,6 +20,7 @@ def deployment(result: "Deployment") -> View:
     yield table((result.name, f">{result.runs_on}", ">Float (onnxruntime)"), result.figures())
     yield ""
     yield from result.findings()
+    yield from (table(each.headers, each.rows) for each in quantization.promoted_layers(result.quantized))
     if result.evaluation:
         yield from views.against_baseline(result.evaluation)
     yield from warnings(result.warnings)

@@ -20,6 +20,7 @@ from bittrue.evaluation.results import Benchmark, Verification
 from bittrue.evaluation.tolerance import TensorCheck
 from bittrue.report import images, streams, views
 from bittrue.report.privacy import without_folders
+from bittrue.tasks import ReportTable
 from bittrue.tasks.statistics import heading
 from bittrue.verdict import Verdict
 
@@ -45,7 +46,8 @@ class Page:
     comparisons: Sequence[Comparison] = ()
     command: str | None = None
     baseline: str = "baseline"  # what to call it
-    quantizing: Sequence[str] = ()  # what the quantizer found, and raised
+    quantizing: Sequence[str] = ()  # what the quantizer found
+    tables: Sequence[ReportTable] = ()  # besides the evaluation's
     drifts: Sequence[streams.Chart] = ()
 
     def files(self, path: Path) -> dict[Path, str]:

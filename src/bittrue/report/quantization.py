@@ -7,6 +7,7 @@ from typing import Any
 from bittrue.backends.tflite.vela import VelaReport
 from bittrue.quantizer import Budget, Quantized, SelfCheck
 from bittrue.report.terminal import table
+from bittrue.tasks import ReportTable
 
 
 def view(result: Quantized) -> Iterator[Any]:
@@ -48,12 +49,13 @@ def findings(result: Quantized) -> Iterator[Any]:
         samples = f"{measured.samples} {'held-out' if measured.held_out else 'calibration'} sample(s)"
         yield f"Against float, on {samples}: SQNR {measured.sqnr_db[worst]:.1f} dB{which}{same}"
     yield from checks(result)
+    yield from (table(each.headers, each.rows) for each in promoted_layers(result))
     if result.caveat:
         yield result.caveat
 
 
 def checks(result: Quantized) -> Iterator[str]:
-    """The layers with a scale for each row, what the budget and the self-check found, and raised."""
+    """The layers with a scale for each row, and what the budget and the self-check found."""
     if by_rows := [layer for layer in result.layers if layer.row_scales]:
         share = sum(layer.macs for layer in by_rows) / sum(layer.macs for layer in result.layers)
         yield f"A scale for each row: {len(by_rows)} layer(s), with {share:.1%} of the multiplies."
@@ -61,8 +63,12 @@ def checks(result: Quantized) -> Iterator[str]:
         yield _budget(result.budget)
     if result.self_check:
         yield _self_check(result.self_check)
-    if raised := [f"{layer.name} to {layer.precision}" for layer in result.layers if layer.raised]:
-        yield f"Raised: {', '.join(raised)}"
+
+
+def promoted_layers(result: Quantized) -> Iterator[ReportTable]:
+    total = sum(layer.macs for layer in result.layers)
+    if rows := [(x.name, x.precision, f"{x.macs / total:.1%}") for x in result.layers if x.raised]:
+        yield ReportTable("Layers promoted", ("promoted layer", "to", ">of the multiplies"), rows)
 
 
 def placement(vela: VelaReport) -> str:
@@ -79,7 +85,7 @@ def _self_check(check: SelfCheck) -> str:
     if not check.raised:
         return found
     return (
-        f"{found} That took raising {len(check.raised)} layer(s), with {check.macs_share:.1%} of the "
+        f"{found} That took promoting {len(check.raised)} layer(s), with {check.macs_share:.1%} of the "
         f"multiplies, for about {check.time_factor - 1:.0%} more time. Before: {check.before}."
     )
 
@@ -96,6 +102,6 @@ def _budget(budget: Budget) -> str:
     if budget.min_sqnr is not None:
         found.append(f"SQNR is {budget.sqnr_db:.1f} dB ({budget.min_sqnr:g} needed)")
     return (
-        f"{'PASS' if budget.met else 'FAIL'} budget, with {budget.raised} layer(s) raised. "
+        f"{'PASS' if budget.met else 'FAIL'} budget, with {budget.raised} layer(s) promoted. "
         f"On {budget.samples} samples that the search did not use, {' and '.join(found)}."
     )

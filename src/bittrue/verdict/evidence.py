@@ -6,29 +6,16 @@ from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from bittrue.core.metrics import MAX_DB, sqnr
-from bittrue.engines.base import Tensors
+from bittrue.inference.sampling import bands
 from bittrue.tasks.drift import Drift
 
 Floats = NDArray[np.float64]
 
-BAND = 8  # the ratio of amplitudes within which samples count as equally loud
 WORST = 0.02  # the share of the samples that may be unlucky
 SILENCE = 1e-6  # of the mean signal: the least that any sample is held to
-
-
-def amplitude(feeds: Tensors) -> float:
-    """The standard deviation of a sample's float inputs."""
-    return math.sqrt(sum(float(x.var(dtype=np.float64)) for x in feeds.values() if x.dtype.kind == "f"))
-
-
-def bands(amplitudes: ArrayLike) -> NDArray[np.int64]:
-    """0 for the loudest samples and for constant ones, 1 for those `BAND` times quieter, and so on."""
-    values = np.nan_to_num(np.asarray(amplitudes, np.float64), posinf=0)
-    ratios = np.divide(values.max(), values, out=np.ones_like(values), where=values > 0)
-    return np.asarray(np.log(ratios) // math.log(BAND), np.int64)
 
 
 @dataclass(frozen=True)

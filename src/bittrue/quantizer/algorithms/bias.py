@@ -2,18 +2,16 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
 
 from bittrue.core.progress import track
-from bittrue.data.text.padding import Mask
-from bittrue.engines.base import Tensors
 from bittrue.graph.edit import dims
-from bittrue.quantizer.calibration.padding import refilled
-from bittrue.quantizer.calibration.samples import Samples
+from bittrue.inference.padding import Padding
+from bittrue.inference.sampling import Samples
 from bittrue.quantizer.calibration.session import open_model, open_nodes
 from bittrue.quantizer.layers import Floats, Layer, name_of
 from bittrue.quantizer.qdq.plan import Plan
@@ -23,20 +21,16 @@ DOUBT = 5  # an offset within the root of this many standard errors is left alon
 MAX_SAMPLES = 24
 TENSOR_BYTES = 1 << 27  # for the largest tensor of all samples together
 
-Crop = list[tuple[float, float]]  # of the rows and of the columns, as fractions; empty for all
-
 
 def correct_biases(
     model: ir.Model, plan: Plan, gains: Mapping[str, Floats], samples: Samples, threads: int
 ) -> Plan:
     """Correct one layer after another, so that each sees the inputs that it will really get."""
     largest = max(math.prod(dims(layer.node.outputs[0])) for layer in plan.layers)
-    states = [
-        dict(feeds) for feeds in samples.spread(min(MAX_SAMPLES, max(2, TENSOR_BYTES // (4 * largest))))
-    ]
-    crops = [_image(feeds) for feeds in states]
-    masks = [samples.dataset.feeder.mask(feeds) for feeds in states]
-    wanted = _float_means(model, plan, states, crops, masks, threads)
+    samples = samples.spread(min(MAX_SAMPLES, max(2, TENSOR_BYTES // (4 * largest))))
+    batches = list(samples.batches())
+    states, paddings = [dict(batch.feeds) for batch in batches], list(map(Padding, batches))
+    wanted = _float_means(model, plan, samples, threads)
     quantized = write(model, plan)
     layers = {layer.name: layer for layer in plan.layers}
     corrected = dict(plan.layers)
@@ -44,17 +38,17 @@ def correct_biases(
     for nodes in track(_stretches(quantized.graph, layers), "Correcting biases"):
         unread.subtract(value for node in nodes for value in node.inputs)
         kept = [value for node in nodes for value in node.outputs if unread[value] or node is nodes[-1]]
-        run = open_nodes(quantized, nodes, kept, threads)
+        session = open_nodes(quantized, nodes, kept, threads)
         spent = [name_of(v) for node in nodes for v in node.inputs if v is not None and not unread[v]]
-        for state, results in zip(states, run.each(states), strict=True):
+        for state, results in zip(states, session.map(states), strict=True):
             state |= results
             for name in spent:
                 state.pop(name, None)
         layer, name = layers[str(nodes[-1].name)], name_of(nodes[-1].outputs[0])
         errors = wanted[layer] * gains.get(layer.output, 1) - np.stack(
             [
-                _means(refilled(name, state[name], mask), crop)
-                for state, crop, mask in zip(states, crops, masks, strict=True)
+                padding.channel_means(name, state[name])
+                for state, padding in zip(states, paddings, strict=True)
             ]
         )
         offset = _trusted_mean(errors)
@@ -65,18 +59,11 @@ def correct_biases(
     return replace(plan, layers=corrected)
 
 
-def _float_means(
-    model: ir.Model,
-    plan: Plan,
-    samples: Sequence[Tensors],
-    crops: Sequence[Crop],
-    masks: Sequence[Mask | None],
-    threads: int,
-) -> dict[Layer, Floats]:
-    run = open_model(model, [layer.output for layer in plan.layers], threads)
+def _float_means(model: ir.Model, plan: Plan, samples: Samples, threads: int) -> dict[Layer, Floats]:
+    names = [layer.output for layer in plan.layers]
     means = [
-        {name: _means(refilled(name, x, mask), crop) for name, x in results.items()}
-        for results, crop, mask in zip(run.each(samples), crops, masks, strict=True)
+        {name: padding.channel_means(name, results[name]) for name in names}
+        for results, padding in open_model(model, names, threads).run(samples)
     ]
     return {layer: np.stack([each[layer.output] for each in means]) for layer in plan.layers}
 
@@ -89,28 +76,6 @@ def _stretches(graph: ir.Graph, layers: Mapping[str, Layer]) -> list[list[ir.Nod
         if node.name in layers:
             stretches.append([])
     return stretches[:-1]
-
-
-def _image(feeds: Tensors) -> Crop:
-    """What lies inside a letterbox's bars, whose pixels round alike and would decide the means."""
-    x, *others = feeds.values()
-    if others or x.ndim != 4 or min(x.shape[1], x.shape[3]) > 4:
-        return []
-    x = x if x.shape[1] <= 4 else np.moveaxis(x, 3, 1)
-    differs = (x != x[:, :, -1:, -1:]).any(axis=(0, 1))
-    if not differs.any():
-        return []
-    lines = differs.any(axis=1), differs.any(axis=0)
-    return [(line.argmax() / len(line), 1 - line[::-1].argmax() / len(line)) for line in lines]
-
-
-def _means(x: Floats, crop: Crop) -> Floats:
-    if crop and x.ndim == 4:
-        spans = zip(crop, x.shape[2:], strict=True)
-        rows, columns = (slice(int(start * size), math.ceil(end * size)) for (start, end), size in spans)
-        x = x[:, :, rows, columns]
-    means: Floats = x.reshape(*x.shape[:2], -1).mean(axis=(0, 2))
-    return means
 
 
 def _trusted_mean(errors: Floats) -> Floats:

@@ -8,13 +8,13 @@ import numpy as np
 import onnx_ir as ir
 
 from bittrue.core.progress import track
+from bittrue.inference.sampling import Samples
 from bittrue.program import bounds
 from bittrue.program.bounds import Bound
 from bittrue.quantizer.algorithms.rounding import Lanes, reach, round_rows
 from bittrue.quantizer.algorithms.smoothing import smooth
 from bittrue.quantizer.algorithms.weights import Inputs, feedback_for, quantize_weights
 from bittrue.quantizer.calibration.per_token_observer import RowMoments, observe_rows
-from bittrue.quantizer.calibration.samples import Samples
 from bittrue.quantizer.costs import BOUNDED, TRADE, seconds
 from bittrue.quantizer.grids import LEAST_SCALE, Grid
 from bittrue.quantizer.layers import Floats, Layer

@@ -11,13 +11,13 @@ import onnx_ir as ir
 from bittrue.core.options import Quantizing, RangeMethod
 from bittrue.core.state import stored_pairs
 from bittrue.graph.edit import dims
+from bittrue.inference.sampling import Samples
 from bittrue.quantizer.algorithms import equalization, gating, ranges, sign_flip
 from bittrue.quantizer.algorithms.per_token_weights import RowPlanner
 from bittrue.quantizer.algorithms.sites import choose_sites
 from bittrue.quantizer.algorithms.weights import Inputs, quantize_weights
 from bittrue.quantizer.calibration.histograms import counted_ranges
 from bittrue.quantizer.calibration.observers import Statistics, calibrate
-from bittrue.quantizer.calibration.samples import Samples
 from bittrue.quantizer.calibration.variants import Variant
 from bittrue.quantizer.costs import TRADE, seconds, takes_bound
 from bittrue.quantizer.grids import OFF_TIES, Format, Grid, Range

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from scipy.special import rel_entr
 
 from bittrue.core.progress import track
-from bittrue.quantizer.calibration.padding import unpadded
-from bittrue.quantizer.calibration.samples import Samples
+from bittrue.inference.sampling import Samples
 from bittrue.quantizer.calibration.session import open_model
 from bittrue.quantizer.grids import Range
 from bittrue.quantizer.layers import Floats, name_of
@@ -71,8 +70,8 @@ def counted_ranges(
 ) -> dict[SharedScaleGroup, Range]:
     histograms = {site: Histogram(limits) for site, limits in extremes.items()}
     sources = {name_of(value): site for site in extremes for value in site.sources}
-    run = open_model(model, sources, threads)
-    for results in track(unpadded(run, samples), "Counting values", len(samples)):
-        for name, x in results.items():
-            histograms[sources[name]].add(x)
+    session = open_model(model, sources, threads)
+    for results, padding in track(session.run(samples), "Counting values", len(samples)):
+        for name, site in sources.items():
+            histograms[site].add(padding.refilled(name, results[name]))
     return {site: h.kl() if method == "kl" else h.percentile(percent) for site, h in histograms.items()}

@@ -10,9 +10,8 @@ from scipy.linalg import blas
 
 from bittrue.core.progress import track
 from bittrue.graph.edit import dims
+from bittrue.inference.sampling import Samples
 from bittrue.quantizer.calibration.masks import mask_in, suspects
-from bittrue.quantizer.calibration.padding import unpadded
-from bittrue.quantizer.calibration.samples import Samples
 from bittrue.quantizer.calibration.session import open_model
 from bittrue.quantizer.layers import Floats, Layer, find_layers, name_of
 
@@ -147,10 +146,9 @@ def calibrate(
             width = layer.weights[0].size
             room -= 4 * layer.groups * width**2
             statistics.moments[layer] = Moments(layer, len(samples), full=room > 0 and width <= MAX_COLUMNS)
-    run = open_model(model, statistics.peaks, threads)
-    for index, results in enumerate(track(unpadded(run, samples), "Calibrating", len(samples))):
-        for name, peaks in statistics.peaks.items():
-            results[name] = peaks.add(index, results[name])
+    session = open_model(model, statistics.peaks, threads)
+    for index, (raw, padding) in enumerate(track(session.run(samples), "Calibrating", len(samples))):
+        results = {n: peaks.add(index, padding.refilled(n, raw[n])) for n, peaks in statistics.peaks.items()}
         for layer, moments in statistics.moments.items():
             moments.add(results[layer.input])
     for moments in statistics.moments.values():

@@ -6,9 +6,8 @@ import numpy as np
 import onnx_ir as ir
 
 from bittrue.core.progress import track
+from bittrue.inference.sampling import Samples
 from bittrue.quantizer.calibration.observers import COVARIANCE_BYTES, HUGE, MAX_COLUMNS, Moments
-from bittrue.quantizer.calibration.padding import with_masks
-from bittrue.quantizer.calibration.samples import Samples
 from bittrue.quantizer.calibration.session import open_model
 from bittrue.quantizer.layers import Floats, Layer
 
@@ -50,11 +49,10 @@ def observe_rows(
         width = layer.weights.shape[1]
         room -= 4 * width**2
         found[layer] = RowMoments(layer, len(samples), full=room > 0 and width <= MAX_COLUMNS)
-    run = open_model(model, [layer.input for layer in found], threads)
-    for results, mask in track(with_masks(run, samples), "Calibrating rows", len(samples)):
+    session = open_model(model, [layer.input for layer in found], threads)
+    for results, padding in track(session.run(samples), "Calibrating rows", len(samples)):
         for layer, moments in found.items():
-            x = results[layer.input]
-            moments.add(x[mask.ravel()] if mask is not None and mask.size == len(x) and mask.any() else x)
+            moments.add(padding.real_rows(results[layer.input]))
     for moments in found.values():
         moments.finish()
     return found

@@ -1,24 +1,28 @@
 """Running a model, or a few of its nodes, in ONNX Runtime."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 import onnx
 import onnx_ir as ir
+from numpy.typing import NDArray
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from bittrue.core.errors import BittrueError
+from bittrue.core.state import stored_pairs
+from bittrue.data import Dataset
 from bittrue.engines.base import Tensors
+from bittrue.graph.edit import dims
 from bittrue.graph.session import open_session
+from bittrue.inference.padding import Padding
+from bittrue.inference.sampling import ReferenceState, Samples
 from bittrue.quantizer.layers import name_of
 
-AHEAD_BYTES = 1 << 28  # of results that wait to be used
 
-
-class Run:
-    """A session. Each inference has one thread, since the order of a float sum follows their number."""
+class Session:
+    """Each inference has one thread, since the order of a float sum follows their number."""
 
     def __init__(self, proto: onnx.ModelProto, threads: int) -> None:
         try:
@@ -36,20 +40,14 @@ class Run:
             raise _refusal(f"onnxruntime could not run the model: {error}") from error
         return dict(zip(self._outputs, map(np.asarray, results), strict=True))
 
-    def each(self, samples: Iterable[Tensors]) -> Iterator[Tensors]:
-        """The results in order, with several samples running side by side."""
-        running: deque[Future[Tensors]] = deque()
-        ahead = 0
+    def run(self, samples: Samples, **constants: NDArray[Any]) -> Iterator[tuple[Tensors, Padding]]:
+        """Each batch's results. `constants` are further feeds, the same for all."""
+        steps = samples.run(lambda feeds: self(feeds | constants), self._threads)
+        return ((step.outputs, Padding(step)) for step in steps)
+
+    def map(self, feeds: Iterable[Tensors]) -> list[Tensors]:
         with ThreadPoolExecutor(self._threads) as pool:
-            for feeds in samples:
-                running.append(pool.submit(self, feeds))
-                while len(running) > ahead:
-                    results = running.popleft().result()
-                    size = sum(x.nbytes for x in results.values())
-                    ahead = min(self._threads - 1, AHEAD_BYTES // (size or 1))
-                    yield results
-            while running:
-                yield running.popleft().result()
+            return list(pool.map(self, feeds))
 
 
 def _refusal(cause: str) -> BittrueError:
@@ -59,18 +57,28 @@ def _refusal(cause: str) -> BittrueError:
     )
 
 
-def open_model(model: ir.Model, names: Iterable[str], threads: int) -> Run:
-    """A function from the model's feeds to the tensors called `names`."""
-    names, model = dict.fromkeys(names), model.clone()
+def open_model(model: ir.Model, names: Iterable[str], threads: int) -> Session:
+    """A function from the model's feeds to the tensors called `names`, and to any state."""
+    names, model = dict.fromkeys([*names, *stored_pairs(model.metadata_props)]), model.clone()
     values = ir.convenience.create_value_mapping(model.graph)
     model.graph.outputs[:] = [values[name] for name in names]
     proto = ir.to_proto(RemoveUnusedNodesPass()(model).model)  # ONNX Runtime would run them
     del proto.graph.output[:]
     proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    return Run(proto, threads)
+    return Session(proto, threads)
 
 
-def open_nodes(model: ir.Model, nodes: Sequence[ir.Node], outputs: Sequence[ir.Value], threads: int) -> Run:
+def float_state(model: ir.Model, dataset: Dataset) -> ReferenceState | None:
+    if not (pairs := stored_pairs(model.metadata_props)):
+        return None
+    ports = [value for value in model.graph.inputs if value.name in pairs.values()]
+    zero = {name_of(v): np.zeros(dims(v), v.dtype.numpy()) for v in ports if v.dtype}
+    return ReferenceState(open_model(model, (), 1), pairs, zero, dataset)
+
+
+def open_nodes(
+    model: ir.Model, nodes: Sequence[ir.Node], outputs: Sequence[ir.Value], threads: int
+) -> Session:
     """A function from what `nodes` read, in any shape, to `outputs`."""
     written = {value for node in nodes for value in node.outputs}
     read = dict.fromkeys(v for node in nodes for v in node.inputs if v is not None and v not in written)
@@ -90,4 +98,4 @@ def open_nodes(model: ir.Model, nodes: Sequence[ir.Node], outputs: Sequence[ir.V
         ],
     )
     opsets = [onnx.helper.make_opsetid(*entry) for entry in model.opset_imports.items()]
-    return Run(onnx.helper.make_model(graph, opset_imports=opsets, ir_version=model.ir_version), threads)
+    return Session(onnx.helper.make_model(graph, opset_imports=opsets, ir_version=model.ir_version), threads)

@@ -10,7 +10,8 @@ import onnx_ir as ir
 from bittrue.data.resizing import resized
 from bittrue.graph.edit import dims
 from bittrue.graph.shape_variants import ShapeVariants
-from bittrue.quantizer.calibration.samples import Samples
+from bittrue.inference.sampling import Samples
+from bittrue.quantizer.calibration.session import float_state
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,8 @@ class Variant:
             return samples
         shapes = {value.name: dims(value) for value in self.model.graph.inputs}
         inputs = [replace(info, shape=shapes[info.name]) for info in samples.dataset.feeder.inputs]
-        return samples.of_model(self.model, resized(samples.dataset, inputs))
+        dataset = resized(samples.dataset, inputs)
+        return replace(samples, dataset=dataset, state=float_state(self.model, dataset))
 
 
 def variants_of(model: ir.Model, family: ShapeVariants | None) -> Sequence[Variant]:

@@ -21,6 +21,7 @@ from bittrue.quantizer.recurrent import rounded_rows
 
 # Ends the name of a tensor whose channels were rescaled, so that nobody takes it for the original.
 EQUALIZED = ".eq"
+STANDS_FOR = "stands_for"  # in the `meta` of the value that a tensor's readers get: that tensor's name
 
 
 def write(model: ir.Model, plan: Plan) -> ir.Model:
@@ -79,6 +80,7 @@ class _Writer:
         elif name in plan.rescaled:
             value.name = self.fresh(name + EQUALIZED)
         rounded = self.stored[name] = self.round(value, plan.formats.get(name, "fp32"))
+        rounded.meta[STANDS_FOR] = name
         for reader, index in readers:
             reader.replace_input_with(index, rounded)
         if rounded is not value and value.is_graph_output() and not value.is_graph_input():

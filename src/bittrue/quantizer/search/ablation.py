@@ -1,10 +1,9 @@
-"""Keeping each refinement only if held-out samples say that it helps."""
+"""Keeping each step of the method only if it lowers the error on held-out samples."""
 
 from dataclasses import dataclass, replace
 
-from bittrue.quantizer.algorithms.bias import correct_biases
-from bittrue.quantizer.algorithms.planner import Method, Planner, Precisions
-from bittrue.quantizer.qdq.plan import Plan
+from bittrue.quantizer.algorithms.planner import Method
+from bittrue.quantizer.search.candidate import Candidate
 from bittrue.quantizer.search.comparator import FloatComparator
 
 
@@ -15,23 +14,21 @@ class Step:
     kept: bool
 
 
-def tune(
-    planner: Planner, comparator: FloatComparator, method: Method, precisions: Precisions
-) -> tuple[Method, Plan, list[Step]]:
-    """Start with all of `method`, since its parts help each other, and try leaving out one at a time."""
+def tune(start: Candidate, comparator: FloatComparator) -> tuple[Candidate, list[Step]]:
+    """Start with all of the method, since its parts help each other, and try leaving out one at a time."""
+    planner, method = start.planner, start.method
     if not planner.sites:  # layers with a scale for each row make their own choices
-        method = replace(method, equalize=False)
-        return method, planner.plan(method, precisions), []
-    plans: dict[Method, Plan] = {}
+        return replace(start, method=replace(method, equalize=False)), []
+    trials: dict[Method, Candidate] = {}
     errors: dict[Method, float] = {}
     steps = []
 
     def better(name: str, with_it: Method, without: Method) -> Method:
         for trial in (with_it, without):
-            if trial not in plans:
-                plans[trial] = finished_plan(planner, trial, precisions)
-                measured = comparator.of(plans[trial])
-                errors[trial] = (measured.error + measured.ranking_error) / 2
+            if trial not in trials:
+                trials[trial] = replace(start, method=trial)
+                found = comparator.of(trials[trial])
+                errors[trial] = (found.error + found.ranking_error) / 2
         gain = errors[without] - errors[with_it]
         steps.append(Step(name, gain, gain > 0))
         return with_it if gain > 0 else without
@@ -46,12 +43,4 @@ def tune(
     method = better("compensated rounding", method, replace(method, compensate=False))
     if planner.gridded:
         method = better("bias correction", replace(method, correct=True), method)
-    return method, plans[method], steps
-
-
-def finished_plan(planner: Planner, method: Method, precisions: Precisions) -> Plan:
-    plan = planner.plan(replace(method, correct=False), precisions)
-    if not method.correct:
-        return plan
-    assert planner.samples is not None
-    return correct_biases(planner.model, plan, planner.gains(method), planner.samples, planner.threads)
+    return trials[method], steps

@@ -1,7 +1,7 @@
 """Measuring a quantized model against the float one, on samples that it was not fitted to."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -12,24 +12,24 @@ from numpy.typing import NDArray
 
 from bittrue.backends import formats
 from bittrue.core import metrics
-from bittrue.core.metrics import MAX_DB
-from bittrue.data import Dataset
-from bittrue.data.audio.dataset import Streams
-from bittrue.data.text.padding import Mask, blanked
+from bittrue.core.metrics import MAX_DB, ErrorStats
+from bittrue.core.state import stored_pairs
 from bittrue.engines.base import TensorInfo, Tensors
 from bittrue.graph.edit import dims, nbytes
+from bittrue.graph.selecting import after_selection
+from bittrue.inference.padding import Padding
+from bittrue.inference.sampling import Samples, all_samples
 from bittrue.quantizer.calibration.masks import mask_in
-from bittrue.quantizer.calibration.samples import Samples
-from bittrue.quantizer.calibration.streams import StreamSamples, without_state
+from bittrue.quantizer.calibration.session import open_model
 from bittrue.quantizer.calibration.variants import Variant
 from bittrue.quantizer.layers import activations, name_of
 from bittrue.quantizer.placement import is_move
 from bittrue.quantizer.qdq.plan import Plan
 from bittrue.quantizer.qdq.transfer import transfer
 from bittrue.quantizer.qdq.writer import write
-from bittrue.quantizer.search.parts import comparable
+from bittrue.quantizer.search.candidate import Candidate
 from bittrue.targets.profile import Profile
-from bittrue.tasks import AnyTask, Inference, ModelInfo, by_sample, find_task, inferences
+from bittrue.tasks import AnyTask, Inference, ModelInfo, find_task, inferences
 from bittrue.verdict import SampleErrors
 
 REFERENCE_BYTES = 1 << 28
@@ -41,17 +41,16 @@ sqnr = partial(metrics.sqnr, limit=MAX_DB)
 
 def energies(expected: NDArray[np.generic], actual: NDArray[np.generic]) -> tuple[float, float]:
     """The sums of squares of `expected` and of the error, where `expected` is finite and no mask."""
-    wanted, got = expected.astype(np.float64).ravel(), actual.astype(np.float64).ravel()
-    if not (finite := np.isfinite(wanted)).all():
-        wanted, got = wanted[finite], got[finite]
-    if (mask := mask_in(wanted, LEAST_MASK)) is not None and not mask.all():
-        real = ~(mask & np.isclose(got, wanted, rtol=0.01))
-        wanted, got = wanted[real], got[real]
-    return float(wanted @ wanted), float((got - wanted) @ (got - wanted))
+    mask = mask_in(np.where(np.isfinite(expected), expected, 0), LEAST_MASK)
+    if mask is not None and not mask.all():
+        real = ~(mask & np.isclose(actual, expected, rtol=0.01))
+        expected, actual = expected[real], actual[real]
+    (stats := ErrorStats(where_finite=True)).add(actual, expected)
+    return stats.signal, stats.noise
 
 
 @dataclass(frozen=True)
-class Measured:
+class Comparison:
     error: float  # dB: the typical sample's noise over the signal, before any final Softmax or Sigmoid
     noise: float  # the same as a plain ratio, so that one spoilt head of many still shows
     ranking_error: float  # dB: the same in the part that decides the task's answers; else `error`
@@ -73,44 +72,50 @@ class FloatComparator:
     ) -> None:
         self._target = target if target and target.backend.format else None
         self.variant, self.where, self.threads = variant, variant.where, threads
-        self.model = model = without_state(variant.model)
+        self.model = model = _without_state(variant.model)
         self._given, samples = samples, variant.fitted(samples)
         outputs = [value for value in model.graph.outputs if value.producer()]
-        self.comparable = comparable(model.graph)
+        self.comparable = _comparable(model.graph)
         probes = list(dict.fromkeys(probe for value in self.comparable for probe in _unsquashed(value)))
         self.outputs, self.probes = [name_of(v) for v in outputs], [name_of(v) for v in probes]
         self.names = list(dict.fromkeys(self.outputs + self.probes + self.compared))
         self.samples = samples.spread(capacity(model))
-        self.task = task_of(model, samples.dataset, threads)
+        self.task = _task_of(model, samples, threads)
         self._ranks = len(outputs) == 1 and list(map(nbytes, probes)) == list(map(nbytes, outputs))
-        self.expected = self._blanked(self.samples.results(model, self.names, threads))
+        self.expected = self._zeroed(open_model(model, self.names, threads).run(self.samples))
         self.reference = self._inferences(self.expected)
-        self._latest: tuple[Plan, Measured] | None = None
+        self._latest: tuple[Candidate, Comparison] | None = None
 
-    def __call__(self, model: ir.Model) -> Measured:
+    def __call__(self, model: ir.Model) -> Comparison:
         if self._target:
-            return self.measure(formats.results(model, self._target, self.names, self.samples))
-        return self.measure(self.samples.results(model, self.names, self.threads))
+            with formats.session(model, self._target, self.names) as call:
+                return self.of_function(call)
+        return self.compare(open_model(model, self.names, self.threads).run(self.samples))
 
-    def of(self, plan: Plan) -> Measured:
-        """The model with a plan that was made at the greatest size."""
-        if self._latest is None or self._latest[0] is not plan:
-            model = self.variant.model
-            self._latest = plan, self(transfer(plan, model) if self.where else write(model, plan))
+    def of(self, candidate: Candidate) -> Comparison:
+        if self._latest is None or self._latest[0] is not candidate:
+            self._latest = candidate, self(self.written(candidate.plan))
         return self._latest[1]
+
+    def of_function(self, call: Callable[[Tensors], Tensors]) -> Comparison:
+        """`call` gives `names` for a batch's feeds."""
+        return self.compare((step.outputs, Padding(step)) for step in self.samples.run(call))
+
+    def written(self, plan: Plan) -> ir.Model:
+        """The model at this size, with a plan that was made at the greatest."""
+        return transfer(plan, self.variant.model) if self.where else write(self.variant.model, plan)
 
     def on_few(self, batches: int) -> "FloatComparator":
         return FloatComparator(self.variant, self._given.spread(batches), self.threads)
 
-    def measure(self, results: Iterable[Tensors]) -> Measured:
-        """`results` hold `names` for each batch."""
-        actual = self._blanked(results)
+    def compare(self, results: Iterable[tuple[Tensors, Padding]]) -> Comparison:
+        actual = self._zeroed(results)
         pairs = list(zip(self.expected, actual, strict=True))
         energy = {name: np.array([energies(e[name], a[name]) for e, a in pairs]) for name in self.names}
         errors = np.array([_typical_error(energy[name]) for name in self.probes])
         error = float(errors.mean())
         deciding = self._deciding(actual)
-        return Measured(
+        return Comparison(
             error,
             float(np.mean(10 ** (errors / 10))),
             _typical_error(deciding) if self.task and self._ranks else error,
@@ -126,39 +131,33 @@ class FloatComparator:
         """The tensors whose SQNR means something."""
         return [name_of(value) for value in self.comparable]
 
-    def agreement(self, measured: Measured) -> float | None:
+    def agreement(self, found: Comparison) -> float | None:
         """How much of the float model's answers the samples keep, from 0 to 1."""
         if (task := self.task) is None:
             return None
-        pairs = zip(measured.inferences, self.reference, strict=True)
+        pairs = zip(found.inferences, self.reference, strict=True)
         return float(np.mean([1 - task.distance(task.decode(a), task.decode(e)) for a, e in pairs]))
 
     @cached_property
     def amplitudes(self) -> NDArray[np.float64]:
-        return np.array([self.samples.amplitude(index) for index in self.samples.indices])
+        return np.array([self.samples.amplitude(index) for index in self.samples.rows])
 
     def rows(self, batches: Sequence[NDArray[Any]], name: str) -> NDArray[Any]:
         """A row for each sample, of values of the tensor `name`. One with no batch axis counts for each."""
         count = self.samples.dataset.feeder.batch
         apart = self.expected[0][name].shape[:1] == (count,) and not batches[0].size % count
         rows = [x.reshape(count, -1) if apart else np.tile(x.reshape(1, -1), (count, 1)) for x in batches]
-        return np.concatenate(rows)[: len(self.samples.indices)]
+        return np.concatenate(rows)[: len(self.samples.rows)]
 
-    def _blanked(self, results: Iterable[Tensors]) -> list[Tensors]:
-        return list(results if self._masks is None else map(blanked, results, self._masks))
-
-    @cached_property
-    def _masks(self) -> list[Mask | None] | None:
-        """Of each batch, if the samples are text."""
-        masks = map(self.samples.dataset.feeder.mask, self.samples)
-        return None if (first := next(masks)) is None else [first, *masks]
+    def _zeroed(self, results: Iterable[tuple[Tensors, Padding]]) -> list[Tensors]:
+        return [padding.zeroed({name: own[name] for name in self.names}) for own, padding in results]
 
     def _inferences(self, results: Sequence[Tensors]) -> list[Inference]:
-        return inferences(results, self.samples.dataset, self.samples.indices)
+        return inferences(results, self.samples.dataset, self.samples.rows)
 
     def _deciding(self, actual: Sequence[Tensors]) -> NDArray[np.float64]:
         """Each sample's signal and noise in what decides its answer, before any final Softmax or Sigmoid."""
-        total = np.zeros((len(self.samples.indices), 2))
+        total = np.zeros((len(self.samples.rows), 2))
         for name in self.probes if self.task and (self._ranks or not self.task.spatial) else ():
             sides = (self.rows([x[name] for x in side], name) for side in (self.expected, actual))
             pairs = (
@@ -172,25 +171,42 @@ class FloatComparator:
 
 def capacity(model: ir.Model) -> int:
     """The batches whose results fit in memory."""
-    compared = comparable(model.graph)
+    compared = _comparable(model.graph)
     kept = {*model.graph.outputs, *compared, *(probe for value in compared for probe in _unsquashed(value))}
     size = sum(4 * math.prod(dims(value)) for value in kept if value.producer())
     return max(REFERENCE_BYTES // max(size, 1), 2)
 
 
-def task_of(model: ir.Model, dataset: Dataset, threads: int) -> AnyTask | None:
+def _comparable(graph: ir.Graph) -> list[ir.Value]:
+    """The outputs; but for those that a selection has reordered, what it chose from."""
+    chosen = after_selection(graph, also=("ArgMax", "ArgMin"))
+    sources = [v for node in graph if not chosen.isdisjoint(node.outputs) for v in activations(node)]
+    found = [v for v in dict.fromkeys((*graph.outputs, *sources)) if v.producer() and v not in chosen]
+    return found or [v for v in graph.outputs if v.producer()]
+
+
+def _without_state(model: ir.Model) -> ir.Model:
+    """A model whose outputs are those that a caller receives. It still computes the others."""
+    if not (pairs := stored_pairs(model.metadata_props)):
+        return model
+    model = model.clone()
+    model.graph.outputs[:] = [value for value in model.graph.outputs if value.name not in pairs]
+    return model
+
+
+def _task_of(model: ir.Model, samples: Samples, threads: int) -> AnyTask | None:
     """The task that explains all of the model's outputs."""
     outputs = [TensorInfo(name_of(v), dims(v), v.dtype.numpy()) for v in model.graph.outputs if v.dtype]
     if not all(value.producer() for value in model.graph.outputs):
         return None
 
     def trial() -> Iterator[Tensors]:
-        rows = range(len(dataset))
-        samples = StreamSamples.of(model, dataset) if isinstance(dataset, Streams) else Samples(dataset, rows)
-        for results in samples.spread(TRIAL).results(model, [info.name for info in outputs], threads):
-            yield from by_sample(results, dataset.feeder.batch)
+        names = [info.name for info in outputs]
+        some = all_samples(samples.dataset, samples.state).spread(TRIAL)
+        for step in some.run(open_model(model, names, threads), threads):
+            yield from ({n: x for n, x in each.items() if n in names} for each in step.by_sample())
 
-    return find_task(ModelInfo(outputs, dataset, trial, all_outputs=True))
+    return find_task(ModelInfo(outputs, samples.dataset, trial, all_outputs=True))
 
 
 def _typical_error(energy: NDArray[np.float64]) -> float:

@@ -7,7 +7,6 @@ from PIL import Image
 from quantized import fidelity, quantize, samples
 
 import bittrue
-from bittrue.quantizer.search import selective_int16
 
 
 @pytest.fixture
@@ -43,23 +42,17 @@ def noisy():
     )
 
 
-def raised(result):
+def promoted(result):
     return {layer.name: layer.precision for layer in result.layers if layer.raised}
 
 
-def test_the_noisy_rounding_is_raised_and_the_dear_layer_is_not(segment):
+def test_the_noisy_tensor_is_promoted_and_the_costly_layer_is_not(segment):
     model = noisy()
     result, untold = segment(model), segment(model, task="")
-    assert result.self_check.before.state == "near" and not raised(untold)
-    assert raised(result) == result.self_check.raised and raised(result)["make_c"] == "int16"
-    assert "make_d" not in raised(result) and result.self_check.macs_share < 0.15
+    assert result.self_check.before.state == "near" and not promoted(untold)
+    assert promoted(result) == result.self_check.raised and promoted(result)["make_c"] == "int16"
+    assert "make_d" not in promoted(result) and result.self_check.macs_share < 0.15
     assert fidelity(model, result) > fidelity(model, untold) + 4
-
-
-def test_a_large_model_has_its_later_roundings_measured_together(segment, monkeypatch):
-    monkeypatch.setattr(selective_int16, "PROBING_SECONDS", 0)
-    monkeypatch.setattr(selective_int16, "LEAST_ALONE", 2)
-    assert "make_c" in raised(segment(noisy()))
 
 
 @pytest.mark.parametrize(
@@ -67,7 +60,7 @@ def test_a_large_model_has_its_later_roundings_measured_together(segment, monkey
     [{"plain": True}, {"effort": "fast"}, {"max_drop": 50}, {"layer_precision": {"make_c": "int8"}}],
 )
 def test_what_the_user_chose_stays(segment, options):
-    assert "make_c" not in raised(segment(noisy(), **options))
+    assert "make_c" not in promoted(segment(noisy(), **options))
 
 
 @pytest.mark.parametrize(("between", "turned"), [("AveragePool", True), ("MaxPool", False)])

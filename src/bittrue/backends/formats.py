@@ -23,6 +23,7 @@ class Format(NamedTuple):
 
 
 FORMATS = {
+    "qdq": Format(".onnx", "onnxruntime"),
     "tflite": Format(".tflite", "litert"),
 }
 TOOLS = {"litert": "LiteRT", "onnxruntime": "ONNX Runtime"}

@@ -36,6 +36,9 @@ def quantize_weights(
     """Round `floats`. `price` is what a second is worth, in the input's rounding noise; None for no bound."""
     feedback = feedback_for(inputs) if compensate else None
     bound = "none" if price is None else _cheapest_bound(layer, floats.rows, inputs, feedback, price)
+    depthwise = layer.groups > 1 and floats.rows.shape[1] == layer.weights.shape[1] == 1
+    if rules.pair_bound and bound == "none" and not (depthwise or layer.transposed):
+        bound = "pair"
     return round_weights(floats, inputs, rules, _lanes(layer, bound), feedback)
 
 

@@ -23,6 +23,7 @@ from bittrue.quantizer.layers import activations, name_of
 
 SMALL = 8192  # elements: up to here float costs no time
 UNLIKE = 8  # the ratio of ranges past which a Concat's inputs are not forced to share a scale
+LONGEST_SPELLING = 6  # nodes, of SiLU or hard-swish
 
 Activated = Mapping[ir.Node, tuple[ir.Node, ...]]  # layers, and the nodes that spell the activation of each
 
@@ -79,31 +80,57 @@ def find_activated(layers: Collection[ir.Node]) -> Activated:
 
 
 def find_swishes(graph: ir.Graph) -> list[Swish]:
-    found = []
-    for value in (*graph.inputs, *(value for node in graph for value in node.outputs)):
-        chains = _tables(value) if value.dtype == ir.DataType.FLOAT else []
-        known = (Swish(own[0], value, chain) for chain in chains if (own := activation_of(_formula(chain))))
-        found += list(known)[:1]
-    return found
+    found: dict[ir.Node, Swish] = {}
+    for node in graph:
+        if (swish := _swish_ending_in(node)) and found.keys().isdisjoint(swish.nodes):
+            found[node] = swish
+    return list(found.values())
 
 
-def wide_tail(graph: ir.Graph, layers: Collection[ir.Node]) -> set[ir.Value]:
-    """What follows the last layers' results, where those are joined or cut apart, as boxes and scores are."""
+def _swish_ending_in(last: ir.Node) -> Swish | None:
+    """Grows a chain backwards, by elementwise nodes whose results nothing else reads."""
+    chain: tuple[ir.Node, ...] = ()
+    node: ir.Node | None = last
+    while node is not None and traits_of(node).formula and len(chain) < LONGEST_SPELLING:
+        chain = (node, *chain)
+        read = list(
+            dict.fromkeys(v for each in chain for v in activations(each) if v.producer() not in chain)
+        )
+        if (
+            len(read) == 1
+            and dims(read[0]) == dims(last.outputs[0])
+            and (own := activation_of(_formula(chain)))
+        ):
+            return Swish(own[0], read[0], chain)
+        node = next((value.producer() for value in read if is_read_only_by(value, chain)), None)
+    return None
+
+
+def is_read_only_by(value: ir.Value, nodes: Collection[ir.Node]) -> bool:
+    return not value.is_graph_output() and all(node in nodes for node in value.consumers())
+
+
+def float_tail(graph: ir.Graph, layers: Collection[ir.Node]) -> set[ir.Value]:
+    """What follows the last layers, where their results are joined or cut apart as boxes and scores are."""
     early = _before(graph, layers)
     late = DisjointSet(value for node in graph for value in node.outputs if value not in early)
-    results = [node.outputs[0] for node in layers if node.outputs[0] in late]
-    for index, value in enumerate(results):
-        while _is_clamped(value):
-            results[index] = value = value.consumers()[0].outputs[0]
-    mixed = []
+    mixed = set()
     for node in graph:
         if node not in layers and (own := [v for v in (*node.outputs, *node.inputs) if v and v in late]):
             for value in own:
                 late.merge(value, own[0])
-            if node.op_type == "Concat" or traits_of(node).role == Role.PICKS:
-                mixed.append(own[0])
+            mixed.update(own if node.op_type == "Concat" else ())
+    for value in late:
+        picking = (node for node in value.consumers() if traits_of(node).role == Role.PICKS)
+        if sum(len(node.outputs) for node in picking) > 1:
+            mixed.add(value)
+    results = [_clamped(node.outputs[0]) for node in layers if node.outputs[0] in late]
     tails = (late.subset(value) for value in results)
     return {value for tail in tails if not tail.isdisjoint(mixed) for value in tail}.difference(results)
+
+
+def _clamped(value: ir.Value) -> ir.Value:
+    return _clamped(value.consumers()[0].outputs[0]) if _is_clamped(value) else value
 
 
 def _formula(chain: tuple[ir.Node, ...]) -> Expression:
@@ -129,7 +156,7 @@ def find_sites(
     for value in after_selection(graph) - _before(graph, layers):
         order.pop(value, None)
     if everywhere:
-        for value in wide_tail(graph, layers).union(*(swish.inside for swish in find_swishes(graph))):
+        for value in float_tail(graph, layers).union(*(swish.inside for swish in find_swishes(graph))):
             order.pop(value, None)
     needed = {activations(node)[0] for node in layers}
     if everywhere:
@@ -238,14 +265,10 @@ def _materialized(
 
 
 def table_of(root: ir.Value) -> tuple[ir.Node, ...]:
-    return max(_tables(root), key=len, default=())
-
-
-def _tables(root: ir.Value) -> list[tuple[ir.Node, ...]]:
-    """The elementwise chains with scalar constants through which alone `root` is read, the shortest first."""
+    """The longest elementwise chain with scalar constants through which alone `root` is read."""
     chain: list[ir.Node] = []
     known, unread = {root}, [root]
-    found = []
+    best: tuple[ir.Node, ...] = ()
 
     def joins(node: ir.Node) -> bool:
         others = (constant(v) for v in node.inputs if v is not None and v not in known)
@@ -254,7 +277,7 @@ def _tables(root: ir.Value) -> list[tuple[ir.Node, ...]]:
     while node := next((n for v in unread for n in v.consumers() if n not in chain and joins(n)), None):
         chain.append(node)
         known.add(result := node.outputs[0])
-        unread = [v for v in (*unread, result) if v.is_graph_output() or set(v.consumers()) - set(chain)]
+        unread = [v for v in (*unread, result) if not is_read_only_by(v, chain)]
         if unread == [result] and result.dtype == ir.DataType.FLOAT:
-            found.append(tuple(chain))
-    return found
+            best = tuple(chain)
+    return best

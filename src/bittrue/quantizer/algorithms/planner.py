@@ -207,12 +207,15 @@ class Planner:
             before = max((inherited.get(value, -1) for value in activations(node)), default=-1)
             rank = PRECISIONS.index(precisions[node]) if node in precisions else before
             inherited |= dict.fromkeys(node.outputs, rank)
-        coarsest = min(map(PRECISIONS.index, precisions.values()), default=0)
+        default = PRECISIONS.index("fp32" if self.samples is None else "int8")
+        coarsest = min(map(PRECISIONS.index, precisions.values()), default=default)
         result = {}
         for site in self.sites:
             readers = (node for value in site.tensors for node in value.consumers())
             read = [PRECISIONS.index(precisions[node]) for node in readers if node in precisions]
             result[site] = PRECISIONS[max(coarsest, *(read or [inherited.get(v, -1) for v in site.tensors]))]
+            if self.rules.round_everything and result[site] == "int16" and site.tensors[0].is_graph_input():
+                result[site] = PRECISIONS[coarsest]  # promoting a layer must not change the model's interface
         return result
 
     def _rounded(self, layer: Layer, grid: Grid, method: Method) -> Weights:

@@ -15,7 +15,7 @@ from bittrue.quantizer.calibration.observers import MAX_CHANNELS, MinMaxObserver
 from bittrue.quantizer.calibration.session import open_nodes
 from bittrue.quantizer.grids import Range
 from bittrue.quantizer.layers import Floats, activations, name_of
-from bittrue.quantizer.placement import SharedScaleGroup, Swish, ceiling, is_move, table_of
+from bittrue.quantizer.placement import SharedScaleGroup, Swish, ceiling, is_move, is_read_only_by, table_of
 
 # A clipped peak counts as this share of its channel and this many values besides. Clipping hits the
 # strongest features, all in one direction, so it does far more harm than its squared error says.
@@ -92,7 +92,9 @@ def _clipped(peaks: Floats, weight: Floats, ends: NDArray[np.float64]) -> NDArra
 
 def skip_discarded(model: ir.Model, peaks: Mapping[str, MinMaxObserver], swishes: Collection[Swish]) -> None:
     """Clip each tensor's peaks to the values that its readers tell apart."""
-    floors = {swish.source: SHUT[swish.kind] for swish in swishes}
+    floors = {
+        swish.source: SHUT[swish.kind] for swish in swishes if is_read_only_by(swish.source, swish.nodes)
+    }
 
     @cache
     def reach(value: ir.Value, limits: Range) -> Floats:

@@ -5,7 +5,7 @@ from quantized import integer_weights, quantize
 
 from bittrue import graph
 from bittrue.program import bounds
-from bittrue.quantizer.algorithms.rounding import Feedback, reach, round_rows
+from bittrue.quantizer.algorithms.rounding import Feedback, least_scales, round_rows
 from bittrue.quantizer.layers import Layer
 
 
@@ -35,7 +35,7 @@ def test_no_lane_can_saturate(bound, width):
     random = np.random.default_rng(width)
     rows = np.float32(random.standard_t(3, (1, 200, width)))
     lanes = bounds.lanes(width, bound)
-    steps = rows / reach(rows, lanes)[..., None]
+    steps = rows / least_scales(rows, lanes)[..., None]
     feedback = Feedback.of(correlated(random, 1, width))
     for integers, _ in (round_rows(steps, lanes, None), round_rows(steps * 1.5, lanes, feedback)):
         for signed in (integers[0].astype(int), -integers[0].astype(int)):

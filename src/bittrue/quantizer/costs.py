@@ -21,9 +21,9 @@ DENSE: dict[Precision, float] = {"int16": 55e9, "bf16": 40e9, "fp32": 40e9}
 DEPTHWISE: dict[Precision, float] = {"int8": 15e9, "int16": 8e9, "bf16": 7e9, "fp32": 7e9}
 BANDWIDTH = 17e9  # bytes of weights a second, which is what limits a classifier's last layer
 TRADE = 4  # one percent of the model's time is worth this many percent of its noise
-# Seconds for each element: of finishing a layer, and through SiLU or hard-swish; and what int16 adds to
+# Seconds for each element: of a layer's epilogue, and of one with SiLU or hard-swish; and what int16 adds to
 # storing one, to a function that a table served, and to a MaxPool's result.
-FINISH, ACTIVATED_FINISH = 0.15e-9, 0.7e-9
+EPILOGUE, ACTIVATED_EPILOGUE = 0.15e-9, 0.7e-9
 WIDE_STORE, WIDE_FUNCTION, WIDE_POOL = 0.35e-9, 3e-9, 18e-9
 LEAST_ROW = 32  # channels: a pixel with fewer takes as long to store
 
@@ -43,21 +43,21 @@ def seconds(layer: Layer, precision: Precision, bound: Bound = "quad") -> float:
 
 
 def model_seconds(layers: Mapping[ir.Node, Layer]) -> float:
-    """In int8, with their finishes."""
+    """In int8, with their epilogues."""
     activated = find_activated(layers)
     return math.fsum(
         seconds(layer, "int8")
         + sum(math.prod(dims(v)) for v in node.outputs if v.name)
-        * (ACTIVATED_FINISH if node in activated else FINISH)
+        * (ACTIVATED_EPILOGUE if node in activated else EPILOGUE)
         for node, layer in layers.items()
     )
 
 
-def widening_seconds(site: SharedScaleGroup) -> float:
-    """What holding a site in int16 adds, besides its readers' multiplies."""
-    stored = sum(math.prod(dims(v)) * max(LEAST_ROW / channels_of(v), 1) for v in site.sources)
-    pooled = sum(math.prod(dims(v)) for v in site.tensors if producer(v, "MaxPool"))
-    return stored * (WIDE_STORE + WIDE_FUNCTION * bool(site.table)) + pooled * WIDE_POOL
+def widening_seconds(group: SharedScaleGroup) -> float:
+    """What holding a group in int16 adds, besides its readers' multiplies."""
+    stored = sum(math.prod(dims(v)) * max(LEAST_ROW / channels_of(v), 1) for v in group.sources)
+    pooled = sum(math.prod(dims(v)) for v in group.tensors if producer(v, "MaxPool"))
+    return stored * (WIDE_STORE + WIDE_FUNCTION * bool(group.table)) + pooled * WIDE_POOL
 
 
 def _method(layer: Layer) -> str:

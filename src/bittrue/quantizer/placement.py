@@ -1,8 +1,9 @@
-"""Which tensors are rounded, and which of them share one scale and zero point.
+"""Which activations are quantized, and which of them share one scale and zero point.
 
-A rounding is placed where it buys speed: on what a layer reads, and on large feature maps between
-layers. There is none inside a run of operators that the compiler fuses, or after the last layer.
-A target that rounds everywhere is spared only the insides of SiLU and hard-swish, and a detector's tail.
+A QDQ pair goes where it buys speed: on what a layer reads, and on large feature maps between layers.
+There is none inside a run of operators that the compiler fuses, or after the last layer. For a target
+with `round_everything`, every result has one, except in a detector's tail. `gating` handles those
+inside SiLU and hard-swish.
 """
 
 import math
@@ -30,14 +31,14 @@ Activated = Mapping[ir.Node, tuple[ir.Node, ...]]  # layers, and the nodes that 
 
 @dataclass(frozen=True, eq=False)
 class SharedScaleGroup:
-    """Tensors that hold the same values moved about, and so are rounded to one grid."""
+    """Tensors that hold the same values moved about, and so share a scale and zero point."""
 
     tensors: tuple[ir.Value, ...]
-    table: tuple[ir.Node, ...] = ()  # the function of one value that is their only reader, if any
+    table: tuple[ir.Node, ...] = ()  # the elementwise function that is their only reader, if any
 
     @cached_property
     def sources(self) -> list[ir.Value]:
-        """The tensors in which values first appear."""
+        """The tensors that are computed, and not just moved from others of the group."""
         return [
             value
             for value in self.tensors
@@ -114,7 +115,7 @@ def float_tail(graph: ir.Graph, layers: Collection[ir.Node]) -> set[ir.Value]:
     """What follows the last layers, where their results are joined or cut apart as boxes and scores are."""
     early = _before(graph, layers)
     late = DisjointSet(value for node in graph for value in node.outputs if value not in early)
-    mixed = set()
+    mixed: set[ir.Value] = set()
     for node in graph:
         if node not in layers and (own := [v for v in (*node.outputs, *node.inputs) if v and v in late]):
             for value in own:
@@ -140,7 +141,7 @@ def _formula(chain: tuple[ir.Node, ...]) -> Expression:
     return known[chain[-1].outputs[0]]
 
 
-def find_sites(
+def find_groups(
     graph: ir.Graph,
     layers: Collection[ir.Node],
     spans: Mapping[str, float] | None = None,
@@ -149,7 +150,7 @@ def find_sites(
     activated: Activated | None = None,
     states: Collection[ir.Value] = (),
 ) -> list[SharedScaleGroup]:
-    """The roundings of `graph`. `spans`, the width of each tensor's range, shows which Concats are uneven."""
+    """The tensors to quantize. `spans`, the width of each one's range, shows which Concats are uneven."""
     values = (*graph.inputs, *(value for node in graph for value in node.outputs))
     order = {value: index for index, value in enumerate(values) if value.dtype == ir.DataType.FLOAT}
     # What follows a selection holds indices and counts, so it is rounded only where a layer needs it.
@@ -163,7 +164,7 @@ def find_sites(
         needed |= {v for v in order if (v.uses() or v.is_graph_output()) and not _is_clamped(v)}
     early = set(order) if everywhere else _before(graph, layers)
     stored, tables = (set(), {}) if everywhere else _materialized(graph, layers, activated or {})
-    worthwhile = set(filter(_is_heavy, stored & early))
+    worthwhile = set(filter(_is_large, stored & early))
 
     shared = DisjointSet(order)
     uneven = set(states)  # one may pack unlike things, such as an LSTM's bounded and unbounded halves
@@ -208,8 +209,8 @@ def _is_clamped(value: ir.Value) -> bool:
     return finish is not None and finish.terms == (Operand(value),)
 
 
-def _finishing(result: ir.Value, taken: Collection[ir.Node]) -> list[ir.Node]:
-    """The nodes that the layer with this result does before it stores: a residual, and then a clamp."""
+def _epilogue(result: ir.Value, taken: Collection[ir.Node]) -> list[ir.Node]:
+    """The nodes that are fused into the layer with this result: a residual Add, and then a clamp."""
     chain: list[ir.Node] = []
     known: dict[ir.Value, Expression] = {}
     value = result
@@ -225,7 +226,7 @@ def _finishing(result: ir.Value, taken: Collection[ir.Node]) -> list[ir.Node]:
     return chain
 
 
-def _is_heavy(value: ir.Value) -> bool:
+def _is_large(value: ir.Value) -> bool:
     shape = dims(value)
     pooled = all(
         traits_of(n).role == Role.POOLS and math.prod(dims(n.outputs[0])[2:]) == 1 for n in value.consumers()
@@ -243,10 +244,10 @@ def _materialized(
     for node in reversed(graph):  # backwards, so that an Add goes to the later of two layers
         if node not in layers:
             continue
-        finishing = [*activated.get(node, ())]
-        finishing += _finishing([node, *finishing][-1].outputs[0], fused)
-        fused.update(finishing)
-        value = [node, *finishing][-1].outputs[0]
+        epilogue = [*activated.get(node, ())]
+        epilogue += _epilogue([node, *epilogue][-1].outputs[0], fused)
+        fused.update(epilogue)
+        value = [node, *epilogue][-1].outputs[0]
         stored.add(value)
         if table := table_of(value):
             tables[value] = table

@@ -6,8 +6,8 @@ import onnx_ir as ir
 from bittrue.compiler.per_token import RowRounding
 from bittrue.graph.edit import constant, operand, producer
 from bittrue.graph.signals import RECURRENT
-from bittrue.quantizer.grids import Grid
 from bittrue.quantizer.layers import activations, find_layers, name_of
+from bittrue.quantizer.params import QuantParams
 from bittrue.quantizer.placement import SharedScaleGroup, is_move
 
 _PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -45,27 +45,27 @@ def kept_layers(graph: ir.Graph) -> list[ir.Node]:
     ]
 
 
-def grid_of(value: ir.Value | None) -> Grid | None:
-    """The grid that `value` is dequantized from."""
+def params_of(value: ir.Value | None) -> QuantParams | None:
+    """The parameters that `value` is dequantized with."""
     if (node := producer(value, "DequantizeLinear")) is None or (source := node.inputs[0]) is None:
         return None
     scale, zero_point = constant(operand(node, 1)), constant(operand(node, 2))
     if scale is None or scale.size != 1 or source.dtype is None or source.const_value is not None:
         return None
     zero = np.zeros(1, source.dtype.numpy()) if zero_point is None else zero_point
-    return Grid(np.float32(scale.item()), zero.ravel()[0])
+    return QuantParams(np.float32(scale.item()), zero.ravel()[0])
 
 
-def given_grid(site: SharedScaleGroup) -> Grid | None:
-    """The one grid on which all values of `site` lie already."""
-    grid, *others = set(map(grid_of, site.sources))
-    return None if others else grid
+def given_params(group: SharedScaleGroup) -> QuantParams | None:
+    """The parameters that all of `group` is already quantized with, if there is one set."""
+    params, *others = set(map(params_of, group.sources))
+    return None if others else params
 
 
-def is_settled(site: SharedScaleGroup, live: set[ir.Value]) -> bool:
-    """Whether `site` is made of constants, or is about to be rounded anyway."""
-    readers = (node.op_type for value in site.tensors for node in value.consumers())
-    return live.isdisjoint(site.tensors) or "QuantizeLinear" in readers
+def is_settled(group: SharedScaleGroup, live: set[ir.Value]) -> bool:
+    """Whether `group` is made of constants, or is about to be rounded anyway."""
+    readers = (node.op_type for value in group.tensors for node in value.consumers())
+    return live.isdisjoint(group.tensors) or "QuantizeLinear" in readers
 
 
 def live_values(graph: ir.Graph) -> set[ir.Value]:

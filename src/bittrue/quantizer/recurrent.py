@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from bittrue.graph.edit import constant, dims
 from bittrue.graph.signals import RECURRENT
-from bittrue.quantizer.grids import LEAST_SCALE
 from bittrue.quantizer.layers import Floats, Layer, activations, find_layers
+from bittrue.quantizer.params import LEAST_SCALE
 from bittrue.quantizer.placement import is_move
 from bittrue.targets.profile import Precision
 

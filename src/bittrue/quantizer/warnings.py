@@ -24,7 +24,7 @@ def idle_options(asked: Candidate, settings: Settings) -> list[str]:
     planner, precisions, calibrated = asked.planner, asked.precisions, asked.planner.samples is not None
 
     def decisions(precisions: Precisions) -> object:
-        return [precisions[node] for node in planner.layers], planner.site_precisions(precisions)
+        return [precisions[node] for node in planner.layers], planner.group_precisions(precisions)
 
     found, graph, given = [], planner.model.graph, settings.layer_precision or {}
     for glob, text in given.items():
@@ -56,7 +56,7 @@ def result_warnings(
 ) -> list[str]:
     found = [] if planner.layers or planner.kept else [NO_LAYERS]
     peaks = planner.statistics.peaks
-    rounded = {name_of(value) for site in planner.sites for value in site.tensors}
+    rounded = {name_of(value) for group in planner.groups for value in group.tensors}
     broken = [n for n, own in peaks.items() if not own.finite and (n in rounded or not own.masked)]
     broken += [layer.input for layer, own in planner.rows.moments.items() if not own.finite]
     if broken:

@@ -17,7 +17,7 @@ from bittrue.quantizer.layers import Floats, Layer, name_of
 from bittrue.quantizer.qdq.plan import Plan
 from bittrue.quantizer.qdq.writer import write
 
-DOUBT = 5  # an offset within the root of this many standard errors is left alone
+SHRINKAGE = 5  # an offset whose square is under this many squared standard errors is left alone
 MAX_SAMPLES = 24
 TENSOR_BYTES = 1 << 27  # for the largest tensor of all samples together
 
@@ -35,7 +35,7 @@ def correct_biases(
     layers = {layer.name: layer for layer in plan.layers}
     corrected = dict(plan.layers)
     unread = Counter(value for node in quantized.graph for value in node.inputs)
-    for nodes in track(_stretches(quantized.graph, layers), "Correcting biases"):
+    for nodes in track(_segments(quantized.graph, layers), "Correcting biases"):
         unread.subtract(value for node in nodes for value in node.inputs)
         kept = [value for node in nodes for value in node.outputs if unread[value] or node is nodes[-1]]
         session = open_nodes(quantized, nodes, kept, threads)
@@ -51,7 +51,7 @@ def correct_biases(
                 for state, padding in zip(states, paddings, strict=True)
             ]
         )
-        offset = _trusted_mean(errors)
+        offset = _shrunk_mean(errors)
         for state in states:
             state[name] += offset.reshape(-1, *[1] * (state[name].ndim - 2))
         form, weights = plan.layers[layer]
@@ -68,20 +68,20 @@ def _float_means(model: ir.Model, plan: Plan, samples: Samples, threads: int) ->
     return {layer: np.stack([each[layer.output] for each in means]) for layer in plan.layers}
 
 
-def _stretches(graph: ir.Graph, layers: Mapping[str, Layer]) -> list[list[ir.Node]]:
+def _segments(graph: ir.Graph, layers: Mapping[str, Layer]) -> list[list[ir.Node]]:
     """The nodes in runs that each end with a layer."""
-    stretches: list[list[ir.Node]] = [[]]
+    segments: list[list[ir.Node]] = [[]]
     for node in graph:
-        stretches[-1].append(node)
+        segments[-1].append(node)
         if node.name in layers:
-            stretches.append([])
-    return stretches[:-1]
+            segments.append([])
+    return segments[:-1]
 
 
-def _trusted_mean(errors: Floats) -> Floats:
+def _shrunk_mean(errors: Floats) -> Floats:
     """Each channel's mean over the samples, shrunk by as much as it may be chance."""
     mean, chance = errors.mean(axis=0), errors.var(axis=0) / max(len(errors) - 1, 1)
-    trusted: Floats = np.nan_to_num(
-        mean * np.maximum(1 - DOUBT * chance / (mean**2 + 1e-30), 0), posinf=0, neginf=0
+    shrunk: Floats = np.nan_to_num(
+        mean * np.maximum(1 - SHRINKAGE * chance / (mean**2 + 1e-30), 0), posinf=0, neginf=0
     )
-    return trusted
+    return shrunk

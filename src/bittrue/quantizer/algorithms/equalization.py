@@ -1,8 +1,8 @@
-"""Giving every channel the whole of its tensor's grid.
+"""Cross-layer equalization of activations: a gain for each channel, so that each fills its tensor's range.
 
 A channel is multiplied by a gain in the layers that write it and divided by it in those that read it,
 which leaves the float model's outputs as they were. In between may lie any operator that commutes with a
-positive gain. So may ReLU6: no gain takes a channel past 6, and the grid ends there too.
+positive gain. So may ReLU6: no gain takes a channel past 6, and the quantized range ends there too.
 SiLU and hard-swish do not commute. Our runtime multiplies their results, which costs their layers nothing.
 Elsewhere a gain passes through them if they are gated: see `gating`.
 """
@@ -19,10 +19,10 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from bittrue.graph.edit import constant, dims, operand, producer
-from bittrue.quantizer.algorithms.ranges import Evidence, least_error, splits_channels
+from bittrue.quantizer.algorithms.ranges import Peaks, least_error, splits_channels
 from bittrue.quantizer.calibration.observers import MAX_CHANNELS, MinMaxObserver, channels_of
-from bittrue.quantizer.grids import Range
 from bittrue.quantizer.layers import Floats, Layer, activations, name_of
+from bittrue.quantizer.params import Range
 from bittrue.quantizer.placement import SharedScaleGroup, Swish, ceiling
 
 # For each tensor, the gain that each channel takes. Gain 0 is fixed at 1.
@@ -30,18 +30,18 @@ Channels = dict[str, NDArray[np.intp]]
 
 FOLDS = 4
 MAX_GAIN = 1e6
-# Each is (power, caution): gain = (range widened by caution times its spread) ** -power.
+# Each is (power, margin): gain = (a channel's peak + margin * (that peak - its mean peak)) ** -power.
 STRENGTHS = [(0.0, 0.0), (0.5, 0.0), (0.75, 0.5), (1.0, 1.0), (1.0, 0.3)]
-# Channels share a zero point, and SiLU and hard-swish dip only a little under it. So with them, the grid may
+# Channels share a zero point, and SiLU and hard-swish dip only a little under it. So with them, the range may
 # be this many times longer above zero than below.
 SKEWS = (1.0, 2.5, 6.0)
 
 
 class Strength(NamedTuple):
     power: float
-    caution: float
+    margin: float
     skew: float
-    level: Collection[str]  # the tensors that take no skew
+    two_sided: Collection[str]  # the tensors that take no skew
 
 
 def tie_channels(
@@ -51,7 +51,7 @@ def tie_channels(
     free: Collection[ir.Value] = (),
     gated: Collection[Swish] = (),
 ) -> Channels:
-    """Find the channels that must take the same gain. Tensors in `free` can be multiplied by any."""
+    """Find the channels that must take the same gain. Tensors in `free` get theirs from a Mul."""
     ids: dict[ir.Value, NDArray[np.intp]] = {}
     count = 1
     for value in (*graph.inputs, *(value for node in graph for value in node.outputs)):
@@ -162,12 +162,12 @@ def importance(
 
 
 def equalize(
-    sites: Sequence[SharedScaleGroup],
+    groups: Sequence[SharedScaleGroup],
     channels: Channels,
     peaks: Mapping[str, MinMaxObserver],
     weights: Mapping[str, Floats],
-    dipping: Collection[str] = (),
-    level: Collection[str] = (),
+    skewed: Collection[str] = (),
+    two_sided: Collection[str] = (),
 ) -> tuple[dict[str, Floats], dict[SharedScaleGroup, Range]]:
     """Each tensor's gains, and the ranges that go with them.
 
@@ -176,28 +176,30 @@ def equalize(
     """
     table = np.ones(1 + max((int(ids.max()) for ids in channels.values()), default=0), np.float32)
     ranges: dict[SharedScaleGroup, Range] = {}
-    dips = [gain for name in dipping for gain in channels.get(name, ()) if gain]
-    for family in _families(sites, channels):
-        own = np.concatenate([channels.get(name_of(v), [0]) for site in family for v in site.sources])
-        skews = SKEWS if np.isin(own, dips).any() else SKEWS[:1]
+    skewed_gains = [gain for name in skewed for gain in channels.get(name, ()) if gain]
+    for coupled in _coupled(groups, channels):
+        own = np.concatenate([channels.get(name_of(v), [0]) for group in coupled for v in group.sources])
+        skews = SKEWS if np.isin(own, skewed_gains).any() else SKEWS[:1]
         strengths = [
-            Strength(*pair, skew, level) for pair in STRENGTHS for skew in (skews if pair[0] else skews[:1])
+            Strength(*pair, skew, two_sided)
+            for pair in STRENGTHS
+            for skew in (skews if pair[0] else skews[:1])
         ]
-        trials = [_cross_validate(family, channels, peaks, weights, strength) for strength in strengths]
+        trials = [_cross_validate(coupled, channels, peaks, weights, strength) for strength in strengths]
         best = int(np.argmin([sum(error for _, error in trial) for trial in trials]))
-        ranges |= {site: limits for site, (limits, _) in zip(family, trials[best], strict=True)}
-        ids, gains = _fit(family, channels, peaks, strengths[best], slice(None))
+        ranges |= {group: limits for group, (limits, _) in zip(coupled, trials[best], strict=True)}
+        ids, gains = _fit(coupled, channels, peaks, strengths[best], slice(None))
         table[ids] = gains
     return {name: table[ids] for name, ids in channels.items() if (table[ids] != 1).any()}, ranges
 
 
-def _families(sites: Sequence[SharedScaleGroup], channels: Channels) -> list[list[SharedScaleGroup]]:
-    """Sites grouped by the gains that they share, as along a residual stream."""
-    members = [site for site in sites if any(name_of(value) in channels for value in site.sources)]
+def _coupled(groups: Sequence[SharedScaleGroup], channels: Channels) -> list[list[SharedScaleGroup]]:
+    """The groups that are coupled by shared gains, as along a residual stream."""
+    members = [group for group in groups if any(name_of(value) in channels for value in group.sources)]
     edges = [
         (index, len(members) + gain)
-        for index, site in enumerate(members)
-        for value in site.sources
+        for index, group in enumerate(members)
+        for value in group.sources
         for gain in channels.get(name_of(value), ())
         if gain
     ]
@@ -207,29 +209,29 @@ def _families(sites: Sequence[SharedScaleGroup], channels: Channels) -> list[lis
     _, labels = connected_components(
         coo_array((np.ones(len(edges)), tuple(np.transpose(edges))), (size, size)), directed=False
     )
-    families = defaultdict(list)
-    for site, label in zip(members, labels, strict=False):
-        families[label].append(site)
-    return list(families.values())
+    coupled = defaultdict(list)
+    for group, label in zip(members, labels, strict=False):
+        coupled[label].append(group)
+    return list(coupled.values())
 
 
 def _fit(
-    family: Sequence[SharedScaleGroup],
+    coupled: Sequence[SharedScaleGroup],
     channels: Channels,
     peaks: Mapping[str, MinMaxObserver],
     strength: Strength,
     samples: slice | NDArray[np.bool_],
 ) -> tuple[NDArray[np.intp], Floats]:
-    """The gains that `family` takes, in order, and their values as fitted on `samples`."""
-    power, caution, skew, level = strength
+    """The gains that `coupled` takes, in order, and their values as fitted on `samples`."""
+    power, margin, skew, two_sided = strength
     ids, shares = [np.zeros(1, np.intp)], [np.ones(1)]
-    for site in family:
+    for group in coupled:
         extents = {}
-        for value in site.sources:
+        for value in group.sources:
             own = peaks[name_of(value)]
-            each = np.maximum(own.high, -(1 if name_of(value) in level else skew) * own.low)[samples]
+            each = np.maximum(own.high, -(1 if name_of(value) in two_sided else skew) * own.low)[samples]
             top = each.max(axis=0)
-            extents[value] = np.minimum(top + caution * (top - each.mean(axis=0)), ceiling(value.producer()))
+            extents[value] = np.minimum(top + margin * (top - each.mean(axis=0)), ceiling(value.producer()))
         widest = max(float(extent.max()) for extent in extents.values())
         for value, extent in extents.items():
             if name_of(value) in channels:
@@ -243,21 +245,21 @@ def _fit(
 
 
 def _cross_validate(
-    family: Sequence[SharedScaleGroup],
+    coupled: Sequence[SharedScaleGroup],
     channels: Channels,
     peaks: Mapping[str, MinMaxObserver],
     weights: Mapping[str, Floats],
     strength: Strength,
 ) -> list[tuple[Range, float]]:
-    fold = np.arange(len(peaks[name_of(family[0].sources[0])].low)) % FOLDS
-    ids, gains = _fit(family, channels, peaks, strength, slice(None))
+    fold = np.arange(len(peaks[name_of(coupled[0].sources[0])].low)) % FOLDS
+    ids, gains = _fit(coupled, channels, peaks, strength, slice(None))
     others = [(fold != k) | (len(fold) == 1) for k in range(FOLDS)]  # a lone sample has only itself
-    unseen = np.stack([_fit(family, channels, peaks, strength, samples)[1] for samples in others])
+    unseen = np.stack([_fit(coupled, channels, peaks, strength, samples)[1] for samples in others])
 
-    def evidence(name: str) -> Evidence:
+    def held_out(name: str) -> Peaks:
         own = peaks[name]
         index = np.searchsorted(ids, channels.get(name, np.zeros(own.low.shape[1], np.intp)))
         applied = unseen[:, index][fold]
-        return Evidence(own.low * applied, own.high * applied, weights[name] / gains[index] ** 2, own.plane)
+        return Peaks(own.low * applied, own.high * applied, weights[name] / gains[index] ** 2, own.plane)
 
-    return [least_error(site, [evidence(name_of(value)) for value in site.sources]) for site in family]
+    return [least_error(group, [held_out(name_of(value)) for value in group.sources]) for group in coupled]

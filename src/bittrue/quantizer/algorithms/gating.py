@@ -11,8 +11,8 @@ import numpy as np
 from bittrue.program.ops import Activation
 from bittrue.quantizer.algorithms.ranges import SHUT
 from bittrue.quantizer.algorithms.weights import Inputs, round_weights
-from bittrue.quantizer.grids import Grid
 from bittrue.quantizer.layers import Floats, name_of
+from bittrue.quantizer.params import QuantParams
 from bittrue.quantizer.placement import Swish
 from bittrue.quantizer.qdq.plan import Gate, Plan, Weights
 from bittrue.targets.profile import Rules
@@ -25,16 +25,16 @@ def gate_for(swish: Swish, plan: Plan, gains: Mapping[str, Floats], rules: Rules
     if source in gains:
         slope, middle = (1, 0) if silu else (1 / 6, 0.5)
         weights = Weights((slope / gains[source]).reshape(-1, 1, 1), np.full_like(gains[source], middle))
-    if not isinstance(form, Grid):
+    if not isinstance(form, QuantParams):
         return Gate(swish.kind, source, form, form, form, weights)
     if weights:
         weights = round_weights(weights, Inputs(float(form.scale), None, gains[source]), rules)
     shut, wide = SHUT[Activation.SILU], form.zero_point.itemsize == 2
-    argument = Grid.over((shut, -shut), "int16" if wide else "int8", rules)
+    argument = QuantParams.over((shut, -shut), "int16" if wide else "int8", rules)
     if wide:
-        opening = Grid(np.float32(2**-15), np.int16(0))
+        opening = QuantParams(np.float32(2**-15), np.int16(0))
     else:  # NPUs fix the logistic's scale at a power of two, at the cost of its last step
         steps = 127 if rules.symmetric else 255
         scale = 1 / (steps + (silu or rules.power_of_two))
-        opening = Grid(np.float32(scale), np.int8(0) if rules.symmetric else np.uint8(0))
+        opening = QuantParams(np.float32(scale), np.int8(0) if rules.symmetric else np.uint8(0))
     return Gate(swish.kind, source, form, argument, opening, weights)

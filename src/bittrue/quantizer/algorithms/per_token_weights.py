@@ -11,13 +11,13 @@ from bittrue.core.progress import track
 from bittrue.inference.sampling import Samples
 from bittrue.program import bounds
 from bittrue.program.bounds import Bound
-from bittrue.quantizer.algorithms.rounding import Lanes, reach, round_rows
+from bittrue.quantizer.algorithms.rounding import Lanes, least_scales, round_rows
 from bittrue.quantizer.algorithms.smoothing import smooth
 from bittrue.quantizer.algorithms.weights import Inputs, feedback_for, quantize_weights
 from bittrue.quantizer.calibration.per_token_observer import RowMoments, observe_rows
 from bittrue.quantizer.costs import BOUNDED, TRADE, seconds
-from bittrue.quantizer.grids import LEAST_SCALE, Grid
 from bittrue.quantizer.layers import Floats, Layer
+from bittrue.quantizer.params import LEAST_SCALE, QuantParams
 from bittrue.quantizer.per_token_layers import Table, sharing_input
 from bittrue.quantizer.qdq.plan import Plan, Smoothing, Weights
 from bittrue.targets.profile import Precision, Rules
@@ -42,7 +42,7 @@ class RowPlanner:
         self._thorough = thorough
         self._tables = [layer for layer in layers.values() if isinstance(layer, Table)]
         self._groups = sharing_input(layer for layer in layers.values() if not isinstance(layer, Table))
-        self._wide: dict[Layer, tuple[Grid, Weights]] = {}
+        self._wide: dict[Layer, tuple[QuantParams, Weights]] = {}
 
     def add_to(self, plan: Plan, precisions: Mapping[ir.Node, Precision]) -> None:
         for table in self._tables:
@@ -84,14 +84,14 @@ class RowPlanner:
             found |= {layer: (smoothing, weights) for layer, weights in rounded.items()}
         return found
 
-    def _in_int16(self, layer: Layer, moments: RowMoments) -> tuple[Grid, Weights]:
+    def _in_int16(self, layer: Layer, moments: RowMoments) -> tuple[QuantParams, Weights]:
         """Sixteen bits need no scale for each row."""
         if layer not in self._wide:
-            grid = Grid.over(moments.limits, "int16", self._rules)
-            inputs = Inputs(float(grid.scale), moments, np.ones((1, 1), np.float32))
+            params = QuantParams.over(moments.limits, "int16", self._rules)
+            inputs = Inputs(float(params.scale), moments, np.ones((1, 1), np.float32))
             floats = Weights(layer.rows(), layer.bias)
             self._wide[layer] = (
-                grid,
+                params,
                 quantize_weights(layer, floats, inputs, self._rules, compensate=True, price=None),
             )
         return self._wide[layer]
@@ -125,14 +125,14 @@ def _round_group(
     of_input = np.square(some).sum(dtype=np.float64) * step**2
 
     def total(bound: Bound) -> float:
-        of_weights = np.square(reach(some, _lanes(rows, bound)), dtype=np.float64).sum() * cost
+        of_weights = np.square(least_scales(some, _lanes(rows, bound)), dtype=np.float64).sum() * cost
         return float(
             of_weights + of_input * (price or 0) * sum(seconds(layer, "int8", bound) for layer in group)
         )
 
     bound: Bound = "none" if price is None else min(BOUNDED, key=total)
     lanes = _lanes(rows, bound)
-    scales = np.maximum(reach(rows, lanes), np.float32(LEAST_SCALE))
+    scales = np.maximum(least_scales(rows, lanes), np.float32(LEAST_SCALE))
     integers, _ = round_rows(np.divide(rows, scales[..., None], dtype=np.float32), lanes, feedback)
     # What the mean input gives in float, less what it gives now. That also takes the shift back.
     offset = floats @ mean - (integers[0] @ (mean * gain + shift)) * scales[0]

@@ -13,17 +13,17 @@ from bittrue.core.state import stored_pairs
 from bittrue.graph.edit import dims
 from bittrue.inference.sampling import Samples
 from bittrue.quantizer.algorithms import equalization, gating, ranges, sign_flip
+from bittrue.quantizer.algorithms.groups import choose_groups
 from bittrue.quantizer.algorithms.per_token_weights import RowPlanner
-from bittrue.quantizer.algorithms.sites import choose_sites
 from bittrue.quantizer.algorithms.weights import Inputs, quantize_weights
 from bittrue.quantizer.calibration.histograms import counted_ranges
 from bittrue.quantizer.calibration.observers import Statistics, calibrate
 from bittrue.quantizer.calibration.variants import Variant
 from bittrue.quantizer.costs import TRADE, seconds, takes_bound
-from bittrue.quantizer.grids import OFF_TIES, Format, Grid, Range
 from bittrue.quantizer.layers import Floats, Layer, activations, find_layers, name_of
+from bittrue.quantizer.params import OFF_TIES, Format, QuantParams, Range
 from bittrue.quantizer.placement import SharedScaleGroup, Swish, find_activated, find_swishes
-from bittrue.quantizer.prequantized import given_grid, kept_layers
+from bittrue.quantizer.prequantized import given_params, kept_layers
 from bittrue.quantizer.qdq.plan import Plan, Weights
 from bittrue.quantizer.recurrent import HEADROOM, find_recurrent
 from bittrue.targets.profile import PRECISIONS, Precision, Rules
@@ -39,8 +39,8 @@ class Method:
     compensate: bool = False
     bound: bool = False
     correct: bool = False
-    mirror: bool = False  # equalization may give a channel a negative gain
-    stakes: tuple[tuple[ir.Node, float], ...] = ()  # layers, and how many times the usual their noise counts
+    flip_signs: bool = False  # equalization may give a channel a negative gain
+    noise_weights: tuple[tuple[ir.Node, float], ...] = ()  # for choosing weight bounds; 1 for other layers
 
 
 class Planner:
@@ -59,33 +59,33 @@ class Planner:
     ) -> None:
         self.model, self.samples, self.rules, self.threads = model, samples, rules, threads
         self.by_rows = by_rows = by_rows or {}  # the layers with a scale for each row
-        self.gridded = {
+        self.per_tensor = {
             node: layer for node, layer in find_layers(model.graph).items() if node not in by_rows
         }
         self._recurrent = find_recurrent(model.graph) if rules.row_scales else {}
-        found = {**self.gridded, **by_rows, **self._recurrent}
+        found = {**self.per_tensor, **by_rows, **self._recurrent}
         self.layers = {node: found[node] for node in model.graph if node in found}
         self._states = [
             v for v in model.graph.inputs if v.name in stored_pairs(model.metadata_props).values()
         ]
         self.rows = RowPlanner(model, by_rows, samples, rules, thorough=moments, threads=threads)
         self.kept = kept_layers(model.graph)
-        readers, everywhere = {*self.gridded, *self.kept}, rules.round_everything
+        readers, everywhere = {*self.per_tensor, *self.kept}, rules.round_everything
         self.statistics = Statistics()
         activated = find_activated(readers) if rules.fused_activations and not everywhere else {}
         self._activations = [chain[-1].outputs[0] for chain in activated.values()]
         self._swishes = find_swishes(model.graph) if everywhere else []
-        self.sites = choose_sites(
+        self.groups = choose_groups(
             model.graph, readers, {}, activated, everywhere=everywhere, states=self._states
         )
-        if samples and self.sites:
-            tensors = [value for site in self.sites for value in site.tensors]
+        if samples and self.groups:
+            tensors = [value for group in self.groups for value in group.tensors]
             self.statistics = calibrate(
-                model, samples, tensors, self.gridded.values() if moments else (), threads
+                model, samples, tensors, self.per_tensor.values() if moments else (), threads
             )
             for variant in smaller:
                 self._widen_peaks(variant, samples)
-            self.sites = choose_sites(
+            self.groups = choose_groups(
                 model.graph,
                 readers,
                 self.statistics.peaks,
@@ -97,7 +97,7 @@ class Planner:
                 ranges.skip_discarded(model, self.statistics.peaks, self._swishes)
         self._ranges: dict[RangeMethod, dict[SharedScaleGroup, Range]] = {}
         self._equalizations: dict[bool, tuple[dict[str, Floats], dict[SharedScaleGroup, Range]]] = {}
-        self._weights: dict[tuple[Layer, Grid, Method, float], Weights] = {}
+        self._weights: dict[tuple[Layer, QuantParams, Method, float], Weights] = {}
 
     def _widen_peaks(self, variant: Variant, samples: Samples) -> None:
         """A mean over fewer positions is larger, and a sum smaller."""
@@ -112,15 +112,17 @@ class Planner:
         gains = self.gains(method)
         multiplied = {name: gains[name] for name in map(name_of, self._activations) if name in gains}
         plan = Plan(rescaled=set(gains), multiplied=multiplied)
-        sites: dict[str, SharedScaleGroup] = {}
-        for site, precision in self.site_precisions(precisions).items():
-            names = [name_of(value) for value in (*site.tensors, *self.sites[site])]
-            sites |= dict.fromkeys(names, site)
-            plan.formats |= dict.fromkeys(names, self._format(site, precision, method))
-        for node, layer in self.gridded.items():
-            form = self._format(sites[layer.input], precisions[node], method)
+        groups: dict[str, SharedScaleGroup] = {}
+        for group, precision in self.group_precisions(precisions).items():
+            names = [name_of(value) for value in (*group.tensors, *self.groups[group])]
+            groups |= dict.fromkeys(names, group)
+            plan.formats |= dict.fromkeys(names, self._format(group, precision, method))
+        for node, layer in self.per_tensor.items():
+            form = self._format(groups[layer.input], precisions[node], method)
             weights = (
-                self._rounded(layer, form, method) if isinstance(form, Grid) else _rescaled(layer, gains)
+                self._rounded(layer, form, method)
+                if isinstance(form, QuantParams)
+                else _rescaled(layer, gains)
             )
             plan.layers[layer] = form, weights
         plan.gates = {name_of(s.result): gating.gate_for(s, plan, gains, self.rules) for s in self._swishes}
@@ -131,33 +133,33 @@ class Planner:
     def gains(self, method: Method) -> dict[str, Floats]:
         return self._equalized(method)[0] if method.equalize else {}
 
-    def _format(self, site: SharedScaleGroup, precision: Precision, method: Method) -> Format:
+    def _format(self, group: SharedScaleGroup, precision: Precision, method: Method) -> Format:
         if precision == "bf16" or precision == "fp32":
             return precision
-        if grid := given_grid(site):
-            return grid
-        if method.equalize and site in self._equalized(method)[1]:
-            limits = self._equalized(method)[1][site]
+        if params := given_params(group):
+            return params
+        if method.equalize and group in self._equalized(method)[1]:
+            limits = self._equalized(method)[1][group]
         else:  # 16 bits need not clip
             limits = self._plain_ranges(
                 "minmax" if precision == "int16" else method.ranges, method.percentile
-            )[site]
+            )[group]
         if self._states and precision == "int16":
             limits = limits[0] * HEADROOM, limits[1] * HEADROOM
-        grid = Grid.over(limits, precision, self.rules)
-        names = [name for name in map(name_of, site.sources) if name not in self.gains(method)]
-        if not self.rules.power_of_two and any(grid.ties(self.statistics.peaks[n].values) for n in names):
-            return Grid.over((limits[0] * OFF_TIES, limits[1] * OFF_TIES), precision, self.rules)
-        return grid
+        params = QuantParams.over(limits, precision, self.rules)
+        names = [name for name in map(name_of, group.sources) if name not in self.gains(method)]
+        if not self.rules.power_of_two and any(params.ties(self.statistics.peaks[n].values) for n in names):
+            return QuantParams.over((limits[0] * OFF_TIES, limits[1] * OFF_TIES), precision, self.rules)
+        return params
 
     def _plain_ranges(self, kind: RangeMethod, percentile: float) -> dict[SharedScaleGroup, Range]:
         if kind not in self._ranges:
             assert self.samples is not None
             peaks = self.statistics.peaks
-            found = {site: ranges.extremes(site, peaks) for site in self.sites}
+            found = {group: ranges.extremes(group, peaks) for group in self.groups}
             if kind == "mse":
                 found = {
-                    site: ranges.fitted(self.model, site, peaks, self._importance) for site in self.sites
+                    group: ranges.fitted(self.model, group, peaks, self._importance) for group in self.groups
                 }
             elif kind != "minmax":
                 found = counted_ranges(self.model, self.samples, found, kind, percentile, self.threads)
@@ -169,9 +171,9 @@ class Planner:
         return self._tied(self._gated)
 
     def _tied(self, gated: list[Swish]) -> equalization.Channels:
-        rounded = {value for site in self.sites for value in site.tensors}
+        rounded = {value for group in self.groups for value in group.tensors}
         return equalization.tie_channels(
-            self.model.graph, self.gridded, rounded, set(self._activations), gated
+            self.model.graph, self.per_tensor, rounded, set(self._activations), gated
         )
 
     @cached_property
@@ -180,28 +182,28 @@ class Planner:
 
     @cached_property
     def _importance(self) -> dict[str, Floats]:
-        return equalization.importance(self.gridded, self._channels, self.statistics.peaks)
+        return equalization.importance(self.per_tensor, self._channels, self.statistics.peaks)
 
     def _equalized(self, method: Method) -> tuple[dict[str, Floats], dict[SharedScaleGroup, Range]]:
-        if method.mirror not in self._equalizations:
+        if method.flip_signs not in self._equalizations:
             channels, peaks = self._channels, self.statistics.peaks
             sources = {name_of(swish.source) for swish in self._gated}
             voting = {name: own for name, own in peaks.items() if name not in sources}
-            signs = sign_flip.choose_signs(self.model.graph, channels, voting) if method.mirror else {}
+            signs = sign_flip.choose_signs(self.model.graph, channels, voting) if method.flip_signs else {}
             gains, limits = equalization.equalize(
-                list(self.sites),
+                list(self.groups),
                 channels,
-                sign_flip.mirrored(peaks, signs),
+                sign_flip.flipped(peaks, signs),
                 self._importance,
                 set(map(name_of, (*self._activations, *(swish.result for swish in self._gated)))),
                 sources,
             )
             gains |= {name: sign * gains.get(name, 1) for name, sign in signs.items()}
-            self._equalizations[method.mirror] = gains, limits
-        return self._equalizations[method.mirror]
+            self._equalizations[method.flip_signs] = gains, limits
+        return self._equalizations[method.flip_signs]
 
-    def site_precisions(self, precisions: Precisions) -> dict[SharedScaleGroup, Precision]:
-        """A site is as fine as its finest reader that has a precision, or else as the nodes before it."""
+    def group_precisions(self, precisions: Precisions) -> dict[SharedScaleGroup, Precision]:
+        """A group is as fine as its finest reader that has a precision, or else as the nodes before it."""
         inherited = dict.fromkeys(self._states, PRECISIONS.index("fp32"))
         for node in self.model.graph:
             before = max((inherited.get(value, -1) for value in activations(node)), default=-1)
@@ -210,30 +212,34 @@ class Planner:
         default = PRECISIONS.index("fp32" if self.samples is None else "int8")
         coarsest = min(map(PRECISIONS.index, precisions.values()), default=default)
         result = {}
-        for site in self.sites:
-            readers = (node for value in site.tensors for node in value.consumers())
+        for group in self.groups:
+            readers = (node for value in group.tensors for node in value.consumers())
             read = [PRECISIONS.index(precisions[node]) for node in readers if node in precisions]
-            result[site] = PRECISIONS[max(coarsest, *(read or [inherited.get(v, -1) for v in site.tensors]))]
-            if self.rules.round_everything and result[site] == "int16" and site.tensors[0].is_graph_input():
-                result[site] = PRECISIONS[coarsest]  # promoting a layer must not change the model's interface
+            result[group] = PRECISIONS[
+                max(coarsest, *(read or [inherited.get(v, -1) for v in group.tensors]))
+            ]
+            if self.rules.round_everything and result[group] == "int16" and group.tensors[0].is_graph_input():
+                result[group] = PRECISIONS[
+                    coarsest
+                ]  # promoting a layer must not change the model's interface
         return result
 
-    def _rounded(self, layer: Layer, grid: Grid, method: Method) -> Weights:
-        stake = dict(method.stakes).get(layer.node, 1)
-        method = replace(method, ranges="minmax", correct=False, stakes=())  # these change no weights
-        if (key := (layer, grid, method, stake)) not in self._weights:
+    def _rounded(self, layer: Layer, params: QuantParams, method: Method) -> Weights:
+        noise_weight = dict(method.noise_weights).get(layer.node, 1)
+        method = replace(method, ranges="minmax", correct=False, noise_weights=())  # these change no weights
+        if (key := (layer, params, method, noise_weight)) not in self._weights:
             gains = self.gains(method)
             own = gains.get(layer.input)
             spread = np.ones((1, 1), np.float32) if own is None else layer.per_column(own)
-            inputs = Inputs(float(grid.scale), self.statistics.moments.get(layer), spread)
-            bounded = method.bound and grid.zero_point.itemsize == 1 and takes_bound(layer)
+            inputs = Inputs(float(params.scale), self.statistics.moments.get(layer), spread)
+            bounded = method.bound and params.zero_point.itemsize == 1 and takes_bound(layer)
             self._weights[key] = quantize_weights(
                 layer,
                 _rescaled(layer, gains),
                 inputs,
                 self.rules,
                 compensate=method.compensate,
-                price=self._price / stake if bounded else None,
+                price=self._price / noise_weight if bounded else None,
             )
         return self._weights[key]
 

@@ -1,4 +1,4 @@
-"""The range of values that each site's grid covers."""
+"""Choosing the range that an activation is quantized to."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -13,21 +13,21 @@ from bittrue.graph.edit import dims
 from bittrue.program.ops import Activation
 from bittrue.quantizer.calibration.observers import MAX_CHANNELS, MinMaxObserver, channels_of
 from bittrue.quantizer.calibration.session import open_nodes
-from bittrue.quantizer.grids import Range
 from bittrue.quantizer.layers import Floats, activations, name_of
+from bittrue.quantizer.params import Range
 from bittrue.quantizer.placement import SharedScaleGroup, Swish, ceiling, is_move, is_read_only_by, table_of
 
 # A clipped peak counts as this share of its channel and this many values besides. Clipping hits the
 # strongest features, all in one direction, so it does far more harm than its squared error says.
-BLOB, LEAST_BLOB = 1 / 32, 30
+CLIPPED_SHARE, CLIPPED_COUNT = 1 / 32, 30
 FLAT = 0.002  # a function that moves less than this is taken to be constant
 # Below these an 8-bit gate is shut. A logistic in steps of 1/256 rounds to 0 from -6.24 down.
 SHUT = {Activation.SILU: -6.4, Activation.HARD_SWISH: -3.0}
-STRETCHES = 0.95 ** np.arange(-16, 24)  # the ends tried, over the furthest peak
+STRETCHES = 0.95 ** np.arange(-16, 24)  # the limits tried, as multiples of the furthest peak
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Peaks:
     """One tensor's peaks as (sample, channel), and the weight of a squared error in each channel."""
 
     low: Floats
@@ -36,43 +36,43 @@ class Evidence:
     plane: int
 
 
-def extremes(site: SharedScaleGroup, peaks: Mapping[str, MinMaxObserver]) -> Range:
-    return _extremes([peaks[name_of(value)] for value in site.sources])
+def extremes(group: SharedScaleGroup, peaks: Mapping[str, MinMaxObserver]) -> Range:
+    return _extremes([peaks[name_of(value)] for value in group.sources])
 
 
-def _extremes(seen: Sequence[MinMaxObserver | Evidence]) -> Range:
+def _extremes(seen: Sequence[MinMaxObserver | Peaks]) -> Range:
     return min(float(each.low.min()) for each in seen), max(float(each.high.max()) for each in seen)
 
 
 def fitted(
     model: ir.Model,
-    site: SharedScaleGroup,
+    group: SharedScaleGroup,
     peaks: Mapping[str, MinMaxObserver],
     weights: Mapping[str, Floats],
 ) -> Range:
-    """The error-minimizing range of a site whose channels are left as they are."""
-    low, high = _useful_range(model, site.tensors[0], site.table, extremes(site, peaks))
-    names = [name_of(value) for value in site.sources]
-    evidence = [
-        Evidence(np.maximum(peaks[n].low, low), np.minimum(peaks[n].high, high), weights[n], peaks[n].plane)
+    """The error-minimizing range of a group that has no gains."""
+    low, high = _useful_range(model, group.tensors[0], group.table, extremes(group, peaks))
+    names = [name_of(value) for value in group.sources]
+    tensors = [
+        Peaks(np.maximum(peaks[n].low, low), np.minimum(peaks[n].high, high), weights[n], peaks[n].plane)
         for n in names
     ]
-    limits, _ = least_error(site, evidence)
+    limits, _ = least_error(group, tensors)
     return max(limits[0], low), min(limits[1], high)
 
 
-def least_error(site: SharedScaleGroup, evidence: Sequence[Evidence]) -> tuple[Range, float]:
+def least_error(group: SharedScaleGroup, tensors: Sequence[Peaks]) -> tuple[Range, float]:
     """The range with the least rounding and clipping error together, and that error."""
-    low, high = _extremes(evidence)
-    limit = max(ceiling(value.producer()) for value in site.sources)
-    given = any(value.is_graph_input() for value in site.tensors)  # such as pixels, which end where they end
+    low, high = _extremes(tensors)
+    limit = max(ceiling(value.producer()) for value in group.sources)
+    given = any(value.is_graph_input() for value in group.tensors)  # such as pixels, which end where they end
     stretches = np.ones(1) if given else STRETCHES
     lows, highs = low * stretches, np.minimum(high * stretches, max(limit, 0))
     error = np.subtract.outer(lows, highs) ** 2 / (12 * 255**2)
-    error *= sum(float((e.high > e.low).sum(axis=0) @ e.weight) * e.plane for e in evidence)
-    for e in evidence:
-        blob = LEAST_BLOB + BLOB * e.plane
-        error += blob * np.add.outer(_clipped(-e.low, e.weight, -lows), _clipped(e.high, e.weight, highs))
+    error *= sum(float((e.high > e.low).sum(axis=0) @ e.weight) * e.plane for e in tensors)
+    for e in tensors:
+        count = CLIPPED_COUNT + CLIPPED_SHARE * e.plane
+        error += count * np.add.outer(_clipped(-e.low, e.weight, -lows), _clipped(e.high, e.weight, highs))
     i, j = np.unravel_index(error.argmin(), error.shape)
     return (float(lows[i]), float(highs[j])), float(error[i, j])
 

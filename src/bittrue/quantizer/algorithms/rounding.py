@@ -29,7 +29,7 @@ class Feedback:
     def of(cls, covariance: Floats) -> "Feedback":
         """`covariance` is (group, column, column), and positive definite."""
         diagonal = np.einsum("gkk->k", covariance)
-        backwards = np.argsort(diagonal, kind="stable")  # the weightiest columns get the most help
+        backwards = np.argsort(diagonal, kind="stable")  # so the columns of most variance are rounded first
         permuted = covariance.take(backwards, axis=1).take(backwards, axis=2)
         if len(permuted) == 1:  # NumPy would work in float64
             lower = scipy.linalg.cholesky(permuted[0].T, overwrite_a=True, check_finite=False).T[None]
@@ -40,7 +40,7 @@ class Feedback:
         return cls(backwards[::-1], lower[:, ::-1, ::-1], pivots[:, ::-1] ** 2)
 
 
-def reach(rows: Floats, lanes: Lanes | None) -> Floats:
+def least_scales(rows: Floats, lanes: Lanes | None) -> Floats:
     """For each row, the least scale at which no weight and no lane overflows once rounded to nearest."""
     largest: Floats = np.abs(rows).max(axis=2) / 127
     if lanes is None:

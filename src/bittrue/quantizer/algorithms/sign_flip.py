@@ -1,7 +1,7 @@
-"""Turning over the channels that lie mostly below zero.
+"""Negative gains for the channels that lie mostly below zero.
 
-Channels share a zero point. Once all have their longer side above it, it can lie low, and a channel that
-stays in the dip of SiLU or hard-swish has the many steps above it in place of the few below.
+After SiLU or hard-swish the zero point is low, so a channel that is always slightly negative has few steps.
+Negated, it can use the many steps above the zero point.
 """
 
 import copy
@@ -34,7 +34,7 @@ def choose_signs(
     return {name: signs[ids] for name, ids in channels.items() if (signs[ids] < 0).any()}
 
 
-def mirrored(peaks: Mapping[str, MinMaxObserver], signs: Mapping[str, Floats]) -> dict[str, MinMaxObserver]:
+def flipped(peaks: Mapping[str, MinMaxObserver], signs: Mapping[str, Floats]) -> dict[str, MinMaxObserver]:
     result = dict(peaks)
     for name in signs.keys() & peaks.keys():
         own = result[name] = copy.copy(peaks[name])

@@ -6,11 +6,11 @@ import numpy as np
 
 from bittrue.program import bounds
 from bittrue.program.bounds import Bound
-from bittrue.quantizer.algorithms.rounding import Feedback, Lanes, reach, round_rows
+from bittrue.quantizer.algorithms.rounding import Feedback, Lanes, least_scales, round_rows
 from bittrue.quantizer.calibration.observers import Moments
 from bittrue.quantizer.costs import BOUNDED, seconds
-from bittrue.quantizer.grids import legal_scale
 from bittrue.quantizer.layers import Floats, Layer
+from bittrue.quantizer.params import legal_scale
 from bittrue.quantizer.qdq.plan import BIAS_LIMIT, Weights
 from bittrue.targets.profile import Rules
 
@@ -50,7 +50,7 @@ def round_weights(
     feedback: Feedback | None = None,
 ) -> Weights:
     rows = floats.rows
-    least = reach(rows, lanes)[..., None]  # (group, row, try)
+    least = least_scales(rows, lanes)[..., None]  # (group, row, try)
     if feedback and rules.per_channel and not rules.power_of_two:
         least = least * STRETCHES[: max(SEARCH_WORK // (rows.size * (rows.shape[2] + 128)), 1)]
     largest_bias = np.abs(floats.bias).reshape(-1, *rows.shape[:2], 1).max(axis=0)
@@ -84,8 +84,8 @@ def feedback_for(inputs: Inputs) -> Feedback | None:
     covariance *= inputs.gains[:, None, :]
     diagonal = np.einsum("gkk->gk", covariance)
     # Few positions for many columns show correlations that new samples won't have.
-    doubt = 0.003 + 0.2 * diagonal.shape[1] / inputs.moments.count
-    diagonal += doubt * (diagonal + diagonal.mean(axis=1, keepdims=True)) + inputs.step**2 / 12
+    damping = 0.003 + 0.2 * diagonal.shape[1] / inputs.moments.count
+    diagonal += damping * (diagonal + diagonal.mean(axis=1, keepdims=True)) + inputs.step**2 / 12
     return Feedback.of(covariance)
 
 
@@ -99,7 +99,7 @@ def _cheapest_bound(
     input_noise = np.square(rows).sum(dtype=np.float64) * inputs.step**2
 
     def total(bound: Bound) -> float:
-        noise = (reach(rows, _lanes(layer, bound)) ** 2 * per_row).sum()
+        noise = (least_scales(rows, _lanes(layer, bound)) ** 2 * per_row).sum()
         return float(noise + input_noise * price * seconds(layer, "int8", bound))
 
     return min(BOUNDED, key=total)

@@ -1,4 +1,4 @@
-"""Percentile and KL ranges, from a second pass that counts each site's values."""
+"""Percentile and KL ranges, from a second pass that counts each group's values."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -11,8 +11,8 @@ from scipy.special import rel_entr
 from bittrue.core.progress import track
 from bittrue.inference.sampling import Samples
 from bittrue.quantizer.calibration.session import open_model
-from bittrue.quantizer.grids import Range
 from bittrue.quantizer.layers import Floats, name_of
+from bittrue.quantizer.params import Range
 from bittrue.quantizer.placement import SharedScaleGroup
 
 BINS = 4096
@@ -42,7 +42,7 @@ class Histogram:
         low, high = self.limits
         origin = min(int(-low / (high - low) * BINS), BINS - 1)
         counts = self.counts.astype(np.float64)
-        counts[origin] = max(counts[origin] - self.zeros, 0)  # zero is exact on every grid
+        counts[origin] = max(counts[origin] - self.zeros, 0)  # zero is exact at every scale
         spans = {(max(origin - k, 0), min(origin + k, BINS)) for k in range(256, BINS + 1, 32)}
         first, last = min(sorted(spans, key=lambda s: s[0] - s[1]), key=lambda s: _divergence(counts, *s))
         return min(float(self.edges[first]), 0), max(float(self.edges[last]), 0)
@@ -68,10 +68,10 @@ def counted_ranges(
     percent: float,
     threads: int,
 ) -> dict[SharedScaleGroup, Range]:
-    histograms = {site: Histogram(limits) for site, limits in extremes.items()}
-    sources = {name_of(value): site for site in extremes for value in site.sources}
+    histograms = {group: Histogram(limits) for group, limits in extremes.items()}
+    sources = {name_of(value): group for group in extremes for value in group.sources}
     session = open_model(model, sources, threads)
     for results, padding in track(session.run(samples), "Counting values", len(samples)):
-        for name, site in sources.items():
-            histograms[site].add(padding.refilled(name, results[name]))
-    return {site: h.kl() if method == "kl" else h.percentile(percent) for site, h in histograms.items()}
+        for name, group in sources.items():
+            histograms[group].add(padding.refilled(name, results[name]))
+    return {group: h.kl() if method == "kl" else h.percentile(percent) for group, h in histograms.items()}

@@ -6,8 +6,8 @@ from typing import Any
 from numpy.typing import NDArray
 
 from bittrue.program.ops import Activation
-from bittrue.quantizer.grids import Format
 from bittrue.quantizer.layers import Floats, Layer
+from bittrue.quantizer.params import Format
 
 BIAS_LIMIT = 1 << 30  # half of int32 is left for the products
 

@@ -13,9 +13,9 @@ from bittrue.compiler import per_token
 from bittrue.graph.edit import dims
 from bittrue.graph.names import Names
 from bittrue.program.ops import Activation
-from bittrue.quantizer.grids import Format, Grid
 from bittrue.quantizer.layers import Layer, name_of
-from bittrue.quantizer.prequantized import grid_of
+from bittrue.quantizer.params import Format, QuantParams
+from bittrue.quantizer.prequantized import params_of
 from bittrue.quantizer.qdq.plan import BIAS_LIMIT, Gate, Plan, Smoothing, Weights
 from bittrue.quantizer.recurrent import rounded_rows
 
@@ -89,16 +89,16 @@ class _Writer:
 
     def round(self, value: ir.Value, form: Format) -> ir.Value:
         name = name_of(value)
-        if form in ("fp32", grid_of(value)):
+        if form in ("fp32", params_of(value)):
             return value
         if (name, form) not in self.rounded:
-            if isinstance(form, Grid):
-                grid = [
+            if isinstance(form, QuantParams):
+                params = [
                     self.constant(f"{name}.scale", form.scale),
                     self.constant(f"{name}.zero", form.zero_point),
                 ]
-                stored = self.add("QuantizeLinear", [value, *grid], f"{name}.q", grid[1].dtype)
-                self.rounded[name, form] = self.add("DequantizeLinear", [stored, *grid], f"{name}.dq")
+                stored = self.add("QuantizeLinear", [value, *params], f"{name}.q", params[1].dtype)
+                self.rounded[name, form] = self.add("DequantizeLinear", [stored, *params], f"{name}.dq")
             else:
                 half = ir.DataType.BFLOAT16
                 stored = self.add("Cast", [value], f"{name}.q", half, to=int(half))
@@ -116,7 +116,7 @@ class _Writer:
 
     def operands(self, name: str, stem: str, form: Format, weights: Weights, axis: int) -> list[ir.Value]:
         """The kernel and the bias of a layer that reads `form`."""
-        if isinstance(form, Grid):
+        if isinstance(form, QuantParams):
             assert weights.scales is not None
             scales = weights.scales.ravel()
             kernel = self.dequantized(stem, weights.rows, scales, axis)

@@ -17,7 +17,7 @@ class Step:
 def tune(start: Candidate, comparator: FloatComparator) -> tuple[Candidate, list[Step]]:
     """Start with all of the method, since its parts help each other, and try leaving out one at a time."""
     planner, method = start.planner, start.method
-    if not planner.sites:  # layers with a scale for each row make their own choices
+    if not planner.groups:  # layers with a scale for each row make their own choices
         return replace(start, method=replace(method, equalize=False)), []
     trials: dict[Method, Candidate] = {}
     errors: dict[Method, float] = {}
@@ -33,7 +33,7 @@ def tune(start: Candidate, comparator: FloatComparator) -> tuple[Candidate, list
         steps.append(Step(name, gain, gain > 0))
         return with_it if gain > 0 else without
 
-    method = replace(method, mirror=bool(comparator.task and comparator.task.spatial))
+    method = replace(method, flip_signs=bool(comparator.task and comparator.task.spatial))
     if method.equalize and planner.gains(method):
         method = better("equalization", method, replace(method, equalize=False))
     else:
@@ -41,6 +41,6 @@ def tune(start: Candidate, comparator: FloatComparator) -> tuple[Candidate, list
     if method.ranges == "mse" and not method.equalize:  # equalization needs their headroom
         method = better("error-minimizing ranges", method, replace(method, ranges="minmax"))
     method = better("compensated rounding", method, replace(method, compensate=False))
-    if planner.gridded:
+    if planner.per_tensor:
         method = better("bias correction", replace(method, correct=True), method)
     return trials[method], steps

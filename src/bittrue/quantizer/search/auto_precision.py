@@ -88,7 +88,7 @@ def _promote_cheap_layers(
     if not any(map(affordable, ranking.options)):
         return start
     (found,) = promote(ranking, Policy(lambda steps: affordable(steps) and steps[-1].worth >= LEAST_WORTH))
-    found = replace(found, method=replace(found.method, stakes=_noise_weights(ranking)))
+    found = replace(found, method=replace(found.method, noise_weights=_noise_weights(ranking)))
     return found if comparator.of(start).error > comparator.of(found).error else start
 
 
@@ -97,9 +97,9 @@ def _noise_weights(ranking: Ranking) -> tuple[tuple[ir.Node, float], ...]:
     planner = ranking.start.planner
     return tuple(
         (node, TRADE * max(len(planner.layers) * ranking.shares[group] / len(readers), 1))
-        for group in planner.sites
+        for group in planner.groups
         if group in ranking.shares
-        for readers in [[node for node in planner.gridded if node.inputs[0] in group.tensors]]
+        for readers in [[node for node in planner.per_tensor if node.inputs[0] in group.tensors]]
         for node in readers
     )
 

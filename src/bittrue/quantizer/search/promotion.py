@@ -50,11 +50,11 @@ class Ranking:
     def options(self) -> list[list[Promotion]]:
         """For each set of layers that is promoted together: its alternatives, the coarsest first."""
         planner, start = self.start.planner, self.start.precisions
-        group_of = {value.name: group for group in planner.sites for value in group.tensors}
+        group_of = {value.name: group for group in planner.groups for value in group.tensors}
         together = defaultdict(list)
         for node, layer in planner.layers.items():
             if node not in self.pinned:
-                together[group_of[layer.input] if node in planner.gridded else node].append(node)
+                together[group_of[layer.input] if node in planner.per_tensor else node].append(node)
         found = (
             [
                 self._promotion(coarser, precision)
@@ -103,7 +103,7 @@ class Ranking:
 
     def _promotion(self, nodes: Sequence[ir.Node], precision: Precision) -> Promotion:
         planner, start, layers = self.start.planner, self.start.precisions, dict.fromkeys(nodes, precision)
-        after = planner.site_precisions({**start, **layers})
+        after = planner.group_precisions({**start, **layers})
         widened = [group for group, before in self._groups.items() if after[group] != before]
         removes: dict[Source, float] = dict.fromkeys(widened, 1)
         for node in nodes:
@@ -119,7 +119,7 @@ class Ranking:
 
     @cached_property
     def _groups(self) -> dict[SharedScaleGroup, Precision]:
-        return self.start.planner.site_precisions(self.start.precisions)
+        return self.start.planner.group_precisions(self.start.precisions)
 
     @cached_property
     def _totals(self) -> tuple[float, int]:

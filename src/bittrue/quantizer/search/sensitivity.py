@@ -91,7 +91,7 @@ def layer_sensitivities(candidate: Candidate, comparator: FloatComparator, batch
         return []
     alone: dict[ir.Node, list[Source]] = {}
     for node in planner.layers:
-        groups = planner.site_precisions({**floats, node: precisions[node]})
+        groups = planner.group_precisions({**floats, node: precisions[node]})
         alone[node] = [node, *(group for group, precision in groups.items() if precision != "fp32")]
     sources = list(dict.fromkeys(source for own in alone.values() for source in own))
     probe = Probe(candidate, sources, comparator, batches)

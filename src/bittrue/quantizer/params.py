@@ -1,4 +1,4 @@
-"""The evenly spaced values to which a tensor is rounded."""
+"""Quantization parameters: a tensor's scale and zero point."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -16,13 +16,13 @@ OFF_TIES = 1 + 2**-10  # moves them off by far more than float32's error, and co
 
 
 @dataclass(frozen=True)
-class Grid:
+class QuantParams:
     scale: np.float32
     zero_point: np.integer[Any]
 
     @classmethod
-    def over(cls, limits: Range, precision: Literal["int8", "int16"], rules: Rules) -> "Grid":
-        """The finest grid that the rules allow and that covers `limits`."""
+    def over(cls, limits: Range, precision: Literal["int8", "int16"], rules: Rules) -> "QuantParams":
+        """The finest scale that the rules allow and that covers `limits`."""
         low, high = limits if limits[1] > limits[0] else (0.0, 1.0)
         if precision == "int16":
             return cls(np.float32(legal_scale(INT16_HEADROOM * max(-low, high) / 32767, rules)), np.int16(0))
@@ -47,4 +47,4 @@ def legal_scale(least: float | NDArray[Any], rules: Rules) -> NDArray[np.float32
     )
 
 
-Format = Grid | Literal["bf16", "fp32"]
+Format = QuantParams | Literal["bf16", "fp32"]

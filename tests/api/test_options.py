@@ -16,7 +16,6 @@ import bittrue
 from bittrue.api import manifest
 from bittrue.cli import app
 from bittrue.core import options
-from bittrue.data import sources
 
 GROUPS = (options.Importing, options.Reading, options.Quantizing)
 DECLARED = {field.name: field for group in GROUPS for field in dataclasses.fields(group)}
@@ -75,11 +74,10 @@ def test_deploy_searches_with_the_labels_that_quantize_does(tmp_path, evaluation
     assert expected.labelled and result.quantized.budget == expected
 
 
-def test_deploy_opens_each_set_of_samples_once(tmp_path, monkeypatch):
-    t, opened, honest = tiny.make(tmp_path), [], sources.read_arrays
-    monkeypatch.setattr(sources, "read_arrays", lambda path: opened.append(path) or honest(path))
-    result = bittrue.deploy(t.model, iter(t.x), tmp_path / "out", evaluation=t.npz)
-    assert opened == [t.npz] and result.evaluation.scores[1].top1 == t.top1
+def test_deploy_takes_samples_that_can_be_read_only_once(tmp_path):
+    t = tiny.make(tmp_path)
+    result = bittrue.deploy(t.model, iter(t.x), tmp_path / "out", evaluation=iter(t.x), labels=t.labels)
+    assert result.evaluation.scores[1].top1 == t.top1
 
 
 @pytest.mark.parametrize("name", COMMANDS)

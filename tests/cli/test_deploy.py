@@ -102,7 +102,7 @@ def test_a_model_that_is_no_classifier_is_judged_by_its_outputs(t):
     result = bittrue.deploy(model, t.x[:20], t.folder / "out", evaluation=t.x[20:])
     assert result.ok
     assert result.evaluation is None
-    assert result.figures()[-1][0] == "SQNR of y"
+    assert "SQNR of y" in result.files["report"].read_text("utf-8")
     assert 25 < result.errors[-1].sqnr_db < 60
 
 

@@ -141,4 +141,4 @@ def test_the_budget_search_keeps_its_metric(s, tmp_path, labelled):
 
 def test_deploy_reports_it(s, tmp_path):
     result = bittrue.deploy(s.model, None, tmp_path / "out", evaluation=s.data, **s.options)
-    assert ("AP", f"{s.ap(GOOD):.2%}", f"{s.ap(GOOD):.2%}") in result.figures()
+    assert f"AP</span><strong>{s.ap(GOOD):.2%}" in result.files["report"].read_text("utf-8")

@@ -38,7 +38,7 @@ COMMANDS = {
     "deploy": Command(
         requests.DeployRequest,
         "bittrue:deploy",
-        "bittrue.report.builds:deployment",
+        "bittrue.report.deployment:view",
         "calibration evaluation preprocess max_drop target",
     ),
     "inspect": Command(

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 class Result:
     """The base of what the commands return. A field with `repr=False` stays out of the JSON."""
 
-    # More keys, each a property's name or "key=attribute.path". One with a field's name replaces that field.
+    # More keys, each a property's name or "key=attribute.path". One may replace or rename a field.
     extra_keys: ClassVar[tuple[str, ...]] = ()
 
     def summary(self) -> dict[str, Any]:
@@ -20,7 +20,7 @@ class Result:
 def _as_dict(value: Any, extra_keys: tuple[str, ...] = ()) -> dict[str, Any]:
     paths = {key.partition("=")[0]: key.rpartition("=")[2] for key in extra_keys}
     for field in dataclasses.fields(value) if dataclasses.is_dataclass(value) else ():
-        if field.repr:
+        if field.repr and field.name not in paths.values():
             paths.setdefault(field.name, field.name)
     return {key: _plain(attrgetter(path)(value)) for key, path in paths.items()}
 

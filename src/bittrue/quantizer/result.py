@@ -1,14 +1,14 @@
 """What quantizing returns."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
 from bittrue.backends import formats
 from bittrue.core.facts import failures_of, stored_facts
 from bittrue.core.files import StrPath, refuse_overwrite, replacing
+from bittrue.core.results import Result
 from bittrue.graph.edit import serialized
 from bittrue.graph.shape_variants import ShapeVariants
 from bittrue.program.bounds import Bound
@@ -42,9 +42,13 @@ class Measurement:
 
 
 @dataclass(frozen=True)
-class Quantized:
-    model: ir.Model
-    reference: ir.Model | None  # the float model with the same equalized tensors, to compare layers with
+class Quantized(Result):
+    """A quantized model, with what was chosen for it and how far it is from float."""
+
+    extra_keys = ("ok", "target=target.name", "caveat")
+
+    model: ir.Model = field(repr=False)  # in QDQ form
+    reference: ir.Model | None = field(repr=False)  # in float, with the same equalized tensors
     target: Profile
     layers: Sequence[LayerChoice] = ()
     steps: Sequence[Step] = ()
@@ -52,7 +56,8 @@ class Quantized:
     sensitivity: Sequence[Sensitivity] = ()
     budget: Budget | None = None
     warnings: Sequence[str] = ()
-    inputs: Sequence[object] = ()  # the files that `save` must not replace
+    # The files that `save` must not replace.
+    inputs: Sequence[object] = field(default=(), repr=False)
     self_check: SelfCheck | None = None
     output: str | None = None  # where `quantize` saved it
     # Writes the same decisions into the float model at other sizes. None if nothing was changed.
@@ -81,18 +86,3 @@ class Quantized:
             scratch.write_bytes(
                 formats.export(self.model, self.target).content if own else serialized(self.model)
             )
-
-    def summary(self) -> dict[str, Any]:
-        return {
-            "ok": self.ok,
-            "warnings": list(self.warnings),
-            "target": self.target.name,
-            "caveat": self.caveat,
-            "measured": self.measured and asdict(self.measured),
-            "self_check": self.self_check and asdict(self.self_check),
-            "budget": self.budget and asdict(self.budget),
-            "steps": [asdict(step) for step in self.steps],
-            "layers": [asdict(layer) for layer in self.layers],
-            "sensitivity": [asdict(row) for row in self.sensitivity],
-            "output": self.output,
-        }

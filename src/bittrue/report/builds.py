@@ -6,26 +6,10 @@ from bittrue.report.terminal import View, dims, size, table, warnings
 
 if TYPE_CHECKING:
     from bittrue.api.compile import Compilation
-    from bittrue.api.deployment import Deployment
     from bittrue.api.embed import Embedded
     from bittrue.api.estimate import Estimate
     from bittrue.api.inspect import Inspection, ModelSummary
     from bittrue.backends.firmware import Footprint
-
-
-def deployment(result: "Deployment") -> View:
-    from bittrue.report import quantization, views
-
-    yield from quantization.sensitivity(result.quantized)
-    yield table((result.name, f">{result.runs_on}", ">Float (onnxruntime)"), result.figures())
-    yield ""
-    yield from result.findings()
-    yield from (table(each.headers, each.rows) for each in quantization.promoted_layers(result.quantized))
-    if result.evaluation:
-        yield from views.against_baseline(result.evaluation)
-    yield from warnings(result.warnings)
-    yield result.verdict
-    yield f"Wrote {', '.join(map(str, result.files.values()))}"
 
 
 def compilation(result: "Compilation") -> View:

@@ -154,7 +154,7 @@ def _truth(task: AnyTask, dataset: Dataset, offset: int, *, required: bool, skip
         checked(truth.dataset)
     task.check_labels(truth, skip)
     if required and all(label is None for label in truth.labels):
-        if unused := truth.dataset.doubts[len(dataset.doubts) :]:
+        if unused := truth.dataset.label_warnings[len(dataset.label_warnings) :]:
             raise BittrueError(f"{unused[0]} Or give a --baseline to measure agreement with.")
         raise BittrueError(
             f"{dataset.source} has no labels. Give --labels, or a --baseline to measure agreement with."

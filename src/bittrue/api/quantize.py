@@ -117,7 +117,7 @@ def open_for(model: ir.Model, data: Data, options: Reading, *, calibrating: bool
     given = None if options.preprocess is None else dataset.feeder.recipe
     doubts = check_tokenizer(given, inputs, table_rows(model.graph))
     return validate_labels(
-        replace(dataset, remarks=[*doubts, *dataset.remarks]), outputs, options.label_offset
+        replace(dataset, sample_warnings=[*doubts, *dataset.sample_warnings]), outputs, options.label_offset
     )
 
 

@@ -1,6 +1,6 @@
 """Datasets and preprocessing: from the files people have to the tensors a model takes."""
 
-from bittrue.data.dataset import Dataset, Sample, join
+from bittrue.data.dataset import Dataset, Sample
 from bittrue.data.recipe import PRESETS, Recipe, RecipeLike
 from bittrue.data.sources import Data, open_dataset, open_samples
 
@@ -11,7 +11,6 @@ __all__ = [
     "Recipe",
     "RecipeLike",
     "Sample",
-    "join",
     "open_dataset",
     "open_samples",
 ]

@@ -94,8 +94,8 @@ class Dataset:
     files: Sequence[str] = ()  # what was read besides the samples
     written: Written = Written()  # noqa: RUF009 - a tuple
     named: bool = False  # the labels were the classes' names, and not their numbers
-    doubts: Sequence[str] = ()  # of how the labels were understood
-    remarks: Sequence[str] = ()  # on how the samples were read
+    label_warnings: Sequence[str] = ()
+    sample_warnings: Sequence[str] = ()
     frame_seconds: float | None = None  # the time from one step to the next, if known
     averaged: bool = False  # a row's answer is that of its steps' mean outputs, and not of the last step
     noun: ClassVar[str] = "samples"  # what a limit counts
@@ -185,10 +185,6 @@ class Dataset:
             with blaming(self.entries[row]):
                 raise
 
-    def begins(self, row: int) -> bool:
-        """Whether a sample is the first frame of a stream."""
-        return False
-
     @property
     def paths(self) -> list[str]:
         """Every file of this dataset, also past the limit."""
@@ -198,7 +194,7 @@ class Dataset:
     @cached_property
     def warnings(self) -> list[str]:
         """What may have been misread."""
-        return [*self.remarks, *self.doubts, *self._truncations()]
+        return [*self.sample_warnings, *self.label_warnings, *self._truncations()]
 
     def _truncations(self) -> list[str]:
         recipe, long, length = self.feeder.recipe, [], 0
@@ -206,7 +202,7 @@ class Dataset:
             with suppress(ValueError):  # whoever reads it reports that
                 if entry.texts and recipe and recipe.truncate:
                     count, length = needed(entry.texts, self.feeder.inputs, recipe, self.feeder.facts)
-                    long += [(entry.where, count)] * (count > length)
+                    long += [(entry.where, count)] if count > length else []
         if not long:
             return []
         most = max(count for _, count in long)
@@ -236,11 +232,3 @@ class Dataset:
             if path.stat().st_size > MAX_FILE_BYTES + 4:
                 raise ValueError(f"the file is over the limit of {MAX_FILE_BYTES:,} bytes. Remove it")
             return Stored(raw=path.read_bytes())
-
-
-def join(feeds: Sequence[Tensors], batch: int) -> Tensors:
-    """One inference's inputs from up to `batch` samples; the last is repeated to fill it."""
-    if batch == 1:
-        return feeds[0]
-    rows = [*feeds, *[feeds[-1]] * (batch - len(feeds))]
-    return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}

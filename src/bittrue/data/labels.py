@@ -66,7 +66,7 @@ def as_classes(dataset: Dataset, names: Sequence[str] = ()) -> Dataset:
         classes=names,
         guessed_classes=bool(names and not given),
         named=named,
-        doubts=doubts,
+        label_warnings=doubts,
     )
 
 

@@ -35,7 +35,7 @@ def grid_ranges(inputs: Sequence[TensorInfo]) -> dict[str, Range]:
 def scale_checked(dataset: Dataset, inputs: Sequence[TensorInfo]) -> Dataset:
     """With a warning for each input that is on another scale."""
     found = scale_warnings(dataset, grid_ranges(inputs)) + _clipping_warnings(dataset, inputs)
-    return replace(dataset, remarks=[*dataset.remarks, *found]) if found else dataset
+    return replace(dataset, sample_warnings=[*dataset.sample_warnings, *found]) if found else dataset
 
 
 def scale_warnings(dataset: Dataset, calibrated: Mapping[str, Range]) -> list[str]:

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from bittrue.data import Dataset
-from bittrue.evaluation import per_class
 from bittrue.evaluation.scorer import Prediction
 from bittrue.tasks import AnyTask, Finding, GroundTruth, Metrics, Presenter, ReportTable, Task
 from bittrue.tasks.drift import Drift
-from bittrue.tasks.statistics import Estimate, PairedTest, Z
+from bittrue.tasks.statistics import Estimate, PairedTest, Z, heading
 from bittrue.verdict import Check, Evidence, Loss, Rule, Verdict
 from bittrue.verdict.stored import inherited
+
+Figures = list[dict[str, Any]]  # a row for each class
 
 
 class NoTask(Task[Any, Any, Any]):
@@ -203,7 +204,7 @@ class Evaluation:
 
     @property
     def tables(self) -> list[ReportTable]:
-        return [*self._details[1], *per_class.tables(self.classes, self.task)]
+        return [*self._details[1], *_class_tables(self.classes, self.task)]
 
     @cached_property
     def classes(self) -> list[dict[str, Any]]:
@@ -211,7 +212,7 @@ class Evaluation:
         if not self.labelled:
             return []
         sides = [self.presenter.per_class(self._sample_stats(column)) for column in range(len(self.models))]
-        return per_class.joined(sides, self.task)
+        return _beside_baseline(sides, self.task)
 
     @property
     def agreement(self) -> float | None:
@@ -293,3 +294,36 @@ class Evaluation:
 def percentile(values: Iterable[float], rank: float) -> float:
     known = [value for value in values if not math.isnan(value)]
     return float(np.percentile(known, rank)) if known else math.nan
+
+
+def _beside_baseline(sides: Sequence[Figures], task: AnyTask) -> Figures:
+    """The model's rows. Each gets the baseline's metrics, if that has the class."""
+    theirs = {row["class"]: row for side in sides[1:] for row in side}
+    return [
+        row | {"baseline": {k: v for k, v in theirs[row["class"]].items() if k in task.metrics}}
+        if row["class"] in theirs
+        else row
+        for row in sides[0]
+    ]
+
+
+def _class_tables(rows: Figures, task: AnyTask) -> list[ReportTable]:
+    """The classes of which the labels have most come first."""
+    if not rows:
+        return []
+    metrics = [key for key in task.metrics if key in rows[0]]
+    amount = next(key for key in rows[0] if key not in ("class", "name", *metrics))
+    beside = [task.metric] if any("baseline" in row for row in rows) else []
+    headers = ["Class", f">{amount.capitalize()}", *(f">{heading(task.metrics[key])}" for key in metrics)]
+    cells = [
+        [
+            row["name"],
+            f"{row[amount]:,}",
+            *(f"{row[key]:.1%}" for key in metrics),
+            *(f"{row['baseline'][key]:.1%}" if "baseline" in row else "-" for key in beside),
+        ]
+        for row in sorted(rows, key=lambda row: -row[amount])
+    ]
+    return [
+        ReportTable("Classes", [*headers, *(f">Baseline's {task.metrics[key]}" for key in beside)], cells)
+    ]

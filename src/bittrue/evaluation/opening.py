@@ -41,7 +41,9 @@ def samples_for(data: Data, runner: Runner, options: Running, **more: Any) -> Da
     warnings = model_warnings(runner)
     if options.preprocess is not None:
         warnings += check_tokenizer(dataset.feeder.recipe, runner.inputs, runner.tables, runner.recipe)
-    return scale_checked(replace(dataset, remarks=[*warnings, *dataset.remarks]), runner.inputs)
+    return scale_checked(
+        replace(dataset, sample_warnings=[*warnings, *dataset.sample_warnings]), runner.inputs
+    )
 
 
 def model_warnings(runner: Runner) -> list[str]:

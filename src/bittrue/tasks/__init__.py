@@ -23,7 +23,6 @@ from bittrue.tasks.task import GroundTruth as GroundTruth
 from bittrue.tasks.task import Inference as Inference
 from bittrue.tasks.task import ModelInfo as ModelInfo
 from bittrue.tasks.task import Task as Task
-from bittrue.tasks.task import by_sample as by_sample
 from bittrue.tasks.task import inferences as inferences
 
 TASKS: list[type[AnyTask]] = [Detection, Segmentation, Embedding, Reranking, Classification, Binary]

@@ -25,6 +25,7 @@ from bittrue.data.feeder import Stored
 from bittrue.data.labels import attach, short_name
 from bittrue.data.task_keys import TaskKeys
 from bittrue.engines.base import TensorInfo, Tensors
+from bittrue.inference.loop import by_sample
 from bittrue.tasks.policy import Policy
 from bittrue.tasks.presenter import Presenter
 from bittrue.tasks.statistics import Means, Metrics
@@ -73,14 +74,6 @@ class Inference(NamedTuple):
 
     outputs: Tensors
     sample: Callable[[], Stored]  # reads the sample: boxes, for one, are scaled to its own size
-
-
-def by_sample(results: Tensors, batch: int) -> list[Tensors]:
-    """One run's outputs for each sample of the batch."""
-    if batch == 1:
-        return [results]
-    batched = {name: array for name, array in results.items() if array.shape[:1] == (batch,)}
-    return [{name: array[row : row + 1] for name, array in batched.items()} for row in range(batch)]
 
 
 def inferences(runs: Iterable[Tensors], dataset: Dataset, rows: Sequence[int]) -> list[Inference]:

@@ -95,9 +95,6 @@ class Streams(Dataset):
     def lengths(self) -> list[int]:
         return [len(stream.rows) for stream in self.streams]
 
-    def begins(self, row: int) -> bool:
-        return self.stream_of(row).rows.start == row
-
     def read(self, index: int) -> Stored:
         stream = self.stream_of(row := range(len(self))[index])
         block, frame = divmod(row - stream.rows.start, stream.block)
@@ -144,7 +141,11 @@ class Streams(Dataset):
         entries = [stream.entry._replace(path=None) for stream in self.streams]
         labels = self.written.labels if self.labelled_whole else None
         written = Written(self.listed or entries, labels, self.written.classes)
-        notes: dict[str, Any] = {"files": self.files, "remarks": self.remarks, "doubts": self.doubts}
+        notes: dict[str, Any] = {
+            "files": self.files,
+            "sample_warnings": self.sample_warnings,
+            "label_warnings": self.label_warnings,
+        }
         return WholeStreams(
             self.source, entries, self.feeder, written=written, averaged=self.clips, frames=self, **notes
         )

@@ -48,7 +48,7 @@ def open_texts(source: Any, feeder: Feeder, outputs: Sequence[TensorInfo]) -> Da
     doubts += _counted(blank, f"{name}: empty texts were run as such", unit)
     apart = embedding_among(outputs, feeder.inputs, recipe, feeder.facts) is not None
     entries = [entry for line in lines for entry in _entries(line, name if is_path else None, unit, apart)]
-    return Dataset(name, entries, feeder, remarks=doubts)
+    return Dataset(name, entries, feeder, sample_warnings=doubts)
 
 
 def _entries(line: Line, file: str | None, unit: str, apart: bool) -> list[Entry]:

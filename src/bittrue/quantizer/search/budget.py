@@ -51,7 +51,10 @@ class _Goal:
                 "--min-sqnr in its place, such as 30."
             )
         truth = task.read_labels(samples.dataset, settings.label_offset).subset(self.comparator.samples.rows)
-        self.labelled, self.warnings = all(x is not None for x in truth.labels), list(truth.dataset.doubts)
+        self.labelled, self.warnings = (
+            all(x is not None for x in truth.labels),
+            list(truth.dataset.label_warnings),
+        )
         self.drop = task.policy.drop(self.comparator.reference, truth if self.labelled else None)
 
     def seems_met(self, candidate: Candidate, margin_db: float) -> bool:

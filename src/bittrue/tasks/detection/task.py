@@ -107,8 +107,10 @@ class Detection(SpatialTask[Detections, Objects, Matches]):
         else:
             coco = tuple(filter(None, names)) == COCO
             ids = {number: COCO_BY_ID.index(name) + 1 for number, name in enumerate(names) if coco and name}
-        doubts = [*dataset.doubts, *labels.doubts, *found.doubts]
-        dataset = replace(dataset, classes=names, files=[*dataset.files, *labels.files], doubts=doubts)
+        doubts = [*dataset.label_warnings, *labels.doubts, *found.doubts]
+        dataset = replace(
+            dataset, classes=names, files=[*dataset.files, *labels.files], label_warnings=doubts
+        )
         objects = [None if boxes is None else _objects(boxes, found, offset) for boxes in labels.boxes]
         return BoxGroundTruth(dataset, objects, offset, ids, labels.image_ids)
 

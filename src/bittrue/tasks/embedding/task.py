@@ -131,14 +131,16 @@ class Embedding(CorrelationTask[Vector, PairLabel, tuple[PairLabel, Vector]]):
                 f"the labels of {dataset.source} are not used: the model gives embeddings, which are scored "
                 'on pairs of texts. If it is a classifier, say kind = "classify" in the recipe\'s [task].'
             )
-            dataset = replace(dataset, doubts=[*dataset.doubts, warning])
+            dataset = replace(dataset, label_warnings=[*dataset.label_warnings, warning])
         return Pairs.unlabelled(dataset)
 
     def read_classes(self, dataset: Dataset, offset: int) -> Pairs:
         self.check_pooling()
         if self.assumed:
             remark = "nothing states how the model pools its tokens, so their mean is taken. To settle it"
-            dataset = replace(dataset, remarks=[*dataset.remarks, f"{remark}, {_SAY_POOLING}."])
+            dataset = replace(
+                dataset, sample_warnings=[*dataset.sample_warnings, f"{remark}, {_SAY_POOLING}."]
+            )
         return Pairs.unlabelled(dataset)
 
     def decode(self, inference: Inference) -> Vector:

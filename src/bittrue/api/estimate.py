@@ -102,8 +102,8 @@ def estimate(request: EstimateRequest) -> Estimate:
     resident = weights + program.arena_bytes
     if profile.is_host:
         kernels, resident = host.kernels(program, isa)
-        prices, doubts = host.prices(isa, refit=refit)
-        warnings += doubts
+        prices, timing_warnings = host.prices(isa, refit=refit)
+        warnings += timing_warnings
         layers = costs.on_host(program, kernels, prices)
     else:
         layers = costs.on_accelerator(program, profile)
@@ -213,7 +213,7 @@ def _on_microcontroller(
         layers=layers,
         figures={},
         caveat=None,
-        warnings=warnings + [firmware.UNMEASURED] * (footprint.flash_bytes is None),
+        warnings=[*warnings, firmware.UNMEASURED] if footprint.flash_bytes is None else warnings,
         footprint=footprint,
         excesses=excesses,
     )

@@ -64,7 +64,7 @@ def predictions(result: Predictions) -> View:
     yield from warnings(result.warnings)
     drawn = sum(sample.image is not None for sample in result.samples)
     texts = any("text" in record for record in result.samples[0].records)
-    images = "" if texts else f"{drawn} image{'s' * (drawn != 1)} and "
+    images = "" if texts else f"{drawn} {'image' if drawn == 1 else 'images'} and "
     yield f"Wrote {images}{RESULTS} to {result.output}."
 
 

@@ -25,7 +25,6 @@ from bittrue.tasks import Finding, Inference
 _ROUNDS = ((8, 2), (16, 2), (32, 1.5), (64, 1), (128, 0.5), (256, 0.5), (384, 0.5))
 _WORTHWHILE = 0.015  # of a sample's mean score
 _HELD = 16  # decoded samples at a time
-_SURE = 2.5  # standard errors
 
 Groups = Sequence[Sequence[Prediction]]  # those that the model got mostly wrong, and mostly right
 
@@ -96,8 +95,9 @@ def _best_fix(model: Scorer, result: Evaluation, value: float) -> Finding | None
     ]
     turns = itertools.zip_longest(*([(number, p) for p in group] for number, group in enumerate(groups)))
     order = list(filter(None, itertools.chain.from_iterable(turns)))
-    # An answer that is right or wrong can only change wholly. Others change by about a tenth.
-    prior = 0.5 if np.isin(scores, (0, 1)).all() else 0.01
+    # An answer that is right or wrong can only change wholly. Others change by about a tenth, and that
+    # smaller prior calls for more standard errors.
+    prior, significant = (0.5, 2.0) if np.isin(scores, (0, 1)).all() else (0.01, 2.5)
     trials = [
         _Trial(fix, groups, prior) for fix in fixes_for(model, dataset, [p.row for _, p in order[:_HELD]])
     ]
@@ -114,7 +114,7 @@ def _best_fix(model: Scorer, result: Evaluation, value: float) -> Finding | None
         trials = [trial for trial in trials if trial.gain + margin * trial.error >= bar]
         if done >= 32 and len(trials) == 1 and trials[0].gain > 4 * trials[0].error:
             break
-    sure = [trial for trial in trials if trial.gain > max(_SURE * trial.error, _WORTHWHILE)]
+    sure = [trial for trial in trials if trial.gain > max(significant * trial.error, _WORTHWHILE)]
     best = max(sure, key=lambda t: t.gain - max(_WORTHWHILE, t.error) * t.fix.changes, default=None)
     if best is None or not (rise := best.rise()) > 0:
         return None

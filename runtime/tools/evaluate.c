@@ -1,4 +1,5 @@
 /* --eval: top-1 and top-5 over raw tensor files. */
+#include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,20 +20,25 @@ static size_t rank_of(const session *s, size_t row, size_t classes, size_t truth
     return rank;
 }
 
-/* A model with one score for two classes. Class 1 wins above 0.5, or above 0 if the scores are logits. */
-typedef struct {
-    size_t hits_as_probabilities;
-    size_t hits_as_logits;
-    size_t numbers;
-    bool logits; /* a score lay outside 0..1, by more than rounding explains */
-} binary;
+/* Whether `text` holds `word`, which is in lower case. */
+static bool mentions(const char *text, const char *word) {
+    for (; *text; text++) {
+        size_t n = 0;
+        while (word[n] && tolower((unsigned char)text[n]) == word[n]) n++;
+        if (!word[n]) return true;
+    }
+    return false;
+}
 
-static void count_binary(binary *b, double score, size_t truth) {
-    if (isnan(score)) return;
-    b->hits_as_probabilities += (score > 0.5) == (truth == 1);
-    b->hits_as_logits += (score > 0) == (truth == 1);
-    b->numbers++;
-    b->logits = b->logits || fabs(score - 0.5) > 0.52;
+/* Whether a lone score is a logit: by the recipe, by what the graph proved, or by the output's name. */
+static bool is_logit(const char *recipe, const char *name) {
+    if (strstr(recipe, "\nvalues = ")) return strstr(recipe, "\nvalues = \"logits\"");
+    if (strstr(recipe, "\nholds = \"probability\"") || strstr(recipe, "\nholds = \"softmax\"")) return false;
+    if (strstr(recipe, "\nholds = \"linear\"") || mentions(name, "logit")) return true;
+    if (mentions(name, "prob")) return false;
+    fail("nothing says whether '%s' is a logit or a probability. Compile with a recipe whose [task] has "
+         "kind = \"classify\", and values = \"logits\" or \"probabilities\".",
+         name);
 }
 
 /* Checks a sample's size, and returns the label that it ends in, if that is wanted. */
@@ -97,6 +103,7 @@ void evaluate(session *s, const options *o) {
     size_t bytes = in->bytes / batch;
     size_t classes = element_count(out) / batch;
     bool is_binary = classes == 1 && (out->dtype == BT_FLOAT32 || out->dtype == BT_FLOAT16);
+    bool logit = is_binary && is_logit(s->info.recipe, out->name);
     if (is_binary) classes = 2;
     if (classes < 2) fail("output '%s' is not a score for each class. Use a classifier.", out->name);
 
@@ -115,7 +122,6 @@ void evaluate(session *s, const options *o) {
     s->inputs.buffers[0] = (bt_buffer){.data = input, .bytes = in->bytes};
     size_t top1 = 0;
     size_t top5 = 0;
-    binary two = {0};
     size_t runs = 0;
     double total = 0;
     double seconds;
@@ -134,9 +140,11 @@ void evaluate(session *s, const options *o) {
         for (size_t row = 0; row < rows; row++) {
             size_t truth = (size_t)(labels[done++].value + o->label_offset);
             if (is_binary) {
-                count_binary(&two, element(s->outputs.buffers[0].data, out->dtype, row), truth);
-                top1 = two.logits ? two.hits_as_logits : two.hits_as_probabilities;
-                top5 = two.numbers;
+                double score = element(s->outputs.buffers[0].data, out->dtype, row);
+                if (!logit && fabs(score - 0.5) > 0.6)
+                    fail("a score is %.3g, and so no probability. Set values = \"logits\".", score);
+                top1 += !isnan(score) && (score > (logit ? 0 : 0.5)) == (truth == 1);
+                top5 += !isnan(score);
             } else {
                 size_t rank = rank_of(s, row, classes, truth);
                 top1 += rank < 1;

@@ -24,5 +24,7 @@ from bittrue.engines import TensorInfo as TensorInfo
 from bittrue.program import Artifact as Artifact
 from bittrue.report.html import write_report as write_report
 from bittrue.report.junit import write_junit as write_junit
+from bittrue.tasks import Metrics as Metrics
+from bittrue.tasks import Task as Task
 
 __version__: str

@@ -52,16 +52,23 @@ def test_files_that_end_in_their_label(tool, batch):
     assert "top-1 80.00% (4 of 5;" in tool(f"{batch}.btm", "--eval", "labelled", "--limit", 5)
 
 
-@pytest.mark.parametrize("last", ["Sigmoid", "Neg"])
-def test_one_score_tells_two_classes_apart(tool, recipes, tmp_path, last):
-    text = f"g (float[3,1] x) => (float[3,1] y) {{ y = {last}(x) }}"
-    bittrue.compile(recipes["with_weights"](text)).save(tmp_path / "two.btm")
+@pytest.mark.parametrize(
+    ("last", "name", "values"),
+    [("Sigmoid", "y", None), ("Neg", "Logits", None), ("Neg", "y", "logits"), ("Neg", "y", None)],
+)
+def test_one_score_tells_two_classes_apart(tool, recipes, tmp_path, last, name, values):
+    text = f"g (float[3,1] x) => (float[3,1] {name}) {{ {name} = {last}(x) }}"
+    recipe = values and bittrue.Recipe.from_toml(f'[task]\nkind = "classify"\nvalues = "{values}"')
+    bittrue.compile(recipes["with_weights"](text), preprocess=recipe).save(tmp_path / "two.btm")
     (tmp_path / "two").mkdir()
-    for index, (logit, label) in enumerate([(0.25, 1), (0, 0), (-3, 0), (2, 0), (4, 1)]):
+    for index, (logit, label) in enumerate([(0.25, 1), (0, 0), (0, 0), (0.75, 0), (1, 1)]):  # all in 0..1
         x = np.float32(-logit if last == "Neg" else logit)
         (tmp_path / "two" / str(index)).write_bytes(x.tobytes() + np.int32(label).tobytes())
-    assert "top-1 80.00% (4 of 5;" in tool("two.btm", "--eval", "two")
-    assert bittrue.evaluate(tmp_path / "two.btm", tmp_path / "two").top1 == 0.8
+    if (last, name, values) == ("Neg", "y", None):
+        assert "a logit or a probability" in tool("two.btm", "--eval", "two", status=2)
+    else:
+        assert "top-1 80.00% (4 of 5;" in tool("two.btm", "--eval", "two")
+        assert bittrue.evaluate(tmp_path / "two.btm", tmp_path / "two").top1 == 0.8
 
 
 def test_eval_counts_the_same(tmp_path):

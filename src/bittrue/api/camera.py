@@ -65,6 +65,8 @@ def as_frames(dataset: Dataset, model: ir.Model, order: str) -> Dataset:
             f"--camera: {dataset.source} holds the model's own inputs, and the artifact will take pixels. "
             "Give images as --eval."
         )
+    if given := dataset.feeder.recipe:  # the model's copy only names the code of a user's task
+        recipe = replace(recipe, task=given.task)
     pixels = TensorInfo(dataset.feeder.inputs[0].name, shape, np.dtype(np.uint8))
     feeder = Feeder(
         (pixels,), _geometry_only(recipe, order, shape), only_images=True, facts=dataset.feeder.facts

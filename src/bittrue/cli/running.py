@@ -37,6 +37,8 @@ def run(command: Command, typed: dict[str, Any], json: bool) -> int:
             from bittrue.report.terminal import show
 
             show(resolve_name(command.view)(result))
+    except BittrueError as error:  # a result works out its figures when asked, perhaps with a user's task
+        return _fail(error, json)
     except BrokenPipeError:  # its reader has seen enough, and click ends quietly
         raise
     except OSError as error:

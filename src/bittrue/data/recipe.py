@@ -1,9 +1,7 @@
 """Preprocessing recipes: how an image, a text or a recording becomes a model's input."""
 
-import functools
 import json
-import sys
-import types
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
@@ -15,6 +13,7 @@ from bittrue.core import schema
 from bittrue.core.errors import BittrueError
 from bittrue.core.files import SCRIPT, StrPath
 from bittrue.core.schema import Between, OneOf, TomlTable
+from bittrue.data.script import Script
 from bittrue.data.tables import read_text
 from bittrue.data.task_keys import TaskKeys
 from bittrue.data.text.tokenizer import PACKED, Tokenizer
@@ -98,9 +97,9 @@ class Recipe:
         if str(source).lower() in PRESETS:
             return PRESETS[str(source).lower()]
         if match := SCRIPT.fullmatch(str(source)):
-            script = _Script(match[1], read_text(match[1]), match[2] or "")
+            script = Script.read(match[1], match[2] or "")
             script.load()
-            return Recipe(function=f"{Path(script.path).name}:{script.name}", call=script)
+            return Recipe(function=str(script), call=script)
         if not Path(source).exists():
             raise BittrueError(
                 f"{source}: no such recipe. Give a .toml file, a tokenizer.json, file.py:function, "
@@ -122,7 +121,7 @@ class Recipe:
             values = schema.validated(own, schema.keys_of(Recipe) | {"tokenizer": str})
             if (name := values.get("tokenizer")) is not None:
                 values["tokenizer"] = _tokenizer(name.strip().replace("\\", "/"), folder)
-            recipe = Recipe(**values, task=None if task is None else TaskKeys.read(task, where))
+            recipe = Recipe(**values, task=None if task is None else TaskKeys.read(task, where, folder))
             recipe._check()
         return recipe
 
@@ -181,13 +180,13 @@ def recipe_of(given: RecipeLike | None, carried: str | None) -> Recipe | None:
     return Recipe.from_toml(carried) if carried else None
 
 
-def files_of(source: RecipeLike | None) -> list[str]:
-    """The file that a recipe is read from, if there is one."""
-    if isinstance(source, Recipe):
-        return [source.call.path] if isinstance(source.call, _Script) else []
-    if source is None or callable(source) or str(source).lower() in PRESETS:
-        return []
-    return [match[1] if (match := SCRIPT.fullmatch(str(source))) else str(source)]
+def files_of(source: RecipeLike | None, recipe: Recipe | None) -> list[str]:
+    """The files that `recipe` was read from."""
+    scripts = (recipe.call, recipe.task and recipe.task.code) if recipe else ()
+    files = [script.path for script in scripts if isinstance(script, Script)]
+    if isinstance(source, str | os.PathLike) and str(source).lower() not in PRESETS:
+        files.append(str(source))
+    return files
 
 
 def _changed(keys: Recipe | TaskKeys) -> list[str]:
@@ -228,32 +227,6 @@ def _tokenizer(name: str, folder: Path | None) -> Tokenizer | Path:
     if folder is None:
         raise ValueError("it names a tokenizer, and should hold it. Load the recipe from its file")
     return folder / name
-
-
-@dataclass(frozen=True)
-class _Script:
-    """A function in the user's file. It carries the source, so that it can travel to a cluster."""
-
-    path: str
-    source: str
-    name: str
-
-    @functools.cache  # noqa: B019 - a process sees a script or two, and each must run once
-    def load(self) -> Callable[[Any], Any]:
-        module = types.ModuleType(f"bittrue_recipe_{Path(self.path).stem}")
-        module.__file__ = self.path
-        sys.modules[module.__name__] = module
-        try:
-            exec(compile(self.source, self.path, "exec"), vars(module))
-        except Exception as error:
-            raise BittrueError(f"{self.path} failed to load: {error!r}. Fix the script.") from error
-        function: Callable[[Any], Any] | None = getattr(module, self.name, None)
-        if not callable(function):
-            raise BittrueError(f"{self.path} has no function {self.name!r}. Write {self.path}:FUNCTION.")
-        return function
-
-    def __call__(self, image: Any) -> Any:
-        return self.load()(image)
 
 
 _TORCHVISION = Recipe(crop_fraction=0.875, mean=(123.675, 116.28, 103.53), std=(58.395, 57.12, 57.375))

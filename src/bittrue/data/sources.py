@@ -96,7 +96,7 @@ def open_samples(
     streams = open_streams(source, feeder, limit, labels, outputs, stateful=stateful, clips=clips)
     if streams is not None:
         written = Written(streams.entries, labels, classes, limit and len(streams))
-        return replace(streams, files=[*streams.files, *files_of(recipe), *files], written=written)
+        return replace(streams, files=[*streams.files, *files_of(recipe, loaded), *files], written=written)
     if (texts := open_texts(source, feeder, outputs)) is not None:
         dataset = texts
     elif path is None:
@@ -108,7 +108,7 @@ def open_samples(
     dataset = replace(
         dataset,
         entries=[_with_own_label(entry, dataset.feeder) for entry in dataset.entries[:limit]],
-        files=[*files_of(recipe), *files],
+        files=[*files_of(recipe, loaded), *files],
         written=Written(dataset.entries, labels, classes, limit),
     )
     return checked(dataset) if check else dataset

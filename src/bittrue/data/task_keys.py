@@ -2,21 +2,25 @@
 
 import json
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
 from bittrue.core import schema
+from bittrue.data.script import Script
 
 HEADS = ("yolox", "yolov5", "yolov8", "gfl", "boxes")
 _KINDS = {  # that a key is for
     **dict.fromkeys(("head", "iou", "order", "units", "gaps", "columns", "bins"), ("detect",)),
     **dict.fromkeys(("pooling", "normalize"), ("embed",)),
     "ignore": ("segment",),
+    "script": ("custom",),
     "class_axis": ("detect", "segment"),
     "values": ("detect", "segment", "classify"),
 }
 _COLUMNS = 'a list of "box", "score" and perhaps "class" and "batch", once each, with "skip" for others'
+_SCRIPT = 'a file and its subclass of bittrue.Task, as in "task.py:MyTask"'
 _CLASSES = 'the names in the model\'s order, as in ["cat", "dog"]'
 
 
@@ -24,7 +28,7 @@ _CLASSES = 'the names in the model\'s order, as in ["cat", "dog"]'
 class TaskKeys:
     """docs/detection.md and docs/text.md describe them. Those left as None follow from the model."""
 
-    kind: Annotated[str, schema.OneOf("detect", "segment", "classify", "embed", "rank")]
+    kind: Annotated[str, schema.OneOf("detect", "segment", "classify", "embed", "rank", "custom")]
     head: Annotated[str, schema.OneOf(*HEADS)] | None = None
     iou: Annotated[float, Field(gt=0, le=1), "a number above 0, up to 1"] | None = None
     order: Annotated[str, schema.OneOf("xyxy", "yxyx", "xywh", "cxcywh")] | None = None
@@ -39,19 +43,26 @@ class TaskKeys:
     values: Annotated[str, schema.OneOf("logits", "probabilities", "classes")] | None = None
     bins: Annotated[str, schema.OneOf("logits", "probabilities")] | None = None
     class_axis: Annotated[str, schema.OneOf("first", "last")] | None = None
+    script: Annotated[str, Field(pattern=r"^.+\.py:\w+$"), _SCRIPT] | None = field(default=None, repr=False)
+    # Only a recipe file fills this, so that opening someone's model cannot run their code.
+    code: Script | None = field(default=None, compare=False, repr=False)
 
     @classmethod
-    def read(cls, table: dict[str, Any], origin: str) -> Self:
-        """Raises ValueError with the cause."""
+    def read(cls, table: dict[str, Any], origin: str, folder: Path | None = None) -> Self:
+        """Raises ValueError with the cause. Without a `folder` to start from, no script is read."""
         values = schema.validated(table, schema.keys_of(cls), "[task]")
         if isinstance(table.get("classes"), str):  # more likely a file than a lone class
             raise ValueError(f"classes = {table['classes']!r} is not valid. Give {_CLASSES}")
         named = [word for word in values.get("columns", ("box", "score")) if word != "skip"]
         if not {"box", "score"} <= {*named} or len(named) > len({*named}):
             raise ValueError(f"columns = {table['columns']!r} is not valid. Give {_COLUMNS}")
+        if "script" in values:
+            values.setdefault("kind", "custom")
+        elif values.get("kind") == "custom":
+            raise ValueError(f"[task] has no script. Add {_SCRIPT}")
         if "kind" not in values:
             raise ValueError(
-                '[task] has no kind. Add kind = "detect", "segment", "classify", "embed" or "rank"'
+                '[task] has no kind. Add kind = "detect", "segment", "classify", "embed" or "rank", or script'
             )
         for key, kinds in _KINDS.items():
             if key in values and values["kind"] not in kinds:
@@ -65,4 +76,8 @@ class TaskKeys:
             raise ValueError('bins is for head = "gfl". Remove it')
         if values.get("values") == "classes" and values["kind"] != "segment":
             raise ValueError('values = "classes" is for kind = "segment". Give "logits" or "probabilities"')
+        if "script" in values and folder is not None:
+            path, _, name = values["script"].replace("\\", "/").rpartition(":")
+            code = Script.read(folder / path, name)
+            values |= {"script": str(code), "code": code}
         return cls(**values, origin=origin)

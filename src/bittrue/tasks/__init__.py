@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from bittrue.data import Dataset
 from bittrue.engines.base import TensorInfo
+from bittrue.tasks import custom
 from bittrue.tasks.classification.task import Binary, Classification
 from bittrue.tasks.detection.task import Detection
 from bittrue.tasks.embedding.task import Embedding
@@ -31,7 +32,8 @@ TASKS: list[type[AnyTask]] = [Detection, Segmentation, Embedding, Reranking, Cla
 def find_task(model: ModelInfo, *, needed: bool = False) -> AnyTask | None:
     """The first task that accepts the model. If one is `needed`, an error may say why none does."""
     try:
-        return next(filter(None, (kind.of(model) for kind in TASKS)), None)
+        kinds = [custom.named_by(model.keys)] if model.keys and model.keys.script else TASKS
+        return next(filter(None, (kind.of(model) for kind in kinds)), None)
     except NoTaskError:
         if needed:
             raise

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from bittrue.core.errors import BittrueError
 from bittrue.tasks.statistics import Metrics, Z, mean_points
 
 if TYPE_CHECKING:
@@ -61,7 +62,11 @@ class Policy(Generic[T]):
             margin = 50 * (test.interval[1] - test.interval[0])
             return Drop(test.drop, margin, test.drop + margin / Z)  # these labels may flatter it by luck
 
-        baseline = metrics(reference)
+        if (baseline := metrics(reference)).value == 0:  # any model would meet the budget
+            raise BittrueError(
+                f"{ground_truth.dataset.source}: the float model's {task.metric_name} is 0 on these labels, "
+                "so no drop can show. Check them and the recipe, or leave them out."
+            )
         return estimate
 
     def unlabelled_drop(self, reference: Sequence[Inference]) -> DropEstimator:

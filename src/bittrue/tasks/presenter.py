@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import colorsys
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -67,7 +68,7 @@ class Presenter(Generic[T]):
 
     def records(self, answer: Any, row: int) -> list[dict[str, Any]]:
         """What `predict` writes as JSON."""
-        return [{"answer": answer}]
+        return [{"answer": json.loads(json.dumps(answer), parse_constant=lambda _: None)}]  # NaN is no JSON
 
     def details(self, answers: Sequence[Any]) -> tuple[dict[str, Any], list[ReportTable]]:
         """More figures: as JSON keys, and as tables."""

@@ -97,7 +97,9 @@ class Means(Metrics):
     """Means over the samples. Where each is right or wrong, the intervals and the test need no bootstrap."""
 
     def __init__(self, keys: Sequence[str], sample_stats: Sequence[Any]) -> None:
-        table = np.array(sample_stats, np.float64).reshape(len(sample_stats), len(keys))
+        table = np.array(sample_stats, np.float64).reshape(len(sample_stats), -1)
+        if table.shape[1] != len(keys) or not ((table >= 0) & (table <= 1)).all():
+            raise ValueError(f"score must give a value from 0 to 1 for each of {', '.join(keys)}")
         super().__init__(lambda rows: dict(zip(keys, rows.mean(axis=0).tolist(), strict=True)), table)
         self._hits = {
             key: x == 1 for key, x in zip(keys, table.T, strict=True) if ((x == 0) | (x == 1)).all()

@@ -163,13 +163,15 @@ class Task(ABC, Generic[A, L, S]):
     @classmethod
     def of(cls, model: ModelInfo) -> Self | None:
         """The task for this model, or None if it is of another kind."""
-        return cls(tuple(model.candidates))
+        return cls(tuple(model.candidates)) if model.candidates else None
 
     def read_labels(self, dataset: Dataset, offset: int) -> GroundTruth[Any]:
-        """By default each sample's label as text: from its line in a list, its folder, or --labels."""
+        """By default each sample's label as text, from --labels or from its own line or row."""
         listed, labels, _, limit = dataset.written
-        entries = (listed if labels is None else attach(list(listed), labels, limit))[: len(dataset)]
-        return GroundTruth(dataset, [None if e.label is None else str(e.label) for e in entries])
+        entries = dataset.entries if labels is None else attach(list(listed), labels, limit)[: len(dataset)]
+        # A label with no place is a folder's name, and folders may only group the samples.
+        given = [None if isinstance(e.label, str) and not e.place else e.label for e in entries]
+        return GroundTruth(dataset, [None if label is None else str(label) for label in given])
 
     def check_labels(self, ground_truth: GroundTruth[L], skip: bool) -> None:
         """Raise if the labels cannot give a true score. With `skip`, unreadable samples need none."""

@@ -13,8 +13,9 @@ from tiny import cli, cli_json
 import bittrue
 from bittrue import compiler
 from bittrue.compiler.lowering import convolution
-from bittrue.graph import affine, check, importer
+from bittrue.graph import check, importer
 from bittrue.graph.edit import set_attributes
+from bittrue.graph.passes import fold_affine
 
 CHAIN = """(float[1,4,8,8] x) => (float[N,C,H,W] y) {
     a = Conv(x, w) n = BatchNormalization(a, one, bias, bias, one) t = Tanh(n) l = LeakyRelu<alpha=0.2>(t)
@@ -68,7 +69,7 @@ def test_a_fault_in_the_importer(tmp_path, monkeypatch, unchecked_import, operat
 
 
 def test_a_fault_in_folding_names_the_nodes_that_were_folded(tmp_path, monkeypatch, unchecked_import):
-    honest = affine.fold_affine
+    honest = fold_affine.fold_affine
 
     def faulty(editor):
         before = len(editor.graph)
@@ -78,7 +79,7 @@ def test_a_fault_in_folding_names_the_nodes_that_were_folded(tmp_path, monkeypat
         if len(editor.graph) < before and first.outputs[0].name != name:
             first.replace_input_with(2, editor.constant(np.zeros(4, np.float32), "lost"))
 
-    monkeypatch.setattr(affine, "fold_affine", faulty)
+    monkeypatch.setattr(fold_affine, "fold_affine", faulty)
     verdict = deploy(tmp_path, chain()).verdict
     assert "'make_n' (BatchNormalization)" in verdict and "in one with 'a'" in verdict
 

@@ -6,9 +6,9 @@ import quantized
 from graphs import parse, reference, run_everywhere, sqnr
 
 import bittrue
-from bittrue.compiler import functions
 from bittrue.compiler.lowering import RULES
-from bittrue.compiler.traits import TRAITS, Traits
+from bittrue.graph import expressions
+from bittrue.graph.traits import TRAITS, Traits
 
 
 def between_convs(body):
@@ -36,7 +36,7 @@ def test_a_new_row_is_placed_fused_and_run(monkeypatch):
     model = between_convs("t = Tanh(a) s = Sinh(t) z = Mul(s, a)")
     with pytest.raises(bittrue.BittrueError, match="Sinh"):
         bittrue.compile(model)
-    monkeypatch.setitem(TRAITS, "Sinh", Traits(lambda x: (functions.exp(x) - functions.exp(-x)) / 2))
+    monkeypatch.setitem(TRAITS, "Sinh", Traits(lambda x: (expressions.exp(x) - expressions.exp(-x)) / 2))
     assert compiled(model) == (["x", "a", "z"], ["Conv", "Conv"])
 
 

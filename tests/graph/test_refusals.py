@@ -11,7 +11,7 @@ from graphs import parse, reference
 
 from bittrue import BittrueError, graph
 from bittrue.core import limits
-from bittrue.graph import affine
+from bittrue.graph.passes import fold_affine
 
 CONV = "(float[1,4,5,5] x) => (float[] y) { c = Conv(x, w) y = Mul(c, k) }"
 
@@ -193,7 +193,7 @@ def test_the_check_catches_a_wrong_pass(monkeypatch, tail):
         w=(8, 4, 3, 3), k=(8, 1, 1), s=np.float32(0.1), z=np.uint8(128),
     )  # fmt: skip
     graph.load(model)
-    monkeypatch.setattr(affine, "_scaled", lambda node, weights, scale: weights)
+    monkeypatch.setattr(fold_affine, "_scaled", lambda node, weights, scale: weights)
     message = refusal(model)
     assert "'y' no longer matches the original" in message
     assert "the first to differ is node 'make_c'" in message

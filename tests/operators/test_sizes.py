@@ -10,7 +10,8 @@ from graphs import parse, random_feeds, reference, sqnr
 
 import bittrue
 from bittrue import BittrueError, graph
-from bittrue.graph import shapes, sizes
+from bittrue.graph import shapes
+from bittrue.graph.passes import explicit_attributes
 
 f32, i64 = np.float32, np.int64
 
@@ -136,7 +137,7 @@ def test_a_size_on_which_the_standard_and_the_reference_differ_is_an_error():
 
 
 def test_a_wrong_size_is_found_even_if_no_pass_ran_and_no_output_shows_it(monkeypatch):
-    monkeypatch.setattr(sizes, "restate", lambda editor, node: False)
+    monkeypatch.setattr(explicit_attributes, "resolve_size", lambda editor, node: False)
     monkeypatch.setattr(shapes, "disputed_shape", lambda node: None)
     with pytest.raises(BittrueError, match=r"'make_r' .* \[1, 1, 6, 6\] .* \[1, 1, 7, 7\]"):
         graph.load(model_of("r = Resize(x, , k) y = GlobalMaxPool(r)", k=f32([1, 1, 0.7, 0.7])))

@@ -38,7 +38,7 @@ from bittrue.data.text.padding import without_padding
 from bittrue.engines import Runner, Tensors
 from bittrue.evaluation.results import Verification
 from bittrue.evaluation.tolerance import TensorCheck, check_tensor
-from bittrue.graph.selecting import after_selection
+from bittrue.graph.dataflow import after_selection
 from bittrue.graph.shape_variants import ShapeVariants, load_family
 from bittrue.inference import Pool, batches, infer
 from bittrue.quantizer import Quantized

@@ -18,9 +18,9 @@ from bittrue.data import Data, Dataset, Recipe, open_samples
 from bittrue.data.text.conventions import stated
 from bittrue.data.text.fit import check_tokenizer
 from bittrue.engines.base import TensorInfo
+from bittrue.graph.dataflow import table_rows
 from bittrue.graph.edit import dims
 from bittrue.graph.shape_variants import ShapeVariants, load_family
-from bittrue.graph.tables import table_rows
 from bittrue.quantizer import Quantized, Settings
 from bittrue.targets.profile import Profile
 from bittrue.tasks import validate_labels

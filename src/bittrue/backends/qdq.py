@@ -8,8 +8,9 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from bittrue.core.errors import BittrueError
-from bittrue.graph.edit import OPSET, Editor, constant, describe, producer, serialized, set_attributes
-from bittrue.graph.expand import inline_definition
+from bittrue.graph.edit import OPSET, constant, describe, producer, serialized, set_attributes
+from bittrue.graph.editor import Editor
+from bittrue.graph.passes.inline import inline_definition
 from bittrue.graph.shapes import schema
 from bittrue.targets.profile import Profile
 

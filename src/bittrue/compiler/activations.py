@@ -5,8 +5,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from bittrue.compiler import formula
-from bittrue.compiler.formula import Call, Expression, Number
+from bittrue.graph.expressions import Call, Expression, Number, evaluate, parts_of
 from bittrue.program.ops import CONV_ACTIVATIONS, Activation, Function
 
 # Formulas in these are continuous, so their values at many points tell what they are.
@@ -29,11 +28,11 @@ def activation_of(
     expression: Expression, kinds: Collection[Activation] = CONV_ACTIVATIONS
 ) -> tuple[Activation, Expression] | None:
     """The activation that `expression` is, and its argument."""
-    parts = formula.parts_of(expression)
+    parts = parts_of(expression)
     leaves = [part for part in parts if not isinstance(part, Call | Number)]
     if len(leaves) != 1 or not {part.function for part in parts if isinstance(part, Call)} <= _SMOOTH:
         return None
-    values = formula.evaluate(expression, _POINTS.astype(np.float32))
+    values = evaluate(expression, _POINTS.astype(np.float32))
     if values[_POINTS == 0].any():  # a tiny floor or offset is there for a later logarithm or division
         return None
     alike = (

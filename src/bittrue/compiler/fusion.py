@@ -11,8 +11,9 @@ import numpy as np
 
 from bittrue.compiler import formula, layout
 from bittrue.compiler.activations import activation_of
-from bittrue.compiler.formula import Call, Expression, Number, Read
-from bittrue.compiler.traits import Finish
+from bittrue.compiler.formula import Read
+from bittrue.graph.expressions import Call, Expression, Number, evaluate
+from bittrue.graph.traits import Epilogue
 from bittrue.program.ops import (
     Activation,
     Conv,
@@ -31,7 +32,7 @@ from bittrue.program.ops import (
 from bittrue.program.tensors import FLOAT32, INT16, UINT8, Tensor, View, constant
 
 
-class Flow:
+class OpGraph:
     """Operators in order, with who writes and reads each tensor."""
 
     def __init__(self, ops: Iterable[Op], ports: Collection[Tensor]) -> None:
@@ -70,7 +71,7 @@ class Flow:
         for op in new:
             self._add(op, slot)
 
-    def rewrite(self, rule: Callable[["Flow", Op], bool]) -> None:
+    def rewrite(self, rule: Callable[["OpGraph", Op], bool]) -> None:
         """Apply `rule` until it declines, from the last operator back, so that a chain folds in one sweep."""
         for slot in reversed(self._slots):
             while any(rule(self, op) for op in reversed(slot)):
@@ -84,27 +85,27 @@ class Flow:
 
 
 def fuse(ops: Iterable[Op], ports: Collection[Tensor]) -> list[Op]:
-    flow = Flow(ops, ports)
+    graph = OpGraph(ops, ports)
     for rule in (
         merge_maps,
         narrow_before_copy,
-        finish_conv,
-        activate_conv,
-        finish_dense,
+        fuse_conv_epilogue,
+        fuse_conv_activation,
+        fuse_dense_epilogue,
         write_in_place,
         tabulate,
         attach_table,
     ):
-        flow.rewrite(rule)
-    return flow.ops
+        graph.rewrite(rule)
+    return graph.ops
 
 
-def merge_maps(flow: Flow, op: Op) -> bool:
+def merge_maps(graph: OpGraph, op: Op) -> bool:
     """A float that passes from one Map to the next need not leave the cache."""
     if not isinstance(op, Map):
         return False
     for view in op.inputs:
-        source = flow.private_writer(view, op) if view.dtype == FLOAT32 else None
+        source = graph.private_writer(view, op) if view.dtype == FLOAT32 else None
         if not isinstance(source, Map):
             continue
         inputs = [layout.reshaped(x, view.shape) for x in source.inputs]
@@ -113,17 +114,17 @@ def merge_maps(flow: Flow, op: Op) -> bool:
             continue
         expression = formula.from_map(op, {view: formula.from_map(source, known)})
         if formula.fits(expression):
-            flow.replace(source)
-            flow.replace(op, formula.to_map(op.name if op.steps else source.name, op.out, expression))
+            graph.replace(source)
+            graph.replace(op, formula.to_map(op.name if op.steps else source.name, op.out, expression))
             return True
     return False
 
 
-def narrow_before_copy(flow: Flow, op: Op) -> bool:
+def narrow_before_copy(graph: OpGraph, op: Op) -> bool:
     """Quantizing before a shuffle moves fewer bytes, and brings the rounding next to its Conv."""
     if not isinstance(op, Map) or op.out.dtype.itemsize >= 4 or (view := _only_input(op)) is None:
         return False
-    copy = flow.private_writer(view, op) if view.dtype == FLOAT32 else None
+    copy = graph.private_writer(view, op) if view.dtype == FLOAT32 else None
     if not isinstance(copy, Copy) or copy.x.size < copy.x.tensor.size:
         return False
     if (out := layout.reshaped(op.out, copy.x.shape)) is None:
@@ -133,57 +134,59 @@ def narrow_before_copy(flow: Flow, op: Op) -> bool:
         f"{op.out.tensor.name}/unshuffled", out.dtype, wide.shape, wide.perm, out.scale, out.zero_point
     )
     source, target = (tensor.whole().transpose(tensor.perm) for tensor in (wide, narrow))
-    flow.replace(copy, formula.to_map(op.name, target, formula.from_map(op, {view: Read(source)})))
-    flow.replace(
+    graph.replace(copy, formula.to_map(op.name, target, formula.from_map(op, {view: Read(source)})))
+    graph.replace(
         op, Copy(copy.name, out, replace(copy.x, tensor=narrow, scale=out.scale, zero_point=out.zero_point))
     )
     return True
 
 
-def finish_conv(flow: Flow, op: Op) -> bool:
+def fuse_conv_epilogue(graph: OpGraph, op: Op) -> bool:
     """A Conv can add a residual, clamp and round while its sums are still in cache."""
-    if not isinstance(op, Map) or not (finish := Finish.of(formula.from_map(op))).suits_conv:
+    if not isinstance(op, Map) or not (epilogue := Epilogue.of(formula.from_map(op))).suits_conv:
         return False
-    views = [term.view for term in finish.terms if isinstance(term, Read)]
+    views = [term.view for term in epilogue.terms if isinstance(term, Read)]
     for view in views:
-        if (conv := _bare_conv(flow, view, op)) is None:
+        if (conv := _bare_conv(graph, view, op)) is None:
             continue
         out, *others = (_as_pixels(x, conv) for x in (op.out, *(x for x in views if x != view)))
         if out and all(others):
-            finished = replace(conv, residual=others[0] if others else None, low=finish.low, high=finish.high)
-            flow.replace(conv)
-            flow.replace(op, _storing_as(finished, out))
+            fused = replace(
+                conv, residual=others[0] if others else None, low=epilogue.low, high=epilogue.high
+            )
+            graph.replace(conv)
+            graph.replace(op, _storing_as(fused, out))
             return True
     return False
 
 
-def activate_conv(flow: Flow, op: Op) -> bool:
+def fuse_conv_activation(graph: OpGraph, op: Op) -> bool:
     """Before it rounds, a Conv can also do activation(sum) * gain + residual."""
     if not isinstance(op, Map) or op.out.dtype not in (UINT8, INT16):
         return False
-    finish = Finish.of(formula.from_map(op))
-    for index, term in enumerate(finish.terms):
-        others = [x.view for x in finish.terms[:index] + finish.terms[index + 1 :] if isinstance(x, Read)]
-        if len(others) + 1 != len(finish.terms) or not finish.low <= finish.high:
+    epilogue = Epilogue.of(formula.from_map(op))
+    for index, term in enumerate(epilogue.terms):
+        others = [x.view for x in epilogue.terms[:index] + epilogue.terms[index + 1 :] if isinstance(x, Read)]
+        if len(others) + 1 != len(epilogue.terms) or not epilogue.low <= epilogue.high:
             continue
         for core, factor in _factorings(term):
             kind, argument = activation_of(core) or (None, None)
             if kind is None or not isinstance(argument, Read) or argument.view in others:
                 continue
-            conv = _bare_conv(flow, argument.view, op)
+            conv = _bare_conv(graph, argument.view, op)
             if conv is None or (gain := _by_channel(factor, conv)) is None:
                 continue
             out, *residuals = (_as_pixels(x, conv) for x in (op.out, *others))
             if out and all(residuals):
-                activated = replace(conv, activation=kind, gain=gain, low=finish.low, high=finish.high)
+                activated = replace(conv, activation=kind, gain=gain, low=epilogue.low, high=epilogue.high)
                 activated.residual = residuals[0] if residuals else None
-                flow.replace(conv)
-                flow.replace(op, _storing_as(activated, out))
+                graph.replace(conv)
+                graph.replace(op, _storing_as(activated, out))
                 return True
     return False
 
 
-def finish_dense(flow: Flow, op: Op) -> bool:
+def fuse_dense_epilogue(graph: OpGraph, op: Op) -> bool:
     """A Dense can do activation(sum) + residual, or either."""
     if not isinstance(op, Map) or op.out.dtype != FLOAT32:
         return False
@@ -194,7 +197,7 @@ def finish_dense(flow: Flow, op: Op) -> bool:
         ways += [(term, x.view) for term, x in pairs if isinstance(x, Read) and x.view.dtype == FLOAT32]
     for term, addend in ways:
         for view in op.inputs:
-            dense = flow.private_writer(view, op) if view != addend else None
+            dense = graph.private_writer(view, op) if view != addend else None
             if not isinstance(dense, Dense) or dense.residual or not layout.is_whole(dense.out):
                 continue
             kind, argument = (dense.activation, term)
@@ -204,13 +207,13 @@ def finish_dense(flow: Flow, op: Op) -> bool:
                 kind, argument = activation_of(term, kinds) or (kind, term)
             out, residual = _as_pixels(op.out, dense), addend and _as_pixels(addend, dense)
             if argument == Read(view) and out and bool(residual) == bool(addend):
-                flow.replace(dense)
-                flow.replace(op, replace(dense, out=out, activation=kind, residual=residual))
+                graph.replace(dense)
+                graph.replace(op, replace(dense, out=out, activation=kind, residual=residual))
                 return True
     return False
 
 
-def write_in_place(flow: Flow, op: Op) -> bool:
+def write_in_place(graph: OpGraph, op: Op) -> bool:
     """An operator whose result is only copied or converted can write the final form itself."""
     if isinstance(op, Map) and not op.steps and op.inputs[0].dtype == FLOAT32:
         source, converts = op.inputs[0], True
@@ -218,17 +221,17 @@ def write_in_place(flow: Flow, op: Op) -> bool:
         source, converts = op.x, False
     else:
         return False
-    writers = flow.private_writers(source, op)
+    writers = graph.private_writers(source, op)
     moved = [_redirected(writer, op.out, converts) for writer in writers]
     if not writers or not all(moved):
         return False
     for writer, new in zip(writers, filter(None, moved), strict=True):
-        flow.replace(writer, new)
-    flow.replace(op)
+        graph.replace(writer, new)
+    graph.replace(op)
     return True
 
 
-def tabulate(flow: Flow, op: Op) -> bool:
+def tabulate(graph: OpGraph, op: Op) -> bool:
     """Any function from one byte to one byte is a table."""
     if (
         not isinstance(op, Map)
@@ -237,32 +240,30 @@ def tabulate(flow: Flow, op: Op) -> bool:
     ):
         return False
     stored = np.arange(256, dtype=np.uint8).view(x.dtype)
-    values = formula.evaluate(
-        formula.from_map(op), (stored.astype(np.float32) - x.zero_point) * np.float32(x.scale)
-    )
+    values = evaluate(formula.from_map(op), (stored.astype(np.float32) - x.zero_point) * np.float32(x.scale))
     with np.errstate(over="ignore"):
         steps = np.rint(np.nan_to_num(values / np.float32(op.out.scale))) + op.out.zero_point
     limits = np.iinfo(op.out.dtype)
-    flow.replace(op, Table(op.name, op.out, x, constant(steps.clip(limits.min, limits.max), op.out.dtype)))
+    graph.replace(op, Table(op.name, op.out, x, constant(steps.clip(limits.min, limits.max), op.out.dtype)))
     return True
 
 
-def attach_table(flow: Flow, op: Op) -> bool:
+def attach_table(graph: OpGraph, op: Op) -> bool:
     """A Conv can look its bytes up before it stores them."""
     if not isinstance(op, Table) or op.x.dtype != UINT8 or op.out.dtype != UINT8:
         return False
-    conv = flow.private_writer(op.x, op)
+    conv = graph.private_writer(op.x, op)
     if not isinstance(conv, Conv) or conv.table or (out := _as_pixels(op.out, conv)) is None:
         return False
     out = replace(out, scale=conv.out.scale, zero_point=conv.out.zero_point)
-    flow.replace(conv, replace(conv, out=out, table=op.table))
-    flow.replace(op)
+    graph.replace(conv, replace(conv, out=out, table=op.table))
+    graph.replace(op)
     return True
 
 
-def _bare_conv(flow: Flow, view: View, reader: Op) -> Conv | None:
+def _bare_conv(graph: OpGraph, view: View, reader: Op) -> Conv | None:
     """The Conv whose scaled sums `view` holds, for `reader` alone."""
-    conv = flow.private_writer(view, reader) if view.dtype == FLOAT32 else None
+    conv = graph.private_writer(view, reader) if view.dtype == FLOAT32 else None
     if not isinstance(conv, Conv) or conv.residual or (conv.low, conv.high) != (-np.inf, np.inf):
         return None
     return conv

@@ -21,15 +21,12 @@ from bittrue.core.facts import FACTS_KEY
 from bittrue.core.limits import MAX_TENSOR_BYTES
 from bittrue.core.state import stored_pairs
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
-from bittrue.graph import state
 from bittrue.graph.constants import bind_constants
-from bittrue.graph.dims import filled, largest, share_batch, symbols
+from bittrue.graph.dataflow import after_selection, table_rows
 from bittrue.graph.edit import dims
 from bittrue.graph.facts import settle
-from bittrue.graph.ports import open_sizes
-from bittrue.graph.selecting import after_selection
+from bittrue.graph.ports import declare_state, filled, largest, open_sizes, share_batch, state_shapes, symbols
 from bittrue.graph.session import onnxruntime, open_session
-from bittrue.graph.tables import table_rows
 
 
 class OnnxRuntimeEngine(Engine):
@@ -130,8 +127,8 @@ def as_written(source: Path | bytes, options: EngineOptions) -> ir.Model:
     constants, shapes = options.constants or {}, options.shapes or {}
     bind_constants(model.graph, constants, shapes)
     options = replace(options, shapes={name: shapes[name] for name in shapes if name not in constants})
-    pairs, shapes = state.declare(model, options.state), options.shapes or {}
-    opened = state.open_batches(model.graph, pairs, shapes, bool(options.batch or named))
+    pairs, shapes = declare_state(model, options.state), options.shapes or {}
+    opened = state_shapes(model.graph, pairs, shapes, bool(options.batch or named))
     options = replace(options, shapes={**opened, **shapes})
     if options.outputs:
         _cut(origin, model, [*options.outputs, *pairs])

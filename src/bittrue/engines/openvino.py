@@ -16,7 +16,7 @@ from bittrue.engines import vendor
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors
 from bittrue.engines.locks import RunLock
 from bittrue.engines.onnxruntime import settled_recipe
-from bittrue.graph.tables import table_rows
+from bittrue.graph.dataflow import table_rows
 
 
 def import_openvino() -> Any:

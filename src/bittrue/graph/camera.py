@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from bittrue.graph.edit import Editor
+from bittrue.graph.editor import Editor
 from bittrue.graph.importer import load
 
 
@@ -37,14 +37,14 @@ def take_pixels(
     if channels_first:
         x = editor.op("Transpose", x, perm=[0, 3, 1, 2])
     if old.dtype != ir.DataType.UINT8 or any(mean) or set(std) != {1}:
-        x = editor.op("Cast", x, to=int(ir.DataType.FLOAT))
+        x = editor.cast(x, ir.DataType.FLOAT)
     for op_type, name, values, neutral in (("Sub", "mean", mean, 0), ("Div", "std", std, 1)):
         if set(values) != {neutral}:
             shape = () if len(set(values)) == 1 else (3, 1, 1) if channels_first else (3,)
             x = editor.op(op_type, x, editor.constant(np.resize(values, shape), name, np.float32))
     if old.dtype.is_integer() and set(std) != {1}:
         x = editor.op("Round", x)
-    x = editor.op("Cast", x, to=int(old.dtype))
+    x = editor.cast(x, old.dtype)
     if len(old.shape) != len(pixels_shape):
         x = editor.reshape(x, old.shape.numpy())
     for user, index in users:

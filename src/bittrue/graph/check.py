@@ -9,11 +9,10 @@ import onnx_ir as ir
 
 from bittrue.core import extents
 from bittrue.core.errors import BittrueError
-from bittrue.graph.batch import Rebatcher
-from bittrue.graph.edit import IR_VERSION, Array, attribute, describe, dims, nbytes
-from bittrue.graph.names import Names
+from bittrue.graph.edit import IR_VERSION, Array, Names, attribute, describe, dims, nbytes
+from bittrue.graph.passes.rebatch import Rebatcher
 from bittrue.graph.shapes import schema
-from bittrue.graph.windows import POOLS
+from bittrue.graph.traits import POOLS
 
 Feeds = dict[str, Array]
 Run = Callable[[Feeds], list[Array]]

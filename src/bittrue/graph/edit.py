@@ -1,18 +1,16 @@
-"""Reading and changing a graph: what all the passes share."""
+"""Small helpers that read and change nodes and values. `editor` adds new ones."""
 
 import math
 import re
-from collections.abc import Sequence
+from collections import Counter
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 from google.protobuf.message import EncodeError
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from bittrue.core.errors import BittrueError
-from bittrue.core.limits import MAX_FOLDED_BYTES
-from bittrue.graph.names import Names
 
 OPSET = 21
 IR_VERSION = 10
@@ -102,80 +100,92 @@ def describe(node: ir.Node) -> str:
     return f"node {node.name!r} ({node.op_type})"
 
 
-class Editor:
-    """Adds nodes and constants under unique names, and keeps the constants within the limit."""
+class Names:
+    """Makes names that clash with none in a graph."""
 
-    def __init__(self, graph: ir.Graph) -> None:
-        self.graph = graph
-        self.fresh = Names(graph).fresh
-        # Each weight may be widened, transposed and scaled before any of the allowance is used.
-        self._allowance = MAX_FOLDED_BYTES + 8 * sum(map(nbytes, graph.initializers.values()))
-        self._last: ir.Node | None = None
+    def __init__(self, graph: ir.Graph, separator: str = "_") -> None:
+        values = [*graph.inputs, *graph.initializers.values(), *(v for node in graph for v in node.outputs)]
+        self._taken = {item.name for item in (*values, *graph)}
+        self._repeats: Counter[str] = Counter()
+        self._separator = separator
 
-    def reserve(self, size: int, node: ir.Node) -> None:
-        """Call before computing `size` bytes of constants for `node`."""
-        self._allowance -= size
-        if self._allowance < 0:
-            raise BittrueError(
-                f"{describe(node)} computes a constant of {size:,} bytes, which takes folded constants past "
-                f"their limit of {MAX_FOLDED_BYTES:,} bytes. Make it smaller, or store it as a weight."
-            )
+    def fresh(self, stem: str) -> str:
+        """`stem` if it is free, and otherwise `stem` with a number."""
+        name = stem
+        while name in self._taken:
+            self._repeats[stem] += 1
+            name = f"{stem}{self._separator}{self._repeats[stem]}"
+        self._taken.add(name)
+        return name
 
-    def constant(self, values: ArrayLike, stem: str, dtype: Any = None) -> ir.Value:
-        name = self.fresh(stem)
-        tensor = ir.Tensor(np.asarray(values, dtype, order="C"), name=name)
-        value = ir.Value(name=name, shape=tensor.shape, type=ir.TensorType(tensor.dtype), const_value=tensor)
-        self.graph.register_initializer(value)
-        return value
 
-    def after(self, node: ir.Node | None) -> None:
-        """Put the next new nodes after `node`, where a loop over the graph will visit them, or first."""
-        self._last = node
+def has_constant_operands(node: ir.Node) -> bool:
+    """Whether every input after the first is a constant, or is absent."""
+    return all(value is None or value.const_value is not None for value in node.inputs[1:])
 
-    def add(self, node: ir.Node, stem: str) -> ir.Node:
-        node.name = self.fresh(stem)
-        for output in node.outputs:
-            output.name = self.fresh(f"{stem}.out")
-        if self._last is None:
-            self.graph.insert_before(self.graph[0], node)
-        else:
-            self.graph.insert_after(self._last, node)
-        self._last = node
-        return node
 
-    def op(self, op_type: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
-        """Add a node with one output. The next sweep finds its shape."""
-        node = ir.node(op_type, inputs, attributes, version=OPSET)
-        stem = next(value.name for value in inputs if value is not None) or ""
-        return self.add(node, f"{stem.partition('>')[0]}>{op_type}").outputs[0]
+def same_value(first: ir.Value | None, second: ir.Value | None) -> bool:
+    if first is second:
+        return True
+    a, b = constant(first), constant(second)
+    return a is not None and b is not None and a.dtype == b.dtype and np.array_equal(a, b)
 
-    def reshape(self, value: ir.Value, shape: Sequence[int]) -> ir.Value:
-        target = self.constant(shape, f"{value.name}.shape", np.int64)
-        return self.op("Reshape", value, target, allowzero=1 if 0 in shape else None)
 
-    def replace(self, node: ir.Node, *values: ir.Value, heir: ir.Value | None = None) -> None:
-        """Remove `node`. New `values` take over its outputs with their names; `heir`'s producer its name."""
-        for old, new in zip(node.outputs, values, strict=False):
-            new.name = old.name or new.name
-            old.replace_all_uses_with(new, replace_graph_outputs=True)
-        if (successor := (values[0] if heir is None else heir).producer()) is not None:
-            successor.name = node.name
-        self.graph.remove(node, safe=True)
+def scalar(value: ir.Value | None) -> float | None:
+    """A float32 constant of one element."""
+    values = constant(value)
+    return (
+        float(values.item())
+        if values is not None and values.size == 1 and values.dtype == np.float32
+        else None
+    )
 
-    def bypass(self, node: ir.Node, source: ir.Value) -> None:
-        """Remove `node`, whose first output equals `source`. The graph's ports keep their names."""
-        output = node.outputs[0]
-        if output.is_graph_output():
-            if source.producer() is None or source.is_graph_output():
-                self.after(node)
-                self.replace(node, self.reshape(source, dims(source)))
-                return
-            source.name = output.name
-        output.replace_all_uses_with(source, replace_graph_outputs=True)
-        self.graph.remove(node, safe=True)
 
-    def absorb(self, node: ir.Node, consumer: ir.Node) -> None:
-        """Remove `consumer`, whose work `node` now does. `node`'s output takes its output's name."""
-        node.outputs[0].name = consumer.outputs[0].name
-        consumer.outputs[0].replace_all_uses_with(node.outputs[0], replace_graph_outputs=True)
-        self.graph.remove(consumer, safe=True)
+def other_input(node: ir.Node, value: ir.Value) -> ir.Value | None:
+    """Of a node that has two."""
+    return node.inputs[1] if node.inputs[0] is value else node.inputs[0]
+
+
+def scaling(node: ir.Node | None) -> tuple[ir.Value, float] | None:
+    """The tensor that `node` multiplies by a positive number, and that number."""
+    if node is None or node.op_type not in ("Div", "Mul"):
+        return None
+    for x, factor in (node.inputs, node.inputs[::-1])[: 1 + (node.op_type == "Mul")]:
+        if (
+            x is not None
+            and (size := scalar(factor))
+            and 0 < size < np.inf
+            and dims(x) == dims(node.outputs[0])
+        ):
+            return x, size if node.op_type == "Mul" else 1 / size
+    return None
+
+
+def per_channel(value: ir.Value | None, shape: tuple[int, ...], axis: int) -> Array | None:
+    """`value` as one float64 a channel, if it is a constant that varies along `axis` of `shape` alone."""
+    array = constant(value)
+    if array is None or array.ndim > len(shape):
+        return None
+    sizes = (1,) * (len(shape) - array.ndim) + array.shape
+    if array.size != sizes[axis] or array.size not in (1, shape[axis]):
+        return None
+    return np.broadcast_to(array.ravel().astype(np.float64), shape[axis])
+
+
+def is_matrix(weights: Array) -> bool:
+    """Whether it has two axes, perhaps after some of size 1."""
+    return weights.ndim >= 2 and math.prod(weights.shape[:-2]) == 1
+
+
+def slice_ranges(node: ir.Node) -> list[range]:
+    """The indices that a Slice with a static shape takes from each axis."""
+    shape = dims(node.inputs[0])
+    starts, ends, axes, steps = (constant(operand(node, index)) for index in (1, 2, 3, 4))
+    assert starts is not None and ends is not None
+    taken = [range(size) for size in shape]
+    for index, (start, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
+        axis = index if axes is None else int(axes[index])
+        step = 1 if steps is None else int(steps[index])
+        indices = taken[axis][max(start, -shape[axis]) : end : step]  # ONNX clamps the start to the first
+        taken[axis] = indices if len(indices) != 1 else range(indices.start, indices.start + 1)
+    return taken

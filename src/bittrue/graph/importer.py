@@ -1,4 +1,4 @@
-"""The order of the passes."""
+"""`load`: reads a model, fixes its inputs, runs the passes in order and checks the result."""
 
 import contextlib
 import os
@@ -12,16 +12,19 @@ from onnx_ir.passes import common
 from bittrue.core.errors import BittrueError, DynamicShapeError
 from bittrue.core.float_modes import default_float_modes
 from bittrue.core.options import Importing, Keyword, takes
-from bittrue.graph import affine, check, fit, gemm, half, pads, ports, refusals, slices, transformers
-from bittrue.graph import state as states
-from bittrue.graph.batch import Rebatcher
+from bittrue.graph import check, ports, shape_check, unsupported
 from bittrue.graph.constants import advice, bind_constants
-from bittrue.graph.dims import largest, share_batch
-from bittrue.graph.edit import IR_VERSION, OPSET, Editor
+from bittrue.graph.edit import IR_VERSION, OPSET
+from bittrue.graph.editor import Editor
 from bittrue.graph.facts import settle
+from bittrue.graph.passes import fold_affine, pads_and_slices, transformers
+from bittrue.graph.passes.indices_to_float import compute_indices_in_float
+from bittrue.graph.passes.matmul_to_gemm import make_gemms
+from bittrue.graph.passes.rebatch import Rebatcher
+from bittrue.graph.passes.sweep import sweep
+from bittrue.graph.passes.widen_float16 import widen_float16
+from bittrue.graph.ports import largest, share_batch
 from bittrue.graph.read import SOURCE_NAMES, Source, read
-from bittrue.graph.selecting.whole import compute_indices_in_float
-from bittrue.graph.sweep import sweep
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,9 @@ class LoadRequest(Importing):
     source: Annotated[Source, Keyword("An ONNX file, or a model in memory, which is left as it was.")]
     _: KW_ONLY
     supported: Annotated[Collection[str] | None, Keyword("Refuse any other operator that remains.")] = None
-    objections: Annotated[refusals.Objections | None, Keyword("Finds more to list in that refusal.")] = None
+    objections: Annotated[unsupported.Objections | None, Keyword("Finds more to list in that refusal.")] = (
+        None
+    )
     plain: Annotated[
         bool, Keyword("Only infer shapes and fold constants, which leaves the same nodes at any size.")
     ] = False
@@ -46,14 +51,14 @@ def load(request: LoadRequest) -> ir.Model:
         named = largest(model.graph, request.dims)
         share_batch(model.graph, named, shapes or {})
         bind_constants(model.graph, constants or {}, shapes or {})
-        pairs = states.declare(model, request.state)
+        pairs = ports.declare_state(model, request.state)
         if outputs:
             ports.cut(model.graph, [*outputs, *pairs])
         common.RemoveUnusedNodesPass()(model)
         shapes = {name: shape for name, shape in (shapes or {}).items() if name not in (constants or {})}
         for name in ports.drop_unused_inputs(model.graph) if outputs else ():
             shapes.pop(name, None)
-        shapes = states.open_batches(model.graph, pairs, shapes, bool(batch or named)) | shapes
+        shapes = ports.state_shapes(model.graph, pairs, shapes, bool(batch or named)) | shapes
         own = _at_own_sizes(model, shapes, batch, named, supported)
         try:
             rebatcher = Rebatcher(*ports.fix_inputs(model.graph, shapes, batch, named))
@@ -67,11 +72,11 @@ def load(request: LoadRequest) -> ir.Model:
         compute_indices_in_float(editor)
         model.ir_version, model.opset_imports[""] = IR_VERSION, OPSET
         common.RemoveUnusedNodesPass()(model)
-        refusals.refuse_unsupported(model.graph, supported, request.objections)
+        unsupported.refuse_unsupported(model.graph, supported, request.objections)
         if shapes or named:
-            fit.check_fit(model.graph, own)
+            shape_check.check_fit(model.graph, own)
         _rewrite(model, editor, supported)
-        states.check(model)
+        ports.check_state(model)
         if rebatcher.needs_proof and rebatcher.new > 2 * rebatcher.old and check.is_too_large(model.graph):
             # A smaller batch is rewritten in the same way, and can be checked.
             doubled = rebatcher.doubled(model.graph)
@@ -105,14 +110,16 @@ def _at_own_sizes(
 
 
 def _rewrite(model: ir.Model, editor: Editor, supported: Collection[str] | None) -> None:
-    half.widen_float16(editor)
+    widen_float16(editor)
     sweep(editor, supported)
-    for rewrite in (pads.fold_pads, slices.fuse_slices, gemm.make_gemms, affine.fold_affine):
-        rewrite(editor)
+    pads_and_slices.fold_pads(editor)
+    pads_and_slices.fuse_slices(editor)
+    make_gemms(editor)
+    fold_affine.fold_affine(editor)
     common.RemoveUnusedNodesPass()(model)
     sweep(editor, supported)
     common.RemoveUnusedNodesPass()(model)
-    slices.crop_convolutions(editor)
+    pads_and_slices.crop_convolutions(editor)
     transformers.standardize(model, editor)
     common.RemoveUnusedNodesPass()(model)
     common.RemoveUnusedOpsetsPass()(model)

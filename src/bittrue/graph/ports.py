@@ -1,14 +1,17 @@
-"""The user's say over inputs and outputs: --shape, --dim, --batch and --outputs."""
+"""Applies the options for a model's inputs and outputs: --shape, --dim, --batch, --outputs and --state."""
 
 import difflib
+import json
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import onnx_ir as ir
 
+from bittrue.core.dims import Dims, listed
 from bittrue.core.errors import BittrueError, DynamicShapeError, few
-from bittrue.graph.dims import filled, symbols
+from bittrue.core.state import STATE_KEY, Form, Pairs, check_names, check_pairs, stored_pairs
 from bittrue.graph.edit import dims
+from bittrue.graph.read import DECLARED
 from bittrue.graph.shapes import check_limits
 
 _INPUTS_SHOWN = 3
@@ -128,3 +131,89 @@ def _given(
     if batch is not None and given[0] != batch:
         raise BittrueError(f"{option} contradicts --batch {batch}. Leave one of them out.")
     return [int(size) for size in given]
+
+
+def symbols(value: ir.Value) -> list[str | None]:
+    """The name of each axis that has one."""
+    return [None if isinstance(size, int) else size.value or None for size in value.shape or ()]
+
+
+def largest(graph: ir.Graph, dims: Dims | None) -> dict[str, int]:
+    """Each name's greatest value. Refuses a name that no input has."""
+    known = list(dict.fromkeys(name for value in graph.inputs for name in symbols(value) if name))
+    sizes = {name: values[-1] for name, values in listed(dims).items()}
+    for name in sizes:
+        if name in known:
+            continue
+        close = difflib.get_close_matches(name.lower(), known, 1)
+        advice = f"Its names are {few(map(repr, known))}." + "".join(f" Did you mean {n!r}?" for n in close)
+        raise BittrueError(
+            f"--dim: the model's inputs have no size named {name!r}. "
+            + (advice if known else "None of their sizes has a name: leave it out, or use --shape.")
+        )
+    return sizes
+
+
+def share_batch(graph: ir.Graph, sizes: Collection[str], shaped: Collection[str]) -> None:
+    """Let a name that --dim gives to one input's first axis reach the others, as --batch does.
+
+    Exporters often make up a name for each input's batch. `shaped` are the inputs that --shape fixes.
+    """
+    inputs = [value for value in graph.inputs if value.shape and isinstance(value.shape[0], ir.SymbolicDim)]
+    given = {name for value in inputs if (name := symbols(value)[0]) in sizes}
+    later = {name for value in graph.inputs for name in symbols(value)[1:] if name}
+    for value in inputs if len(given) == 1 else ():
+        if value.shape and value.name not in shaped and symbols(value)[0] not in later:
+            value.shape = ir.Shape([*given, *value.shape[1:]])
+            value.meta[DECLARED] = (*given, *value.meta.get(DECLARED, ())[1:])
+
+
+def filled(
+    value: ir.Value, shape: list[int | None], sizes: dict[str, int], by: str | None
+) -> list[int | None]:
+    """`shape` with the named `sizes`. `by` is the option that chose its numbers, if one did."""
+    shape = list(shape)
+    for axis, name in enumerate(symbols(value)):
+        if name in sizes:
+            if by and shape[axis] not in (None, sizes[name]):
+                raise BittrueError(f"--dim {name}={sizes[name]} contradicts {by}. Leave one of them out.")
+            shape[axis] = sizes[name]
+    return shape
+
+
+def declare_state(model: ir.Model, state: Pairs | None) -> dict[str, str]:
+    """Record `state` in the metadata, and return its pairs. None keeps those that it has."""
+    pairs = stored_pairs(model.metadata_props) if state is None else state
+    inputs = [str(value.name) for value in model.graph.inputs if not value.is_initializer()]
+    check_names(pairs, inputs, [str(value.name) for value in model.graph.outputs])
+    model.metadata_props.pop(STATE_KEY, None)
+    if pairs:
+        model.metadata_props[STATE_KEY] = json.dumps(dict(pairs))
+    return dict(pairs)
+
+
+def state_shapes(
+    graph: ir.Graph, pairs: Pairs, shapes: Mapping[str, Sequence[int]], sized: bool
+) -> dict[str, Sequence[int]]:
+    """Shapes for the states whose one open size is not their first: a recurrent layer has its batch there.
+
+    There are none if the user has `sized` the batch or any named size.
+    """
+    if sized or any(shape and shape[0] != 1 for shape in shapes.values()):
+        return {}
+    states = {name: form.shape for name, form in _forms(graph.inputs).items() if name in pairs.values()}
+    return {name: [n or 1 for n in shape] for name, shape in states.items() if shape.count(None) == 1}
+
+
+def check_state(model: ir.Model) -> None:
+    check_pairs(stored_pairs(model.metadata_props), _forms(model.graph.inputs), _forms(model.graph.outputs))
+
+
+def _forms(ports: Iterable[ir.Value]) -> dict[str, Form]:
+    return {
+        str(port.name): Form(
+            port.dtype.numpy().name if port.dtype else "unknown",
+            tuple(n if isinstance(n, int) and n > 0 else None for n in port.shape or ()),
+        )
+        for port in ports
+    }

@@ -1,17 +1,20 @@
-"""The shapes and types of one node's outputs, and the limits on them."""
+"""The shapes, types and constant values of one node's outputs, and the limits on them."""
 
 import functools
 import math
+from typing import Any
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
 from bittrue.core.errors import BittrueError
 from bittrue.core.limits import MAX_RANK, MAX_TENSOR_BYTES
-from bittrue.graph.edit import OPSET, attribute, dims, is_static, nbytes
-from bittrue.graph.sizes import disputed_shape
+from bittrue.graph.edit import IR_VERSION, OPSET, Array, attribute, constant, dims, is_static, nbytes, operand
 
 _LARGEST_SHAPE_OPERAND = 4096
+# ONNX's reference code runs these in Python loops, or unrolls their windows in memory.
+_SLOW = ("Conv", "ConvTranspose", "GridSample", "LRN", "Pool", "Resize")
 
 
 @functools.cache
@@ -79,3 +82,48 @@ def _check_operands(node: ir.Node) -> None:
             raise ValueError(f"its weights are for {channels} input channels in {groups} group(s)")
         if shapes[2:] not in ([], [result[1:2]]):
             raise ValueError(f"its bias needs {result[1]} values")
+
+
+def disputed_shape(node: ir.Node) -> tuple[int, ...] | None:
+    """The shape of the node's output, where ONNX's inference and ONNX Runtime may differ by one."""
+    if node.op_type == "Resize" and (scales := resize_scales(node)) is not None:
+        return scaled(dims(node.inputs[0]), scales)
+    operands = [array for value in node.inputs if (array := constant(value)) is not None]
+    if node.op_type == "Range" and len(operands) == 3 and operands[0].dtype.kind == "f":
+        start, limit, delta = (array.item() for array in operands)
+        return (max(math.ceil((limit - start) / delta), 0),)
+    return None
+
+
+def resize_scales(node: ir.Node) -> Array | None:
+    """The scale of every axis, if the Resize is given constant scales."""
+    if (given := constant(operand(node, 2))) is None:
+        return None
+    scales = np.ones(len(dims(node.inputs[0])), np.float32)
+    scales[list(attribute(node, "axes", range(len(scales))))] = given
+    return scales
+
+
+def scaled(shape: tuple[int, ...], scales: Array) -> tuple[int, ...]:
+    """The product is rounded to float32, so 10 times 0.7 is 7. Inference finds 6.9999999, and so 6."""
+    return tuple(int(np.float32(size) * scale) for size, scale in zip(shape, scales, strict=True))
+
+
+def evaluate(node: ir.Node, feeds: dict[str, Any]) -> Any:
+    """The outputs of a node for these inputs. Both libraries are slow to import, and seldom needed."""
+    proto = ir.serde.serialize_node(node)
+    if node.op_type.endswith(_SLOW):
+        from bittrue.graph.session import plain_session
+
+        weights = [onnx.numpy_helper.from_array(array, name) for name, array in feeds.items()]
+        ports = [onnx.ValueInfoProto(name=name) for name in proto.output]
+        graph = onnx.helper.make_graph([proto], "fold", [], ports, weights)
+        opsets = [onnx.helper.make_opsetid("", OPSET)]
+        return plain_session(onnx.helper.make_model(graph, ir_version=IR_VERSION, opset_imports=opsets)).run(
+            None, {}
+        )
+
+    from onnx.reference import ReferenceEvaluator
+
+    with np.errstate(all="ignore"):
+        return ReferenceEvaluator(proto, opsets={"": OPSET}).run(None, feeds)

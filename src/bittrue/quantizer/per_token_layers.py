@@ -9,8 +9,8 @@ import numpy as np
 import onnx_ir as ir
 
 from bittrue.compiler.per_token import MAX_INPUTS
-from bittrue.compiler.traits import traits_of
 from bittrue.graph.edit import constant, dims, producer
+from bittrue.graph.traits import traits_of
 from bittrue.quantizer.layers import Layer, activations, find_layers
 from bittrue.quantizer.placement import is_move
 

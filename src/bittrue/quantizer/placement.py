@@ -15,10 +15,10 @@ import onnx_ir as ir
 from scipy.cluster.hierarchy import DisjointSet
 
 from bittrue.compiler.activations import activation_of
-from bittrue.compiler.formula import Expression
-from bittrue.compiler.traits import Finish, Operand, Role, expression_of, operand_of, traits_of
+from bittrue.graph.dataflow import after_selection
 from bittrue.graph.edit import constant, dims
-from bittrue.graph.selecting import after_selection
+from bittrue.graph.expressions import Expression
+from bittrue.graph.traits import Epilogue, Operand, Role, expression_of, operand_of, traits_of
 from bittrue.program.ops import Activation
 from bittrue.quantizer.layers import activations, name_of
 
@@ -71,7 +71,7 @@ def is_move(node: ir.Node) -> bool:
 
 def ceiling(node: ir.Node | None) -> float:
     """The upper limit of a Clip or its like."""
-    return Finish.of(expression_of(node)).high if node is not None and traits_of(node).exact else math.inf
+    return Epilogue.of(expression_of(node)).high if node is not None and traits_of(node).exact else math.inf
 
 
 def find_activated(layers: Collection[ir.Node]) -> Activated:
@@ -205,8 +205,8 @@ def _elementwise_reader(value: ir.Value) -> ir.Node | None:
 
 
 def _is_clamped(value: ir.Value) -> bool:
-    finish = Finish.of(expression_of(node)) if (node := _elementwise_reader(value)) else None
-    return finish is not None and finish.terms == (Operand(value),)
+    epilogue = Epilogue.of(expression_of(node)) if (node := _elementwise_reader(value)) else None
+    return epilogue is not None and epilogue.terms == (Operand(value),)
 
 
 def _epilogue(result: ir.Value, taken: Collection[ir.Node]) -> list[ir.Node]:
@@ -217,10 +217,10 @@ def _epilogue(result: ir.Value, taken: Collection[ir.Node]) -> list[ir.Node]:
     while (node := _elementwise_reader(value)) and node not in taken:
         value = node.outputs[0]
         known[value] = expression_of(node, lambda v: known.get(v) or operand_of(v))
-        finish = Finish.of(known[value])
-        tensors = [term.value for term in finish.terms if isinstance(term, Operand)]
+        epilogue = Epilogue.of(known[value])
+        tensors = [term.value for term in epilogue.terms if isinstance(term, Operand)]
         alike = all(dims(v) == dims(value) and v.const_value is None for v in tensors)
-        if not (finish.suits_conv and alike):
+        if not (epilogue.suits_conv and alike):
             break
         chain.append(node)
     return chain

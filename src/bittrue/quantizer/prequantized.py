@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from bittrue.compiler.per_token import RowRounding
 from bittrue.graph.edit import constant, operand, producer
-from bittrue.graph.signals import RECURRENT
+from bittrue.graph.traits import RECURRENT
 from bittrue.quantizer.layers import activations, find_layers, name_of
 from bittrue.quantizer.params import QuantParams
 from bittrue.quantizer.placement import SharedScaleGroup, is_move

@@ -14,7 +14,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from bittrue.graph.edit import constant, dims
-from bittrue.graph.signals import RECURRENT
+from bittrue.graph.traits import RECURRENT
 from bittrue.quantizer.layers import Floats, Layer, activations, find_layers
 from bittrue.quantizer.params import LEAST_SCALE
 from bittrue.quantizer.placement import is_move

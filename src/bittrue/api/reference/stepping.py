@@ -11,7 +11,8 @@ import onnx_ir as ir
 from bittrue.core.errors import BittrueError
 from bittrue.core.extents import padded
 from bittrue.engines import TensorInfo, Tensors
-from bittrue.graph.edit import IR_VERSION, Array, Editor
+from bittrue.graph.edit import IR_VERSION, Array
+from bittrue.graph.editor import Editor
 from bittrue.graph.session import open_session
 
 _ROUNDINGS = ("Cast", "QuantizeLinear")

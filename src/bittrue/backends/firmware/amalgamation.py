@@ -38,7 +38,8 @@ def amalgamate() -> str:
         for line in path.read_text("utf-8").splitlines(keepends=True):
             if include := re.match(r'#include "(.+?)"', line):
                 candidates = (Path(root, folder, include[1]) for folder in (path.parent, *_INCLUDE_PATH))
-                yield from lines(Path(os.path.normpath(next(filter(Path.is_file, candidates)))))
+                found = next(candidate for candidate in candidates if candidate.is_file())
+                yield from lines(Path(os.path.normpath(found)))
             else:
                 yield line
 

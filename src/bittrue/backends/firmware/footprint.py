@@ -115,7 +115,7 @@ def _bytes(kind: str, limit: int | str) -> int:
     return int(float(match[1]) * {None: 1, "k": 1 << 10, "m": 1 << 20}[match[2]])
 
 
-def _run(folder: str, *command: str) -> str:
+def _run(folder: Path, *command: str) -> str:
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
     if done.returncode:
         raise BittrueError(

@@ -24,7 +24,7 @@ from bittrue.engines.litert import RECIPE_ENTRY
 from bittrue.engines.vendor import import_extra
 from bittrue.graph import RECIPE_KEY
 from bittrue.graph.edit import dims, sole_consumer
-from bittrue.graph.refusals import way_around
+from bittrue.graph.unsupported import way_around
 from bittrue.targets.profile import Profile
 
 

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from bittrue.backends.tflite.operators import BUILTINS, FUSED_CLAMPS
 from bittrue.backends.tflite.tensors import Operator, Quantization, Shape, Tensor, View
 from bittrue.compiler.lowering.builder import UnsupportedError
-from bittrue.compiler.traits import Finish, Operand, expression_of, traits_of
 from bittrue.graph.edit import attribute, constant, dims, operand, producer, sole_consumer
+from bittrue.graph.traits import Epilogue, Operand, expression_of, traits_of
 from bittrue.targets.profile import Profile
 
 Rule = Callable[["Builder", ir.Node], None]
@@ -210,9 +210,9 @@ def clamp_of(node: ir.Node) -> tuple[float, float] | None:
     """The bounds of a Relu, a Clip or their like."""
     if not traits_of(node).exact or traits_of(node).formula is None:
         return None
-    finish = Finish.of(expression_of(node))
-    alone = len(finish.terms) == 1 and isinstance(finish.terms[0], Operand)
-    return (finish.low, finish.high) if alone else None
+    epilogue = Epilogue.of(expression_of(node))
+    alone = len(epilogue.terms) == 1 and isinstance(epilogue.terms[0], Operand)
+    return (epilogue.low, epilogue.high) if alone else None
 
 
 def after_clamps(

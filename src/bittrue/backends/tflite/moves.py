@@ -17,8 +17,7 @@ from bittrue.backends.tflite.builder import (
 )
 from bittrue.backends.tflite.tensors import Tensor, View, aligned
 from bittrue.compiler.lowering.builder import UnsupportedError, required
-from bittrue.graph.edit import attribute, dims, operand, producer
-from bittrue.graph.slices import selection
+from bittrue.graph.edit import attribute, dims, operand, producer, slice_ranges
 
 
 @writes("QuantizeLinear")
@@ -78,7 +77,7 @@ def concat(b: Builder, node: ir.Node) -> None:
 
 @writes("Slice")
 def slice_(b: Builder, node: ir.Node) -> None:
-    b.views[node.outputs[0]] = sliced(b, b.view(node.inputs[0]), selection(node), name_of(node.outputs[0]))
+    b.views[node.outputs[0]] = sliced(b, b.view(node.inputs[0]), slice_ranges(node), name_of(node.outputs[0]))
 
 
 @writes("Split")

@@ -23,9 +23,9 @@ from bittrue.compiler.lowering import (  # noqa: F401 - imported for their rules
 )
 from bittrue.compiler.lowering.builder import RULES, Builder, Rule, UnsupportedError, dtype_of, group_rules
 from bittrue.compiler.lowering.elementwise import elementwise
-from bittrue.compiler.traits import TRAITS, traits_of
 from bittrue.core.errors import BittrueError
-from bittrue.graph import edit, refusals
+from bittrue.graph import edit, unsupported
+from bittrue.graph.traits import TRAITS, traits_of
 from bittrue.program import DTYPES, Tensor, View
 from bittrue.program.tensors import FLOAT32
 
@@ -40,7 +40,7 @@ def lower(graph: ir.Graph) -> Builder:
         builder.bind(value, tensor.whole())
     if faults := _lower_nodes(builder, graph, group_rules(graph)):
         lines = [f"  {edit.describe(node)}: {reason}" for node, reason in faults.items()]
-        way_out = refusals.way_around(graph, faults)
+        way_out = unsupported.way_around(graph, faults)
         raise BittrueError("\n".join(["these nodes cannot be compiled:", *lines, way_out]))
 
     for value, tensor in zip(graph.outputs, builder.outputs, strict=True):
@@ -111,7 +111,7 @@ def _port(value: ir.Value) -> Tensor:
     except UnsupportedError as error:
         advice = "Cast it to float32"
         graph = None if value.is_graph_input() else value.graph
-        if graph and (names := refusals.last_outputs(graph, objections(graph))):
+        if graph and (names := unsupported.last_outputs(graph, objections(graph))):
             advice += f", or pass --outputs {shlex.quote(','.join(names))}"
         raise BittrueError(f"{error}, which an input or output cannot have. {advice}") from error
     if 0 in shape:

@@ -13,11 +13,12 @@ import numpy as np
 import onnx_ir as ir
 
 from bittrue.compiler import formula, layout
-from bittrue.compiler.formula import Call, Expression, Read
+from bittrue.compiler.formula import Read
 from bittrue.compiler.lowering.weights import Weights
 from bittrue.core.limits import MAX_RANK, MAX_TENSOR_BYTES
 from bittrue.graph import edit
-from bittrue.graph.names import Names
+from bittrue.graph.edit import Names
+from bittrue.graph.expressions import Call, Expression, call, parts_of
 from bittrue.program import DTYPES, Tensor, View, constant
 from bittrue.program.ops import Copy, Op
 from bittrue.program.tensors import FLOAT32
@@ -194,7 +195,7 @@ class Builder:
         dtype: np.dtype[Any] = FLOAT32,
     ) -> View:
         """A new tensor that holds `expression`, laid out like the largest tensor that it reads."""
-        reads = [part.view for part in formula.parts_of(expression) if isinstance(part, Read)]
+        reads = [part.view for part in parts_of(expression) if isinstance(part, Read)]
         lead = max(reads, key=lambda view: (view.tensor.data is None, view.size), default=None)
         perm = layout.order(layout.broadcast(lead, shape)) if lead else None
         out = self.tensor(shape, perm, name, dtype=dtype)
@@ -212,14 +213,14 @@ class Builder:
         if formula.fits(expression):
             return expression
         short: dict[Expression, Expression] = {}
-        for part in formula.parts_of(expression):
+        for part in parts_of(expression):
             short[part] = part
             if isinstance(part, Call):
                 arguments = [short[argument] for argument in part.arguments]
-                while not formula.fits(formula.call(part.function, *arguments)):
-                    longest = max(arguments, key=lambda argument: len(formula.parts_of(argument)))
+                while not formula.fits(call(part.function, *arguments)):
+                    longest = max(arguments, key=lambda argument: len(parts_of(argument)))
                     arguments[arguments.index(longest)] = Read(self.compute(longest, shape))
-                short[part] = formula.call(part.function, *arguments)
+                short[part] = call(part.function, *arguments)
         return short[expression]
 
     def _unique(self, name: str | None) -> str:

@@ -11,12 +11,12 @@ import numpy as np
 import onnx_ir as ir
 
 from bittrue.compiler import layout
-from bittrue.compiler.formula import Number, Read, call
-from bittrue.compiler.functions import equal, negate
+from bittrue.compiler.formula import Read
 from bittrue.compiler.lowering.builder import Builder, UnsupportedError, dtype_of, lowers, required
 from bittrue.compiler.lowering.weights import Weights
 from bittrue.graph import edit
-from bittrue.graph.signals import RECURRENT
+from bittrue.graph.expressions import Number, call, equal, negate
+from bittrue.graph.traits import RECURRENT
 from bittrue.program import View
 from bittrue.program.ops import Function
 from bittrue.program.tensors import FLOAT32, INT8, INT16, INT32, INT64, UINT8, UINT16

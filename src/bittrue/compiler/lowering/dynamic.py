@@ -6,16 +6,14 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx_ir as ir
 
-from bittrue.compiler import functions as f
 from bittrue.compiler import layout
 from bittrue.compiler.formula import Read
 from bittrue.compiler.lowering.builder import Builder, lowers, lowers_groups
 from bittrue.compiler.lowering.sums import LONG_PRODUCT
 from bittrue.compiler.lowering.weights import Weights
 from bittrue.graph import edit
-from bittrue.graph.affine import per_channel
-from bittrue.graph.edit import Array
-from bittrue.graph.transformers.sharing import beside
+from bittrue.graph import expressions as f
+from bittrue.graph.edit import Array, other_input, per_channel
 from bittrue.program import View, constant
 from bittrue.program.ops import Dense, Reduce, Reduction
 from bittrue.program.tensors import FLOAT32, INT8, UINT8
@@ -68,7 +66,7 @@ def _find_products(graph: ir.Graph) -> list[Product]:
         values, zero = (x if x.dtype == INT8 else (x ^ 128).view(INT8) for x in (weights.values, grid[1]))
         nodes, bias = [rounding, restoring, node], np.zeros(len(values))
         if (add := edit.sole_consumer(result := node.outputs[0])) and add.op_type == "Add":
-            terms = per_channel(beside(add, result), edit.dims(result), -1)
+            terms = per_channel(other_input(add, result), edit.dims(result), -1)
             nodes, bias = (nodes, bias) if terms is None else ([*nodes, add], terms)
         family = families.setdefault(rounding.inputs[0], Family(rounding.inputs[0]))
         family.products.append(Product(nodes, (values, grid[0], zero, bias), family))

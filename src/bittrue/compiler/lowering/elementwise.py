@@ -4,8 +4,8 @@ import onnx_ir as ir
 
 from bittrue.compiler.formula import read
 from bittrue.compiler.lowering.builder import Builder, UnsupportedError, dtype_of
-from bittrue.compiler.traits import expression_of, traits_of
 from bittrue.graph import edit
+from bittrue.graph.traits import expression_of, traits_of
 from bittrue.program import View
 
 

@@ -12,7 +12,8 @@ from bittrue.compiler import layout
 from bittrue.compiler.formula import Read
 from bittrue.compiler.lowering.builder import Builder, UnsupportedError, dtype_of, lowers, required
 from bittrue.compiler.pieces import MOST_ELEMENTS, boxed, pieces, places
-from bittrue.graph import edit, slices
+from bittrue.graph import edit
+from bittrue.graph.traits import RESHAPES
 from bittrue.program import View, constant
 from bittrue.program.ops import Combination, Gather, Scatter
 from bittrue.program.tensors import FLOAT32, INT32
@@ -21,7 +22,7 @@ FEW_PIECES = 8  # that are copied one by one, where more would be looked up
 _COMBINATIONS = {combination.name.lower(): combination for combination in Combination}
 
 
-@lowers("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+@lowers(*RESHAPES)
 def reshape(b: Builder, node: ir.Node) -> View:
     return b.reshape(b.view(node.inputs[0]), edit.dims(node.outputs[0]), node.outputs[0].name)
 
@@ -40,7 +41,7 @@ def expand(b: Builder, node: ir.Node) -> View:
 @lowers("Slice")
 def slice_(b: Builder, node: ir.Node) -> View:
     x = b.view(node.inputs[0])
-    for axis, indices in enumerate(slices.selection(node)):
+    for axis, indices in enumerate(edit.slice_ranges(node)):
         x = layout.sliced(x, axis, indices)
     return x
 

@@ -7,14 +7,14 @@ import numpy as np
 import onnx_ir as ir
 
 from bittrue.compiler import layout
-from bittrue.compiler.formula import Number, Read, read
-from bittrue.compiler.functions import absolute, power
+from bittrue.compiler.formula import Read, read
 from bittrue.compiler.lowering.builder import Builder, UnsupportedError, lowers
 from bittrue.compiler.lowering.moves import join, resized
 from bittrue.compiler.lowering.reductions import reduce
 from bittrue.compiler.lowering.sums import LONG, reduce_into
 from bittrue.compiler.lowering.window import Pair, Window, channels_last, pixels
 from bittrue.graph import edit
+from bittrue.graph.expressions import Number, absolute, power
 from bittrue.program import View, constant
 from bittrue.program.ops import Pool, Reduction
 

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from bittrue.compiler import layout
-from bittrue.compiler.formula import Expression, Read, read
+from bittrue.compiler.formula import Read, read
 from bittrue.compiler.lowering.builder import Builder, UnsupportedError, dtype_of, lowers
 from bittrue.compiler.lowering.convolution import convolve, readable
 from bittrue.compiler.lowering.sums import LONG_PRODUCT, PRODUCT_STAGE, reduce_into
@@ -14,7 +14,8 @@ from bittrue.compiler.lowering.weights import Weights
 from bittrue.compiler.lowering.window import Window
 from bittrue.core.limits import MAX_TENSOR_BYTES
 from bittrue.graph import edit
-from bittrue.graph.gemm import is_matrix
+from bittrue.graph.edit import is_matrix
+from bittrue.graph.expressions import Expression
 from bittrue.program import View
 from bittrue.program.ops import MatMul, Reduction
 

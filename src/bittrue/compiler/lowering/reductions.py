@@ -7,12 +7,12 @@ import numpy as np
 import onnx_ir as ir
 
 from bittrue.compiler import layout
-from bittrue.compiler.formula import Expression, Read, read
-from bittrue.compiler.functions import exp, log, sqrt
+from bittrue.compiler.formula import Read, read
 from bittrue.compiler.lowering.builder import Builder, UnsupportedError, dtype_of, lowers, required
 from bittrue.compiler.lowering.moves import join, resized
 from bittrue.compiler.lowering.sums import reduce_into
 from bittrue.graph import edit
+from bittrue.graph.expressions import Expression, exp, log, sqrt
 from bittrue.program import View, constant
 from bittrue.program.ops import Lrn, Reduction
 from bittrue.program.tensors import FLOAT32, INT64

@@ -13,11 +13,11 @@ import onnx_ir as ir
 
 from bittrue.compiler import layout
 from bittrue.compiler.formula import Read
-from bittrue.compiler.functions import less, where
 from bittrue.compiler.lowering.builder import Builder, UnsupportedError, lowers
 from bittrue.compiler.lowering.moves import resized
 from bittrue.core.limits import MAX_CANDIDATES, MAX_RANK
 from bittrue.graph import edit
+from bittrue.graph.expressions import less, where
 from bittrue.program import View, constant
 from bittrue.program.ops import Find, Pick, Rank, Suppress
 from bittrue.program.tensors import INT64

@@ -10,9 +10,11 @@ from bittrue.compiler import layout
 from bittrue.compiler.lowering.builder import Builder, lowers_groups
 from bittrue.compiler.lowering.sums import LONG_PRODUCT
 from bittrue.core.limits import MAX_HEAD_ELEMENTS
-from bittrue.graph import edit, transformers
-from bittrue.graph.affine import per_channel
-from bittrue.graph.transformers import places
+from bittrue.graph import edit
+from bittrue.graph.axes.moves import is_move, moved, numbered
+from bittrue.graph.edit import per_channel
+from bittrue.graph.passes import transformers
+from bittrue.graph.traits import RESHAPES
 from bittrue.program import View, constant
 from bittrue.program.ops import Attention, Dense, Normalize, Op
 from bittrue.program.tensors import FLOAT32, dense_strides
@@ -91,9 +93,9 @@ def _in_four_axes(views: list[View]) -> list[list[View]]:
 def _order_of_use(result: ir.Value) -> list[int]:
     """The order of its axes once the heads have been joined, so that joining them moves nothing."""
     shape, value, moves = edit.dims(result), result, []
-    while (node := edit.sole_consumer(value)) and places.is_move(node, (*places.RESHAPES, "Transpose")):
+    while (node := edit.sole_consumer(value)) and is_move(node, (*RESHAPES, "Transpose")):
         moves.append(node)
         value = node.outputs[0]
-    final = places.moved(places.numbered(shape), moves).ravel()
+    final = moved(numbered(shape), *moves).ravel()
     steps = [int(np.argmax(final == stride)) for stride in dense_strides(shape)]
     return [*sorted(range(len(shape) - 1), key=lambda axis: (shape[axis] > 1, -steps[axis])), len(shape) - 1]

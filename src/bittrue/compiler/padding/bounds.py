@@ -10,8 +10,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from bittrue.compiler.formula import Call, Expression, Number, parts_of
 from bittrue.graph.edit import Array
+from bittrue.graph.expressions import Call, Expression, Number, parts_of
 from bittrue.program.ops import Function
 
 _MOST = float(np.finfo(np.float32).max)

@@ -8,9 +8,8 @@ from bittrue.compiler.padding.bounds import ZERO
 from bittrue.compiler.padding.values import REAL, Region, Values, reach_of, regions
 from bittrue.graph.axes import Step, Trace, Track
 from bittrue.graph.edit import attribute, describe, dims, operand
-from bittrue.graph.windows import POOLS
+from bittrue.graph.traits import POOLS, RECURRENT
 
-_RECURRENT = ("GRU", "LSTM", "RNN")
 _SIGNS = {"ArgMax": 1, "GlobalMaxPool": 1, "MaxPool": 1, "ReduceMax": 1, "ArgMin": -1, "ReduceMin": -1}
 
 
@@ -78,7 +77,7 @@ def _is_causal(step: Step, track: Track) -> bool:
         return False
     if node.op_type == "CumSum":
         return not attribute(node, "reverse")
-    return node.op_type in _RECURRENT and attribute(node, "direction", "forward") == "forward"
+    return node.op_type in RECURRENT and attribute(node, "direction", "forward") == "forward"
 
 
 def _is_neutral(step: Step, track: Track, values: Values) -> bool:
@@ -109,7 +108,7 @@ def _adds_nothing(step: Step, region: Region, values: Values) -> bool:
             return False
         case name if name in ("Conv", "CumSum", "GlobalLpPool", "ReduceSum", *POOLS):
             return padding.point == 0
-        case name if name in _RECURRENT:  # lengths that come with the inputs end each sequence
+        case name if name in RECURRENT:  # lengths that come with the inputs end each sequence
             lengths = operand(node, 4)
             return lengths is not None and lengths.const_value is None
     return False

@@ -15,7 +15,7 @@ from bittrue.core.errors import BittrueError
 from bittrue.graph.axes import Step, Trace, Track, picks_of, trace
 from bittrue.graph.edit import Array, constant, describe, dims
 from bittrue.graph.shape_variants import ShapeVariants
-from bittrue.graph.transformers.places import RESHAPES
+from bittrue.graph.traits import RESHAPES
 
 # Operands that only give the result's shape.
 _SHAPE_OPERAND = {**dict.fromkeys((*RESHAPES, "Expand", "Tile"), 1), "Resize": 3}

@@ -8,8 +8,6 @@ from collections.abc import Collection, Iterator
 import numpy as np
 import onnx_ir as ir
 
-from bittrue.compiler import functions
-from bittrue.compiler.formula import Expression, Number
 from bittrue.compiler.padding.bounds import (
     ANY,
     FINITE,
@@ -23,17 +21,16 @@ from bittrue.compiler.padding.bounds import (
     union,
     unknown,
 )
-from bittrue.compiler.traits import Role, expression_of, traits_of
 from bittrue.core.dims import is_mask
+from bittrue.graph import expressions
 from bittrue.graph.axes import Step, Trace, Track
 from bittrue.graph.edit import attribute, constant, dims, operand
-from bittrue.graph.transformers import find_norms
+from bittrue.graph.expressions import Expression, Number
+from bittrue.graph.passes.transformers import find_norms
+from bittrue.graph.traits import GATHERS, SQUASHING, WITHIN_RANGE, Role, expression_of, traits_of
 
 Region = frozenset[Track]  # the elements that are padding along these tracks, and real along the others
 REAL: Region = frozenset()
-
-_SQUASHING = ("Sigmoid", "Softmax", "Tanh")
-_AVERAGES = ("GlobalAveragePool", "GlobalMaxPool", "ReduceMax", "ReduceMean", "ReduceMin")
 
 
 def regions(tracks: Collection[Track]) -> Iterator[Region]:
@@ -110,9 +107,9 @@ class Values:
                 return ZERO if union(terms).point == 0 else unknown(terms)
             case "CumSum" | "ReduceSum" if given[0].is_finite:
                 return Bounds(FINITE.low if given[0].low < 0 else 0, FINITE.high if given[0].high > 0 else 0)
-            case "Gather" | "GatherElements" | "GatherND" if not step.margins:
+            case name if name in GATHERS and not step.margins:
                 return _looked_up(node, *given)
-            case name if name in _AVERAGES and given[0].is_finite:
+            case name if name in WITHIN_RANGE and given[0].is_finite:
                 return given[0]
         if traits.role in (Role.MOVES, Role.PICKS) and step.result is node.outputs[0]:
             return self._moved(step, region, given)
@@ -154,8 +151,8 @@ def _converted(step: Step, x: Bounds, scale: Bounds, zero: Bounds = ZERO) -> Bou
     if step.node.op_type == "DequantizeLinear":
         return bounds_of((Leaf(x) - Leaf(zero)) * Leaf(scale))
     limits = _typed(ANY, step.result)
-    steps = functions.nearest(Leaf(x) / Leaf(scale)) + Leaf(zero)
-    return bounds_of(functions.clip(steps, limits.low, limits.high))
+    steps = expressions.nearest(Leaf(x) / Leaf(scale)) + Leaf(zero)
+    return bounds_of(expressions.clip(steps, limits.low, limits.high))
 
 
 def _looked_up(node: ir.Node, data: Bounds, indices: Bounds) -> Bounds:
@@ -173,6 +170,6 @@ def _unscaled(graph: ir.Graph) -> set[ir.Value | None]:
     found: set[ir.Value | None] = {value for value in floats if not is_mask(str(value.name))}
     norms = {norm.nodes[-1] for norm in find_norms(graph)} if found else set()
     for node in graph:
-        if node not in norms and node.op_type not in _SQUASHING and not found.isdisjoint(node.inputs):
+        if node not in norms and node.op_type not in SQUASHING and not found.isdisjoint(node.inputs):
             found.update(node.outputs)
     return found

@@ -1,6 +1,6 @@
-"""Which axes of which tensors run along an axis of the inputs, as the graph's operators prove it."""
+"""Follows axes and elements through a graph, by what its operators prove."""
 
-from bittrue.graph.axes.forms import OPERATORS, picks_of
-from bittrue.graph.axes.trace import Step, Trace, Track, trace
+from bittrue.graph.axes.labels import OPERATORS, axis_map, picks_of
+from bittrue.graph.axes.trace import Step, Trace, Track, locate, trace
 
-__all__ = ["OPERATORS", "Step", "Trace", "Track", "picks_of", "trace"]
+__all__ = ["OPERATORS", "Step", "Trace", "Track", "axis_map", "locate", "picks_of", "trace"]

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from bittrue.graph.axes.forms import Form, Pick, form_of, picks_of
+from bittrue.graph.axes.labels import AxisMap, Pick, axis_map, picks_of
 from bittrue.graph.edit import Array, dims, is_static
-from bittrue.graph.transformers.places import RESHAPES
+from bittrue.graph.traits import RESHAPES
 
 _SPREADING = ("Expand", "Slice", "Tile")  # the size of their result is an operand
 
@@ -65,19 +65,20 @@ class Trace:
 def trace(graph: ir.Graph, length: int, axes: Mapping[ir.Value, Collection[int]]) -> Trace:
     """`axes` are known to be the traced one, of `length` 2 or more: in inputs, and perhaps in constants."""
     given = {value: frozenset(Track(at, 1, dims(value)[at]) for at in own) for value, own in axes.items()}
+    given = {value: own for value, own in given.items() if own and _has_elements(value)}
     found = Trace(length, {value: own for value, own in given.items() if not value.producer()}, [])
     for node in graph:
-        known = all(is_static(value) for value in node.inputs if value is not None)
+        known = all(_has_elements(value) for value in node.inputs if value is not None)
         for result in node.outputs:
             if not result.uses() and not result.is_graph_output():
                 continue
             step = Step(node, result)
-            if not (known and is_static(result)):
+            if not (known and _has_elements(result)):
                 step.lost = any(map(found.of, node.inputs))
             elif node.op_type in RESHAPES:
                 _reshape(step, found)
             else:
-                _follow(step, form_of(node, result), found)
+                _follow(step, axis_map(node, result), found)
             tracks = frozenset(track for track in step.tracks if track.axis >= 0)
             if node.op_type in _SPREADING:
                 tracks |= given.get(result, frozenset())
@@ -89,17 +90,21 @@ def trace(graph: ir.Graph, length: int, axes: Mapping[ir.Value, Collection[int]]
     return found
 
 
+def _has_elements(value: ir.Value) -> bool:
+    return is_static(value) and 0 not in dims(value)
+
+
 def _reshape(step: Step, found: Trace) -> None:
     source = step.node.inputs[0]
     links = step.links[0] = {}
     for track in found.of(source):
-        if moved := _located(dims(step.result), track.stride(dims(source)), track.size):
+        if moved := locate(dims(step.result), track.stride(dims(source)), track.size):
             links[track] = moved
         else:
             step.lost = True
 
 
-def _located(shape: Sequence[int], stride: int, size: int) -> Track | None:
+def locate(shape: Sequence[int], stride: int, size: int) -> Track | None:
     """The track whose positions lie `stride` elements apart, unless it is split between axes."""
     for axis in range(len(shape)):
         after = math.prod(shape[axis + 1 :])
@@ -108,12 +113,12 @@ def _located(shape: Sequence[int], stride: int, size: int) -> Track | None:
     return None
 
 
-def _follow(step: Step, form: Form, found: Trace) -> None:
+def _follow(step: Step, mapping: AxisMap, found: Trace) -> None:
     node = step.node
     picks = picks_of(node) if found.of(node.inputs[0] if node.inputs else None) else {}
     sizes = {}  # of the axis that each track came from
     for index, value in enumerate(node.inputs):
-        links, labels = step.links.setdefault(index, {}), form.labels.get(index)
+        links, labels = step.links.setdefault(index, {}), mapping.labels.get(index)
         for track in found.of(value):
             label = labels[track.axis] if labels else None
             if label is None:
@@ -122,14 +127,14 @@ def _follow(step: Step, form: Form, found: Trace) -> None:
                 moved = _picked(step, track, picks[track.axis], found.length)
             else:
                 moved = _carried(
-                    step, track._replace(axis=label), dims(value)[track.axis], form, found.length
+                    step, track._replace(axis=label), dims(value)[track.axis], mapping, found.length
                 )
             if moved is None:
                 step.lost = True
             else:
                 links[track], sizes[moved] = moved, dims(value)[track.axis]
     # An operand that lines up with the axis has it too, as a causal mask or a table of positions does.
-    for index, labels in form.labels.items():
+    for index, labels in mapping.labels.items():
         for axis, label in enumerate(labels if sizes else ()):
             for track, size in sizes.items():
                 lined_up = track.axis == label and dims(node.inputs[index])[axis] == size
@@ -137,17 +142,17 @@ def _follow(step: Step, form: Form, found: Trace) -> None:
                     step.links[index].setdefault(track._replace(axis=axis), track)
 
 
-def _carried(step: Step, track: Track, size: int, form: Form, length: int) -> Track | None:
+def _carried(step: Step, track: Track, size: int, mapping: AxisMap, length: int) -> Track | None:
     """Where an operand's axis of this `size` leads, once `track` has its label."""
     if track.axis < 0:
         return track
-    margins, grown = form.margins.get(track.axis, (0, 0)), dims(step.result)[track.axis]
+    margins, grown = mapping.margins.get(track.axis, (0, 0)), dims(step.result)[track.axis]
     if any(margins) or grown != size:
         if track.size != size or grown < length:
             return None
         track = track._replace(size=grown)
         step.margins[track] = margins
-    if track.axis in form.mixed:
+    if track.axis in mapping.mixed:
         step.mixed.add(track)
     return track
 
@@ -160,7 +165,7 @@ def _picked(step: Step, track: Track, pick: Pick, length: int) -> Track | None:
     inner = int(np.argmax(positions != 0))
     if inner and np.array_equal(positions, np.arange(positions.size) // inner % track.size):
         after = math.prod(shape[pick.axis + pick.indices.ndim :])
-        if moved := _located(shape, inner * after, track.size):
+        if moved := locate(shape, inner * after, track.size):
             return moved
     whole = track.size == size and pick.indices.ndim == 1
     if whole and positions.size >= length and (np.diff(positions) == 1).all():

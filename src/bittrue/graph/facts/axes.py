@@ -11,10 +11,11 @@ from bittrue.core.errors import BittrueError
 from bittrue.core.layouts import SAMPLES, TOKENS, Layout, joined, to_section
 from bittrue.core.state import stored_pairs
 from bittrue.graph.axes import OPERATORS, Track, trace
-from bittrue.graph.edit import Editor, dims, is_static
+from bittrue.graph.edit import dims, is_static
+from bittrue.graph.editor import Editor
+from bittrue.graph.passes.sweep import sweep
 from bittrue.graph.read import SOURCE_NAMES, read
-from bittrue.graph.sweep import sweep
-from bittrue.graph.transformers.places import RESHAPES
+from bittrue.graph.traits import RESHAPES
 
 
 def settle(model: ir.Model, folder: Path | None, stored: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -15,10 +15,11 @@ import onnx_ir as ir
 from bittrue.core import extents
 from bittrue.core.errors import BittrueError
 from bittrue.core.hub import read_config
-from bittrue.graph.edit import OPSET, Editor, dims, is_static
-from bittrue.graph.facts.tracing import Kind, Trace, is_plain, spread, tail, trace
+from bittrue.graph.edit import OPSET, dims, is_static
+from bittrue.graph.editor import Editor
+from bittrue.graph.facts.provenance import Kind, Provenance, is_plain, spread, tail, trace
+from bittrue.graph.passes.sweep import sweep
 from bittrue.graph.read import read
-from bittrue.graph.sweep import sweep
 
 _NAME_KEYS = ("names", "id2label", "class_names", "classes", "labels")
 _PLACEHOLDER = re.compile(r"(label|class)_?[0-9]+", re.I)  # what exporters write when they know no names
@@ -84,18 +85,18 @@ def _proofs(model: ir.Model) -> dict[str, dict[str, Any]]:
     return {str(v.name): _proof(v, x) for v, x in zip(model.graph.outputs, trace(model.graph), strict=True)}
 
 
-def _proof(value: ir.Value, found: Trace) -> dict[str, Any]:
+def _proof(value: ir.Value, found: Provenance) -> dict[str, Any]:
     whole = _name(np.bitwise_or.reduce(found.kinds, None))
     proof = {"holds": None if whole == "other" else whole, "axis": found.channels}
     if whole == "index":
-        proof["classes"] = _count(found.rest)
-    elif is_static(value) and len(dims(value)) > 1 and max(found.kinds.size, found.rest.size) > 1:
+        proof["classes"] = _count(found.at_zero)
+    elif is_static(value) and len(dims(value)) > 1 and max(found.kinds.size, found.at_zero.size) > 1:
         with suppress(ValueError):  # too large
-            proof |= _table(spread(found.kinds, dims(value)), spread(found.rest, dims(value)))
+            proof |= _table(spread(found.kinds, dims(value)), spread(found.at_zero, dims(value)))
     return {key: item for key, item in proof.items() if item is not None}
 
 
-def _table(kinds: np.ndarray, rest: np.ndarray) -> dict[str, Any]:
+def _table(kinds: np.ndarray, at_zero: np.ndarray) -> dict[str, Any]:
     """What each column holds, along the one axis on which they differ."""
     axes = range(-kinds.ndim, 0)
     along = {
@@ -110,7 +111,7 @@ def _table(kinds: np.ndarray, rest: np.ndarray) -> dict[str, Any]:
         return {}
     (axis,) = candidates
     columns, runs = along[axis], [(len(list(run)), kind) for kind, run in groupby(along[axis])]
-    rows = np.moveaxis(rest, axis, -1).reshape(-1, len(columns))
+    rows = np.moveaxis(at_zero, axis, -1).reshape(-1, len(columns))
     proof: dict[str, Any] = {}
     if varied and len(runs) <= _MOST_RUNS:
         proof = {"holds": ", ".join(f"{count} {kind}" for count, kind in runs), "axis": axis}

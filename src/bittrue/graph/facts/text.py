@@ -1,9 +1,9 @@
 """What a model states, and what its graph proves, about its text.
 
-data/language/conventions.py draws the conclusions, since they also depend on the recipe and the tokenizer.
+data/text/conventions.py draws the conclusions, since they also depend on the recipe and the tokenizer.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,8 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from bittrue.core.hub import stated_about_text
+from bittrue.graph.dataflow import readers
 
-_KEEPING = ("Cast", "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 _SPECIAL_ROWS = 8  # of a table, among which one may be kept for padding
 
 
@@ -38,7 +38,7 @@ def _uses(value: ir.Value) -> dict[str, Any]:
     If it indexes a learned table: the number of `rows`, and which of the first are `blank`.
     """
     compared, tables, looked_up = set[int](), [], True
-    for node, place in _readers(value):
+    for node, place in readers(value):
         if node.op_type == "Gather" and place == 1:
             table = _constant(node.inputs[0])
             tables += [table] if table is not None and table.ndim == 2 else []
@@ -52,14 +52,6 @@ def _uses(value: ir.Value) -> dict[str, Any]:
         blank = np.flatnonzero(~tables[0][:_SPECIAL_ROWS].astype(bool).any(axis=1))
         uses |= {"rows": len(tables[0]), "blank": blank.tolist()}
     return uses
-
-
-def _readers(value: ir.Value) -> Iterator[tuple[ir.Node, int]]:
-    for node, place in value.uses():
-        if node.op_type in _KEEPING and place == 0:
-            yield from _readers(node.outputs[0])
-        else:
-            yield node, place
 
 
 def _constant(value: ir.Value | None) -> NDArray[Any] | None:

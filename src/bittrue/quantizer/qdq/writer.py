@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from bittrue.compiler import per_token
-from bittrue.graph.edit import dims
-from bittrue.graph.names import Names
+from bittrue.graph.edit import Names, dims
 from bittrue.program.ops import Activation
 from bittrue.quantizer.layers import Layer, name_of
 from bittrue.quantizer.params import Format, QuantParams

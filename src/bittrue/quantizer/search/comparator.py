@@ -15,8 +15,8 @@ from bittrue.core import metrics
 from bittrue.core.metrics import MAX_DB, ErrorStats
 from bittrue.core.state import stored_pairs
 from bittrue.engines.base import TensorInfo, Tensors
+from bittrue.graph.dataflow import after_selection
 from bittrue.graph.edit import dims, nbytes
-from bittrue.graph.selecting import after_selection
 from bittrue.inference.padding import Padding
 from bittrue.inference.sampling import Samples, all_samples
 from bittrue.quantizer.calibration.masks import mask_in

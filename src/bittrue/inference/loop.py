@@ -6,7 +6,7 @@ and spreads the work over threads. Results come in order, and few of them are he
 """
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -62,11 +62,17 @@ class Step(Batch):
         return by_sample(self.outputs, self.feeder.batch)[: len(self.rows)]
 
 
-def infer(model: Model, dataset: Dataset, rows: Rows | None = None) -> Generator[Step]:
-    """Run the model on these rows, or on all. Consecutive frames of one stream carry the state along."""
+def infer(
+    model: Model, dataset: Dataset, rows: Rows | None = None, decoded: Mapping[int, Tensors] = {}
+) -> Generator[Step]:
+    """Run the model on these rows, or on all. Consecutive frames of one stream carry the state along.
+
+    `decoded` may hold the feeds of all those rows, which are then not read again.
+    """
 
     def steps(job: Rows) -> Iterator[Step]:
-        return run_batches(model, job[0], _batches(dataset, job), dataset.entries)
+        feeds = ((row, decoded[row]) for row in job) if decoded else dataset.decoded(job)
+        return run_batches(model, job[0], batched(dataset.feeder, feeds), dataset.entries)
 
     feed_bytes = sum(info.nbytes for info in dataset.feeder.inputs)
     return map_jobs(steps, model, dataset, jobs(dataset, rows, dataset.feeder.batch), feed_bytes)

@@ -21,6 +21,7 @@ from bittrue.inference.models import Function
 ENOUGH = 16  # distinct samples
 BAND = 8  # the ratio of amplitudes within which samples count as equally loud
 STATE_BYTES = 1 << 28  # of the states that are cached
+DECODED_BYTES = 1 << 26  # and of the feeds
 
 HELD_OUT_SHARE = 1 / 3  # the least share of a stream's frames
 FITTING_FRAMES = 512
@@ -78,12 +79,13 @@ class ReferenceState:
 
 @dataclass(frozen=True)
 class Samples:
-    """Some rows of a dataset. They are read again for each use, and the length counts batches."""
+    """Some rows of a dataset. The length counts their batches."""
 
     dataset: Dataset
     rows: Sequence[int]
     state: ReferenceState | None = None
     amplitudes: Mapping[int, float] = field(default_factory=dict, kw_only=True)  # those known, by row
+    decoded: Mapping[int, Tensors] = field(default_factory=dict, kw_only=True)  # every row's feeds, or none
 
     def __len__(self) -> int:
         return -(-len(self.rows) // self.dataset.feeder.batch)
@@ -96,7 +98,14 @@ class Samples:
     def run(self, call: Callable[[Tensors], Tensors], threads: int = 1) -> Iterator[Step]:
         """A sequence starts from the reference model's state, and goes on with that of `call`."""
         carried = (self.state.pairs, self.state) if self.state else ()
-        return infer(Function(call, threads, *carried), self.dataset, self.rows)
+        return infer(Function(call, threads, *carried), self.dataset, self.rows, self.decoded)
+
+    def in_memory(self) -> Self:
+        """For running many times: decoded once, if they are few."""
+        if len(self) * sum(info.nbytes for info in self.dataset.feeder.inputs) > DECODED_BYTES:
+            return self
+        runs = map(self.dataset.decoded, self.dataset.sequences(self.rows))
+        return replace(self, decoded=dict(itertools.chain.from_iterable(runs)))
 
     def amplitude(self, row: int) -> float:
         return self.amplitudes[row] if row in self.amplitudes else amplitude(self.dataset[row].feeds)

@@ -117,6 +117,7 @@ def _promote_until_near(
         return start
     if (best := level(ranking.start.promoted(ranking.everything))) >= level(start):
         return start
-    found, *_ = promote(ranking, Policy(enough=lambda trial: level(trial) <= best, batches=check.batches))
+    policy = Policy(enough=lambda trial: level(trial) <= best, batches=check.batches, bargain=TRADE)
+    found, *_ = promote(ranking, policy)
     corrected = start.promoted(found.precisions) if start.method.correct else found
     return corrected if level(corrected) <= best else found

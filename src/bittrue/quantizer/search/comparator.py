@@ -79,7 +79,7 @@ class FloatComparator:
         probes = list(dict.fromkeys(probe for value in self.comparable for probe in _unsquashed(value)))
         self.outputs, self.probes = [name_of(v) for v in outputs], [name_of(v) for v in probes]
         self.names = list(dict.fromkeys(self.outputs + self.probes + self.compared))
-        self.samples = samples.spread(capacity(model))
+        self.samples = samples.spread(capacity(model)).in_memory()
         self.task = _task_of(model, samples, threads)
         self._ranks = len(outputs) == 1 and list(map(nbytes, probes)) == list(map(nbytes, outputs))
         self.expected = self._zeroed(open_model(model, self.names, threads).run(self.samples))

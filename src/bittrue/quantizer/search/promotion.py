@@ -19,15 +19,18 @@ from bittrue.targets.profile import PRECISIONS, Precision
 
 TRIALS = 4, 12  # the least and the most candidates that the loop may try
 NEGLIGIBLE = 0.01  # the share of the model's time that is worth no further trial
+# The share of an activation's 8-bit noise that 16 bits are taken to leave. It is more than their steps say,
+# since noise that drowns a signal is measured as no more than that signal.
+LEFT_IN_16 = 1 / 256
 
 
 @dataclass(frozen=True)
 class Promotion:
     """Giving the layers that read one tensor a finer precision."""
 
-    layers: Precisions = field(default_factory=dict)
-    time: float = 0  # that it adds, as a share of the model's in int8
-    macs: float = 0  # the layers' share of the multiplies
+    layers: Precisions
+    time: float  # that it adds, as a share of the model's in int8
+    macs: float  # the layers' share of the multiplies
     removes: Mapping[Source, float] = field(default_factory=dict)  # the part of each source's noise
     gain: float = 0  # the share of the model's noise that this comes to, once it is measured
 
@@ -105,7 +108,7 @@ class Ranking:
         planner, start, layers = self.start.planner, self.start.precisions, dict.fromkeys(nodes, precision)
         after = planner.group_precisions({**start, **layers})
         widened = [group for group, before in self._groups.items() if after[group] != before]
-        removes: dict[Source, float] = dict.fromkeys(widened, 1)
+        removes: dict[Source, float] = dict.fromkeys(widened, 1 if precision == "fp32" else 1 - LEFT_IN_16)
         for node in nodes:
             if precision != "int16":  # which keeps int8 weights
                 removes[node] = 1
@@ -134,6 +137,9 @@ class Policy:
     allows: Callable[[Sequence[Promotion]], bool] = lambda steps: True  # if not, the last one is skipped
     enough: Callable[[Candidate], bool] | None = None  # None takes all that are allowed
     batches: int = 1  # that `enough` runs
+    # Steps are taken even if they are not needed, while each removes a share of the noise that is left so
+    # many times that of the time that it adds.
+    bargain: float = math.inf
 
 
 def promote(ranking: Ranking, policy: Policy) -> list[Candidate]:
@@ -153,17 +159,22 @@ def promote(ranking: Ranking, policy: Policy) -> list[Candidate]:
     if policy.enough is None or not ladder:
         return found
     affordable = int(WORK_SECONDS / (ranking.start.float_seconds * policy.batches))
-    trials, low, high = min(max(affordable, TRIALS[0]), TRIALS[1]), 0, len(ladder)
-    # Bisection on a log scale, since a few steps are usually enough.
+    trials = min(max(affordable, TRIALS[0]), TRIALS[1])
+    bargains, left = 0, 1.0
+    while bargains < len(ladder) and ladder[bargains].worth > policy.bargain * left:
+        bargains, left = bargains + 1, max(left - ladder[bargains].gain, 1e-9)
+    # Bisection on a log scale, since a few steps are usually enough. Any bargains are tried first.
+    low, high = max(bargains - 1, 0), len(ladder)
     while trials and math.fsum(step.time for step in ladder[low + 1 : high]) > NEGLIGIBLE:
-        trials, middle = trials - 1, min(round(math.sqrt((low + 1) * high)), high - 1)
+        middle = bargains if low < bargains else min(round(math.sqrt((low + 1) * high)), high - 1)
+        trials -= 1
         if policy.enough(trial := candidate(ladder[:middle])):
             high, found = middle, [trial, *found]
         else:
             low = middle
     # The last step may have made earlier ones needless.
     chosen = ladder[:high]
-    costly = [step for step in chosen[:-1] if step.time > NEGLIGIBLE]
+    costly = [step for step in chosen[bargains:-1] if step.time > NEGLIGIBLE]
     for step in sorted(costly, key=lambda step: step.worth)[:trials]:
         trial = candidate(others := [each for each in chosen if each is not step])
         if trial.precisions != found[0].precisions and policy.enough(trial):

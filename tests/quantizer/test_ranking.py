@@ -1,0 +1,57 @@
+"""The one ranking of layers: it needs one session, and finds the noisy layers in a limited number of runs."""
+
+import graphs
+import numpy as np
+import pytest
+from quantized import fidelity, quantize, samples
+
+from bittrue.graph.session import onnxruntime
+from bittrue.quantizer.search import sensitivity
+
+
+def chain(depth, fragile):
+    """Rotations. Each layer in `fragile` also reads a huge channel, which it ignores."""
+    random, text, weights = np.random.default_rng(0), [], {}
+    for index in range(depth):
+        weights[f"w{index}"] = w = np.zeros((9, 9), np.float32)
+        w[:8, :8] = np.linalg.qr(random.standard_normal((8, 8)))[0]
+        w[8, :8] = 40 * (index + 1 in fragile)
+        text.append(f"t{index + 1} = Gemm<transB=1>(t{index}, w{index})")
+    return graphs.parse(f"(float[1,9] t0) => (float[1,9] t{depth}) {{ {' '.join(text)} }}", **weights)
+
+
+def counted(monkeypatch, owner, name):
+    calls, honest = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *args, **options: calls.append(1) or honest(*args, **options))
+    return calls
+
+
+def promoted(result):
+    return {layer.name: layer.precision for layer in result.layers if layer.raised}
+
+
+def test_a_deeper_model_opens_no_more_sessions(monkeypatch):
+    opened, counts = counted(monkeypatch, onnxruntime, "InferenceSession"), []
+    for depth in (4, 24):
+        opened.clear()
+        result = quantize(chain(depth, [2]), effort="fast", sensitivity=True, max_drop=100)
+        assert result.sensitivity[0].layer == "make_t3" and len(result.sensitivity) == depth
+        counts.append(len(opened))
+    assert counts[0] == counts[1]
+
+
+def test_a_large_model_is_ranked_in_few_runs(monkeypatch):
+    monkeypatch.setattr(sensitivity, "WORK_SECONDS", 0)  # as if each run were slow
+    runs, model = counted(monkeypatch, sensitivity.Probe, "__call__"), chain(48, [7, 31])
+    result = quantize(model, samples(model, 300), effort="fast", min_sqnr=15)
+    assert len(runs) <= 32 and promoted(result) == {"make_t8": "int16", "make_t32": "int16"}
+    assert fidelity(model, result) > 15
+
+
+@pytest.mark.parametrize("wider", ["int16", "bf16"])
+def test_a_target_gets_only_its_own_precisions(tmp_path, wider):
+    target = tmp_path / "npu.toml"
+    target.write_text(f'[quantization]\nround_everything = true\nprecisions = ["int8", "{wider}"]\n')
+    model = chain(6, [3])
+    result = quantize(model, samples(model, 300), effort="fast", target=target, min_sqnr=20)
+    assert result.ok and promoted(result) == {"make_t4": wider} and fidelity(model, result) > 20

@@ -18,8 +18,8 @@ from bittrue.tasks import Inference
 from bittrue.tasks import class_names as names
 from bittrue.tasks.detection.agreement import between_answers
 from bittrue.tasks.detection.boxes import Detections, Objects, with_sizes
-from bittrue.tasks.detection.numbering import Classes, numbering
-from bittrue.tasks.detection.precision import Curves, match
+from bittrue.tasks.detection.mean_ap import Curves, match
+from bittrue.tasks.detection.numbering import ModelClasses, numbering
 
 V8 = ("--preprocess", "yolov8", "--no-diagnose")
 
@@ -203,7 +203,7 @@ def test_categories_find_the_models_classes():
 
     def number(category, categories, count, gaps=False, offset=0, given=()):
         labels = Annotations("labels", [[Box("here", category, (0, 0, 1, 1))]], categories, image_ids=[1])
-        return numbering(labels, Classes(count, given, gaps, offset)).numbers[category] + offset
+        return numbering(labels, ModelClasses(count, given, gaps, offset)).numbers[category] + offset
 
     assert number(90, coco, 80) == number(90, coco, None) == number("toothbrush", {}, 80) == 79
     assert number(90, coco, 90) == number(90, coco, None, gaps=True) == 89
@@ -213,9 +213,9 @@ def test_categories_find_the_models_classes():
     assert number(2, {0: "pets", 1: "cat", 2: "dog"}, 2) == 1  # as Roboflow writes it
     assert number(1, {1: "cat", 2: "dog"}, 2, given=["Dog", "Cat"]) == 1
     bare = Annotations("labels", [[Box("here", 20, (0, 0, 1, 1))]])
-    assert numbering(bare, Classes(80, (), False, 0)).numbers == {20: 20}
+    assert numbering(bare, ModelClasses(80, (), False, 0)).numbers == {20: 20}
     with pytest.raises(bittrue.BittrueError, match="gaps = false"):
-        numbering(bare, Classes(90, (), True, 0))
+        numbering(bare, ModelClasses(90, (), True, 0))
     with pytest.raises(bittrue.BittrueError, match="--label-offset 1"):
         number(90, coco, 91)
 

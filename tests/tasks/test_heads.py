@@ -6,7 +6,7 @@ import pytest
 from bittrue.data.task_keys import TaskKeys
 from bittrue.engines import TensorInfo
 from bittrue.tasks.detection.boxes import suppressed
-from bittrue.tasks.detection.heads import Evidence, find_head
+from bittrue.tasks.detection.heads import HeadInfo, find_head
 from bittrue.tasks.output_facts import MismatchError
 
 SIZE, GRIDS = (96, 160), [(12, 20), (6, 10), (3, 5)]
@@ -19,7 +19,7 @@ def decoded(head, arrays, **keys):
     named = arrays if isinstance(arrays, dict) else {f"out{n}": array for n, array in enumerate(arrays)}
     outputs = {name: np.asarray(array) for name, array in named.items()}
     infos = [TensorInfo(name, array.shape, array.dtype) for name, array in outputs.items()]
-    found = find_head(TaskKeys("detect", head, **keys), Evidence(infos, SIZE, {}), [outputs])(outputs)
+    found = find_head(TaskKeys("detect", head, **keys), HeadInfo(infos, SIZE, {}), [outputs])(outputs)
     return [
         (c, round(float(s), 3), np.round(b, 2).tolist())
         for c, s, b in zip(found.classes, found.scores, found.boxes, strict=True)

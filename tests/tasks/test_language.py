@@ -16,7 +16,7 @@ from sentences import DIMS
 import bittrue
 from bittrue import BittrueError
 from bittrue.cli import app
-from bittrue.tasks.embedding.pooling import pooled
+from bittrue.tasks.embedding.task import pooled
 
 MARKUP = '=1+1 <script>"cat"</script> [bold]\x1b[2J'
 

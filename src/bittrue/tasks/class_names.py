@@ -40,8 +40,8 @@ def stated_names(dataset: Dataset, count: int | None, offset: int = 0) -> list[s
     stated = dataset.feeder.facts.get("outputs", {})
     names = list(map(str, stated.get("names", ())))
     if len(names) != count:
-        names = _shifted(names, stated.get("label_offset", 0))
-    return _shifted(names, -offset)
+        names = shifted_names(names, stated.get("label_offset", 0))
+    return shifted_names(names, -offset)
 
 
 def remember_names(metadata: MutableMapping[str, str], file: StrPath, offset: int) -> None:
@@ -59,5 +59,6 @@ def _read(file: StrPath) -> list[str]:
     return list(SETS.get(str(file)) or read_classes(file))
 
 
-def _shifted(names: Sequence[str], by: int) -> list[str]:
+def shifted_names(names: Sequence[str], by: int) -> list[str]:
+    """With each name's number raised `by` this."""
     return [*[""] * min(by, 1 << 16), *names[max(-by, 0) :]] if names else []

@@ -136,6 +136,8 @@ class Task(ABC, Generic[A, L, S]):
     metrics: ClassVar[Mapping[str, str]] = {"accuracy": "accuracy"}
     needs: ClassVar[str] = "other outputs"  # what `of` looks for, as in "one output of class scores"
     spatial: ClassVar[bool] = False  # answers are located in the input, and each can be partly right
+    policy_type: ClassVar[type[Policy[Any]]] = Policy
+    presenter_type: ClassVar[type[Presenter[Any]]] = Presenter
     csv: ClassVar[CsvFormat] = CsvFormat(("answer",), _json_cell, lambda cells: json.loads(cells[0]))
 
     @abstractmethod
@@ -187,18 +189,18 @@ class Task(ABC, Generic[A, L, S]):
         return self
 
     @property
-    def policy(self) -> Policy[Any]:
-        return Policy(self)
-
-    def presenter(self, ground_truth: GroundTruth[L]) -> Presenter[Any]:
-        return Presenter(self, ground_truth)
-
-    @property
     def scope(self) -> str:
         """What a baseline must have in common with the model, as in "10 classes"."""
         return self.needs
 
     # No task overrides the rest.
+
+    @property
+    def policy(self) -> Policy[Any]:
+        return self.policy_type(self)
+
+    def presenter(self, ground_truth: GroundTruth[L]) -> Presenter[Any]:
+        return self.presenter_type(self, ground_truth)
 
     @property
     def metric(self) -> str:

@@ -1,1 +1,1 @@
-"""Boxes and masks as people keep them: one file a format, and `layouts` for where the files lie."""
+"""Labelled boxes and masks: a file for each format, and `layouts` for where a dataset keeps them."""

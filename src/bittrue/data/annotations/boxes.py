@@ -28,7 +28,7 @@ class Annotations:
     boxes: Sequence[Sequence[Box] | None]  # for each sample; None if its image cannot be read
     categories: Mapping[int, str] = field(default_factory=dict)  # by id, if the files list them
     files: Sequence[str] = ()
-    doubts: Sequence[str] = ()
+    warnings: Sequence[str] = ()
     image_ids: Sequence[object] = ()  # only COCO's files have them
 
 

@@ -11,7 +11,7 @@ from bittrue.core.errors import BittrueError
 from bittrue.data import Dataset
 from bittrue.data.labels import as_classes, name_key
 from bittrue.data.listing import by_number
-from bittrue.tasks.class_names import given_names, stated_names, were_given
+from bittrue.tasks.class_names import given_names, shifted_names, stated_names, were_given
 from bittrue.tasks.task import GroundTruth, labelled_entries
 
 LIST = "the list of classes"
@@ -22,7 +22,7 @@ def read(dataset: Dataset, classes: int, offset: int) -> GroundTruth[int]:
     dataset = as_classes(dataset, stated if stated and _may_name(dataset, stated) else ())
     if len(dataset.classes) == classes >= -offset and not dataset.named:
         # These are all of the model's classes, so the offset moves the labels and not the names.
-        dataset = replace(dataset, classes=[*[""] * -offset, *dataset.classes[max(offset, 0) :]])
+        dataset = replace(dataset, classes=shifted_names(dataset.classes, -offset))
     numbers = [entry.label + offset if isinstance(entry.label, int) else None for entry in dataset.entries]
     return GroundTruth(dataset, numbers, offset)
 

@@ -2,8 +2,9 @@
 
 import math
 import re
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,12 +17,16 @@ from bittrue.data.labels import as_classes
 from bittrue.engines.base import TensorInfo
 from bittrue.tasks.class_names import given_names, stated_names
 from bittrue.tasks.classification import labels
-from bittrue.tasks.classification.policy import Top1Policy
-from bittrue.tasks.classification.presenter import ClassPresenter
 from bittrue.tasks.output_facts import MismatchError, NoTaskError, OutputFacts, check_probabilities, values_of
+from bittrue.tasks.policy import Drop, DropEstimator, Policy
+from bittrue.tasks.presenter import Finding, Presenter, ReportTable
+from bittrue.tasks.statistics import mean_points, wilson
 from bittrue.tasks.task import CsvFormat, GroundTruth, Inference, ModelInfo, Task
 
 TOP = 5
+LEADERS = 10  # classes that have a chance of winning
+RIVALS = 5  # classes that may overtake the float model's answer
+LEAST_LOSS = 0.25  # of a changed answer that has no label
 _SAY_VALUES = 'Give a recipe whose [task] has kind = "classify", and values = "logits" or "probabilities"'
 
 
@@ -57,9 +62,120 @@ def is_scores(info: TensorInfo, batch: int) -> bool:
     return (batch == 1 or info.shape[:1] == (batch,)) and len(squeezed(info.shape[batch > 1 :])) == 1
 
 
+class _Policy(Policy["Classification"]):
+    answer, deciding = "top class", "the leading scores"
+
+    def drop(self, reference: Sequence[Inference], ground_truth: GroundTruth[int] | None) -> DropEstimator:
+        from scipy.special import softmax  # slow to import
+
+        scores = np.stack(list(map(self.task.class_scores, reference)))
+        probabilities = scores.min() >= 0 and np.allclose(scores.sum(axis=1), 1, atol=1e-3)
+
+        def as_logits(values: NDArray[Any]) -> NDArray[np.float64]:
+            wide = values.astype(np.float64)
+            return np.log(np.maximum(wide, 1e-38)) if probabilities else wide
+
+        rows, rivals = np.arange(len(scores))[:, None], np.argsort(-scores, axis=1, kind="stable")[:, :RIVALS]
+        best, logits = (rows, rivals[:, :1]), as_logits(scores)[rows, rivals]
+        # What each sample would lose by answering each class.
+        if ground_truth is None:
+            # A changed answer is often no worse. It costs what the float model's own confidence says.
+            belief = softmax(as_logits(scores), axis=1)
+            losses = np.maximum(belief[best] - belief, LEAST_LOSS)
+            losses[best] = 0
+        else:
+            right = (np.arange(scores.shape[1]) == labels.confirmed(ground_truth, scores)[:, None]).astype(
+                np.float32
+            )
+            losses = right[best] - right
+
+        def estimate(inferences: Sequence[Inference]) -> Drop:
+            actual = np.stack(list(map(self.task.class_scores, inferences)))
+            # Applying each sample's error to every other sample is far steadier than counting changes.
+            errors = as_logits(actual[rows, rivals]) - logits
+            each = losses[rows, rivals][rows, (logits[:, None] + errors).argmax(axis=2)].mean(axis=1)
+            luck = each.std() / math.sqrt(len(each)) if ground_truth else 0  # labels may flatter it
+            return Drop(
+                *mean_points(losses[rows[:, 0], actual.argmax(axis=1)]), 100 * float(each.mean() + luck)
+            )
+
+        return estimate
+
+    def decisive(self, expected: NDArray[Any], actual: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """An offset in all scores, or noise in hopeless classes, changes no answer but drowns what does."""
+        if expected.size == 1:
+            return expected, actual
+        leaders = np.argsort(-expected)[:LEADERS]
+        wanted, got = expected[leaders], actual[leaders]
+        return wanted - wanted.mean(), got - got.mean()
+
+
+@dataclass(frozen=True)
+class ClassScore:
+    label: int
+    name: str
+    samples: int
+    top1: float
+    mistaken_for: int | None
+
+
+class _Presenter(Presenter["Classification"]):
+    def describe(self, answer: Ranking) -> str:
+        return self.ground_truth.class_name(answer.best)
+
+    def records(self, answer: Ranking, row: int) -> list[dict[str, Any]]:
+        top = [
+            {"class": c, "name": self.ground_truth.class_name(c), "score": x if math.isfinite(x) else None}
+            for c, x in zip(answer.top, answer.scores, strict=True)
+        ]
+        return [{**(top[0] if top else dict.fromkeys(("class", "name", "score"))), "top": top}]
+
+    def warnings(self, model: str, answers: Sequence[Ranking]) -> list[str]:
+        bests = Counter(answer.best for answer in answers)
+        if nans := bests[None]:
+            return [f"{model} gave NaN scores for {nans} samples, which count as wrong."]
+        if len(bests) == 1 and len(answers) >= 10 and len(set(self.ground_truth.labels)) > 1:
+            return [f"{model} gave class {answers[0].best} for every sample."]
+        return []
+
+    def details(self, answers: Sequence[Ranking]) -> tuple[dict[str, Any], list[ReportTable]]:
+        worst, name = self.worst_classes(answers), self.ground_truth.class_name
+        rows = [(c.name, c.samples, f"{c.top1:.0%}", name(c.mistaken_for)) for c in worst]
+        table = ReportTable("Worst classes", ("Class", ">Samples", ">Top-1", "Most often taken for"), rows)
+        return {"worst_classes": list(map(asdict, worst))}, [table] if rows else []
+
+    def worst_classes(self, answers: Sequence[Ranking], count: int = 5) -> list[ClassScore]:
+        """Ordered by the upper end of their intervals, so that a class with one sample is not first."""
+        bests: dict[int, list[int | None]] = defaultdict(list)
+        for answer, label in self.ground_truth.paired_with(answers):
+            bests[label].append(answer.best)
+        scores = []
+        for c in sorted(bests, key=lambda c: (wilson(bests[c].count(c), len(bests[c]))[1], c)):
+            if wrong := Counter(best for best in bests[c] if best != c):
+                n, usual = len(bests[c]), wrong.most_common()[0][0]
+                scores.append(ClassScore(c, self.ground_truth.class_name(c), n, 1 - wrong.total() / n, usual))
+        return scores[:count]
+
+    def label_offset(self, answers: Sequence[Ranking]) -> Finding | None:
+        """Found if the answers are at a steady distance from the labels, which still fit when moved."""
+        pairs, offset = self.ground_truth.paired_with(answers), self.ground_truth.offset
+        hits = Counter(answer.best - label for answer, label in pairs if answer.best is not None)
+        classes = range(self.task.classes)
+        fitting = [by for by in (1, -1, -offset or 1) if all(label + by in classes for _, label in pairs)]
+        if not fitting or self.ground_truth.dataset.named:  # names allow only one offset
+            return None
+        shift = max(fitting, key=hits.__getitem__)
+        if (hits[shift] - hits[0]) / len(pairs) < 0.2 or hits[shift] < max(2 * hits[0], 3):
+            return None
+        top1 = hits[shift] / len(pairs)
+        fix = f"with --label-offset {offset + shift}, top-1 would be {top1:.1%}"
+        return Finding("label offset", f"The label offset looks wrong: {fix}.", top1)
+
+
 @dataclass(frozen=True)
 class Classification(Task[Ranking, int, tuple[bool, bool]]):
     needs = "one output of class scores"
+    policy_type, presenter_type = _Policy, _Presenter
     metrics: ClassVar[Mapping[str, str]] = {"top1": "top-1", "top5": "top-5"}
     csv = CsvFormat(
         [f"{x}{n + 1}" for x in ("top", "score") for n in range(TOP)], Ranking.to_cells, Ranking.from_cells
@@ -103,13 +219,6 @@ class Classification(Task[Ranking, int, tuple[bool, bool]]):
 
     def check_labels(self, ground_truth: GroundTruth[int], skip: bool) -> None:
         labels.check(ground_truth.dataset, self.classes, ground_truth.offset, skip)
-
-    @property
-    def policy(self) -> Top1Policy:
-        return Top1Policy(self)
-
-    def presenter(self, ground_truth: GroundTruth[int]) -> ClassPresenter:
-        return ClassPresenter(self, ground_truth)
 
 
 @dataclass(frozen=True)

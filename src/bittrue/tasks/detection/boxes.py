@@ -89,22 +89,24 @@ def iou(first: Floats, second: Floats) -> Floats:
     return shares
 
 
-def is_wanted(rank: Any, score: Any, least: float | None) -> Any:
-    """An answer has the best hundred boxes, and all with a score of `least`. For mAP, all confident ones."""
-    return (rank < MOST_BOXES) | (score >= (MIN_SCORE if least is None else least))
+def is_wanted(rank: Any, score: Any, min_score: float | None) -> Any:
+    """An answer has the best hundred boxes, and all from `min_score`. For mAP, all confident ones."""
+    return (rank < MOST_BOXES) | (score >= (MIN_SCORE if min_score is None else min_score))
 
 
-def suppressed(boxes: Floats, scores: Floats, max_iou: float, least: float | None = None) -> Detections:
+def suppressed(boxes: Floats, scores: Floats, max_iou: float, min_score: float | None = None) -> Detections:
     """Greedy suppression within each class. Of equal scores, the earlier box and the lower class go first."""
     rows, classes = np.nonzero((scores > LEAST_SCORE) & np.isfinite(boxes).all(axis=1, keepdims=True))
-    order = np.argsort(-scores[rows, classes], kind="stable")[: _MOST_CANDIDATES if least is None else None]
+    order = np.argsort(-scores[rows, classes], kind="stable")[
+        : _MOST_CANDIDATES if min_score is None else None
+    ]
     rows, classes = rows[order], classes[order]
     found, alive = Detections(boxes[rows], scores[rows, classes], classes), np.ones(len(rows), bool)
     kept, counts = list[int](), Counter[int]()
     for index, number in enumerate(classes.tolist()):
-        if not is_wanted(len(kept), found.scores[index], least):
+        if not is_wanted(len(kept), found.scores[index], min_score):
             break
-        if alive[index] and (least is not None or counts[number] < MOST_BOXES):
+        if alive[index] and (min_score is not None or counts[number] < MOST_BOXES):
             kept.append(index)
             counts[number] += 1
             rivals = np.flatnonzero(alive & (classes == number))

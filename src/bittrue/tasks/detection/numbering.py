@@ -15,12 +15,12 @@ _GIVE_CLASSES = "Give --classes with every class of the model, one a line in its
 class Numbering(NamedTuple):
     numbers: Mapping[int | str, int]  # by category, before the offset
     names: Sequence[str]  # by that number
-    doubts: Sequence[str] = ()
+    warnings: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
-class Classes:
-    """What is known of a model's."""
+class ModelClasses:
+    """What is known of a model's classes."""
 
     count: int | None
     names: Sequence[str]
@@ -37,7 +37,7 @@ class Classes:
         return next((names for names in sets if self.fit(len(names))), ())
 
 
-def numbering(labels: Annotations, model: Classes) -> Numbering:
+def numbering(labels: Annotations, model: ModelClasses) -> Numbering:
     used = {box.category: box for boxes in reversed(labels.boxes) for box in reversed(boxes or ())}
     if model.names and not model.fit(len(model.names)):
         raise _count_error("the list of classes", len(model.names), model)
@@ -60,7 +60,7 @@ def numbering(labels: Annotations, model: Classes) -> Numbering:
 
 
 def _by_ids(
-    categories: dict[int, str], used: Mapping[int | str, Box], labels: Annotations, model: Classes
+    categories: dict[int, str], used: Mapping[int | str, Box], labels: Annotations, model: ModelClasses
 ) -> Numbering:
     # Roboflow starts with a category that only groups the others.
     if labels.image_ids and model.count == len(categories) - 1 and min(categories) not in used:
@@ -68,7 +68,7 @@ def _by_ids(
     names, first = list(categories.values()), min(min(categories), 1)
     span = max(categories) + 1 - first
     gapped = span > len(names) and model.fit(span) and (model.gaps or model.count is not None)
-    # A set of lines may have numbers past its names. Those that an offset does not cure are refused later.
+    # A set of lines may have numbers past its names. Those that an offset does not fix are refused later.
     strays: dict[int | str, int] = {c: int(c) for c in used if c not in categories}
     if not model.names and gapped:
         by_id = [categories.get(first + number, "") for number in range(min(span, 1 << 16))]
@@ -82,16 +82,19 @@ def _by_ids(
 
 
 def _by_names(
-    categories: Mapping[int | str, str], used: Mapping[int | str, Box], labels: Annotations, model: Classes
+    categories: Mapping[int | str, str],
+    used: Mapping[int | str, Box],
+    labels: Annotations,
+    model: ModelClasses,
 ) -> Numbering:
-    names, doubts = model.names, []
+    names, warnings = model.names, []
     wanted = {name_key(categories[category]) for category in used}
     listed = list(labels.categories.values())
     if not names and listed and model.fit(len(listed)) and not model.gaps:
         names = listed
     elif not names and model.usual and 2 * len(wanted & set(model.usual)) > len(wanted):
         names = model.usual
-        doubts = [
+        warnings = [
             f"the labels have the names of {'PASCAL VOC' if names == VOC else 'COCO'}, so the model's "
             "classes were taken to be in its order. If they are not, give --classes."
         ]
@@ -107,10 +110,10 @@ def _by_names(
             way_out = "Fix the label or the list" if model.names else f"{_GIVE_CLASSES}; or fix the label"
             raise BittrueError(f"{box.place}: {name!r} is none of the model's classes. {way_out}.")
     numbers = {c: index[name_key(name)] for c, name in categories.items() if name_key(name) in index}
-    return Numbering(numbers, names, doubts)
+    return Numbering(numbers, names, warnings)
 
 
-def _count_error(origin: str, count: int, model: Classes) -> BittrueError:
+def _count_error(origin: str, count: int, model: ModelClasses) -> BittrueError:
     way_out = _GIVE_CLASSES
     if model.count in (count + 1, len(COCO_BY_ID) + 1):
         way_out += "; or if its first class is a background, pass --label-offset 1"
@@ -119,7 +122,7 @@ def _count_error(origin: str, count: int, model: Classes) -> BittrueError:
     return BittrueError(f"{origin} has {count} classes, but the model has {model.count}. {way_out}.")
 
 
-def _check_range(found: Numbering, used: Mapping[int | str, Box], model: Classes, count: int) -> None:
+def _check_range(found: Numbering, used: Mapping[int | str, Box], model: ModelClasses, count: int) -> None:
     """`count` is 0 if nothing tells it."""
     numbers = {category: found.numbers[category] for category in used}
     for category, number in numbers.items():

@@ -10,15 +10,16 @@ from PIL import Image, ImageDraw
 
 from bittrue.data import Dataset
 from bittrue.data.annotations.boxes import Annotations, Box
-from bittrue.data.annotations.reading import is_described, read_boxes
+from bittrue.data.annotations.reading import names_labels, read_boxes
 from bittrue.data.task_keys import TaskKeys
 from bittrue.engines.base import Tensors
-from bittrue.tasks.class_names import COCO, COCO_BY_ID, given_names, stated_names
+from bittrue.tasks.class_names import COCO, COCO_BY_ID, given_names, shifted_names, stated_names
 from bittrue.tasks.detection import agreement
 from bittrue.tasks.detection.boxes import Detections, Objects, with_sizes
-from bittrue.tasks.detection.heads import Dense, Evidence, Head, find_head
-from bittrue.tasks.detection.numbering import Classes, Numbering, numbering
-from bittrue.tasks.detection.precision import Curves, Matches, match
+from bittrue.tasks.detection.heads import find_head
+from bittrue.tasks.detection.heads.head import DenseHead, Head, HeadInfo
+from bittrue.tasks.detection.mean_ap import Curves, Matches, match
+from bittrue.tasks.detection.numbering import ModelClasses, Numbering, numbering
 from bittrue.tasks.policy import DropEstimator, Policy
 from bittrue.tasks.presenter import MIN_SCORE, colour_of, tag, text_size
 from bittrue.tasks.spatial import SpatialPresenter, SpatialTask, naming_recipe
@@ -34,98 +35,12 @@ class BoxGroundTruth(GroundTruth[Objects]):
     image_ids: Sequence[object] = ()
 
 
-@dataclass(frozen=True)
-class Detection(SpatialTask[Detections, Objects, Matches]):
-    head: Head
-    gaps: bool  # its class numbers keep the gaps of COCO's ids
-    min_score: float | None = None  # None: the boxes that mAP counts
-    strict: bool = True  # values that refute the head are an error
-
-    kind = "detect"
-    needs = 'a recipe whose [task] has kind = "detect"'
-    metrics: ClassVar[Mapping[str, str]] = {"map": "mAP", "map50": "mAP50"}
-    csv = CsvFormat(("boxes",), Detections.to_cells, Detections.from_cells)
-
-    @classmethod
-    def from_keys(cls, model: ModelInfo, keys: TaskKeys, named: int, samples: Sequence[Tensors]) -> Self:
-        feeder = model.dataset.feeder
-        head = find_head(keys, Evidence(model.candidates, feeder.image_size, feeder.facts, named), samples)
-        outputs = tuple(info for info in model.candidates if info.name in head.names)
-        return cls(outputs, feeder, head, head.gaps if keys.gaps is None else keys.gaps)
-
-    @property
-    def scope(self) -> str:
-        return "boxes, with gaps in their classes' numbers" if self.gaps else "boxes"
-
-    def decode(self, inference: Inference) -> Detections:
-        with np.errstate(invalid="ignore", over="ignore"):  # such boxes are left out
-            if self.strict:
-                with naming_recipe(self.feeder, self.outputs):
-                    self.head.check(inference.outputs)
-            found = self.head(inference.outputs, self.min_score).in_image(
-                self.feeder.framing(inference.sample())
-            )
-        return found if self.min_score is None else found.only(found.scores >= self.min_score)
-
-    def score(self, answer: Detections, label: Objects) -> Matches:
-        return match(answer, label)
-
-    def aggregate(self, sample_stats: Sequence[Matches]) -> Metrics:
-        return Metrics(Curves(sample_stats), np.arange(len(sample_stats)))
-
-    def distance(self, answer: Detections, reference: Detections) -> float:
-        return agreement.between_answers(answer, reference).share
-
-    def with_min_score(self, min_score: float) -> Self:
-        return replace(self, min_score=min_score)
-
-    @property
-    def policy(self) -> "_Policy":
-        return _Policy(replace(self, strict=False))  # a search tries badly quantized models too
-
-    def presenter(self, ground_truth: GroundTruth[Objects]) -> "_Presenter":
-        return _Presenter(self, ground_truth)
-
-    def read_labels(self, dataset: Dataset, offset: int) -> BoxGroundTruth:
-        return self._ground_truth(dataset, read_boxes(dataset), offset)
-
-    def read_classes(self, dataset: Dataset, offset: int) -> BoxGroundTruth:
-        return self._ground_truth(dataset, read_boxes(dataset) if is_described(dataset) else None, offset)
-
-    def _ground_truth(self, dataset: Dataset, labels: Annotations | None, offset: int) -> BoxGroundTruth:
-        labels = labels or Annotations(dataset.source, [None] * len(dataset))
-        count = self.head.classes
-        known = given_names(dataset) or stated_names(dataset, count, offset)
-        if tuple(known) == COCO and (self.gaps or count in (len(COCO_BY_ID), len(COCO_BY_ID) + offset)):
-            known = list(COCO_BY_ID)
-        found = numbering(labels, Classes(count, known, self.gaps, offset))
-        # Names that are as many as the model's classes are theirs, and the offset moves only the labels.
-        shift = 0 if len(found.names) == count else offset
-        names = [*[""] * shift, *found.names[max(-shift, 0) :]]
-        if labels.image_ids:
-            ids = {number + offset: int(category) for category, number in found.numbers.items()}
-        else:
-            coco = tuple(filter(None, names)) == COCO
-            ids = {number: COCO_BY_ID.index(name) + 1 for number, name in enumerate(names) if coco and name}
-        doubts = [*dataset.label_warnings, *labels.doubts, *found.doubts]
-        dataset = replace(
-            dataset, classes=names, files=[*dataset.files, *labels.files], label_warnings=doubts
-        )
-        objects = [None if boxes is None else _objects(boxes, found, offset) for boxes in labels.boxes]
-        return BoxGroundTruth(dataset, objects, offset, ids, labels.image_ids)
-
-
-def _objects(boxes: Sequence[Box], found: Numbering, offset: int) -> Objects:
-    return Objects(
-        np.array([box.corners for box in boxes], np.float64).reshape(-1, 4),
-        np.array([found.numbers[box.category] + offset for box in boxes], np.int64),
-        np.array([box.crowd for box in boxes], bool),
-        any(box.difficult for box in boxes),
-    )
-
-
-class _Policy(Policy[Detection]):
+class _Policy(Policy["Detection"]):
     answer, coarse = "boxes", True
+
+    def drop(self, reference: Sequence[Inference], ground_truth: GroundTruth[Any] | None) -> DropEstimator:
+        lenient = _Policy(replace(self.task, strict=False))  # a search tries badly quantized models too
+        return Policy.drop(lenient, reference, ground_truth)
 
     def unlabelled_drop(self, reference: Sequence[Inference]) -> DropEstimator:
         return lambda actual: agreement.pooled_drop(list(map(self._change, actual, reference)))
@@ -135,12 +50,12 @@ class _Policy(Policy[Detection]):
 
     def _change(self, *pair: Inference) -> agreement.Change:
         with np.errstate(invalid="ignore", over="ignore"):
-            if isinstance(head := self.task.head, Dense):
+            if isinstance(head := self.task.head, DenseHead):
                 return agreement.between_candidates(*(head.candidates(x.outputs) for x in pair))
             return agreement.between_answers(*(head(x.outputs) for x in pair))
 
 
-class _Presenter(SpatialPresenter[Detection]):
+class _Presenter(SpatialPresenter["Detection"]):
     good_enough = 0.8
 
     def describe(self, answer: Detections) -> str:
@@ -185,3 +100,86 @@ class _Presenter(SpatialPresenter[Detection]):
             {"class": c, "name": self.class_name(c), "objects": counts[c], "map": ap.mean(), "map50": ap[0]}
             for c, ap in zip(curves.classes.tolist(), curves.precisions(rows).T, strict=True)
         ]
+
+
+@dataclass(frozen=True)
+class Detection(SpatialTask[Detections, Objects, Matches]):
+    head: Head
+    gaps: bool  # its class numbers keep the gaps of COCO's ids
+    min_score: float | None = None  # None: the boxes that mAP counts
+    strict: bool = True  # values that refute the head are an error
+
+    kind = "detect"
+    needs = 'a recipe whose [task] has kind = "detect"'
+    policy_type, presenter_type = _Policy, _Presenter
+    metrics: ClassVar[Mapping[str, str]] = {"map": "mAP", "map50": "mAP50"}
+    csv = CsvFormat(("boxes",), Detections.to_cells, Detections.from_cells)
+
+    @classmethod
+    def from_keys(cls, model: ModelInfo, keys: TaskKeys, named: int, samples: Sequence[Tensors]) -> Self:
+        feeder = model.dataset.feeder
+        head = find_head(keys, HeadInfo(model.candidates, feeder.image_size, feeder.facts, named), samples)
+        outputs = tuple(info for info in model.candidates if info.name in head.names)
+        return cls(outputs, feeder, head, head.gaps if keys.gaps is None else keys.gaps)
+
+    @property
+    def scope(self) -> str:
+        return "boxes, with gaps in their classes' numbers" if self.gaps else "boxes"
+
+    def decode(self, inference: Inference) -> Detections:
+        with np.errstate(invalid="ignore", over="ignore"):  # such boxes are left out
+            if self.strict:
+                with naming_recipe(self.feeder, self.outputs):
+                    self.head.check(inference.outputs)
+            found = self.head(inference.outputs, self.min_score).in_image(
+                self.feeder.framing(inference.sample())
+            )
+        return found if self.min_score is None else found.only(found.scores >= self.min_score)
+
+    def score(self, answer: Detections, label: Objects) -> Matches:
+        return match(answer, label)
+
+    def aggregate(self, sample_stats: Sequence[Matches]) -> Metrics:
+        return Metrics(Curves(sample_stats), np.arange(len(sample_stats)))
+
+    def distance(self, answer: Detections, reference: Detections) -> float:
+        return agreement.between_answers(answer, reference).share
+
+    def with_min_score(self, min_score: float) -> Self:
+        return replace(self, min_score=min_score)
+
+    def read_labels(self, dataset: Dataset, offset: int) -> BoxGroundTruth:
+        return self._ground_truth(dataset, read_boxes(dataset), offset)
+
+    def read_classes(self, dataset: Dataset, offset: int) -> BoxGroundTruth:
+        return self._ground_truth(dataset, read_boxes(dataset) if names_labels(dataset) else None, offset)
+
+    def _ground_truth(self, dataset: Dataset, labels: Annotations | None, offset: int) -> BoxGroundTruth:
+        labels = labels or Annotations(dataset.source, [None] * len(dataset))
+        count = self.head.classes
+        known = given_names(dataset) or stated_names(dataset, count, offset)
+        if tuple(known) == COCO and (self.gaps or count in (len(COCO_BY_ID), len(COCO_BY_ID) + offset)):
+            known = list(COCO_BY_ID)
+        found = numbering(labels, ModelClasses(count, known, self.gaps, offset))
+        # Names that are as many as the model's classes are theirs, and the offset moves only the labels.
+        names = shifted_names(found.names, 0 if len(found.names) == count else offset)
+        if labels.image_ids:
+            ids = {number + offset: int(category) for category, number in found.numbers.items()}
+        else:
+            coco = tuple(filter(None, names)) == COCO
+            ids = {number: COCO_BY_ID.index(name) + 1 for number, name in enumerate(names) if coco and name}
+        warnings = [*dataset.label_warnings, *labels.warnings, *found.warnings]
+        dataset = replace(
+            dataset, classes=names, files=[*dataset.files, *labels.files], label_warnings=warnings
+        )
+        objects = [None if boxes is None else _objects(boxes, found, offset) for boxes in labels.boxes]
+        return BoxGroundTruth(dataset, objects, offset, ids, labels.image_ids)
+
+
+def _objects(boxes: Sequence[Box], found: Numbering, offset: int) -> Objects:
+    return Objects(
+        np.array([box.corners for box in boxes], np.float64).reshape(-1, 4),
+        np.array([found.numbers[box.category] + offset for box in boxes], np.int64),
+        np.array([box.crowd for box in boxes], bool),
+        any(box.difficult for box in boxes),
+    )

@@ -17,7 +17,6 @@ from bittrue.data.feeder import Feeder
 from bittrue.data.text.conventions import stated
 from bittrue.data.text.outputs import embedding_among, pooling_fault
 from bittrue.tasks.correlation import CorrelationPolicy, CorrelationPresenter, CorrelationTask, given_scores
-from bittrue.tasks.embedding.pooling import cosine, pooled
 from bittrue.tasks.statistics import Metrics
 from bittrue.tasks.task import CsvFormat, GroundTruth, Inference, ModelInfo
 
@@ -82,6 +81,7 @@ class Embedding(CorrelationTask[Vector, PairLabel, tuple[PairLabel, Vector]]):
     fault: str | None = field(default=None, repr=False)  # why it can measure noise, but give no embeddings
 
     needs = "a text's embedding"
+    policy_type, presenter_type = _Policy, _Presenter
 
     @classmethod
     def of(cls, model: ModelInfo) -> Self | None:
@@ -163,9 +163,30 @@ class Embedding(CorrelationTask[Vector, PairLabel, tuple[PairLabel, Vector]]):
         gap = 1 - cosine(answer.values, reference.values)
         return 1.0 if math.isnan(gap) else min(max(gap, 0.0), 1.0)
 
-    @property
-    def policy(self) -> _Policy:
-        return _Policy(self)
 
-    def presenter(self, ground_truth: GroundTruth[PairLabel]) -> _Presenter:
-        return _Presenter(self, ground_truth)
+def pooled(rows: NDArray[Any], pooling: str, normalize: bool) -> NDArray[np.float32]:
+    """One vector from the tokens' rows, with the same bytes on every machine. See docs/text.md."""
+    wide = rows.astype(np.float64)
+    with np.errstate(invalid="ignore", over="ignore"):
+        if not len(wide):
+            vector = np.zeros(wide.shape[1])
+        elif pooling == "mean":
+            vector = np.cumsum(wide, axis=0)[-1] / len(wide)
+        else:
+            vector = wide.max(axis=0) if pooling == "max" else wide[-1 if pooling == "last" else 0]
+        if normalize:
+            vector = vector / (np.sqrt(_dot(vector, vector)) or 1)
+        return (vector + 0.0).astype(np.float32)  # the maximum of 0 and -0 may be either
+
+
+def cosine(first: NDArray[Any], second: NDArray[Any]) -> float:
+    """Two zero vectors are alike, and one is unlike any other."""
+    a, b = first.astype(np.float64), second.astype(np.float64)
+    with np.errstate(invalid="ignore", over="ignore"):
+        size = np.sqrt(_dot(a, a) * _dot(b, b))
+        return float(_dot(a, b) / size) if size else float(np.array_equal(a, b))
+
+
+def _dot(a: NDArray[np.float64], b: NDArray[np.float64]) -> Any:
+    """NumPy's `sum` and `dot` add in an order that follows the CPU. `cumsum` adds from first to last."""
+    return np.cumsum(a * b)[-1]

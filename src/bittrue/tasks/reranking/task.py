@@ -45,6 +45,7 @@ class _Presenter(CorrelationPresenter):
 @dataclass(frozen=True)
 class Reranking(CorrelationTask[Score, float, tuple[float, float]]):
     needs = "one score for a text"
+    policy_type, presenter_type = _Policy, _Presenter
     csv = CsvFormat(("score",), lambda answer: [repr(answer.value)], lambda cells: Score(float(cells[0])))
 
     @classmethod
@@ -71,10 +72,3 @@ class Reranking(CorrelationTask[Score, float, tuple[float, float]]):
         """The difference, over the larger score if that is above 1."""
         gap = abs(answer.value - reference.value) / max(abs(answer.value), abs(reference.value), 1)
         return gap if gap < 1 else 1.0
-
-    @property
-    def policy(self) -> _Policy:
-        return _Policy(self)
-
-    def presenter(self, ground_truth: GroundTruth[float]) -> _Presenter:
-        return _Presenter(self, ground_truth)

@@ -16,7 +16,7 @@ from bittrue.engines.base import TensorInfo, Tensors
 from bittrue.tasks.output_facts import MismatchError, OutputFacts, check_probabilities, values_of
 from bittrue.tasks.segmentation.masks import IGNORED
 
-_Form = tuple[Pair, int, bool]  # the map's size, its depth, and whether that comes last
+_Layout = tuple[Pair, int, bool]  # the map's size, its depth, and whether that comes last
 
 
 @dataclass(frozen=True)
@@ -34,17 +34,19 @@ class Maps:
         cls, outputs: Sequence[TensorInfo], size: Pair, keys: TaskKeys, facts: Facts, named: int = 0
     ) -> Self:
         """`size` is the input's, and `named` classes have names. The finest map serves, or the first such."""
-        found = [(info, forms) for info in outputs if (forms := _forms(squeezed(info.shape), size, keys))]
+        found = [
+            (info, layouts) for info in outputs if (layouts := _layouts(squeezed(info.shape), size, keys))
+        ]
         if not found:
             raise MismatchError(
                 "a segmenter gives a map in the input's proportions, with a score for each class or the "
                 "class's number. Use this model's recipe, or choose such a tensor with --outputs"
             )
-        info, forms = max(found, key=lambda pair: max(math.prod(form[0]) for form in pair[1]))
-        proof = OutputFacts.of(facts, info.name)
-        grid, depth, last = _settled(forms, info, size, proof, named)
-        values = keys.values or values_of([proof.whole], info.name)
-        if depth == 1 and not keys.values and (info.dtype.kind in "biu" or proof.whole == "index"):
+        info, layouts = max(found, key=lambda pair: max(math.prod(layout[0]) for layout in pair[1]))
+        known = OutputFacts.of(facts, info.name)
+        grid, depth, last = _chosen_layout(layouts, info, size, known, named)
+        values = keys.values or values_of([known.whole], info.name)
+        if depth == 1 and not keys.values and (info.dtype.kind in "biu" or known.whole == "index"):
             values = "classes"
         if depth == 1 and values is None:
             raise MismatchError(
@@ -54,7 +56,7 @@ class Maps:
         if depth > 1 and values == "classes":
             raise MismatchError(f"{info.name!r} has {depth} maps, and so holds scores. Remove values")
         logits = values in ("logits", None)  # the best of several is the same either way
-        return cls(info.name, grid, depth, last, values == "classes", logits, proof.classes)
+        return cls(info.name, grid, depth, last, values == "classes", logits, known.classes)
 
     @property
     def classes(self) -> int | None:
@@ -97,42 +99,44 @@ class Maps:
         scores = self.scores(outputs)
         best, top = np.zeros(framing.image, np.uint16), np.full(framing.image, -np.inf, np.float32)
         for number in np.unique(scores.argmax(axis=0)):  # a class that wins nowhere is no rival
-            plane = _between(_between(scores[number].T, columns).T, rows)
+            plane = _interpolated(_interpolated(scores[number].T, columns).T, rows)
             best[plane > top] = number
             np.maximum(top, plane, out=top)
         return best
 
 
-def _forms(shape: tuple[int, ...], size: Pair, keys: TaskKeys) -> list[_Form]:
+def _layouts(shape: tuple[int, ...], size: Pair, keys: TaskKeys) -> list[_Layout]:
     """Each layout that fits the input."""
-    forms = []
+    layouts = []
     if len(shape) == 2 or (len(shape) == 3 and keys.class_axis != "last"):
-        forms.append(((shape[-2], shape[-1]), math.prod(shape[:-2]), False))
+        layouts.append(((shape[-2], shape[-1]), math.prod(shape[:-2]), False))
     if len(shape) == 3 and keys.class_axis != "first":
-        forms.append(((shape[0], shape[1]), shape[2], True))
-    return [form for form in forms if abs(form[0][0] * size[1] - form[0][1] * size[0]) < max(size)]
+        layouts.append(((shape[0], shape[1]), shape[2], True))
+    return [layout for layout in layouts if abs(layout[0][0] * size[1] - layout[0][1] * size[0]) < max(size)]
 
 
-def _settled(forms: list[_Form], info: TensorInfo, size: Pair, proof: OutputFacts, named: int) -> _Form:
+def _chosen_layout(
+    layouts: list[_Layout], info: TensorInfo, size: Pair, known: OutputFacts, named: int
+) -> _Layout:
     """Both layouts fit where there are about as many classes as the map is wide."""
     axes = [axis - len(info.shape) for axis, length in enumerate(info.shape) if length != 1]
     for narrowed in (
-        [form for form in forms if proof.axis == axes[-1 if form[2] else 0]],
-        [form for form in forms if form[0] == size],
-        [form for form in forms if form[0][0] * size[1] == form[0][1] * size[0]],
-        [form for form in forms if form[1] == named],
+        [layout for layout in layouts if known.axis == axes[-1 if layout[2] else 0]],
+        [layout for layout in layouts if layout[0] == size],
+        [layout for layout in layouts if layout[0][0] * size[1] == layout[0][1] * size[0]],
+        [layout for layout in layouts if layout[1] == named],
     ):
-        forms = [form for form in forms if form in narrowed] or forms
-    if len(forms) > 1:
+        layouts = [layout for layout in layouts if layout in narrowed] or layouts
+    if len(layouts) > 1:
         raise MismatchError('its classes could come first or last. Set class_axis to "first" or "last"')
-    return forms[0]
+    return layouts[0]
 
 
 def _nearest(places: NDArray[Any], count: int) -> NDArray[np.int64]:
     return places.clip(0, count - 1).astype(np.int64)
 
 
-def _between(plane: NDArray[np.float32], places: NDArray[Any]) -> NDArray[np.float32]:
+def _interpolated(plane: NDArray[np.float32], places: NDArray[Any]) -> NDArray[np.float32]:
     """Rows at these places, where row i has its centre at i + 0.5."""
     centred = (places - 0.5).clip(0, len(plane) - 1)
     first = centred.astype(np.int64)

@@ -16,9 +16,8 @@ from bittrue.engines.base import Tensors
 from bittrue.tasks.class_names import VOC, given_names, stated_names, were_given
 from bittrue.tasks.policy import Drop, DropEstimator, Policy
 from bittrue.tasks.presenter import colour_of, legend
-from bittrue.tasks.segmentation.labels import read_masks
 from bittrue.tasks.segmentation.maps import Maps
-from bittrue.tasks.segmentation.masks import Mask, Overlap, Totals, overlap
+from bittrue.tasks.segmentation.masks import Mask, Overlap, Totals, overlap, read_masks
 from bittrue.tasks.spatial import SpatialPresenter, SpatialTask, naming_recipe
 from bittrue.tasks.statistics import Metrics
 from bittrue.tasks.task import CsvFormat, GroundTruth, Inference, ModelInfo
@@ -30,69 +29,7 @@ PIXELS = 1 << 14  # of each map that the policy looks at
 _LEGEND = 8  # classes
 
 
-@dataclass(frozen=True)
-class Segmentation(SpatialTask[Mask, Mask, Overlap]):
-    maps: Maps
-    ignore: int | None
-
-    kind = "segment"
-    needs = 'a recipe whose [task] has kind = "segment"'
-    metrics: ClassVar[Mapping[str, str]] = {"miou": "mIoU", "pixel_accuracy": "pixel accuracy"}
-    csv = CsvFormat(("height", "width", "mask"), Mask.to_cells, Mask.from_cells)
-
-    @classmethod
-    def from_keys(cls, model: ModelInfo, keys: TaskKeys, named: int, samples: Sequence[Tensors]) -> Self:
-        feeder = model.dataset.feeder
-        maps = Maps.find(model.candidates, feeder.image_size, keys, feeder.facts, named)
-        for outputs in samples:
-            maps.check(outputs)
-        return cls(tuple(t for t in model.candidates if t.name == maps.name), feeder, maps, keys.ignore)
-
-    @property
-    def scope(self) -> str:
-        return "masks"
-
-    def decode(self, inference: Inference) -> Mask:
-        with naming_recipe(self.feeder, self.outputs):
-            self.maps.check(inference.outputs)
-        return Mask.of(self.maps.in_image(inference.outputs, self.feeder.framing(inference.sample())))
-
-    def score(self, answer: Mask, label: Mask) -> Overlap:
-        return overlap(answer.classes, label.classes)
-
-    def aggregate(self, sample_stats: Sequence[Overlap]) -> Metrics:
-        return Metrics(Totals(sample_stats), np.arange(len(sample_stats)))
-
-    def distance(self, answer: Mask, reference: Mask) -> float:
-        """1 - mIoU, in which the background counts as one class, and a speck for little."""
-        _, both, either, _ = self.score(answer, reference)
-        weights = np.minimum(either / (answer.height * answer.width), FULL_WEIGHT)
-        return float(np.average(1 - both / either, weights=weights))
-
-    @property
-    def policy(self) -> "_Policy":
-        return _Policy(self)
-
-    def presenter(self, ground_truth: GroundTruth[Mask]) -> "_Presenter":
-        return _Presenter(self, ground_truth)
-
-    def read_labels(self, dataset: Dataset, offset: int) -> GroundTruth[Mask]:
-        return read_masks(self.read_classes(dataset, offset).dataset, self.maps.classes, self.ignore, offset)
-
-    def read_classes(self, dataset: Dataset, offset: int) -> GroundTruth[Mask]:
-        names, count = given_names(dataset), self.maps.classes
-        if not names and (stated := stated_names(dataset, count)):
-            names = stated if were_given(dataset) or count in (None, len(stated), len(stated) + 1) else []
-        if names and (len(names) + 1 == count or (tuple(names) == VOC and count is None)):
-            names = ["background", *names]
-        if names and count not in (None, len(names)):
-            raise BittrueError(
-                f"the list of classes has {len(names)}, but the model has {count}. Name each, in its order."
-            )
-        return GroundTruth.unlabelled(replace(dataset, classes=names), offset)
-
-
-class _Policy(Policy[Segmentation]):
+class _Policy(Policy["Segmentation"]):
     answer = "mask"
 
     def unlabelled_drop(self, reference: Sequence[Inference]) -> DropEstimator:
@@ -133,7 +70,7 @@ def _soft_overlap(scores: NDArray[np.float32], probabilities: NDArray[np.float32
     return Overlap(np.arange(classes), areas - taken, areas + given, areas)
 
 
-class _Presenter(SpatialPresenter[Segmentation]):
+class _Presenter(SpatialPresenter["Segmentation"]):
     good_enough = 0.85
 
     def describe(self, answer: Mask) -> str:
@@ -179,3 +116,59 @@ class _Presenter(SpatialPresenter[Segmentation]):
         shares = np.bincount(mask.classes.ravel()) / (mask.height * mask.width)
         order = sorted(np.flatnonzero(shares).tolist(), key=lambda number: -shares[number])
         return [(c, f"{self.class_name(c)} {shares[c]:.{0 if shares[c] > 0.01 else 1}%}") for c in order]
+
+
+@dataclass(frozen=True)
+class Segmentation(SpatialTask[Mask, Mask, Overlap]):
+    maps: Maps
+    ignore: int | None
+
+    kind = "segment"
+    needs = 'a recipe whose [task] has kind = "segment"'
+    policy_type, presenter_type = _Policy, _Presenter
+    metrics: ClassVar[Mapping[str, str]] = {"miou": "mIoU", "pixel_accuracy": "pixel accuracy"}
+    csv = CsvFormat(("height", "width", "mask"), Mask.to_cells, Mask.from_cells)
+
+    @classmethod
+    def from_keys(cls, model: ModelInfo, keys: TaskKeys, named: int, samples: Sequence[Tensors]) -> Self:
+        feeder = model.dataset.feeder
+        maps = Maps.find(model.candidates, feeder.image_size, keys, feeder.facts, named)
+        for outputs in samples:
+            maps.check(outputs)
+        return cls(tuple(t for t in model.candidates if t.name == maps.name), feeder, maps, keys.ignore)
+
+    @property
+    def scope(self) -> str:
+        return "masks"
+
+    def decode(self, inference: Inference) -> Mask:
+        with naming_recipe(self.feeder, self.outputs):
+            self.maps.check(inference.outputs)
+        return Mask.of(self.maps.in_image(inference.outputs, self.feeder.framing(inference.sample())))
+
+    def score(self, answer: Mask, label: Mask) -> Overlap:
+        return overlap(answer.classes, label.classes)
+
+    def aggregate(self, sample_stats: Sequence[Overlap]) -> Metrics:
+        return Metrics(Totals(sample_stats), np.arange(len(sample_stats)))
+
+    def distance(self, answer: Mask, reference: Mask) -> float:
+        """1 - mIoU, in which the background counts as one class, and a speck for little."""
+        _, both, either, _ = self.score(answer, reference)
+        weights = np.minimum(either / (answer.height * answer.width), FULL_WEIGHT)
+        return float(np.average(1 - both / either, weights=weights))
+
+    def read_labels(self, dataset: Dataset, offset: int) -> GroundTruth[Mask]:
+        return read_masks(self.read_classes(dataset, offset).dataset, self.maps.classes, self.ignore, offset)
+
+    def read_classes(self, dataset: Dataset, offset: int) -> GroundTruth[Mask]:
+        names, count = given_names(dataset), self.maps.classes
+        if not names and (stated := stated_names(dataset, count)):
+            names = stated if were_given(dataset) or count in (None, len(stated), len(stated) + 1) else []
+        if names and (len(names) + 1 == count or (tuple(names) == VOC and count is None)):
+            names = ["background", *names]
+        if names and count not in (None, len(names)):
+            raise BittrueError(
+                f"the list of classes has {len(names)}, but the model has {count}. Name each, in its order."
+            )
+        return GroundTruth.unlabelled(replace(dataset, classes=names), offset)

@@ -1,6 +1,7 @@
 """The head `gfl` of PicoDet and NanoDet: each cell has scores, and a distribution of each side's distance."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,31 +11,19 @@ from bittrue.engines.base import Tensors
 from bittrue.tasks.detection.boxes import Floats
 from bittrue.tasks.detection.heads import grids
 from bittrue.tasks.detection.heads.grids import Levels, Part
-from bittrue.tasks.detection.heads.head import DEFAULT_IOU, Dense, Evidence, Scale
+from bittrue.tasks.detection.heads.head import DenseHead, HeadInfo, ScoreFormat
 from bittrue.tasks.output_facts import MismatchError, values_of
 
 _USUAL_BINS = (8, 16, 17)
 
 
 @dataclass(frozen=True)
-class Gfl(Dense):
+class Gfl(DenseHead):
     levels: Levels  # of each: the distances, then the scores
     size: Pair
     strides: tuple[int, ...]
     normalized: bool  # the model has applied the softmax
     assumed: bool  # and neither the recipe nor the graph says whether
-    scale: Scale
-    iou: float
-
-    typical = True
-
-    @property
-    def names(self) -> list[str]:
-        return [part.name for level in self.levels for part in level]
-
-    @property
-    def classes(self) -> int:
-        return self.levels[0][1].width
 
     def candidates(self, outputs: Tensors) -> tuple[Floats, Floats]:
         bins, scores = self._read(outputs)
@@ -42,11 +31,13 @@ class Gfl(Dense):
         distances = (weights * np.arange(bins.shape[2])).sum(axis=2) / np.maximum(weights.sum(axis=2), 1e-30)
         cells, strides = grids.cells(self.strides, self.size)
         boxes = np.hstack([cells + 0.5 - distances[:, :2], cells + 0.5 + distances[:, 2:]]) * strides
-        return boxes, self.scale(scores)
+        return boxes, self.score_format(scores)
 
     def check(self, outputs: Tensors) -> None:
         bins, scores = self._read(outputs)
-        self.scale.check(scores, 'if they are the distances, set columns = ["box", "score"] or the reverse')
+        self.score_format.check(
+            scores, 'if they are the distances, set columns = ["box", "score"] or the reverse'
+        )
         summed = bool(bins.min() > -0.02 and np.abs(bins.sum(axis=2) - 1).max() < 0.1)
         if self.assumed and summed:
             raise MismatchError('the bins of each distance add up to 1. Set bins = "probabilities"')
@@ -58,28 +49,32 @@ class Gfl(Dense):
         return bins.reshape(len(bins), 4, -1), scores
 
 
-def find(keys: TaskKeys, evidence: Evidence) -> Gfl:
+def find(keys: TaskKeys, model: HeadInfo) -> Gfl:
     found = [
         levels
-        for levels in grids.arrangements(evidence.outputs, evidence.size)
-        if grids.strides_of(levels, evidence.size) and len(levels[0]) == 2 and _bins(levels[0])
+        for levels in grids.arrangements(model.tensors, model.size)
+        if grids.strides_of(levels, model.size) and len(levels[0]) == 2 and _bins(levels[0])
     ]
-    if (levels := grids.settled(found, keys, evidence._replace(named=0), 0)) is None:
+    if (levels := grids.chosen(found, keys, model._replace(named=0), 0)) is None:
         raise MismatchError(
             "reads two outputs for each stride, with a row for each cell: a score for each class, and the "
             "bins of four distances"
         )
     levels = tuple(
-        grids.boxes_first(x, _bins(x), keys, evidence, [p for p in x if p.width // 4 in _USUAL_BINS])
+        grids.boxes_first(x, _bins(x), keys, model, [p for p in x if p.width // 4 in _USUAL_BINS])
         for x in levels
     )
-    kinds, (distances, scores) = grids.kinds_of(levels, evidence), levels[0]
+    kinds, (distances, scores) = grids.kinds_of(levels, model), levels[0]
     bins = keys.bins or values_of(kinds[: distances.width])
-    scale = Scale.of(keys.values, values_of(kinds[distances.width :], scores.name))
-    strides = grids.strides_of(levels, evidence.size) or ()
-    return Gfl(
-        levels, evidence.size, strides, bins == "probabilities", not bins, scale, keys.iou or DEFAULT_IOU
-    )
+    scale = ScoreFormat.of(keys.values, values_of(kinds[distances.width :], scores.name))
+    strides = grids.strides_of(levels, model.size) or ()
+    common: Any = {
+        "names": grids.names(levels),
+        "classes": scores.width,
+        "score_format": scale,
+        "iou": keys.iou,
+    }
+    return Gfl(levels, model.size, strides, bins == "probabilities", not bins, **common)
 
 
 def _bins(level: tuple[Part, ...]) -> list[Part]:

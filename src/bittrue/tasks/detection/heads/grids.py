@@ -14,7 +14,7 @@ from bittrue.data.framing import Pair
 from bittrue.data.task_keys import TaskKeys
 from bittrue.engines.base import TensorInfo, Tensors
 from bittrue.tasks.detection.boxes import Floats
-from bittrue.tasks.detection.heads.head import Evidence
+from bittrue.tasks.detection.heads.head import HeadInfo
 from bittrue.tasks.output_facts import MismatchError
 
 _STRIDES = (2, 4, 8, 16, 32, 64, 128)
@@ -53,19 +53,19 @@ def arrangements(outputs: Sequence[TensorInfo], size: Pair) -> Iterator[Levels]:
             yield levels
 
 
-def settled(found: Iterable[Levels], keys: TaskKeys, evidence: Evidence, extra: int) -> Levels | None:
+def chosen(found: Iterable[Levels], keys: TaskKeys, model: HeadInfo, extra: int) -> Levels | None:
     """The layout that the recipe, the graph or the shapes give, or else the family's own.
 
     A row has `extra` columns besides the classes'.
     """
 
     def support(levels: Levels) -> tuple[int, ...]:
-        parts = [(part, evidence.proof(part.name)) for level in levels for part in level]
+        parts = [(part, model.facts_of(part.name)) for level in levels for part in level]
         traced = [(bool(p.runs), (p.axis != -1) == part.transposed) for part, p in parts if p.axis]
         return (
             sum(runs and agrees for runs, agrees in traced),
-            levels[0][0].rows > _COINCIDENCE and any(strides_of(levels, evidence.size, n) for n in (1, 3)),
-            sum(part.width for part in levels[0]) == evidence.named + extra and evidence.named > 0,
+            levels[0][0].rows > _COINCIDENCE and any(strides_of(levels, model.size, n) for n in (1, 3)),
+            sum(part.width for part in levels[0]) == model.named + extra and model.named > 0,
             sum(agrees for _, agrees in traced) if len(parts) > 1 else 0,
             len({part.transposed for part, _ in parts}) == 1,
             levels[0][0].transposed == (keys.head == "yolov8"),
@@ -81,17 +81,17 @@ def boxes_first(
     level: Sequence[Part],
     eligible: Sequence[Part],
     keys: TaskKeys,
-    evidence: Evidence,
+    model: HeadInfo,
     usual: Sequence[Part] = (),
 ) -> tuple[Part, ...]:
     """`eligible` parts are wide enough to be the boxes, and `usual` ones as wide as they mostly are."""
-    order = [info.name for info in evidence.outputs]
+    order = [info.name for info in model.tensors]
     left = sorted(eligible, key=lambda part: order.index(part.name))
     if keys.columns:
         left = [left[0 if keys.columns.index("box") < keys.columns.index("score") else -1]]
     for narrowed in (
-        [part for part in left if evidence.proof(part.name).whole != "probability"],
-        [part for part in left if sum(p.width for p in level if p != part) == evidence.named],
+        [part for part in left if model.facts_of(part.name).whole != "probability"],
+        [part for part in left if sum(p.width for p in level if p != part) == model.named],
         [part for part in left if not re.search("score|cls|class|conf|logit|prob", part.name, re.I)],
         [part for part in left if re.search("box|reg|dis|loc", part.name, re.I)],
         usual,
@@ -105,9 +105,9 @@ def boxes_first(
     return (left[0], *(part for part in level if part != left[0]))
 
 
-def kinds_of(levels: Levels, evidence: Evidence) -> list[str]:
+def kinds_of(levels: Levels, model: HeadInfo) -> list[str]:
     """What each column holds, at every level."""
-    each = [[kind for p in level for kind in evidence.proof(p.name).columns(p.width)] for level in levels]
+    each = [[kind for p in level for kind in model.facts_of(p.name).columns(p.width)] for level in levels]
     return [kinds[0] if len({*kinds}) == 1 else "other" for kinds in zip(*each, strict=True)]
 
 
@@ -153,3 +153,7 @@ def cell_count(size: Pair) -> int:
 
 def _grid(size: Pair, stride: int) -> Pair:
     return -(-size[0] // stride), -(-size[1] // stride)
+
+
+def names(levels: Levels) -> list[str]:
+    return [part.name for level in levels for part in level]

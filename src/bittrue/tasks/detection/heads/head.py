@@ -1,8 +1,9 @@
-"""What every head offers, and what it has to go by."""
+"""The base of the heads, and the formats of their scores and boxes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,62 +20,26 @@ _FAR = 2  # a box's centre is never this many sides from the image's
 _MANY = 16  # of this many logits, some lie outside 0..1
 
 
-class Evidence(NamedTuple):
-    outputs: Sequence[TensorInfo]
+class HeadInfo(NamedTuple):
+    """What is known of a detector, to choose the format of its head by."""
+
+    tensors: Sequence[TensorInfo]  # the outputs
     size: Pair  # of the input
     facts: Facts
     named: int = 0  # how many classes have names
 
-    def proof(self, name: str) -> OutputFacts:
+    def facts_of(self, name: str) -> OutputFacts:
         return OutputFacts.of(self.facts, name)
 
 
-class Head(Protocol):
-    @property
-    def names(self) -> Sequence[str]:
-        """Of the outputs that it reads."""
-
-    @property
-    def classes(self) -> int | None:
-        """How many, if the outputs tell."""
-
-    @property
-    def gaps(self) -> bool:
-        """Whether such models keep the gaps of the labels' ids in their class numbers."""
-
-    @property
-    def typical(self) -> bool:
-        """Whether the outputs are as the family's own, and not merely readable."""
-
-    def check(self, outputs: Tensors) -> None:
-        """Raises MismatchError if these values refute a part of the reading that the graph did not prove."""
-
-    def __call__(self, outputs: Tensors, least: float | None = None) -> Detections:
-        """In the input's pixels, and as many as `suppression.is_wanted` says."""
-
-
-class Dense(ABC):
-    """A head that gives every box, and leaves the choice among them to us."""
-
-    iou: float
-    gaps = False
-
-    @abstractmethod
-    def candidates(self, outputs: Tensors) -> tuple[Floats, Floats]:
-        """The boxes, and each one's score for each class."""
-
-    def __call__(self, outputs: Tensors, least: float | None = None) -> Detections:
-        return suppressed(*self.candidates(outputs), self.iou, least)
-
-
-class Scale(NamedTuple):
+class ScoreFormat(NamedTuple):
     """What a head's scores are."""
 
     logits: bool
     certain: bool  # the graph bounds them, or the recipe calls them logits
 
     @classmethod
-    def of(cls, stated: str | None, found: str | None) -> "Scale":
+    def of(cls, stated: str | None, found: str | None) -> "ScoreFormat":
         logits = (stated or found) == "logits"
         return cls(logits, stated == "logits" if logits else found == "probabilities")
 
@@ -93,18 +58,18 @@ class Scale(NamedTuple):
             )
 
 
-class Form(NamedTuple):
+class BoxFormat(NamedTuple):
     """How four columns make a box."""
 
     order: str
     fractions: bool
     size: Pair
-    placed: bool = False  # the graph proves the units
+    proved: bool = False  # the graph proves the units
 
     @classmethod
-    def of(cls, order: str, stated: str | None, proved: str | None, usual: str, size: Pair) -> "Form":
-        units = stated or proved or usual
-        return cls(order, units == "fractions", size, units == proved)
+    def of(cls, order: str, stated: str | None, traced: str | None, usual: str, size: Pair) -> "BoxFormat":
+        units = stated or traced or usual
+        return cls(order, units == "fractions", size, units == traced)
 
     def __call__(self, columns: Floats) -> Floats:
         """Corners, in the input's pixels."""
@@ -120,16 +85,16 @@ class Form(NamedTuple):
 
     def check(self, columns: Floats, scores: Floats) -> None:
         """Only boxes that people would see count, since nothing trains the others."""
-        sure = columns[(scores >= MIN_SCORE) & np.isfinite(columns).all(axis=1) & columns.any(axis=1)]
-        if not len(sure):
+        shown = columns[(scores >= MIN_SCORE) & np.isfinite(columns).all(axis=1) & columns.any(axis=1)]
+        if not len(shown):
             return
-        boxes, sides = self(sure), np.array(self.size[::-1])
+        boxes, sides = self(shown), np.array(self.size[::-1])
         if (boxes[:, 2:] - boxes[:, :2] < -0.05 * np.abs(boxes).max()).any():
             raise MismatchError(
                 f"read as {self.order}, a box's width or height is negative. "
                 'If it has another form, set order to "xyxy", "yxyx", "xywh" or "cxcywh"'
             )
-        if self.placed:
+        if self.proved:
             return
         if not self.fractions and boxes.max() < _MOST_FRACTION < sides.min() / 4:
             raise MismatchError('the boxes end within two pixels of the corner. Set units = "fractions"')
@@ -142,8 +107,39 @@ class Form(NamedTuple):
             raise MismatchError(f"a box lies far outside the image, at {boxes.max():.0f}. {way_out}")
 
 
-def units_of(proof: OutputFacts, axis: int, start: int, kinds: Sequence[str]) -> str | None:
+def units_of(known: OutputFacts, axis: int, start: int, kinds: Sequence[str]) -> str | None:
     """Those that the graph proves for the four columns from `start`."""
-    if proof.box == (axis, start):
-        return proof.units
+    if known.box == (axis, start):
+        return known.units
     return "fractions" if {*kinds} == {"probability"} else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Head(ABC):
+    names: Sequence[str]  # of the outputs that it reads
+    classes: int | None  # how many, if the outputs tell
+    score_format: ScoreFormat
+    gaps: bool = False  # such models keep the gaps of the labels' ids in their class numbers
+    typical: bool = True  # the outputs are as the family's own, and not merely readable
+
+    @abstractmethod
+    def check(self, outputs: Tensors) -> None:
+        """Raises MismatchError if these values refute a part of the format that the graph did not prove."""
+
+    @abstractmethod
+    def __call__(self, outputs: Tensors, min_score: float | None = None) -> Detections:
+        """In the input's pixels, and as many as `is_wanted` says."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DenseHead(Head):
+    """A head that gives every box, and leaves non-maximum suppression to us."""
+
+    iou: float | None
+
+    @abstractmethod
+    def candidates(self, outputs: Tensors) -> tuple[Floats, Floats]:
+        """The boxes, and each one's score for each class."""
+
+    def __call__(self, outputs: Tensors, min_score: float | None = None) -> Detections:
+        return suppressed(*self.candidates(outputs), self.iou or DEFAULT_IOU, min_score)

@@ -1,4 +1,4 @@
-"""The head `boxes`, of a model that has chosen its boxes itself."""
+"""The head `boxes`, of a model that has suppressed or chosen its boxes itself."""
 
 import math
 import re
@@ -13,7 +13,7 @@ from bittrue.core.extents import extents_among
 from bittrue.data.task_keys import TaskKeys
 from bittrue.engines.base import TensorInfo, Tensors
 from bittrue.tasks.detection.boxes import LEAST_SCORE, Detections, Floats, is_wanted
-from bittrue.tasks.detection.heads.head import Evidence, Form, Scale, units_of
+from bittrue.tasks.detection.heads.head import BoxFormat, Head, HeadInfo, ScoreFormat, units_of
 from bittrue.tasks.output_facts import PROBABLE, MismatchError, values_of
 
 _ROLES = ("box", "score", "class", "batch")  # a row of 5, 6 or 7 columns has the first 2, 3 or 4
@@ -28,7 +28,7 @@ _WAY_OUT = 'set columns to the model\'s order, as in columns = ["class", "score"
 _WHOLE = 0.05  # how far rounding can take a class's number
 
 
-class Table(NamedTuple):
+class BoxTable(NamedTuple):
     """The outputs, side by side in the model's order."""
 
     parts: tuple[tuple[str, int], ...]  # the name and the width of each
@@ -49,37 +49,30 @@ class Table(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Listed:
+class EndToEnd(Head):
     """The number of rows may change with each sample. Those past the count, or with no score, are padding."""
 
-    table: Table
+    table: BoxTable
     roles: tuple[str, ...]  # of each column
-    form: Form
-    scale: Scale
+    box_format: BoxFormat
     numbered: bool  # the class is certain to be a whole number
-    classes: int | None
-    gaps: bool
 
-    typical = True
-
-    @property
-    def names(self) -> list[str]:
-        return [*(name for name, _ in self.table.parts), *filter(None, [self.table.counter])]
-
-    def __call__(self, outputs: Tensors, least: float | None = None) -> Detections:
+    def __call__(self, outputs: Tensors, min_score: float | None = None) -> Detections:
         columns, scores, classes, _ = self._read(outputs)
         numbers = np.rint(np.nan_to_num(classes).clip(-1, 1 << 30)).astype(np.int64)
-        found = Detections(self.form(columns), self._scores(columns, scores).astype(np.float32), numbers)
+        found = Detections(
+            self.box_format(columns), self._scores(columns, scores).astype(np.float32), numbers
+        )
         found = found.only(
             (found.scores > LEAST_SCORE) & (numbers >= 0) & np.isfinite(found.boxes).all(axis=1)
         )
         found = found.only(np.argsort(-found.scores, kind="stable"))
-        return found.only(is_wanted(np.arange(len(found)), found.scores, least))
+        return found.only(is_wanted(np.arange(len(found)), found.scores, min_score))
 
     def check(self, outputs: Tensors) -> None:
         columns, scores, classes, batches = self._read(outputs)
         used = (scores != -1) & (classes != -1)  # some models pad with -1
-        self.scale.check(scores[used], f"or {_WAY_OUT}")
+        self.score_format.check(scores[used], f"or {_WAY_OUT}")
         apart = np.abs(classes - np.rint(classes))
         if not self.numbered and (odd := (apart > _WHOLE) | ((apart > 1e-4) & (scores == 0))).any():
             raise MismatchError(f"a class is {classes[odd][0]:.3g}. Check the head, or {_WAY_OUT}")
@@ -87,10 +80,12 @@ class Listed:
             raise MismatchError(
                 f"the index in the batch is {batches.max():.3g}. Check the head, or {_WAY_OUT}"
             )
-        self.form.check(columns[used], self._scores(columns, scores)[used])
+        self.box_format.check(columns[used], self._scores(columns, scores)[used])
 
     def _scores(self, columns: Floats, scores: Floats) -> Floats:
-        return self.scale(scores) * columns.any(axis=1) if self.scale.logits else scores  # padding is 0
+        return (
+            self.score_format(scores) * columns.any(axis=1) if self.score_format.logits else scores
+        )  # padding is 0
 
     def _read(self, outputs: Tensors) -> tuple[Floats, Floats, Floats, Floats]:
         rows, start = self.table.read(outputs), self.roles.index("box")
@@ -107,41 +102,43 @@ class _Column(NamedTuple):
     kind: str
 
 
-def find(keys: TaskKeys, evidence: Evidence) -> Listed:
-    table, infos = _arranged(keys, evidence), {info.name: info for info in evidence.outputs}
+def find(keys: TaskKeys, model: HeadInfo) -> EndToEnd:
+    table, infos = _arranged(keys, model), {info.name: info for info in model.tensors}
     columns = [
         _Column(name, index, kind)
         for name, width in table.parts
-        for index, kind in enumerate(_kinds(infos[name], width, evidence))
+        for index, kind in enumerate(_kinds(infos[name], width, model))
     ]
     # TensorFlow's detectors have four float outputs, with a count. They give y first, and keep COCO's gaps.
     tensorflow = (len(table.parts), len(columns)) == (3, 6) and table.counter is not None
-    tensorflow = tensorflow and all(info.dtype.kind == "f" for info in evidence.outputs)
-    roles = _roles(keys, table, columns, tensorflow and evidence.outputs[-1].name == table.counter)
+    tensorflow = tensorflow and all(info.dtype.kind == "f" for info in model.tensors)
+    roles = _roles(keys, table, columns, tensorflow and model.tensors[-1].name == table.counter)
     start, score = roles.index("box"), columns[roles.index("score")]
     box, kinds = columns[start], [column.kind for column in columns[start : start + 4]]
-    proved = units_of(evidence.proof(box.output), -1 - table.transposed, box.place, kinds)
+    proved = units_of(model.facts_of(box.output), -1 - table.transposed, box.place, kinds)
     tensorflow = tensorflow and (keys.units or proved) != "pixels"
     order, usual = ("yxyx", "fractions") if tensorflow else ("xyxy", "pixels")
-    form = Form.of(keys.order or order, keys.units, proved, usual, evidence.size)
-    scale = Scale.of(keys.values, values_of([score.kind]))
+    form = BoxFormat.of(keys.order or order, keys.units, proved, usual, model.size)
+    scale = ScoreFormat.of(keys.values, values_of([score.kind]))
     label = columns[roles.index("class")] if "class" in roles else None
     numbered = label is None or label.kind == "index"
-    classes = evidence.proof(label.output).classes if label and numbered else None
-    return Listed(table, roles, form, scale, numbered, classes, tensorflow and classes in (None, 90))
+    classes = model.facts_of(label.output).classes if label and numbered else None
+    names = [*dict(table.parts), *filter(None, [table.counter])]
+    gaps = tensorflow and classes in (None, 90)
+    return EndToEnd(table, roles, form, numbered, names=names, classes=classes, score_format=scale, gaps=gaps)
 
 
-def _kinds(info: TensorInfo, width: int, evidence: Evidence) -> list[str]:
-    kinds = evidence.proof(info.name).columns(width)
+def _kinds(info: TensorInfo, width: int, model: HeadInfo) -> list[str]:
+    kinds = model.facts_of(info.name).columns(width)
     if width == 1 and info.dtype.kind in "iu":
         return ["batch" if kinds == ["batch"] else "index"]
     # A table that is all of one kind says nothing of its columns.
     return ["other"] * width if width > 4 and len({*kinds}) == 1 else kinds
 
 
-def _roles(keys: TaskKeys, table: Table, columns: Sequence[_Column], tensorflow: bool) -> tuple[str, ...]:
+def _roles(keys: TaskKeys, table: BoxTable, columns: Sequence[_Column], tensorflow: bool) -> tuple[str, ...]:
     if keys.columns:
-        if len(roles := _spelled(keys.columns)) != len(columns):
+        if len(roles := _per_column(keys.columns)) != len(columns):
             raise MismatchError(
                 f"has {len(columns)} columns, but the recipe lists {len(roles)}, of which a box is 4. "
                 'List each, and call any other "skip"'
@@ -162,11 +159,11 @@ def _roles(keys: TaskKeys, table: Table, columns: Sequence[_Column], tensorflow:
         return fitting[0]
     widths = [width for _, width in table.parts]
     if tensorflow and widths[0] == 4:
-        usual = _spelled(("box", "class", "score"))
+        usual = _per_column(("box", "class", "score"))
     elif widths == [7] and keys.head == "yolov5":  # YOLOv7's
-        usual = _spelled(("batch", "box", "class", "score"))
+        usual = _per_column(("batch", "box", "class", "score"))
     else:
-        usual = _spelled(_ROLES[: len(columns) - 3]) if widths in ([5], [6], [5, 1]) else ()
+        usual = _per_column(_ROLES[: len(columns) - 3]) if widths in ([5], [6], [5, 1]) else ()
     if usual not in fitting:
         raise MismatchError(
             f"cannot tell what each of the {len(columns)} columns holds. In [task], {_WAY_OUT}"
@@ -176,7 +173,7 @@ def _roles(keys: TaskKeys, table: Table, columns: Sequence[_Column], tensorflow:
 
 def _fitting(columns: Sequence[_Column]) -> Iterator[tuple[str, ...]]:
     """Each order that the graph allows."""
-    for roles in map(_spelled, permutations(_ROLES[: len(columns) - 3])):
+    for roles in map(_per_column, permutations(_ROLES[: len(columns) - 3])):
         pairs = list(zip(roles, columns, strict=True))
         bounded = {column.kind == "probability" for role, column in pairs if role == "box"}
         if len(bounded) == 1 and _is_whole(roles, columns) and all(c.kind in _HOLDS[r] for r, c in pairs):
@@ -187,20 +184,20 @@ def _is_whole(roles: Sequence[str], columns: Sequence[_Column]) -> bool:
     return columns[roles.index("box")].output == columns[roles.index("box") + 3].output
 
 
-def _spelled(roles: Sequence[str]) -> tuple[str, ...]:
+def _per_column(roles: Sequence[str]) -> tuple[str, ...]:
     return tuple(role for role in roles for _ in range(4 if role == "box" else 1))
 
 
-def _arranged(keys: TaskKeys, evidence: Evidence) -> Table:
-    extents = extents_among([info.name for info in evidence.outputs]).values()  # zeros already mark padding
-    outputs = [info for info in evidence.outputs if info.name not in extents]
+def _arranged(keys: TaskKeys, model: HeadInfo) -> BoxTable:
+    extents = extents_among([info.name for info in model.tensors]).values()  # zeros already mark padding
+    outputs = [info for info in model.tensors if info.name not in extents]
     tables = [info for info in outputs if len(info.shape) > 1]
-    totals = [len(_spelled(keys.columns))] if keys.columns else (5, 6, 7)
+    totals = [len(_per_column(keys.columns))] if keys.columns else (5, 6, 7)
     for transposed in (False, True):
         for table in sorted(tables, key=lambda info: (-math.prod(info.shape), -len(info.shape))):
-            proof, width = evidence.proof(table.name), table.shape[-1 - transposed]
+            known, width = model.facts_of(table.name), table.shape[-1 - transposed]
             first = (
-                keys.class_axis == "first" if keys.class_axis else proof.axis == -2 if proof.runs else None
+                keys.class_axis == "first" if keys.class_axis else known.axis == -2 if known.runs else None
             )
             if not 4 <= width <= max(7, *totals) or first not in (None, transposed):
                 continue
@@ -217,5 +214,5 @@ def _arranged(keys: TaskKeys, evidence: Evidence) -> Table:
                         max(others, key=lambda t: (bool(re.search("num|count", t.name)), others.index(t)))
                     ]
                 parts = tuple((t.name, width if t is table else 1) for t in outputs if t not in counts)
-                return Table(parts, transposed, counts[0].name if counts else None)
+                return BoxTable(parts, transposed, counts[0].name if counts else None)
     raise MismatchError("reads n boxes as (n, 4) with n scores, n classes and perhaps a count; or as (n, 6)")

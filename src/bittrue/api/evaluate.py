@@ -32,72 +32,49 @@ def evaluate(request: EvaluateRequest) -> Evaluation:
 
     With `results`, the model is not run: those are its outputs for each sample, as a chip returned them.
     """
-    source, baseline, results, scheduler = (
-        request.source,
-        request.baseline,
-        request.results,
-        request.scheduler,
-    )
-    _refuse(
-        (
-            request.max_drop is not None and baseline is None,
-            "--max-drop is measured from a --baseline. Give one.",
-        ),
-        (request.resume and request.predictions is None, "--resume continues a --predictions file. Name it."),
-        (scheduler and request.via, "--via runs on one device, not on a cluster. Leave out one."),
-        (
-            results is not None and (request.resume or scheduler),
-            "--results goes without --resume and --scheduler.",
-        ),
-    )
+    source, baseline, results = request.source, request.baseline, request.results
+    scheduler, skip = request.scheduler, request.skip_unreadable
+    _refuse_conflicts(request)
     start, given = time.perf_counter(), dict(request.baseline_options or {})
     if request.baseline_preprocess is not None:
         given["preprocess"] = request.baseline_preprocess
     with ExitStack() as stack:
-        workers = 1 if scheduler else request.workers
-        pool = stack.enter_context(Pool(source, own_options(source, baseline, request), workers))
+        options = own_options(source, baseline, request)
+        pool = stack.enter_context(Pool(source, options, 1 if scheduler else request.workers))
         pool.skip_padding()
         steps = samples_for(
             request.data, pool.runner, request, labels=request.labels, classes=request.classes, check=False
         )
-        model, dataset = (_for_samples if steps.independent else _for_sequences)(request, pool, steps)
+        model, dataset = _scorer(request, pool, steps)
         scorers, task = [model], model.task
         if baseline is not None:
             scorers.append(open_baseline(stack, baseline, request, given, model, dataset, request.scores))
-        truth = _truth(
-            task, dataset, request.label_offset, required=baseline is None, skip=request.skip_unreadable
-        )
-        external = (
-            None
-            if results is None
-            else ExternalOutputs.open(results, request.dtype, task, dataset, request.limit)
-        )
-        log = (
-            None if request.predictions is None else PredictionsFile(request.predictions, task, len(scorers))
-        )
+        truth = _truth(task, dataset, request.label_offset, required=baseline is None, skip=skip)
+        external = log = None
+        if results is not None:
+            external = ExternalOutputs.open(results, request.dtype, task, dataset, request.limit)
+        if request.predictions is not None:
+            read = [*truth.dataset.paths, *(external.results.paths if external else ())]
+            refuse_overwrite(request.predictions, source, baseline, *read, *given.values())
+            log = PredictionsFile(request.predictions, task, len(scorers))
         drifting = () if steps.independent or baseline is None else pool.runner.outputs
-        collection = Collection(
-            scorers, truth, external, log, [DriftMeter(t.name, steps.lengths) for t in drifting]
-        )
-        if log:
-            refuse_overwrite(log.path, *collection.files, *given.values())
-
+        meters = [DriftMeter(info.name, steps.lengths) for info in drifting]
+        collection = Collection(scorers, truth, external, log, meters)
         resumed = collection.resumed() if request.resume else []
-        found = collection.complete(resumed, scheduler, request.skip_unreadable)
-        scored, unreadable = [p for p in found if not p.error], [p for p in found if p.error]
-        if not scored:
-            raise BittrueError(f"no sample of {dataset.source} can be read. The first: {unreadable[0].error}")
+        found = collection.complete(resumed, scheduler, skip)
+        if all(p.error for p in found):
+            raise BittrueError(f"no sample of {dataset.source} can be read. The first: {found[0].error}")
         result = Evaluation(
-            [name_of(x) for x in (source if results is None else results, baseline) if x is not None],
-            truth.dataset,
-            scored,
-            unreadable,
-            request.label_offset,
-            request.max_drop,
-            time.perf_counter() - start,
-            len(resumed),
+            models=[name_of(x) for x in (source if results is None else results, baseline) if x is not None],
+            dataset=truth.dataset,
+            predictions=[p for p in found if not p.error],
+            unreadable=[p for p in found if p.error],
+            label_offset=request.label_offset,
+            max_drop=request.max_drop,
+            seconds=time.perf_counter() - start,
+            resumed=len(resumed),
             task=task,
-            drifts=[meter.finish() for meter in collection.drifts],
+            drifts=[meter.finish() for meter in meters],
             min_sqnr=request.min_sqnr,
             stateful=pool.stateful,
         )
@@ -113,39 +90,37 @@ def can_score(pool: Pool, dataset: Dataset, label_offset: int) -> bool:
     return task is not None
 
 
-def _for_samples(request: EvaluateRequest, pool: Pool, dataset: Dataset) -> tuple[Scorer, Dataset]:
-    _refuse(
-        (request.min_sqnr is not None, "--min-sqnr is for streams. For samples, use `run` and `compare`.")
-    )
-    return Scorer.of(pool, dataset, request.scores), dataset
+def _refuse_conflicts(request: EvaluateRequest) -> None:
+    if request.max_drop is not None and request.baseline is None:
+        raise BittrueError("--max-drop is measured from a --baseline. Give one.")
+    if request.resume and request.predictions is None:
+        raise BittrueError("--resume continues a --predictions file. Name it.")
+    if request.scheduler and request.via:
+        raise BittrueError("--via runs on one device, not on a cluster. Leave out one.")
+    if request.results is not None and (request.resume or request.scheduler):
+        raise BittrueError("--results goes without --resume and --scheduler.")
 
 
-def _for_sequences(request: EvaluateRequest, pool: Pool, steps: Dataset) -> tuple[Scorer, Dataset]:
-    """The model, and the rows that get an answer. It needs no task, since its drift is measured too."""
-    alone = request.baseline is None
-    apart = request.predictions or request.skip_unreadable or request.scheduler or request.results is not None
-    _refuse(
-        (apart, "streams take no --predictions, --skip-unreadable, --scheduler or --results."),
-        (
-            request.min_sqnr is not None and (alone or request.max_drop is not None),
-            "--min-sqnr needs a --baseline, and no --max-drop.",
-        ),
-    )
-    dataset = steps.as_labelled(folders=alone)  # beside a baseline, folders may only group the recordings
+def _scorer(request: EvaluateRequest, pool: Pool, steps: Dataset) -> tuple[Scorer, Dataset]:
+    """The model, and the rows that get an answer. On sequences it needs no task, since drift is measured."""
+    if steps.independent:
+        if request.min_sqnr is not None:
+            raise BittrueError("--min-sqnr is for streams. For samples, use `run` and `compare`.")
+        return Scorer.of(pool, steps, request.scores), steps
+    if request.predictions or request.skip_unreadable or request.scheduler or request.results is not None:
+        raise BittrueError("streams take no --predictions, --skip-unreadable, --scheduler or --results.")
+    if request.min_sqnr is not None and (request.baseline is None or request.max_drop is not None):
+        raise BittrueError("--min-sqnr needs a --baseline, and no --max-drop.")
+    dataset = steps.as_labelled(folders=request.baseline is None)  # or folders may only group the recordings
     if task := find_task(model_info(pool, dataset, request.scores)):
         return Scorer(pool, steps.feeder, task), dataset
-    needs = f"a model with {tasks.needs()}"
-    _refuse(
-        (dataset.written.labels is not None, f"labels need {needs}. Leave them out, and give a --baseline."),
-        (request.max_drop is not None, f"--max-drop needs {needs}. For this one, use --min-sqnr."),
-    )
+    if dataset.written.labels is not None:
+        raise BittrueError(
+            f"labels need a model with {tasks.needs()}. Leave them out, and give a --baseline."
+        )
+    if request.max_drop is not None:
+        raise BittrueError(f"--max-drop needs a model with {tasks.needs()}. For this one, use --min-sqnr.")
     return Scorer(pool, steps.feeder, NoTask(())), steps.whole()
-
-
-def _refuse(*conflicts: tuple[object, str]) -> None:
-    for conflict, message in conflicts:
-        if conflict:
-            raise BittrueError(message)
 
 
 def _truth(task: AnyTask, dataset: Dataset, offset: int, *, required: bool, skip: bool) -> GroundTruth[Any]:

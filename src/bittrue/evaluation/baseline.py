@@ -13,10 +13,9 @@ from bittrue.data import Dataset, Recipe, images
 from bittrue.data.recipe import recipe_of
 from bittrue.engines import Runner
 from bittrue.engines.runner import content_of
-from bittrue.evaluation.opening import name_of
+from bittrue.evaluation.opening import fit_runner, name_of
 from bittrue.evaluation.scorer import Scorer
 from bittrue.inference import Pool, Source
-from bittrue.inference.sizing import fit_runner
 from bittrue.program import Artifact
 
 

@@ -1,9 +1,10 @@
 """Getting every sample's prediction: from this machine's workers, from a cluster, or from an earlier run."""
 
+import itertools
 import statistics
 import sys
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,10 +15,10 @@ from numpy.typing import NDArray
 
 from bittrue.core.errors import BittrueError
 from bittrue.core.extents import padded
+from bittrue.core.progress import track
 from bittrue.core.text import printable
 from bittrue.data.dataset import SampleError
 from bittrue.evaluation.external_outputs import ExternalOutputs
-from bittrue.evaluation.meter import Meter
 from bittrue.evaluation.predictions import PredictionsFile, fingerprint
 from bittrue.evaluation.scorer import Job, Outputs, Prediction, Scorer, read_jobs, run_jobs, with_stats
 from bittrue.inference.loop import chunks, jobs, map_jobs
@@ -52,12 +53,6 @@ class Collection:
     def task(self) -> AnyTask:
         return self.scorers[0].task
 
-    @property
-    def files(self) -> list[object]:
-        """All that is read."""
-        results = self.external.results.paths if self.external else []
-        return [*(scorer.pool.source for scorer in self.scorers), *self.truth.dataset.paths, *results]
-
     def resumed(self) -> list[Prediction]:
         """Those that an earlier run left in the log."""
         assert self.log
@@ -69,25 +64,29 @@ class Collection:
                     f"{self.log.path}: sample {row} was scored with another model, recipe, label or data. "
                     "Leave out --resume to start again."
                 )
-            done.append(with_stats(earlier._replace(name=fresh.entry.title, label=fresh.label), self.task))
+            done.append(earlier._replace(name=fresh.entry.title, label=fresh.label))
         return done
 
     def complete(self, earlier: Sequence[Prediction], scheduler: str | None, skip: bool) -> list[Prediction]:
         """A prediction for every sample, in order."""
         done, rows = {prediction.row: prediction for prediction in earlier}, range(len(self.truth.labels))
         pieces = self._pieces([row for row in rows if row not in done] if done else None, scheduler)
+
+        def finished() -> Iterator[Prediction]:
+            for predictions, stacks in pieces:
+                if not skip and (error := next((p.error for p in predictions if p.error), None)):
+                    raise UnreadableError(error)
+                if self.log:
+                    self.log.append(predictions, done.values())
+                for drift, sides in zip(self.drifts, stacks, strict=False):
+                    drift.add(*sides)
+                yield from predictions
+
         try:
-            with closing(pieces), Meter(self.task, len(rows), self.truth.dataset.independent) as meter:
-                meter.add(earlier)
-                for predictions, stacks in pieces:
-                    if not skip and (error := next((p.error for p in predictions if p.error), None)):
-                        raise UnreadableError(error)
-                    if self.log:
-                        self.log.append(predictions, done.values())
-                    for drift, sides in zip(self.drifts, stacks, strict=False):
-                        drift.add(*sides)
-                    done.update((p.row, with_stats(p, self.task)) for p in predictions)
-                    meter.add(done[p.row] for p in predictions)
+            with closing(pieces):
+                every = itertools.chain(earlier, finished())
+                for prediction in track(every, "Evaluating", len(rows), lambda: self._score(done.values())):
+                    done[prediction.row] = with_stats(prediction, self.task)
         except (BittrueError, KeyboardInterrupt, SystemExit):
             if self.log and done:
                 advice = "" if self.external else " Continue with --resume."
@@ -97,6 +96,15 @@ class Collection:
         if self.log:
             self.log.write(ordered)
         return ordered
+
+    def _score(self, done: Iterable[Prediction]) -> str:
+        """So far, for the progress bar."""
+        stats = [p.sample_stats[0] for p in done if p.sample_stats and self.truth.dataset.independent]
+        estimates = self.task.aggregate(stats).estimates() if stats else {}
+        return "  ".join(
+            f"{self.task.metrics[key]} {value:.1%} ({low:.0%}-{high:.0%})"
+            for key, (value, (low, high)) in estimates.items()
+        )
 
     def _pieces(self, rows: Sequence[int] | None, scheduler: str | None) -> Generator[_Piece]:
         steps, batch = self.truth.dataset.steps, max(scorer.feeder.batch for scorer in self.scorers)

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from bittrue.report import quantization, streams, views
-from bittrue.report.html import Page
+from bittrue.report import quantization, views
+from bittrue.report.html import Page, drift_charts
 from bittrue.report.terminal import View, size, table, warnings
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def page(result: "Deployment", command: str) -> Page:
         baseline="float",
         quantizing=_findings(result),
         tables=list(quantization.promoted_layers(result.quantized)),
-        drifts=streams.charts(scored.drifts, scored.dataset.steps.frame_seconds) if scored else (),
+        drifts=drift_charts(scored.drifts, scored.dataset.steps.frame_seconds) if scored else (),
     )
 
 

@@ -18,9 +18,10 @@ from bittrue.evaluation.comparing import Comparison
 from bittrue.evaluation.evaluation import Evaluation
 from bittrue.evaluation.results import Benchmark, Verification
 from bittrue.evaluation.tolerance import TensorCheck
-from bittrue.report import images, streams, views
+from bittrue.report import images, views
 from bittrue.report.privacy import without_folders
 from bittrue.tasks import ReportTable
+from bittrue.tasks.drift import Drift
 from bittrue.tasks.statistics import heading
 from bittrue.verdict import Verdict
 
@@ -32,6 +33,27 @@ class Bar(NamedTuple):
     value: float
     text: str
     marked: bool = False
+
+
+class Chart(NamedTuple):
+    name: str
+    caption: str
+    columns: list[Bar]
+
+
+def drift_charts(drifts: Sequence[Drift], frame_seconds: float | None) -> list[Chart]:
+    """The error against time, for the six worst outputs that have any."""
+    found = []
+    for drift in sorted((d for d in drifts if d.max_error), key=lambda drift: drift.late_db)[:6]:
+        top = max(filter(math.isfinite, drift.errors), default=1) or 1
+        times = (f"{n * frame_seconds:.1f} s" if frame_seconds else f"frame {n}" for n in drift.frames)
+        errors = zip(times, drift.errors, strict=True)
+        columns = [
+            Bar(time, min(error, top), f"{error:.3g}", not math.isfinite(error)) for time, error in errors
+        ]
+        caption = f"{drift.sqnr_db:.1f} dB in all, {drift.late_db:.1f} dB in the last quarter"
+        found.append(Chart(drift.name, caption, columns))
+    return found
 
 
 @dataclass
@@ -48,7 +70,7 @@ class Page:
     baseline: str = "baseline"  # what to call it
     quantizing: Sequence[str] = ()  # what the quantizer found
     tables: Sequence[ReportTable] = ()  # besides the evaluation's
-    drifts: Sequence[streams.Chart] = ()
+    drifts: Sequence[Chart] = ()
 
     def files(self, path: Path) -> dict[Path, str]:
         """The report, and the page of samples if there are any to show."""
@@ -131,7 +153,7 @@ def write_report(
             figures=counts,
             errors=main.tensors,
             comparisons=parts,
-            drifts=streams.charts(main.drifts, None),
+            drifts=drift_charts(main.drifts, None),
         )
     page.command = command
     with ExitStack() as together:
@@ -153,7 +175,7 @@ def _of_evaluation(result: Evaluation) -> Page:
     else:
         value = views.accuracy(ours.metrics[result.task.metric])
         verdict = f"{heading(result.task.metric_name)} is {value} on {len(result.predictions):,} samples."
-    charts = streams.charts(result.drifts, result.dataset.steps.frame_seconds)
+    charts = drift_charts(result.drifts, result.dataset.steps.frame_seconds)
     return Page(ours.model, verdict, result.warnings, figures, result, drifts=charts)
 
 

@@ -6,8 +6,8 @@ from bittrue.evaluation.comparing import Comparison
 from bittrue.evaluation.evaluation import Evaluation
 from bittrue.evaluation.results import RESULTS, Benchmark, Export, Predictions, Run, Verification
 from bittrue.evaluation.tolerance import TensorCheck
-from bittrue.report.streams import drift_table
 from bittrue.report.terminal import View, dims, size, table, warnings
+from bittrue.tasks.drift import Drift
 from bittrue.tasks.statistics import Estimate, heading
 from bittrue.verdict import Verdict
 
@@ -136,7 +136,8 @@ def evaluation(result: Evaluation) -> View:
         yield from against_baseline(result)
     if result.drifts:
         yield ""
-        yield drift_table(result.drifts)
+        headers = ("Output", ">SQNR dB", ">Last quarter", ">Max error", ">Decisions changed")
+        yield table(headers, map(_drift_cells, result.drifts))
     for title, headers, rows in result.tables:
         yield ""
         yield table((title, *headers[1:]), rows[:_CLASSES])
@@ -146,6 +147,11 @@ def evaluation(result: Evaluation) -> View:
     yield from warnings(result.warnings)
     if result.checks:
         yield str(Verdict(result.checks))
+
+
+def _drift_cells(drift: Drift) -> tuple[str, ...]:
+    changed = "-" if drift.changed is None else f"{drift.changed:.2%}"
+    return drift.name, f"{drift.sqnr_db:.1f}", f"{drift.late_db:.1f}", f"{drift.max_error:.3g}", changed
 
 
 def benchmark(result: Benchmark) -> View:

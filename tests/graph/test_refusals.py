@@ -199,6 +199,15 @@ def test_the_check_catches_a_wrong_pass(monkeypatch, tail):
     assert "the first to differ is node 'make_c'" in message
 
 
+def test_the_check_catches_a_wrong_pass_between_token_ids_and_a_rounding(monkeypatch):
+    text = """(int64[1,4] ids) => (uint8[] y) {
+        x = Gather(table, ids) c = Conv(x, w) m = Mul(c, k) y = QuantizeLinear(m, s, z) }"""
+    model = parse(text, table=(2, 9, 9), w=(8, 4, 3, 3), k=(8, 1, 1), s=np.float32(0.1), z=np.uint8(128))
+    graph.load(model)
+    monkeypatch.setattr(fold_affine, "_scaled", lambda node, weights, scale: weights)
+    assert "the first to differ is node 'make_c'" in refusal(model)
+
+
 def test_the_check_allows_for_a_model_that_magnifies_rounding(caplog):
     model = parse(
         "(float[1,4,9,9] x) => (float[] y) { c = Conv(x, w) m = Mul(c, k) y = Sin(m) }",

@@ -1,26 +1,24 @@
 """`deploy`: quantize, compile, verify, evaluate and time a model, and report on it."""
 
 import itertools
-import json
 import os
-import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import fields, replace
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
 
 from bittrue import compiler, graph
-from bittrue.api import accuracy, samples
+from bittrue.api import accuracy
 from bittrue.api.bench import bench
 from bittrue.api.camera import as_frames, check_camera
 from bittrue.api.compile import Compilation, compile
-from bittrue.api.deployment import Deployment
+from bittrue.api.deployment import Deployment, holds_a_pass, output_paths
 from bittrue.api.evaluate import can_score, evaluate
-from bittrue.api.quantize import quantize_loaded, remember_recipe
+from bittrue.api.quantize import open_for, quantize_loaded, remember_recipe
 from bittrue.api.reference import Reference, open_float
 from bittrue.api.requests import DeployRequest, QuantizingRequest, takes
 from bittrue.api.verify import verify
@@ -28,12 +26,14 @@ from bittrue.backends import formats
 from bittrue.backends.tflite import vela
 from bittrue.core.errors import BittrueError
 from bittrue.core.facts import record_failures
-from bittrue.core.files import refuse_foreign, refuse_overwrite, scratch_folder, writing
+from bittrue.core.files import refuse_overwrite, scratch_folder, writing
 from bittrue.core.float_modes import default_float_modes
 from bittrue.core.metrics import ErrorStats, Values
 from bittrue.core.options import Importing, keywords
 from bittrue.core.progress import stage
-from bittrue.data import Dataset
+from bittrue.data import Data, Dataset
+from bittrue.data.labels import is_class_list
+from bittrue.data.scale import grid_ranges, ranges_of, scale_warnings
 from bittrue.data.text.padding import without_padding
 from bittrue.engines import Runner, Tensors
 from bittrue.evaluation.results import Verification
@@ -41,20 +41,12 @@ from bittrue.evaluation.tolerance import TensorCheck, check_tensor
 from bittrue.graph.dataflow import after_selection
 from bittrue.graph.shape_variants import ShapeVariants, load_family
 from bittrue.inference import Pool, batches, infer
+from bittrue.program import Artifact
 from bittrue.quantizer import Quantized
-from bittrue.report import html
-from bittrue.targets.profile import Profile
 from bittrue.verdict import Check, Verdict
-from bittrue.verdict.stored import holds_good_build
 
 _VERIFIED, _COMPARED, _TIMED = 3, 16, 30  # samples, samples and inferences
 _STEPS = 256  # of the first sequence, that are verified, compared and timed
-_SIGNATURES = {
-    ".btm": rb"\A\x89BTM",
-    ".html": "· bittrue</title>".encode(),
-    ".onnx": rb"bittrue\.(facts|recipe|state)",  # its metadata's keys
-    ".tflite": rb"bittrue",  # its description
-}
 _UNSCORED = (
     "the model is no classifier and its recipe has no [task], so --eval gives only each output's SQNR."
 )
@@ -71,7 +63,7 @@ def deploy(request: DeployRequest) -> Deployment:
     artifact is verified and timed on that device. `command` is what the report gives for reproducing it.
     With `camera`, the artifact takes pixels, as in `compile`.
     """
-    paths = _paths(request, Path(request.output))
+    paths = output_paths(request, Path(request.output))
     if "exported" in paths:
         _refuse_runtime_options(request)
     # Faults in the model and the data show now, before the long work.
@@ -79,13 +71,13 @@ def deploy(request: DeployRequest) -> Deployment:
     remember_recipe(loaded, request)
     if request.camera is not None:
         check_camera(loaded, request.camera, family)
-    calibration, dataset = samples.open_both(request, loaded)
+    calibration, dataset = _open_samples(request, loaded)
     for path in paths.values():
         refuse_overwrite(path, *dataset.paths, *(calibration.paths if calibration else ()))
     with open_float(Path(request.model), request, loaded) as reference, ExitStack() as stack:
         deployment = _deployed(request, loaded, family, reference, calibration, dataset, paths, stack)
-    if not deployment.ok and _holds_a_pass(paths):
-        deployment = replace(deployment, files=_paths(request, Path(request.output, "failed")))
+    if not deployment.ok and holds_a_pass(paths):
+        deployment = replace(deployment, files=output_paths(request, Path(request.output, "failed")))
     stale = None if deployment.vela else deployment.files.pop("vela", None)
     deployment.save(request.command or _call(request))
     if stale:  # it would be an earlier build's
@@ -129,7 +121,7 @@ def _deployed(
         shipped = artifact = ordinary = compile(quantized, name=name)
     stage("Verifying")
     reference.check(quantized, ordinary, first)
-    differences = [text.removeprefix("FAIL: ") for text in reference.failures]
+    differences = list(reference.failures)
     if ordinary and request.camera is not None:
         shipped = artifact = compile(quantized, name=name, camera=request.camera)
         if _output_bytes(artifact, fed) != _output_bytes(ordinary, dataset):
@@ -143,7 +135,7 @@ def _deployed(
     if exported and family and not family.is_single:
         warnings.append(f"{paths['exported'].name} has only the greatest sizes.")
     if request.evaluation is not None:
-        warnings += samples.warnings(calibration, dataset, ordinary or shipped)
+        warnings += _sample_warnings(calibration, dataset, ordinary or shipped)
         warnings += [] if scored else [_UNSCORED]
     stage("Evaluating")
     result = None
@@ -224,6 +216,48 @@ def _deployed(
     )
 
 
+def _open_samples(request: DeployRequest, model: ir.Model) -> tuple[Dataset | None, Dataset]:
+    """The samples to calibrate on, and those to check the result on."""
+    if request.evaluation is None:
+        if request.calibration is None:
+            raise BittrueError(
+                "deploy needs samples. Give --calib, or --eval for a model that needs no calibration."
+            )
+        return (calibration := open_for(model, request.calibration, request, calibrating=True)), calibration
+    evaluation = open_for(model, request.evaluation, request)
+    evaluation.check_fit()
+    if request.calibration is None:
+        return None, evaluation
+    if request.calibration is request.evaluation or _same_path(request.calibration, request.evaluation):
+        return evaluation, evaluation
+    # --labels describes the evaluation samples, unless it was a list of classes.
+    listed = request.labels if is_class_list(evaluation.written.entries, request.labels) else None
+    classes = request.classes or (listed if isinstance(listed, str | os.PathLike) else None)
+    reading = replace(request, labels=None, classes=None if request.max_drop is None else classes)
+    return open_for(model, request.calibration, reading, calibrating=True), evaluation
+
+
+def _same_path(*sources: Data) -> bool:
+    paths = [Path(source).resolve() for source in sources if isinstance(source, str | os.PathLike)]
+    return len(paths) == len(sources) and len(set(paths)) == 1
+
+
+def _sample_warnings(calibration: Dataset | None, evaluation: Dataset, build: Artifact | Path) -> list[str]:
+    """Why the figures on `evaluation` may mislead."""
+    with Runner(build) as runner:
+        ranges = grid_ranges(runner.inputs)
+    if calibration is None:
+        return scale_warnings(evaluation, ranges)
+    return _overlap(calibration, evaluation) + scale_warnings(evaluation, ranges_of(calibration) | ranges)
+
+
+def _overlap(calibration: Dataset, evaluation: Dataset) -> list[str]:
+    seen, digests, noun = set(calibration.digests()), evaluation.digests(), evaluation.noun
+    if count := sum(digest in seen for digest in digests):
+        return [f"{count} of the {len(digests)} evaluation {noun} were also calibration {noun}."]
+    return []
+
+
 def _refuse_runtime_options(request: DeployRequest) -> None:
     for name in ("camera", "isa", "via"):
         if getattr(request, name) is not None:
@@ -240,14 +274,6 @@ def _exactness(verification: Verification) -> list[Check]:
         Check(each.ok, same if each.ok else each.verdict.removeprefix("FAIL: "))
         for each in verification.comparisons
     ]
-
-
-def _holds_a_pass(paths: dict[str, Path]) -> bool:
-    """Whether the folder has a good build: of this model, or of another whose report would be lost."""
-    builds = [paths[key] for key in ("qdq", "artifact", "exported") if key in paths]
-    if paths["summary"].exists():
-        builds += [path for pattern in ("*.btm", "*.tflite") for path in paths["report"].parent.glob(pattern)]
-    return any(path.is_file() and holds_good_build(path) for path in builds)
 
 
 def _probes(pool: Pool, dataset: Dataset) -> list[Tensors]:
@@ -274,36 +300,6 @@ def _call(request: DeployRequest) -> str:
         if text != repr(field.default):
             shown.append(f"{field.name}={'...' if private or len(text) > 400 else text}")
     return f"bittrue.deploy({', '.join(shown)})"
-
-
-def _paths(request: DeployRequest, folder: Path) -> dict[str, Path]:
-    """The files to write, once it is clear that they can be written."""
-    name = Path(request.model).stem
-    existing = next(path for path in (folder, *folder.resolve().parents) if path.exists())
-    if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise BittrueError(f"cannot write to {folder}: {existing} is not a writable folder. Choose another.")
-    target = Profile.load(request.target)
-    if own := formats.format_of(target):
-        paths = {"exported": folder / f"{name}{'.qdq.onnx' if own.suffix == '.onnx' else own.suffix}"}
-    else:
-        paths = {"qdq": folder / f"{name}.qdq.onnx", "artifact": folder / f"{name}.btm"}
-    if own and target.backend.vela:
-        paths["vela"] = folder / f"{name}_vela.tflite"
-    paths |= {"summary": folder / "summary.json", "report": folder / "report.html"}
-    for path in (*paths.values(), html.samples_path(paths["report"])):
-        refuse_overwrite(path, *vars(request).values())
-        refuse_foreign(path, _is_own, "bittrue")
-    return paths
-
-
-def _is_own(path: Path) -> bool:
-    """Whether bittrue wrote it: the file says so, or the summary.json beside it lists it."""
-    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        summary = json.loads(path.with_name("summary.json").read_bytes())
-        listed = [PureWindowsPath(file).name for file in summary["files"].values()]  # with either separator
-        if {"verdict", "float_bytes"} <= summary.keys() and path.name in listed and path.suffix != ".html":
-            return True
-    return path.suffix in _SIGNATURES and re.search(_SIGNATURES[path.suffix], path.read_bytes()) is not None
 
 
 def _errors(build: Compilation | Quantized, reference: ir.Model, dataset: Dataset) -> Iterator[TensorCheck]:

@@ -1,15 +1,22 @@
 """What `deploy` returns and writes."""
 
+import json
+import os
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from bittrue.api.compile import Compilation
+from bittrue.api.requests import DeployRequest
+from bittrue.backends import formats
 from bittrue.backends.formats import TargetFile
 from bittrue.backends.tflite.vela import VelaReport
 from bittrue.core.dims import Dim
-from bittrue.core.files import replacing_in
+from bittrue.core.errors import BittrueError
+from bittrue.core.files import refuse_foreign, refuse_overwrite, replacing_in
 from bittrue.core.results import Result
 from bittrue.core.text import to_json
 from bittrue.evaluation.evaluation import Evaluation
@@ -19,7 +26,16 @@ from bittrue.graph.edit import serialized
 from bittrue.quantizer import Quantized
 from bittrue.report.deployment import page
 from bittrue.report.html import samples_path
+from bittrue.targets.profile import Profile
 from bittrue.verdict import Check, Verdict
+from bittrue.verdict.stored import holds_good_build
+
+_SIGNATURES = {
+    ".btm": rb"\A\x89BTM",
+    ".html": "· bittrue</title>".encode(),
+    ".onnx": rb"bittrue\.(facts|recipe|state)",  # its metadata's keys
+    ".tflite": rb"bittrue",  # its description
+}
 
 
 @dataclass(frozen=True)
@@ -94,3 +110,41 @@ class Deployment(Result):
                 (staged / path.name).write_text(text, "utf-8")
         if len(pages) == 1:  # it would be an earlier build's
             samples_path(report).unlink(missing_ok=True)
+
+
+def holds_a_pass(paths: dict[str, Path]) -> bool:
+    """Whether the folder has a good build: of this model, or of another whose report would be lost."""
+    builds = [paths[key] for key in ("qdq", "artifact", "exported") if key in paths]
+    if paths["summary"].exists():
+        builds += [path for pattern in ("*.btm", "*.tflite") for path in paths["report"].parent.glob(pattern)]
+    return any(path.is_file() and holds_good_build(path) for path in builds)
+
+
+def output_paths(request: DeployRequest, folder: Path) -> dict[str, Path]:
+    """The files to write, once it is clear that they can be written."""
+    name = Path(request.model).stem
+    existing = next(path for path in (folder, *folder.resolve().parents) if path.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise BittrueError(f"cannot write to {folder}: {existing} is not a writable folder. Choose another.")
+    target = Profile.load(request.target)
+    if own := formats.format_of(target):
+        paths = {"exported": folder / f"{name}{'.qdq.onnx' if own.suffix == '.onnx' else own.suffix}"}
+    else:
+        paths = {"qdq": folder / f"{name}.qdq.onnx", "artifact": folder / f"{name}.btm"}
+    if own and target.backend.vela:
+        paths["vela"] = folder / f"{name}_vela.tflite"
+    paths |= {"summary": folder / "summary.json", "report": folder / "report.html"}
+    for path in (*paths.values(), samples_path(paths["report"])):
+        refuse_overwrite(path, *vars(request).values())
+        refuse_foreign(path, _is_own, "bittrue")
+    return paths
+
+
+def _is_own(path: Path) -> bool:
+    """Whether bittrue wrote it: the file says so, or the summary.json beside it lists it."""
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        summary = json.loads(path.with_name("summary.json").read_bytes())
+        listed = [PureWindowsPath(file).name for file in summary["files"].values()]  # with either separator
+        if {"verdict", "float_bytes"} <= summary.keys() and path.name in listed and path.suffix != ".html":
+            return True
+    return path.suffix in _SIGNATURES and re.search(_SIGNATURES[path.suffix], path.read_bytes()) is not None

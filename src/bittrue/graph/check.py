@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from bittrue.core import extents
 from bittrue.core.errors import BittrueError
+from bittrue.core.metrics import ErrorStats
 from bittrue.graph.edit import IR_VERSION, Array, Names, attribute, describe, dims, nbytes
 from bittrue.graph.passes.rebatch import Rebatcher
 from bittrue.graph.shapes import schema
@@ -78,13 +79,9 @@ def _wrong_values(original: ir.Model, model: ir.Model, feeds: Feeds) -> str | No
     if not (differing := _differing(ours, _padding(original, model), feeds, coarse=coarse)):
         return None
     names = ", ".join(repr(model.graph.outputs[index].name) for index in differing)
-    theirs = _tensors(original.graph)
-    shared = [name for name in _tensors(model.graph) if name in theirs]
-    actual, reference = _runner(model, shared)(feeds), _runner(original, shared)
-    if _rounds_unseen(model.graph) and _parts_gently(actual, reference(feeds)):
+    first = _first_to_differ(original, model, feeds)
+    if first is None and _rounds_unseen(model.graph):
         return None
-    inner = _differing(actual, reference, feeds, coarse=coarse)
-    first = _tensors(model.graph)[shared[inner[0]]].producer() if inner else None
     return (
         f"after import, the output {names} no longer matches the original in ONNX Runtime"
         + (f": the first to differ is {describe(first)}. " if first else ". ")
@@ -98,10 +95,19 @@ def _rounds_unseen(graph: ir.Graph) -> bool:
     return has_ids and any(node.op_type in ("DynamicQuantizeLinear", "QuantizeLinear") for node in graph)
 
 
-def _parts_gently(actual: list[Array], expected: list[Array]) -> bool:
-    """A last bit moves one value by a step, and later roundings spread that. A fault starts with a leap."""
-    errors = (_distance(a, e) for a, e in zip(actual, expected, strict=True) if e.dtype.kind == "f")
-    return next((error for error in errors if not error <= 1e-5), 0) < 0.05
+def _first_to_differ(original: ir.Model, model: ir.Model, feeds: Feeds) -> ir.Node | None:
+    from bittrue.graph.difference import Counterpart, first_differing_node  # it imports ONNX Runtime
+
+    ours, theirs = _tensors(model.graph), _tensors(original.graph)
+    shared = [name for name in theirs if name in ours]
+    stored = dict(zip(shared, _runner(model, shared)(feeds), strict=True))
+
+    def match(expected: Feeds) -> dict[str, Counterpart]:
+        alike = [n for n, x in expected.items() if (x.shape, x.dtype) == (stored[n].shape, stored[n].dtype)]
+        return {name: Counterpart(name, stored[name].shape, stored[name].dtype) for name in alike}
+
+    found = first_differing_node(original, shared, match, lambda _: stored, [feeds], _capacities(model.graph))
+    return ours[found.tensor].producer() if found else None
 
 
 def _wrong_batch(original: ir.Model, model: ir.Model, batch: Rebatcher, feeds: Feeds) -> str | None:
@@ -275,6 +281,5 @@ def _distance(actual: Array, expected: Array) -> float:
     """The error relative to `expected`, where that is finite: random inputs may be out of a model's range."""
     if actual.shape != expected.shape or actual.dtype != expected.dtype:
         return np.nan
-    finite = np.isfinite(expected)
-    a, e = actual[finite].astype(np.float64), expected[finite].astype(np.float64)
-    return float(np.linalg.norm(a - e) / (np.linalg.norm(e) + 1e-20))
+    (errors := ErrorStats(where_finite=True)).add(actual, expected)
+    return errors.relative_error

@@ -136,8 +136,8 @@ def evaluation(result: Evaluation) -> View:
         yield from against_baseline(result)
     if result.drifts:
         yield ""
-        headers = ("Output", ">SQNR dB", ">Last quarter", ">Max error", ">Decisions changed")
-        yield table(headers, map(_drift_cells, result.drifts))
+        columns = ("Output", ">SQNR dB", ">Last quarter", ">Max error", ">Decisions changed")
+        yield table(columns, map(_drift_cells, result.drifts))
     for title, headers, rows in result.tables:
         yield ""
         yield table((title, *headers[1:]), rows[:_CLASSES])

@@ -269,3 +269,9 @@ def test_transposed_padding(attributes):
     loaded = graph.load(model)
     assert not {"auto_pad", "output_shape"} & set(loaded.graph[0].attributes)
     assert_same(model, loaded)
+
+
+def test_an_empty_tensor_in_a_batch_does_not_stop_the_import():
+    body = "(float[4,3] x) => (float[4,0] y) { y = Slice(x, far, far, axis) }"
+    model = graph.load(parse(body, far=np.int64([9]), axis=np.int64([1])))
+    assert list(model.graph.outputs[0].shape) == [4, 0]

@@ -33,6 +33,7 @@ MASKED = "all = Squeeze(boxes, i0) by = Squeeze(scores, i0) one = Gather(by, s0)
 
 FORMS = {
     "rows of indices": "y = NonMaxSuppression(boxes, scores, i4, iou, half)",
+    "any activation": CHOSEN + "soft = Softsign(rows) y = HardSwish(soft)",
     "centres": "y = NonMaxSuppression<center_point_box=1>(boxes, scores, most, iou, half)",
     "no thresholds": "y = NonMaxSuppression(boxes, scores, i3)",
     "the best few": NMS + """

@@ -8,11 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from bittrue.api.requests import BenchRequest, takes
-from bittrue.core.dims import is_mask
 from bittrue.core.errors import BittrueError
 from bittrue.core.machine import peak_bytes
 from bittrue.core.options import Loading, keywords
 from bittrue.core.progress import track
+from bittrue.core.random_inputs import random_inputs
 from bittrue.data import Dataset
 from bittrue.data.feeder import Feeder
 from bittrue.engines import Runner, Tensors
@@ -89,25 +89,10 @@ def bench(request: BenchRequest) -> Benchmark:
 def _inputs(runner: Runner, dataset: Dataset | None, most: int) -> list[Batch]:
     """Decoded beforehand, so that reading is not timed."""
     if dataset is None:
-        return [Batch((0,), _noise(runner), Feeder(tuple(runner.inputs)))]
+        noise = random_inputs([(x.name, x.shape, x.dtype) for x in runner.inputs], index_bytes=2)
+        return [Batch((0,), noise, Feeder(tuple(runner.inputs)))]
     steps = min(most, _HELD_BYTES // (sum(info.nbytes for info in runner.inputs) + 1024) + 1)
     return list(batches(dataset.opening(dataset.feeder.batch, steps)))
-
-
-def _noise(runner: Runner) -> Tensors:
-    """Integer inputs other than pixels may be indices, so they are zero. A mask hides nothing."""
-    random = np.random.default_rng(0)
-    feeds = {}
-    for info in runner.inputs:
-        top = 256 if info.dtype.itemsize == 1 else 1
-        values = (
-            random.standard_normal(info.shape)
-            if info.dtype.kind == "f"
-            else random.integers(0, top, info.shape)
-        )
-        values = np.ones(info.shape) if is_mask(info.name) else values
-        feeds[info.name] = np.asarray(values).astype(info.dtype)
-    return feeds
 
 
 def _profile(runner: Runner, feeds: Tensors, repeat: int, threads: int) -> tuple[float, list[LayerProfile]]:

@@ -15,6 +15,7 @@ from bittrue.backends import firmware
 from bittrue.core.errors import BittrueError
 from bittrue.core.files import StrPath, read_bytes, suffix_of
 from bittrue.core.options import Importing, Quantizing, Reading, keywords
+from bittrue.core.random_inputs import random_inputs
 from bittrue.core.results import Result
 from bittrue.engines.base import EngineOptions
 from bittrue.engines.native import LoadedModel
@@ -258,17 +259,15 @@ def _on_noise(
     from bittrue import compiler, quantizer  # an artifact needs none of their libraries
     from bittrue.api.quantize import open_for
     from bittrue.backends import formats
-    from bittrue.graph.edit import dims
+    from bittrue.graph.edit import input_types
     from bittrue.quantizer.warnings import IDLE
 
     model = compiler.load(path, **ports)
     formats.check(model, profile)
     if quantizer.is_quantized(model) and not (precision or layer_precision):
         return model, "it stands", []
-    random = np.random.default_rng(0)
-    noise = {
-        str(v.name): random.random(dims(v)).astype(v.dtype.numpy()) for v in model.graph.inputs if v.dtype
-    }
+    # A logarithm or a root may come first, so none is negative.
+    noise = {name: np.abs(x) for name, x in random_inputs(input_types(model.graph), index_bytes=2).items()}
     precision = precision or profile.rules.precisions[0]
     wanted = (precision, *(layer_precision or {}).values())
     samples = [noise] if any("int" in text.lower() for text in wanted) else None

@@ -1,17 +1,17 @@
-"""A copy of copies reads their sources.
+"""Copy forwarding: a copy of copies reads their sources.
 
 A streaming model cuts its state up, joins the parts with new values and writes them back, often through
 several whole tensors. After this pass most elements go straight from the old state to the new one.
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from bittrue.compiler import layout
+from bittrue.compiler.op_graph import OpGraph
 from bittrue.compiler.pieces import MOST_ELEMENTS, boxed, pieces, places
 from bittrue.program.ops import Copy, Map, Op
 from bittrue.program.tensors import FLOAT32, Tensor, View
@@ -22,22 +22,8 @@ CALL, RUN, IN_RUN, ALONE = 100, 6, 0.12, 1.5
 
 
 def forward_copies(ops: Sequence[Op], ports: Collection[Tensor]) -> list[Op]:
-    became: dict[Op, list[Op]] = {}
-    writers: defaultdict[Tensor, dict[Op, None]] = defaultdict(dict)
-    readers: defaultdict[Tensor, dict[Op, None]] = defaultdict(dict)
-
-    def enter(op: Op) -> None:
-        writers[op.out.tensor][op] = None
-        for view in op.reads():
-            readers[view.tensor][op] = None
-
-    def swap(old: Op, new: list[Op]) -> None:
-        became[old] = new
-        del writers[old.out.tensor][old]
-        for view in old.reads():
-            readers[view.tensor].pop(old, None)
-        for op in new:
-            enter(op)
+    graph = OpGraph(ops, ports)
+    writers, readers = graph.writers, graph.readers
 
     def is_free(copy: Copy) -> bool:
         """Whether fusion will have its source written in place."""
@@ -45,8 +31,6 @@ def forward_copies(ops: Sequence[Op], ports: Collection[Tensor]) -> list[Op]:
         private = source.data is None and source not in ports and len(readers[source]) == 1
         return private and layout.is_whole(copy.x)
 
-    for op in ops:
-        enter(op)
     for tensor in dict.fromkeys(op.out.tensor for op in ops):
         copies = [op for op in writers[tensor] if isinstance(op, Copy)]
         suits = tensor.dtype == FLOAT32 and tensor.size <= MOST_ELEMENTS and tensor not in ports
@@ -61,15 +45,8 @@ def forward_copies(ops: Sequence[Op], ports: Collection[Tensor]) -> list[Op]:
         else:
             direct = {op: new for op, new in direct.items() if savings[op] > _cycles(free)}
         for op, new in direct.items():
-            swap(op, new)
-
-    result, waiting = [], list(reversed(ops))
-    while waiting:
-        if (op := waiting.pop()) in became:
-            waiting += reversed(became[op])
-        else:
-            result.append(op)
-    return _needed(result, ports)
+            graph.replace(op, *new)
+    return _needed(graph.ops, ports)
 
 
 def _needed(ops: Sequence[Op], ports: Collection[Tensor]) -> list[Op]:

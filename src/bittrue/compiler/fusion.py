@@ -1,10 +1,9 @@
 """Merges operators so that fewer tensors reach memory. No rounding to a narrower type comes or goes.
 
-An elementwise operator arrives here as its formula in traits.py, which also says what a Conv can take over.
+An elementwise operator arrives here as its formula in graph/traits.py, which also defines a Conv's epilogue.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from bittrue.compiler import formula, layout
 from bittrue.compiler.activations import activation_of
 from bittrue.compiler.formula import Read
+from bittrue.compiler.op_graph import OpGraph
 from bittrue.graph.expressions import Call, Expression, Number, evaluate
 from bittrue.graph.traits import Epilogue
 from bittrue.program.ops import (
@@ -30,58 +30,6 @@ from bittrue.program.ops import (
     Table,
 )
 from bittrue.program.tensors import FLOAT32, INT16, UINT8, Tensor, View, constant
-
-
-class OpGraph:
-    """Operators in order, with who writes and reads each tensor."""
-
-    def __init__(self, ops: Iterable[Op], ports: Collection[Tensor]) -> None:
-        self._ports = ports
-        self._slots: list[list[Op]] = [[op] for op in ops]
-        self._slot_of: dict[Op, list[Op]] = {}
-        self._writers: defaultdict[Tensor, dict[Op, None]] = defaultdict(dict)
-        self._readers: defaultdict[Tensor, set[Op]] = defaultdict(set)
-        for slot in self._slots:
-            self._add(slot[0], slot)
-
-    @property
-    def ops(self) -> list[Op]:
-        return [op for slot in self._slots for op in slot]
-
-    def private_writers(self, view: View, reader: Op) -> list[Op]:
-        """The writers of a tensor that only `reader` needs, and only through this view of all of it."""
-        tensor = view.tensor
-        if tensor in self._ports or len(self._readers[tensor]) > 1 or not layout.is_whole(view):
-            return []
-        if any(other.tensor is tensor and other != view for other in reader.reads()):
-            return []
-        return list(self._writers[tensor])
-
-    def private_writer(self, view: View, reader: Op) -> Op | None:
-        writers = self.private_writers(view, reader)
-        return writers[0] if len(writers) == 1 else None
-
-    def replace(self, old: Op, *new: Op) -> None:
-        slot = self._slot_of.pop(old)
-        at = slot.index(old)
-        slot[at : at + 1] = new
-        del self._writers[old.out.tensor][old]
-        for view in old.reads():
-            self._readers[view.tensor].discard(old)
-        for op in new:
-            self._add(op, slot)
-
-    def rewrite(self, rule: Callable[["OpGraph", Op], bool]) -> None:
-        """Apply `rule` until it declines, from the last operator back, so that a chain folds in one sweep."""
-        for slot in reversed(self._slots):
-            while any(rule(self, op) for op in reversed(slot)):
-                pass
-
-    def _add(self, op: Op, slot: list[Op]) -> None:
-        self._slot_of[op] = slot
-        self._writers[op.out.tensor][op] = None
-        for view in op.reads():
-            self._readers[view.tensor].add(op)
 
 
 def fuse(ops: Iterable[Op], ports: Collection[Tensor]) -> list[Op]:

@@ -76,3 +76,8 @@ def has_even_rows(view: View) -> bool:
 def is_whole(view: View) -> bool:
     """Whether the view is all of its tensor, in the order of memory."""
     return view.size == view.tensor.size and view.is_dense
+
+
+def same_type(*views: View) -> bool:
+    """With the same scale and zero point too."""
+    return len({(view.dtype, view.scale, view.zero_point) for view in views}) == 1

@@ -1,4 +1,4 @@
-"""Places tensors in one arena, sharing room between those that are never live together."""
+"""Places tensors in one arena, where those that are never live together share memory."""
 
 from collections.abc import Collection, Sequence
 
@@ -10,14 +10,19 @@ from bittrue.program.tensors import Tensor
 ALIGNMENT = 64
 
 
-def plan(ops: Sequence[Op], ports: Collection[Tensor]) -> int:
-    """Set each tensor's offset, and return the arena's size."""
+def lifetimes(ops: Sequence[Op], ports: Collection[Tensor]) -> dict[Tensor, range]:
+    """The steps at which each tensor of the arena is live."""
     lives: dict[Tensor, range] = {}
     for step, op in enumerate(ops):
         for tensor in (view.tensor for view in op.views() if view):
             if tensor.data is None and tensor not in ports:
                 lives[tensor] = range(lives[tensor].start if tensor in lives else step, step + 1)
+    return lives
 
+
+def plan(ops: Sequence[Op], ports: Collection[Tensor]) -> int:
+    """Set each tensor's offset, and return the arena's size."""
+    lives = lifetimes(ops, ports)
     taken: list[list[tuple[int, int]]] = [[] for _ in ops]
     size = 0
     # The large ones first, each in the lowest gap: small ones then fill what is left.

@@ -1,6 +1,6 @@
-"""Rounding each row of a matrix to bytes over its own range, as standard ONNX spells it.
+"""Dynamic quantization of each row of a matrix, as a pattern of standard ONNX nodes.
 
-The quantizer writes this spelling and lowering knows it again, both from the one table here.
+The quantizer writes the pattern and lowering matches it, both from the one table here.
 """
 
 from dataclasses import dataclass

@@ -8,9 +8,11 @@ import onnx
 import onnx_ir as ir
 
 from bittrue.core import extents
+from bittrue.core.dims import is_mask
 from bittrue.core.errors import BittrueError
 from bittrue.core.metrics import ErrorStats
-from bittrue.graph.edit import IR_VERSION, Array, Names, attribute, describe, dims, nbytes
+from bittrue.core.random_inputs import random_inputs
+from bittrue.graph.edit import IR_VERSION, Array, Names, attribute, describe, dims, input_types, nbytes
 from bittrue.graph.passes.rebatch import Rebatcher
 from bittrue.graph.shapes import schema
 from bittrue.graph.traits import POOLS
@@ -191,20 +193,10 @@ def _rounds(*graphs: ir.Graph) -> bool:
 
 
 def _random_feeds(graph: ir.Graph) -> Feeds:
-    random = np.random.default_rng(0)
-    feeds = {}
-    for value in graph.inputs:
-        assert value.name and value.dtype
-        dtype = value.dtype.numpy()
-        if value.dtype.is_floating_point():
-            array: Array = random.standard_normal(dims(value), np.float32)
-        elif dtype in (np.uint8, np.int8, np.uint16, np.int16):
-            array = random.integers(1, np.iinfo(dtype).max, dims(value), dtype)
-        else:  # indices, sizes and divisors, for which few values are safe
-            array = np.ones(dims(value), dtype)
-            if "mask" in value.name.lower() and array.ndim > 1:  # its last quarter is padding
-                array[..., array.shape[-1] - array.shape[-1] // 4 :] = 0
-        feeds[value.name] = np.asarray(array, dtype)
+    feeds = random_inputs(input_types(graph), index=1)  # they may also be sizes and divisors
+    for name, x in feeds.items():
+        if is_mask(name) and x.ndim > 1:  # its last quarter is padding
+            x[..., x.shape[-1] - x.shape[-1] // 4 :] = 0
     return feeds
 
 

@@ -1,6 +1,6 @@
 """Queries about which tensors of a graph depend on which."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import onnx_ir as ir
 
@@ -16,6 +16,17 @@ def readers(value: ir.Value) -> Iterator[tuple[ir.Node, int]]:
             yield from readers(node.outputs[0])
         else:
             yield node, index
+
+
+def downstream(
+    graph: ir.Graph, sources: Iterable[ir.Value], stops: Callable[[ir.Node], bool] = lambda _: False
+) -> set[ir.Value]:
+    """`sources` and all that is computed from them, but not through a node that `stops`."""
+    found = set(sources)
+    for node in graph:
+        if not found.isdisjoint(node.inputs) and not stops(node):
+            found.update(node.outputs)
+    return found
 
 
 def table_rows(graph: ir.Graph) -> dict[str, int]:

@@ -189,3 +189,13 @@ def slice_ranges(node: ir.Node) -> list[range]:
         indices = taken[axis][max(start, -shape[axis]) : end : step]  # ONNX clamps the start to the first
         taken[axis] = indices if len(indices) != 1 else range(indices.start, indices.start + 1)
     return taken
+
+
+def permutation(node: ir.Node) -> list[int]:
+    """Of a Transpose."""
+    return list(attribute(node, "perm", range(len(dims(node.inputs[0])))[::-1]))
+
+
+def input_types(graph: ir.Graph) -> list[tuple[str, tuple[int, ...], np.dtype[Any]]]:
+    """The name, shape and type of each input."""
+    return [(str(value.name), dims(value), value.dtype.numpy()) for value in graph.inputs if value.dtype]

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import TypeVar
 
 import onnx_ir as ir
 
@@ -13,6 +14,8 @@ from bittrue.graph import expressions as f
 from bittrue.graph.edit import attribute, constant, dims
 from bittrue.graph.expressions import Call, Expression, Number
 from bittrue.program.ops import Function
+
+F = TypeVar("F")
 
 
 class Role(Enum):
@@ -148,6 +151,17 @@ def traits_of(node: ir.Node) -> Traits:
     if node.op_type == "Resize" and attribute(node, "mode", "nearest") == "nearest":
         return Traits(role=Role.MOVES)
     return TRAITS.get(node.op_type, Traits())
+
+
+class Rules(dict[str, F]):
+    """A function for each operator type, registered with `@rules("Conv", "Gemm")`."""
+
+    def __call__(self, *op_types: str) -> Callable[[F], F]:
+        def register(rule: F) -> F:
+            self.update(dict.fromkeys(op_types, rule))
+            return rule
+
+        return register
 
 
 @dataclass(frozen=True)

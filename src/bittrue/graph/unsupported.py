@@ -103,11 +103,10 @@ def _reads(node: ir.Node) -> list[ir.Value]:
 def _fault(node: ir.Node, supported: Collection[str] | None, *, blocked: bool) -> str | None:
     if REASON in node.meta:
         return f"{node.op_type} ({node.meta[REASON]})"
-    rewritten = node.op_type in (*simplify.REMOVED, "Upsample") or (node.domain, node.op_type) in (
-        *qlinear_to_qdq.CONVERTED,
-        *contrib_ops.RULES,
-    )
-    if blocked and (rewritten or has_definition(node)):
+    rewritten = node.op_type in (*simplify.REMOVED, "Upsample") or contrib_ops.rule_of(node)
+    if blocked and (
+        rewritten or (node.domain, node.op_type) in qlinear_to_qdq.CONVERTED or has_definition(node)
+    ):
         return None
     if node.domain:
         return f"{node.domain}.{node.op_type}"

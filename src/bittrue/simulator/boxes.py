@@ -10,9 +10,9 @@ ELEMENTS = 1 << 20
 
 def boxes(shape: Sequence[int], cost: int = 1) -> Iterator[Box]:
     """Cover `shape` with boxes that need about ELEMENTS values each, where one position needs `cost`."""
-    room, cuts = ELEMENTS // cost, []
+    budget, cuts = ELEMENTS // cost, []
     for size in reversed(shape):
-        step = max(min(room, size), 1)
+        step = max(min(budget, size), 1)
         cuts.append([slice(start, min(start + step, size)) for start in range(0, size, step)])
-        room //= size
+        budget //= size
     return itertools.product(*reversed(cuts))

@@ -25,7 +25,7 @@ def conv(op: Conv, memory: Memory) -> None:
         for pixels in boxes(op.out.shape[:3], len(weights) * max(weights.shape[1:])):
             rows = _rows(op, memory, pixels, groups)
             sums = rows @ weights.mT if weights.dtype == np.float64 else fma.matmul(rows, weights.mT)
-            _finish(op, memory, sums.transpose(1, 0, 2), (*pixels, channels))
+            _epilogue(op, memory, sums.transpose(1, 0, 2), (*pixels, channels))
 
 
 def _weights(op: Conv, memory: Memory, channels: slice) -> NDArray[Any]:
@@ -49,7 +49,7 @@ def _rows(op: Conv, memory: Memory, pixels: Box, groups: slice) -> NDArray[Any]:
     return rows.astype(np.float32)
 
 
-def _finish(op: Conv, memory: Memory, sums: NDArray[Any], box: Box) -> None:
+def _epilogue(op: Conv, memory: Memory, sums: NDArray[Any], box: Box) -> None:
     out, channels = memory[op.out][box], box[3]
     sums = sums.reshape(out.shape)
     if op.weights.dtype == np.int8:

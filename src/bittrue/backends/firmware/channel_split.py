@@ -18,14 +18,11 @@ STEP = 16  # channels: one panel of a GEMM
 
 def live_tensors(ops: Sequence[Op], ports: Collection[Tensor]) -> list[list[Tensor]]:
     """The tensors that are live in the arena at each step."""
-    lives: dict[Tensor, tuple[int, int]] = {}
-    for step, op in enumerate(ops):
-        for tensor in (view.tensor for view in op.views() if view):
-            if tensor.data is None and tensor not in ports:
-                lives[tensor] = lives.get(tensor, (step,))[0], step
+    from bittrue.compiler.memory import lifetimes  # `estimate` imports this package, and mostly needs no ONNX
+
     live: list[list[Tensor]] = [[] for _ in ops]
-    for tensor, (first, last) in lives.items():
-        for step in range(first, last + 1):
+    for tensor, steps in lifetimes(ops, ports).items():
+        for step in steps:
             live[step].append(tensor)
     return live
 

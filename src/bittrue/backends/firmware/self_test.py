@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from bittrue.core.random_inputs import random_inputs
 from bittrue.program import Port, Program, View
 from bittrue.simulator import simulate
 
@@ -21,8 +22,8 @@ class Sample(NamedTuple):
 
 def sample_of(program: Program, given: Mapping[str, NDArray[Any]] | None) -> Sample:
     """Of the `given` inputs, or else of noise."""
-    random = np.random.default_rng(0)
-    feeds = {port.tensor.name: _noise(port, random) for port in program.inputs}
+    feeds = random_inputs((p.tensor.name, p.tensor.shape, _stored(p).dtype) for p in program.inputs)
+    feeds |= {name: np.zeros_like(feeds[name]) for name in program.pairs.values()}
     feeds |= {name: np.nan_to_num(x) for name, x in (given or {}).items()}  # C has no literal for NaN
     inputs = [port for port in program.inputs if not port.state]
     views = [_stored(port) for port in inputs + program.outputs]
@@ -39,12 +40,3 @@ def sample_of(program: Program, given: Mapping[str, NDArray[Any]] | None) -> Sam
 
 def _stored(port: Port) -> View:
     return port.stored if port.stored and not port.state else port.tensor.whole()
-
-
-def _noise(port: Port, random: np.random.Generator) -> NDArray[Any]:
-    dtype, shape = _stored(port).dtype, port.tensor.shape
-    if port.state or (dtype.kind in "iu" and dtype.itemsize > 2):  # 0 is an index of every axis
-        return np.zeros(shape, dtype)
-    if dtype.kind in "iu":
-        return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
-    return np.asarray(random.uniform(-1, 1, shape)).astype(dtype)

@@ -16,21 +16,13 @@ from bittrue.backends.tflite.operators import BUILTINS, FUSED_CLAMPS
 from bittrue.backends.tflite.tensors import Operator, Quantization, Shape, Tensor, View
 from bittrue.compiler.lowering.builder import UnsupportedError
 from bittrue.graph.edit import attribute, constant, dims, operand, producer, sole_consumer
-from bittrue.graph.traits import Epilogue, Operand, expression_of, traits_of
+from bittrue.graph.traits import Epilogue, Operand, Rules, expression_of, traits_of
 from bittrue.targets.profile import Profile
 
 Rule = Callable[["Builder", ir.Node], None]
-RULES: dict[str, Rule] = {}
+RULES = writes = Rules[Rule]()
 LAYERS = ("Conv", "ConvTranspose", "Gemm")
 MAX_RANK = 5
-
-
-def writes(*op_types: str) -> Callable[[Rule], Rule]:
-    def register(rule: Rule) -> Rule:
-        RULES.update(dict.fromkeys(op_types, rule))
-        return rule
-
-    return register
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import shlex
 import onnx_ir as ir
 
 from bittrue.compiler import layout
-from bittrue.compiler.formula import Read
+from bittrue.compiler.formula import Read, read
 from bittrue.compiler.lowering import (  # noqa: F401 - imported for their rules
     casts,
     convolution,
@@ -21,11 +21,18 @@ from bittrue.compiler.lowering import (  # noqa: F401 - imported for their rules
     spectra,
     transformers,
 )
-from bittrue.compiler.lowering.builder import RULES, Builder, Rule, UnsupportedError, dtype_of, group_rules
-from bittrue.compiler.lowering.elementwise import elementwise
+from bittrue.compiler.lowering.builder import (
+    RULES,
+    Builder,
+    Rule,
+    UnsupportedError,
+    dtype_of,
+    group_rules,
+    refuse_integers,
+)
 from bittrue.core.errors import BittrueError
 from bittrue.graph import edit, unsupported
-from bittrue.graph.traits import TRAITS, traits_of
+from bittrue.graph.traits import TRAITS, expression_of, traits_of
 from bittrue.program import DTYPES, Tensor, View
 from bittrue.program.tensors import FLOAT32
 
@@ -83,7 +90,7 @@ def _stand_in(builder: Builder, value: ir.Value) -> View:
 
 
 def _lower_node(builder: Builder, node: ir.Node, rule: Rule | None) -> None:
-    rule = rule or (elementwise if traits_of(node).formula else RULES.get(node.op_type))
+    rule = rule or (_elementwise if traits_of(node).formula else RULES.get(node.op_type))
     if (
         rule is None
         or node.domain
@@ -102,6 +109,14 @@ def _lower_node(builder: Builder, node: ir.Node, rule: Rule | None) -> None:
             raise UnsupportedError(f"its output {value.name!r} is not supported")
         assert view.shape == edit.dims(value), edit.describe(node)
         builder.bind(value, view)
+
+
+def _elementwise(b: Builder, node: ir.Node) -> View:
+    """The rule for every operator that has a formula in the table of traits."""
+    exact = traits_of(node).exact
+    for value in filter(None, node.inputs) if exact else node.outputs[:1]:
+        refuse_integers(dtype_of(value), exact=exact)
+    return b.result(node, expression_of(node, lambda value: read(b.view(value))))
 
 
 def _port(value: ir.Value) -> Tensor:

@@ -19,6 +19,7 @@ from bittrue.core.limits import MAX_RANK, MAX_TENSOR_BYTES
 from bittrue.graph import edit
 from bittrue.graph.edit import Names
 from bittrue.graph.expressions import Call, Expression, call, parts_of
+from bittrue.graph.traits import Rules
 from bittrue.program import DTYPES, Tensor, View, constant
 from bittrue.program.ops import Copy, Op
 from bittrue.program.tensors import FLOAT32
@@ -30,15 +31,7 @@ class UnsupportedError(Exception):
 
 # A rule returns the view of each of its node's outputs, or None if it leaves a constant for later.
 Rule = Callable[["Builder", ir.Node], View | Sequence[View | None] | None]
-RULES: dict[str, Rule] = {}
-
-
-def lowers(*op_types: str) -> Callable[[Rule], Rule]:
-    def register(rule: Rule) -> Rule:
-        RULES.update(dict.fromkeys(op_types, rule))
-        return rule
-
-    return register
+RULES = lowers = Rules[Rule]()
 
 
 class Group(Protocol):
@@ -86,6 +79,12 @@ def dtype_of(value: ir.Value | None) -> np.dtype[Any]:
     if value.dtype.value not in DTYPES:
         raise UnsupportedError(f"the tensor {value.name!r} has the type {value.dtype.name.lower()}")
     return DTYPES[value.dtype.value]
+
+
+def refuse_integers(dtype: np.dtype[Any], *, exact: bool = False) -> None:
+    """An `exact` operator only compares and selects, so it can take those of 8 and 16 bits."""
+    if dtype.kind in "iu" and not (exact and dtype.itemsize <= 2):
+        raise UnsupportedError(f"it computes on {dtype}, and activations are float or quantized")
 
 
 def required(node: ir.Node, index: int, what: str) -> edit.Array:
@@ -145,11 +144,7 @@ class Builder:
         source, target = (layout.squeezed(view.transpose(perm)) for view in (source, target))
         if len(source.shape) > MAX_RANK:
             raise UnsupportedError(f"it rearranges more than {MAX_RANK} axes")
-        same = (source.dtype, source.scale, source.zero_point) == (
-            target.dtype,
-            target.scale,
-            target.zero_point,
-        )
+        same = layout.same_type(source, target)
         self.ops.append(
             Copy(self.layer, target, source) if same else formula.to_map(self.layer, target, Read(source))
         )
@@ -201,6 +196,11 @@ class Builder:
         out = self.tensor(shape, perm, name, dtype=dtype)
         self.store(expression, out)
         return out
+
+    def result(self, node: ir.Node, expression: Expression) -> View:
+        """The node's first output, computed as `expression`."""
+        out = node.outputs[0]
+        return self.compute(expression, edit.dims(out), out.name, dtype=dtype_of(out))
 
     def store(self, expression: Expression, out: View) -> None:
         perm = out.tensor.perm

@@ -12,7 +12,6 @@ from bittrue.compiler.lowering.builder import Builder, UnsupportedError, lowers
 from bittrue.compiler.lowering.sums import LONG_PRODUCT, PRODUCT_STAGE
 from bittrue.compiler.lowering.weights import Weights
 from bittrue.compiler.lowering.window import Window, channels_last, pixels
-from bittrue.compiler.overflow import sums_fit
 from bittrue.graph import edit
 from bittrue.graph.edit import Array
 from bittrue.program import View, constant
@@ -97,7 +96,7 @@ def convolve(
     op.weights, op.weight_zero = constant(stored), constant(zero) if zero.any() else None
     op.multiplier = constant(np.float32(x.scale) * by_channel[0] * np.float32(gain))
     whole = _whole_bias(bias, op.multiplier.values())
-    if whole is not None and sums_fit(x, stored, zero, whole):
+    if whole is not None and _sums_fit(x, stored, zero, whole):
         b.ops.append(replace(op, bias=constant(whole, INT32), offset=None))
     else:
         b.ops += _chained(b, op, _int32_parts(op, zero))
@@ -126,7 +125,7 @@ def _int32_parts(op: Conv, zero: Array) -> list[range]:
     """The input channels in as many parts as keep each sum in int32."""
     weights, parts, start = op.weights.values(), [], 0
     while count := weights.shape[3] - start:
-        while not sums_fit(op.x, weights[..., start : start + count], zero):
+        while not _sums_fit(op.x, weights[..., start : start + count], zero):
             if count == 1:
                 raise UnsupportedError(
                     "its kernel is so large that a sum may overflow int32; use int8 or fp32"
@@ -178,3 +177,15 @@ def _phases(weights: Weights, window: Window, groups: int) -> Weights:
         return Weights(spread(weights.values, np.zeros_like(weights.values)))
     scale, zero = weights.scale, weights.zero
     return Weights(spread(weights.values, zero), spread(scale, scale), spread(zero, zero))
+
+
+def _sums_fit(x: View, weights: Array, zero: Array, bias: Array | None = None) -> bool:
+    """Proves that each channel's sum fits int32, whatever the input. Channels are the first axis."""
+    centred = weights.reshape(len(weights), -1).astype(np.int16) - zero[:, None]
+    positive = centred.clip(min=0).sum(axis=1, dtype=np.int64)
+    negative = centred.clip(max=0).sum(axis=1, dtype=np.int64)
+    limits, total = np.iinfo(x.dtype), np.iinfo(np.int32)
+    low, high = limits.min - x.zero_point, limits.max - x.zero_point
+    start = 0 if bias is None else bias
+    largest, smallest = start + high * positive + low * negative, start + low * positive + high * negative
+    return bool(largest.max() <= total.max and smallest.min() >= total.min)

@@ -1,4 +1,4 @@
-"""Products whose input is rounded a row at a time. All that read one rounding are one Dense."""
+"""Products whose input is quantized per token. All that share one such input become one Dense."""
 
 import itertools
 from dataclasses import dataclass
@@ -35,11 +35,11 @@ class Product:
         weights, addend = Weights.of(node.inputs[1]), edit.operand(node, 2)
         if weights is None or weights.values.dtype != INT8 or weights.values.shape[1] > MAX_INPUTS:
             return None
-        outputs, grid = len(weights.values), weights.by_channel()
+        outputs, parameters = len(weights.values), weights.by_channel()
         bias = Weights.of(addend) if addend else Weights(np.zeros(outputs, np.float32))
-        if grid is None or grid[1].any() or bias is None or bias.values.shape != (outputs,):
+        if parameters is None or parameters[1].any() or bias is None or bias.values.shape != (outputs,):
             return None
-        return Product(node, weights.values, grid[0], bias.real())
+        return Product(node, weights.values, parameters[0], bias.real())
 
 
 @dataclass(eq=False)

@@ -1,4 +1,4 @@
-"""DynamicQuantizeLinear, which rounds a tensor to the grid that just holds it, and the layers after it."""
+"""DynamicQuantizeLinear, which quantizes a tensor over its own range, and the layers after it."""
 
 import itertools
 from dataclasses import dataclass, field
@@ -40,18 +40,18 @@ class Product:
 
     nodes: list[ir.Node]
     columns: tuple[Array, Array, Array, Array]  # for each output: weights, scale, zero point and bias
-    family: "Family"
+    shared: "SharedInput"
 
 
 @dataclass
-class Family:
+class SharedInput:
     x: ir.Value | None
     products: list[Product] = field(default_factory=list)
     results: dict[Product, View] = field(default_factory=dict)
 
 
 def _find_products(graph: ir.Graph) -> list[Product]:
-    families: dict[ir.Value | None, Family] = {}
+    by_input: dict[ir.Value | None, SharedInput] = {}
     for node in graph:
         restoring = edit.producer(node.inputs[0], "DequantizeLinear") if node.op_type == "MatMul" else None
         rounding = restoring and edit.producer(restoring.inputs[0], "DynamicQuantizeLinear")
@@ -61,29 +61,31 @@ def _find_products(graph: ir.Graph) -> list[Product]:
         if weights is None or weights.values.ndim != 2 or weights.values.dtype not in (INT8, UINT8):
             continue
         weights = weights.rearranged(np.transpose)
-        if (grid := weights.by_channel()) is None or weights.values.shape[1] > LONG_PRODUCT:
+        if (parameters := weights.by_channel()) is None or weights.values.shape[1] > LONG_PRODUCT:
             continue
-        values, zero = (x if x.dtype == INT8 else (x ^ 128).view(INT8) for x in (weights.values, grid[1]))
+        values, zero = (
+            x if x.dtype == INT8 else (x ^ 128).view(INT8) for x in (weights.values, parameters[1])
+        )
         nodes, bias = [rounding, restoring, node], np.zeros(len(values))
         if (add := edit.sole_consumer(result := node.outputs[0])) and add.op_type == "Add":
             terms = per_channel(other_input(add, result), edit.dims(result), -1)
             nodes, bias = (nodes, bias) if terms is None else ([*nodes, add], terms)
-        family = families.setdefault(rounding.inputs[0], Family(rounding.inputs[0]))
-        family.products.append(Product(nodes, (values, grid[0], zero, bias), family))
-    return [product for family in families.values() for product in family.products]
+        shared = by_input.setdefault(rounding.inputs[0], SharedInput(rounding.inputs[0]))
+        shared.products.append(Product(nodes, (values, parameters[0], zero, bias), shared))
+    return [product for shared in by_input.values() for product in shared.products]
 
 
 @lowers_groups(_find_products)
 def dense(b: Builder, product: Product) -> View:
-    family = product.family
-    if not family.results:
-        x = b.view(family.x)
+    shared = product.shared
+    if not shared.results:
+        x = b.view(shared.x)
         rows = _as_rows(b, x)
         least, greatest = (layout.broadcast(b.reshape(end, [1]), rows.shape[:1]) for end in _ends(b, rows))
         weights, scale, zero, bias = map(
-            np.concatenate, zip(*(p.columns for p in family.products), strict=True)
+            np.concatenate, zip(*(p.columns for p in shared.products), strict=True)
         )
-        name = product.nodes[-1].outputs[0].name if len(family.products) == 1 else None
+        name = product.nodes[-1].outputs[0].name if len(shared.products) == 1 else None
         out = b.tensor((*x.shape[:-1], len(weights)), name=name)
         op = Dense(
             product.nodes[2].name or b.layer, _as_rows(b, out), rows, constant(weights), constant(scale)
@@ -91,10 +93,10 @@ def dense(b: Builder, product: Product) -> View:
         op.weight_zero = constant(zero) if zero.any() else None
         op.offset, op.least, op.greatest = constant(bias, FLOAT32), least, greatest
         b.ops.append(op)
-        edges = itertools.accumulate((len(p.columns[0]) for p in family.products), initial=0)
-        for each, span in zip(family.products, itertools.pairwise(edges), strict=True):
-            family.results[each] = layout.sliced(out, len(out.shape) - 1, range(*span))
-    return family.results[product]
+        edges = itertools.accumulate((len(p.columns[0]) for p in shared.products), initial=0)
+        for each, span in zip(shared.products, itertools.pairwise(edges), strict=True):
+            shared.results[each] = layout.sliced(out, len(out.shape) - 1, range(*span))
+    return shared.results[product]
 
 
 def _as_rows(b: Builder, x: View) -> View:

@@ -29,8 +29,7 @@ def reshape(b: Builder, node: ir.Node) -> View:
 
 @lowers("Transpose")
 def transpose(b: Builder, node: ir.Node) -> View:
-    x = b.view(node.inputs[0])
-    return x.transpose(edit.attribute(node, "perm", range(len(x.shape))[::-1]))
+    return b.view(node.inputs[0]).transpose(edit.permutation(node))
 
 
 @lowers("Expand")
@@ -119,7 +118,7 @@ def scatter_nd(b: Builder, node: ir.Node) -> View:
             raise UnsupportedError(f"an index is outside its axes of sizes {outer}")
         if not how and x.size <= MOST_ELEMENTS and (out := _patched(b, x, indices.values(), updates, name)):
             return out
-    if how or not _alike([x, updates]):
+    if how or not layout.same_type(x, updates):
         x, updates = (v if v.dtype == FLOAT32 else b.compute(Read(v), v.shape) for v in (x, updates))
     count, out = indices.size // len(outer), b.tensor(x.shape, name=name, like=x)
     shapes = [(*outer, inner := x.size // math.prod(outer))] * 2 + [(count, len(outer)), (count, inner)]
@@ -135,14 +134,10 @@ def _patched(b: Builder, x: View, indices: edit.Array, updates: View, name: str 
     table[tuple(np.moveaxis(indices, -1, 0))] = places(updates, 1)
     if not (found := pieces(table, [x, updates], FEW_PIECES)):
         return None
-    out = b.tensor(x.shape, layout.order(x), name, like=x if _alike([x, updates]) else None)
+    out = b.tensor(x.shape, layout.order(x), name, like=x if layout.same_type(x, updates) else None)
     for box, part in found:
         b.copy(part, boxed(out, box))
     return out
-
-
-def _alike(parts: Sequence[View]) -> bool:
-    return len({(part.dtype, part.scale, part.zero_point) for part in parts}) == 1
 
 
 @lowers("Concat")
@@ -178,7 +173,7 @@ def join(b: Builder, parts: Sequence[View], axis: int, name: str | None, channel
     lead = max(parts, key=lambda part: (part.tensor.data is None, sum(n > 1 for n in part.shape), part.size))
     shape = resized(lead.shape, axis, sum(part.shape[axis] for part in parts))
     perm = (0, *range(2, len(shape)), 1) if channels_last else layout.order(lead)
-    out, start = b.tensor(shape, perm, name, like=lead if _alike(parts) else None), 0
+    out, start = b.tensor(shape, perm, name, like=lead if layout.same_type(*parts) else None), 0
     for part in parts:
         b.copy(part, layout.sliced(out, axis, range(start, start + part.shape[axis])))
         start += part.shape[axis]
@@ -191,12 +186,8 @@ def take(b: Builder, x: View, axis: int, indices: edit.Array, name: str | None =
     shape, times = resized(x.shape, axis, len(indices)), len(indices) // x.shape[axis]
     if (np.diff(indices) == step).all():
         first = layout.sliced(x, axis, range(indices[0], indices[0] + 1))
-        return replace(
-            first,
-            shape=shape,
-            strides=resized(x.strides, axis, x.strides[axis] * step),
-            offset=int(first.offset),
-        )
+        strides = resized(x.strides, axis, x.strides[axis] * step)
+        return replace(first, shape=shape, strides=strides, offset=int(first.offset))
     if np.array_equal(indices, np.arange(x.shape[axis]).repeat(times)):
         return b.reshape(layout.repeated(x, axis + 1, times), shape, name)
     out = b.tensor(shape, layout.order(x), name, like=x)

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from bittrue.compiler import layout
 from bittrue.compiler.formula import Read, read
-from bittrue.compiler.lowering.builder import Builder, UnsupportedError, dtype_of, lowers
+from bittrue.compiler.lowering.builder import Builder, dtype_of, lowers, refuse_integers
 from bittrue.compiler.lowering.convolution import convolve, readable
 from bittrue.compiler.lowering.sums import LONG_PRODUCT, PRODUCT_STAGE, reduce_into
 from bittrue.compiler.lowering.weights import Weights
@@ -25,7 +25,8 @@ def gemm(b: Builder, node: ir.Node) -> View:
     alpha, beta = edit.attribute(node, "alpha", 1.0), edit.attribute(node, "beta", 1.0)
     shape, name, addend = edit.dims(node.outputs[0]), node.outputs[0].name, edit.operand(node, 2)
     flip_a, flip_b = ((1, 0) if edit.attribute(node, key) else (0, 1) for key in ("transA", "transB"))
-    x, weights = _floats(b, node).transpose(flip_a), Weights.of(node.inputs[1])
+    refuse_integers(dtype_of(node.inputs[0]))
+    x, weights = b.view(node.inputs[0]).transpose(flip_a), Weights.of(node.inputs[1])
     result: Expression
     if weights is None:
         result = Read(_product(b, x, b.view(node.inputs[1]).transpose(flip_b), shape, None)) * alpha
@@ -40,18 +41,13 @@ def gemm(b: Builder, node: ir.Node) -> View:
 
 @lowers("MatMul")
 def matmul(b: Builder, node: ir.Node) -> View:
-    x, weights, out = _floats(b, node), Weights.of(node.inputs[1]), node.outputs[0]
+    refuse_integers(dtype_of(node.inputs[0]))
+    x, weights, out = b.view(node.inputs[0]), Weights.of(node.inputs[1]), node.outputs[0]
     if weights and is_matrix(weights.values):
         matrix = weights.rearranged(lambda w: w.reshape(w.shape[-2:]).T)
         rows = b.reshape(x, (*edit.dims(out)[:-1], x.shape[-1]))
         return times_constant(b, rows, matrix, None, 1, out.name)
     return _product(b, x, b.view(node.inputs[1]), edit.dims(out), out.name)
-
-
-def _floats(b: Builder, node: ir.Node) -> View:
-    if (dtype := dtype_of(node.inputs[0])).kind in "iu":
-        raise UnsupportedError(f"it computes on {dtype}, and activations are float or quantized")
-    return b.view(node.inputs[0])
 
 
 def times_constant(

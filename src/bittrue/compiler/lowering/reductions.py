@@ -8,7 +8,14 @@ import onnx_ir as ir
 
 from bittrue.compiler import layout
 from bittrue.compiler.formula import Read, read
-from bittrue.compiler.lowering.builder import Builder, UnsupportedError, dtype_of, lowers, required
+from bittrue.compiler.lowering.builder import (
+    Builder,
+    UnsupportedError,
+    dtype_of,
+    lowers,
+    refuse_integers,
+    required,
+)
 from bittrue.compiler.lowering.moves import join, resized
 from bittrue.compiler.lowering.sums import reduce_into
 from bittrue.graph import edit
@@ -30,9 +37,7 @@ _REDUCTIONS = {
 @lowers(*_REDUCTIONS)
 def reduction(b: Builder, node: ir.Node) -> View:
     x, out, how = b.view(node.inputs[0]), node.outputs[0], _REDUCTIONS[node.op_type]
-    dtype = dtype_of(out)
-    if dtype.kind in "iu" and (how not in (Reduction.MAX, Reduction.MIN) or dtype.itemsize > 2):
-        raise UnsupportedError(f"it computes on {dtype}, and activations are float or quantized")
+    refuse_integers(dtype := dtype_of(out), exact=how in (Reduction.MAX, Reduction.MIN))
     axes = required(node, 1, "axes").ravel().tolist() if edit.operand(node, 1) else []
     if not axes and edit.attribute(node, "noop_with_empty_axes"):
         return x
@@ -60,8 +65,7 @@ def arg_extreme(b: Builder, node: ir.Node) -> View:
 def cumulative_sum(b: Builder, node: ir.Node) -> View:
     """Each pass adds what lies twice as far back as in the one before."""
     x, out = b.view(node.inputs[0]), node.outputs[0]
-    if (dtype := dtype_of(out)).kind in "iu":
-        raise UnsupportedError(f"it computes on {dtype}, and activations are float or quantized")
+    refuse_integers(dtype_of(out))
     axis = required(node, 1, "axis").item()
     if not -len(x.shape) <= axis < len(x.shape):
         raise UnsupportedError(f"its input has no axis {axis}")
@@ -89,7 +93,7 @@ def softmax(b: Builder, node: ir.Node) -> View:
     shifted = Read(x) - Read(reduce(b, x, axes, Reduction.MAX))
     powers = b.compute(exp(shifted), x.shape)
     total = Read(reduce(b, powers, axes, Reduction.SUM))
-    return _result(b, node, Read(powers) / total if node.op_type == "Softmax" else shifted - log(total))
+    return b.result(node, Read(powers) / total if node.op_type == "Softmax" else shifted - log(total))
 
 
 @lowers("LayerNormalization")
@@ -99,7 +103,7 @@ def layer_norm(b: Builder, node: ir.Node) -> list[View]:
     y = (Read(x) - Read(mean)) * Read(inverse) * read(b.view(node.inputs[1]))
     if bias := edit.operand(node, 2):
         y = y + read(b.view(bias))
-    return [_result(b, node, y), mean, inverse]
+    return [b.result(node, y), mean, inverse]
 
 
 @lowers("InstanceNormalization", "GroupNormalization")
@@ -117,7 +121,7 @@ def group_norm(b: Builder, node: ir.Node) -> View:
         for moment in _moments(b, node, split, (2, 3))
     )
     scale, bias = (_by_channel(b, node, index) for index in (1, 2))
-    return _result(b, node, (Read(x) - mean) * inverse * scale + bias)
+    return b.result(node, (Read(x) - mean) * inverse * scale + bias)
 
 
 @lowers("BatchNormalization")
@@ -127,7 +131,7 @@ def batch_norm(b: Builder, node: ir.Node) -> View:
     scale, bias, mean, variance = (_by_channel(b, node, index) for index in (1, 2, 3, 4))
     shape = (*edit.dims(node.inputs[1]), *[1] * (len(edit.dims(node.inputs[0])) - 2))
     factor = b.compute(scale / sqrt(variance + edit.attribute(node, "epsilon", 1e-5)), shape)
-    return _result(b, node, (Read(b.view(node.inputs[0])) - mean) * Read(factor) + bias)
+    return b.result(node, (Read(b.view(node.inputs[0])) - mean) * Read(factor) + bias)
 
 
 @lowers("LRN")
@@ -181,8 +185,3 @@ def _moments(b: Builder, node: ir.Node, x: View, axes: Sequence[int]) -> tuple[V
 def _by_channel(b: Builder, node: ir.Node, index: int) -> Expression:
     values = b.view(node.inputs[index])
     return read(b.reshape(values, (values.size, *[1] * (len(edit.dims(node.inputs[0])) - 2))))
-
-
-def _result(b: Builder, node: ir.Node, expression: Expression) -> View:
-    out = node.outputs[0]
-    return b.compute(expression, edit.dims(out), out.name, dtype=dtype_of(out))

@@ -43,8 +43,8 @@ def top_k(b: Builder, node: ir.Node) -> list[View | None]:
 def gather_elements(b: Builder, node: ir.Node) -> View:
     x, indices = map(b.view, node.inputs)
     axis = edit.attribute(node, "axis", 0) % len(x.shape)
-    room = resized(x.shape, axis, math.prod(indices.shape))
-    if len(indices.shape) != len(room) or np.greater(indices.shape, room).any():
+    limits = resized(x.shape, axis, math.prod(indices.shape))
+    if len(indices.shape) != len(limits) or np.greater(indices.shape, limits).any():
         raise UnsupportedError(f"its indices of shape {indices.shape} do not fit its data of shape {x.shape}")
     return _along(b, x, axis, indices, node.outputs[0].name)
 

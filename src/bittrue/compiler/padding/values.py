@@ -24,6 +24,7 @@ from bittrue.compiler.padding.bounds import (
 from bittrue.core.dims import is_mask
 from bittrue.graph import expressions
 from bittrue.graph.axes import Step, Trace, Track
+from bittrue.graph.dataflow import downstream
 from bittrue.graph.edit import attribute, constant, dims, operand
 from bittrue.graph.expressions import Expression, Number
 from bittrue.graph.passes.transformers import find_norms
@@ -164,12 +165,9 @@ def _looked_up(node: ir.Node, data: Bounds, indices: Bounds) -> Bounds:
     return Bounds.of(table.take(int(index), axis)) if abs(index) < dims(node.inputs[0])[axis] else data
 
 
-def _unscaled(graph: ir.Graph) -> set[ir.Value | None]:
+def _unscaled(graph: ir.Graph) -> set[ir.Value]:
     """The tensors that grow with a float input, since nothing has normalized them."""
     floats = (value for value in graph.inputs if value.dtype and value.dtype.is_floating_point())
-    found: set[ir.Value | None] = {value for value in floats if not is_mask(str(value.name))}
-    norms = {norm.nodes[-1] for norm in find_norms(graph)} if found else set()
-    for node in graph:
-        if node not in norms and node.op_type not in SQUASHING and not found.isdisjoint(node.inputs):
-            found.update(node.outputs)
-    return found
+    sources = [value for value in floats if not is_mask(str(value.name))]
+    norms = {norm.nodes[-1] for norm in find_norms(graph)} if sources else set()
+    return downstream(graph, sources, lambda node: node in norms or node.op_type in SQUASHING)

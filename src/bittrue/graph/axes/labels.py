@@ -7,8 +7,25 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from bittrue.graph.edit import Array, attribute, constant, dims, has_constant_operands, operand, slice_ranges
-from bittrue.graph.traits import ARG_REDUCTIONS, ELEMENTWISE, GLOBAL_POOLS, POOLS, RECURRENT, REDUCTIONS
+from bittrue.graph.edit import (
+    Array,
+    attribute,
+    constant,
+    dims,
+    has_constant_operands,
+    operand,
+    permutation,
+    slice_ranges,
+)
+from bittrue.graph.traits import (
+    ARG_REDUCTIONS,
+    ELEMENTWISE,
+    GLOBAL_POOLS,
+    POOLS,
+    RECURRENT,
+    REDUCTIONS,
+    Rules,
+)
 
 # For each axis of an operand: the result's axis that it runs along, a negative number if the operator
 # consumes it, or None if nothing is known. Axes that are consumed together have one number.
@@ -30,7 +47,7 @@ class Pick(NamedTuple):
 
 
 Rule = Callable[[ir.Node, ir.Value], AxisMap]
-OPERATORS: dict[str, Rule] = {}
+OPERATORS = _rule = Rules[Rule]()
 
 
 def axis_map(node: ir.Node, result: ir.Value) -> AxisMap:
@@ -50,14 +67,6 @@ def picks_of(node: ir.Node) -> dict[int, Pick]:
         return {axis: Pick(indices % max(shape[axis], 1), axis)}
     columns = enumerate(np.moveaxis(indices, -1, 0), attribute(node, "batch_dims", 0))
     return {axis: Pick(np.asarray(column % max(shape[axis], 1)), 0) for axis, column in columns}
-
-
-def _rule(*op_types: str) -> Callable[[Rule], Rule]:
-    def register(rule: Rule) -> Rule:
-        OPERATORS.update(dict.fromkeys(op_types, rule))
-        return rule
-
-    return register
 
 
 def _rank(value: ir.Value | None) -> int:
@@ -112,7 +121,7 @@ def _dynamic(node: ir.Node, result: ir.Value) -> AxisMap:
 
 @_rule("Transpose")
 def _transpose(node: ir.Node, result: ir.Value) -> AxisMap:
-    return AxisMap({0: tuple(np.argsort(attribute(node, "perm", range(_rank(result))[::-1])).tolist())})
+    return AxisMap({0: tuple(np.argsort(permutation(node)).tolist())})
 
 
 @_rule("Split", "Tile", "DepthToSpace", "SpaceToDepth")

@@ -6,7 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from bittrue.graph.edit import Array, attribute, constant, dims, has_constant_operands, slice_ranges
+from bittrue.graph.edit import (
+    Array,
+    attribute,
+    constant,
+    dims,
+    has_constant_operands,
+    permutation,
+    slice_ranges,
+)
 from bittrue.graph.traits import RESHAPES
 
 SPREADS = (*RESHAPES, "Concat", "Expand", "Tile", "Transpose")  # these keep every element
@@ -37,7 +45,7 @@ def moved(values: Array, *nodes: ir.Node) -> Array:
     for node in nodes:
         match node.op_type:
             case "Transpose":
-                values = values.transpose(attribute(node, "perm"))
+                values = values.transpose(permutation(node))
             case "Expand":
                 values = np.broadcast_to(values, dims(node.outputs[0]))
             case "Tile":
@@ -59,7 +67,7 @@ def moved_axis(node: ir.Node, axis: int) -> int | None:
     """The axis of the result that is `axis` of the input, if a Transpose or a reshape leaves it whole."""
     old, new = dims(node.inputs[0]), dims(node.outputs[0])
     if node.op_type == "Transpose":
-        found = (at for at, each in enumerate(attribute(node, "perm", range(len(old))[::-1])) if each == axis)
+        found = (at for at, each in enumerate(permutation(node)) if each == axis)
     else:
         place = math.prod(old[:axis]), old[axis : axis + 1]
         found = (at for at in range(len(new)) if (math.prod(new[:at]), new[at : at + 1]) == place)

@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 from bittrue.graph.axes.moves import moved, moved_axis
 from bittrue.graph.edit import Array, attribute, constant, dims, has_constant_operands, operand
-from bittrue.graph.traits import ARG_REDUCTIONS, COMPARISONS, PRODUCTS, RESHAPES
+from bittrue.graph.traits import ARG_REDUCTIONS, COMPARISONS, PRODUCTS, RESHAPES, Rules
 
 _MOST_ELEMENTS = 1 << 24
 
@@ -48,7 +48,7 @@ def _all(kind: Kind, at_zero: float, channels: int | None = None) -> Provenance:
 
 
 _UNKNOWN = _all(Kind.OTHER, math.nan)
-_RULES: dict[str, Rule] = {}
+_RULES = _rule = Rules[Rule]()
 _PLAIN = {*PRODUCTS, "Identity", "Sigmoid"}  # the same in every opset, and they need no shapes
 
 
@@ -88,14 +88,6 @@ def trace(graph: ir.Graph) -> list[Provenance]:
             continue
         traces.update(zip(node.outputs, [found] if isinstance(found, Provenance) else found, strict=False))
     return [traces.get(value, _UNKNOWN) for value in graph.outputs]
-
-
-def _rule(*op_types: str) -> Callable[[Rule], Rule]:
-    def register(function: Rule) -> Rule:
-        _RULES.update(dict.fromkeys(op_types, function))
-        return function
-
-    return register
 
 
 def _among(kinds: Array, allowed: int) -> Array:

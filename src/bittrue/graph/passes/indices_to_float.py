@@ -5,7 +5,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from bittrue.graph.dataflow import table_rows
+from bittrue.graph.dataflow import downstream, table_rows
 from bittrue.graph.edit import attribute, constant, dims, is_static, operand
 from bittrue.graph.editor import Editor
 from bittrue.graph.passes.selections.scope import EXACT, FLOAT
@@ -65,10 +65,8 @@ def _reach(node: ir.Node, sizes: list[float]) -> float:
 def _input_bounds(graph: ir.Graph) -> dict[ir.Value, float]:
     """What use says of integer inputs: a token id is within its table, and an attention mask is 0 or 1."""
     masks: set[ir.Value | None] = set()
-    scores = {node.outputs[0] for node in graph if node.op_type == "MatMul"}
-    for node in graph:
-        if not scores.isdisjoint(node.inputs) and node.op_type not in ("Gemm", "Softmax"):
-            scores.update(node.outputs)
+    products = (node.outputs[0] for node in graph if node.op_type == "MatMul")
+    scores = downstream(graph, products, lambda node: node.op_type in ("Gemm", "Softmax"))
     for node in reversed(graph):
         first, result = operand(node, 0), next(iter(node.outputs), None)
         if node.op_type == "Softmax" and first in scores:

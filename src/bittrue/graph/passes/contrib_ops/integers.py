@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from bittrue.graph.edit import attribute, constant, dims, operand, producer, sole_consumer
 from bittrue.graph.editor import Editor
-from bittrue.graph.passes.contrib_ops.rules import FormError, Results, plus, rule
+from bittrue.graph.passes.contrib_ops.rules import FormError, Results, default_domain_rule, plus, rule
 
 
 def dequantized(
@@ -28,7 +28,7 @@ def dequantized(
     return editor.op("DequantizeLinear", values, *(spread(each) for each in (scale, zero) if each), axis=axis)
 
 
-@rule("MatMulInteger", "ConvInteger", domain="")
+@default_domain_rule("MatMulInteger", "ConvInteger")
 def _integer_layer(editor: Editor, node: ir.Node) -> Results:
     x, weights, x_zero, w_zero = (operand(node, index) for index in range(4))
     cast = sole_consumer(node.outputs[0])

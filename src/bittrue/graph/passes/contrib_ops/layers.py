@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from bittrue.graph.edit import attribute, dims, operand
 from bittrue.graph.editor import Editor
-from bittrue.graph.passes.contrib_ops.rules import FormError, Results, number, plus, rule
+from bittrue.graph.passes.contrib_ops.rules import FormError, Results, default_domain_rule, number, plus, rule
 
 
 @rule("BiasGelu", "FastGelu")
@@ -54,7 +54,7 @@ def _rms_norm(
     return editor.op("Mul", normal, node.inputs[weight])
 
 
-@rule("SimplifiedLayerNormalization", domain="")
+@default_domain_rule("SimplifiedLayerNormalization")
 def _simplified_norm(editor: Editor, node: ir.Node) -> Results:
     return {0: _rms_norm(editor, node.inputs[0], node, 1, attribute(node, "axis", -1), 1e-5)}
 

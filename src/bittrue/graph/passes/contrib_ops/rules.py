@@ -6,29 +6,24 @@ from typing import Any
 import onnx_ir as ir
 
 from bittrue.graph.editor import Editor
-
-MICROSOFT = "com.microsoft"
+from bittrue.graph.traits import Rules
 
 Results = dict[int, ir.Value]  # by the position of the output
 Rule = Callable[[Editor, ir.Node], Results]
-RULES: dict[tuple[str, str], Rule] = {}
+rule, default_domain_rule = Rules[Rule](), Rules[Rule]()
 
 
 class FormError(Exception):
     """Why a node of a known operator cannot be rewritten."""
 
 
-def rule(*op_types: str, domain: str = MICROSOFT) -> Callable[[Rule], Rule]:
-    def register(function: Rule) -> Rule:
-        RULES.update(dict.fromkeys(((domain, op_type) for op_type in op_types), function))
-        return function
-
-    return register
+def rule_of(node: ir.Node) -> Rule | None:
+    return {"com.microsoft": rule, "": default_domain_rule}.get(node.domain, Rules[Rule]()).get(node.op_type)
 
 
 def unfuse(editor: Editor, node: ir.Node) -> bool:
     """Return True if `node` is gone."""
-    if (expand := RULES.get((node.domain, node.op_type))) is None:
+    if (expand := rule_of(node)) is None:
         return False
     results = expand(editor, node)
     used = {index: old for index, old in enumerate(node.outputs) if old.uses() or old.is_graph_output()}

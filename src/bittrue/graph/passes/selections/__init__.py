@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from bittrue.core import extents
 from bittrue.core.errors import BittrueError
-from bittrue.graph.dataflow import has_dynamic_size
+from bittrue.graph.dataflow import downstream, has_dynamic_size
 from bittrue.graph.edit import dims, is_static
 from bittrue.graph.editor import Editor
 from bittrue.graph.passes.selections import arithmetic, indexing, propagation, sources  # noqa: F401 - for their rules
@@ -84,10 +84,7 @@ class Selections:
 
 def _zero_after(s: Scope, picked: ir.Value, missed: ir.Value) -> None:
     """The outputs that follow from a row that is not there are zeros. ONNX Runtime stops with an error."""
-    graph, later = s.graph, {picked}
-    for node in graph:
-        if not later.isdisjoint(node.inputs):
-            later.update(node.outputs)
+    graph, later = s.graph, downstream(s.graph, [picked])
     for index, value in enumerate(list(graph.outputs)):
         if value not in later or value.dtype is None or not is_static(value):
             continue

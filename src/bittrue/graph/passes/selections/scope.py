@@ -8,20 +8,13 @@ import onnx_ir as ir
 from bittrue.graph.edit import constant, dims
 from bittrue.graph.editor import Editor
 from bittrue.graph.passes.selections.counts import CountTable, Size, UnboundedError, capacity
+from bittrue.graph.traits import Rules
 
 FLOAT, INT64 = ir.DataType.FLOAT, ir.DataType.INT64
 EXACT = 1 << 23  # below this, float32 holds sums of whole numbers, and no quotient rounds up to one
 
 Rule = Callable[["Scope", ir.Node], None]
-RULES: dict[str, Rule] = {}
-
-
-def rule(*op_types: str) -> Callable[[Rule], Rule]:
-    def register(function: Rule) -> Rule:
-        RULES.update(dict.fromkeys(op_types, function))
-        return function
-
-    return register
+RULES = rule = Rules[Rule]()
 
 
 class Scope(Editor):

@@ -147,7 +147,7 @@ def _rewrite(editor: Editor, masks: Masks, s: _Match) -> None:
         if (value := node.inputs[index]) is not None
     )
     leading = leading_axes(dims(s.softmax.outputs[0])[:-2], (q, k, v))
-    (queries, of_q), (keys, of_k), (values, _) = (each.written(editor, leading) for each in (q, k, v))
+    (queries, of_q), (keys, of_k), (values, _) = (each.emit(editor, leading) for each in (q, k, v))
     if np.broadcast_shapes(dims(queries)[:-2], dims(keys)[:-2]) != leading:
         return
     scale, mask = _mask(editor, masks, s, leading, zeroed)

@@ -48,7 +48,7 @@ class Heads:
         plain = steps in ([], ["Reshape"], ["Transpose"], ["Reshape", "Transpose"])
         return Heads(value, leading, source, scale, found.reshape(-1, *matrix), plain)
 
-    def written(self, editor: Editor, leading: Shape) -> tuple[ir.Value, float]:
+    def emit(self, editor: Editor, leading: Shape) -> tuple[ir.Value, float]:
         """A tensor with axes that broadcast to `leading`, and the scale that it lacks."""
         found = self.found.reshape(leading + self.found.shape[1:])
         found = moves.collapsed(found, len(leading))

@@ -18,9 +18,17 @@ import peers
 VENDORS = peers.ROOT / "build" / "vendors"
 QUANTIZE = """
 import sys, numpy as np
+from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
+from ai_edge_litert.tools import flatbuffer_utils
 from ai_edge_quantizer import quantizer, recipe
 model = "litert/model_float32.tflite"
+content = flatbuffer_utils.read_model(model)
+for op in content.subgraphs[0].operators:  # the quantizer crashes unless the value that pads is a scalar
+    if content.operatorCodes[op.opcodeIndex].builtinCode == schema.BuiltinOperator.PADV2:
+        value = content.subgraphs[0].tensors[op.inputs[2]]
+        value.shape, value.shapeSignature = [], None
+flatbuffer_utils.write_model(content, model)
 ((name, port),) = Interpreter(model).get_signature_runner().get_input_details().items()
 samples = [x if x.shape == tuple(port["shape"]) else np.moveaxis(x, 1, -1) for x in np.load("samples.npy")]
 job = quantizer.Quantizer(model, recipe.static_wi8_ai8())

@@ -10,6 +10,8 @@ serve = runpy.run_path(sys.argv[2])
 
 
 class OwnQuantizer(serve["Rknn"]):
+    OPTIMIZATION = 3  # its default
+
     def build(self):
         return self.rknn.build(do_quantization=True, dataset=sys.argv[3])
 

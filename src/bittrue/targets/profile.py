@@ -67,8 +67,7 @@ class Backend:
     format: str | None = None  # a key of `backends.formats.FORMATS`
     engine: str | None = None  # what judges the file, if not the format's own
     opset: Annotated[int, Field(ge=13, le=21), "a whole number from 13 to 21"] = 21  # of a QDQ file
-    float_outputs: bool = False  # it rounds no more after the last layers than their integer kernels need
-    offset_zero_points: bool = False  # none of its zero points is the middle of its type
+    dialect: Literal["onnxruntime", "qnn", "rknn"] | None = None  # the tool whose quirks that file allows for
     vela: str | None = None  # Vela's --accelerator-config
     vela_options: _Names = ()  # its other arguments, such as --memory-mode
 

@@ -111,6 +111,7 @@ class Qnn:
 
 class Rknn:
     CHIP = "rk3588"
+    OPTIMIZATION = 2  # the default, 3, merges layers and changes scales, which can ruin a QDQ model
 
     def __init__(self, model: bytes, threads: int, shapes: dict[str, list[int]]) -> None:
         api, onnx = package("rknn.api", RKNN_INSTALL), package("onnx", RKNN_INSTALL)
@@ -129,7 +130,7 @@ class Rknn:
             Path("model.onnx").write_bytes(model)
             try:
                 if (
-                    rknn.config(target_platform=self.CHIP)
+                    rknn.config(target_platform=self.CHIP, optimization_level=self.OPTIMIZATION)
                     or rknn.load_onnx("model.onnx")
                     or self.build()
                     or rknn.init_runtime()

@@ -13,7 +13,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from bittrue.backends.tflite.operators import BUILTINS, FUSED_CLAMPS
-from bittrue.backends.tflite.tensors import Operator, Quantization, Shape, Tensor, View
+from bittrue.backends.tflite.tensors import SCORES, Operator, Quantization, Shape, Tensor, View
 from bittrue.compiler.lowering.builder import UnsupportedError
 from bittrue.graph.edit import attribute, constant, dims, operand, producer, sole_consumer
 from bittrue.graph.traits import Epilogue, Operand, Rules, expression_of, traits_of
@@ -23,6 +23,8 @@ Rule = Callable[["Builder", ir.Node], None]
 RULES = writes = Rules[Rule]()
 LAYERS = ("Conv", "ConvTranspose", "Gemm")
 MAX_RANK = 5
+_UNLIKE = 16  # up to this ratio of ranges, one int16 scale holds several int8 tensors with bits to spare
+_SOFTMAX_VALUES = 1 << 20  # Vela takes 65,535 rows, and a box's side has 16 bins
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ class Builder:
         given, wanted = [view.quantization for view in operands], quantization_after(value)
         if builtin.keeps and len(set(given)) == 1 and not has_constants:
             wanted = given[0]
+        elif wanted is None and self.target.backend.vela and not has_constants:
+            wanted = _int16_tail(code, operands)
         if not integer or wanted is None or None in given:
             return Step(code, value, None, *bounds)
         bits = max(each.bits for each in (*given, wanted) if each)
@@ -185,6 +189,17 @@ class Builder:
                 "TRANSPOSE", [source, Tensor.indices(f"{result.name}.perm", perm)], result
             )
         return self._made[key]
+
+
+def _int16_tail(code: str, operands: Sequence[View]) -> Quantization | None:
+    """An Ethos-U's CPU is slow, so the costly start of a detector's tail runs in int16 on the NPU."""
+    given = [view.quantization for view in operands if view.quantization]
+    if code == "LOGISTIC" or (code == "SOFTMAX" and math.prod(operands[0].shape) < _SOFTMAX_VALUES):
+        return SCORES
+    if code == "CONCATENATION" and given and SCORES not in given:  # scores never share a scale with boxes
+        spans = [max(-low, high) for low, high in (each.limits for each in given)]
+        return Quantization.over(0, max(spans), 16) if max(spans) <= _UNLIKE * min(spans) else None
+    return None
 
 
 def name_of(value: ir.Value) -> str:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from bittrue.backends.tflite.builder import Builder, Step, constant_for, name_of, real_values, writes
 from bittrue.backends.tflite.moves import sliced
 from bittrue.backends.tflite.operators import SAME, VALID
-from bittrue.backends.tflite.tensors import NHWC, Tensor, View
+from bittrue.backends.tflite.tensors import NHWC, SCORES, Quantization, Tensor, View
 from bittrue.backends.tflite.windows import as_image, padded_for
 from bittrue.compiler.lowering.builder import UnsupportedError
 from bittrue.compiler.lowering.window import Window
@@ -77,6 +77,11 @@ def convolution(b: Builder, node: ir.Node) -> None:
     depthwise = 1 < groups == x.shape[1]
     code = "DEPTHWISE_CONV_2D" if depthwise else "CONV_2D"
     step = b.step(code, node, [x], integer=weights.scales is not None)
+    if x.quantization == SCORES and weights.scales is None and np.isin(weights.values, range(128)).all():
+        # The mean of a detector's distribution over bins, after an int16 Softmax. Its weights are exact.
+        most = np.abs(weights.bias).max() + weights.values.sum()
+        step = replace(step, quantization=Quantization.over(0, float(most), 16))
+        weights = Weights(weights.values.astype(np.int8), np.ones(count, np.float32), weights.bias)
     order, counts = NHWC, (1, *dims(step.value)[2:])[-2:]
     if window == Window() and not x.is_stored_as(NHWC) and x.is_stored_as(_NWHC):
         order = _NWHC  # a pointwise layer cannot tell height from width

@@ -53,6 +53,9 @@ class Quantization(NamedTuple):
         return np.asarray(np.clip(rounded + self.zero_point, steps.min, steps.max), self.dtype)
 
 
+SCORES = Quantization.fixed(0, 1, 16)  # what an int16 LOGISTIC or SOFTMAX gives
+
+
 @dataclass(eq=False)
 class Tensor:
     name: str

@@ -71,7 +71,9 @@ def test_vela_takes_all_of_it_with_the_boards_options(deployed):
     assert (summary["vela"]["accelerator"], summary["vela"]["memory_mode"]) == ("ethos-u55-256", "Sram_Only")
     small, large = (cli_json("estimate", MODEL, "--target", f"ethos-u55-{n}") for n in (32, 256))
     assert small["cycles"] > 2 * large["cycles"] > 0 and small["cpu_layers"] == []
-    assert "Give the file that Vela compiled" in cli("eval", folder / "model_vela.tflite", TEST, status=2).output
+    assert (
+        "Give the file that Vela compiled" in cli("eval", folder / "model_vela.tflite", TEST, status=2).output
+    )
 
 
 def test_the_file_is_all_int8_with_aligned_weights_and_no_transposes(deployed):
@@ -81,20 +83,26 @@ def test_the_file_is_all_int8_with_aligned_weights_and_no_transposes(deployed):
     model, start = schema.Model.GetRootAs(content), np.frombuffer(content, np.uint8).ctypes.data
     tensors = schema.ModelT.InitFromObj(model).subgraphs[0].tensors
     assert {tensor.type for tensor in tensors if not tensor.buffer} == {schema.TensorType.INT8}
-    assert {(model.Buffers(t.buffer).DataAsNumpy().ctypes.data - start) % 16 for t in tensors if t.buffer} == {0}
+    assert {
+        (model.Buffers(t.buffer).DataAsNumpy().ctypes.data - start) % 16 for t in tensors if t.buffer
+    } == {0}
 
 
 def test_the_example_runs_the_file_without_bittrue(deployed, tmp_path):
     image, path = sorted((EXAMPLE / "calib").iterdir())[0], deployed[0] / "model.tflite"
-    done = subprocess.run([sys.executable, ROOT / "examples/npu/classify.py", path, image], capture_output=True)
+    done = subprocess.run(
+        [sys.executable, ROOT / "examples/npu/classify.py", path, image], capture_output=True
+    )
     ours = bittrue.predict(path, [Image.open(image)], tmp_path / "out").samples[0].text
-    assert done.stdout.split()[0].decode() in ours and ours.split()[0] in (EXAMPLE / "classes.txt").read_text()
+    assert (
+        done.stdout.split()[0].decode() in ours and ours.split()[0] in (EXAMPLE / "classes.txt").read_text()
+    )
 
 
 def test_a_detector_is_scored_with_no_options_and_exported_channels_last(tmp_path):
     scene, path = scenes.make(tmp_path), tmp_path / "detector.tflite"
-    cli("quantize", scene.detector, "--calib", scene.images, "--preprocess", "yolo", "-o", path)
-    floating = cli_json("eval", scene.detector, scene.json, "--preprocess", "yolo")
+    cli("quantize", scene.detector, "--calib", scene.images, "--preprocess", "yolov8", "-o", path)
+    floating = cli_json("eval", scene.detector, scene.json, "--preprocess", "yolov8")
     assert cli_json("eval", path, scene.json)["map"] == pytest.approx(floating["map"], abs=0.01)
     exported = cli_json("export", path, "--input", scene.images, "-o", tmp_path / "inputs")
     assert exported["shapes"] == {"images": [1, scenes.SIDE, scenes.SIDE, 3]}
@@ -112,20 +120,36 @@ def test_a_fault_in_the_file_fails_the_build_and_stays_on_record(tmp_path, monke
     monkeypatch.setattr(layers.Weights, "tensors", reversed_rows)
     cli(*command, status=1)
     assert path.read_bytes() == good
-    assert "far from float" in bittrue.Runner(tmp_path / "model.failed.tflite").facts["verdict"]["failures"][0]
+    assert (
+        "far from float" in bittrue.Runner(tmp_path / "model.failed.tflite").facts["verdict"]["failures"][0]
+    )
 
 
 def test_an_operator_that_tflite_lacks_is_named_with_the_cut(tmp_path):
-    model = parse("(float[1,3,8,8] x) => (float[1,4,8,8] y) { c = Conv(x, w) y = CumSum(c, k) }", w=(4, 3, 1, 1), k=1)
+    model = parse(
+        "(float[1,3,8,8] x) => (float[1,4,8,8] y) { c = Conv(x, w) y = CumSum(c, k) }", w=(4, 3, 1, 1), k=1
+    )
     onnx.save(model, path := tmp_path / "m.onnx")
     np.save(tmp_path / "x.npy", np.random.default_rng(0).standard_normal((20, 3, 8, 8), np.float32))
     command = "quantize", path, "--calib", tmp_path / "x.npy", "-o", tmp_path / "m.tflite"
     message = cli(*command, status=2).output
     assert "CumSum: 'make_y'" in message and "--outputs c" in message
     cli(*command, "--outputs", "c")
-    assert "PASS" in cli(
-        "deploy", *command[1:4], "--eval", command[3], "--outputs", "c", "--target", "tflite", "-o", tmp_path / "o"
-    ).output
+    assert (
+        "PASS"
+        in cli(
+            "deploy",
+            *command[1:4],
+            "--eval",
+            command[3],
+            "--outputs",
+            "c",
+            "--target",
+            "tflite",
+            "-o",
+            tmp_path / "o",
+        ).output
+    )
 
 
 @pytest.mark.parametrize(
@@ -146,9 +170,13 @@ def test_a_missing_extra_gets_its_install_command(tmp_path, monkeypatch):
     data = tiny.make(tmp_path)
     command = "deploy", data.model, "--calib", data.npz, "--target", "ethos-u85", "-o", tmp_path / "out"
     monkeypatch.setitem(sys.modules, "ethosu.vela", None)
-    assert "pip install 'bittrue[ethos-u]'" in cli("estimate", MODEL, "--target", "ethos-u55", status=2).output
+    assert (
+        "pip install 'bittrue[ethos-u]'" in cli("estimate", MODEL, "--target", "ethos-u55", status=2).output
+    )
     summary = cli_json(*command)
-    assert "pip install 'bittrue[ethos-u]'" in " ".join(summary["warnings"]) and "vela" not in summary["files"]
+    assert (
+        "pip install 'bittrue[ethos-u]'" in " ".join(summary["warnings"]) and "vela" not in summary["files"]
+    )
     monkeypatch.setitem(sys.modules, "ai_edge_litert", None)
     assert "pip install 'bittrue[litert]'" in cli(*command, status=2).output
 

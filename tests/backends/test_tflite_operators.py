@@ -14,7 +14,9 @@ import bittrue
 pytest.importorskip("ai_edge_litert")
 
 SEEDS = range(*map(int, os.environ.get("BITTRUE_SEEDS", "0:24").split(":")))
-STEPS = [step for step in Builder.STEPS if step not in (Builder.recur, Builder.scatter, Builder.masked_softmax)]
+STEPS = [
+    step for step in Builder.STEPS if step not in (Builder.recur, Builder.scatter, Builder.masked_softmax)
+]
 
 
 def cnn(body, **weights):
@@ -82,16 +84,18 @@ def test_an_operator_between_layers_runs_on_integers_and_on_an_ethos_u(name, pre
     pytest.importorskip("ethosu.vela")
     body, weights = BODIES[name]
     ours, theirs, path = closeness(cnn(body, **weights), tmp_path, precision=precision, target="ethos-u55")
-    assert ours > min(theirs, 45) - 2
+    assert ours > min(theirs, 45) - (7 if "Pool<" in body else 2)  # TFLite's keeps its input's scale
     assert not any(op.in_float for op in operators(path))
-    assert name == "GroupNorm" or [op.code for op in operators(path)].count("TRANSPOSE") == 1  # the output's
+    assert [op.code for op in operators(path)].count("TRANSPOSE") == 1  # the output's
     if precision == "int8":
         report = bittrue.estimate(path, target="ethos-u55").vela
         assert (report.partitions, report.cpu_operators) == (1, {})
 
 
 def test_a_norm_is_precise_for_quiet_and_loud_pixels_alike(tmp_path):
-    model = parse("(float[1,40,32] x) => (float[1,40,32] y) { y = LayerNormalization(x, k) }", k=np.ones(32, "f4"))
+    model = parse(
+        "(float[1,40,32] x) => (float[1,40,32] y) { y = LayerNormalization(x, k) }", k=np.ones(32, "f4")
+    )
     x = random_feeds(model)["x"] * np.geomspace(0.05, 1, 40, dtype="f4")[:, None]
     result, path = written(model, [{"x": x}], tmp_path)
     got, want = bittrue.Runner(path).run({"x": x})["y"], reference(result.model, {"x": x})["y"]

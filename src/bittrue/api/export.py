@@ -63,12 +63,14 @@ def export(request: ExportRequest) -> Export:
     classified = has_class_labels(dataset, runner.outputs)
     dataset = as_classes(dataset) if classified else dataset
 
+    moved = runner.facts.get("tflite", {}).get("channels_last", ())  # the file's layout is not the model's
     with writing(folder), _staging(folder) as staged:
         clipped = total = 0
         for index, feeds in track(each_row(dataset), "Exporting", len(dataset)):
             arrays = {}
             for info in runner.inputs:
-                array = feeds[info.name].transpose(data_axes(info.shape, last))
+                as_stored = layout != "nchw" and info.name in moved
+                array = feeds[info.name].transpose((0, 2, 3, 1) if as_stored else data_axes(info.shape, last))
                 if kind is not None and scale is not None:
                     array, outside = _quantized(array, kind, scale, zero_point, rounding)
                     clipped += outside

@@ -23,6 +23,8 @@ def own_options(source: Source, baseline: Source | None, options: Running) -> Ru
     """An artifact was cut and shaped when it was compiled. Those options are then for its ONNX baseline."""
     if (suffix_of(source), suffix_of(baseline)) == (".btm", ".onnx"):
         return replace(options, **keywords(Importing, Importing(), batch=options.batch))
+    if (suffix_of(source), suffix_of(baseline)) == (".tflite", ".onnx"):
+        return replace(options, outputs=None, dims=None, constants=None)
     return options
 
 

@@ -66,6 +66,8 @@ class Bounded:
         return self._apply(code, [], low, high)
 
     def mean(self, axes: Sequence[int], most: float = math.inf) -> Self:
+        if (last := self.view.order()[-1]) in axes and len(axes) > 1:  # an Ethos-U takes channels apart
+            return self.mean([axis for axis in axes if axis != last]).mean([last], most)
         low, high = self.low, min(self.high, most)
         view = reduced(self.b, "MEAN", self.view, axes, self.name, self._quantization("MEAN", low, high))
         return replace(self, view=view, low=low, high=high)

@@ -18,7 +18,7 @@ test: install
 # Installs the other vendors' runtimes, which are large, and tests their engines.
 test-vendors: install
 	tests/device/vendors.sh
-	.venv/bin/pytest tests/device/test_vendors.py
+	.venv/bin/pytest tests/device/test_vendors.py tests/backends
 
 lint: install
 	.venv/bin/ruff check .

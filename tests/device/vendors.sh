@@ -19,6 +19,7 @@ environment() { # FOLDER VERSION PACKAGE...
 
 environment mindspore 3.7 mindspore-lite==2.0.0 numpy
 environment paddlelite 3.10 paddlelite==2.13rc0 x2paddle paddlepaddle==2.6.2 'numpy<2' 'onnx<1.17' six requests packaging
+environment tflite-micro 3.11 --pre tflite-micro
 environment onnx2tf 3.12 onnx2tf
 environment quantizer 3.12 ai-edge-quantizer pillow
 

@@ -55,9 +55,10 @@ def test_a_random_graph_is_as_near_float_as_its_qdq_model(seed, tmp_path):
 
 
 SLOPES, GAINS = np.linspace(-0.2, 0.6, 8, dtype="f4").reshape(8, 1, 1), np.linspace(0.5, 2, 8, dtype="f4")
-TWICE, BY_FOUR = np.float32([1, 1, 2, 2]), np.float32([1, 1, 4, 4])
+BY_FOUR = np.float32([1, 1, 4, 4])
+ACTIVATIONS = "Elu", "Erf", "Gelu", "HardSwish", "Mish", "Selu", "Softplus", "Softsign"
 BODIES = {
-    **{kind: (f"t = {kind}(c)", {}) for kind in "Elu Erf Gelu HardSwish Mish Selu Softplus Softsign".split()},
+    **{kind: (f"t = {kind}(c)", {}) for kind in ACTIVATIONS},
     "PRelu": ("t = PRelu(c, k)", {"k": SLOPES}),
     "LayerNorm": (
         "p = Transpose<perm=[0,2,3,1]>(c) n = LayerNormalization(p, k, k) t = Transpose<perm=[0,3,1,2]>(n)",

@@ -57,7 +57,8 @@ def _interpolated(b: Builder, x: View, name: str, axis: int, at: Array) -> View:
     if not (shares := (at % 1).reshape(-1, *[1] * (len(x.shape) - axis - 1))).any():
         return below
     above = gathered(b, x, axis, Tensor.indices(f"{name}.above", np.ceil(at)), name)
-    return (Bounded.of(b, name, below) * (1 - shares) + Bounded.of(b, name, above) * shares).view
+    mixed: Bounded = Bounded.of(b, name, below) * (1 - shares) + Bounded.of(b, name, above) * shares
+    return mixed.view
 
 
 def _sampled(old: int, new: int, mode: str, *, corners: bool, centres: bool) -> Array:

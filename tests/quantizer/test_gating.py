@@ -1,5 +1,7 @@
 """Targets with one scale for each tensor: gated activations, their ranges, and a detector's tail."""
 
+from dataclasses import replace
+
 import graphs
 import numpy as np
 import pytest
@@ -7,7 +9,8 @@ from quantized import fidelity, grids, outputs, quantize, samples
 
 from bittrue.targets.profile import Profile, Rules
 
-NPU = Profile("npu", rules=Rules(round_everything=True, precisions=("int8", "int16")))
+FREE_GATES = {"silu_gate_cost": 0, "hard_swish_gate_cost": 0}
+NPU = Profile("npu", rules=Rules(round_everything=True, precisions=("int8", "int16"), **FREE_GATES))
 SWISHES = [
     "{y}g = Sigmoid({x}) {y} = Mul({x}, {y}g)",
     "{y}n = Neg({x}) {y}e = Exp({y}n) {y}d = Add({y}e, one) {y} = Div({x}, {y}d)",
@@ -24,15 +27,16 @@ def gates(result):
     return [node for node in result.model.graph if node.op_type == "Conv" and node.name.endswith(".gate")]
 
 
-def uneven(body, outputs="float[] y", bias=0):
+def uneven(body, outputs="float[] y", bias=0, after=""):
     """`a` has channels that differ a thousandfold, and the depthwise layer that reads `b` evens them."""
     random, spread = np.random.default_rng(0), np.geomspace(30, 0.03, CHANNELS).reshape(-1, 1, 1, 1)
     return graphs.parse(
         f"""(float[1,8,8,8] x) => ({outputs}) {{
-        a = Conv(x, w, c) {body} y = Conv<group=8, pads=[1,1,1,1]>(b, v) }}""",
+        a = Conv(x, w, c) {body} y = Conv<group=8, pads=[1,1,1,1]>(b, v) {after} }}""",
         w=np.float32(random.standard_normal((8, 8, 1, 1)) * spread),
         c=np.full(8, bias, np.float32),
         v=np.float32(random.standard_normal((8, 1, 3, 3)) / spread),
+        mild=np.float32(random.choice([-0.3, 0.3], (8, 8, 1, 1)) * spread**0.1),
         grouped=np.int64([1, 2, 4, 8, 8]),
         flat=np.int64([1, 8, 8, 8]),
         **NUMBERS,
@@ -70,6 +74,18 @@ def test_symmetric_targets_are_gated_too(target):
     model = uneven(SWISHES[0].format(x="a", y="b"))
     gated, plain = (quantize(model, target=target, plain=plain) for plain in (False, True))
     assert gates(gated) and fidelity(model, gated) > fidelity(model, plain) + 6
+
+
+@pytest.mark.parametrize(("cost", "gated"), [(0, ["a.gate", "d.gate"]), (20, ["a.gate"])])
+def test_a_gate_must_pay_for_its_time(cost, gated):
+    """The second activation's channels differ only a little."""
+    model = uneven(
+        "b = HardSwish(a)", "float[] z", after="d = Conv(y, mild) e = HardSwish(d) z = Conv(e, mild)"
+    )
+    target = replace(NPU, rules=replace(NPU.rules, hard_swish_gate_cost=cost))
+    result = quantize(model, target=target)
+    assert [node.name for node in gates(result)] == gated
+    assert fidelity(model, result) > 27
 
 
 def least(result, name):

@@ -25,6 +25,7 @@ ETHOS_SIZES = {
 }
 
 _Names = Annotated[tuple[str, ...], Field(min_length=1), "a list of names in quotes"]
+_Cost = Annotated[int | float, Field(ge=0, le=1000), "a number from 0 to 1000, without quotes"]
 _Precisions = Annotated[
     tuple[Precision, ...],
     Field(min_length=1),
@@ -47,6 +48,8 @@ class Rules:
     fused_activations: bool = False
     row_scales: bool = False
     gated_activations: bool = True
+    silu_gate_cost: _Cost = 0.4
+    hard_swish_gate_cost: _Cost = 0.8
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ from bittrue.core.options import Quantizing, RangeMethod
 from bittrue.core.state import stored_pairs
 from bittrue.graph.edit import dims
 from bittrue.inference.sampling import Samples
-from bittrue.quantizer.algorithms import equalization, gating, ranges, sign_flip
+from bittrue.quantizer.algorithms import gating, ranges
+from bittrue.quantizer.algorithms.equalization import Equalized, Equalizer
 from bittrue.quantizer.algorithms.groups import choose_groups
 from bittrue.quantizer.algorithms.per_token_weights import RowPlanner
 from bittrue.quantizer.algorithms.weights import Inputs, quantize_weights
@@ -40,6 +41,7 @@ class Method:
     bound: bool = False
     correct: bool = False
     flip_signs: bool = False  # equalization may give a channel a negative gain
+    ungated: frozenset[Swish] = frozenset()  # the activations whose gates do not pay for their time
     noise_weights: tuple[tuple[ir.Node, float], ...] = ()  # for choosing weight bounds; 1 for other layers
 
 
@@ -95,8 +97,12 @@ class Planner:
             )
             if everywhere:
                 ranges.skip_discarded(model, self.statistics.peaks, self._swishes)
+        gateable = [s for s in self._swishes if rules.gated_activations and len(dims(s.source)) in (3, 4)]
+        self.equalizer = Equalizer(
+            model.graph, self.per_tensor, self.groups, self.statistics.peaks, self._activations, gateable
+        )
         self._ranges: dict[RangeMethod, dict[SharedScaleGroup, Range]] = {}
-        self._equalizations: dict[bool, tuple[dict[str, Floats], dict[SharedScaleGroup, Range]]] = {}
+        self._equalizations: dict[tuple[frozenset[Swish], bool], Equalized] = {}
         self._weights: dict[tuple[Layer, QuantParams, Method, float], Weights] = {}
 
     def _widen_peaks(self, variant: Variant, samples: Samples) -> None:
@@ -131,15 +137,15 @@ class Planner:
         return plan
 
     def gains(self, method: Method) -> dict[str, Floats]:
-        return self._equalized(method)[0] if method.equalize else {}
+        return self._equalized(method).gains if method.equalize else {}
 
     def _format(self, group: SharedScaleGroup, precision: Precision, method: Method) -> Format:
         if precision == "bf16" or precision == "fp32":
             return precision
         if params := given_params(group):
             return params
-        if method.equalize and group in self._equalized(method)[1]:
-            limits = self._equalized(method)[1][group]
+        if method.equalize and group in self._equalized(method).ranges:
+            limits = self._equalized(method).ranges[group]
         else:  # 16 bits need not clip
             limits = self._plain_ranges(
                 "minmax" if precision == "int16" else method.ranges, method.percentile
@@ -159,48 +165,18 @@ class Planner:
             found = {group: ranges.extremes(group, peaks) for group in self.groups}
             if kind == "mse":
                 found = {
-                    group: ranges.fitted(self.model, group, peaks, self._importance) for group in self.groups
+                    group: ranges.fitted(self.model, group, peaks, self.equalizer.importance)
+                    for group in self.groups
                 }
             elif kind != "minmax":
                 found = counted_ranges(self.model, self.samples, found, kind, percentile, self.threads)
             self._ranges[kind] = found
         return self._ranges[kind]
 
-    @cached_property
-    def _channels(self) -> equalization.Channels:
-        return self._tied(self._gated)
-
-    def _tied(self, gated: list[Swish]) -> equalization.Channels:
-        rounded = {value for group in self.groups for value in group.tensors}
-        return equalization.tie_channels(
-            self.model.graph, self.per_tensor, rounded, set(self._activations), gated
-        )
-
-    @cached_property
-    def _gated(self) -> list[Swish]:
-        return [s for s in self._swishes if self.rules.gated_activations and len(dims(s.source)) in (3, 4)]
-
-    @cached_property
-    def _importance(self) -> dict[str, Floats]:
-        return equalization.importance(self.per_tensor, self._channels, self.statistics.peaks)
-
-    def _equalized(self, method: Method) -> tuple[dict[str, Floats], dict[SharedScaleGroup, Range]]:
-        if method.flip_signs not in self._equalizations:
-            channels, peaks = self._channels, self.statistics.peaks
-            sources = {name_of(swish.source) for swish in self._gated}
-            voting = {name: own for name, own in peaks.items() if name not in sources}
-            signs = sign_flip.choose_signs(self.model.graph, channels, voting) if method.flip_signs else {}
-            gains, limits = equalization.equalize(
-                list(self.groups),
-                channels,
-                sign_flip.flipped(peaks, signs),
-                self._importance,
-                set(map(name_of, (*self._activations, *(swish.result for swish in self._gated)))),
-                sources,
-            )
-            gains |= {name: sign * gains.get(name, 1) for name, sign in signs.items()}
-            self._equalizations[method.flip_signs] = gains, limits
-        return self._equalizations[method.flip_signs]
+    def _equalized(self, method: Method) -> Equalized:
+        if (key := (method.ungated, method.flip_signs)) not in self._equalizations:
+            self._equalizations[key] = self.equalizer(method.ungated, flip_signs=method.flip_signs)
+        return self._equalizations[key]
 
     def group_precisions(self, precisions: Precisions) -> dict[SharedScaleGroup, Precision]:
         """A group is as fine as its finest reader that has a precision, or else as the nodes before it."""

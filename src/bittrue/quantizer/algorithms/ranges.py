@@ -9,11 +9,11 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from bittrue.graph.edit import dims
 from bittrue.program.ops import Activation
-from bittrue.quantizer.calibration.observers import MAX_CHANNELS, MinMaxObserver, channels_of
+from bittrue.quantizer.algorithms.channels import splits_channels
+from bittrue.quantizer.calibration.observers import MinMaxObserver, channels_of
 from bittrue.quantizer.calibration.session import open_nodes
-from bittrue.quantizer.layers import Floats, activations, name_of
+from bittrue.quantizer.layers import Floats, name_of
 from bittrue.quantizer.params import Range
 from bittrue.quantizer.placement import SharedScaleGroup, Swish, ceiling, is_move, is_read_only_by, table_of
 
@@ -117,13 +117,6 @@ def skip_discarded(model: ir.Model, peaks: Mapping[str, MinMaxObserver], swishes
     for name, own in peaks.items():
         below, above = reach(values[name], _extremes([own])).T
         own.low, own.high = np.maximum(own.low, -below), np.minimum(own.high, above)
-
-
-def splits_channels(node: ir.Node) -> bool:
-    if node.op_type != "Split" or not activations(node):
-        return False
-    shape = dims(node.inputs[0])
-    return node.attributes.get_int("axis", 0) % len(shape) == 1 and shape[1] <= MAX_CHANNELS
 
 
 def _useful_range(model: ir.Model, value: ir.Value, table: Sequence[ir.Node], limits: Range) -> Range:

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 import numpy as np
 import onnx_ir as ir
 
-from bittrue.quantizer.algorithms.equalization import Channels
+from bittrue.quantizer.algorithms.channels import Channels, gain_count
 from bittrue.quantizer.calibration.observers import MinMaxObserver
 from bittrue.quantizer.layers import Floats, name_of
 
@@ -22,7 +22,7 @@ def choose_signs(
     graph: ir.Graph, channels: Channels, peaks: Mapping[str, MinMaxObserver]
 ) -> dict[str, Floats]:
     """The sign of each channel's gain, for the tensors that have a negative one."""
-    above, below = np.zeros((2, 1 + max((int(ids.max()) for ids in channels.values()), default=0)))
+    above, below = np.zeros((2, gain_count(channels)))
     for name in channels.keys() & peaks.keys():
         np.maximum.at(above, channels[name], peaks[name].high.max(axis=0))
         np.maximum.at(below, channels[name], -peaks[name].low.min(axis=0))

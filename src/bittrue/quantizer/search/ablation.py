@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from bittrue.quantizer.algorithms.planner import Method
 from bittrue.quantizer.search.candidate import Candidate
 from bittrue.quantizer.search.comparator import FloatComparator
+from bittrue.quantizer.search.gates import choose_gates
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ def tune(start: Candidate, comparator: FloatComparator) -> tuple[Candidate, list
 
     method = replace(method, flip_signs=bool(comparator.task and comparator.task.spatial))
     if method.equalize and planner.gains(method):
+        method = choose_gates(replace(start, method=method), comparator)
         method = better("equalization", method, replace(method, equalize=False))
     else:
         method = replace(method, equalize=False)

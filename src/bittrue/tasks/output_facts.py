@@ -1,4 +1,4 @@
-"""What the model's graph proved about an output, as `graph/facts/outputs.py` stored it."""
+"""What the model's graph proved about an output, as it was stored when the model was loaded."""
 
 import re
 from collections.abc import Collection, Mapping

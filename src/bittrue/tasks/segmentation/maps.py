@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,11 @@ from bittrue.engines.base import TensorInfo, Tensors
 from bittrue.tasks.output_facts import MismatchError, OutputFacts, check_probabilities, values_of
 from bittrue.tasks.segmentation.masks import IGNORED
 
-_Layout = tuple[Pair, int, bool]  # the map's size, its depth, and whether that comes last
+
+class _Layout(NamedTuple):
+    size: Pair
+    depth: int
+    channels_last: bool
 
 
 @dataclass(frozen=True)
@@ -34,15 +38,13 @@ class Maps:
         cls, outputs: Sequence[TensorInfo], size: Pair, keys: TaskKeys, facts: Facts, named: int = 0
     ) -> Self:
         """`size` is the input's, and `named` classes have names. The finest map serves, or the first such."""
-        found = [
-            (info, layouts) for info in outputs if (layouts := _layouts(squeezed(info.shape), size, keys))
-        ]
+        found = [(info, fits) for info in outputs if (fits := _layouts(squeezed(info.shape), size, keys))]
         if not found:
             raise MismatchError(
                 "a segmenter gives a map in the input's proportions, with a score for each class or the "
                 "class's number. Use this model's recipe, or choose such a tensor with --outputs"
             )
-        info, layouts = max(found, key=lambda pair: max(math.prod(layout[0]) for layout in pair[1]))
+        info, layouts = max(found, key=lambda pair: max(math.prod(x.size) for x in pair[1]))
         known = OutputFacts.of(facts, info.name)
         grid, depth, last = _chosen_layout(layouts, info, size, known, named)
         values = keys.values or values_of([known.whole], info.name)
@@ -90,12 +92,9 @@ class Maps:
             )
         )
         if self.numbers:
-            classes: NDArray[Any] = (
-                np.nan_to_num(outputs[self.name].reshape(self.size) * 1).clip(0, IGNORED - 1).round()
-            )
-            return classes[
-                np.ix_(*(_nearest(*axis) for axis in zip((rows, columns), self.size, strict=True)))
-            ]
+            classes = np.nan_to_num(outputs[self.name].reshape(self.size) * 1).clip(0, IGNORED - 1).round()
+            nearest = (x.clip(0, n - 1).astype(int) for x, n in zip((rows, columns), self.size, strict=True))
+            return np.asarray(classes[np.ix_(*nearest)])
         scores = self.scores(outputs)
         best, top = np.zeros(framing.image, np.uint16), np.full(framing.image, -np.inf, np.float32)
         for number in np.unique(scores.argmax(axis=0)):  # a class that wins nowhere is no rival
@@ -109,10 +108,10 @@ def _layouts(shape: tuple[int, ...], size: Pair, keys: TaskKeys) -> list[_Layout
     """Each layout that fits the input."""
     layouts = []
     if len(shape) == 2 or (len(shape) == 3 and keys.class_axis != "last"):
-        layouts.append(((shape[-2], shape[-1]), math.prod(shape[:-2]), False))
+        layouts.append(_Layout((shape[-2], shape[-1]), math.prod(shape[:-2]), False))
     if len(shape) == 3 and keys.class_axis != "first":
-        layouts.append(((shape[0], shape[1]), shape[2], True))
-    return [layout for layout in layouts if abs(layout[0][0] * size[1] - layout[0][1] * size[0]) < max(size)]
+        layouts.append(_Layout((shape[0], shape[1]), shape[2], True))
+    return [x for x in layouts if abs(x.size[0] * size[1] - x.size[1] * size[0]) < max(size)]
 
 
 def _chosen_layout(
@@ -121,19 +120,15 @@ def _chosen_layout(
     """Both layouts fit where there are about as many classes as the map is wide."""
     axes = [axis - len(info.shape) for axis, length in enumerate(info.shape) if length != 1]
     for narrowed in (
-        [layout for layout in layouts if known.axis == axes[-1 if layout[2] else 0]],
-        [layout for layout in layouts if layout[0] == size],
-        [layout for layout in layouts if layout[0][0] * size[1] == layout[0][1] * size[0]],
-        [layout for layout in layouts if layout[1] == named],
+        [x for x in layouts if known.axis == axes[-1 if x.channels_last else 0]],
+        [x for x in layouts if x.size == size],
+        [x for x in layouts if x.size[0] * size[1] == x.size[1] * size[0]],
+        [x for x in layouts if x.depth == named],
     ):
-        layouts = [layout for layout in layouts if layout in narrowed] or layouts
+        layouts = [x for x in layouts if x in narrowed] or layouts
     if len(layouts) > 1:
         raise MismatchError('its classes could come first or last. Set class_axis to "first" or "last"')
     return layouts[0]
-
-
-def _nearest(places: NDArray[Any], count: int) -> NDArray[np.int64]:
-    return places.clip(0, count - 1).astype(np.int64)
 
 
 def _interpolated(plane: NDArray[np.float32], places: NDArray[Any]) -> NDArray[np.float32]:

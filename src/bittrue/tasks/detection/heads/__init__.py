@@ -20,18 +20,13 @@ _FINDERS: dict[str, Callable[[TaskKeys, HeadInfo], Head]] = {
     "gfl": gfl.find,
     "boxes": end_to_end.find,
 }
-_UNSUPPORTED = {
-    "pose": "keypoints",
-    "segment": "instance masks",
-    "obb": "oriented boxes",
-    "classify": "classes",
-}
+_OTHERS = {"pose": "keypoints", "segment": "instance masks", "obb": "oriented boxes", "classify": "classes"}
 
 
 def find_head(keys: TaskKeys, model: HeadInfo, samples: Sequence[Tensors] = ()) -> Head:
-    """`samples` has the outputs of a few samples, or of none."""
-    if (stated := model.facts.get("outputs", {}).get("task")) in _UNSUPPORTED:
-        raise NoTaskError(f"the model's metadata says that it gives {_UNSUPPORTED[stated]}")
+    """The outputs of the `samples` must not refute it."""
+    if (stated := model.facts.get("outputs", {}).get("task")) in _OTHERS:
+        raise NoTaskError(f"the model's metadata says that it gives {_OTHERS[stated]}")
     if model.tensors and all(info.dtype.kind in "biu" for info in model.tensors):
         raise MismatchError("they are integers, whose scale is unknown. Give them as floats")
     try:

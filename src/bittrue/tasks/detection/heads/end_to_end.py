@@ -125,7 +125,7 @@ def find(keys: TaskKeys, model: HeadInfo) -> EndToEnd:
     classes = model.facts_of(label.output).classes if label and numbered else None
     names = [*dict(table.parts), *filter(None, [table.counter])]
     gaps = tensorflow and classes in (None, 90)
-    return EndToEnd(table, roles, form, numbered, names=names, classes=classes, score_format=scale, gaps=gaps)
+    return EndToEnd(names, classes, scale, table, roles, form, numbered, gaps=gaps)
 
 
 def _kinds(info: TensorInfo, width: int, model: HeadInfo) -> list[str]:

@@ -1,7 +1,6 @@
 """The head `gfl` of PicoDet and NanoDet: each cell has scores, and a distribution of each side's distance."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from bittrue.tasks.detection.heads.head import DenseHead, HeadInfo, ScoreFormat
 from bittrue.tasks.output_facts import MismatchError, values_of
 
 _USUAL_BINS = (8, 16, 17)
+_SAY_COLUMNS = 'if they are the distances, set columns = ["box", "score"] or the reverse'
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,7 @@ class Gfl(DenseHead):
 
     def check(self, outputs: Tensors) -> None:
         bins, scores = self._read(outputs)
-        self.score_format.check(
-            scores, 'if they are the distances, set columns = ["box", "score"] or the reverse'
-        )
+        self.score_format.check(scores, _SAY_COLUMNS)
         summed = bool(bins.min() > -0.02 and np.abs(bins.sum(axis=2) - 1).max() < 0.1)
         if self.assumed and summed:
             raise MismatchError('the bins of each distance add up to 1. Set bins = "probabilities"')
@@ -68,13 +66,8 @@ def find(keys: TaskKeys, model: HeadInfo) -> Gfl:
     bins = keys.bins or values_of(kinds[: distances.width])
     scale = ScoreFormat.of(keys.values, values_of(kinds[distances.width :], scores.name))
     strides = grids.strides_of(levels, model.size) or ()
-    common: Any = {
-        "names": grids.names(levels),
-        "classes": scores.width,
-        "score_format": scale,
-        "iou": keys.iou,
-    }
-    return Gfl(levels, model.size, strides, bins == "probabilities", not bins, **common)
+    common = grids.names(levels), scores.width, scale, keys.iou
+    return Gfl(*common, levels, model.size, strides, bins == "probabilities", not bins)
 
 
 def _bins(level: tuple[Part, ...]) -> list[Part]:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -114,11 +114,12 @@ def units_of(known: OutputFacts, axis: int, start: int, kinds: Sequence[str]) ->
     return "fractions" if {*kinds} == {"probability"} else None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Head(ABC):
     names: Sequence[str]  # of the outputs that it reads
     classes: int | None  # how many, if the outputs tell
     score_format: ScoreFormat
+    _: KW_ONLY
     gaps: bool = False  # such models keep the gaps of the labels' ids in their class numbers
     typical: bool = True  # the outputs are as the family's own, and not merely readable
 
@@ -131,7 +132,7 @@ class Head(ABC):
         """In the input's pixels, and as many as `is_wanted` says."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class DenseHead(Head):
     """A head that gives every box, and leaves non-maximum suppression to us."""
 

@@ -1,7 +1,6 @@
 """The heads `yolox`, `yolov5` and `yolov8`: each row has a box and the classes' scores."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -86,16 +85,16 @@ def find(keys: TaskKeys, model: HeadInfo) -> Yolo:
         if not objectness and not box.transposed and three:
             raise MismatchError("reads no column for objectness, but this is YOLOv5's layout, which has one")
     scale = _scale(keys, model, levels, kinds, raw)
-    common: Any = {"names": grids.names(levels), "classes": classes, "score_format": scale, "iou": keys.iou}
+    common = grids.names(levels), classes, scale, keys.iou, levels
     if raw:
-        return Yolo(levels, True, one, BoxFormat("cxcywh", False, size), kinds[0] != "linear", **common)
+        return Yolo(*common, True, one, BoxFormat("cxcywh", False, size), kinds[0] != "linear")
     known, axis = model.facts_of(box.name), -2 if box.transposed else -1
     traced = known.box == (axis, 0)
     corners = (traced and known.corners) or model.facts.get("outputs", {}).get("end2end")
     order = keys.order or ("xyxy" if corners else "cxcywh")
     form = BoxFormat.of(order, keys.units, units_of(known, axis, 0, kinds[:4]), "pixels", size)
     typical = bool(three or (one and not box.transposed)) if objectness else bool(one) and box.transposed
-    return Yolo(levels, objectness, (), form, not (keys.order or corners), typical=typical, **common)
+    return Yolo(*common, objectness, (), form, not (keys.order or corners), typical=typical)
 
 
 def _scale(keys: TaskKeys, model: HeadInfo, levels: Levels, kinds: list[str], raw: bool) -> ScoreFormat:
@@ -123,7 +122,7 @@ def _arranged(keys: TaskKeys, model: HeadInfo, raw: bool, objectness: bool) -> L
         if whole and parted and on_cells:
             found.append(levels)
     if (chosen := grids.chosen(found, keys, model, 4 + objectness)) is None:
-        columns = f"4 numbers for the box, {'objectness and ' * objectness}a score for each class"
+        columns = f"4 numbers for the box, {'objectness and ' if objectness else ''}a score for each class"
         rows = f"each cell ({grids.cell_count(model.size)} at strides 8, 16 and 32)" if raw else "each box"
         raise MismatchError(f"reads a row for {rows}, with {columns}")
     if len(chosen[0]) == 1:

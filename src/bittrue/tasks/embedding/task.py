@@ -165,7 +165,7 @@ class Embedding(CorrelationTask[Vector, PairLabel, tuple[PairLabel, Vector]]):
 
 
 def pooled(rows: NDArray[Any], pooling: str, normalize: bool) -> NDArray[np.float32]:
-    """One vector from the tokens' rows, with the same bytes on every machine. See docs/text.md."""
+    """The tokens' rows as one vector, the same on every machine. See docs/spec/preprocessing.md."""
     wide = rows.astype(np.float64)
     with np.errstate(invalid="ignore", over="ignore"):
         if not len(wide):

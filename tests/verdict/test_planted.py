@@ -94,4 +94,4 @@ def test_deploy_fails_exactly_when_a_fault_is_planted(tmp_path, monkeypatch, see
     )
     assert summary["verified"]
     assert not summary["differences"]
-    assert ("far from float" in summary["verdict"]) == bool(fault)
+    assert any(x in summary["verdict"] for x in ("far from float", "its self-check had")) == bool(fault)

@@ -135,7 +135,7 @@ def test_a_stream_of_changed_choices_fails(tmp_path):
 def spoiled(tmp_path):
     """Arguments with which int8 cannot tell the samples apart, and may not be left."""
     np.save(data := tmp_path / "data.npy", 3000 + normal(60, 32))
-    return saved(tmp_path, two_layers(1)), "--calib", data, "--precision", "int8"
+    return saved(tmp_path, two_layers(1)), "--calib", data, "--layer-precision", "*=int8"
 
 
 def test_a_failure_travels_with_the_file(tmp_path, spoiled):
@@ -163,7 +163,9 @@ def test_a_failed_build_never_replaces_one_that_passed(tmp_path, spoiled):
     cli("compile", *spoiled, "-o", out / "other.btm", status=1)
     cli("quantize", *spoiled, "-o", out / "other.onnx", status=1)
     with pytest.raises(bittrue.BittrueError, match="holds a good build"):
-        bittrue.compile(spoiled[0], calibration=spoiled[2], precision="int8").save(out / "other.btm")
+        bittrue.compile(spoiled[0], calibration=spoiled[2], layer_precision={"*": "int8"}).save(
+            out / "other.btm"
+        )
     assert {path: path.read_bytes() for path in before} == before
     assert not json.loads((out / "failed" / "summary.json").read_text())["ok"]
     assert {path.name for path in out.glob("*.failed.*")} == {"other.failed.btm", "other.failed.onnx"}

@@ -55,11 +55,12 @@ def checks(
         evidence = list(_gather(model, family, quantized, artifact, dataset, most))
         extent = f"{len(dataset):,} --eval samples" if given else "the calibration samples"
     evidence[0] = replace(evidence[0], losses=[*evidence[0].losses, *measured])
-    found = [rule.check(rule.distance(evidence), extent, _WAY_OUT)]
+    found = [rule.check(built := rule.distance(evidence), extent, _WAY_OUT)]
     if found[0].ok and is_quantized(model):
         found = [Check(True, "the model came quantized, so its loss to float is not measured.")]
     elif found[0].ok and quantized.self_check and not given:
-        found = [rule.check(quantized.self_check.after, quantized.self_check.extent, _WAY_OUT)]
+        checked, extent = quantized.self_check.after, quantized.self_check.extent
+        found = rule.consistent(built, checked) or [rule.check(checked, extent, _WAY_OUT)]
     if scored and request.max_drop is not None:
         found = scored.checks + [check for check in found if not check.ok]
     if given and request.min_sqnr is not None and not stateful:

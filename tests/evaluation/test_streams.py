@@ -87,7 +87,8 @@ def test_a_model_that_drifts_is_mended_or_fails(summing, tmp_path):
     assert not result.ok and drift.sqnr_db == pytest.approx(sqnr(found[0], truth), abs=0.01)
     assert drift.errors[-1] == pytest.approx(np.sqrt(np.mean((found[0] - truth)[-5:] ** 2)), rel=1e-3)
     assert drift.errors[-1] > 10 * drift.errors[0]
-    assert bittrue.evaluate(plain, streams[5], baseline=model, min_sqnr=-20).ok
+    lenient = bittrue.evaluate(plain, streams[5], baseline=model, min_sqnr=-20)
+    assert [check.ok for check in lenient.checks] == [False, True]  # the build's own failure stays
     bittrue.write_report(result, tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text()
     assert "Error against time" in page and f'title="frame 295: {drift.errors[-1]:.3g}"' in page
@@ -140,7 +141,8 @@ def test_deploy_streams(folder, summing, tmp_path):
     model, streams = summing  # calibrated on streams that are too short to show the drift
     options = {"evaluation": streams[0], "state": {"t": "s"}, "plain": True}
     result = bittrue.deploy(model, [x[:3] for x in streams], tmp_path, **options)
-    assert result.quantized.ok and not result.ok and "at their end" in result.verdict
+    assert result.quantized.self_check.after.state == "near"
+    assert not result.ok and "the streams" in result.verdict
     assert any("too few to show whether an error grows" in warning for warning in result.warnings)
 
 

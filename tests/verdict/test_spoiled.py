@@ -145,7 +145,7 @@ def test_a_failure_travels_with_the_file(tmp_path, spoiled):
         ("compile", qdq, "-o", artifact),
         ("deploy", qdq, "--eval", data, "-o", tmp_path / "out"),
         ("quantize", qdq, "--calib", data, "-o", tmp_path / "again.onnx"),
-        ("verify", artifact, data),
+        ("verify", artifact, "--input", data),
     ):
         assert "failed its check" in " ".join(cli(*command, status=1).stdout.split())
     assert "failed its check" in cli_json("inspect", artifact)["warnings"][0]

@@ -91,12 +91,12 @@ def lowered(table: Any, name: str = "") -> TomlTable:
 
 def known(table: Any, keys: Collection[str], name: str = "") -> TomlTable:
     """The table, if it has no key but these."""
-    table = lowered(table, name)
-    for key in (key for key in table if key not in keys):
+    result = lowered(table, name)
+    for key in (key for key in result if key not in keys):
         close = difflib.get_close_matches(key, keys, 1) or [other for other in keys if other in key]
         advice = close[0] if close else f"one of {', '.join(keys)}"
         raise ValueError(f"unknown key {key!r}{name and f' in {name}'}. Use {advice}")
-    return table
+    return result
 
 
 def validated(table: Any, types: Mapping[str, Any], name: str = "") -> TomlTable:

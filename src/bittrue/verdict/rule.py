@@ -143,18 +143,9 @@ class Rule:
         levels = [_level(-share, _negated(limits)) for share in changed.values()]
         shown = list(readings)
         if evidence.losses:
-            # A few near ties change under any noise. So a loss counts if it is sure, or if every sign agrees.
-            signs = [_lost(loss, loss.points) for loss in evidence.losses]
-            if not evidence.deciding and all(loss.labelled for loss in evidence.losses):
-                signs.append(0)
-            if evidence.deciding:
-                name, errors = evidence.deciding
-                shown.append(max(_by_band(name, errors, typical=True), key=_badness))
-                signs.append(shown[-1].level)
-                if errors.worst_db < 0 and max(signs):
-                    readings.append(_Reading(2, -DB[0], errors.worst_db, f"{name} of the worst samples"))
-                    shown.append(readings[-1])
-            levels += [min(signs), _lost(evidence.losses[-1], evidence.losses[-1].least)]
+            level, deciding = _task_level(evidence)
+            levels.append(level)
+            shown += [] if evidence.drifts else deciding
         collapsed = {n: f"its SQNR is {db:.1f} dB" for n, db in evidence.sqnr_db.items() if db < COLLAPSED_DB}
         collapsed |= dict.fromkeys(evidence.constant, "it is the same for every sample")
         level = max([*levels, *(reading.level for reading in readings)], default=0)
@@ -180,6 +171,23 @@ class Rule:
         yield _reading(drift.judged_db, limits, f"{drift.name!r} {when}")
         if drift.varying_db is not None and self.min_sqnr is None and drift.varying_db < VARYING_DB[0]:
             yield _reading(drift.varying_db, VARYING_DB, f"what varies of {drift.name!r}")
+
+
+def _task_level(evidence: Evidence) -> tuple[int, list[_Reading]]:
+    """A few near ties change under any noise. So a loss counts if it is sure, or if every sign agrees."""
+    last, readings = evidence.losses[-1], []
+    signs = [_lost(loss, loss.points) for loss in evidence.losses]
+    # A stream's row may be audio and no class scores, and streams have stricter limits of their own.
+    sure = _lost(last, last.least) if last.labelled or not evidence.drifts else 0
+    if evidence.deciding:
+        name, errors = evidence.deciding
+        readings.append(max(_by_band(name, errors, typical=True), key=_badness))
+        signs.append(readings[0].level)
+        if errors.worst_db < 0 and max(signs) and not evidence.drifts:
+            return 2, [*readings, _Reading(2, -DB[0], errors.worst_db, f"{name} of the worst samples")]
+    elif all(loss.labelled for loss in evidence.losses):
+        signs.append(0)
+    return max(min(signs), sure), readings
 
 
 def _readings(name: str, errors: SampleErrors) -> Iterator[_Reading]:

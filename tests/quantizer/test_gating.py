@@ -103,6 +103,20 @@ def test_no_range_is_spent_on_what_an_activation_discards(swish, floor):
     assert least(shared, "a") < -50
 
 
+def test_a_few_outliers_do_not_set_a_hidden_range():
+    model = graphs.parse(
+        """(float[1,8,8,8] x) => (float[] y, float[] z) {
+        a = Conv(x, w) b = Exp(a) c = Conv(b, v) y = Tanh(c) z = Conv(x, w) }""",
+        w=np.eye(8, dtype=np.float32).reshape(8, 8, 1, 1),
+        v=(8, 8, 1, 1),
+    )
+    data = samples(model, 80)
+    data[[1, 7], :, 0, 0] = 5  # neither is held out, where the harm to it would count
+    result = quantize(model, data, target=replace(NPU, rules=replace(NPU.rules, precisions=("int8",))))
+    tops = {name: float(scale) * (255 - int(zero)) for name, (scale, zero) in grids(result.model).items()}
+    assert tops["b"] < 10 and min(tops["x"], tops["z"]) > 4
+
+
 def detector(tail):
     text = f"(float[1,8,8,8] x) => (float[] y) {{ box = Conv(x, w) logit = Conv(x, v) {tail} }}"
     constants = {

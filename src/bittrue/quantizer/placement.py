@@ -113,7 +113,7 @@ def is_read_only_by(value: ir.Value, nodes: Collection[ir.Node]) -> bool:
 
 def float_tail(graph: ir.Graph, layers: Collection[ir.Node]) -> set[ir.Value]:
     """What follows the last layers, where their results are joined or cut apart as boxes and scores are."""
-    early = _before(graph, layers)
+    early = before_layers(graph, layers)
     late = DisjointSet(value for node in graph for value in node.outputs if value not in early)
     mixed: set[ir.Value] = set()
     for node in graph:
@@ -154,7 +154,7 @@ def find_groups(
     values = (*graph.inputs, *(value for node in graph for value in node.outputs))
     order = {value: index for index, value in enumerate(values) if value.dtype == ir.DataType.FLOAT}
     # What follows a selection holds indices and counts, so it is rounded only where a layer needs it.
-    for value in after_selection(graph) - _before(graph, layers):
+    for value in after_selection(graph) - before_layers(graph, layers):
         order.pop(value, None)
     if everywhere:
         for value in float_tail(graph, layers).union(*(swish.inside for swish in find_swishes(graph))):
@@ -162,7 +162,7 @@ def find_groups(
     needed = {activations(node)[0] for node in layers}
     if everywhere:
         needed |= {v for v in order if (v.uses() or v.is_graph_output()) and not _is_clamped(v)}
-    early = set(order) if everywhere else _before(graph, layers)
+    early = set(order) if everywhere else before_layers(graph, layers)
     stored, tables = (set(), {}) if everywhere else _materialized(graph, layers, activated or {})
     worthwhile = set(filter(_is_large, stored & early))
 
@@ -188,7 +188,7 @@ def _joined(node: ir.Node) -> list[ir.Value | None]:
     return list(node.inputs if node.op_type == "Concat" else node.inputs[:1])
 
 
-def _before(graph: ir.Graph, layers: Collection[ir.Node]) -> set[ir.Value]:
+def before_layers(graph: ir.Graph, layers: Collection[ir.Node]) -> set[ir.Value]:
     """The tensors on which some layer depends."""
     early: set[ir.Value] = set()
     for node in reversed(graph):

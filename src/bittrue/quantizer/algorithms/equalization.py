@@ -80,16 +80,18 @@ class Equalizer:
             weights[name] = weight + np.float32(0.05 * typical + 1e-30)
         return weights
 
-    def __call__(self, ungated: Collection[Swish], *, flip_signs: bool) -> Equalized:
+    def __call__(
+        self, peaks: Mapping[str, MinMaxObserver], ungated: Collection[Swish], *, flip_signs: bool
+    ) -> Equalized:
         """A channel may go further on a new sample than it did in calibration. So a strength is judged,
         and the range is set, on peaks whose gains were fitted without them."""
         gated = [swish for swish in self.gateable if swish not in ungated]
         channels = self._tied(gated) if ungated else self.channels
         # A gate's source reaches far below zero, and so says nothing about its result's sign or skew.
         sources = {name_of(swish.source) for swish in gated}
-        others = {name: own for name, own in self.peaks.items() if name not in sources}
+        others = {name: own for name, own in peaks.items() if name not in sources}
         signs = sign_flip.choose_signs(self.graph, channels, others) if flip_signs else {}
-        peaks, weights = sign_flip.flipped(self.peaks, signs), self.importance
+        peaks, weights = sign_flip.flipped(peaks, signs), self.importance
         skewed = gains_of((*self.multiplied, *(swish.result for swish in gated)), channels)
         ids = {group: gains_of(group.sources, channels) for group in self.groups}
 

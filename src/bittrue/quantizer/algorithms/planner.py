@@ -18,12 +18,12 @@ from bittrue.quantizer.algorithms.groups import choose_groups
 from bittrue.quantizer.algorithms.per_token_weights import RowPlanner
 from bittrue.quantizer.algorithms.weights import Inputs, quantize_weights
 from bittrue.quantizer.calibration.histograms import counted_ranges
-from bittrue.quantizer.calibration.observers import Statistics, calibrate
+from bittrue.quantizer.calibration.observers import MinMaxObserver, Statistics, calibrate
 from bittrue.quantizer.calibration.variants import Variant
 from bittrue.quantizer.costs import TRADE, seconds, takes_bound
 from bittrue.quantizer.layers import Floats, Layer, activations, find_layers, name_of
 from bittrue.quantizer.params import OFF_TIES, Format, QuantParams, Range
-from bittrue.quantizer.placement import SharedScaleGroup, Swish, find_activated, find_swishes
+from bittrue.quantizer.placement import SharedScaleGroup, Swish, before_layers, find_activated, find_swishes
 from bittrue.quantizer.prequantized import given_params, kept_layers
 from bittrue.quantizer.qdq.plan import Plan, Weights
 from bittrue.quantizer.recurrent import HEADROOM, find_recurrent
@@ -40,6 +40,7 @@ class Method:
     compensate: bool = False
     bound: bool = False
     correct: bool = False
+    trim: bool = False  # outlier samples do not count in the ranges of hidden tensors
     flip_signs: bool = False  # equalization may give a channel a negative gain
     ungated: frozenset[Swish] = frozenset()  # the activations whose gates do not pay for their time
     noise_weights: tuple[tuple[ir.Node, float], ...] = ()  # for choosing weight bounds; 1 for other layers
@@ -73,6 +74,8 @@ class Planner:
         self.rows = RowPlanner(model, by_rows, samples, rules, thorough=moments, threads=threads)
         self.kept = kept_layers(model.graph)
         readers, everywhere = {*self.per_tensor, *self.kept}, rules.round_everything
+        # The tensors between layers.
+        self.hidden = {name_of(v) for v in before_layers(model.graph, readers) if v.producer()}
         self.statistics = Statistics()
         activated = find_activated(readers) if rules.fused_activations and not everywhere else {}
         self._activations = [chain[-1].outputs[0] for chain in activated.values()]
@@ -101,8 +104,8 @@ class Planner:
         self.equalizer = Equalizer(
             model.graph, self.per_tensor, self.groups, self.statistics.peaks, self._activations, gateable
         )
-        self._ranges: dict[RangeMethod, dict[SharedScaleGroup, Range]] = {}
-        self._equalizations: dict[tuple[frozenset[Swish], bool], Equalized] = {}
+        self._ranges: dict[tuple[RangeMethod, bool], dict[SharedScaleGroup, Range]] = {}
+        self._equalizations: dict[tuple[frozenset[Swish], bool, bool], Equalized] = {}
         self._weights: dict[tuple[Layer, QuantParams, Method, float], Weights] = {}
 
     def _widen_peaks(self, variant: Variant, samples: Samples) -> None:
@@ -144,12 +147,11 @@ class Planner:
             return precision
         if params := given_params(group):
             return params
-        if method.equalize and group in self._equalized(method).ranges:
-            limits = self._equalized(method).ranges[group]
-        else:  # 16 bits need not clip
-            limits = self._plain_ranges(
-                "minmax" if precision == "int16" else method.ranges, method.percentile
-            )[group]
+        equalized = self._equalized(method).ranges if method.equalize else {}
+        if precision == "int16" and (method.trim or group not in equalized):  # 16 bits need not clip
+            limits = ranges.extremes(group, self.statistics.peaks, self.gains(method))
+        else:
+            limits = equalized.get(group) or self._plain_ranges(method)[group]
         if self._states and precision == "int16":
             limits = limits[0] * HEADROOM, limits[1] * HEADROOM
         params = QuantParams.over(limits, precision, self.rules)
@@ -158,24 +160,29 @@ class Planner:
             return QuantParams.over((limits[0] * OFF_TIES, limits[1] * OFF_TIES), precision, self.rules)
         return params
 
-    def _plain_ranges(self, kind: RangeMethod, percentile: float) -> dict[SharedScaleGroup, Range]:
-        if kind not in self._ranges:
+    def _peaks(self, method: Method) -> dict[str, MinMaxObserver]:
+        peaks = dict(self.statistics.peaks)
+        for name in self.hidden & peaks.keys() if method.trim else ():
+            peaks[name] = ranges.without_outliers(peaks[name])
+        return peaks
+
+    def _plain_ranges(self, method: Method) -> dict[SharedScaleGroup, Range]:
+        if (key := (kind := method.ranges, method.trim)) not in self._ranges:
             assert self.samples is not None
-            peaks = self.statistics.peaks
+            peaks = self._peaks(method)
             found = {group: ranges.extremes(group, peaks) for group in self.groups}
             if kind == "mse":
-                found = {
-                    group: ranges.fitted(self.model, group, peaks, self.equalizer.importance)
-                    for group in self.groups
-                }
+                weights = self.equalizer.importance
+                found = {group: ranges.fitted(self.model, group, peaks, weights) for group in found}
             elif kind != "minmax":
-                found = counted_ranges(self.model, self.samples, found, kind, percentile, self.threads)
-            self._ranges[kind] = found
-        return self._ranges[kind]
+                found = counted_ranges(self.model, self.samples, found, kind, method.percentile, self.threads)
+            self._ranges[key] = found
+        return self._ranges[key]
 
     def _equalized(self, method: Method) -> Equalized:
-        if (key := (method.ungated, method.flip_signs)) not in self._equalizations:
-            self._equalizations[key] = self.equalizer(method.ungated, flip_signs=method.flip_signs)
+        if (key := (method.ungated, method.flip_signs, method.trim)) not in self._equalizations:
+            peaks = self._peaks(method)
+            self._equalizations[key] = self.equalizer(peaks, method.ungated, flip_signs=method.flip_signs)
         return self._equalizations[key]
 
     def group_precisions(self, precisions: Precisions) -> dict[SharedScaleGroup, Precision]:
@@ -191,13 +198,10 @@ class Planner:
         for group in self.groups:
             readers = (node for value in group.tensors for node in value.consumers())
             read = [PRECISIONS.index(precisions[node]) for node in readers if node in precisions]
-            result[group] = PRECISIONS[
-                max(coarsest, *(read or [inherited.get(v, -1) for v in group.tensors]))
-            ]
-            if self.rules.round_everything and result[group] == "int16" and group.tensors[0].is_graph_input():
-                result[group] = PRECISIONS[
-                    coarsest
-                ]  # promoting a layer must not change the model's interface
+            precision = PRECISIONS[max(coarsest, *(read or [inherited.get(v, -1) for v in group.tensors]))]
+            # Promoting a layer must not change the type that an NPU's input has.
+            is_port = self.rules.round_everything and group.tensors[0].is_graph_input()
+            result[group] = PRECISIONS[coarsest] if is_port and precision == "int16" else precision
         return result
 
     def _rounded(self, layer: Layer, params: QuantParams, method: Method) -> Weights:

@@ -1,5 +1,6 @@
 """Choosing the range that an activation is quantized to."""
 
+import copy
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ CLIPPED_SHARE, CLIPPED_COUNT = 1 / 32, 30
 FLAT = 0.002  # a function that moves less than this is taken to be constant
 # Below these an 8-bit gate is shut. A logistic in steps of 1/256 rounds to 0 from -6.24 down.
 SHUT = {Activation.SILU: -6.4, Activation.HARD_SWISH: -3.0}
+OUTLIER = 1.2  # times the upper quartile of the samples' peaks
 STRETCHES = 0.95 ** np.arange(-16, 24)  # the limits tried, as multiples of the furthest peak
 
 
@@ -36,8 +38,12 @@ class Peaks:
     plane: int
 
 
-def extremes(group: SharedScaleGroup, peaks: Mapping[str, MinMaxObserver]) -> Range:
-    return _extremes([peaks[name_of(value)] for value in group.sources])
+def extremes(
+    group: SharedScaleGroup, peaks: Mapping[str, MinMaxObserver], gains: Mapping[str, Floats] | None = None
+) -> Range:
+    names = map(name_of, group.sources)
+    ends = [end * (gains or {}).get(n, 1) for n in names for end in (peaks[n].low, peaks[n].high)]
+    return min(float(end.min()) for end in ends), max(float(end.max()) for end in ends)
 
 
 def _extremes(seen: Sequence[MinMaxObserver | Peaks]) -> Range:
@@ -88,6 +94,19 @@ def _clipped(peaks: Floats, weight: Floats, ends: NDArray[np.float64]) -> NDArra
     gap = max(float(top.mean() - top[-1]), 1e-30)
     unseen = 2 * gap**2 * np.exp(-np.maximum(ends - top[0], 0) / gap) * (w.mean() if len(w) else 0)
     return np.asarray(m2 - 2 * m1 * ends + m0 * ends**2 + unseen)
+
+
+def without_outliers(peaks: MinMaxObserver) -> MinMaxObserver:
+    """Scales down the samples whose peaks stand out. Clipping those few leaves finer steps for all others."""
+    result = copy.copy(peaks)
+
+    def trimmed(side: Floats) -> Floats:
+        tops = np.abs(side).max(axis=1, keepdims=True)
+        limit = OUTLIER * np.quantile(tops, 0.75)
+        return np.asarray(side * limit / np.maximum(tops, limit), np.float32) if limit else side
+
+    result.low, result.high = trimmed(peaks.low), trimmed(peaks.high)
+    return result
 
 
 def skip_discarded(model: ir.Model, peaks: Mapping[str, MinMaxObserver], swishes: Collection[Swish]) -> None:

@@ -35,13 +35,15 @@ def tune(start: Candidate, comparator: FloatComparator) -> tuple[Candidate, list
         return with_it if gain > 0 else without
 
     method = replace(method, flip_signs=bool(comparator.task and comparator.task.spatial))
+    if method.ranges == "mse" and planner.rules.round_everything:
+        method = better("ignoring outlier samples", replace(method, trim=True), method)
     if method.equalize and planner.gains(method):
         method = choose_gates(replace(start, method=method), comparator)
         method = better("equalization", method, replace(method, equalize=False))
     else:
         method = replace(method, equalize=False)
     if method.ranges == "mse" and not method.equalize:  # equalization needs their headroom
-        method = better("error-minimizing ranges", method, replace(method, ranges="minmax"))
+        method = better("error-minimizing ranges", method, replace(method, ranges="minmax", trim=False))
     method = better("compensated rounding", method, replace(method, compensate=False))
     if planner.per_tensor:
         method = better("bias correction", replace(method, correct=True), method)

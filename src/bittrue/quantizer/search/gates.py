@@ -17,6 +17,7 @@ from bittrue.quantizer.placement import SharedScaleGroup, Swish
 from bittrue.quantizer.search.accuracy_check import EvidenceCollector
 from bittrue.quantizer.search.candidate import Candidate
 from bittrue.quantizer.search.comparator import FloatComparator
+from bittrue.quantizer.search.instrumented import Source
 from bittrue.quantizer.search.sensitivity import Probe
 
 MACS_PER_ELEMENT = 128  # multiply-adds that take an NPU about as long as writing one element
@@ -44,18 +45,18 @@ def choose_gates(start: Candidate, comparator: FloatComparator) -> Method:
         own = np.concatenate([ids[swish] for swish in block])
         return {g for g in planner.groups if np.isin(gains_of(g.sources, equalizer.channels), own).any()}
 
-    def probe(ungated: Collection[Swish]) -> Probe:
-        method = replace(start.method, compensate=False, ungated=frozenset(ungated))  # weights stay in float
-        return Probe(replace(start, method=method), list(planner.groups), comparator, BATCHES)
-
-    gated, plain = probe(()), probe(ids)
+    # The last layers' results are left out: what is clipped there would count, though a Sigmoid discards it.
+    hidden = [group for group in planner.groups if group.tensors[0].name in planner.hidden]
+    sources: list[Source] = [*hidden, *planner.layers]
+    without = replace(start, method=replace(start.method, compensate=False, ungated=frozenset(ids)))
+    gated, plain = (Probe(each, sources, comparator, BATCHES) for each in (start, without))
     evidence = EvidenceCollector(gated.comparator)
 
-    def harm(probe: Probe, groups: Collection[SharedScaleGroup]) -> NDArray[np.float64]:
-        found = probe(groups)
+    def harm(probe: Probe, quantized: Collection[Source]) -> NDArray[np.float64]:
+        found = probe(quantized)
         return np.array([found.noise, evidence.harm(found)])
 
-    total, ungated = harm(gated, planner.groups) + 1e-30, list[Swish]()
+    total, ungated = harm(gated, sources) + 1e-30, list[Swish]()
     for block in track(blocks, "Choosing where to gate"):
         groups = touched(block)
         if np.max((harm(plain, groups) - harm(gated, groups)) / total) < LEAST_WORTH * _time(planner, block):

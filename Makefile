@@ -6,7 +6,7 @@ C_FILES := $(shell find runtime examples benchmarks tests -name '*.[ch]')
 SOURCES := pyproject.toml $(shell find runtime -type f)
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test test-vendors lint format install clean
+.PHONY: demo docs test test-vendors lint format install clean
 
 demo: .venv/product
 	.venv/bin/bittrue deploy $(EXAMPLE)/model.onnx --calib $(EXAMPLE)/calib --eval $(EXAMPLE)/test.npz \
@@ -19,6 +19,10 @@ test: install
 test-vendors: install
 	tests/device/vendors.sh
 	.venv/bin/pytest tests/device/test_vendors.py tests/backends
+
+# Builds the manual into build/site. A broken link or anchor is an error.
+docs: install
+	.venv/bin/mkdocs build
 
 lint: install
 	.venv/bin/ruff check .

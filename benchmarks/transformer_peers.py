@@ -34,7 +34,7 @@ FOLDER = peers.ROOT / "build" / "models"
 
 def model_path(name: str) -> Path:
     if not (path := FOLDER / f"{name}.onnx").exists():
-        raise SystemExit(f"{path} is missing. docs/quantization.md says where each model comes from.")
+        raise SystemExit(f"{path} is missing. docs/measurements.md says where each model comes from.")
     return path
 
 

@@ -1,4 +1,4 @@
-"""Runs ONNX's node conformance cases. `python tests/conformance.py` writes docs/operators.md from them."""
+"""Runs ONNX's node conformance cases. `python tests/conformance.py` writes docs/reference/operators.md."""
 
 import logging
 import re
@@ -14,32 +14,28 @@ import bittrue
 from bittrue import compiler
 from bittrue.graph.edit import OPSET
 
-PAGE = Path(__file__).parent.parent / "docs" / "operators.md"
+PAGE = Path(__file__).parent.parent / "docs/reference/operators.md"
 HEADER = """\
 # Operators
 
 <!-- Written by `python tests/conformance.py`. Do not edit. -->
 
-These are the ONNX operators that compile, with their results on the node conformance cases of onnx {version}:
+These ONNX operators compile. On the node conformance cases of onnx {version}:
 **{passed} pass, {refused} are refused with a reason, and none gives a wrong answer.**
 
-A case passes if the runtime's outputs equal the simulator's byte for byte, and are within the case's
-tolerance (at least 1e-6, and two steps of a 16-bit float). Every input but the first is bound as a constant,
-as weights are. Each case runs again with all its float inputs live, and must not be wrong then either.
+A case passes if the runtime gives the simulator's bytes, within the case's tolerance (at least 1e-6, and
+two steps of a 16-bit float). Every input but the first is a constant, as weights are. Each case runs again
+with all its float inputs variable, and must not be wrong then either.
 
-An operator marked * is rewritten into others during [import](compiling.md#import). Any other standard
-operator is accepted where its inputs are constants or shapes, since it then folds away. Bools work
-inside a model but not as its inputs or outputs, so the cases that have them there are given Casts.
-A port, which is an input or output, may be float32, float16, bfloat16, int32, int64, or an integer of 8 or
-16 bits. [Transformers](compiling.md#transformers) lists the operators of ONNX Runtime's own that compile,
-and says when arithmetic on integers does.
+An operator marked * is rewritten into others during [import](import.md), which also takes some of ONNX
+Runtime's contrib operators. Any other standard operator folds away if its inputs are constants or shapes.
+A port, which is a model's input or output, may be float32, float16, bfloat16, int32, int64, or an integer
+of 8 or 16 bits. Bools work only inside a model.
 
-- **RNN, GRU and LSTM** take every attribute and optional input, with constant weights. Initial states and
-  lengths may be live. As in ONNX Runtime, `clip` spares an LSTM's memory, and a sequence of length 0
-  ends in zeros.
-- **DFT and STFT** take any length whose prime factors are at most 2,048. STFT also takes a signal of two
-  axes, as PyTorch exports it.
-- **ScatterND** takes constant or live indices. Of updates to one place, the last wins.
+- **RNN, GRU and LSTM** take every attribute and optional input, with constant weights. As in ONNX Runtime,
+  `clip` spares an LSTM's cell state, and a sequence of length 0 ends in zeros.
+- **STFT** also takes a signal of two axes, as PyTorch exports it.
+- **ScatterND** keeps the last of several updates to one place.
 
 | Operator | Pass | Refused | Why |
 |---|--:|--:|---|

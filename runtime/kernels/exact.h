@@ -1,4 +1,4 @@
-/* Keeps the compiler to the float arithmetic of docs/arithmetic.md, whatever builds these sources.
+/* Keeps the compiler to the float arithmetic of docs/spec/arithmetic.md, whatever builds these sources.
  *
  * Every source includes this before any other code: intrinsics are inline functions, and get contracted too.
  * What no macro shows and no pragma undoes is left to src/selfcheck.c. */

@@ -87,7 +87,7 @@ typedef struct {
 
 /* ---- Matrix products ---- */
 
-/* What a kernel needs of the weights that meet in an int16 lane: see docs/performance.md. */
+/* What a kernel needs of the weights that meet in an int16 lane: see docs/internals/kernels.md. */
 typedef enum { BT_BOUND_NONE, BT_BOUND_PAIR, BT_BOUND_QUAD, BT_BOUND_OCTET, BT_BOUNDS } bt_bound;
 
 /* The neighbouring terms whose products share two lanes. */

@@ -1,4 +1,4 @@
-/* What the kernels of Dense, Normalize and Attention take. docs/arithmetic.md names the values. */
+/* What the kernels of Dense, Normalize and Attention take. docs/spec/arithmetic.md names the values. */
 #ifndef BT_TOKENS_H
 #define BT_TOKENS_H
 

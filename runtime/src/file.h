@@ -1,4 +1,4 @@
-/* The records of a .btm file, which docs/format.md describes. */
+/* The records of a .btm file, which docs/spec/format.md describes. */
 #ifndef BT_FILE_H
 #define BT_FILE_H
 

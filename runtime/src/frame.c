@@ -1,4 +1,4 @@
-/* From a camera's frame to a model's input, in the integers that docs/data.md writes down.
+/* From a camera's frame to a model's input, in the integers that docs/spec/preprocessing.md writes down.
  *
  * The input is made in strips of columns, so that all that is kept fits on the stack. Only the frame's pixels
  * that are sampled get converted. */

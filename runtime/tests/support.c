@@ -34,7 +34,7 @@ bt_buffer read_file(const char *path) {
     return content;
 }
 
-/* Sets the header's size and checksum, as docs/format.md has them. */
+/* Sets the header's size and checksum, as docs/spec/format.md has them. */
 __attribute__((no_sanitize("address", "undefined"))) void repair_checksum(uint8_t *artifact, size_t size) {
     static uint32_t table[256];
     for (uint32_t n = 0; !table[255]; n++) {

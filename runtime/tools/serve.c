@@ -1,4 +1,4 @@
-/* The device's side of docs/remote-protocol.md. */
+/* The device's side of docs/spec/remote-protocol.md. */
 #include <stdlib.h>
 #include <string.h>
 

@@ -1,5 +1,6 @@
-"""Every command in the docs runs, and every link leads somewhere."""
+"""Every command in the manual runs, the tutorial prints what it shows, and every link leads somewhere."""
 
+import dataclasses
 import re
 import shlex
 import shutil
@@ -16,13 +17,16 @@ import tiny
 
 import bittrue
 from bittrue.api.manifest import read_manifest
-from bittrue.targets.profile import Profile
+from bittrue.data.task_keys import TaskKeys
+from bittrue.targets.profile import TABLES, Profile
 from docs import reference
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted(path for pattern in ("*.md", "docs/**/*.md", "examples/*/*.md") for path in ROOT.glob(pattern))
 _, *_SECTIONS = (ROOT / "tests/compatibility/released_examples.md").read_text().split("\n## ")
 RELEASED = dict(section.split("\n", 1) for section in _SECTIONS)
+TUTORIAL = ROOT / "docs/tutorial.md"
+UNOPTIMIZED = {"CMAKE_BUILD_TYPE": "None", "CFLAGS": "-DBT_UNSPECIALIZED"}  # builds quickly
 BOARD = re.compile(r"\b(ssh|scp|adb)\b")
 # CI runs the first three itself, and tests/examples the workflows. The others take minutes on real models.
 ELSEWHERE = re.compile(
@@ -92,10 +96,10 @@ def files(tmp_path_factory):
     return folder
 
 
-@named([page for page in PAGES if commands(page) or blocks(page, "python")])
+@named([page for page in PAGES if page != TUTORIAL and (commands(page) or blocks(page, "python"))])
 def test_commands_run(page, files, tmp_path, shell_environment, monkeypatch):
     folder, lacking = shutil.copytree(files, tmp_path / "work", symlinks=True), set()
-    quick = shell_environment | {"CMAKE_BUILD_TYPE": "None", "CFLAGS": "-DBT_UNSPECIALIZED"}  # no optimizer
+    quick = shell_environment | UNOPTIMIZED
     options = {"cwd": folder, "env": quick, "capture_output": True, "text": True}
     monkeypatch.chdir(folder)
     monkeypatch.setenv("PATH", quick["PATH"])
@@ -114,6 +118,36 @@ def test_commands_run(page, files, tmp_path, shell_environment, monkeypatch):
         assert result.returncode == 0, f"{code}\n{result.stderr}"
     if lacking:
         pytest.skip(f"ran all but the commands that need {', '.join(sorted(lacking))}")
+
+
+def shows(printed, excerpt):
+    """Whether a line has the excerpt's words. `…` is any text, and a decimal may be a little off."""
+    parts = re.split(r"(\d+\.\d+)", " ".join(excerpt.split()))
+    pattern = r"(\d+\.\d+)".join(re.escape(text).replace("…", ".*") for text in parts[::2])
+    found = re.fullmatch(pattern, " ".join(printed.split()))
+    return found and [*map(float, found.groups())] == pytest.approx([*map(float, parts[1::2])], 0.01, 0.2)
+
+
+def test_the_tutorial_prints_what_it_shows(tmp_path, shell_environment):
+    for name in ("examples", "runtime"):
+        (tmp_path / name).symlink_to(ROOT / name)
+    (program,) = blocks(TUTORIAL, "c")
+    (tmp_path / "classify.c").write_text(program)
+    steps = re.findall(r"```sh\n([^`]*)```\n\n```text\n([^`]*)```", TUTORIAL.read_text("utf-8"))
+    assert ["pip install .\n", *(script for script, _ in steps)] == blocks(TUTORIAL, "sh")
+    options = {"cwd": tmp_path, "env": shell_environment | UNOPTIMIZED, "capture_output": True, "text": True}
+    for script, expected in steps:
+        result = subprocess.run(["bash", "-ec", script], **options)
+        assert result.returncode == 0, f"{script}\n{result.stdout}{result.stderr}"
+        lines = iter(result.stdout.splitlines())  # so they must come in order
+        for excerpt in expected.splitlines():
+            assert any(shows(line, excerpt) for line in lines), f"{excerpt}\nis not in\n{result.stdout}"
+
+    # The C program's answer is Python's, to the last digit.
+    image = ROOT / "examples/fashion_mnist/calib/00.png"
+    (best,) = bittrue.predict(tmp_path / "out/model.btm", image).records
+    printed = subprocess.check_output(["./classify", "out/model.btm", "out/image/00000.bin"], cwd=tmp_path)
+    assert printed.decode() == f"class {best['class']}, score {best['score']:.2f}\n"
 
 
 @pytest.mark.slow
@@ -142,12 +176,41 @@ def test_the_long_commands_exist():
 
 @pytest.mark.parametrize(
     ("page", "read"),
-    [("data.md", bittrue.Recipe.load), ("targets.md", Profile.load), ("compiling.md", read_manifest)],
+    [
+        ("reference/recipes.md", bittrue.Recipe.load),
+        ("reference/profiles.md", Profile.load),
+        ("guides/compile.md", read_manifest),
+    ],
 )
 def test_toml_examples_load(page, read, tmp_path):
-    (text,) = blocks(ROOT / "docs" / page, "toml")
-    (tmp_path / "example.toml").write_text(text)
-    assert read(tmp_path / "example.toml")
+    examples = blocks(ROOT / "docs" / page, "toml")
+    assert examples
+    for text in examples:
+        (tmp_path / "example.toml").write_text(text)
+        assert read(tmp_path / "example.toml")
+
+
+@pytest.mark.parametrize(
+    ("page", "tables"), [("recipes.md", [bittrue.Recipe, TaskKeys]), ("profiles.md", TABLES.values())]
+)
+def test_each_key_has_its_row(page, tables):
+    keys = {field.name for table in tables for field in dataclasses.fields(table) if field.compare}
+    first_cells = re.findall(r"(?m)^\| (.*?) \|", (ROOT / "docs/reference" / page).read_text())
+    assert keys - {*re.findall(r"`(\w+)`", " ".join(first_cells))} <= {"function", "task"}  # in the prose
+
+
+def test_the_files_that_pages_name_exist():
+    pattern = r"`((?:benchmarks|examples|runtime|src/bittrue|tests|\.ci)/[\w/.-]+)`"
+    paths = {path for page in PAGES for path in re.findall(pattern, page.read_text())}
+    assert paths and [path for path in paths if not (ROOT / path).exists()] == []
+
+
+def test_the_pages_that_sources_name_exist():
+    folders, suffixes = ("src", "runtime", "runner", "benchmarks"), (".py", ".c", ".h", ".toml")
+    sources = [path for folder in folders for path in (ROOT / folder).rglob("*") if path.suffix in suffixes]
+    texts = (path.read_text() for path in (*sources, ROOT / "pyproject.toml") if "kneron" not in path.name)
+    pages = {page for text in texts for page in re.findall(r"docs/[\w/-]+\.md", text)}
+    assert pages and [page for page in pages if not (ROOT / page).exists()] == []
 
 
 @named(PAGES)

@@ -1,4 +1,4 @@
-"""Artifacts that each have one fault, and the right checksum. The layouts are those of docs/format.md."""
+"""Artifacts that each have one fault, and the right checksum. The layouts are in docs/spec/format.md."""
 
 import zlib
 from dataclasses import replace

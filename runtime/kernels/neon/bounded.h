@@ -1,6 +1,6 @@
 /* Products of bytes without sdot. smlal makes eight at a time if it sums them in int16 lanes, and the
- * weights' bound says how many a lane may take before it is widened: see docs/performance.md. Inputs are
- * signed here, so any two products fit a lane unless a weight is -128.
+ * weights' bound says how many a lane may take before it is widened: see docs/internals/kernels.md. Inputs
+ * are signed here, so any two products fit a lane unless a weight is -128.
  *
  * A register of int16 is two lanes for each of four channels. A step's eight inputs are spread over 16 bytes,
  * so that the low half, the high half, and both again with their words swapped bring a lane its four terms.

@@ -1,4 +1,4 @@
-/* The arithmetic of docs/arithmetic.md on one value, without branches so that loops vectorize. */
+/* The arithmetic of docs/spec/arithmetic.md on one value, without branches so that loops vectorize. */
 #ifndef BT_SCALAR_H
 #define BT_SCALAR_H
 

@@ -1,4 +1,4 @@
-/* The kernels of Dense, Normalize and Attention, against the formulas of docs/arithmetic.md. */
+/* The kernels of Dense, Normalize and Attention, against the formulas of docs/spec/arithmetic.md. */
 #include "harness.h"
 #include "portable/scalar.h"
 

@@ -1,4 +1,4 @@
-"""A QDQ model in the opset and the form that another vendor's tool takes. See docs/npu.md."""
+"""A QDQ model in the opset and the form that another vendor's tool takes. See docs/guides/npu.md."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple

@@ -1,4 +1,4 @@
-"""Bilinear resizing without antialiasing: OpenCV's bytes, in the integers that docs/data.md writes down."""
+"""Bilinear resizing without antialiasing: OpenCV's bytes, as docs/spec/preprocessing.md specifies."""
 
 import numpy as np
 from numpy.typing import NDArray

@@ -18,7 +18,7 @@ NUMBER_TITLE = re.compile(r"((class|label|category)[ _-]?)?(id|idx|index|number|
 
 
 def read_classes(path: StrPath) -> list[str]:
-    """In the model's order; docs/data.md lists the forms."""
+    """In the model's order; docs/reference/data.md lists the forms."""
     if yolo.YAML.fullmatch(str(path)):
         names = [name for _, name in sorted(yolo.names(Path(path)).items())]
     elif _LITERAL.match(text := read_text(path).strip()) or Path(path).suffix.lower() == ".json":

@@ -1,4 +1,4 @@
-"""A camera's frames as images, in the integers that docs/data.md writes down."""
+"""A camera's frames as images, in the integers that docs/spec/preprocessing.md writes down."""
 
 import numpy as np
 from numpy.typing import NDArray

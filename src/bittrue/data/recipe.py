@@ -41,7 +41,7 @@ _ROLES = f"what each input takes, in the model's order: one each of {', '.join(R
 
 @dataclass(frozen=True)
 class Recipe:
-    """The keys of a recipe file; docs/data.md describes them."""
+    """The keys of a recipe file; docs/reference/recipes.md describes them."""
 
     resize: Size | None = None
     crop: Size | None = None

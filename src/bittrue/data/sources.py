@@ -42,7 +42,7 @@ def open_dataset(
     check: bool = True,
     stateful: bool = False,
 ) -> Dataset:
-    """Open a path in any form of docs/data.md, or arrays in memory, for a model with these inputs.
+    """Open a path in any form of docs/reference/data.md, or arrays in memory, for a model with these inputs.
 
     With `check`, a missing file or a raw file of the wrong size is an error now, and not when it is read.
     For a `stateful` model, and from recordings, the samples are the frames of streams.

@@ -26,7 +26,7 @@ _CLASSES = 'the names in the model\'s order, as in ["cat", "dog"]'
 
 @dataclass(frozen=True)
 class TaskKeys:
-    """docs/detection.md and docs/text.md describe them. Those left as None follow from the model."""
+    """docs/reference/recipes.md describes them. Those left as None follow from the model."""
 
     kind: Annotated[str, schema.OneOf("detect", "segment", "classify", "embed", "rank", "custom")]
     head: Annotated[str, schema.OneOf(*HEADS)] | None = None

@@ -1,4 +1,4 @@
-"""Messages to and from a command's standard streams, as docs/remote-protocol.md frames them."""
+"""Messages to and from a command's standard streams, as docs/spec/remote-protocol.md frames them."""
 
 import os
 import re

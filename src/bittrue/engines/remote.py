@@ -29,7 +29,7 @@ DTYPE_NAMES = {dtype.name: dtype for dtype in DTYPES.values()}
 
 
 class RemoteEngine(Engine):
-    """The host's side of docs/remote-protocol.md."""
+    """The host's side of docs/spec/remote-protocol.md."""
 
     def __init__(self, source: StrPath | bytes, options: EngineOptions) -> None:
         model = source if isinstance(source, bytes) else read_bytes(source)

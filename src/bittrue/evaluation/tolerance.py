@@ -1,4 +1,4 @@
-"""How alike two tensors are, and whether that passes. docs/validation.md states the rules."""
+"""How alike two tensors are, and whether that passes. docs/guides/compare.md states the rules."""
 
 import itertools
 import math

@@ -1,4 +1,4 @@
-"""ONNX in: any exporter's model becomes one canonical form, which docs/compiling.md describes."""
+"""ONNX in: any exporter's model becomes one canonical form, as in docs/reference/import.md."""
 
 from bittrue.graph.constants import Constants
 from bittrue.graph.importer import load

@@ -1,4 +1,4 @@
-"""The Program's operators. docs/arithmetic.md says what each computes.
+"""The Program's operators. docs/spec/arithmetic.md says what each computes.
 
 The order of an operator's fields is the order of its views and parameters in an artifact.
 """

@@ -1,4 +1,4 @@
-"""The records of a .btm file, which docs/format.md describes."""
+"""The records of a .btm file, which docs/spec/format.md describes."""
 
 import struct
 from enum import IntEnum

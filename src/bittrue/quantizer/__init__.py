@@ -1,4 +1,4 @@
-"""From a float model to a standard QDQ one. docs/quantization.md describes the method."""
+"""From a float model to a standard QDQ one. docs/internals/quantizer.md describes the method."""
 
 from bittrue.core.options import RangeMethod
 from bittrue.quantizer.pipeline import quantize

@@ -106,7 +106,7 @@ def _refusals(program: Program, profile: Profile) -> dict[str, str]:
         close = difflib.get_close_matches(name, known, 1, 0.8)
         raise BittrueError(
             f"the target {profile.name!r} lists the operator {name!r}, which no compiled layer has. "
-            f"Use {known[close[0]] if close else ', '.join(OPERATORS)}: see docs/targets.md."
+            f"Use {known[close[0]] if close else ', '.join(OPERATORS)}: see docs/reference/profiles.md."
         )
     missing: dict[str, dict[str, None]] = {}
     computing = {op.name for op in program.ops if _operators(op) != ("Copy",)}

@@ -1,4 +1,4 @@
-"""How far from float is too far. docs/verdict.md gives the reasons for each limit."""
+"""How far from float is too far. docs/reference/verdict.md gives the reasons for each limit."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass

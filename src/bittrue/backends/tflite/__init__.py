@@ -1,4 +1,4 @@
-"""A QDQ model as a full-integer .tflite file. docs/npu.md says what the file holds."""
+"""A QDQ model as a full-integer .tflite file. docs/guides/npu.md says what the file holds."""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The proof that a named size may be padded with zeros. docs/lengths.md describes it."""
+"""The proof that a named size may be padded with zeros. docs/guides/lengths.md describes it."""
 
 from bittrue.compiler.padding.leaks import UnprovedError
 from bittrue.compiler.padding.proof import prove_padding

@@ -1,1 +1,1 @@
-"""Text as data: from the files that hold it to a model's token ids. docs/text.md states the rules."""
+"""Text as data: from the files that hold it to a model's token ids. See docs/reference/data.md."""

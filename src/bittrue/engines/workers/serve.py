@@ -1,4 +1,4 @@
-"""The device's side of docs/remote-protocol.md, in front of a vendor's Python package.
+"""The device's side of docs/spec/remote-protocol.md, in front of a vendor's Python package.
 
     python serve.py paddlelite|mindspore|qnn|rknn
 

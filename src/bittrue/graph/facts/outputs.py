@@ -1,4 +1,4 @@
-"""What a model states, and what its graph proves, about its outputs. docs/format.md lists the keys."""
+"""What a model states, and what its graph proves, about its outputs. docs/spec/format.md lists the keys."""
 
 import ast
 import json

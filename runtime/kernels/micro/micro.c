@@ -45,7 +45,7 @@ static void stack_bytes(const bt_stack_args *s) {
 
 static void center_bytes(const uint8_t *x, int8_t *out, size_t n) { flip_bytes(x, 0x80, (uint8_t *)out, n); }
 
-static void micro_requantize(const bt_epilogue *f, const int32_t *sums, size_t width, size_t pixels) {
+BT_NOINLINE void micro_requantize(const bt_epilogue *f, const int32_t *sums, size_t width, size_t pixels) {
     round_pixels(f, sums, width, pixels);
     const uint8_t *table = f->table;
     for (size_t x = 0; table && x < pixels; x++) {

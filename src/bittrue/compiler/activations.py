@@ -1,4 +1,4 @@
-"""Knowing the functions that a layer can apply to its sums, however an exporter has spelled them."""
+"""Recognizes the activations that a layer can fuse, however an exporter has decomposed them."""
 
 import math
 from collections.abc import Collection

@@ -321,7 +321,7 @@ class RowOp(Op):
 
 @dataclass(eq=False)
 class Dense(RowOp):
-    """(rows, inputs) to (rows, outputs), by int8 weights. Each row is quantized on a grid of its own."""
+    """(rows, inputs) to (rows, outputs), by int8 weights. Each row is quantized with its own scale."""
 
     x: View
     weights: View  # (outputs, inputs)

@@ -31,6 +31,7 @@ class Firmware:
     exported: list[str]  # the model's functions
     layout: Layout
     state_bytes: int  # of both copies
+    arguments: int  # of a run
 
 
 class _Port(NamedTuple):
@@ -87,7 +88,7 @@ def build(program: Program, name: str, feeds: Mapping[str, NDArray[Any]] | None 
         f"{name}.c": _render("source.c", context),
         f"{name}_self_test.c": _render("self_test.c", context),
     }
-    return Firmware(name, files, exported, layout, 2 * offsets[-1])
+    return Firmware(name, files, exported, layout, 2 * offsets[-1], len(inputs + outputs))
 
 
 def _ports(side: Sequence[Port], word: str) -> list[_Port]:

@@ -105,7 +105,8 @@ def _stack_bound(firmware: Firmware, call_graph: str, relocations: str) -> tuple
 
     words = max(sorted(steps), key=depth).split("_")
     layers = (step.op.name for step in firmware.layout.steps if type(step.op).__name__.lower() in words)
-    return _SELF_TEST_STACK + max(map(depth, firmware.exported)), next(layers, firmware.layout.ram_peak)
+    caller = _SELF_TEST_STACK + 4 * max(firmware.arguments - 4, 0)  # four arguments go in registers
+    return caller + max(map(depth, firmware.exported)), next(layers, firmware.layout.ram_peak)
 
 
 def _bytes(kind: str, limit: int | str) -> int:

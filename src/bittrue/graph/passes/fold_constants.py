@@ -32,7 +32,7 @@ def fold_constant(editor: Editor, node: ir.Node) -> bool:
     outputs = [output for output in node.outputs if output.name]
     if all(map(is_static, outputs)):
         editor.reserve(sum(map(nbytes, outputs)), node)
-    elif node.op_type == "NonZero":  # how old PyTorch spells arange
+    elif node.op_type == "NonZero":  # how old PyTorch exports arange
         shape = dims(node.inputs[0])
         editor.reserve(8 * len(shape) * math.prod(shape), node)
     else:

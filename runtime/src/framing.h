@@ -1,4 +1,4 @@
-/* Where a model's recipe puts a frame in its input, as src/bittrue/data/framing.py has it. */
+/* Where a model's recipe puts a frame in its input, as src/bittrue/data/image/framing.py has it. */
 #ifndef BT_FRAMING_H
 #define BT_FRAMING_H
 

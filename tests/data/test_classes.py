@@ -70,14 +70,15 @@ def test_a_table_gives_labels_by_name_also_if_it_has_other_rows(t):
         score()
 
 
-def test_numbered_folders_that_sort_in_two_ways_need_the_classes(t):
+@pytest.mark.parametrize("stem", ["", "c"])
+def test_numbered_folders_that_sort_in_two_ways_need_the_classes(t, stem):
     model = tiny.classifier(t.folder / "12.onnx", t.weights[:, [*range(10), 0, 1]] * ([1] * 10 + [0] * 2))
     for n in range(12):
-        (t.folder / f"val/{n}").mkdir(parents=True)
-        Image.fromarray(t.pixels[n % 10]).save(t.folder / f"val/{n}/a.png")
-    with pytest.raises(BittrueError, match=r"sorted as text \(0, 1, 10, 11.*Give --classes"):
+        (t.folder / f"val/{stem}{n}").mkdir(parents=True)
+        Image.fromarray(t.pixels[n % 10]).save(t.folder / f"val/{stem}{n}/a.png")
+    with pytest.raises(BittrueError, match=rf"sorted as text \({stem}0, {stem}1, {stem}10.*Give --classes"):
         bittrue.evaluate(model, t.folder / "val", preprocess=t.recipe)
-    (t.folder / "c.txt").write_text("\n".join(map(str, range(12))))
+    (t.folder / "c.txt").write_text("\n".join(f"{stem}{n}" for n in range(12)))
     result = bittrue.evaluate(model, t.folder / "val", preprocess=t.recipe, classes=t.folder / "c.txt")
     assert result.value == 10 / 12
 

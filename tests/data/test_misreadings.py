@@ -10,7 +10,8 @@ from PIL import Image, ImageOps
 
 import bittrue
 from bittrue import BittrueError, Recipe, TensorInfo
-from bittrue.data import images, open_dataset
+from bittrue.data import open_dataset
+from bittrue.data.image import images
 
 INPUTS = [TensorInfo("x", (1, 3, 4, 4), np.dtype("float32"))]
 UPRIGHT = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)

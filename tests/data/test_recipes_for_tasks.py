@@ -10,7 +10,7 @@ from PIL import Image
 import bittrue
 from bittrue import BittrueError, Recipe
 from bittrue.data import PRESETS
-from bittrue.data.bilinear import resize
+from bittrue.data.image.bilinear import resize
 
 
 def pattern(height, width):

@@ -191,7 +191,8 @@ def test_toml_examples_load(page, read, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("page", "tables"), [("recipes.md", [bittrue.Recipe, TaskKeys]), ("profiles.md", TABLES.values())]
+    ("page", "tables"),
+    [("recipes.md", [*bittrue.Recipe.__subclasses__(), TaskKeys]), ("profiles.md", TABLES.values())],
 )
 def test_each_key_has_its_row(page, tables):
     keys = {field.name for table in tables for field in dataclasses.fields(table) if field.compare}

@@ -10,7 +10,7 @@ import pytest
 
 import bittrue
 from bittrue import Artifact, BittrueError, Recipe
-from bittrue.data.framing import frame as framing
+from bittrue.data.image.framing import frame as framing
 from bittrue.engines import TensorInfo
 from bittrue.engines.base import EngineOptions
 from bittrue.engines.native import LoadedModel

@@ -11,7 +11,7 @@ from PIL import Image
 from tiny import cli, cli_json
 
 import bittrue
-from bittrue.data.framing import Framing, frame
+from bittrue.data.image.framing import Framing, frame
 from bittrue.data.task_keys import TaskKeys
 from bittrue.engines import TensorInfo
 from bittrue.tasks import Inference

@@ -6,10 +6,11 @@ import numpy as np
 import onnx_ir as ir
 
 from bittrue.core.errors import BittrueError
-from bittrue.data import Dataset, Recipe
+from bittrue.data import Dataset
 from bittrue.data.feeder import Feeder
-from bittrue.data.framing import in_pixels
-from bittrue.data.images import geometry
+from bittrue.data.image.framing import in_pixels
+from bittrue.data.image.images import geometry
+from bittrue.data.recipe import ImageRecipe, Recipe
 from bittrue.engines import TensorInfo
 from bittrue.graph import RECIPE_KEY
 from bittrue.graph.camera import take_pixels
@@ -19,7 +20,7 @@ from bittrue.graph.shape_variants import ShapeVariants
 
 def check_camera(
     model: ir.Model, order: str, family: ShapeVariants | None = None
-) -> tuple[Recipe, str, tuple[int, ...]]:
+) -> tuple[ImageRecipe, str, tuple[int, ...]]:
     """Return the model's recipe and layout, and the shape of the camera's pixels."""
     if order not in ("rgb", "bgr", "gray"):
         raise BittrueError(f"--camera {order}: give the camera's colour order: rgb, bgr or gray.")
@@ -28,7 +29,7 @@ def check_camera(
     if len(model.graph.inputs) != 1:
         raise BittrueError(f"--camera needs a model with one input, not {len(model.graph.inputs)}.")
     text = model.metadata_props.get(RECIPE_KEY)
-    if text is None or (recipe := Recipe.from_toml(text)).function:
+    if text is None or (recipe := ImageRecipe.of(Recipe.from_toml(text))).function:
         raise BittrueError(
             "--camera needs the mean and std to fold in. Pass --preprocess a preset or a .toml."
         )
@@ -74,7 +75,7 @@ def as_frames(dataset: Dataset, model: ir.Model, order: str) -> Dataset:
     return replace(dataset, feeder=feeder)
 
 
-def _geometry_only(recipe: Recipe, order: str, shape: tuple[int, ...]) -> Recipe:
+def _geometry_only(recipe: ImageRecipe, order: str, shape: tuple[int, ...]) -> ImageRecipe:
     """What is left for the caller to do, in the form that the C library reads."""
     sized = in_pixels(recipe, (shape[1], shape[2]))
     return replace(sized, color=order, mean=(0.0,), std=(1.0,), layout="nhwc")

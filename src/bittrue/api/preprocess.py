@@ -11,10 +11,10 @@ from PIL import Image
 from bittrue.core.errors import BittrueError
 from bittrue.core.files import StrPath
 from bittrue.core.float_modes import default_float_modes
-from bittrue.data import frames, images, orientation
 from bittrue.data.dataset import Entry, blaming
 from bittrue.data.feeder import Feeder, as_image
-from bittrue.data.recipe import Recipe, RecipeLike
+from bittrue.data.image import frames, images, orientation
+from bittrue.data.recipe import ImageRecipe, Recipe, RecipeLike
 from bittrue.engines import Runner, TensorInfo
 
 Source = StrPath | Image.Image | NDArray[np.uint8]
@@ -44,13 +44,13 @@ def preprocess(
     info = model if isinstance(model, TensorInfo) else TensorInfo("input", tuple(model), np.dtype(np.float32))
     if recipe is None:
         raise BittrueError("the model carries no recipe. Pass one: a .toml file or a preset's name.")
-    loaded = Recipe.load(recipe)
+    loaded = ImageRecipe.of(Recipe.load(recipe))
     with blaming(Entry(os.fspath(picture) if isinstance(picture, str | os.PathLike) else "the image", None)):
         opened = _opened(picture, loaded) if format is None else frames.decode(np.asarray(picture), format)
         return Feeder((info,), loaded).from_image(opened, info)
 
 
-def _opened(image: Source, recipe: Recipe) -> Image.Image:
+def _opened(image: Source, recipe: ImageRecipe) -> Image.Image:
     if isinstance(image, str | os.PathLike):
         return images.decode(images.read(Path(image)), recipe.exif)
     if isinstance(image, Image.Image):

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from bittrue.core.errors import BittrueError
 from bittrue.core.files import StrPath
-from bittrue.data import images
 from bittrue.data.arrays import Array, read_arrays
 from bittrue.data.feeder import Feeder, Stored
+from bittrue.data.image import images
 from bittrue.data.text.inputs import needed
 from bittrue.engines.base import Tensors
 
@@ -197,10 +197,10 @@ class Dataset:
         return [*self.sample_warnings, *self.label_warnings, *self._truncations()]
 
     def _truncations(self) -> list[str]:
-        recipe, long, length = self.feeder.recipe, [], 0
+        recipe, long, length = self.feeder.text_recipe, [], 0
         for entry in self.entries:
             with suppress(ValueError):  # whoever reads it reports that
-                if entry.texts and recipe and recipe.truncate:
+                if entry.texts and recipe.truncate:
                     count, length = needed(entry.texts, self.feeder.inputs, recipe, self.feeder.facts)
                     long += [(entry.where, count)] if count > length else []
         if not long:

@@ -11,9 +11,9 @@ from PIL import Image
 
 from bittrue.core.errors import BittrueError
 from bittrue.core.facts import Facts
-from bittrue.data import images
-from bittrue.data.framing import Framing, Pair, frame
-from bittrue.data.recipe import PRESETS, Recipe
+from bittrue.data.image import images
+from bittrue.data.image.framing import Framing, Pair, frame
+from bittrue.data.recipe import PRESETS, ImageRecipe, Recipe, TextRecipe
 from bittrue.data.text.inputs import feeds_of, mask_of
 from bittrue.data.text.padding import Mask
 from bittrue.engines.base import TensorInfo, Tensors
@@ -62,6 +62,14 @@ class Feeder:
     facts: Facts = field(default_factory=dict, compare=False, repr=False)  # the model's
 
     @property
+    def image_recipe(self) -> ImageRecipe:
+        return ImageRecipe.of(self.recipe)
+
+    @property
+    def text_recipe(self) -> TextRecipe:
+        return TextRecipe.of(self.recipe)
+
+    @property
     def batch(self) -> int:
         """How many samples one inference takes."""
         firsts = {info.shape[0] if info.shape else 1 for info in self.inputs}
@@ -70,7 +78,7 @@ class Feeder:
     @property
     def implies_classes(self) -> bool:
         """Whether labels can only be classes. With a [task], or for texts, they may be boxes or scores."""
-        return not (self.recipe and (self.recipe.task or self.recipe.tokenizer))
+        return not (self.recipe and (self.recipe.task or self.text_recipe.tokenizer))
 
     def shape(self, info: TensorInfo) -> Shape:
         """That of one sample."""
@@ -90,15 +98,15 @@ class Feeder:
 
     def mask(self, feeds: Tensors) -> Mask | None:
         """For a text model: true where the feeds have a token, and false for padding."""
-        return mask_of(feeds, self.inputs, self.recipe, self.facts)
+        return mask_of(feeds, self.inputs, self.text_recipe, self.facts)
 
     def __call__(self, stored: Stored) -> Tensors:
         if stored.texts:
-            return feeds_of(stored.texts, self.inputs, self.recipe, self.facts)
+            return feeds_of(stored.texts, self.inputs, self.text_recipe, self.facts)
         if stored.image is not None:
             if len(self.inputs) != 1:
                 raise BittrueError(f"the model has {len(self.inputs)} inputs. Give an .npz keyed by name.")
-            image = images.decode(stored.image, self.recipe.exif if self.recipe else None)
+            image = images.decode(stored.image, self.image_recipe.exif)
             return {self.inputs[0].name: self.from_image(image, self.inputs[0])}
         if stored.raw is not None:
             return self._raw(stored.raw)
@@ -109,7 +117,7 @@ class Feeder:
     def original(self, stored: Stored) -> Image.Image | None:
         """The image that the recipe is applied to. None for a sample that is an input already."""
         if stored.image is not None:
-            return images.decode(stored.image, self.recipe.exif if self.recipe else None)
+            return images.decode(stored.image, self.image_recipe.exif)
         if stored.arrays is None or self.recipe is None:
             return None
         array = self.by_input(stored.arrays)[self.inputs[0].name]
@@ -130,11 +138,11 @@ class Feeder:
     @property
     def image_size(self) -> Pair:
         """The height and width of the first input."""
-        return images.geometry(self.inputs[0], self.recipe or Recipe())[2:]
+        return images.geometry(self.inputs[0], self.image_recipe)[2:]
 
     def framing(self, stored: Stored) -> Framing:
         """Where the sample's image lies in the input."""
-        recipe = self.recipe or Recipe()
+        recipe = self.image_recipe
         if stored.image is not None:
             return frame(recipe, images.size_of(stored.image, recipe.exif), self.image_size)
         if image := self.original(stored):
@@ -159,20 +167,20 @@ class Feeder:
                 "images need a recipe, and the model carries none. "
                 f"Pass --preprocess with a .toml file or a preset: {', '.join(PRESETS)}."
             )
-        if self.recipe.function is None:
-            return images.preprocess(image, self.recipe, info)
-        if self.recipe.call is None:
+        if (recipe := self.image_recipe).function is None:
+            return images.preprocess(image, recipe, info)
+        if recipe.call is None:
             raise BittrueError(
-                f"the recipe is the Python function {self.recipe.function!r}, which runs only if you "
+                f"the recipe is the Python function {recipe.function!r}, which runs only if you "
                 "name it. Pass it as --preprocess file.py:function."
             )
         try:
-            result = np.asarray(self.recipe.call(image))
+            result = np.asarray(recipe.call(image))
         except Exception as error:
-            raise ValueError(f"{self.recipe.function} raised {error!r}") from error
+            raise ValueError(f"{recipe.function} raised {error!r}") from error
         if squeezed(result.shape) != squeezed(self.shape(info)):
             raise BittrueError(
-                f"{self.recipe.function} returned shape {result.shape}, but input {info.name!r} "
+                f"{recipe.function} returned shape {result.shape}, but input {info.name!r} "
                 f"takes {self.shape(info)}. Return that shape."
             )
         return _cast(result, info.dtype, info).reshape(self.shape(info))

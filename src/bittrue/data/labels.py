@@ -53,7 +53,7 @@ def as_classes(dataset: Dataset, names: Sequence[str] = ()) -> Dataset:
     own = keys.classes if keys and keys.kind == "classify" else ()
     given = names = read_classes(file) if file else list(own or names)
     texts = {entry.label for entry in entries if isinstance(entry.label, str)}
-    doubts = _doubts(texts, names, folders)
+    warnings = _numbering_warnings(texts, names, folders)
     named = bool(_numerals(texts, names)) or any(as_integer(text) is None for text in texts)
     entries, names = resolve(entries, given, folders)
     entries = [  # a raw file may end in its label
@@ -66,7 +66,7 @@ def as_classes(dataset: Dataset, names: Sequence[str] = ()) -> Dataset:
         classes=names,
         guessed_classes=bool(names and not given),
         named=named,
-        label_warnings=doubts,
+        label_warnings=warnings,
     )
 
 
@@ -210,35 +210,21 @@ def _numerals(texts: set[str], classes: Sequence[str]) -> dict[str, int]:
     return {text: by_text.get(text, by_value[value]) for text, value in values.items()}
 
 
-def _doubts(texts: set[str], classes: Sequence[str], folders: bool) -> list[str]:
-    """Where the labels can be numbered in two ways."""
-    if classes:
-        values, numerals = set(map(as_integer, texts)), set(map(as_integer, classes))
-        if None not in numerals and (strays := values - numerals - {None}) and values & numerals:
-            return [
-                f"the classes have numbers for names, but the label {min(map(str, strays))} is none of them. "
-                "So every label was taken for a place in that list, from 0. If they are names, add that one."
-            ]
-        moved = [(text, n) for text, n in sorted(_numerals(texts, classes).items()) if as_integer(text) != n]
-        if folders or not moved or not all(as_integer(text) in range(len(classes)) for text in texts):
-            return []
+def _numbering_warnings(texts: set[str], classes: Sequence[str], folders: bool) -> list[str]:
+    """Where labels that look like numbers could be either the classes' names or their places."""
+    values, numerals = set(map(as_integer, texts)), set(map(as_integer, classes))
+    if None not in numerals and (strays := values - numerals - {None}) and values & numerals:
         return [
-            f"label {moved[0][0]} is a name in the list of classes, and so was taken for class "
-            f"{moved[0][1]}. If the labels are the classes' numbers, leave out --classes."
+            f"the classes have numbers for names, but the label {min(map(str, strays))} is none of them. "
+            "So every label was taken for a place in that list, from 0. If they are names, add that one."
         ]
-    as_text = sorted(texts)
-    numeric = all(as_integer(text) is not None for text in texts)  # the task asks about those
-    if (
-        folders
-        and not numeric
-        and as_text != sorted(texts, key=lambda text: listing.by_number(composed(text)))
-    ):
-        shown = ", ".join(sorted(map(composed, texts))[:4])
-        return [
-            f"the class folders were sorted as text ({shown}...), and the model may have another order. "
-            "To be sure, give --classes: the folders' names in the model's order, one a line."
-        ]
-    return []
+    moved = [(text, n) for text, n in sorted(_numerals(texts, classes).items()) if as_integer(text) != n]
+    if folders or not moved or not all(as_integer(text) in range(len(classes)) for text in texts):
+        return []
+    return [
+        f"label {moved[0][0]} is a name in the list of classes, and so was taken for class "
+        f"{moved[0][1]}. If the labels are the classes' numbers, leave out --classes."
+    ]
 
 
 def _number(entry: Entry, index: dict[str, set[int]], numerals: dict[str, int]) -> int | None:

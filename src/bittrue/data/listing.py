@@ -7,9 +7,9 @@ from pathlib import Path
 
 from bittrue.core.errors import BittrueError
 from bittrue.core.files import StrPath
-from bittrue.data import images
 from bittrue.data.audio import recordings
 from bittrue.data.dataset import ARRAY_SUFFIXES, Entry
+from bittrue.data.image import images
 from bittrue.data.tables import as_integer, composed, label_table, read_lines, unquote
 
 RAW_SUFFIXES = (".bin", ".raw", ".dat", ".data", ".tensor")

@@ -2,10 +2,10 @@
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import Field
 
@@ -20,11 +20,6 @@ from bittrue.data.text.tokenizer import PACKED, Tokenizer
 
 MAX_SIDE = 16384
 ROLES = ("ids", "mask", "types", "positions")  # of a text model's inputs
-_TEXT_KEYS = (
-    *("tokenizer", "inputs", "truncate", "prefix", "pad_token", "padding_side", "first_position"),
-    *("vocab_size", "text_columns", "label_column"),
-)
-_AUDIO_KEYS = ("rate", "window", "hop", "channels", "windows", "taper", "spectrum")
 _SIZE = f"a whole number from 1 to {MAX_SIDE}, or [height, width]"
 
 _Side = Annotated[int, Between(1, MAX_SIDE)]
@@ -39,10 +34,87 @@ _Title = Annotated[str, Field(pattern=r"\S")]
 _ROLES = f"what each input takes, in the model's order: one each of {', '.join(ROLES)}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """The keys of a recipe file; docs/reference/recipes.md describes them."""
+    """How samples become a model's input. docs/reference/recipes.md describes the keys.
 
+    `Recipe(**keys)` gives the subclass that has those keys.
+    """
+
+    task: TaskKeys | None = None
+
+    def __new__(cls, **keys: Any) -> Any:
+        return super().__new__(_kind_for(keys) if cls is Recipe else cls)
+
+    @classmethod
+    def of(cls, recipe: "Recipe | None") -> Self:
+        """`recipe` if it is of this kind, and otherwise this kind's defaults."""
+        return recipe if isinstance(recipe, cls) else cls(task=recipe.task if recipe else None)
+
+    @staticmethod
+    def load(source: "RecipeLike") -> "Recipe":
+        """From a preset's name, a TOML file, a tokenizer.json, `file.py:function`, or a function."""
+        if isinstance(source, Recipe):
+            return source
+        if callable(source):
+            return ImageRecipe(function=getattr(source, "__name__", "function"), call=source)
+        if str(source).lower() in PRESETS:
+            return PRESETS[str(source).lower()]
+        if match := SCRIPT.fullmatch(str(source)):
+            script = Script.read(match[1], match[2] or "")
+            script.load()
+            return ImageRecipe(function=str(script), call=script)
+        if not Path(source).exists():
+            raise BittrueError(
+                f"{source}: no such recipe. Give a .toml file, a tokenizer.json, file.py:function, "
+                f"or a preset: {', '.join(PRESETS)}."
+            )
+        if Path(source).suffix.lower() == ".json":
+            return TextRecipe(tokenizer=Tokenizer.read(source))
+        text = read_text(source)
+        recipe = Recipe.from_toml(text, str(source), Path(source).parent)
+        if not schema.parse(text):
+            raise BittrueError(f"{source}: the recipe has no keys. For plain pixels use the preset 'pixels'.")
+        return recipe
+
+    @staticmethod
+    def from_toml(text: str, where: str = "the model's recipe", folder: Path | None = None) -> "Recipe":
+        """Paths start from `folder`. Without one, no file is read, so that a model cannot name any."""
+        with schema.naming(where):
+            own, task = _sections(schema.parse(text))
+            values = schema.validated(own, _KEYS | {"tokenizer": str})
+            if (name := values.get("tokenizer")) is not None:
+                values["tokenizer"] = _tokenizer(name.strip().replace("\\", "/"), folder)
+            values = {key: value for key, value in values.items() if value != _DEFAULTS[key]}
+            recipe = Recipe(**values, task=None if task is None else TaskKeys.read(task, where, folder))
+            recipe._check()
+        return recipe
+
+    def over(self, carried: str | None) -> "Recipe":
+        """This recipe, for a model that may carry one. Keys for texts need not name its tokenizer again."""
+        given = _changed(self)
+        if (
+            not given
+            or TextRecipe.of(self).tokenizer
+            or not (isinstance(self, TextRecipe) or given == ["task"])
+        ):
+            return self
+        if (own := TextRecipe.of(recipe_of(None, carried))).tokenizer:
+            return replace(own, **{key: getattr(self, key) for key in given})
+        if strays := [key for key in given if key not in ("inputs", "task")]:
+            raise BittrueError(f'the recipe\'s {strays[0]} is for texts. Add tokenizer = "tokenizer.json".')
+        return self
+
+    def to_toml(self) -> str:
+        own = _lines(replace(self, task=None)) or "std = [1.0]\n"
+        return f"{own}\n[task]\n{_lines(self.task)}" if self.task else own
+
+    def _check(self) -> None:
+        """Raises ValueError for keys that do not fit together."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageRecipe(Recipe):
     resize: Size | None = None
     crop: Size | None = None
     crop_fraction: Annotated[float, Field(ge=0.1, le=1), "a number from 0.1 to 1"] | None = None
@@ -60,101 +132,8 @@ class Recipe:
     call: Callable[[Any], Any] | None = field(default=None, compare=False, repr=False)
     exif: bool | None = None
     antialias: bool = True
-    task: TaskKeys | None = None
-    tokenizer: Tokenizer | None = None
-    truncate: bool | None = None  # None: only texts to calibrate on are cut
-    prefix: str | None = None
-    inputs: Annotated[tuple[Annotated[str, OneOf(*ROLES)], ...], Field(min_length=1), _ROLES] = ()
-    rate: Annotated[int, Between(1, 1_000_000)] | None = None
-    window: _Samples | None = None
-    hop: _Samples | None = None
-    channels: Annotated[int, Between(1, 64)] = 1
-    taper: Annotated[str, OneOf("hann", "sqrt-hann", "hamming")] | None = None
-    spectrum: bool = False
-    pad_token: Annotated[str | _Id, "a token in quotes, or its id"] | None = None
-    padding_side: Annotated[str, OneOf("left", "right")] | None = None
-    first_position: _Id | None = None
-    vocab_size: _Id | None = None
-    windows: _Count | None = None
-    text_columns: Annotated[
-        tuple[_Title, ...],
-        Field(min_length=1, max_length=2),
-        'the title of a column, or of two, as in ["question", "passage"]',
-    ] = ()
-    label_column: str | None = None
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.tokenizer, Tokenizer | None):  # its path
-            object.__setattr__(self, "tokenizer", Tokenizer.read(self.tokenizer))
-
-    @staticmethod
-    def load(source: "RecipeLike") -> "Recipe":
-        """From a preset's name, a TOML file, a tokenizer.json, `file.py:function`, or a function."""
-        if isinstance(source, Recipe):
-            return source
-        if callable(source):
-            return Recipe(function=getattr(source, "__name__", "function"), call=source)
-        if str(source).lower() in PRESETS:
-            return PRESETS[str(source).lower()]
-        if match := SCRIPT.fullmatch(str(source)):
-            script = Script.read(match[1], match[2] or "")
-            script.load()
-            return Recipe(function=str(script), call=script)
-        if not Path(source).exists():
-            raise BittrueError(
-                f"{source}: no such recipe. Give a .toml file, a tokenizer.json, file.py:function, "
-                f"or a preset: {', '.join(PRESETS)}."
-            )
-        if Path(source).suffix.lower() == ".json":
-            return Recipe(tokenizer=Tokenizer.read(source))
-        text = read_text(source)
-        recipe = Recipe.from_toml(text, str(source), Path(source).parent)
-        if not schema.parse(text):
-            raise BittrueError(f"{source}: the recipe has no keys. For plain pixels use the preset 'pixels'.")
-        return recipe
-
-    @staticmethod
-    def from_toml(text: str, where: str = "the model's recipe", folder: Path | None = None) -> "Recipe":
-        """Paths start from `folder`. Without one, no file is read, so that a model cannot name any."""
-        with schema.naming(where):
-            own, task = _sections(schema.parse(text))
-            values = schema.validated(own, schema.keys_of(Recipe) | {"tokenizer": str})
-            if (name := values.get("tokenizer")) is not None:
-                values["tokenizer"] = _tokenizer(name.strip().replace("\\", "/"), folder)
-            recipe = Recipe(**values, task=None if task is None else TaskKeys.read(task, where, folder))
-            recipe._check()
-        return recipe
-
-    def over(self, carried: str | None) -> "Recipe":
-        """This recipe, for a model that may carry one. Keys for texts need not name its tokenizer again."""
-        given = _changed(self)
-        if self.tokenizer or not given or not {*given} <= {*_TEXT_KEYS, "task"}:
-            return self
-        if carried and (own := Recipe.from_toml(carried)).tokenizer:
-            return replace(own, **{key: getattr(self, key) for key in given})
-        if strays := [key for key in given if key not in ("inputs", "task")]:
-            raise BittrueError(f'the recipe\'s {strays[0]} is for texts. Add tokenizer = "tokenizer.json".')
-        return self
-
-    def to_toml(self) -> str:
-        own = _lines(replace(self, task=None)) or "std = [1.0]\n"
-        return f"{own}\n[task]\n{_lines(self.task)}" if self.task else own
 
     def _check(self) -> None:
-        given = [key for key in _changed(self) if key != "task"]
-        if {*given} & {*_AUDIO_KEYS}:
-            if strays := [key for key in given if key not in _AUDIO_KEYS]:
-                raise ValueError(f"{strays[0]} is not for recordings. Remove it, or the keys that are")
-            if not (self.rate and self.window and self.hop):
-                missing = " and ".join(key for key in ("rate", "window", "hop") if key not in given)
-                raise ValueError(f"a recipe for recordings needs rate, window and hop. Add {missing}")
-            if self.hop > self.window:
-                raise ValueError("hop is longer than window, which would skip samples. Swap or correct them")
-        if self.inputs and ("ids" not in self.inputs or len({*self.inputs}) < len(self.inputs)):
-            raise ValueError(f"inputs = {list(self.inputs)} is not valid. Give {_ROLES}")
-        textual = any(key in _TEXT_KEYS and key != "inputs" for key in given)
-        if textual and (strays := [key for key in given if key not in _TEXT_KEYS]):
-            raise ValueError(f"{strays[0]} is not for texts, which a tokenizer reads. Remove one of the two")
         if self.crop_fraction and (self.resize or self.crop or self.letterbox):
             raise ValueError("crop_fraction replaces resize, crop and letterbox. Keep one or the other")
         if not isinstance(self.letterbox, bool | str) and self.resize:
@@ -170,6 +149,65 @@ class Recipe:
             raise ValueError(f"mean and std are on the 0..255 scale. Write mean = {mean} and std = {std}")
 
 
+@dataclass(frozen=True, kw_only=True)
+class TextRecipe(Recipe):
+    tokenizer: Tokenizer | None = None
+    truncate: bool | None = None  # None: only texts to calibrate on are cut
+    prefix: str | None = None
+    inputs: Annotated[tuple[Annotated[str, OneOf(*ROLES)], ...], Field(min_length=1), _ROLES] = ()
+    pad_token: Annotated[str | _Id, "a token in quotes, or its id"] | None = None
+    padding_side: Annotated[str, OneOf("left", "right")] | None = None
+    first_position: _Id | None = None
+    vocab_size: _Id | None = None
+    text_columns: Annotated[
+        tuple[_Title, ...],
+        Field(min_length=1, max_length=2),
+        'the title of a column, or of two, as in ["question", "passage"]',
+    ] = ()
+    label_column: str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.tokenizer, Tokenizer | None):  # its path
+            object.__setattr__(self, "tokenizer", Tokenizer.read(self.tokenizer))
+
+    def _check(self) -> None:
+        if self.inputs and ("ids" not in self.inputs or len({*self.inputs}) < len(self.inputs)):
+            raise ValueError(f"inputs = {list(self.inputs)} is not valid. Give {_ROLES}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AudioRecipe(Recipe):
+    rate: Annotated[int, Between(1, 1_000_000)] | None = None
+    window: _Samples | None = None
+    hop: _Samples | None = None
+    channels: Annotated[int, Between(1, 64)] = 1
+    taper: Annotated[str, OneOf("hann", "sqrt-hann", "hamming")] | None = None
+    spectrum: bool = False
+    windows: _Count | None = None
+
+    def _check(self) -> None:
+        if not (self.rate and self.window and self.hop):
+            missing = " and ".join(key for key in ("rate", "window", "hop") if not getattr(self, key))
+            raise ValueError(f"a recipe for recordings needs rate, window and hop. Add {missing}")
+        if self.hop > self.window:
+            raise ValueError("hop is longer than window, which would skip samples. Swap or correct them")
+
+
+_KINDS = {AudioRecipe: "recordings", TextRecipe: "texts, which a tokenizer reads", ImageRecipe: "images"}
+_KEYS = {
+    key: hint for kind in reversed(_KINDS) for key, hint in schema.keys_of(kind).items() if key != "task"
+}
+_DEFAULTS = {each.name: each.default for kind in _KINDS for each in fields(kind)}
+
+
+def _kind_for(keys: Collection[str]) -> type[Recipe]:
+    given = [key for key in keys if key in _KEYS]
+    kind = next((kind for kind in _KINDS if schema.keys_of(kind).keys() & given), ImageRecipe)
+    if strays := [key for key in given if key not in schema.keys_of(kind)]:
+        raise ValueError(f"{strays[0]} is not for {_KINDS[kind]}. Remove it, or the keys that are")
+    return kind
+
+
 RecipeLike = Recipe | StrPath | Callable[[Any], Any]
 
 
@@ -182,7 +220,7 @@ def recipe_of(given: RecipeLike | None, carried: str | None) -> Recipe | None:
 
 def files_of(source: RecipeLike | None, recipe: Recipe | None) -> list[str]:
     """The files that `recipe` was read from."""
-    scripts = (recipe.call, recipe.task and recipe.task.code) if recipe else ()
+    scripts = (ImageRecipe.of(recipe).call, recipe.task and recipe.task.code) if recipe else ()
     files = [script.path for script in scripts if isinstance(script, Script)]
     if isinstance(source, str | os.PathLike) and str(source).lower() not in PRESETS:
         files.append(str(source))
@@ -215,7 +253,7 @@ def _sections(document: TomlTable) -> tuple[TomlTable, TomlTable | None]:
         return own, None
     task = schema.lowered(task, "task")
     # A line that is added at the file's end lands in [task].
-    late = {key: task.pop(key) for key in schema.keys_of(Recipe) if key in task and key != "task"}
+    late = {key: task.pop(key) for key in _KEYS if key in task}
     if own.keys() & late:
         raise ValueError("a key is given twice. Keep one")
     return own | late, task
@@ -229,21 +267,21 @@ def _tokenizer(name: str, folder: Path | None) -> Tokenizer | Path:
     return folder / name
 
 
-_TORCHVISION = Recipe(crop_fraction=0.875, mean=(123.675, 116.28, 103.53), std=(58.395, 57.12, 57.375))
+_TORCHVISION = ImageRecipe(crop_fraction=0.875, mean=(123.675, 116.28, 103.53), std=(58.395, 57.12, 57.375))
 
 
-def _detector(preset: str, head: str, iou: float | None, **keys: Any) -> Recipe:
+def _detector(preset: str, head: str, iou: float | None, **keys: Any) -> ImageRecipe:
     task = TaskKeys("detect", head, iou, origin=f"the preset {preset!r}")
-    return Recipe(antialias=False, task=task, **keys)
+    return ImageRecipe(antialias=False, task=task, **keys)
 
 
 PRESETS = {
     "imagenet": _TORCHVISION,
     "torchvision": _TORCHVISION,
-    "caffe": Recipe(crop_fraction=0.875, color="bgr", mean=(103.939, 116.779, 123.68)),
-    "tensorflow": Recipe(crop_fraction=0.875, mean=(127.5,), std=(127.5,)),
-    "unit": Recipe(std=(255.0,)),
-    "pixels": Recipe(),
+    "caffe": ImageRecipe(crop_fraction=0.875, color="bgr", mean=(103.939, 116.779, 123.68)),
+    "tensorflow": ImageRecipe(crop_fraction=0.875, mean=(127.5,), std=(127.5,)),
+    "unit": ImageRecipe(std=(255.0,)),
+    "pixels": ImageRecipe(),
     "yolox": _detector("yolox", "yolox", 0.65, letterbox="top-left", color="bgr"),
     **{
         name: _detector(name, head, iou, letterbox=True, std=(255.0,))

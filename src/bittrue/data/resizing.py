@@ -28,6 +28,6 @@ def resized(dataset: D, inputs: Sequence[TensorInfo]) -> D:
     """Each sample keeps the start of every axis that has shrunk."""
     own: dict[str, Any] = {field.name: getattr(dataset.feeder, field.name) for field in fields(Feeder)}
     own["inputs"] = tuple(inputs)
-    if (recipe := dataset.feeder.recipe) and recipe.tokenizer:
+    if (recipe := dataset.feeder.text_recipe).tokenizer:
         own["recipe"] = replace(recipe, truncate=True)
     return replace(dataset, feeder=_Cutting(**own, greatest=dataset.feeder))

@@ -12,15 +12,16 @@ from numpy.typing import NDArray
 from bittrue.core.errors import BittrueError
 from bittrue.core.facts import Facts
 from bittrue.core.files import StrPath
-from bittrue.data import images, listing
 from bittrue.data import labels as labelling
+from bittrue.data import listing
 from bittrue.data.annotations import layouts
 from bittrue.data.arrays import Array, read_arrays
 from bittrue.data.audio.dataset import Streams
 from bittrue.data.audio.opening import open_streams
 from bittrue.data.dataset import ARRAY_SUFFIXES, Dataset, Entry, Labels, Written, blaming
 from bittrue.data.feeder import Feeder, squeezed
-from bittrue.data.recipe import RecipeLike, files_of, recipe_of
+from bittrue.data.image import images
+from bittrue.data.recipe import RecipeLike, TextRecipe, files_of, recipe_of
 from bittrue.data.text.inputs import completed
 from bittrue.data.text.reading import open_texts
 from bittrue.engines.base import TensorInfo
@@ -89,7 +90,7 @@ def open_samples(
             raise BittrueError("the model has state, so it takes streams. Open the data with stateful=True.")
         return replace(source.limited(limit), files=[*source.files, *files], written=written)
     loaded = recipe_of(recipe, carried)
-    if calibrating and loaded and loaded.tokenizer and loaded.truncate is None:
+    if calibrating and isinstance(loaded, TextRecipe) and loaded.tokenizer and loaded.truncate is None:
         loaded = replace(loaded, truncate=True)
     feeder = Feeder(tuple(inputs), loaded, channels_last, quantized, facts=facts or {})
     path = Path(source) if isinstance(source, str | os.PathLike) else None

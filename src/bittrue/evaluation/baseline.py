@@ -9,7 +9,8 @@ from bittrue.core.errors import BittrueError
 from bittrue.core.files import suffix_of
 from bittrue.core.options import Importing, Running, keywords
 from bittrue.core.state import stored_pairs
-from bittrue.data import Dataset, Recipe, images
+from bittrue.data import Dataset, Recipe
+from bittrue.data.image import images
 from bittrue.data.recipe import recipe_of
 from bittrue.engines import Runner
 from bittrue.engines.runner import content_of
@@ -90,14 +91,14 @@ def _fed_to(pool: Pool, dataset: Dataset, options: Running) -> Dataset:
     if ours != theirs and feeder.channels_last is None:
         feeder = replace(feeder, channels_last=ours == "nhwc")
     recipe = recipe_of(options.preprocess, pool.runner.recipe)
-    takes_pixels = feeder.recipe and feeder.recipe.layout == "nhwc" and feeder.inputs[0].dtype == "uint8"
+    takes_pixels = feeder.image_recipe.layout == "nhwc" and feeder.inputs[0].dtype == "uint8"
     if recipe is None and takes_pixels and inputs[0].dtype.kind == "f":
         raise BittrueError(
             f"the model takes a camera's pixels, so its recipe does not fit {name}. "
             "Pass the recipe that it was compiled with as --baseline-preprocess."
         )
     recipe = recipe or feeder.recipe
-    if recipe and recipe is feeder.recipe and recipe.layout and ours != theirs and dataset.uses_recipe:
+    if recipe is feeder.recipe and feeder.image_recipe.layout and ours != theirs and dataset.uses_recipe:
         raise BittrueError(
             f"{name} has another layout than the model, so the model's recipe does not fit it. "
             "Give its own with --baseline-preprocess."

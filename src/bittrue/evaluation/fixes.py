@@ -7,8 +7,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bittrue.data import PRESETS, Dataset, Recipe, images
+from bittrue.data import PRESETS, Dataset
 from bittrue.data.feeder import Stored
+from bittrue.data.image import images
+from bittrue.data.recipe import ImageRecipe
 from bittrue.engines import Tensors
 from bittrue.evaluation.scorer import Scorer
 from bittrue.tasks.spatial import SpatialTask
@@ -34,7 +36,7 @@ class Fix(NamedTuple):
 
 def fixes_for(model: Scorer, dataset: Dataset, rows: Sequence[int]) -> Iterator[Fix]:
     """None unless the model's one input is shaped like an image. `rows` are some readable samples."""
-    info, recipe = model.feeder.inputs[0], model.feeder.recipe if dataset.uses_recipe else None
+    info, recipe = model.feeder.inputs[0], model.feeder.image_recipe if dataset.uses_recipe else None
     layout = (recipe and recipe.layout) or images.layout_of(info.shape)
     if len(model.feeder.inputs) > 1 or layout is None or len(info.shape) != 4 or model.feeder.whole:
         return
@@ -47,7 +49,7 @@ def fixes_for(model: Scorer, dataset: Dataset, rows: Sequence[int]) -> Iterator[
     yield from _colors(model, axis, recipe, [dataset[row].feeds[info.name] for row in rows])
 
 
-def _colors(model: Scorer, axis: int, recipe: Recipe | None, samples: Sequence[Array]) -> Iterator[Fix]:
+def _colors(model: Scorer, axis: int, recipe: ImageRecipe | None, samples: Sequence[Array]) -> Iterator[Fix]:
     """The order of the channels, and each usual normalization."""
     colored = samples[0].shape[axis] == 3
     how = f'Set color = "{_other(recipe.color)}" in the recipe' if recipe else "Reverse the channels"
@@ -57,13 +59,13 @@ def _colors(model: Scorer, axis: int, recipe: Recipe | None, samples: Sequence[A
             yield swapped._replace(change=lambda x: np.flip(x, axis))
         return
 
-    def moments(convention: Recipe, order: str | None) -> list[Array]:
+    def moments(convention: ImageRecipe, order: str | None) -> list[Array]:
         """Mean and std along the channel axis, for channels in this order."""
         step = 1 if (convention.color or "rgb") == (order or "rgb") else -1
         arrays = [np.array(values, np.float32)[::step] for values in (convention.mean, convention.std)]
         return [a.reshape(-1, *[1] * (3 - axis)) if colored else a.mean() for a in arrays]
 
-    def misfit(convention: Recipe) -> float:
+    def misfit(convention: ImageRecipe) -> float:
         """How far from 0..255 the samples would be, had this convention made them."""
         mean, std = moments(convention, convention.color)
         pixels = [sample * std + mean for sample in samples]
@@ -96,7 +98,7 @@ def _other(order: str | None) -> str:
 
 
 def _placements(
-    model: Scorer, task: SpatialTask[Any, Any, Any], dataset: Dataset, recipe: Recipe
+    model: Scorer, task: SpatialTask[Any, Any, Any], dataset: Dataset, recipe: ImageRecipe
 ) -> Iterator[Fix]:
     """Where the image lies in the input, and which way round a box's coordinates are."""
     plain = replace(recipe, resize=None, crop=None, crop_fraction=None)

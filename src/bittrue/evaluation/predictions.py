@@ -14,7 +14,7 @@ import numpy as np
 from bittrue.core.errors import BittrueError
 from bittrue.core.files import StrPath, parts_of, replacing, writing
 from bittrue.core.text import printable
-from bittrue.data import Recipe
+from bittrue.data.recipe import ImageRecipe, Recipe
 from bittrue.data.tables import read_text
 from bittrue.engines.runner import content_of
 from bittrue.evaluation.scorer import Prediction, Scorer
@@ -108,8 +108,9 @@ def _spelled(recipe: Recipe | None) -> str:
     if recipe.task and recipe.task.normalize is None:  # the task's signature has what was settled
         recipe = replace(recipe, task=replace(recipe.task, normalize=True))
     later = [f.name for f in fields(recipe) if f.compare and getattr(recipe, f.name) != f.default]
-    keys = dict.fromkeys([*_FIRST_KEYS, *later])
-    return f"Recipe({', '.join(f'{key}={getattr(recipe, key)!r}' for key in keys)})"
+    values = {key: getattr(ImageRecipe.of(recipe), key) for key in _FIRST_KEYS}
+    values |= {key: getattr(recipe, key) for key in later}
+    return f"Recipe({', '.join(f'{key}={value!r}' for key, value in values.items())})"
 
 
 def fingerprint(scorers: Sequence[Scorer]) -> bytes:
@@ -117,7 +118,7 @@ def fingerprint(scorers: Sequence[Scorer]) -> bytes:
     digest = hashlib.sha256()
     for scorer in scorers:
         source, options, feeder = cast(Source, scorer.pool.source), scorer.pool.options, scorer.feeder
-        script = getattr(feeder.recipe and feeder.recipe.call, "source", "")
+        script = getattr(feeder.image_recipe.call, "source", "")
         reading = (
             _Verbatim(_spelled(feeder.recipe)),
             script,

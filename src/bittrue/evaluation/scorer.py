@@ -191,5 +191,5 @@ def _alike(*pair: Feeder) -> bool:
     if any(feeder.quantized for feeder in pair):
         return False
     plain = [replace(f, inputs=tuple(TensorInfo(t.name, t.shape, t.dtype) for t in f.inputs)) for f in pair]
-    calls = [feeder.recipe and feeder.recipe.call for feeder in plain]
+    calls = [feeder.image_recipe.call for feeder in plain]
     return plain[0] == plain[1] and calls[0] == calls[1]

@@ -49,7 +49,7 @@ class SpatialTask(Task[A, L, S]):
         dataset, keys = model.dataset, model.keys
         if not (keys and keys.kind == cls.kind):
             return None
-        if dataset.feeder.recipe and dataset.feeder.recipe.function:
+        if dataset.feeder.image_recipe.function:
             raise BittrueError(
                 f"{keys.origin}: answers cannot be placed on an image that a function has resized. "
                 "Write its steps as the recipe's keys."

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bittrue.core.errors import BittrueError
-from bittrue.data import images
 from bittrue.data.dataset import Dataset, Entry, blaming
-from bittrue.data.framing import Pair
+from bittrue.data.image import images
+from bittrue.data.image.framing import Pair
 
 SLACK_PIXELS, SLACK_SHARE = 2, 0.01  # of a side: labelling tools round, and count from 0 or from 1
 
@@ -34,11 +34,10 @@ class Annotations:
 
 def size_of(dataset: Dataset, entry: Entry) -> Pair | None:
     """None for an image that is missing or damaged. Reading it as a sample reports that."""
-    recipe = dataset.feeder.recipe
     if not (entry.path and entry.path.lower().endswith(images.SUFFIXES)):
         raise BittrueError(f"{entry.where} is no image, so it can have no boxes or mask. Give the images.")
     try:
-        return images.size_of(images.read(Path(entry.path)), recipe.exif if recipe else None)
+        return images.size_of(images.read(Path(entry.path)), dataset.feeder.image_recipe.exif)
     except (OSError, ValueError):
         return None
 

@@ -10,7 +10,7 @@ from bittrue.core.errors import BittrueError
 from bittrue.data import listing
 from bittrue.data.annotations.boxes import Annotations, Box, check_boxes, check_size, size_of
 from bittrue.data.dataset import Dataset, Entry
-from bittrue.data.framing import Pair
+from bittrue.data.image.framing import Pair
 from bittrue.data.tables import as_integer, composed, read_text
 
 MAX_BYTES = 1 << 30

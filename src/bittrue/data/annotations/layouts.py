@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bittrue.core.errors import BittrueError
-from bittrue.data import images, listing
+from bittrue.data import listing
 from bittrue.data.annotations import coco, yolo
 from bittrue.data.dataset import Dataset, Entry
+from bittrue.data.image import images
 from bittrue.data.tables import composed, read_lines, unquote
 
 IMAGES = ("images", "JPEGImages")  # a folder of this name has its labels in one beside it

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bittrue.core.errors import BittrueError
-from bittrue.data import images, orientation
 from bittrue.data.annotations import coco, layouts, voc, yolo
 from bittrue.data.annotations.boxes import Annotations, Box, check_boxes, size_of
 from bittrue.data.dataset import Dataset
+from bittrue.data.image import images, orientation
 from bittrue.data.labels import read_classes
 
 MASK_SUFFIXES = (".png", ".bmp", ".gif", ".tif", ".tiff", ".pgm", ".jpg", ".jpeg")

@@ -7,7 +7,7 @@ from bittrue.core.errors import BittrueError
 from bittrue.core.files import read_bytes
 from bittrue.data.annotations.boxes import Box, check_size
 from bittrue.data.dataset import Entry
-from bittrue.data.framing import Pair
+from bittrue.data.image.framing import Pair
 from bittrue.data.tables import MAX_TEXT_BYTES, as_integer
 
 

@@ -11,7 +11,7 @@ from bittrue.core.errors import BittrueError
 from bittrue.data import listing
 from bittrue.data.annotations.boxes import SLACK_SHARE, Box
 from bittrue.data.dataset import Entry
-from bittrue.data.framing import Pair
+from bittrue.data.image.framing import Pair
 from bittrue.data.tables import as_integer, read_text
 
 YAML = re.compile(r"(?P<file>.+\.ya?ml)(?::(?P<split>\w+))?", re.I | re.S)  # data.yaml:train

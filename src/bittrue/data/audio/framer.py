@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from bittrue.core.errors import BittrueError
 from bittrue.data.audio.recordings import Recording, Samples
 from bittrue.data.feeder import Feeder, squeezed
+from bittrue.data.recipe import AudioRecipe
 from bittrue.engines.base import TensorInfo, Tensors
 
 _SLACK = 0.1  # of a hop: a clip's end that is no longer gets no window of its own
@@ -36,8 +37,8 @@ class Framer:
 
     @classmethod
     def of(cls, feeder: Feeder, path: str, *, stateful: bool, clips: bool) -> Self:
-        recipe, names = feeder.recipe, [info.name for info in feeder.inputs]
-        if not (recipe and recipe.rate and recipe.window and recipe.hop):
+        recipe, names = AudioRecipe.of(feeder.recipe), [info.name for info in feeder.inputs]
+        if not (recipe.rate and recipe.window and recipe.hop):
             raise BittrueError(
                 f"{path}: recordings need a recipe. Pass --preprocess with a .toml file that has the lines "
                 "rate = HERTZ, window = SAMPLES and hop = SAMPLES."
@@ -48,9 +49,9 @@ class Framer:
                 "Settle the others with --state and --const, or give .npz files."
             )
         keys = (recipe.rate, recipe.window, recipe.hop, recipe.channels, recipe.taper, recipe.spectrum)
-        cutter = cls(feeder.inputs[0], *keys, stateful, clips)
-        cutter._axes()
-        shape, room = cutter.input.shape, cutter.windows
+        framer = cls(feeder.inputs[0], *keys, stateful, clips)
+        framer._axes()
+        shape, room = framer.input.shape, framer.windows
         if recipe.windows not in (None, room):
             raise BittrueError(
                 f"the recipe has windows = {recipe.windows}, but input {names[0]!r} of shape {shape} takes "
@@ -61,7 +62,7 @@ class Framer:
                 f"input {names[0]!r} has shape {shape}, whose first axis may be time or a batch of streams. "
                 f"For time, add windows = {room} to the recipe. For a batch, compile with a batch of 1."
             )
-        return cutter
+        return framer
 
     @property
     def windows(self) -> int:

@@ -18,6 +18,7 @@ from bittrue.data.audio import framer, recordings
 from bittrue.data.audio.dataset import FrameEntries, Reader, Stream, Streams
 from bittrue.data.dataset import ARRAY_SUFFIXES, Entry, Labels, blaming
 from bittrue.data.feeder import Feeder, Stored, squeezed
+from bittrue.data.recipe import AudioRecipe
 from bittrue.engines.base import TensorInfo, Tensors
 
 MAX_FRAMES = 2_000_000
@@ -47,7 +48,7 @@ def open_streams(
     For a model without state, recordings are clips on request, or if it gives scores and each has a label.
     """
     path = Path(source) if isinstance(source, str | os.PathLike) else None
-    if not (stateful or (feeder.recipe and feeder.recipe.rate) or (path and _has_recordings(path))):
+    if not (stateful or isinstance(feeder.recipe, AudioRecipe) or (path and _has_recordings(path))):
         return None
     feeder, name = replace(feeder, whole=True), str(path or "the data")
     files = _files(path) if path else []
@@ -100,7 +101,7 @@ def _are_for_files(labels: Labels, files: list[Entry]) -> bool:
 
 def _are_scores(outputs: Sequence[TensorInfo], feeder: Feeder) -> bool:
     """Whether an output is a row of scores, and too short to be a signal."""
-    hop = (feeder.recipe and feeder.recipe.hop) or 0
+    hop = AudioRecipe.of(feeder.recipe).hop or 0
     return any(len(squeezed(info.shape)) <= 1 and math.prod(info.shape) < hop for info in outputs)
 
 

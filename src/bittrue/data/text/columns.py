@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bittrue.core.errors import BittrueError
-from bittrue.data.recipe import Recipe
+from bittrue.data.recipe import TextRecipe
 from bittrue.data.tables import Row, composed
 from bittrue.data.text.records import Records
 from bittrue.data.text.titles import (
@@ -44,13 +44,15 @@ def as_number(text: str) -> float | None:
     return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
 
 
-def read_columns(path: Path, records: Records, recipe: Recipe, scored: bool) -> tuple[list[Line], list[str]]:
-    """The lines, and doubts about how they were understood. A `scored` model gives one number."""
-    titles, rows, doubts = records.titles, records.rows, list[str]()
+def read_columns(
+    path: Path, records: Records, recipe: TextRecipe, scored: bool
+) -> tuple[list[Line], list[str]]:
+    """The lines, and warnings on how they were understood. A `scored` model gives one number."""
+    titles, rows, warnings = records.titles, records.rows, list[str]()
     if titles is None and rows:
-        titles, rows, doubts = _below_header(path, rows, recipe)
+        titles, rows, warnings = _below_header(path, rows, recipe)
     if records.titles is None and _ends_in_total(rows):
-        doubts.append(f"{path} line {rows[-1].line} was taken for a total, and passed over.")
+        warnings.append(f"{path} line {rows[-1].line} was taken for a total, and passed over.")
         rows = rows[:-1]
     if not rows:
         raise BittrueError(f"{path} holds no texts. Write one a line.")
@@ -69,7 +71,7 @@ def read_columns(path: Path, records: Records, recipe: Recipe, scored: bool) -> 
     if not all(any(table[at]) for at in texts):
         raise BittrueError(f"{path}: a column of texts is empty in every row. Fill it, or remove it.")
     if titles and unread and label is None:
-        doubts.append(
+        warnings.append(
             f"{path}: the columns {[titles[at] for at in unread][:8]} are not read. If one holds the labels, "
             "title it label, or name it as the recipe's label_column."
         )
@@ -78,7 +80,7 @@ def read_columns(path: Path, records: Records, recipe: Recipe, scored: bool) -> 
         Line(row.line, tuple(table[at][index] for at in texts), labels[index].strip() or None)
         for index, row in enumerate(rows)
     ]
-    return lines, doubts
+    return lines, warnings
 
 
 def _ends_in_total(rows: Sequence[Row]) -> bool:
@@ -101,9 +103,9 @@ def _spare(titles: list[str] | None, first: Row) -> int:
 
 
 def _below_header(
-    path: Path, rows: list[Row], recipe: Recipe
+    path: Path, rows: list[Row], recipe: TextRecipe
 ) -> tuple[list[str] | None, list[Row], list[str]]:
-    """The header if there is one, the rows that are data, and a doubt about any that are neither."""
+    """The header if there is one, the rows that are data, and a warning about any that are neither."""
 
     def below(at: int) -> list[Row]:
         return [row for row in rows[at + 1 :] if row.cells != rows[at].cells]  # joined files repeat it
@@ -122,8 +124,8 @@ def _below_header(
     for at in sorted(places, key=lambda at: -count_known(rows[at].cells)):
         cells = rows[at].cells
         if _is_header(cells, below(at), first=at == start) and not (lone and _are_words(below(at))):
-            doubt = f"{path} line {rows[at].line} was taken for a header."
-            return cells, below(at), [] if count_known(cells) and not lone else [doubt]
+            warning = f"{path} line {rows[at].line} was taken for a header."
+            return cells, below(at), [] if count_known(cells) and not lone else [warning]
     if not lone and _may_be_header(rows[start].cells, rows[start + 1 :]):
         line, cells = rows[start]
         raise BittrueError(f"{path} line {line}: {cells[:8]} may be a header or a sample. {_NAME_THEM}.")
@@ -132,8 +134,8 @@ def _below_header(
         raise BittrueError(
             f"{path} line {above.line} has one cell filled, and may be a title or a sample. {_NAME_THEM}."
         )
-    doubts = [f"{path} line {row.line} has one cell, and was taken for a title." for row in rows[:start]]
-    return None, rows[start:], doubts
+    warnings = [f"{path} line {row.line} has one cell, and was taken for a title." for row in rows[:start]]
+    return None, rows[start:], warnings
 
 
 def _are_words(rows: list[Row]) -> bool:
@@ -175,7 +177,7 @@ def _places(titles: Sequence[str], names: Sequence[str]) -> list[int]:
 
 
 def _choose(
-    path: Path, titles: list[str] | None, table: Columns, recipe: Recipe, scored: bool
+    path: Path, titles: list[str] | None, table: Columns, recipe: TextRecipe, scored: bool
 ) -> tuple[list[int], int | None, list[int]]:
     """The columns of the texts, that of the label, and those that nothing explains."""
     names = titles or [""] * len(table)
@@ -202,8 +204,8 @@ def _choose(
     elif texts:  # another column may hold a pair's other half
         paired = len(texts) == 2 and (comes_first(names[texts[0]]) or comes_second(names[texts[1]]))
         half = len(texts) == 1 and (comes_first(names[texts[0]]) or comes_second(names[texts[0]]))
-        doubtful = [at for at in others if _is_prose(table[at]) or (half and at not in classes)]
-        clear = paired or (len(texts) == 1 and not doubtful and not names[texts[0]].endswith("2"))
+        unexplained = [at for at in others if _is_prose(table[at]) or (half and at not in classes)]
+        clear = paired or (len(texts) == 1 and not unexplained and not names[texts[0]].endswith("2"))
         clear = clear and not (recipe.text_columns and len(used) > len(texts) + len(labels))
     else:  # a few words beside a sentence may be a query, or a class
         texts = others

@@ -6,7 +6,7 @@ from typing import Any
 
 from bittrue.core.errors import BittrueError
 from bittrue.core.facts import Facts
-from bittrue.data.recipe import Recipe
+from bittrue.data.recipe import Recipe, TextRecipe
 from bittrue.engines.base import TensorInfo
 
 Roles = dict[str, TensorInfo]
@@ -24,7 +24,8 @@ def _ask(what: str, line: str) -> UnknownError:
 
 def stated(recipe: Recipe | None, facts: Facts) -> dict[str, Any]:
     """The files beside the model count for more than those beside the tokenizer, which may be borrowed."""
-    return {**(recipe.tokenizer.stated if recipe and recipe.tokenizer else {}), **facts.get("text", {})}
+    tokenizer = TextRecipe.of(recipe).tokenizer
+    return {**(tokenizer.stated if tokenizer else {}), **facts.get("text", {})}
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Conventions:
     """Each is worked out when it is needed, so that nobody is asked for what does not matter."""
 
     roles: Roles
-    recipe: Recipe
+    recipe: TextRecipe
     stated: Mapping[str, Any]
 
     @property

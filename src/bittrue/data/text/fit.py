@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from bittrue.core.errors import BittrueError
-from bittrue.data.recipe import Recipe
+from bittrue.data.recipe import Recipe, TextRecipe
 from bittrue.data.text.inputs import required_roles
 from bittrue.engines.base import TensorInfo
 
@@ -13,11 +13,11 @@ _SPARE, _ROUNDED = 0.03, 1024  # a table's rows are often rounded up: by a share
 def check_tokenizer(
     recipe: Recipe | None, inputs: Sequence[TensorInfo], tables: Mapping[str, int], carried: str | None = None
 ) -> list[str]:
-    """Raises if it cannot be, and returns any doubt. `carried` is the model's own recipe."""
-    if recipe is None or (tokenizer := recipe.tokenizer) is None:
+    """Raises if it cannot be, and returns any warning. `carried` is the model's own recipe."""
+    if not isinstance(recipe, TextRecipe) or (tokenizer := recipe.tokenizer) is None:
         return []
     ids, way_out = required_roles(inputs, recipe)["ids"], "Use the tokenizer.json that came with the model"
-    own = Recipe.from_toml(carried).tokenizer if carried else None
+    own = TextRecipe.of(Recipe.from_toml(carried)).tokenizer if carried else None
     if own and own != tokenizer and own.vocabulary != tokenizer.vocabulary:
         raise BittrueError(
             f"{tokenizer.origin} has another vocabulary than the tokenizer that the model was built with. "
@@ -32,10 +32,10 @@ def check_tokenizer(
     known = rows in (recipe.vocab_size, tokenizer.stated.get("vocab_size")) or tokenizer == own
     if known or tokenizer.size >= rows * (1 - _SPARE):
         return []
-    doubt = (
+    warning = (
         f"{sizes}, so it may be another model's. {way_out}; if this is it, set vocab_size = {rows} in a "
         "recipe."
     )
     if rows - tokenizer.size > _ROUNDED:
-        raise BittrueError(doubt)
-    return [doubt]
+        raise BittrueError(warning)
+    return [warning]

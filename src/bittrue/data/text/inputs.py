@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from bittrue.core.errors import BittrueError
 from bittrue.core.facts import Facts
 from bittrue.data.arrays import Array
-from bittrue.data.recipe import ROLES, Recipe
+from bittrue.data.recipe import ROLES, Recipe, TextRecipe
 from bittrue.data.text.conventions import Conventions, Roles, UnknownError, stated
 from bittrue.data.text.tokenizer import Tokens
 from bittrue.engines.base import TensorInfo, Tensors
@@ -25,7 +25,7 @@ _NAMES = {
 
 def roles_of(inputs: Sequence[TensorInfo], recipe: Recipe | None) -> Roles | None:
     """Each input by what it takes, if they are those of a text model. The ids are what no name explains."""
-    names = recipe.inputs if recipe and recipe.inputs else [_role(info.name) for info in inputs]
+    names = TextRecipe.of(recipe).inputs or [_role(info.name) for info in inputs]
     roles = dict(zip(names, inputs, strict=False))
     if "ids" not in roles or not len(roles) == len(names) == len(inputs):
         return None
@@ -56,11 +56,9 @@ def needed(
     return _tokens(texts, rules).needed, rules.length
 
 
-def feeds_of(
-    texts: Sequence[str], inputs: Sequence[TensorInfo], recipe: Recipe | None, facts: Facts
-) -> Tensors:
+def feeds_of(texts: Sequence[str], inputs: Sequence[TensorInfo], recipe: TextRecipe, facts: Facts) -> Tensors:
     """The padded inputs for a text or a pair. Raises ValueError for a fault of the text."""
-    if recipe is None or recipe.tokenizer is None:
+    if recipe.tokenizer is None:
         raise no_tokenizer()
     rules = _conventions(required_roles(inputs, recipe), recipe, facts)
     ids, types, count = _tokens(texts, rules)
@@ -128,7 +126,7 @@ def _role(name: str) -> str:
 
 
 def _conventions(roles: Roles, recipe: Recipe | None, facts: Facts) -> Conventions:
-    return Conventions(roles, recipe or Recipe(), stated(recipe, facts))
+    return Conventions(roles, TextRecipe.of(recipe), stated(recipe, facts))
 
 
 def _tokens(texts: Sequence[str], rules: Conventions) -> Tokens:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from bittrue.core.facts import Facts
 from bittrue.data.dataset import Dataset
-from bittrue.data.recipe import Recipe
+from bittrue.data.recipe import Recipe, TextRecipe
 from bittrue.data.text.conventions import Conventions, stated
 from bittrue.data.text.inputs import required_roles, roles_of
 from bittrue.engines.base import TensorInfo
@@ -21,7 +21,7 @@ def embedding_among(
 ) -> TensorInfo | None:
     """The output to embed with: a sentence's own vector, or else a row for each token, or any vector."""
     keys, roles = recipe and recipe.task, roles_of(inputs, recipe)
-    tokenized = bool(recipe and recipe.tokenizer)
+    tokenized = bool(TextRecipe.of(recipe).tokenizer)
     if not roles or not (tokenized or keys or "mask" in roles) or (keys and keys.kind != "embed"):
         return None
     floats = [info for info in outputs if info.dtype.kind not in "biu"]
@@ -47,7 +47,7 @@ def embedding_among(
 
 def pooling_fault(inputs: Sequence[TensorInfo], recipe: Recipe | None, facts: Facts) -> str | None:
     """Why pooling the model's tokens would not give the embeddings that its makers meant."""
-    known, recipe = stated(recipe, facts), recipe or Recipe()
+    known, recipe = stated(recipe, facts), TextRecipe.of(recipe)
     rules = Conventions(required_roles(inputs, recipe), recipe, known)
     if "lacking" in known:
         return str(known["lacking"])
@@ -61,7 +61,7 @@ def pooling_fault(inputs: Sequence[TensorInfo], recipe: Recipe | None, facts: Fa
 def implies_ranking(dataset: Dataset) -> bool:
     """Whether a model's one number is a text's score, and not that of one class of two."""
     recipe, written = dataset.feeder.recipe, dataset.written
-    if not (recipe and recipe.tokenizer and roles_of(dataset.feeder.inputs, recipe)):
+    if not (TextRecipe.of(recipe).tokenizer and roles_of(dataset.feeder.inputs, recipe)):
         return False
     two_classes = (
         0 < len({entry.label for entry in written.entries} - {None}) <= 2 or written.labels is not None

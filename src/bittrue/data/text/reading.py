@@ -20,35 +20,35 @@ from bittrue.engines.base import TensorInfo
 
 def open_texts(source: Any, feeder: Feeder, outputs: Sequence[TensorInfo]) -> Dataset | None:
     """None if the source holds no texts."""
-    recipe, is_path = feeder.recipe, isinstance(source, str | os.PathLike)
-    tokenized = bool(recipe and recipe.tokenizer)
+    recipe, is_path = feeder.text_recipe, isinstance(source, str | os.PathLike)
+    tokenized = bool(recipe.tokenizer)
     if is_path:
         roles = inputs.roles_of(feeder.inputs, recipe)
         textual = tokenized or (roles and ("mask" in roles or roles["ids"].name.endswith("ids")))
         if not textual or Path(source).suffix.lower() not in records.SUFFIXES:
             return None
-        named = [*recipe.text_columns, *filter(None, [recipe.label_column])] if recipe else []
+        named = [*recipe.text_columns, *filter(None, [recipe.label_column])]
         found = records.read_records(path := Path(source), named)
         if _lists_files(found, path.parent, tokenized):
             return None
     elif not _are_strings(source):
         return None
     name = str(source) if is_path else "the texts"
-    if not (recipe and tokenized):
+    if not tokenized:
         raise inputs.no_tokenizer(name)
     inputs.required_roles(feeder.inputs, recipe)
     unit = found.unit if is_path else "sample"
     if is_path:
         scored = any(math.prod(info.shape[1:]) == 1 for info in outputs)
-        lines, doubts = read_columns(path, found, recipe, scored)
-        doubts += _counted(found.empty, f"{name}: empty lines are no samples, and were passed over", "line")
+        lines, warnings = read_columns(path, found, recipe, scored)
+        warnings += _counted(found.empty, f"{name}: empty lines are no samples, and were passed over", "line")
     else:
-        lines, doubts = [Line(row, _texts(item, row), None) for row, item in enumerate(source)], []
+        lines, warnings = [Line(row, _texts(item, row), None) for row, item in enumerate(source)], []
     blank = [line.number for line in lines if not all(map(str.strip, line.texts))]
-    doubts += _counted(blank, f"{name}: empty texts were run as such", unit)
+    warnings += _counted(blank, f"{name}: empty texts were run as such", unit)
     apart = embedding_among(outputs, feeder.inputs, recipe, feeder.facts) is not None
     entries = [entry for line in lines for entry in _entries(line, name if is_path else None, unit, apart)]
-    return Dataset(name, entries, feeder, sample_warnings=doubts)
+    return Dataset(name, entries, feeder, sample_warnings=warnings)
 
 
 def _entries(line: Line, file: str | None, unit: str, apart: bool) -> list[Entry]:

@@ -70,7 +70,7 @@ def check(dataset: Dataset, classes: int, offset: int, skip: bool) -> None:
             )
     _check_count(names, classes, offset, dataset.source if dataset.guessed_classes else LIST)
 
-    if not names and not offset and dataset.written.labels is None:
+    if (dataset.guessed_classes or not (names or offset)) and dataset.written.labels is None:
         _refuse_two_orders(dataset, classes)
 
     labels = [entry.label for entry in entries if isinstance(entry.label, int)]

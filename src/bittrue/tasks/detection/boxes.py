@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from bittrue.data.framing import Framing
+from bittrue.data.image.framing import Framing
 from bittrue.tasks.presenter import MIN_SCORE
 
 Floats = NDArray[np.floating[Any]]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from bittrue.core.facts import Facts
 from bittrue.data.feeder import squeezed
-from bittrue.data.framing import Framing, Pair
+from bittrue.data.image.framing import Framing, Pair
 from bittrue.data.task_keys import TaskKeys
 from bittrue.engines.base import TensorInfo, Tensors
 from bittrue.tasks.output_facts import MismatchError, OutputFacts, check_probabilities, values_of

@@ -113,7 +113,7 @@ def read_masks(dataset: Dataset, classes: int | None, ignore: int | None, offset
         if not path.is_file():
             raise BittrueError(f"{entry.where} has no mask {path}. Add it, or give a list file without it.")
         if size := size_of(dataset, entry):
-            values = reading.read_mask(path, recipe.exif if (recipe := dataset.feeder.recipe) else None)
+            values = reading.read_mask(path, dataset.feeder.image_recipe.exif)
             check_size(entry, size, (values.shape[0], values.shape[1]), f"its mask {path}")
             places = dict.fromkeys(np.flatnonzero(np.bincount(values.ravel())).tolist(), path) | places
         raw.append(Mask.of(values) if size else None)

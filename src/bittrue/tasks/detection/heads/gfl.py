@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bittrue.data.framing import Pair
+from bittrue.data.image.framing import Pair
 from bittrue.data.task_keys import TaskKeys
 from bittrue.engines.base import Tensors
 from bittrue.tasks.detection.boxes import Floats

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bittrue.data.feeder import squeezed
-from bittrue.data.framing import Pair
+from bittrue.data.image.framing import Pair
 from bittrue.data.task_keys import TaskKeys
 from bittrue.engines.base import TensorInfo, Tensors
 from bittrue.tasks.detection.boxes import Floats

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bittrue.core.facts import Facts
-from bittrue.data.framing import Pair
+from bittrue.data.image.framing import Pair
 from bittrue.engines.base import TensorInfo, Tensors
 from bittrue.tasks.detection.boxes import Detections, Floats, suppressed
 from bittrue.tasks.output_facts import MismatchError, OutputFacts, check_probabilities

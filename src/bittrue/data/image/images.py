@@ -14,9 +14,9 @@ from PIL import Image, UnidentifiedImageError
 from PIL.ExifTags import Base
 
 from bittrue.core.errors import BittrueError
-from bittrue.data import bilinear, orientation
-from bittrue.data.framing import Pair, frame
-from bittrue.data.recipe import Recipe
+from bittrue.data.image import bilinear, orientation
+from bittrue.data.image.framing import Pair, frame
+from bittrue.data.recipe import ImageRecipe
 from bittrue.engines.base import TensorInfo
 
 MAX_PIXELS = 64_000_000
@@ -124,7 +124,7 @@ def layout_of(shape: tuple[int, ...]) -> str | None:
     return None
 
 
-def geometry(info: TensorInfo, recipe: Recipe) -> tuple[str, int, int, int]:
+def geometry(info: TensorInfo, recipe: ImageRecipe) -> tuple[str, int, int, int]:
     """Layout, channels, height and width of the image that an input takes."""
     shape, layout = info.shape, recipe.layout or layout_of(info.shape)
     named = f"input {info.name!r} has shape {shape}"
@@ -147,7 +147,7 @@ def geometry(info: TensorInfo, recipe: Recipe) -> tuple[str, int, int, int]:
     return layout, channels, height, width
 
 
-def preprocess(image: Image.Image, recipe: Recipe, info: TensorInfo) -> NDArray[Any]:
+def preprocess(image: Image.Image, recipe: ImageRecipe, info: TensorInfo) -> NDArray[Any]:
     """One sample for the input, with a first axis of 1."""
     layout, channels, height, width = geometry(info, recipe)
     mode = "L" if channels == 1 else "RGB"
@@ -177,7 +177,7 @@ def preprocess(image: Image.Image, recipe: Recipe, info: TensorInfo) -> NDArray[
     return np.ascontiguousarray(values, info.dtype).reshape(1, *info.shape[1:])
 
 
-def _fit(image: Image.Image, recipe: Recipe, height: int, width: int) -> Image.Image:
+def _fit(image: Image.Image, recipe: ImageRecipe, height: int, width: int) -> Image.Image:
     """Resize, pad and crop."""
     plan = frame(recipe, (image.height, image.width), (height, width))
     if math.prod(plan.scaled) > MAX_PIXELS:

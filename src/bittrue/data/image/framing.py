@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from bittrue.data.recipe import Recipe, Size
+from bittrue.data.recipe import ImageRecipe, Size
 
 Pair = tuple[int, int]
 
@@ -32,7 +32,7 @@ class Framing(NamedTuple):
         return self.laid_at[0] - self.cut_at[0], self.laid_at[1] - self.cut_at[1]
 
 
-def in_pixels(recipe: Recipe, wanted: Pair) -> Recipe:
+def in_pixels(recipe: ImageRecipe, wanted: Pair) -> ImageRecipe:
     """The same recipe for an input of this size, with no crop_fraction."""
     if not (fraction := recipe.crop_fraction):
         return recipe
@@ -41,7 +41,7 @@ def in_pixels(recipe: Recipe, wanted: Pair) -> Recipe:
     return replace(recipe, resize=resize, crop=wanted, crop_fraction=None)
 
 
-def frame(recipe: Recipe, image: Pair, wanted: Pair) -> Framing:
+def frame(recipe: ImageRecipe, image: Pair, wanted: Pair) -> Framing:
     """Sizes and offsets round as torchvision's do, and a letterbox's as in the YOLO that it comes from."""
     recipe = in_pixels(recipe, wanted)
     resize, crop = recipe.resize, recipe.crop

@@ -7,7 +7,8 @@ import pytest
 from PIL import Image
 
 from bittrue import BittrueError, Recipe, TensorInfo
-from bittrue.data import PRESETS, images, open_dataset
+from bittrue.data import PRESETS, open_dataset
+from bittrue.data.image import images
 
 
 def tensor(image, recipe, shape, dtype="float32"):

@@ -1,0 +1,1 @@
+"""Images: decoding them, and applying a recipe."""

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import pytest
 import scenes
+import soundfile
 import tiny
 from graphs import parse
 from PIL import Image
@@ -108,10 +109,24 @@ def test_a_detector_is_scored_with_no_options_and_exported_channels_last(tmp_pat
     assert exported["shapes"] == {"images": [1, scenes.SIDE, scenes.SIDE, 3]}
 
 
+def test_a_keyword_spotter_deploys_from_recordings(tmp_path):
+    text = """(float[1,1,400] x) => (float[1,3] y) {
+        c = Conv<strides=[8]>(x, w) r = Relu(c) p = GlobalAveragePool(r) f = Flatten(p) y = Gemm(f, v) }"""
+    onnx.save(parse(text, w=(8, 1, 16), v=(8, 3)), model := tmp_path / "kws.onnx")
+    (recipe := tmp_path / "kws.toml").write_text("rate = 16000\nwindow = 400\nhop = 400\n")
+    (clips := tmp_path / "clips").mkdir()
+    for pitch in range(1, 9):
+        soundfile.write(clips / f"{pitch}.wav", np.sin(np.arange(4000) * pitch / 5) / 2, 16000)
+    options = "--calib", clips, "--preprocess", recipe, "--target", "ethos-u55", "-o", tmp_path / "out"
+    summary = cli_json("deploy", model, *options)
+    assert summary["ok"] and summary["vela"]["cpu_operators"] == {}
+
+
 def test_a_fault_in_the_file_fails_the_build_and_stays_on_record(tmp_path, monkeypatch):
     data, path = tiny.make(tmp_path), tmp_path / "model.tflite"
     command = "quantize", data.model, "--calib", data.npz, "-o", path
     cli(*command)
+    assert litert.Interpreter(str(path)).get_input_details()[0]["shape"].tolist() == [1, 8, 8, 3]
     good, tensors = path.read_bytes(), layers.Weights.tensors
 
     def reversed_rows(self, *arguments):
@@ -157,6 +172,7 @@ def test_an_operator_that_tflite_lacks_is_named_with_the_cut(tmp_path):
     [
         (("quantize", "--target", "kneron", "-o", "m.tflite"), "writes no TFLite"),
         (("quantize", "--target", "ethos-u65-128", "-o", "m.tflite"), "256, 512"),
+        (("compile", "--target", "tflite", "-o", "m.btm"), "takes a file of its own"),
         (("deploy", "--target", "tflite", "--camera", "gray", "-o", "out"), "--camera is for bittrue's own"),
     ],
 )

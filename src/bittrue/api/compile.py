@@ -25,6 +25,7 @@ from bittrue.engines.planning import build_plans
 from bittrue.graph.shape_variants import ShapeVariants, load_family
 from bittrue.program import Artifact, Program
 from bittrue.quantizer import Quantized
+from bittrue.targets.profile import Profile
 from bittrue.verdict.stored import destination, refuse_to_spoil
 
 Model = graph.Source | Quantized
@@ -99,6 +100,10 @@ def compile(request: CompileRequest) -> Compilation:
     programs, quantized = [], {}
     for (source, job), (model, family) in zip(jobs, models, strict=True):
         if job.calibration is not None or Quantizing(**keywords(Quantizing, job)) != Quantizing():
+            if (target := Profile.load(job.target)).backend.format:
+                raise BittrueError(
+                    f"the target {target.name!r} takes a file of its own. Use `quantize` or `deploy`."
+                )
             result = quantized[str(job.name)] = quantize_loaded(model, job.calibration, job, family)
             model, family = result.model, result.family
         elif isinstance(source, Quantized):

@@ -309,10 +309,10 @@ def _errors(build: Compilation | Quantized, reference: ir.Model, dataset: Datase
     reordered = {value.name for value in after_selection(reference.graph)}  # row by row, these say nothing
     with theirs, ExitStack() as stack:
         if isinstance(build, Quantized):
-            probed = formats.export(build.model, build.target, formats.rounded_tensors(build.model))
-            tensors = (ours := stack.enter_context(probed.runner())).outputs
             order = {info.name: at for at, info in enumerate(theirs.tensors)}
-            tensors = sorted(tensors, key=lambda info: order.get(info.name, 0))
+            probes = [name for name in formats.layer_results(build.model) if name in order]
+            ours = stack.enter_context(formats.export(build.model, build.target, probes).runner())
+            tensors = sorted(ours.outputs, key=lambda info: order.get(info.name, 0))
         else:
             tensors = list((ours := stack.enter_context(Runner(build, all_tensors=True))).tensors)
         shapes = {

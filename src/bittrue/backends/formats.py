@@ -12,6 +12,7 @@ import onnx_ir as ir
 from bittrue.core.errors import BittrueError
 from bittrue.core.files import StrPath, scratch_folder, suffix_of, writing
 from bittrue.engines import Runner, Tensors
+from bittrue.graph.traits import PRODUCTS
 from bittrue.targets.profile import Profile
 
 
@@ -95,10 +96,16 @@ def export(model: ir.Model, target: Profile, probes: Sequence[str] = ()) -> Targ
     return TargetFile(_module(target).write(model, target, probes), *own)
 
 
-def rounded_tensors(model: ir.Model) -> list[str]:
-    """The inner tensors of a QDQ model that any of its files stores, and so can show."""
-    sources = dict.fromkeys(node.inputs[0] for node in model.graph if node.op_type == "QuantizeLinear")
-    return [str(v.name) for v in sources if v is not None and v.producer() and not v.is_graph_output()]
+def layer_results(model: ir.Model) -> list[str]:
+    """Each layer's result in a QDQ model, after any clamp. Any of the model's files stores these."""
+    found = []
+    for value in (node.inputs[0] for node in model.graph if node.op_type == "QuantizeLinear"):
+        node = value.producer() if value and not value.is_graph_output() else None
+        while node and node.op_type in ("Relu", "Clip") and node.inputs[0]:
+            node = node.inputs[0].producer()
+        if value and node and node.op_type in PRODUCTS:
+            found.append(str(value.name))
+    return list(dict.fromkeys(found))
 
 
 @contextlib.contextmanager

@@ -20,6 +20,7 @@ from bittrue.compiler.lowering.builder import UnsupportedError
 from bittrue.core import facts
 from bittrue.core.errors import BittrueError, few
 from bittrue.core.state import stored_pairs
+from bittrue.data.image.images import layout_of
 from bittrue.engines.litert import RECIPE_ENTRY
 from bittrue.engines.vendor import import_extra
 from bittrue.graph import RECIPE_KEY
@@ -118,7 +119,7 @@ def _lower_nodes(b: Builder, graph: ir.Graph) -> None:
 
 
 def _is_channels_first(image: ir.Value) -> bool:
-    """Whether a convolution reads this input with its axes where they are."""
+    """Whether a convolution reads this input with its axes where they are, or else its shape says so."""
     waiting, seen = [image] if len(dims(image)) == 4 else [], set[ir.Node]()
     while waiting:
         for node in set(waiting.pop().consumers()) - seen:
@@ -127,7 +128,7 @@ def _is_channels_first(image: ir.Value) -> bool:
                 return True
             if node.op_type not in ("Transpose", "Reshape"):
                 waiting += [value for value in node.outputs if len(dims(value)) == 4]
-    return False
+    return layout_of(dims(image)) == "nchw" and dims(image)[3] > 3
 
 
 def _scheduled(operators: Sequence[Operator], outputs: Sequence[Tensor]) -> list[Operator]:

@@ -124,7 +124,7 @@ def test_deploy_says_what_it_promoted_in_all_three_places(tmp_path):
 
 def test_deploy_fails_on_a_loss_that_only_the_evaluation_shows(tmp_path):
     model = graphs.parse("(float[1,8] x) => (float[1,5] y) { y = Gemm(x, w) }", w=(8, 5))
-    small = samples(model, 60, seed=1) / 120
+    small = samples(model, 60, seed=1) / 40
     np.savez(tmp_path / "small.npz", x=small, labels=outputs(model, small).argmax(axis=1))
     start = "deploy", *saved(tmp_path, model), "--eval", tmp_path / "small.npz"
     report = cli_json(*start, status=1)

@@ -179,6 +179,8 @@ def _task_level(evidence: Evidence) -> tuple[int, list[_Reading]]:
     signs = [_lost(loss, loss.points) for loss in evidence.losses]
     # A stream's row may be audio and no class scores, and streams have stricter limits of their own.
     sure = _lost(last, last.least) if last.labelled or not evidence.drifts else 0
+    if sure and last.labelled:  # chance does not explain it, so the measured loss counts in full
+        sure = _lost(last, last.points)
     if evidence.deciding:
         name, errors = evidence.deciding
         readings.append(max(_by_band(name, errors, typical=True), key=_badness))

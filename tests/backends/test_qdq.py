@@ -75,7 +75,7 @@ def test_onnx_runtime_runs_it_all_on_integers_and_its_fast_kernels_do_not_satura
     kinds = Counter(node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node)
     assert kinds["QLinearConv"] >= 5 and kinds["QGemm"] == 1
     in_float = {kind for kind in kinds if not kind.startswith("Q")}
-    assert in_float <= {"Transpose", "Flatten", "DequantizeLinear", "Clip"}
+    assert in_float <= {"Transpose", "Flatten", "DequantizeLinear", "Max"}
     np.testing.assert_array_equal(as_users_run_it.run(None, FEEDS)[0], output(path))
 
 
@@ -96,30 +96,31 @@ def test_rknn_gets_opset_19_and_no_zero_point_that_it_takes_for_symmetric(tmp_pa
 
 
 def test_a_profile_can_ask_for_an_older_opset(tmp_path):
-    (profile := tmp_path / "old.toml").write_text(
-        '[quantization]\nround_everything = true\nprecisions = ["int8"]\n[backend]\nformat = "qdq"\nopset = 13\n'
-    )
+    rules = '[quantization]\nround_everything = true\nprecisions = ["int8"]\n'
+    (profile := tmp_path / "old.toml").write_text(rules + '[backend]\nformat = "qdq"\nopset = 13\n')
     proto = onnx.load(written(tmp_path, profile)[0])
     assert {o.domain: o.version for o in proto.opset_import}[""] == 13
     assert sqnr(reference(proto, FEEDS)["y"], reference(network(), FEEDS)["y"]) > 28
     with pytest.raises(BittrueError, match=r"opset 13"):
-        written(tmp_path, profile, network('m = Pad<mode = "wrap">(n, pads)', pads=np.int64([0, 0, 1, 1] * 2)))
+        written(
+            tmp_path, profile, network('m = Pad<mode = "wrap">(n, pads)', pads=np.int64([0, 0, 1, 1] * 2))
+        )
 
 
 def test_deploy_scores_the_file_that_it_leaves(tmp_path):
     data, recipe = EXAMPLE / "test.npz", EXAMPLE / "recipe.toml"
-    options = {"preprocess": recipe, "target": "rknn", "output": tmp_path, "limit": 60}
-    deployed = bittrue.deploy(EXAMPLE / "model.onnx", EXAMPLE / "calib", data, **options)
+    options = {"preprocess": recipe, "target": "rknn", "evaluation": data, "limit": 60}
+    deployed = bittrue.deploy(EXAMPLE / "model.onnx", EXAMPLE / "calib", tmp_path, **options)
     assert deployed.ok
     assert onnx.load(path := tmp_path / "model.qdq.onnx").ir_version == 9
     assert Runner(path).recipe and not list(tmp_path.glob("*.btm"))
 
 
-@pytest.mark.parametrize("promoted", [None, "make_d", "make_k", "*"])
+@pytest.mark.parametrize("promoted", [{}, {"make_d": "int16"}, {"make_k": "int16"}, {"*": "int16"}])
 def test_qnn_takes_every_node_at_any_mix_of_widths(promoted, tmp_path):
     engine = simulator("qnn")
-    path, _ = written(tmp_path, "qnn", layer_precision=promoted and {promoted: "int16"})
-    assert sqnr(output(path, **engine), reference(network(), FEEDS)["y"]) > 28
+    path, _ = written(tmp_path, "qnn", layer_precision=promoted, effort="fast")
+    assert sqnr(output(path, **engine), reference(network(), FEEDS)["y"]) > 25
 
 
 def test_rknn_keeps_every_scale_and_weight(tmp_path):

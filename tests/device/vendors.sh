@@ -1,7 +1,7 @@
 #!/bin/bash
-# Installs Paddle Lite, MindSpore Lite and the converters under build/vendors, each on the Python that it
-# needs, and converts the example model for test_vendors.py. Set PYTHON37, PYTHON310 and PYTHON312 if
-# those Pythons are neither on PATH nor in pyenv.
+# Installs Paddle Lite, MindSpore Lite, TFLite Micro, QNN, RKNN and the converters under build/vendors, each on
+# the Python that it needs, and converts the example model for test_vendors.py. Set PYTHON37, PYTHON310,
+# PYTHON311 and PYTHON312 if those Pythons are neither on PATH nor in pyenv.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 root=$PWD
@@ -20,6 +20,9 @@ environment() { # FOLDER VERSION PACKAGE...
 environment mindspore 3.7 mindspore-lite==2.0.0 numpy
 environment paddlelite 3.10 paddlelite==2.13rc0 x2paddle paddlepaddle==2.6.2 'numpy<2' 'onnx<1.17' six requests packaging
 environment tflite-micro 3.11 --pre tflite-micro
+environment qnn 3.12 onnxruntime-qnn
+environment rknn 3.11 -r "$root/src/bittrue/engines/workers/rknn.txt"
+rknn/bin/pip install --quiet --no-compile --no-deps rknn-toolkit2==2.5.0
 environment onnx2tf 3.12 onnx2tf
 environment quantizer 3.12 ai-edge-quantizer pillow
 

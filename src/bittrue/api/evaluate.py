@@ -77,6 +77,7 @@ def evaluate(request: EvaluateRequest) -> Evaluation:
             drifts=[meter.finish() for meter in meters],
             min_sqnr=request.min_sqnr,
             stateful=pool.stateful,
+            caveat=None if external else pool.runner.caveat,
         )
         if request.diagnose and steps.independent:
             return replace(result, diagnosis=diagnose(result, None if external else model))

@@ -81,6 +81,7 @@ class Evaluation:
     drifts: Sequence[Drift] = ()  # of each output from the baseline's, if the samples have several steps
     min_sqnr: float | None = None
     stateful: bool = False  # or it cannot drift
+    caveat: str | None = None  # the engine's, such as that it is a simulator
 
     @property
     def samples(self) -> int:
@@ -231,6 +232,8 @@ class Evaluation:
             found += self.presenter.warnings(model, self._answers(column))
         if self.unreadable:
             found.append(f"{len(self.unreadable)} unreadable samples are left out of the score.")
+        if self.caveat:
+            found.append(self.caveat)
         return list(dict.fromkeys(found))
 
     def summary(self) -> dict[str, Any]:

@@ -20,11 +20,7 @@ from typing import Any, BinaryIO, Iterator
 import numpy as np
 
 QNN_INSTALL = "pip install onnxruntime-qnn"
-RKNN_INSTALL = (  # the versions that it is known to work with
-    "pip install --no-deps rknn-toolkit2 && pip install torch numpy==1.26.4 onnx==1.16.2 onnxruntime==1.20.1 "
-    "protobuf==4.25.4 'scipy<1.14' 'setuptools<80' 'opencv-python-headless<4.11' psutil ruamel.yaml tqdm "
-    "fast-histogram"
-)
+RKNN_INSTALL = f"pip install -r {Path(__file__).with_name('rknn.txt')} && pip install --no-deps rknn-toolkit2"
 
 
 class PaddleLite:

@@ -12,11 +12,10 @@ import onnx_ir as ir
 from bittrue.core.errors import BittrueError
 from bittrue.core.machine import cores
 from bittrue.core.options import Quantizing, RangeMethod, keywords
+from bittrue.quantizer.default_precisions import before_logarithms, recurrent_precisions
 from bittrue.quantizer.layers import Layer
-from bittrue.quantizer.logarithms import before_logarithms
-from bittrue.quantizer.per_token_layers import attends, find_products, find_tables
 from bittrue.quantizer.qdq.writer import EQUALIZED
-from bittrue.quantizer.recurrent import chosen_precisions, find_recurrent
+from bittrue.quantizer.row_scales import attends, find_products, find_recurrent, find_tables
 from bittrue.targets.profile import Precision, Profile, Rules, precision_named
 from bittrue.verdict import Rule
 
@@ -97,7 +96,7 @@ class Settings(Quantizing):
         if calibrated and not self.precision and self.rules.row_scales and (self.states or recurrent):
             free = chosen.keys() - self._row_products(graph)
             chosen |= {
-                node: own for node, own in chosen_precisions(graph, self.states).items() if node in free
+                node: own for node, own in recurrent_precisions(graph, self.states).items() if node in free
             }
         if calibrated and not self.plain and "fp32" in self.rules.precisions:
             chosen |= dict.fromkeys(before_logarithms(graph), "fp32")

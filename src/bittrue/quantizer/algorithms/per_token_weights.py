@@ -14,12 +14,12 @@ from bittrue.program.bounds import Bound
 from bittrue.quantizer.algorithms.rounding import Lanes, least_scales, round_rows
 from bittrue.quantizer.algorithms.smoothing import smooth
 from bittrue.quantizer.algorithms.weights import Inputs, feedback_for, quantize_weights
-from bittrue.quantizer.calibration.per_token_observer import RowMoments, observe_rows
+from bittrue.quantizer.calibration.observers import RowMoments, observe_rows
 from bittrue.quantizer.costs import BOUNDED, TRADE, seconds
 from bittrue.quantizer.layers import Floats, Layer
 from bittrue.quantizer.params import LEAST_SCALE, QuantParams
-from bittrue.quantizer.per_token_layers import Table, sharing_input
 from bittrue.quantizer.qdq.plan import Plan, Smoothing, Weights
+from bittrue.quantizer.row_scales import EmbeddingTable, sharing_input
 from bittrue.targets.profile import Precision, Rules
 
 Group = tuple[Layer, ...]  # products that read the same rows, and run as one
@@ -40,8 +40,10 @@ class RowPlanner:
     ) -> None:
         self._model, self._samples, self._rules, self._threads = model, samples, rules, threads
         self._thorough = thorough
-        self._tables = [layer for layer in layers.values() if isinstance(layer, Table)]
-        self._groups = sharing_input(layer for layer in layers.values() if not isinstance(layer, Table))
+        self._tables = [layer for layer in layers.values() if isinstance(layer, EmbeddingTable)]
+        self._groups = sharing_input(
+            layer for layer in layers.values() if not isinstance(layer, EmbeddingTable)
+        )
         self._wide: dict[Layer, tuple[QuantParams, Weights]] = {}
 
     def add_to(self, plan: Plan, precisions: Mapping[ir.Node, Precision]) -> None:
@@ -68,7 +70,7 @@ class RowPlanner:
         return observe_rows(self._model, self._samples, firsts, self._threads, full=self._thorough)
 
     @cached_property
-    def _rounded_tables(self) -> dict[Table, Weights]:
+    def _rounded_tables(self) -> dict[EmbeddingTable, Weights]:
         return {table: _round_table(table) for table in self._tables}
 
     @cached_property
@@ -97,7 +99,7 @@ class RowPlanner:
         return self._wide[layer]
 
 
-def _round_table(table: Table) -> Weights:
+def _round_table(table: EmbeddingTable) -> Weights:
     rows = table.rows()
     scales = np.maximum(np.maximum(rows.max(axis=2), -rows.min(axis=2)) / 127, np.float32(LEAST_SCALE))
     steps = rows / scales[..., None]

@@ -21,12 +21,13 @@ from bittrue.quantizer.calibration.histograms import counted_ranges
 from bittrue.quantizer.calibration.observers import MinMaxObserver, Statistics, calibrate
 from bittrue.quantizer.calibration.variants import Variant
 from bittrue.quantizer.costs import TRADE, seconds, takes_bound
+from bittrue.quantizer.default_precisions import HEADROOM
 from bittrue.quantizer.layers import Floats, Layer, activations, find_layers, name_of
 from bittrue.quantizer.params import OFF_TIES, Format, QuantParams, Range
 from bittrue.quantizer.placement import SharedScaleGroup, Swish, before_layers, find_activated, find_swishes
 from bittrue.quantizer.prequantized import given_params, kept_layers
 from bittrue.quantizer.qdq.plan import Plan, Weights
-from bittrue.quantizer.recurrent import HEADROOM, find_recurrent
+from bittrue.quantizer.row_scales import find_recurrent
 from bittrue.targets.profile import PRECISIONS, Precision, Rules
 
 Precisions = Mapping[ir.Node, Precision]  # of every layer, and of any other node that was given one

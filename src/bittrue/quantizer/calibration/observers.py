@@ -1,17 +1,18 @@
-"""One pass over the samples that keeps a fixed amount of memory, however many there are."""
+"""Calibration statistics, gathered in a fixed amount of memory however many samples there are."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from numpy.typing import NDArray
 from scipy.linalg import blas
 
 from bittrue.core.progress import track
-from bittrue.graph.edit import dims
+from bittrue.graph.edit import constant, dims
 from bittrue.inference.sampling import Samples
-from bittrue.quantizer.calibration.masks import mask_in, suspects
 from bittrue.quantizer.calibration.session import open_model
 from bittrue.quantizer.layers import Floats, Layer, find_layers, name_of
 
@@ -21,11 +22,42 @@ VALUES = 1024  # of each tensor that are kept, to see whether they lie on a latt
 MAX_CHANNELS = 8192  # a wider tensor counts as one channel
 MAX_COLUMNS = 5000  # a wider layer gets no covariance
 COVARIANCE_BYTES = 1 << 30  # for all layers together; the narrowest come first
+KEPT_ROWS = 1024  # of the input of a product that has a scale for each row
+LEAST_MASK, MASK_GAP = 16, 8  # the least magnitude of a mask, and how many times it exceeds every real value
 
 
 def channels_of(value: ir.Value) -> int:
     shape = dims(value)
     return shape[1] if len(shape) > 1 and shape[1] <= MAX_CHANNELS else 1
+
+
+def mask_in(x: NDArray[Any], least: float = LEAST_MASK) -> NDArray[np.bool_] | None:
+    """Where `x` has values that lie far from all others, if it has any.
+
+    Such a mask stands for "nothing here", as a Pad of -1e9 before a MaxPool does. A range that held it would
+    leave no step for the real values.
+    """
+    size = np.abs(x)
+    peak = size.max(initial=0)
+    if not peak >= least:
+        return None
+    far: NDArray[np.bool_] = size >= peak / 2
+    return None if np.any(~far & (size > peak / MASK_GAP)) else far
+
+
+def _may_hold_masks(graph: ir.Graph, layers: Collection[ir.Node]) -> set[ir.Value]:
+    """The tensors that a large constant can reach without passing through a layer's weights."""
+    reached: set[ir.Value] = set()
+    for node in graph:
+        inputs = node.inputs[2:] if node in layers else node.inputs
+        if any(value in reached or _is_large(value) for value in inputs):
+            reached.update(node.outputs)
+    return reached
+
+
+def _is_large(value: ir.Value | None) -> bool:
+    values = constant(value)
+    return values is not None and values.dtype.kind == "f" and bool(np.any(np.abs(values) >= LEAST_MASK))
 
 
 class MinMaxObserver:
@@ -126,6 +158,32 @@ class Moments:
         return covariance
 
 
+class RowMoments(Moments):
+    """The moments of a product's input, its extremes, and some of its rows in the order of their samples."""
+
+    def __init__(self, layer: Layer, samples: int, *, full: bool) -> None:
+        super().__init__(layer, samples, full=full)
+        self.limits, self.finite = (0.0, 0.0), True
+        self._kept: list[Floats] = []
+        self._share, self._owed = KEPT_ROWS / samples, 0.0
+
+    def add(self, x: Floats) -> None:
+        low, high = float(x.min()), float(x.max())
+        if not (high < HUGE and low > -HUGE):
+            self.finite = False
+            return self.add(np.where(np.abs(x) < HUGE, x, 0))
+        self.limits = min(self.limits[0], low), max(self.limits[1], high)
+        order = self._random.permutation(len(x))
+        self._owed += self._share
+        self._kept.append(x[order[: (count := int(np.ceil(self._owed)))]])
+        self._owed -= count
+        return self._add_columns(x[order[: self._each]].T[None])
+
+    @property
+    def rows(self) -> Floats:
+        return np.concatenate(self._kept)
+
+
 @dataclass
 class Statistics:
     peaks: dict[str, MinMaxObserver] = field(default_factory=dict)  # by tensor name
@@ -136,16 +194,12 @@ def calibrate(
     model: ir.Model, samples: Samples, tensors: Iterable[ir.Value], layers: Collection[Layer], threads: int
 ) -> Statistics:
     """Measure the peaks of `tensors` and the moments of `layers` in the float model."""
-    reached = suspects(model.graph, find_layers(model.graph))
+    reached = _may_hold_masks(model.graph, find_layers(model.graph))
     statistics = Statistics(
         {name_of(v): MinMaxObserver(v, len(samples), suspect=v in reached) for v in tensors}
     )
-    room = COVARIANCE_BYTES
-    for layer in sorted(layers, key=lambda layer: layer.weights[0].size):
-        if not layer.transposed:
-            width = layer.weights[0].size
-            room -= 4 * layer.groups * width**2
-            statistics.moments[layer] = Moments(layer, len(samples), full=room > 0 and width <= MAX_COLUMNS)
+    plain = (layer for layer in layers if not layer.transposed)
+    statistics.moments = {x: Moments(x, len(samples), full=fits) for x, fits in _covariances_fit(plain)}
     session = open_model(model, statistics.peaks, threads)
     for index, (raw, padding) in enumerate(track(session.run(samples), "Calibrating", len(samples))):
         results = {n: peaks.add(index, padding.refilled(n, raw[n])) for n, peaks in statistics.peaks.items()}
@@ -154,3 +208,25 @@ def calibrate(
     for moments in statistics.moments.values():
         moments.finish()
     return statistics
+
+
+def observe_rows(
+    model: ir.Model, samples: Samples, layers: Iterable[Layer], threads: int, *, full: bool
+) -> dict[Layer, RowMoments]:
+    """The inputs of products that have a scale for each row. Only `full` gives covariances."""
+    found = {x: RowMoments(x, len(samples), full=full and fits) for x, fits in _covariances_fit(layers)}
+    session = open_model(model, [layer.input for layer in found], threads)
+    for results, padding in track(session.run(samples), "Calibrating rows", len(samples)):
+        for layer, moments in found.items():
+            moments.add(padding.real_rows(results[layer.input]))
+    for moments in found.values():
+        moments.finish()
+    return found
+
+
+def _covariances_fit(layers: Iterable[Layer]) -> Iterator[tuple[Layer, bool]]:
+    """Each layer, the narrowest first, and whether there is memory for its covariance."""
+    left = COVARIANCE_BYTES
+    for layer in sorted(layers, key=lambda layer: layer.weights[0].size):
+        left -= 4 * layer.groups * (width := layer.weights[0].size) ** 2
+        yield layer, left > 0 and width <= MAX_COLUMNS

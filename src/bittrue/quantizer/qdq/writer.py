@@ -16,7 +16,7 @@ from bittrue.quantizer.layers import Layer, name_of
 from bittrue.quantizer.params import Format, QuantParams
 from bittrue.quantizer.prequantized import params_of
 from bittrue.quantizer.qdq.plan import BIAS_LIMIT, Gate, Plan, Smoothing, Weights
-from bittrue.quantizer.recurrent import rounded_rows
+from bittrue.quantizer.row_scales import rounded_rows
 
 # Ends the name of a tensor whose channels were rescaled, so that nobody takes it for the original.
 EQUALIZED = ".eq"

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from bittrue.engines.base import Tensors
 from bittrue.graph.edit import dims
+from bittrue.graph.traits import PRODUCTS, RESHAPES
 from bittrue.quantizer.layers import activations, name_of
 from bittrue.quantizer.search.candidate import Candidate
 from bittrue.quantizer.search.comparator import Comparison, FloatComparator, energies
@@ -23,11 +24,9 @@ from bittrue.tasks.drift import Drift, drift_of
 from bittrue.verdict import Distance, Evidence, Loss, Rule, SampleErrors
 
 TIES = 50  # points, over the number of samples: what four near ties cost under any noise
-UNLIKE = 8  # the gap in size that parts an output's columns
+UNLIKE = 8  # the ratio of sizes at which an output's columns are judged apart
 FAINT = 0.25  # energy that scores have in each sample besides their own, so that finding nothing is no noise
 SQUASHES = ("HardSigmoid", "Sigmoid", "Softmax")
-LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
-RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 
 
 @dataclass(frozen=True)
@@ -148,7 +147,7 @@ def _choices(graph: ir.Graph) -> list[str]:
 
     def chooses(value: ir.Value | None) -> bool:
         node = value.producer() if value else None
-        passes = node is not None and node.op_type in ("Cast", "Transpose", *RESHAPES)
+        passes = node is not None and node.op_type in ("Cast", "Identity", "Transpose", *RESHAPES)
         return node is not None and (
             chooses(node.inputs[0]) if passes else node.op_type in ("ArgMax", "ArgMin")
         )
@@ -176,7 +175,7 @@ def _is_squashed(value: ir.Value) -> bool:
     """Whether it may hold scores: it is no float, or a Sigmoid or the like follows its last layer."""
     waiting, seen = [value], {value}
     while waiting:
-        if (node := waiting.pop().producer()) and node.op_type not in LAYERS:
+        if (node := waiting.pop().producer()) and node.op_type not in PRODUCTS:
             if node.op_type in SQUASHES:
                 return True
             waiting += (fresh := {*activations(node)} - seen)
@@ -192,7 +191,7 @@ def _origins(value: ir.Value, names: list[ir.Value]) -> NDArray[Any]:
         return np.concatenate([_origins(v, names) for v in inputs], node.attributes.get_int("axis", 0))
     if node and node.op_type == "Transpose":
         return _origins(inputs[0], names).transpose(node.attributes.get_ints("perm"))
-    if node and node.op_type in RESHAPES:
+    if node and node.op_type in ("Identity", *RESHAPES):
         return _origins(inputs[0], names).reshape(dims(value))
     names.append(value)
     return np.full(dims(value), len(names) - 1, np.int32)

@@ -20,6 +20,8 @@ MORE_TIME = 0.13  # the share that may be added
 MOST_MACS = 0.15  # the share of the multiplies that may leave int8
 LEAST_WORTH = 0.1  # the share of the noise that each must remove, over that of the time that it adds
 
+MOST_POINTS = 2  # of the task's metric that a model may be expected to lose, once it needs promotions
+
 
 @dataclass(frozen=True)
 class SelfCheck:
@@ -115,9 +117,16 @@ def _promote_until_near(
     ranking = Ranking(start.uncorrected, precisions, pinned, check.comparator_for(check(start)))
     if not (level(start) and ranking.options):
         return start
-    if (best := level(ranking.start.promoted(ranking.everything))) >= level(start):
+    best = check(ranking.start.promoted(ranking.everything))
+    if STATES.index(best.state) >= level(start):
         return start
-    policy = Policy(enough=lambda trial: level(trial) <= best, batches=check.batches, bargain=TRADE)
+
+    def enough(trial: Candidate) -> bool:
+        # A high SQNR alone can pass the check, which is no reason to stop while answers still change.
+        sound = best.state != "near" or (check(trial).points or 0) <= max(MOST_POINTS, best.points or 0)
+        return sound and level(trial) <= STATES.index(best.state)
+
+    policy = Policy(enough=enough, batches=check.batches, bargain=TRADE)
     found, *_ = promote(ranking, policy)
     corrected = start.promoted(found.precisions) if start.method.correct else found
-    return corrected if level(corrected) <= best else found
+    return corrected if enough(corrected) else found

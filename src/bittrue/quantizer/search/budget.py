@@ -74,19 +74,8 @@ class _Goal:
             drop, margin, _ = self.drop(measured.inferences)
             interval, metric = (drop - margin, drop + margin), self.comparator.task.metric_name
             met = met and settings.rule.allows(interval[0])
-        count = len(self.comparator.samples.rows)
-        return Budget(
-            settings.max_drop,
-            settings.min_sqnr,
-            met,
-            promoted,
-            count,
-            self.labelled,
-            drop,
-            interval,
-            worst,
-            metric,
-        )
+        asked, count = (settings.max_drop, settings.min_sqnr), len(self.comparator.samples.rows)
+        return Budget(*asked, met, promoted, count, self.labelled, drop, interval, worst, metric)
 
 
 class BudgetSearch:

@@ -19,7 +19,7 @@ from bittrue.graph.dataflow import after_selection
 from bittrue.graph.edit import dims, nbytes
 from bittrue.inference.padding import Padding
 from bittrue.inference.sampling import Samples, all_samples
-from bittrue.quantizer.calibration.masks import mask_in
+from bittrue.quantizer.calibration.observers import mask_in
 from bittrue.quantizer.calibration.session import open_model
 from bittrue.quantizer.calibration.variants import Variant
 from bittrue.quantizer.layers import activations, name_of
@@ -52,7 +52,7 @@ def energies(expected: NDArray[np.generic], actual: NDArray[np.generic]) -> tupl
 @dataclass(frozen=True)
 class Comparison:
     error: float  # dB: the typical sample's noise over the signal, before any final Softmax or Sigmoid
-    noise: float  # the same as a plain ratio, so that one spoilt head of many still shows
+    noise: float  # the same as a plain ratio, so that one bad head of many still shows
     ranking_error: float  # dB: the same in the part that decides the task's answers; else `error`
     deciding: SampleErrors  # likewise, for each sample
     sqnr: dict[str, float]  # dB, by output
@@ -158,14 +158,11 @@ class FloatComparator:
     def _deciding(self, actual: Sequence[Tensors]) -> NDArray[np.float64]:
         """Each sample's signal and noise in what decides its answer, before any final Softmax or Sigmoid."""
         total = np.zeros((len(self.samples.rows), 2))
-        for name in self.probes if self.task and (self._ranks or not self.task.spatial) else ():
-            sides = (self.rows([x[name] for x in side], name) for side in (self.expected, actual))
-            pairs = (
-                map(self.task.policy.decisive, *sides)
-                if self.task and self._ranks
-                else zip(*sides, strict=True)
-            )
-            total += [energies(*pair) for pair in pairs]
+        if self.task and (self._ranks or not self.task.spatial):
+            for name in self.probes:
+                sides = (self.rows([x[name] for x in side], name) for side in (self.expected, actual))
+                for pair, sums in zip(zip(*sides, strict=True), total, strict=True):
+                    sums += energies(*(self.task.policy.decisive(*pair) if self._ranks else pair))
         return total
 
 
@@ -201,10 +198,9 @@ def _task_of(model: ir.Model, samples: Samples, threads: int) -> AnyTask | None:
         return None
 
     def trial() -> Iterator[Tensors]:
-        names = [info.name for info in outputs]
-        some = all_samples(samples.dataset, samples.state).spread(TRIAL)
-        for step in some.run(open_model(model, names, threads), threads):
-            yield from ({n: x for n, x in each.items() if n in names} for each in step.by_sample())
+        session = open_model(model, [info.name for info in outputs], threads)
+        for step in all_samples(samples.dataset, samples.state).spread(TRIAL).run(session, threads):
+            yield from step.by_sample()
 
     return find_task(ModelInfo(outputs, samples.dataset, trial, all_outputs=True))
 

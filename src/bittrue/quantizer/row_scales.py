@@ -1,17 +1,20 @@
-"""The layers that have a scale for each row: a transformer's matrix products, and its embedding tables."""
+"""The layers that have a scale for each row: a transformer's products and tables, and recurrent layers."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from numpy.typing import NDArray
 
 from bittrue.compiler.per_token import MAX_INPUTS
 from bittrue.graph.edit import constant, dims, producer
-from bittrue.graph.traits import traits_of
-from bittrue.quantizer.layers import Layer, activations, find_layers
+from bittrue.graph.traits import RECURRENT, traits_of
+from bittrue.quantizer.layers import Floats, Layer, activations, find_layers
+from bittrue.quantizer.params import LEAST_SCALE
 from bittrue.quantizer.placement import is_move
 
 LEAST_TABLE = 1 << 15  # elements: a smaller table costs little as it is
@@ -19,11 +22,11 @@ LEAST_WIDTH = 16  # and a narrower one's scales would take much of what its byte
 
 
 @dataclass(frozen=True, eq=False)
-class Table(Layer):
+class EmbeddingTable(Layer):
     """A Gather of a constant matrix's rows, by indices that arrive with the input."""
 
     @classmethod
-    def of(cls, node: ir.Node) -> "Table | None":
+    def of(cls, node: ir.Node) -> "EmbeddingTable | None":
         if node.op_type != "Gather" or node.attributes.get_int("axis", 0) not in (0, -2):
             return None
         table = constant(node.inputs[0])
@@ -37,8 +40,42 @@ class Table(Layer):
         return math.prod(dims(self.node.outputs[0]))
 
 
-def find_tables(graph: ir.Graph) -> dict[ir.Node, Table]:
-    return {node: table for node in graph if (table := Table.of(node))}
+def find_tables(graph: ir.Graph) -> dict[ir.Node, EmbeddingTable]:
+    return {node: table for node in graph if (table := EmbeddingTable.of(node))}
+
+
+@dataclass(frozen=True, eq=False)
+class Recurrent(Layer):
+    """An RNN, a GRU or an LSTM. A row of its weights is the input's and then the state's."""
+
+    @classmethod
+    def of(cls, node: ir.Node) -> "Recurrent | None":
+        if node.op_type not in RECURRENT:
+            return None
+        first, second = map(constant, node.inputs[1:3])
+        if (
+            first is None
+            or second is None
+            or first.dtype != np.float32
+            or first.shape[:2] != second.shape[:2]
+        ):
+            return None
+        weights = np.concatenate([first, second], axis=2).reshape(math.prod(first.shape[:2]), -1)
+        return cls(node, weights, np.zeros(0, np.float32)) if np.isfinite(weights).all() else None
+
+    @property
+    def macs(self) -> int:
+        return self.weights.size * math.prod(dims(self.node.inputs[0])[:2])
+
+
+def find_recurrent(graph: ir.Graph) -> dict[ir.Node, Layer]:
+    return {node: layer for node in graph if (layer := Recurrent.of(node))}
+
+
+def rounded_rows(weights: Floats) -> tuple[NDArray[Any], Floats]:
+    """int8, and a scale for each row of the last axis."""
+    scales = np.maximum(np.abs(weights).max(axis=-1, keepdims=True) / 127, np.float32(LEAST_SCALE))
+    return np.rint(weights / scales).astype(np.int8), scales
 
 
 def find_products(graph: ir.Graph) -> dict[ir.Node, Layer]:

@@ -38,6 +38,7 @@ NEEDS = {
     "arm64": shutil.which("aarch64-linux-gnu-gcc") and shutil.which("qemu-aarch64"),
     "pkg-config": shutil.which("pkg-config"),
     "paddlelite": (ROOT / "build/vendors/model.nb").exists(),
+    "qnn/bin": (ROOT / "build/vendors/qnn").exists(),
 }
 
 
@@ -71,7 +72,7 @@ def files(tmp_path_factory):
         (folder / name).symlink_to(ROOT / name)
     for name in ("model.onnx", "recipe.toml", "calib"):
         (folder / name).symlink_to(example / name)
-    for name in ("model.nb", "paddlelite"):
+    for name in ("model.nb", "paddlelite", "qnn"):
         (folder / name).symlink_to(ROOT / "build/vendors" / name)
     model, recipe = example / "model.onnx", example / "recipe.toml"
     bittrue.compile(model, example / "calib", preprocess=recipe, effort="fast").save(folder / "model.btm")

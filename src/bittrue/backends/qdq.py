@@ -72,7 +72,9 @@ class Rounding(NamedTuple):
         if node is None or node.op_type != op_type or constant(node.inputs[0]) is not None:
             return None
         scale, zero_point = constant(node.inputs[1]), constant(operand(node, 2))
-        return None if scale is None or zero_point is None or scale.ndim else cls(scale[()], zero_point[()])
+        if scale is None or zero_point is None or scale.ndim:
+            return None
+        return cls(scale.flat[0], zero_point.flat[0])
 
     @classmethod
     def over(cls, low: float, high: float, dtype: type[np.integer[Any]]) -> Self:

@@ -73,12 +73,12 @@ def unaliased(values: Mapping[str, T], aliases: Mapping[str, str]) -> dict[str, 
     return {aliases.get(name, name): value for name, value in values.items()}
 
 
-def joined(state: Tensors) -> bytes:
+def state_to_bytes(state: Tensors) -> bytes:
     """A state as the C runtime takes it."""
     return b"".join(array.tobytes() for array in state.values())
 
 
-def parted(content: bytearray, states: Sequence[TensorInfo]) -> Tensors:
+def state_from_bytes(content: bytearray, states: Sequence[TensorInfo]) -> Tensors:
     state, at = {}, 0
     for info in states:
         state[info.name] = np.ndarray(info.shape, info.dtype, content, at).copy()

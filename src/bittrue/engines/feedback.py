@@ -70,8 +70,8 @@ class FeedbackEngine(Engine):
         self._state: Tensors = {name: array.copy() for name, array in state.items()}
 
 
-def fed_back(engine: Engine, state: Pairs | None) -> Engine:
-    """`engine`, with `state` kept for it, or else the pairs that its model declares."""
+def with_state(engine: Engine, state: Pairs | None) -> Engine:
+    """`engine`, keeping the state that is given, or else the pairs that its model declares."""
     pairs = state or engine.pairs
     try:
         return FeedbackEngine(engine, pairs) if pairs and not engine.states else engine

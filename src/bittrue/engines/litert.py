@@ -26,7 +26,7 @@ class LiteRtEngine(Engine):
         vendor.refuse_options("litert", options, "isa", "all_tensors", "model", "outputs")
         litert = vendor.import_extra("ai_edge_litert.interpreter", "litert")
         self._source, self._busy = source, RunLock(fragile=True)
-        with vendor.blaming(source, "LiteRT"):
+        with vendor.reporting_errors(source, "LiteRT"):
             content = read_bytes(source)
             if b"ethos_u_command_stream" in content:
                 raise BittrueError(
@@ -52,7 +52,7 @@ class LiteRtEngine(Engine):
 
     def run(self, feeds: Tensors, out: Tensors, *, raw: bool, timeout: float | None) -> Tensors:
         vendor.refuse_timeout("litert", timeout)
-        with self._busy, vendor.blaming(self._source, "LiteRT"):
+        with self._busy, vendor.reporting_errors(self._source, "LiteRT"):
             for info, index in zip(self.inputs, self._sources, strict=True):
                 array = _stored(info, feeds[info.name])
                 if info.name in self._unsigned:

@@ -16,7 +16,7 @@ from bittrue.core.dims import Dim, Sizes, greatest
 from bittrue.core.errors import BittrueError
 from bittrue.core.files import read_bytes
 from bittrue.core.float_modes import default_float_modes
-from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors, joined, parted
+from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors, state_from_bytes, state_to_bytes
 from bittrue.engines.locks import RunLock
 from bittrue.engines.quick import QuickCall, is_small
 from bittrue.native import capi
@@ -158,10 +158,10 @@ class NativeEngine(Engine):
     def read_state(self) -> Tensors:
         content = (ctypes.c_char * self._model.info.state_bytes)()
         self._call(capi.library().bt_runner_read_state, content, len(content))
-        return parted(bytearray(content), self.states)
+        return state_from_bytes(bytearray(content), self.states)
 
     def restore_state(self, state: Tensors) -> None:
-        content = joined(state)
+        content = state_to_bytes(state)
         self._call(capi.library().bt_runner_restore_state, content, len(content))
 
     def clone(self) -> Self:

@@ -35,7 +35,7 @@ class OpenVinoEngine(Engine):
         vendor.refuse_options("openvino", options, "isa", "all_tensors", "model", "outputs")
         core = import_openvino().Core()
         self._source, self._busy = source, RunLock(fragile=True)
-        with vendor.blaming(source, "OpenVINO"):
+        with vendor.reporting_errors(source, "OpenVINO"):
             model = core.read_model(str(source))
             metadata = {  # an .xml file keeps that of the ONNX file that it came from
                 key: model.get_rt_info(["framework", key]).astype(str)
@@ -65,7 +65,7 @@ class OpenVinoEngine(Engine):
 
     def run(self, feeds: Tensors, out: Tensors, *, raw: bool, timeout: float | None) -> Tensors:
         arrays = [feeds[info.name] for info in self.inputs]
-        with self._busy, vendor.blaming(self._source, "OpenVINO"):
+        with self._busy, vendor.reporting_errors(self._source, "OpenVINO"):
             if timeout is None:
                 self._request.infer(arrays, share_inputs=True, share_outputs=True)
             else:

@@ -15,7 +15,15 @@ from bittrue.core.dims import Dim, Sizes, greatest
 from bittrue.core.errors import BittrueError, NotFiniteError, RunTimeoutError
 from bittrue.core.files import StrPath, read_bytes
 from bittrue.core.limits import MAX_RANK, MAX_TENSOR_BYTES
-from bittrue.engines.base import ONLY_OUTPUTS, Engine, EngineOptions, TensorInfo, Tensors, joined, parted
+from bittrue.engines.base import (
+    ONLY_OUTPUTS,
+    Engine,
+    EngineOptions,
+    TensorInfo,
+    Tensors,
+    state_from_bytes,
+    state_to_bytes,
+)
 from bittrue.engines.link import Link, as_text
 from bittrue.engines.locks import RunLock
 from bittrue.program import DTYPES
@@ -117,12 +125,12 @@ class RemoteEngine(Engine):
             self._link.send("read", b"")
             if len(payload := self._answer("state", size)) != size:
                 self._link.garbage(b"state %d\n" % len(payload))
-        return parted(payload, self.states)
+        return state_from_bytes(payload, self.states)
 
     def restore_state(self, state: Tensors) -> None:
         if self.states:
             with self._turn():
-                self._link.send("restore", joined(state))
+                self._link.send("restore", state_to_bytes(state))
                 self._seconds()
 
     def close(self) -> None:

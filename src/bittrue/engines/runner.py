@@ -23,7 +23,7 @@ from bittrue.core.formats import naming_foreign
 from bittrue.core.installed import needing_all
 from bittrue.core.options import Importing, keywords, method_takes
 from bittrue.engines.base import Engine, EngineOptions, RunnerRequest, TensorInfo, Tensors, unaliased
-from bittrue.engines.feedback import fed_back
+from bittrue.engines.feedback import with_state
 from bittrue.engines.locks import RunLock
 from bittrue.engines.native import LayerTime, NativeEngine
 
@@ -84,7 +84,7 @@ class Runner:
         )
         self._quantized = request.quantized
         self.engine = _engine_name(source, request.engine, request.via)
-        self._engine: Engine = fed_back(_open(self.engine, source, options), request.state)
+        self._engine: Engine = with_state(_open(self.engine, source, options), request.state)
         recipe, self.facts = facts.split(self._engine.recipe)
         self.states, self.dims = self._engine.states, explained(self._engine.dims, self.facts)
         self._sizing = RunLock()  # from choosing a run's sizes to its end

@@ -34,7 +34,7 @@ def refuse_timeout(engine: str, timeout: float | None) -> None:
 
 
 @contextmanager
-def blaming(source: StrPath, engine: str) -> Iterator[None]:
+def reporting_errors(source: StrPath, engine: str) -> Iterator[None]:
     """Report a vendor's complaint as bad input."""
     try:
         yield

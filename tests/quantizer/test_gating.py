@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from quantized import fidelity, grids, outputs, quantize, samples
 
+import bittrue
 from bittrue.targets.profile import Profile, Rules
 
 FREE_GATES = {"silu_gate_cost": 0, "hard_swish_gate_cost": 0}
@@ -20,7 +21,9 @@ SWISHES = [
     "{y}s = Add({x}, three) {y}g = Clip({y}s, zero, six) {y}m = Div({y}g, six) {y} = Mul({y}m, {x})",
 ]
 NUMBERS = {name: np.float32(x) for name, x in {"zero": 0, "one": 1, "three": 3, "six": 6}.items()}
-SIDE, CHANNELS = 8, 8
+NUMBERS |= {name: np.int64([x]) for name, x in {"first": 0, "half": 4, "last": 8, "axis": 1}.items()}
+NUMBERS["tiny"] = np.float32(0.01)
+CHANNELS = 8
 
 
 def gates(result):
@@ -62,6 +65,8 @@ def test_each_spelling_is_gated_and_saves_the_small_channels(swish):
         "b = MaxPool<kernel_shape=[2,2]>(r)",
         "m = GlobalAveragePool(r) e = Conv<group=8, pads=[1,1,1,1]>(m, v) s = Sigmoid(e) b = Mul(r, s)",
         "b = Add(r, a)",
+        "m = Mul(r, three) b = Sub(tiny, m)",
+        "p = Slice(r, first, half, axis) q = Slice(r, half, last, axis) b = Concat<axis=1>(p, q)",
     ],
 )
 def test_gains_pass_through(between):
@@ -74,6 +79,9 @@ def test_symmetric_targets_are_gated_too(target):
     model = uneven(SWISHES[0].format(x="a", y="b"))
     gated, plain = (quantize(model, target=target, plain=plain) for plain in (False, True))
     assert gates(gated) and fidelity(model, gated) > fidelity(model, plain) + 6
+    feeds = {"x": samples(model, 1, seed=2)}
+    compiled = graphs.run_everywhere(bittrue.compile(gated.model), feeds)
+    assert graphs.sqnr(compiled["y"], graphs.reference(gated.model, feeds)["y"]) > 35
 
 
 @pytest.mark.parametrize(("cost", "gated"), [(0, ["a.gate", "d.gate"]), (20, ["a.gate"])])
@@ -154,6 +162,7 @@ class RandomNetwork:
         self.random, self.lines, self.maps = np.random.default_rng(seed), [], ["x"]
         self.constants = {"grouped": np.int64([1, 2, 4, 8, 8]), "flat": np.int64([1, 8, 8, 8]), **NUMBERS}
         blocks = [self.layer] * 3 + [self.swish, self.add, self.join, self.shuffle, self.pool, self.excite]
+        blocks += [self.offset]
         self.maps.append(self.layer("x"))
         for _ in range(6):
             self.maps.append(self.pick(blocks)(self.maps[-1]))
@@ -187,8 +196,15 @@ class RandomNetwork:
     def add(self, x):
         return self.op("{y} = Add({x}, {other})", x=x, other=self.pick(self.maps))
 
+    def offset(self, x):
+        name = f"c{len(self.lines)}"
+        self.constants[name] = np.float32(self.random.normal(0, 0.1, self.pick([(), (8, 1, 1), (8,)])))
+        return self.op(self.pick(["{y} = Add({x}, {c})", "{y} = Sub({c}, {x})"]), x=x, c=name)
+
     def join(self, x):
-        split = "{y}, {y}r = Split<axis=1, num_outputs=2>({x})"
+        split = self.pick(
+            ["{y}, {y}r = Split<axis=1, num_outputs=2>({x})", "{y} = Slice({x}, half, last, axis)"]
+        )
         kept, new = self.op(split, x=self.pick(self.maps)), self.layer(x, CHANNELS // 2)
         joined = self.op("{y} = Concat<axis=1>({new}, {kept})", kept=kept, new=new)
         return self.pick([self.swish, self.shuffle, lambda y: y])(joined)
@@ -209,9 +225,23 @@ class RandomNetwork:
         return self.op("{y}g = {kind}({logits}) {y} = Mul({y}g, {x})", x=x, kind=kind, logits=logits)
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(24))
 def test_gating_keeps_the_function_of_a_random_network(seed):
     model = RandomNetwork(seed).model
     result, data = quantize(model, target=NPU), samples(model, 4, seed=1)
     assert graphs.sqnr(outputs(result.reference, data), outputs(model, data)) > 90
     assert fidelity(model, result) > 22
+
+
+def test_most_random_networks_are_gated():
+    assert sum(bool(gates(quantize(RandomNetwork(seed).model, target=NPU))) for seed in range(6)) > 3
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_random_network_runs_alike_in_litert(seed, tmp_path):
+    pytest.importorskip("ai_edge_litert")
+    model = RandomNetwork(seed).model
+    result, data = quantize(model, target="ethos-u55"), samples(model, 1, seed=1)
+    result.save(tmp_path / "m.tflite")
+    (found,) = bittrue.Runner(tmp_path / "m.tflite").run({"x": data}).values()
+    assert graphs.sqnr(found, outputs(model, data)) > 22

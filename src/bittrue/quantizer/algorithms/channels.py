@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from bittrue.graph.edit import constant, dims, operand, producer
+from bittrue.graph.edit import constant, dims, operand, per_channel, producer, slice_ranges
 from bittrue.quantizer.calibration.observers import MAX_CHANNELS, channels_of
 from bittrue.quantizer.layers import Layer, activations, name_of
 from bittrue.quantizer.placement import Swish, ceiling
@@ -62,8 +62,13 @@ def tie_channels(
     rounded: set[ir.Value],
     free: Collection[ir.Value] = (),
     gated: Collection[Swish] = (),
+    *,
+    everywhere: bool = False,
 ) -> Channels:
-    """Find the channels that must take the same gain. Tensors in `free` get theirs from a Mul."""
+    """Find the channels that must take the same gain. Tensors in `free` get theirs from a Mul.
+
+    Where every result is quantized, gains also pass through a Slice and a constant offset.
+    """
     ids: dict[ir.Value, NDArray[np.intp]] = {}
     count = 1
     for value in (*graph.inputs, *(value for node in graph for value in node.outputs)):
@@ -90,7 +95,12 @@ def tie_channels(
         if splits_channels(node):
             ties.append(np.stack([ids[activations(node)[0]], np.concatenate([ids[v] for v in node.outputs])]))
             continue
-        carried = _carried(node, rounded)
+        if everywhere and (taken := _sliced_channels(node)):
+            ties.append(np.stack([ids[activations(node)[0]][taken], ids[node.outputs[0]]]))
+            continue
+        carried = (
+            activations(node) if everywhere and offset_index(node) is not None else _carried(node, rounded)
+        )
         own = ids.get(node.outputs[0], np.zeros(0, np.intp))
         parts = [ids[value] for value in carried]
         parts = [np.concatenate(parts)] if parts and node.op_type == "Concat" else parts
@@ -102,6 +112,27 @@ def tie_channels(
     ties += [np.stack([ids[value], 0 * ids[value]]) for value in fixed if value in ids]
     labels = _components(ties, count)
     return {name_of(value): labels[own] for value, own in ids.items() if labels[own].any()}
+
+
+def _sliced_channels(node: ir.Node) -> range | None:
+    if node.op_type != "Slice" or not activations(node) or channels_of(activations(node)[0]) == 1:
+        return None
+    return (
+        slice_ranges(node)[1]
+        if all(v is None or v.const_value is not None for v in node.inputs[1:])
+        else None
+    )
+
+
+def offset_index(node: ir.Node) -> int | None:
+    """Which input of an Add or Sub is a constant with at most one value for each channel."""
+    if node.op_type not in ("Add", "Sub") or len(inputs := activations(node)) != 1:
+        return None
+    shape, index = dims(node.outputs[0]), 1 - node.inputs.index(inputs[0])
+    fits = (
+        len(shape) > 1 and dims(inputs[0]) == shape and per_channel(node.inputs[index], shape, 1) is not None
+    )
+    return index if fits else None
 
 
 def _shuffle(node: ir.Node) -> tuple[ir.Node, ir.Node, ir.Node] | None:

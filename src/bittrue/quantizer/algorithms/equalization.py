@@ -51,6 +51,7 @@ class Equalizer:
     peaks: Mapping[str, MinMaxObserver]
     multiplied: Collection[ir.Value]  # the activations' results that get their gains from a Mul
     gateable: Sequence[Swish]
+    everywhere: bool  # the target quantizes every result
 
     @cached_property
     def channels(self) -> Channels:
@@ -59,7 +60,9 @@ class Equalizer:
 
     def _tied(self, gated: Collection[Swish]) -> Channels:
         quantized = {value for group in self.groups for value in group.tensors}
-        return tie_channels(self.graph, self.layers, quantized, set(self.multiplied), gated)
+        return tie_channels(
+            self.graph, self.layers, quantized, set(self.multiplied), gated, everywhere=self.everywhere
+        )
 
     @cached_property
     def importance(self) -> dict[str, Floats]:

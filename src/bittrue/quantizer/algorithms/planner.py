@@ -10,9 +10,10 @@ import onnx_ir as ir
 
 from bittrue.core.options import Quantizing, RangeMethod
 from bittrue.core.state import stored_pairs
-from bittrue.graph.edit import dims
+from bittrue.graph.edit import constant, dims
 from bittrue.inference.sampling import Samples
 from bittrue.quantizer.algorithms import gating, ranges
+from bittrue.quantizer.algorithms.channels import offset_index
 from bittrue.quantizer.algorithms.equalization import Equalized, Equalizer
 from bittrue.quantizer.algorithms.groups import choose_groups
 from bittrue.quantizer.algorithms.per_token_weights import RowPlanner
@@ -24,7 +25,14 @@ from bittrue.quantizer.costs import TRADE, seconds, takes_bound
 from bittrue.quantizer.default_precisions import HEADROOM
 from bittrue.quantizer.layers import Floats, Layer, activations, find_layers, name_of
 from bittrue.quantizer.params import OFF_TIES, Format, QuantParams, Range
-from bittrue.quantizer.placement import SharedScaleGroup, Swish, before_layers, find_activated, find_swishes
+from bittrue.quantizer.placement import (
+    SharedScaleGroup,
+    Swish,
+    before_layers,
+    ceiling,
+    find_activated,
+    find_swishes,
+)
 from bittrue.quantizer.prequantized import given_params, kept_layers
 from bittrue.quantizer.qdq.plan import Plan, Weights
 from bittrue.quantizer.row_scales import find_recurrent
@@ -76,7 +84,7 @@ class Planner:
         self.kept = kept_layers(model.graph)
         readers, everywhere = {*self.per_tensor, *self.kept}, rules.round_everything
         # The tensors between layers.
-        self.hidden = {name_of(v) for v in before_layers(model.graph, readers) if v.producer()}
+        self.hidden = {v for v in before_layers(model.graph, readers) if v.producer()}
         self.statistics = Statistics()
         activated = find_activated(readers) if rules.fused_activations and not everywhere else {}
         self._activations = [chain[-1].outputs[0] for chain in activated.values()]
@@ -103,7 +111,13 @@ class Planner:
                 ranges.skip_discarded(model, self.statistics.peaks, self._swishes)
         gateable = [s for s in self._swishes if rules.gated_activations and len(dims(s.source)) in (3, 4)]
         self.equalizer = Equalizer(
-            model.graph, self.per_tensor, self.groups, self.statistics.peaks, self._activations, gateable
+            model.graph,
+            self.per_tensor,
+            self.groups,
+            self.statistics.peaks,
+            self._activations,
+            gateable,
+            everywhere,
         )
         self._ranges: dict[tuple[RangeMethod, bool], dict[SharedScaleGroup, Range]] = {}
         self._equalizations: dict[tuple[frozenset[Swish], bool, bool], Equalized] = {}
@@ -121,7 +135,9 @@ class Planner:
     def plan(self, method: Method, precisions: Precisions) -> Plan:
         gains = self.gains(method)
         multiplied = {name: gains[name] for name in map(name_of, self._activations) if name in gains}
-        plan = Plan(rescaled=set(gains), multiplied=multiplied)
+        plan = Plan(
+            rescaled=set(gains), multiplied=multiplied, offsets=_rescaled_offsets(self.model.graph, gains)
+        )
         groups: dict[str, SharedScaleGroup] = {}
         for group, precision in self.group_precisions(precisions).items():
             names = [name_of(value) for value in (*group.tensors, *self.groups[group])]
@@ -163,8 +179,10 @@ class Planner:
 
     def _peaks(self, method: Method) -> dict[str, MinMaxObserver]:
         peaks = dict(self.statistics.peaks)
-        for name in self.hidden & peaks.keys() if method.trim else ():
-            peaks[name] = ranges.without_outliers(peaks[name])
+        for value in self.hidden if method.trim else ():
+            # A gain fitted without the outliers would take them past a ReLU6's limit, in any precision.
+            if (name := name_of(value)) in peaks and ceiling(value.producer()) == math.inf:
+                peaks[name] = ranges.without_outliers(peaks[name])
         return peaks
 
     def _plain_ranges(self, method: Method) -> dict[SharedScaleGroup, Range]:
@@ -228,6 +246,15 @@ class Planner:
     def _price(self) -> float:
         """The noise that a second is worth, where each layer's input adds a noise of 1."""
         return TRADE * len(self.layers) / math.fsum(seconds(layer, "int8") for layer in self.layers.values())
+
+
+def _rescaled_offsets(graph: ir.Graph, gains: Mapping[str, Floats]) -> dict[str, tuple[int, Floats]]:
+    found = {}
+    for node in graph:
+        if (name := str(node.outputs[0].name)) in gains and (index := offset_index(node)) is not None:
+            own = gains[name].reshape(-1, *[1] * (len(dims(node.outputs[0])) - 2))
+            found[name] = index, own * np.asarray(constant(node.inputs[index]))
+    return found
 
 
 def _rescaled(layer: Layer, gains: Mapping[str, Floats]) -> Weights:

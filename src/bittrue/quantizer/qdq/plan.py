@@ -47,6 +47,9 @@ class Plan:
     layers: dict[Layer, tuple[Format, Weights]] = field(default_factory=dict)  # how each reads, and by what
     rescaled: set[str] = field(default_factory=set)
     multiplied: dict[str, Floats] = field(default_factory=dict)  # those of them whose gains need a Mul
+    offsets: dict[str, tuple[int, Floats]] = field(
+        default_factory=dict
+    )  # an Add's constant input, with gains
     gates: dict[str, Gate] = field(default_factory=dict)  # by the activation's result
     by_rows: dict[Layer, tuple[Smoothing, Weights]] = field(default_factory=dict)  # int8 products, likewise
     tables: dict[Layer, Weights] = field(default_factory=dict)  # those in int8

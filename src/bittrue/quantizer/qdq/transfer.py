@@ -24,7 +24,7 @@ def transfer(plan: Plan, model: ir.Model) -> ir.Model:
     names = {
         value.name for value in (*model.graph.inputs, *(v for node in model.graph for v in node.outputs))
     }
-    if lost := {*plan.multiplied, *plan.gates} - names:
+    if lost := {*plan.multiplied, *plan.offsets, *plan.gates} - names:
         raise BittrueError(f"the tensor {min(lost)!r} exists only at the greatest size, {_WAY_OUT}")
     return write(model, replace(plan, formats={name: f for name, f in plan.formats.items() if name in names}))
 

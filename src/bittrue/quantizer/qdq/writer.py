@@ -63,6 +63,9 @@ class _Writer:
                 self.rewrite_recurrent(node)
             elif gate := plan.gates.get(str(node.outputs[0].name)):
                 self.rewrite_swish(node, gate)
+            elif (name := str(node.outputs[0].name)) in plan.offsets:
+                index, offset = plan.offsets[name]
+                node.replace_input_with(index, self.constant(f"{name}.offset", offset))
             if node.op_type == "AveragePool" and set(node.attributes.get_ints("dilations", ())) == {1}:
                 del node.attributes["dilations"]  # ONNX Runtime's integer pooling refuses even the default
             self.nodes.append(node)

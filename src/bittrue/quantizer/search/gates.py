@@ -46,7 +46,7 @@ def choose_gates(start: Candidate, comparator: FloatComparator) -> Method:
         return {g for g in planner.groups if np.isin(gains_of(g.sources, equalizer.channels), own).any()}
 
     # The last layers' results are left out: what is clipped there would count, though a Sigmoid discards it.
-    hidden = [group for group in planner.groups if group.tensors[0].name in planner.hidden]
+    hidden = [group for group in planner.groups if group.tensors[0] in planner.hidden]
     sources: list[Source] = [*hidden, *planner.layers]
     without = replace(start, method=replace(start.method, compensate=False, ungated=frozenset(ids)))
     gated, plain = (Probe(each, sources, comparator, BATCHES) for each in (start, without))

@@ -88,9 +88,15 @@ def test_an_operator_between_layers_runs_on_integers_and_on_an_ethos_u(name, pre
     assert ours > min(theirs, 45) - (7 if "Pool<" in body else 2)  # TFLite's keeps its input's scale
     assert not any(op.in_float for op in operators(path))
     assert [op.code for op in operators(path)].count("TRANSPOSE") == 1  # the output's
-    if precision == "int8":
-        report = bittrue.estimate(path, target="ethos-u55").vela
-        assert (report.partitions, report.cpu_operators) == (1, {})
+    report = bittrue.estimate(path, target="ethos-u55").vela
+    assert (report.partitions, report.cpu_operators) == (1, {})
+
+
+def test_attention_stays_on_an_ethos_u55_when_the_layers_are_int16(tmp_path):
+    pytest.importorskip("ethosu.vela")
+    model = cnn("s = Mul(c, k) p = Softmax(s) t = MatMul(p, c)", k=np.float32(0.2))
+    ours, _, path = closeness(model, tmp_path, precision="int16", target="ethos-u55")
+    assert ours > 22 and bittrue.estimate(path, target="ethos-u55").vela.cpu_operators == {}
 
 
 def test_a_norm_is_precise_for_quiet_and_loud_pixels_alike(tmp_path):

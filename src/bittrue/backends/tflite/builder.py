@@ -40,7 +40,8 @@ class Step:
 
 class Builder:
     def __init__(self, graph: ir.Graph, target: Profile) -> None:
-        self.target = target
+        self.for_ethos = target.backend.vela is not None
+        self.for_small_ethos = str(target.backend.vela).startswith(("ethos-u55", "ethos-u65"))
         self.operators: list[Operator] = []
         self.views: dict[ir.Value, View] = {}
         self._made: dict[tuple[Any, ...], Tensor] = {}
@@ -71,7 +72,7 @@ class Builder:
         given, wanted = [view.quantization for view in operands], quantization_after(value)
         if builtin.keeps and len(set(given)) == 1 and not has_constants:
             wanted = given[0]
-        elif wanted is None and self.target.backend.vela and not has_constants:
+        elif wanted is None and self.for_ethos and not has_constants:
             wanted = _int16_tail(code, operands)
         if not integer or wanted is None or None in given:
             return Step(code, value, None, *bounds)

@@ -9,7 +9,15 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from bittrue.backends.tflite.builder import Builder, Step, constant_for, name_of, real_values, writes
+from bittrue.backends.tflite.builder import (
+    Builder,
+    Step,
+    constant_for,
+    name_of,
+    quantization_after,
+    real_values,
+    writes,
+)
 from bittrue.backends.tflite.moves import sliced
 from bittrue.backends.tflite.operators import SAME, VALID
 from bittrue.backends.tflite.tensors import NHWC, SCORES, Quantization, Tensor, View
@@ -180,11 +188,15 @@ def batch_normalization(b: Builder, node: ir.Node) -> None:
 def product(b: Builder, node: ir.Node) -> None:
     if min(len(dims(value)) for value in node.inputs) < 2:
         raise UnsupportedError("it multiplies by a vector")
-    step = b.step("BATCH_MATMUL", node, [b.views[value] for value in node.inputs if value in b.views])
+    views = {value: b.views[value] for value in node.inputs if value in b.views}
+    step = b.step("BATCH_MATMUL", node, [*views.values()])
+    if b.for_small_ethos and step.quantization and (wanted := quantization_after(step.value)):  # only in int8
+        views = {v: b.converted(x, x.quantization and x.quantization.narrowed()) for v, x in views.items()}
+        step = replace(step, quantization=wanted.narrowed())
     inputs = [
-        b.operand(b.view(value), step, range(len(dims(value))))
+        b.operand(views[value], step, range(len(dims(value))))
         if (values := real_values(value)) is None
         else constant_for(step, values)
-        for value in node.inputs
+        for value in filter(None, node.inputs)
     ]
     b.finish(step, inputs, range(len(dims(step.value))))

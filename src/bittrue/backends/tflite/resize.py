@@ -16,7 +16,6 @@ from bittrue.compiler.lowering.resize import ROUNDINGS, coordinates, scales_of
 from bittrue.graph.edit import Array, attribute, dims
 
 _CODES = {"nearest": "RESIZE_NEAREST_NEIGHBOR", "linear": "RESIZE_BILINEAR"}
-_SMALL_ETHOS = ("ethos-u55", "ethos-u65")  # they enlarge by 2, 4 or 8, and with half-pixel centres only by 2
 
 
 @writes("Resize")
@@ -82,7 +81,8 @@ def _resized(
 ) -> Tensor:
     factor = size[0] // x.shape[1]
     doubles = size == (factor * x.shape[1], factor * x.shape[2]) and factor.bit_count() == 1 and not corners
-    if doubles and math.prod(x.shape[1:3]) > 1 and str(b.target.backend.vela).startswith(_SMALL_ETHOS):
+    # A U55 or U65 enlarges by 2, 4 or 8, and with half-pixel centres only by 2.
+    if doubles and math.prod(x.shape[1:3]) > 1 and b.for_small_ethos:
         if mode == "nearest" and factor > 8:
             x = _resized(b, x, name, (size[0] // 8, size[1] // 8), mode)
         elif mode == "linear" and centres and factor > 2:

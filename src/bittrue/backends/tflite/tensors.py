@@ -48,6 +48,12 @@ class Quantization(NamedTuple):
         """One that holds all of these values exactly."""
         return self if bits == self.bits else Quantization(16, self.scale / 128)
 
+    def narrowed(self) -> "Quantization":
+        """One of 8 bits with this range."""
+        if self == SCORES:
+            return Quantization.fixed(0, 1, 8)
+        return self if self.bits == 8 else Quantization(8, self.scale * 256)
+
     def stored(self, values: ArrayLike) -> NDArray[Any]:
         steps, rounded = np.iinfo(self.dtype), np.rint(np.asarray(values, np.float64) / self.scale)
         return np.asarray(np.clip(rounded + self.zero_point, steps.min, steps.max), self.dtype)

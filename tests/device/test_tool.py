@@ -98,7 +98,7 @@ def test_timing_needs_no_input(tool):
         ("zoo.btm --cores 99999", "core 99999"),
         ("zoo.btm -o scores=x", "no input"),
         ("zoo.btm -i zoo.btm", "takes 1320, as 330 values of float32"),
-        ("zoo.btm -i image=in.bin", "no input has that name"),
+        ("zoo.btm -i photo=in.bin", "no input has that name"),
         ("zoo.btm -i in.bin -o x", "has 3 outputs, not 1"),
         ("zoo.btm -i in.bin -o best=x -o best=y", "given twice"),
         ("zoo.btm -i in.bin -o scores=x -o best=x", "named twice"),

@@ -126,7 +126,6 @@ def _promote_until_near(
         sound = best.state != "near" or (check(trial).points or 0) <= max(MOST_POINTS, best.points or 0)
         return sound and level(trial) <= STATES.index(best.state)
 
-    policy = Policy(enough=enough, batches=check.batches, bargain=TRADE)
-    found, *_ = promote(ranking, policy)
+    found, *_ = promote(ranking, Policy(enough=enough, batches=check.batches))
     corrected = start.promoted(found.precisions) if start.method.correct else found
     return corrected if enough(corrected) else found

@@ -137,9 +137,6 @@ class Policy:
     allows: Callable[[Sequence[Promotion]], bool] = lambda steps: True  # if not, the last one is skipped
     enough: Callable[[Candidate], bool] | None = None  # None takes all that are allowed
     batches: int = 1  # that `enough` runs
-    # Steps are taken even if they are not needed, while each removes a share of the noise that is left so
-    # many times that of the time that it adds.
-    bargain: float = math.inf
 
 
 def promote(ranking: Ranking, policy: Policy) -> list[Candidate]:
@@ -159,22 +156,17 @@ def promote(ranking: Ranking, policy: Policy) -> list[Candidate]:
     if policy.enough is None or not ladder:
         return found
     affordable = int(WORK_SECONDS / (ranking.start.float_seconds * policy.batches))
-    trials = min(max(affordable, TRIALS[0]), TRIALS[1])
-    bargains, left = 0, 1.0
-    while bargains < len(ladder) and ladder[bargains].worth > policy.bargain * left:
-        bargains, left = bargains + 1, max(left - ladder[bargains].gain, 1e-9)
-    # Bisection on a log scale, since a few steps are usually enough. Any bargains are tried first.
-    low, high = max(bargains - 1, 0), len(ladder)
+    trials, low, high = min(max(affordable, TRIALS[0]), TRIALS[1]), 0, len(ladder)
+    # Bisection on a log scale, since a few steps are usually enough.
     while trials and math.fsum(step.time for step in ladder[low + 1 : high]) > NEGLIGIBLE:
-        middle = bargains if low < bargains else min(round(math.sqrt((low + 1) * high)), high - 1)
-        trials -= 1
+        trials, middle = trials - 1, min(round(math.sqrt((low + 1) * high)), high - 1)
         if policy.enough(trial := candidate(ladder[:middle])):
             high, found = middle, [trial, *found]
         else:
             low = middle
     # The last step may have made earlier ones needless.
     chosen = ladder[:high]
-    costly = [step for step in chosen[bargains:-1] if step.time > NEGLIGIBLE]
+    costly = [step for step in chosen[:-1] if step.time > NEGLIGIBLE]
     for step in sorted(costly, key=lambda step: step.worth)[:trials]:
         trial = candidate(others := [each for each in chosen if each is not step])
         if trial.precisions != found[0].precisions and policy.enough(trial):

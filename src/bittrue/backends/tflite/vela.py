@@ -1,6 +1,7 @@
 """Arm's Vela compiler: the file that an Ethos-U runs, and Vela's model of what it costs."""
 
 import csv
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -78,9 +79,11 @@ def version() -> str:
 def compile_for(file: TargetFile, target: Profile) -> VelaReport:
     installed, accelerator = version(), str(target.backend.vela)
     with file.on_disk() as path:
-        options = [*target.backend.vela_options, "--accelerator-config", accelerator, "--verbose-performance"]
-        command = [sys.executable, "-Pm", "ethosu.vela", str(path), *options, f"--output-dir={path.parent}"]
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+        options = [*target.backend.vela_options, "--accelerator-config", accelerator]
+        done = _run(path, options)
+        # Its scheduler can overshoot the SRAM cache by a few kB, and its allocator then gives up.
+        if overshoot := re.search(r"Failed to allocate tensors\. Memory used \d+, limit (\d+)", done.stderr):
+            done = _run(path, [*options, f"--arena-cache-size={int(overshoot[1]) * 15 // 16}"])
         compiled = path.with_name(f"{path.stem}_vela.tflite")
         if done.returncode or not compiled.exists():
             last = ((done.stderr.strip() or done.stdout.strip()).splitlines() or ["it crashed"])[-1]
@@ -120,6 +123,12 @@ def compile_for(file: TargetFile, target: Profile) -> VelaReport:
         ],
         content=content,
     )
+
+
+def _run(path: Path, options: list[str]) -> subprocess.CompletedProcess[str]:
+    outputs = ["--verbose-performance", f"--output-dir={path.parent}"]
+    command = [sys.executable, "-Pm", "ethosu.vela", str(path), *options, *outputs]
+    return subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
 
 
 def _rows(folder: Path, pattern: str) -> list[dict[str, str]]:

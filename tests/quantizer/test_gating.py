@@ -84,13 +84,19 @@ def test_symmetric_targets_are_gated_too(target):
     assert graphs.sqnr(compiled["y"], graphs.reference(gated.model, feeds)["y"]) > 35
 
 
-@pytest.mark.parametrize(("cost", "gated"), [(0, ["a.gate", "d.gate"]), (20, ["a.gate"])])
-def test_a_gate_must_pay_for_its_time(cost, gated):
+@pytest.mark.parametrize(
+    ("costs", "gated"),
+    [
+        ({}, ["a.gate", "d.gate"]),
+        ({"silu_gate_cost": 20}, ["a.gate"]),
+        ({"gate_cost_per_channel": 0.05, "silu_gate_budget": 0.1}, ["a.gate"]),
+    ],
+)
+def test_a_gate_must_pay_for_its_time(costs, gated):
     """The second activation's channels differ only a little."""
-    model = uneven(
-        "b = HardSwish(a)", "float[] z", after="d = Conv(y, mild) e = HardSwish(d) z = Conv(e, mild)"
-    )
-    target = replace(NPU, rules=replace(NPU.rules, hard_swish_gate_cost=cost))
+    after = f"d = Conv(y, mild) {SWISHES[0].format(x='d', y='e')} z = Conv(e, mild)"
+    model = uneven(SWISHES[0].format(x="a", y="b"), "float[] z", after=after)
+    target = replace(NPU, rules=replace(NPU.rules, **costs))
     result = quantize(model, target=target)
     assert [node.name for node in gates(result)] == gated
     assert fidelity(model, result) > 27

@@ -50,6 +50,8 @@ class Rules:
     gated_activations: bool = True
     silu_gate_cost: _Cost = 0.4
     hard_swish_gate_cost: _Cost = 0.8
+    gate_cost_per_channel: _Cost = 0
+    silu_gate_budget: Positive | None = None
 
 
 @dataclass(frozen=True)

@@ -23,13 +23,16 @@ from bittrue.quantizer.search.sensitivity import Probe
 MACS_PER_ELEMENT = 128  # multiply-adds that take an NPU about as long as writing one element
 NEGLIGIBLE = 0.03  # the share of the model's time under which everything is gated
 LEAST_WORTH = 0.5  # the share of the noise that gates must remove, over that of the time that they add
-BLOCKS, BATCHES = 16, 4  # the most runs of neighbouring gates that are measured, and on how much
+BLOCKS = 16, 48  # the least and the most runs of neighbouring gates that are measured
+BLOCKS_IN_BUDGET = 8
+BATCHES = 4
 
 
 def choose_gates(start: Candidate, comparator: FloatComparator) -> Method:
     """Quantizes only the tensors of one block of gates at a time, with their gains and without.
 
-    A block is kept if the outputs' noise or what the accuracy check judges says that it pays.
+    A block is kept if the outputs' noise or what the accuracy check judges says that it pays,
+    and the best come first in any budget.
     """
     planner, equalizer = start.planner, start.planner.equalizer
     ids = {swish: gains_of([swish.source], equalizer.channels) for swish in equalizer.gateable}
@@ -37,9 +40,11 @@ def choose_gates(start: Candidate, comparator: FloatComparator) -> Method:
     times = [_time(planner, swishes) for swishes in sets]
     if math.fsum(times) <= NEGLIGIBLE:
         return start.method
-    middles = (np.cumsum(times) - np.divide(times, 2)) * BLOCKS // math.fsum(times)
+    budget = planner.rules.silu_gate_budget or math.inf
+    count = np.clip(BLOCKS_IN_BUDGET * math.fsum(times) / budget, *BLOCKS)
+    middles = (np.cumsum(times) - np.divide(times, 2)) * count // math.fsum(times)
     runs = itertools.groupby(range(len(sets)), middles.__getitem__)
-    blocks = [[swish for index in run for swish in sets[index]] for _, run in runs]
+    blocks = [tuple(swish for index in run for swish in sets[index]) for _, run in runs]
 
     def touched(block: Collection[Swish]) -> set[SharedScaleGroup]:
         own = np.concatenate([ids[swish] for swish in block])
@@ -56,10 +61,20 @@ def choose_gates(start: Candidate, comparator: FloatComparator) -> Method:
         found = probe(quantized)
         return np.array([found.noise, evidence.harm(found)])
 
-    total, ungated = harm(gated, sources) + 1e-30, list[Swish]()
-    for block in track(blocks, "Choosing where to gate"):
+    total = harm(gated, sources) + 1e-30
+
+    def worth(block: Sequence[Swish]) -> float:
         groups = touched(block)
-        if np.max((harm(plain, groups) - harm(gated, groups)) / total) < LEAST_WORTH * _time(planner, block):
+        removed = np.max((harm(plain, groups) - harm(gated, groups)) / total)
+        return float(removed / max(_time(planner, block), 1e-9))
+
+    worths = {block: worth(block) for block in track(blocks, "Choosing where to gate")}
+    ungated: list[Swish] = []
+    for block in sorted(blocks, key=worths.__getitem__, reverse=True):
+        time = _time(planner, [swish for swish in block if swish.kind == Activation.SILU])
+        if worths[block] >= LEAST_WORTH and time <= budget:
+            budget -= time
+        else:
             ungated += block
     return replace(start.method, ungated=frozenset(ungated))
 
@@ -69,4 +84,5 @@ def _time(planner: Planner, swishes: Sequence[Swish]) -> float:
     rules, layers = planner.rules, planner.per_tensor.values()
     costs = {Activation.SILU: rules.silu_gate_cost, Activation.HARD_SWISH: rules.hard_swish_gate_cost}
     total = sum(math.prod(dims(layer.node.outputs[0])) + layer.macs / MACS_PER_ELEMENT for layer in layers)
-    return sum(costs[swish.kind] * math.prod(dims(swish.source)) for swish in swishes) / total
+    shapes = ((costs[swish.kind], dims(swish.source)) for swish in swishes)
+    return sum((cost + rules.gate_cost_per_channel * own[1]) * math.prod(own) for cost, own in shapes) / total

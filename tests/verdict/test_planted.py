@@ -80,7 +80,7 @@ def test_deploy_fails_exactly_when_a_fault_is_planted(tmp_path, monkeypatch, see
 
     def faulty(*arguments):
         result = honest(*arguments)
-        return replace(result, model=spoil(result.model), family=result.family.then(spoil))
+        return replace(result, model=spoil(result.model), variants=result.variants.then(spoil))
 
     if fault:
         monkeypatch.setattr(DEPLOY, "quantize_loaded", faulty)

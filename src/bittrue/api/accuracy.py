@@ -1,23 +1,30 @@
 """`deploy`'s checks of accuracy. The artifact runs beside the float model, sample by sample."""
 
-from collections.abc import Callable, Iterator
+import itertools
+import tempfile
+from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 import onnx_ir as ir
 
-from bittrue.api.compile import compile
 from bittrue.api.requests import DeployRequest
-from bittrue.backends import formats
+from bittrue.api.shipped import Shipped
 from bittrue.core.facts import stored_facts
+from bittrue.core.files import scratch_folder, writing
 from bittrue.core.machine import cores
+from bittrue.core.metrics import ErrorStats, Values
 from bittrue.core.progress import track
 from bittrue.data import Dataset
-from bittrue.engines import Runner, Tensors
+from bittrue.data.text.padding import without_padding
+from bittrue.engines import Runner
 from bittrue.evaluation.evaluation import Evaluation
+from bittrue.evaluation.tolerance import TensorCheck, check_tensor
+from bittrue.graph.dataflow import after_selection
 from bittrue.graph.shape_variants import ShapeVariants
+from bittrue.inference import Pool, infer
 from bittrue.inference.sampling import Samples
-from bittrue.program import Artifact
-from bittrue.quantizer import Quantized, is_quantized
+from bittrue.quantizer import is_quantized
 from bittrue.quantizer.calibration.variants import variants_of
 from bittrue.quantizer.search.accuracy_check import EvidenceCollector
 from bittrue.quantizer.search.comparator import FloatComparator, capacity
@@ -33,17 +40,13 @@ _WAY_OUT = "Calibrate on samples like these, or say with --max-drop what loss wi
 def checks(
     request: DeployRequest,
     model: ir.Model,
-    family: ShapeVariants | None,
-    quantized: Quantized,
-    artifact: Artifact | None,
+    variants: ShapeVariants | None,
+    build: Shipped,
     dataset: Dataset,
     scored: Evaluation | None,
 ) -> list[Check]:
-    """`dataset` has the --eval samples, or else the calibration samples. `scored` is its evaluation.
-
-    With no `artifact`, the target's own file is checked.
-    """
-    stateful = artifact is not None and bool(artifact.select().pairs)
+    """`dataset` has the --eval samples, or else the calibration samples. `scored` is its evaluation."""
+    quantized, stateful = build.quantized, bool(build.artifact and build.artifact.select().pairs)
     rule, given = Rule(request.max_drop, request.min_sqnr), request.evaluation is not None
     if not quantized.ok:
         return inherited(stored_facts(model.metadata_props)) or [Check(False, x) for x in quantized.failures]
@@ -52,7 +55,7 @@ def checks(
         evidence, extent = [Evidence(drifts=scored.drifts)], dataset.extent
     else:
         most = (_LABELLED if measured else len(dataset)) if given else _CALIBRATION
-        evidence = list(_gather(model, family, quantized, artifact, dataset, most))
+        evidence = list(_gather(model, variants, build, dataset, most))
         extent = f"{len(dataset):,} --eval samples" if given else "the calibration samples"
     evidence[0] = replace(evidence[0], losses=[*evidence[0].losses, *measured])
     found = [rule.check(built := rule.distance(evidence), extent, _WAY_OUT)]
@@ -70,32 +73,44 @@ def checks(
 
 def _gather(
     model: ir.Model,
-    family: ShapeVariants | None,
-    quantized: Quantized,
-    artifact: Artifact | None,
+    variants: ShapeVariants | None,
+    build: Shipped,
     dataset: Dataset,
     most: int,
 ) -> Iterator[Evidence]:
     """For each size of a model without state, on up to `most` batches."""
-    samples, inner = Samples(dataset, range(len(dataset))).spread(most), None
-    for variant in variants_of(model, family if artifact else None):
+    samples = Samples(dataset, range(len(dataset))).spread(most)
+    for variant in variants_of(model, variants if build.artifact else None):
         chunks = samples.spread(_SMALLER if variant.where else most).chunks(
             min(capacity(variant.model), _TOGETHER)
         )
         pieces = []
         for chunk in track(chunks, "Comparing with float"):
             comparator = FloatComparator(variant, chunk, cores())
-            if artifact is None:
-                with formats.session(quantized.model, quantized.target, comparator.names) as call:
-                    found = comparator.of_function(call)
-            else:
-                # Logits, and what a selection chose from, are no outputs. Another build shows them.
-                if inner is None and {*comparator.names} - {*comparator.outputs}:
-                    inner = compile(quantized, outputs=comparator.names)
-                found = comparator.of_function(_merged([Runner(each) for each in (inner, artifact) if each]))
+            with build.session(comparator.names) as call:
+                found = comparator.of_function(call)
             pieces.append(EvidenceCollector(comparator)(found))
         yield Evidence.joined(pieces, [len(chunk.rows) for chunk in chunks])
 
 
-def _merged(runners: list[Runner]) -> Callable[[Tensors], Tensors]:
-    return lambda feeds: {name: x for runner in runners for name, x in runner.run(feeds, trim=False).items()}
+def tensor_errors(build: Shipped, reference: ir.Model, dataset: Dataset, steps: int) -> list[TensorCheck]:
+    """Each tensor of the build beside the float model's, on about so many steps."""
+    with writing(tempfile.gettempdir()), scratch_folder() as scratch:
+        ir.save(reference, path := Path(scratch, "reference.onnx"))
+        theirs = Runner(path, all_tensors=True)
+    reordered = {value.name for value in after_selection(reference.graph)}  # row by row, these say nothing
+    with theirs, build.probed([info.name for info in theirs.tensors]) as (ours, tensors):
+        shapes = {
+            info.name: info.shape
+            for info in theirs.tensors
+            if (info.dtype.kind == "f" or info in theirs.outputs) and info.name not in reordered
+        }
+        errors = {t.name: ErrorStats(detailed=True) for t in tensors if shapes.get(t.name) == t.shape}
+        pairs = zip(infer(Pool(ours), dataset), infer(Pool(theirs), dataset), strict=True)
+        # The steps between are run only for their state.
+        for pair in itertools.islice(pairs, 0, None, max(len(dataset) // steps, 1)):
+            mask = pair[0].mask
+            for name, stats in errors.items():
+                actual, expected = (Values(without_padding(name, step.outputs[name], mask)) for step in pair)
+                stats.add(actual, expected)
+    return [check_tensor(name, shapes[name], stats) for name, stats in errors.items()]

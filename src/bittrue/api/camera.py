@@ -19,12 +19,12 @@ from bittrue.graph.shape_variants import ShapeVariants
 
 
 def check_camera(
-    model: ir.Model, order: str, family: ShapeVariants | None = None
+    model: ir.Model, order: str, variants: ShapeVariants | None = None
 ) -> tuple[ImageRecipe, str, tuple[int, ...]]:
     """Return the model's recipe and layout, and the shape of the camera's pixels."""
     if order not in ("rgb", "bgr", "gray"):
         raise BittrueError(f"--camera {order}: give the camera's colour order: rgb, bgr or gray.")
-    if family and not family.is_single:
+    if variants and not variants.is_single:
         raise BittrueError("--camera resizes every frame to one size. Give each --dim one value.")
     if len(model.graph.inputs) != 1:
         raise BittrueError(f"--camera needs a model with one input, not {len(model.graph.inputs)}.")

@@ -22,7 +22,7 @@ from bittrue.core.float_modes import default_float_modes
 from bittrue.core.options import Importing, Quantizing, keywords
 from bittrue.core.results import Result
 from bittrue.engines.planning import build_plans
-from bittrue.graph.shape_variants import ShapeVariants, load_family
+from bittrue.graph.shape_variants import ShapeVariants, load_variants
 from bittrue.program import Artifact, Program
 from bittrue.quantizer import Quantized
 from bittrue.targets.profile import Profile
@@ -98,17 +98,17 @@ def compile(request: CompileRequest) -> Compilation:
     # Every model is imported before any is quantized, so that a fault in the last shows at once.
     models = [_imported(source, job) for source, job in jobs]
     programs, quantized = [], {}
-    for (source, job), (model, family) in zip(jobs, models, strict=True):
+    for (source, job), (model, variants) in zip(jobs, models, strict=True):
         if job.calibration is not None or Quantizing(**keywords(Quantizing, job)) != Quantizing():
             if (target := Profile.load(job.target)).backend.format:
                 raise BittrueError(
                     f"the target {target.name!r} takes a file of its own. Use `quantize` or `deploy`."
                 )
-            result = quantized[str(job.name)] = quantize_loaded(model, job.calibration, job, family)
-            model, family = result.model, result.family
+            result = quantized[str(job.name)] = quantize_loaded(model, job.calibration, job, variants)
+            model, variants = result.model, result.variants
         elif isinstance(source, Quantized):
             quantized[str(job.name)] = source
-        programs.append(_program(model, family, job))
+        programs.append(_program(model, variants, job))
         sources += [source, *vars(job).values()]
     sources += [path for result in quantized.values() for path in result.inputs]
     artifact = Compilation(programs, quantized, sources)
@@ -155,30 +155,32 @@ def _identified(jobs: list[Job]) -> list[Job]:
 def _imported(source: Model, job: CompileRequest) -> tuple[ir.Model, ShapeVariants | None]:
     options = keywords(Importing, job)
     if not isinstance(source, Quantized):
-        model, family = load_family(compiler.load, source, **options)
-    elif source.family is None or job.shapes or job.batch:
-        model, family = compiler.load(source.model, **options), None
+        model, variants = load_variants(compiler.load, source, **options)
+    elif source.variants is None or job.shapes or job.batch:
+        model, variants = compiler.load(source.model, **options), None
     else:
 
         def load(each: ir.Model) -> ir.Model:
             return compiler.load(each, **keywords(Importing, job, dims=None))
 
-        family = source.family.listing(job.dims).then(load)
+        variants = source.variants.listing(job.dims).then(load)
         model = (
-            load(source.model) if family.greatest == source.family.greatest else family.at(family.greatest)
+            load(source.model)
+            if variants.greatest == source.variants.greatest
+            else variants.at(variants.greatest)
         )
         model.metadata_props.update(source.model.metadata_props)
     remember_recipe(model, job)
     if job.camera is not None:
-        check_camera(model, job.camera, family)
-    return model, family
+        check_camera(model, job.camera, variants)
+    return model, variants
 
 
-def _program(model: ir.Model, family: ShapeVariants | None, job: CompileRequest) -> Program:
+def _program(model: ir.Model, variants: ShapeVariants | None, job: CompileRequest) -> Program:
     model = compiler.load(model)
     if job.camera is not None:
-        model, family = with_camera(model, job.camera), None
-    program = build_plans(model, family and family.then(compiler.load), str(job.name))
+        model, variants = with_camera(model, job.camera), None
+    program = build_plans(model, variants and variants.then(compiler.load), str(job.name))
     program.id, program.version = job.id or 0, job.version or ""
     program.recipe = model.metadata_props.get(graph.RECIPE_KEY, "")
     return program

@@ -103,16 +103,16 @@ def inspect(request: InspectRequest) -> Inspection:
     else:
         from bittrue import compiler, graph  # an artifact needs none of their libraries
         from bittrue.engines.planning import build_plans
-        from bittrue.graph.shape_variants import load_family
+        from bittrue.graph.shape_variants import load_variants
 
         try:
-            loaded, family = load_family(compiler.load, source, **importing)
+            loaded, variants = load_variants(compiler.load, source, **importing)
         except DynamicShapeError as error:
             if any(importing.values()) or model not in (None, Path(source).stem):
                 raise
             return _as_declared(Path(source), f"{error} Then its layers can be shown.")
         operators.update(node.op_type for node in loaded.graph)
-        artifact = Artifact([build_plans(loaded, family, Path(source).stem)])
+        artifact = Artifact([build_plans(loaded, variants, Path(source).stem)])
         size = graph.stored_bytes(source)
     programs = artifact.programs if model is None else [artifact.select(model)]
     summaries = [_summarize(program, request.dims if is_artifact else None) for program in programs]

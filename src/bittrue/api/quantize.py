@@ -20,7 +20,7 @@ from bittrue.data.text.fit import check_tokenizer
 from bittrue.engines.base import TensorInfo
 from bittrue.graph.dataflow import table_rows
 from bittrue.graph.edit import dims
-from bittrue.graph.shape_variants import ShapeVariants, load_family
+from bittrue.graph.shape_variants import ShapeVariants, load_variants
 from bittrue.quantizer import Quantized, Settings
 from bittrue.targets.profile import Profile
 from bittrue.tasks import validate_labels
@@ -40,15 +40,15 @@ def quantize(request: QuantizeRequest) -> Quantized:
     """
     if request.output is not None:
         request = _for_output(request, request.output)
-    model, family = load_family(graph.load, request.model, **keywords(Importing, request))
+    model, variants = load_variants(graph.load, request.model, **keywords(Importing, request))
     remember_recipe(model, request)
-    result = quantize_loaded(model, request.calibration, request, family)
+    result = quantize_loaded(model, request.calibration, request, variants)
     result = replace(result, inputs=[request.model, *result.inputs])
     if request.output is None:
         return result
     result.save(output := str(destination(request.output, ok=result.ok)))
     warnings = list(result.warnings)
-    if result.family and not result.family.is_single:
+    if result.variants and not result.variants.is_single:
         warnings.append(
             f"{output} has only the greatest sizes. For a plan of each, give these options to `compile`."
         )
@@ -67,7 +67,7 @@ def _for_output(request: QuantizeRequest, output: StrPath) -> QuantizeRequest:
 
 
 def quantize_loaded(
-    model: ir.Model, data: Data | None, request: QuantizingRequest, family: ShapeVariants | None
+    model: ir.Model, data: Data | None, request: QuantizingRequest, variants: ShapeVariants | None
 ) -> Quantized:
     """Quantize a canonical model. A `Dataset` is used as it was opened."""
     settings = Settings.of(request, request.label_offset)
@@ -78,10 +78,10 @@ def quantize_loaded(
         else open_for(model, data, request, calibrating=True)
     )
     files = [request.preprocess, request.target, *(dataset.paths if dataset else ())]
-    result = quantizer.quantize(model, dataset, settings, family)
-    if family and result.applied_to:
-        family = family.then(result.applied_to)
-    return replace(result, inputs=files, family=family)
+    result = quantizer.quantize(model, dataset, settings, variants)
+    if variants and result.applied_to:
+        variants = variants.then(result.applied_to)
+    return replace(result, inputs=files, variants=variants)
 
 
 def remember_recipe(model: ir.Model, options: Reading) -> None:
@@ -115,9 +115,9 @@ def open_for(model: ir.Model, data: Data, options: Reading, *, calibrating: bool
         facts=stored_facts(model.metadata_props),
     )
     given = None if options.preprocess is None else dataset.feeder.recipe
-    doubts = check_tokenizer(given, inputs, table_rows(model.graph))
+    warnings = check_tokenizer(given, inputs, table_rows(model.graph))
     return validate_labels(
-        replace(dataset, sample_warnings=[*doubts, *dataset.sample_warnings]), outputs, options.label_offset
+        replace(dataset, sample_warnings=[*warnings, *dataset.sample_warnings]), outputs, options.label_offset
     )
 
 

@@ -89,4 +89,4 @@ def _stem(name: str) -> str:
 
 def suggestion(pairs: Pairs) -> list[str]:
     options = " ".join(f"--state {shlex.quote(f'{output}={input}')}" for output, input in pairs.items())
-    return [f"this model seems to carry state. To have the runner keep it, pass {options}."] * bool(pairs)
+    return [f"this model seems to carry state. To have the runner keep it, pass {options}."] if pairs else []

@@ -211,10 +211,10 @@ class Feeder:
                 return self.from_image(image, info)
             if dtype.kind == "f":
                 ways_out = ["Convert them"]
-                ways_out += ["if they are pixels, pass --preprocess"] * bool(as_image(array))
-                ways_out += ["if they are quantized already, pass --quantized"] * (
-                    info.stored_dtype == np.uint8
-                )
+                if as_image(array):
+                    ways_out.append("if they are pixels, pass --preprocess")
+                if info.stored_dtype == np.uint8:
+                    ways_out.append("if they are quantized already, pass --quantized")
                 raise BittrueError(
                     f"the arrays hold uint8, but input {info.name!r} is {dtype}. {'; or '.join(ways_out)}."
                 )

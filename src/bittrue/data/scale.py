@@ -24,7 +24,7 @@ def ranges_of(dataset: Dataset) -> dict[str, Range]:
     return {name: (float(x.min()), float(x.max())) for name, x in _values(dataset).items()}
 
 
-def grid_ranges(inputs: Sequence[TensorInfo]) -> dict[str, Range]:
+def input_ranges(inputs: Sequence[TensorInfo]) -> dict[str, Range]:
     """What each 8-bit input can hold. A 16-bit one has room to spare, and says little."""
     ends = {
         i.name: i.dequantize(np.array([0, 255])) for i in inputs if i.scale and i.stored_dtype == np.uint8
@@ -34,7 +34,7 @@ def grid_ranges(inputs: Sequence[TensorInfo]) -> dict[str, Range]:
 
 def scale_checked(dataset: Dataset, inputs: Sequence[TensorInfo]) -> Dataset:
     """With a warning for each input that is on another scale."""
-    found = scale_warnings(dataset, grid_ranges(inputs)) + _clipping_warnings(dataset, inputs)
+    found = scale_warnings(dataset, input_ranges(inputs)) + _clipping_warnings(dataset, inputs)
     return replace(dataset, sample_warnings=[*dataset.sample_warnings, *found]) if found else dataset
 
 
@@ -44,7 +44,7 @@ def scale_warnings(dataset: Dataset, calibrated: Mapping[str, Range]) -> list[st
         if name not in calibrated:
             continue
         (low, high), least, most = calibrated[name], float(x.min()), float(x.max())
-        # Every grid holds zero, so widths are measured with it.
+        # Every quantized range holds zero, so widths are measured with it.
         narrow, wide = sorted([max(high, 0) - min(low, 0), max(most, 0) - min(least, 0)])
         margin = (high - low) / 100
         if wide > UNLIKE * narrow or np.mean((x < low - margin) | (x > high + margin)) > OUTSIDE:

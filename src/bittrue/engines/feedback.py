@@ -35,7 +35,7 @@ class FeedbackEngine(Engine):
     def run(self, feeds: Tensors, out: Tensors, *, raw: bool, timeout: float | None) -> Tensors:
         if name := _not_finite(feeds):
             raise NotFiniteError(
-                f"input {name!r} holds NaN or infinity. The state is as it was: skip the frame or mend it."
+                f"input {name!r} holds NaN or infinity. The state is as it was: skip the frame or repair it."
             )
         with self._busy:
             results = self._inner.run(feeds | self._state, out, raw=raw, timeout=timeout)

@@ -18,27 +18,27 @@ from bittrue.graph.shape_variants import ShapeVariants
 from bittrue.program import Program
 
 
-def build_plans(model: ir.Model, family: ShapeVariants | None, name: str) -> Program:
-    """`model` is the family's greatest, and both are as `compiler.load` gives them."""
+def build_plans(model: ir.Model, variants: ShapeVariants | None, name: str) -> Program:
+    """`model` is the variants's greatest, and both are as `compiler.load` gives them."""
     greatest = compiler.build(model, name=name)
-    if family is None:
+    if variants is None:
         return greatest
-    masked = {dim for port, axes in family.axes.items() if is_mask(port) for dim in axes}
+    masked = {dim for port, axes in variants.axes.items() if is_mask(port) for dim in axes}
     varying = [
-        dim for dim, sizes in family.values.items() if len(sizes) > 1 or (dim in masked and sizes[0] > 1)
+        dim for dim, sizes in variants.values.items() if len(sizes) > 1 or (dim in masked and sizes[0] > 1)
     ]
     if not varying:
         return greatest
-    if len(family.values) > MAX_DIMS:
+    if len(variants.values) > MAX_DIMS:
         raise BittrueError(
-            f"--dim names {len(family.values)} sizes, and a model with plans keeps at most {MAX_DIMS}. "
+            f"--dim names {len(variants.values)} sizes, and a model with plans keeps at most {MAX_DIMS}. "
             "Fix the others with --shape."
         )
-    planner = _Planner(family, greatest)
-    grid = itertools.product(*(values[::-1] for values in family.values.values()))
+    planner = _Planner(variants, greatest)
+    grid = itertools.product(*(values[::-1] for values in variants.values.values()))
     plans = [
         greatest,
-        *(planner.build(dict(zip(family.values, sizes, strict=True))) for sizes in list(grid)[1:]),
+        *(planner.build(dict(zip(variants.values, sizes, strict=True))) for sizes in list(grid)[1:]),
     ]
     _check_alike(plans)
     _name_outputs(plans)
@@ -47,7 +47,7 @@ def build_plans(model: ir.Model, family: ShapeVariants | None, name: str) -> Pro
         try:
             if greatest.pairs:
                 raise UnprovedError("padding would run on into the state")
-            axes = prove_padding(family, dim, model.graph)
+            axes = prove_padding(variants, dim, model.graph)
         except UnprovedError as error:
             reasons[dim] = str(error)
             continue
@@ -60,8 +60,8 @@ def build_plans(model: ir.Model, family: ShapeVariants | None, name: str) -> Pro
 
 
 class _Planner:
-    def __init__(self, family: ShapeVariants, greatest: Program) -> None:
-        self._family, self._name = family, greatest.name
+    def __init__(self, variants: ShapeVariants, greatest: Program) -> None:
+        self._family, self._name = variants, greatest.name
         self._constants: dict[object, np.ndarray] = {}
         self._adopt(greatest)
 

@@ -386,8 +386,8 @@ def content_of(source: StrPath | Artifact | bytes) -> bytes:
 def _compiled(path: Path, options: EngineOptions) -> Artifact:
     from bittrue import compiler
     from bittrue.engines.planning import build_plans
-    from bittrue.graph.shape_variants import load_family
+    from bittrue.graph.shape_variants import load_variants
     from bittrue.program import Artifact
 
-    model, family = load_family(compiler.load, path, **keywords(Importing, options))
-    return Artifact([build_plans(model, family, path.stem)])
+    model, variants = load_variants(compiler.load, path, **keywords(Importing, options))
+    return Artifact([build_plans(model, variants, path.stem)])

@@ -41,7 +41,7 @@ class ShapeVariants:
         return replace(self, at=lambda sizes: change(self.at(sizes)))
 
 
-def load_family(
+def load_variants(
     load: Callable[..., ir.Model], source: Source, **options: Any
 ) -> tuple[ir.Model, ShapeVariants | None]:
     """What `load` gives, which is the model at its greatest sizes, and a way to the others."""

@@ -41,17 +41,17 @@ PARTLY = "the model was partly quantized: that part is kept as it was, and the r
 
 
 def quantize(
-    model: ir.Model, dataset: Dataset | None, settings: Settings, family: ShapeVariants | None = None
+    model: ir.Model, dataset: Dataset | None, settings: Settings, variants: ShapeVariants | None = None
 ) -> Quantized:
-    """Quantize a canonical model, which is left as it is. It is the greatest of any `family`."""
+    """Quantize a canonical model, which is left as it is. It is the greatest of any `variants`."""
     with threadpool_limits(1, "blas"):  # the order of its float sums follows the number of its threads
-        result = _quantize(model, dataset, settings, family)
+        result = _quantize(model, dataset, settings, variants)
     earlier = earlier_failure(stored_facts(model.metadata_props))
     return replace(result, warnings=[*result.warnings, *earlier])
 
 
 def _quantize(
-    model: ir.Model, dataset: Dataset | None, settings: Settings, family: ShapeVariants | None
+    model: ir.Model, dataset: Dataset | None, settings: Settings, variants: ShapeVariants | None
 ) -> Quantized:
     calibrated, partly = dataset is not None, is_quantized(model)
     if partly and not (calibrated and _is_unfinished(model)):
@@ -72,8 +72,8 @@ def _quantize(
 
     samples, warnings = usable_samples(dataset, float_state(model, dataset))
     stage("Calibrating")
-    greatest, *smaller = variants = variants_of(model, family)
-    if search := BudgetSearch(variants, samples, settings) if settings.has_budget else None:
+    greatest, *smaller = sized = variants_of(model, variants)
+    if search := BudgetSearch(sized, samples, settings) if settings.has_budget else None:
         samples, warnings = search.samples, warnings + search.warnings
     fitting, held_out = samples.split(*HELD_OUT)
     fitting = fitting.for_fitting()

@@ -62,7 +62,9 @@ class Quantized(Result):
     output: str | None = None  # where `quantize` saved it
     # Writes the same decisions into the float model at other sizes. None if nothing was changed.
     applied_to: Callable[[ir.Model], ir.Model] | None = field(default=None, repr=False)
-    family: "ShapeVariants | None" = field(default=None, repr=False)  # `model` at each size that --dim lists
+    variants: "ShapeVariants | None" = field(
+        default=None, repr=False
+    )  # `model` at each size that --dim lists
 
     @property
     def failures(self) -> list[str]:

@@ -117,17 +117,17 @@ def _refusals(program: Program, profile: Profile) -> dict[str, str]:
         if isinstance(op, ops.Conv | ops.MatMul | ops.Attention | ops.Dense):
             stored = _PRECISIONS.get(op.reads()[0].dtype.name, "fp32")
             precision = "int8" if isinstance(op, ops.Dense) else stored
-            lacks += [precision] * (precision not in profile.rules.precisions)
+            if precision not in profile.rules.precisions:
+                lacks.append(precision)
         missing.setdefault(op.name, {}).update(dict.fromkeys(lacks))
     return {name: f"the target has no {', '.join(lacks)}" for name, lacks in missing.items() if lacks}
 
 
 def _operators(op: ops.Op) -> tuple[str, ...]:
     match op:
-        case ops.Conv():
-            return ("Conv", *["Add"] * bool(op.residual), *["Table"] * bool(op.table or op.activation))
-        case ops.Dense():
-            return ("Conv", *["Add"] * bool(op.residual), *["Table"] * bool(op.activation))
+        case ops.Conv() | ops.Dense():
+            table = op.activation or (isinstance(op, ops.Conv) and op.table)
+            return ("Conv", *(name for name, fused in (("Add", op.residual), ("Table", table)) if fused))
         case ops.Pool():
             return ("MaxPool" if op.reduction == Reduction.MAX else "AveragePool",)
         case ops.Reduce():

@@ -96,9 +96,9 @@ class Evidence:
 
         first, losses = pieces[0], []
         for alike in zip(*(piece.losses for piece in pieces), strict=True):
-            points, doubts = mean(x.points for x in alike), [x.points - x.least for x in alike]
-            doubt = math.hypot(*np.multiply(doubts, counts)) / sum(counts)
-            losses.append(Loss(alike[0].metric, points, points - doubt, alike[0].labelled, alike[0].coarse))
+            points, margins = mean(x.points for x in alike), [x.points - x.least for x in alike]
+            margin = math.hypot(*np.multiply(margins, counts)) / sum(counts)
+            losses.append(Loss(alike[0].metric, points, points - margin, alike[0].labelled, alike[0].coarse))
         names = dict.fromkeys(name for piece in pieces for name in piece.parts)
         deciding = [piece.deciding[1] for piece in pieces if piece.deciding]
         return cls(

@@ -21,20 +21,20 @@ from bittrue.graph.traits import RESHAPES
 _SHAPE_OPERAND = {**dict.fromkeys((*RESHAPES, "Expand", "Tile"), 1), "Resize": 3}
 
 
-def prove_padding(family: ShapeVariants, dim: str, compiled: ir.Graph) -> dict[str, set[int]]:
+def prove_padding(variants: ShapeVariants, dim: str, compiled: ir.Graph) -> dict[str, set[int]]:
     """The axes of each output that have the size `dim`. Raises UnprovedError.
 
     `compiled` is the graph at the greatest sizes as it will run: quantizing may add a bias to zeros.
     """
-    length = family.greatest[dim]
-    inputs = {name: [at for at, own in enumerate(axes) if own == dim] for name, axes in family.axes.items()}
-    longest = family.plain(family.greatest, OPERATORS).graph
+    length = variants.greatest[dim]
+    inputs = {name: [at for at, own in enumerate(axes) if own == dim] for name, axes in variants.axes.items()}
+    longest = variants.plain(variants.greatest, OPERATORS).graph
     # Both ends show any threshold, and neighbours any rounding to a multiple.
-    sizes = sorted({size for size in (1, 2, 3, length - 1, *family.values[dim]) if size < length})[::-1]
+    sizes = sorted({size for size in (1, 2, 3, length - 1, *variants.values[dim]) if size < length})[::-1]
     found = None
     for size in sizes:
         try:
-            shorter = family.plain(family.greatest | {dim: size}, OPERATORS).graph
+            shorter = variants.plain(variants.greatest | {dim: size}, OPERATORS).graph
         except BittrueError as error:
             raise UnprovedError(f"the model itself cannot take {dim}={size}") from error
         pairs = _paired(longest, shorter, f"the graph has other nodes at {dim}={size}")

@@ -29,16 +29,16 @@ class Variant:
         return replace(samples, dataset=dataset, state=float_state(self.model, dataset))
 
 
-def variants_of(model: ir.Model, family: ShapeVariants | None) -> Sequence[Variant]:
-    """`model` is the family's greatest, and comes first."""
-    return [Variant(model), *(_smaller(model, family) if family else ())]
+def variants_of(model: ir.Model, variants: ShapeVariants | None) -> Sequence[Variant]:
+    """`model` is the greatest of them, and comes first."""
+    return [Variant(model), *(_smaller(model, variants) if variants else ())]
 
 
-def _smaller(model: ir.Model, family: ShapeVariants) -> Iterator[Variant]:
-    for values in itertools.product(*family.values.values()):
-        if (sizes := dict(zip(family.values, values, strict=True))) != family.greatest:
-            listed = (f"{name}={size}" for name, size in sizes.items() if len(family.values[name]) > 1)
-            yield Variant(_sharing_weights(family.at(sizes), model), f"at {', '.join(listed)}")
+def _smaller(model: ir.Model, variants: ShapeVariants) -> Iterator[Variant]:
+    for values in itertools.product(*variants.values.values()):
+        if (sizes := dict(zip(variants.values, values, strict=True))) != variants.greatest:
+            listed = (f"{name}={size}" for name, size in sizes.items() if len(variants.values[name]) > 1)
+            yield Variant(_sharing_weights(variants.at(sizes), model), f"at {', '.join(listed)}")
 
 
 def _sharing_weights(model: ir.Model, other: ir.Model) -> ir.Model:

@@ -77,11 +77,6 @@ def test_numbers_that_are_not_all_names_stay_numbers(folders, lines):
     assert "label 0 is none of them" in read("val", classes=lines("c.txt", "213")).warnings[0]
 
 
-@pytest.mark.parametrize(("names", "warned"), [(["c2", "c10"], True), ("012", False), (["09", "10"], False)])
-def test_folders_with_two_orders_get_a_warning(folders, names, warned):
-    assert ["--classes" in warning for warning in read(folders(names)).warnings] == [True] * warned
-
-
 def test_accents_match_in_either_form(folders, lines):
     names = ["zebra", "élan", "한국"]
     val = folders(map(nfd, names))

@@ -33,7 +33,7 @@ from bittrue.verdict.stored import inherited
 
 _TOGETHER = 512  # batches: the expected loss of top-1 takes time with the square of their number
 # The batches that are compared: at each smaller size; with no --eval; and beside a score on all labels.
-_SMALLER, _CALIBRATION, _LABELLED = 64, 32, 256
+_SMALLER, _CALIBRATION, _LABELLED = 64, 32, 64
 _WAY_OUT = "Calibrate on samples like these, or say with --max-drop what loss will do."
 
 

@@ -16,7 +16,6 @@ from bittrue.core.machine import cores
 from bittrue.core.metrics import ErrorStats, Values
 from bittrue.core.progress import track
 from bittrue.data import Dataset
-from bittrue.data.text.padding import without_padding
 from bittrue.engines import Runner
 from bittrue.evaluation.evaluation import Evaluation
 from bittrue.evaluation.tolerance import TensorCheck, check_tensor
@@ -109,8 +108,8 @@ def tensor_errors(build: Shipped, reference: ir.Model, dataset: Dataset, steps: 
         pairs = zip(infer(Pool(ours), dataset), infer(Pool(theirs), dataset), strict=True)
         # The steps between are run only for their state.
         for pair in itertools.islice(pairs, 0, None, max(len(dataset) // steps, 1)):
-            mask = pair[0].mask
+            padding = dataset.feeder.padding(pair[0].mask)
             for name, stats in errors.items():
-                actual, expected = (Values(without_padding(name, step.outputs[name], mask)) for step in pair)
+                actual, expected = (Values(padding.removed(name, step.outputs[name])) for step in pair)
                 stats.add(actual, expected)
     return [check_tensor(name, shapes[name], stats) for name, stats in errors.items()]

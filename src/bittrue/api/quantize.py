@@ -72,11 +72,11 @@ def quantize_loaded(
     """Quantize a canonical model. A `Dataset` is used as it was opened."""
     settings = Settings.of(request, request.label_offset)
     formats.check(model, settings.target)
-    dataset = (
-        data
-        if data is None or isinstance(data, Dataset)
-        else open_for(model, data, request, calibrating=True)
-    )
+    dataset = None
+    if isinstance(data, Dataset):
+        dataset = data.knowing(stored_facts(model.metadata_props))
+    elif data is not None:
+        dataset = open_for(model, data, request, calibrating=True)
     files = [request.preprocess, request.target, *(dataset.paths if dataset else ())]
     result = quantizer.quantize(model, dataset, settings, variants)
     if variants and result.applied_to:

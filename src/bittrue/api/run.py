@@ -37,7 +37,16 @@ def run(request: RunRequest) -> Run:
     names = [entry.name for entry in dataset.entries]
     saved = None if output is None else str(output)
     result = Run(
-        tensors, scales, names, times, top, saved, dataset.warnings, inputs, collector.mask, dataset.lengths
+        tensors,
+        scales,
+        names,
+        times,
+        top,
+        saved,
+        dataset.warnings,
+        inputs,
+        collector.padding,
+        dataset.lengths,
     )
     if output is not None:
         result.save(output)

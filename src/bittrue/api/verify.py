@@ -65,7 +65,7 @@ def verify(request: VerifyRequest) -> Verification:
     against_reference = None
     if expected is not None:
         scales = {info.name: (info.scale, info.zero_point or 0) for info in kept if info.scale}
-        actual = Dump(collector.tensors, scales, mask=collector.mask, streams=dataset.lengths)
+        actual = Dump(collector.tensors, scales, padding=collector.padding, streams=dataset.lengths)
         checks, _, drifts = compare_dumps(actual, expected, tolerance, advice=_ADVICE)
         unchecked = [info.name for info in pool.listed if info.name not in actual.tensors]
         against_reference = Comparison(

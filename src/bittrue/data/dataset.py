@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bittrue.core.errors import BittrueError
+from bittrue.core.facts import Facts
 from bittrue.core.files import StrPath
 from bittrue.data.arrays import Array, read_arrays
 from bittrue.data.feeder import Feeder, Stored
@@ -156,6 +157,10 @@ class Dataset:
         """Raise now if the model cannot take the samples. Any text may be too long; others are alike."""
         for row in range(len(self) if self.adds_padding else 1):
             self[row]
+
+    def knowing(self, facts: Facts) -> Self:
+        """With a model's facts, if it was opened without any."""
+        return replace(self, feeder=replace(self.feeder, facts=self.feeder.facts or facts))
 
     def digests(self) -> list[bytes]:
         """Of each sample's content."""

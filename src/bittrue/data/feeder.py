@@ -3,6 +3,7 @@
 import hashlib
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,12 @@ from PIL import Image
 
 from bittrue.core.errors import BittrueError
 from bittrue.core.facts import Facts
+from bittrue.core.layouts import Layouts, layouts_in, sample_axis
 from bittrue.data.image import images
 from bittrue.data.image.framing import Framing, Pair, frame
 from bittrue.data.recipe import PRESETS, ImageRecipe, Recipe, TextRecipe
 from bittrue.data.text.inputs import feeds_of, mask_of
-from bittrue.data.text.padding import Mask
+from bittrue.data.text.padding import Mask, TokenPadding
 from bittrue.engines.base import TensorInfo, Tensors
 
 Shape = tuple[int, ...]
@@ -95,6 +97,17 @@ class Feeder:
     def raw_bytes(self) -> int:
         """The size of a raw file: the inputs one after another."""
         return sum(math.prod(self.shape(info)) * self.dtype(info).itemsize for info in self.inputs)
+
+    @cached_property
+    def layouts(self) -> Layouts:
+        return layouts_in(self.facts)
+
+    def is_batched(self, name: str, shape: Shape) -> bool:
+        """Whether a tensor of the model has its samples along the first axis."""
+        return sample_axis(self.layouts.get(name), shape, self.batch) == 0
+
+    def padding(self, mask: Mask | None) -> TokenPadding:
+        return TokenPadding(mask, self.layouts, self.batch)
 
     def mask(self, feeds: Tensors) -> Mask | None:
         """For a text model: true where the feeds have a token, and false for padding."""

@@ -88,7 +88,9 @@ def open_samples(
         written = source.written._replace(**{key: v for key, v in given.items() if v is not None})
         if stateful and not isinstance(source, Streams):
             raise BittrueError("the model has state, so it takes streams. Open the data with stateful=True.")
-        return replace(source.limited(limit), files=[*source.files, *files], written=written)
+        return replace(
+            source.limited(limit).knowing(facts or {}), files=[*source.files, *files], written=written
+        )
     loaded = recipe_of(recipe, carried)
     if calibrating and isinstance(loaded, TextRecipe) and loaded.tokenizer and loaded.truncate is None:
         loaded = replace(loaded, truncate=True)

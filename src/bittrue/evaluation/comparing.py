@@ -1,8 +1,9 @@
 """Comparing two dumps, tensor by tensor."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,6 @@ from bittrue.core.progress import track
 from bittrue.core.results import Result
 from bittrue.data.arrays import Array
 from bittrue.data.feeder import squeezed
-from bittrue.data.text.padding import Mask, real
 from bittrue.evaluation import dumps
 from bittrue.evaluation.dumps import Dump, Raw
 from bittrue.evaluation.tolerance import TensorCheck, check_tensor, transposition
@@ -93,7 +93,8 @@ def compare_dumps(
     ordered = not any(isinstance(tensor, Raw) for tensor in actual.tensors.values())
     names = list(actual.tensors) if ordered else list(pairs.values())
     position = {name: index for index, name in enumerate(names)}
-    checks, drifts, mask = [], [], expected.mask if actual.mask is None else actual.mask
+    checks, drifts, ours = [], [], actual.padding.mask is not None
+    padding = actual.padding if ours else expected.padding
     for name, own in track(sorted(pairs.items(), key=lambda pair: position[pair[1]]), "Comparing"):
         shown = own if expected.nameless else name
         try:
@@ -104,7 +105,7 @@ def compare_dumps(
             continue
         left, right = actual.scales.get(own), expected.scales.get(name)
         sides = _scaled(a, left, e, right), _scaled(e, right, a, left)
-        check = _check(shown, *sides, tolerance, advice, mask)
+        check = _check(shown, *sides, tolerance, advice, partial(padding.real, own if ours else name))
         if drift := _drift(check, sides, actual.streams or expected.streams):
             drifts.append(drift)
             if tolerance and check.status == "PASS" and not drift.holds(tolerance.min_sqnr):
@@ -176,7 +177,7 @@ def _check(
     expected: Values,
     tolerance: Tolerance | None,
     advice: Advice,
-    mask: Mask | None,
+    unpadded: Callable[[tuple[int, ...]], NDArray[np.bool_] | None],
 ) -> TensorCheck:
     a, e = actual.real(), expected.real()
     for array in (a, e):
@@ -187,7 +188,7 @@ def _check(
     if squeezed(a.shape) != squeezed(e.shape):
         check = TensorCheck(name, "FAIL", f"shape {a.shape}, expected {e.shape}", e.shape)
     else:
-        if (where := real(name, max(a.shape, e.shape, key=len), mask)) is not None:
+        if (where := unpadded(max(a.shape, e.shape, key=len))) is not None:
             actual, expected = (
                 x._replace(stored=x.stored.ravel()[where.ravel()]) for x in (actual, expected)
             )

@@ -13,19 +13,20 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from bittrue.core import layouts
 from bittrue.core.errors import BittrueError
 from bittrue.core.files import StrPath, read_bytes
 from bittrue.data import listing
 from bittrue.data.arrays import Array, read_arrays, write_npz
 from bittrue.data.dataset import ARRAY_SUFFIXES
 from bittrue.data.tables import read_text
-from bittrue.data.text.padding import Mask
+from bittrue.data.text.padding import TokenPadding
 from bittrue.engines import Runner, Tensors
 
 Scales = Mapping[str, tuple[float, int]]  # scale and zero point, by tensor name
 DumpSource = StrPath | NDArray[Any] | Mapping[str, NDArray[Any]]
 
-SCALES_KEY, MASK_KEY, STREAMS_KEY = "__scales__", "__mask__", "__streams__"
+SCALES_KEY, MASK_KEY, AXES_KEY, STREAMS_KEY = "__scales__", "__mask__", "__axes__", "__streams__"
 RAW_TYPES: dict[str, np.dtype[Any]] = {
     **{
         name: np.dtype(name)
@@ -54,7 +55,7 @@ class Dump:
     tensors: Mapping[str, Array | Raw]
     scales: Scales = field(default_factory=dict)
     nameless: bool = False  # one tensor, from a file that holds no name
-    mask: Mask | None = None  # of the samples, if they are texts with padding
+    padding: TokenPadding = field(default=TokenPadding())  # of the samples, if they are texts
     streams: Sequence[int] = ()  # the frames of each, if the samples were streams
 
 
@@ -65,11 +66,15 @@ def raw_type(name: str) -> np.dtype[Any]:
 
 
 def write_dump(
-    path: StrPath, tensors: Tensors, scales: Scales, mask: Mask | None = None, streams: Sequence[int] = ()
+    path: StrPath, tensors: Tensors, scales: Scales, padding: TokenPadding, streams: Sequence[int]
 ) -> None:
     notes: Tensors = {SCALES_KEY: np.array(json.dumps(scales))} if scales else {}
     notes |= {STREAMS_KEY: np.array(streams)} if streams else {}
-    write_npz(path, tensors | notes | ({} if mask is None else {MASK_KEY: mask}))
+    if padding.mask is not None:
+        kept = {name: layout for name, layout in (padding.layouts or {}).items() if name in tensors}
+        axes = json.dumps([layouts.to_section(kept), padding.batch])
+        notes |= {MASK_KEY: padding.mask, AXES_KEY: np.array(axes)}
+    write_npz(path, tensors | notes)
 
 
 def read_dump(source: DumpSource) -> Dump:
@@ -108,10 +113,19 @@ def _file(path: Path) -> Dump:
         raise BittrueError(
             f"{path}: {MASK_KEY} is not what `run` writes. Save booleans of (samples, tokens)."
         )
+    padding = _padding(mask, str(arrays.pop(AXES_KEY)[...]), path) if AXES_KEY in arrays else TokenPadding()
     streams = arrays.pop(STREAMS_KEY, np.zeros(0, int))[...]
     if streams.dtype.kind not in "iu" or streams.ndim != 1 or (streams < 1).any():
         raise BittrueError(f"{path}: {STREAMS_KEY} is not what `run` writes. Save each stream's frame count.")
-    return Dump(arrays, scales, path.suffix.lower() == ".npy", mask, streams.tolist())
+    return Dump(arrays, scales, path.suffix.lower() == ".npy", padding, streams.tolist())
+
+
+def _padding(mask: NDArray[Any] | None, axes: str, path: Path) -> TokenPadding:
+    try:
+        section, batch = json.loads(axes)
+        return TokenPadding(mask, layouts.from_section(section), range(1, 1 << 20).index(batch) + 1)
+    except (ValueError, TypeError, RecursionError, BittrueError) as error:
+        raise BittrueError(f"{path}: {AXES_KEY} is not what `run` writes. Run the model again.") from error
 
 
 def read_scales(path: StrPath, model: str | None = None) -> Scales:

@@ -9,7 +9,7 @@ import numpy as np
 
 from bittrue.core.files import StrPath, refuse_overwrite
 from bittrue.core.results import Result
-from bittrue.data.text.padding import Mask
+from bittrue.data.text.padding import Mask, TokenPadding
 from bittrue.engines import Tensors
 from bittrue.evaluation.comparing import Comparison
 from bittrue.evaluation.dumps import Scales, write_dump
@@ -31,12 +31,17 @@ class Run(Result):
     output: str | None = None
     warnings: Sequence[str] = ()
     files: Sequence[object] = field(default=(), repr=False)  # those read, which `save` must not replace
-    mask: Mask | None = field(default=None, repr=False)  # false for the padding of texts, if there is any
+    _padding: TokenPadding = field(default=TokenPadding(), repr=False)
     streams: Sequence[int] = ()  # if the samples are frames: how many each stream has, in order
 
     def save(self, path: StrPath) -> None:
         refuse_overwrite(path, *self.files)
-        write_dump(path, self.tensors, self.scales, self.mask, self.streams)
+        write_dump(path, self.tensors, self.scales, self._padding, self.streams)
+
+    @property
+    def mask(self) -> Mask | None:
+        """False for the padding of texts, if there is any."""
+        return self._padding.mask
 
     @property
     def samples(self) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 from bittrue.core.errors import BittrueError
 from bittrue.core.extents import padded
 from bittrue.data import Dataset
-from bittrue.data.text.padding import Mask, blanked
+from bittrue.data.text.padding import Mask, TokenPadding
 from bittrue.engines import TensorInfo, Tensors
 from bittrue.inference.loop import Step
 
@@ -28,6 +28,7 @@ class Collector:
             infos,
             blank,
         )
+        self._feeder = dataset.feeder
         self.steps = math.ceil(self._samples / self._batch)
         self._stacks: Tensors = {}
         self._masks: list[Mask] = []
@@ -44,7 +45,9 @@ class Collector:
         if mask is not None:
             self._masks.append(mask[: len(step.rows)] if self._batch > 1 else mask)
         if self._blank:
-            outputs = blanked({t.name: padded(outputs[t.name], t.shape) for t in self._infos}, mask)
+            outputs = self._feeder.padding(mask).zeroed(
+                {t.name: padded(outputs[t.name], t.shape) for t in self._infos}
+            )
         for info in self._infos:
             name, array = info.name, outputs[info.name]
             if name not in self._stacks:
@@ -57,15 +60,16 @@ class Collector:
         self._step += 1
 
     @property
-    def mask(self) -> Mask | None:
-        """That of all samples, if any has padding."""
-        return None if all(mask.all() for mask in self._masks) else np.concatenate(self._masks)
+    def padding(self) -> TokenPadding:
+        """That of all samples. It has no mask if none is padded."""
+        whole = all(mask.all() for mask in self._masks)
+        return self._feeder.padding(None if whole else np.concatenate(self._masks))
 
     @property
     def tensors(self) -> Tensors:
         joined = {}
         for name, stack in self._stacks.items():
-            if stack.shape[1:2] == (self._batch,):
+            if self._feeder.is_batched(name, stack.shape[1:]):
                 joined[name] = stack.reshape(self.steps * self._batch, *stack.shape[2:])[: self._samples]
             else:
                 joined[name] = stack[0, ...] if self.steps == 1 else stack

@@ -59,7 +59,9 @@ class Step(Batch):
 
     def by_sample(self) -> list[Tensors]:
         """The outputs of each row."""
-        return by_sample(self.outputs, self.feeder.batch)[: len(self.rows)]
+        batched = self.feeder.is_batched
+        outputs = {n: x for n, x in self.outputs.items() if self.feeder.batch == 1 or batched(n, x.shape)}
+        return by_sample(outputs, self.feeder.batch)[: len(self.rows)]
 
 
 def infer(

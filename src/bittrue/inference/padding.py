@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from bittrue.data.text.padding import blanked, real
 from bittrue.engines.base import Tensors
 from bittrue.inference.loop import Batch
 
@@ -17,24 +16,24 @@ class Padding:
     """That of one batch. Its methods take any tensor that a model computes from the batch."""
 
     def __init__(self, batch: Batch) -> None:
-        self._feeds, self._mask = batch.feeds, batch.mask
+        self._feeds, self._tokens = batch.feeds, batch.feeder.padding(batch.mask)
 
     def zeroed(self, tensors: Tensors) -> Tensors:
         """With zeros at padded tokens, which then add to neither signal nor noise."""
-        return blanked(tensors, self._mask)
+        return self._tokens.zeroed(tensors)
 
     def refilled(self, name: str, x: Floats) -> Floats:
         """With the values of real tokens, repeated, in place of those of padded ones."""
-        if (where := real(name, x.shape, self._mask)) is None:
+        if (where := self._tokens.real(name, x.shape)) is None:
             return x
         result = x.copy()
         result[~where] = np.resize(x[where], np.count_nonzero(~where))
         return result
 
-    def real_rows(self, x: Floats) -> Floats:
+    def real_rows(self, name: str, x: Floats) -> Floats:
         """Of a matrix that may have a row for each token."""
-        mask = self._mask
-        return x[mask.ravel()] if mask is not None and mask.size == len(x) and mask.any() else x
+        where = self._tokens.real(name, x.shape)
+        return x if where is None or not where.any() else x[where.any(axis=1)]
 
     def channel_means(self, name: str, x: Floats) -> Floats:
         """Along axis 1. A letterbox's bars are left out: their pixels all round alike, and are many."""

@@ -218,7 +218,7 @@ def observe_rows(
     session = open_model(model, [layer.input for layer in found], threads)
     for results, padding in track(session.run(samples), "Calibrating rows", len(samples)):
         for layer, moments in found.items():
-            moments.add(padding.real_rows(results[layer.input]))
+            moments.add(padding.real_rows(layer.input, results[layer.input]))
     for moments in found.values():
         moments.finish()
     return found

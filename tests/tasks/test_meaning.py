@@ -68,6 +68,14 @@ def test_chosen_boxes_under_a_dense_preset(tmp_path, metadata, side):
     assert boxes(model, "yolo11") == found(75, 0.9)
 
 
+def test_impossible_boxes_from_a_trial_of_the_diagnosis_do_not_stop_eval(tmp_path):
+    """Any other normalization makes the input brighter, and gets the box that is inside out."""
+    rows = [table(300, [*box, 0.9, 0])[0] for box in (BOX, [*BOX[2:], *BOX[:2]])]
+    images = greys(tmp_path, 200)
+    (images / "200.txt").write_text("0 0.9 0.9 0.1 0.1")
+    assert bittrue.evaluate(scripted(tmp_path, y=rows), images, labels=images, preprocess="yolo11").value == 0
+
+
 @pytest.mark.parametrize("metadata", [{}, {"task": "pose"}, {"kpt_shape": "[17, 3]"}])
 def test_keypoints_are_not_classes(tmp_path, metadata):
     model = scripted(tmp_path, metadata, y=table(CELLS, [*CENTRED, 0.9, *[20, 20, 0.8] * 17]).swapaxes(1, 2))

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from bittrue.core.errors import BittrueError
 from bittrue.data.feeder import Stored
 from bittrue.engines import Tensors
 from bittrue.evaluation.evaluation import Evaluation
@@ -48,13 +49,19 @@ class _Trial:
     prior: float  # the squared change of one more sample, which keeps a few alike gains from seeming certain
     sample_stats: tuple[list[Any], ...] = field(default_factory=lambda: ([], []))
     gains: tuple[list[float], ...] = field(default_factory=lambda: ([], []))
+    refuted: bool = False
 
     def attempt(self, samples: Sequence[tuple[int, Prediction, Stored, Tensors]]) -> None:
         """On more samples: each one's group, prediction, stored form and feeds."""
         model, task = self.fix.model, self.fix.model.task
         outputs = model.outputs((p.row, self.fix.feeds(stored, feeds)) for _, p, stored, feeds in samples)
         for (group, p, stored, _), (tensors, _) in zip(samples, list(outputs), strict=True):
-            stats = task.score(task.decode(Inference(tensors, itertools.repeat(stored).__next__)), p.label)
+            try:
+                answer = task.decode(Inference(tensors, itertools.repeat(stored).__next__))
+            except BittrueError:  # on the wrong input, a model may give impossible values
+                self.refuted = True
+                return
+            stats = task.score(answer, p.label)
             self.sample_stats[group].append(stats)
             self.gains[group].append(task.sample_value(stats) - task.sample_value(p.sample_stats[0]))
 
@@ -110,7 +117,8 @@ def _best_fix(model: Scorer, result: Evaluation, value: float) -> Finding | None
                 samples = [(g, p, stored := dataset.read(p.row), model.feeder(stored)) for g, p in part]
                 list(executor.map(_Trial.attempt, trials, itertools.repeat(samples)))
         done += len(chosen)
-        bar = max(_WORTHWHILE, *(trial.gain - 2 * trial.error for trial in trials))
+        trials = [trial for trial in trials if not trial.refuted]
+        bar = max([_WORTHWHILE, *(trial.gain - 2 * trial.error for trial in trials)])
         trials = [trial for trial in trials if trial.gain + margin * trial.error >= bar]
         if done >= 32 and len(trials) == 1 and trials[0].gain > 4 * trials[0].error:
             break

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from bittrue.core.errors import BittrueError
 from bittrue.data import PRESETS, Dataset
 from bittrue.data.feeder import Stored
 from bittrue.data.image import images
@@ -113,7 +114,11 @@ def _placements(
         for order in ("xyxy", "yxyx"):
             feeder = replace(model.feeder, recipe=replace(recipe, task=replace(recipe.task, order=order)))
             advice = f'x and y look swapped. Set order = "{order}" in [task]'
-            yield Fix("box order", advice, Scorer.of(model.pool, replace(dataset, feeder=feeder), None))
+            try:
+                scorer = Scorer.of(model.pool, replace(dataset, feeder=feeder), None)
+            except BittrueError:  # the values refute that order
+                continue
+            yield Fix("box order", advice, scorer)
 
 
 def _layouts(model: Scorer, axis: int, function: str | None) -> Iterator[Fix]:

@@ -59,9 +59,7 @@ class Step(Batch):
 
     def by_sample(self) -> list[Tensors]:
         """The outputs of each row."""
-        batched = self.feeder.is_batched
-        outputs = {n: x for n, x in self.outputs.items() if self.feeder.batch == 1 or batched(n, x.shape)}
-        return by_sample(outputs, self.feeder.batch)[: len(self.rows)]
+        return by_sample(self.outputs, self.feeder)[: len(self.rows)]
 
 
 def infer(
@@ -170,11 +168,11 @@ def join(feeds: Sequence[Tensors], size: int) -> Tensors:
     return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
 
 
-def by_sample(outputs: Tensors, size: int) -> list[Tensors]:
+def by_sample(outputs: Tensors, feeder: Feeder) -> list[Tensors]:
     """The reverse of `join`. Tensors without the batch axis are left out."""
-    if size == 1:
+    if (size := feeder.batch) == 1:
         return [outputs]
-    split = {name: array for name, array in outputs.items() if array.shape[:1] == (size,)}
+    split = {name: array for name, array in outputs.items() if feeder.is_batched(name, array.shape)}
     return [{name: array[row : row + 1] for name, array in split.items()} for row in range(size)]
 
 

@@ -78,7 +78,7 @@ class Inference(NamedTuple):
 
 def inferences(runs: Iterable[Tensors], dataset: Dataset, rows: Sequence[int]) -> list[Inference]:
     """Those of these rows of the dataset, from the results of their batches."""
-    outputs = (each for results in runs for each in by_sample(results, dataset.feeder.batch))
+    outputs = (each for results in runs for each in by_sample(results, dataset.feeder))
     return [Inference(each, partial(dataset.read, row)) for row, each in zip(rows, outputs, strict=False)]
 
 

@@ -144,8 +144,8 @@ class FloatComparator:
 
     def rows(self, batches: Sequence[NDArray[Any]], name: str) -> NDArray[Any]:
         """A row for each sample, of values of the tensor `name`. One with no batch axis counts for each."""
-        count = self.samples.dataset.feeder.batch
-        apart = self.expected[0][name].shape[:1] == (count,) and not batches[0].size % count
+        count = (feeder := self.samples.dataset.feeder).batch
+        apart = feeder.is_batched(name, self.expected[0][name].shape) and not batches[0].size % count
         rows = [x.reshape(count, -1) if apart else np.tile(x.reshape(1, -1), (count, 1)) for x in batches]
         return np.concatenate(rows)[: len(self.samples.rows)]
 

@@ -134,7 +134,7 @@ def _deployed(
     checks += [*(Check(False, text) for text in differences), *_exactness(verification)]
     if quantized.ok and (failures := Verdict(checks).failures):
         record_failures(quantized.model.metadata_props, failures)
-        build.mark_failed(failures)
+        build.take_verdict()
     npu, npu_warnings = _for_npu(build, paths.get("vela"))
 
     stage("Timing")

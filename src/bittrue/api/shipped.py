@@ -10,6 +10,7 @@ from bittrue.api.compile import compile
 from bittrue.api.requests import DeployRequest
 from bittrue.api.verify import verify
 from bittrue.backends import formats
+from bittrue.core.facts import stored_facts
 from bittrue.data import Dataset
 from bittrue.engines import Runner, TensorInfo, Tensors
 from bittrue.evaluation.results import Verification
@@ -56,17 +57,17 @@ class ShippedArtifact:
         with Runner(self.plain) as runner:
             if self._inner is None and {*names} - {info.name for info in runner.outputs}:
                 self._inner = Runner(compile(self.quantized, outputs=names))
-            runners = [each for each in (self._inner, runner) if each]
-            yield lambda feeds: {n: x for each in runners for n, x in each.run(feeds, trim=False).items()}
+            yield formats.merged([each for each in (self._inner, runner) if each])
 
     @contextlib.contextmanager
     def probed(self, _: Sequence[str]) -> Iterator[tuple[Runner, Sequence[TensorInfo]]]:
         with Runner(self.plain, all_tensors=True) as runner:
             yield runner, runner.tensors
 
-    def mark_failed(self, failures: Sequence[str]) -> None:
-        program = self.artifact.select()
-        program.facts = {**program.facts, "verdict": {"failures": failures}}
+    def take_verdict(self) -> None:
+        """From the quantized model's metadata, where a failure was recorded after compiling."""
+        program, recorded = self.artifact.select(), stored_facts(self.quantized.model.metadata_props)
+        program.facts = {**program.facts, "verdict": recorded["verdict"]}
 
 
 class ShippedExport:
@@ -98,8 +99,7 @@ class ShippedExport:
         with formats.export(model, self.quantized.target, probes).runner() as runner:
             yield runner, sorted(runner.outputs, key=lambda info: order.get(info.name, 0))
 
-    def mark_failed(self, _: Sequence[str]) -> None:
-        """The file takes them from the quantized model's metadata."""
+    def take_verdict(self) -> None:
         self.exported = formats.export(self.quantized.model, self.quantized.target)
 
 

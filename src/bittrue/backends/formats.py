@@ -119,7 +119,12 @@ def session(model: ir.Model, target: Profile, names: Sequence[str]) -> Iterator[
     files = [export(model, target, inner)] if inner else []
     with contextlib.ExitStack() as stack:
         runners = [stack.enter_context(each.runner()) for each in (*files, export(model, target))]
-        yield lambda feeds: {n: x for runner in runners for n, x in runner.run(feeds, trim=False).items()}
+        yield merged(runners)
+
+
+def merged(runners: Sequence[Runner]) -> Callable[[Tensors], Tensors]:
+    """A function from feeds to the outputs of them all. Of a name that several have, the last one's."""
+    return lambda feeds: {n: x for runner in runners for n, x in runner.run(feeds, trim=False).items()}
 
 
 def _module(target: Profile) -> Any:

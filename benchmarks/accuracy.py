@@ -12,6 +12,7 @@ from collections import Counter, defaultdict
 
 import numpy as np
 import peers
+from runtimes import row
 
 import bittrue
 
@@ -19,7 +20,7 @@ CLASSIFIERS = ("resnet18", "resnet50", "efficientnet_lite0", "mobilenet_v1_025",
 OTHERS = ("yolox_nano", "yunet", "ultraface_slim", "deeplab_v3", "ppocr_v4_det", "ppocr_v4_rec", "espcn")
 PARTS = {"yolox_nano": {"boxes": np.s_[..., :4], "scores": np.s_[..., 4:]}}  # of one output, judged apart
 TOOLS = (*peers.PEERS, "bittrue")
-GOAL = 0.6  # the geometric mean of our flips over the best peer's
+GOAL = 0.33  # the geometric mean of our flips over the best peer's
 
 
 def load(name, tool):
@@ -90,10 +91,6 @@ def others(names):
             row(name, label, *(f"{10 * np.log10(sums['float'] / sums[tool]):.1f}" for tool in TOOLS))
             met &= bool(sums["bittrue"] <= sums["ort-exact"])
     return met
-
-
-def row(*cells, header=False):
-    print("| " + " | ".join(cells) + " |" + ("\n" + "|---" * len(cells) + "|") * header, flush=True)
 
 
 def main():

@@ -6,12 +6,11 @@ The score is mAP, or mIoU for the segmenter, in points. Times are taken as in sp
 """
 
 import argparse
-import statistics
 
 import numpy as np
 import peers
-from accuracy import row
-from speed import contestants, race
+import speed
+from runtimes import row
 
 import bittrue
 from bittrue.program import Artifact, ops
@@ -22,7 +21,7 @@ MODELS = {
     "yolov8n_coco": "coco/val.json",
     "deeplab_v3": "voc/list.txt",
 }
-PEERS = ("ort-fast", "openvino")  # ort-exact is never the fastest
+PEERS = ("ort-fast", "openvino")
 
 
 def score(name, tool):
@@ -58,15 +57,7 @@ def main():
         row(name, *(f"{score(name, tool):.2f}" for tool in tools), f"{share_in_int8(name):.0%}")
 
     for threads in args.threads:
-        print()
-        row(f"{threads} thread{'s' * (threads > 1)}, ms", *tools[1:], "Fastest peer / bittrue", header=True)
-        ratios = []
-        for name in args.models:
-            times = race(contestants(f"tasks/{name}", threads, fp32=False, rivals=PEERS), args.rounds)
-            fastest = min(PEERS, key=lambda peer: np.median(times[peer]))
-            ratios.append(np.median(times[fastest] / times["bittrue"]))
-            row(name, *(f"{np.median(times[tool]):#.3g}" for tool in tools[1:]), f"{ratios[-1]:.2f}")
-        print(f"\nGeometric mean: {statistics.geometric_mean(ratios):.2f}")
+        speed.table([f"tasks/{name}" for name in args.models], threads, args.rounds)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from functools import partial
 
 import numpy as np
 import peers
-from speed import turn
+from runtimes import turn
 
 import bittrue
 from bittrue.api.estimate import preview as preview_of

@@ -16,7 +16,7 @@ from pathlib import Path
 import lengths
 import peers
 import transformer_peers
-from speed import race
+from runtimes import race
 
 import bittrue
 from bittrue import Runner
@@ -87,8 +87,11 @@ def time_table(names):
         ours, theirs = load_times(name)
         arena = bittrue.bench(peers.ours(name), warmup=0, repeat=1).arena_bytes / 1e6
         runners = {threads: Runner(peers.ours(name), threads=threads) for threads in (cores, 4 * cores)}
-        times = race({threads: partial(runner.run, feeds) for threads, runner in runners.items()}, ROUNDS)
-        crowded, idle = statistics.median(times[4 * cores] / times[cores]), idle_share(runners[cores], feeds)
+        calls = {
+            "bittrue": partial(runners[cores].run, feeds),
+            "crowded": partial(runners[4 * cores].run, feeds),
+        }
+        crowded, idle = race(calls, ROUNDS).ratio, idle_share(runners[cores], feeds)
         print(
             f"| {name} | {ours:.0f} | {theirs:.0f} | {arena:.2f} | {idle:.1%} | {crowded:.2f} |", flush=True
         )

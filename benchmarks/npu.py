@@ -23,16 +23,15 @@ import statistics
 import subprocess
 import tempfile
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import detectors
-import litert
+import litert_peer
 import numpy as np
 import onnx
 import peers
-from accuracy import row
-from peers import onnxruntime
-from speed import race
+from runtimes import onnx_runtime, onnxruntime, race, row, turn
 
 import bittrue
 from bittrue import Runner
@@ -59,7 +58,7 @@ def ours(name: str, target: str) -> Path:
 
 
 def simulator(engine: str) -> dict[str, str]:
-    return {"engine": engine, "python": str(litert.VENDORS / engine / "bin" / "python")}
+    return {"engine": engine, "python": str(litert_peer.VENDORS / engine / "bin" / "python")}
 
 
 def measured(name: str, file: Path, limit: int | None, **engine) -> np.ndarray:
@@ -92,7 +91,7 @@ def tflite(names: list[str], args: argparse.Namespace) -> bool:
     for name in names:
         own = loss(name, ours(name, "tflite"), args.limit)
         try:
-            peer = loss(name, litert.converted(name), args.limit)
+            peer = loss(name, litert_peer.converted(name), args.limit)
         except subprocess.CalledProcessError:
             peer = None
         row(Path(name).name, str(own), "does not convert" if peer is None else str(peer))
@@ -136,18 +135,15 @@ def time(names: list[str], args: argparse.Namespace) -> bool:
     met = True
     for name in names:
         feeds = peers.dataset(name, peers.calibration_path(name))[0].feeds
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, 3
-        files = ours(name, "onnxruntime"), peers.build(name, "ort-fast"), peers.prepared(name)
-        sessions = [onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"]) for file in files]
-        calls = {
-            str(i): lambda each=each, feeds=feeds: each.run(None, feeds) for i, each in enumerate(sessions)
-        }
-        times = list(race(calls, args.rounds).values())
-        low, middle, high = np.quantile(times[0] / times[1], [0.25, 0.5, 0.75])
+        files = {"bittrue": ours(name, "onnxruntime"), "peer": peers.build(name, "ort-fast")}
+        calls = {tool: partial(onnx_runtime(file, 1), feeds) for tool, file in files.items()}
+        result = race(calls, args.rounds)
+        in_float = turn(partial(peers.load(name, "ort-fp32"), feeds))
+        high, middle, low = 1 / result.quartiles
         row(
             Path(name).name,
-            *(f"{np.median(t):#.3g}" for t in times),
+            *map(result.ms, files),
+            f"{in_float:#.3g}",
             f"{middle:.2f} ({low:.2f} to {high:.2f})",
         )
         met &= bool(middle <= 1.4)

@@ -15,15 +15,12 @@ import string
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
-# ruff: noqa: E402 - these two lines must come before the imports
-sys.modules["openvino_telemetry"] = None  # OpenVINO and NNCF report usage through it
-os.environ["NNCF_CI"] = os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import runtimes  # first, as it switches telemetry off
 
+# isort: split
 import onnx
-import onnxruntime
 from onnxruntime import quantization
 from onnxruntime.tools.onnx_model_utils import make_input_shape_fixed
 from PIL import Image, ImageDraw, ImageFont
@@ -39,6 +36,14 @@ CACHE = ROOT / "build" / "peers"
 PEERS = ("ort-fast", "ort-exact", "openvino")
 # The models that read text, which have no fixed input shape either.
 SHAPES = {"ppocr_v4_det": {"x": (1, 3, 320, 320)}, "ppocr_v4_rec": {"x": (1, 3, 48, 320)}}
+
+
+class Reader(quantization.CalibrationDataReader):
+    def __init__(self, samples: list[dict]) -> None:
+        self.samples = iter(samples)
+
+    def get_next(self) -> dict | None:
+        return next(self.samples, None)
 
 
 def every_name() -> list[str]:
@@ -97,20 +102,23 @@ def build(name: str, peer: str) -> Path:
     return path
 
 
-def load(name: str, peer: str, threads: int = 1) -> Callable[[dict], list]:
-    """A function from feeds to the list of outputs, on the peer's own runtime with its default kernels."""
+def load(name: str, peer: str, threads: int = 1) -> runtimes.Run:
+    """The peer's model on its own runtime, with its default kernels."""
     path = prepared(name) if peer == "ort-fp32" else build(name, peer)
-    if peer == "openvino":
-        import openvino
+    return (runtimes.open_vino if peer == "openvino" else runtimes.onnx_runtime)(path, threads)
 
-        settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
-        request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
-        return lambda feeds: list(request.infer(feeds, share_inputs=True, share_outputs=True).to_tuple())
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-    return lambda feeds: session.run(None, feeds)
+
+def tflite(name: str) -> Path:
+    """The file that LiteRT races with."""
+    if not (path := CACHE / f"{name}.plain.tflite").exists():
+        options = {"preprocess": recipe_path(name), "shapes": SHAPES.get(name), "limit": 8}
+        write_tflite(model_path(name), calibration_path(name), path, **options)
+    return path
+
+
+def write_tflite(model: Path, calibration: object, path: Path, **options: object) -> None:
+    """Plain int8 is LiteRT's fastest: no gates and no int16. It is timed whatever its accuracy."""
+    bittrue.quantize(model, calibration, target="tflite", plain=True, effort="fast", **options).save(path)
 
 
 def prepared(name: str) -> Path:
@@ -138,19 +146,13 @@ def prepared(name: str) -> Path:
 
 
 def _quantize_with_onnxruntime(model: Path, samples: list, peer: str, path: Path) -> None:
-    class Reader(quantization.CalibrationDataReader):
-        stream = iter(samples)
-
-        def get_next(self) -> dict | None:
-            return next(self.stream, None)
-
     signed, unsigned = quantization.QuantType.QInt8, quantization.QuantType.QUInt8
     logging.getLogger().setLevel(logging.ERROR)
     with replacing(path) as scratch:
         quantization.quantize_static(
             model,
             scratch,
-            Reader(),
+            Reader(samples),
             per_channel=True,
             activation_type=signed if peer == "ort-signed" else unsigned,  # which suits Arm
             weight_type=unsigned if peer == "ort-exact" else signed,
@@ -207,4 +209,10 @@ def _rendered_text(name: str, seed: int) -> Path:
 
 if __name__ == "__main__":
     for model_name in sys.argv[1:]:
-        print(ours(model_name), *(build(model_name, peer) for peer in PEERS), sep="\n", flush=True)
+        print(
+            ours(model_name),
+            *(build(model_name, peer) for peer in PEERS),
+            tflite(model_name),
+            sep="\n",
+            flush=True,
+        )

@@ -11,14 +11,13 @@ Delete build/peers/*.btm after a change to the quantizer or the compiler.
 import logging
 import sys
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
 import peers  # first, as it switches telemetry off
 
 # isort: split
 import onnx
-import onnxruntime
+import runtimes
 from onnxruntime import quantization
 
 import bittrue
@@ -86,29 +85,19 @@ def build(name: str, peer: str) -> Path:
     return path
 
 
-def load(name: str, peer: str, threads: int = 1, tokens: int = TOKENS) -> Callable[[dict], list]:
+def load(name: str, peer: str, threads: int = 1, tokens: int = TOKENS) -> runtimes.Run:
     """A function from feeds to the list of outputs, on the peer's own runtime and with its sizes fixed.
 
     `ort-fp32` is the float model. `openvino-f32` keeps in float32 what OpenVINO would run in bfloat16.
     """
     if peer.startswith("openvino"):
-        import openvino
-
-        model = (core := openvino.Core()).read_model(build(name, "openvino"))
-        if reads_text(name):
-            model.reshape({port.any_name: [1, tokens] for port in model.inputs})
-        settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
-        settings |= {"INFERENCE_PRECISION_HINT": "f32"} if peer == "openvino-f32" else {}
-        request = core.compile_model(model, "CPU", settings).create_infer_request()
-        return lambda feeds: list(request.infer(feeds, share_inputs=True, share_outputs=True).to_tuple())
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 3
-    for size in dims(name, tokens).items():
-        options.add_free_dimension_override_by_name(*size)
+        precision, shape = (
+            "f32" if peer == "openvino-f32" else None,
+            [1, tokens] if reads_text(name) else None,
+        )
+        return runtimes.open_vino(build(name, "openvino"), threads, precision, shape)
     path = model_path(name) if peer == "ort-fp32" else build(name, peer)
-    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-    return lambda feeds: session.run(None, feeds)
+    return runtimes.onnx_runtime(path, threads, dims(name, tokens))
 
 
 def _data(name: str, sentiments: str, pairs: str, images: str) -> Path:

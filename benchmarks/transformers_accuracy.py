@@ -14,7 +14,7 @@ import transformer_peers as transformers
 # isort: split
 import numpy as np
 import peers
-from accuracy import row
+from runtimes import row
 from scipy.stats import spearmanr
 
 import bittrue

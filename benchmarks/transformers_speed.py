@@ -10,6 +10,7 @@ import statistics
 from collections.abc import Callable
 
 import numpy as np
+import runtimes
 import speed
 import transformer_peers as models
 
@@ -36,20 +37,15 @@ def contestants(name: str, tokens: int, threads: int) -> dict[str, Callable[[], 
 
 def table(names: list[str], lengths: list[int], threads: int, rounds: int) -> None:
     columns = ["Tokens", "bittrue", *RIVALS, "Fastest peer / bittrue"]
-    print(f"\n| {threads} thread{'s' * (threads > 1)}, ms | {' | '.join(columns)} |")
-    print("|---" * (len(columns) + 1) + "|")
+    runtimes.row(runtimes.heading(threads), *columns, header=True)
     headline = []
     for name in names:
         text = models.reads_text(name)
         for tokens in lengths if text else [models.TOKENS]:
-            times = speed.race(contestants(name, tokens, threads), rounds)
-            medians = {runtime: np.median(values) for runtime, values in times.items()}
-            ratios = times[min(RIVALS, key=medians.get)] / times["bittrue"]
-            low, middle, high = np.quantile(ratios, [0.25, 0.5, 0.75])
-            cells = [name, str(tokens) * text, *(f"{median:#.3g}" for median in medians.values())]
-            print(f"| {' | '.join(cells)} | {middle:.2f} ({low:.2f} to {high:.2f}) |", flush=True)
+            race = runtimes.race(contestants(name, tokens, threads), rounds)
+            runtimes.row(name, str(tokens) * text, *map(race.ms, ["bittrue", *RIVALS]), str(race))
             if tokens == models.TOKENS:
-                headline.append(middle)
+                headline.append(race.ratio)
     if headline:
         mean = statistics.geometric_mean(headline)
         print(f"\nGeometric mean, with text at {models.TOKENS} tokens: {mean:.2f}")

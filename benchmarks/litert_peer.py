@@ -1,6 +1,6 @@
-"""Converts models to LiteRT's INT8, so that benchmarks/speed.py races XNNPACK too.
+"""Converts models with onnx2tf and ai-edge-quantizer, the peer of our TFLite files in npu.py.
 
-    python benchmarks/litert.py MODEL...
+    python benchmarks/litert_peer.py MODEL...
 
 It uses the converters that `make test-vendors` installs. A model that they refuse is named and left out.
 """

@@ -313,6 +313,30 @@ typedef struct {
 BT_API bt_status bt_preprocess(const bt_model *model, const bt_frame *frame, bt_buffer input,
                                bt_placement *placement);
 
+typedef enum {
+    BT_LINEAR = 0, /* OpenCV's, with no antialiasing; the others are Pillow's */
+    BT_NEAREST = 1,
+    BT_BOX = 2,
+    BT_BILINEAR = 3,
+    BT_HAMMING = 4,
+    BT_BICUBIC = 5,
+    BT_LANCZOS = 6
+} bt_filter;
+
+typedef struct {
+    size_t size;
+    bt_filter filter;
+    bt_pixel_format format; /* of the output: BT_RGB, the default, BT_BGR or BT_GRAY */
+    size_t width, height;   /* of the resized frame */
+    size_t left, top;       /* where the part of it that is written starts */
+    size_t columns, rows;   /* of that part; default: all the rest */
+    size_t stride;          /* bytes from one row of the output to the next; default: no padding */
+    bt_buffer scratch;      /* default: the stack. 4 * (width + 20) * (height + 20) of the frame always do. */
+} bt_resize_options;
+
+/* The resizing that bt_preprocess does, with no model. `out` must not overlap the frame. */
+BT_API bt_status bt_resize(const bt_frame *frame, const bt_resize_options *options, bt_buffer out);
+
 #ifdef __cplusplus
 }
 #endif

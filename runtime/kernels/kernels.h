@@ -4,6 +4,7 @@
 
 #include "products.h"
 #include "cells.h"
+#include "pixels.h"
 #include "tokens.h"
 
 /* ---- Rows of floats ---- */
@@ -62,6 +63,7 @@ typedef struct {
 
 /* The kernels that a set has at most one of, as X(name, parameters). */
 #define BT_KERNELS(X)                                                                                        \
+    BT_PIXEL_KERNELS(X)                                                                                      \
     /* F(4, 3) of a 6x6 patch. Position p goes to out + p * stride. */                                       \
     X(winograd_input, (const uint8_t *const pixels[36], size_t channels, int16_t *out, size_t stride))       \
     /* 36 positions, `stride` apart, to 4x4 pixels of `width` sums plus `start`, in rows `line` apart. */    \

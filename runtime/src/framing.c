@@ -18,6 +18,7 @@ typedef struct {
     sides resize, crop, canvas;
     bool letterbox, top_left, antialias, bgr, channels_last;
     int fill;
+    bt_filter filter;
 } recipe;
 
 static bool read_sides(const char *text, sides *s) {
@@ -52,18 +53,22 @@ static bool read_key(const char *key, const char *value, recipe *r) {
         return same(value, "\"nhwc\"");
     }
     if (same(key, "std")) return same(value, "[1.0]");
-    return same(key, "exif") || same(key, "interpolation"); /* the latter matters only with antialias */
+    if (same(key, "interpolation")) {
+        static const char names[][11] = {"\"nearest\"", "\"box\"",     "\"bilinear\"",
+                                         "\"hamming\"", "\"bicubic\"", "\"lanczos\""};
+        for (r->filter = BT_NEAREST; r->filter <= BT_LANCZOS; r->filter++)
+            if (same(value, names[r->filter - BT_NEAREST])) return true;
+    }
+    return same(key, "exif");
 }
 
 static bt_status needs_camera(const char *why, int length) {
     return bt_fail(BT_ERROR_UNSUPPORTED,
-                   "bt_preprocess cannot serve a model with %.*s. Compile it with --camera, and a recipe "
-                   "that has antialias = false.",
-                   length, why);
+                   "bt_preprocess cannot serve a model with %.*s. Compile it with --camera.", length, why);
 }
 
 static bt_status read_recipe(const char *text, recipe *r) {
-    *r = (recipe){.antialias = true, .fill = 114};
+    *r = (recipe){.antialias = true, .fill = 114, .filter = BT_BILINEAR};
     if (!*text || *text == '[') return needs_camera("no recipe", -1);
     for (; *text && *text != '['; text += strspn(text, "\n")) {
         char key[16], value[32];
@@ -146,12 +151,11 @@ bt_status bt_plan_framing(const bt_model *model, size_t height, size_t width, bt
                        "the recipe does not bring this frame to the input's size. Compile with crop = "
                        "[%zu, %zu] in it.",
                        input.shape[1], input.shape[2]);
-    if (r.antialias && (y.scaled != y.frame || x.scaled != x.frame))
-        return bt_fail(BT_ERROR_UNSUPPORTED,
-                       "the recipe resizes with Pillow's filters, which this library lacks. Compile with "
-                       "antialias = false in it, or give frames %d wide and %d high.",
-                       (int)x.scaled, (int)y.scaled);
-    *framing =
-        (bt_framing){.down = y, .across = x, .channels = channels, .bgr = r.bgr, .fill = (uint8_t)r.fill};
+    *framing = (bt_framing){.down = y,
+                            .across = x,
+                            .filter = r.antialias ? r.filter : BT_LINEAR,
+                            .channels = channels,
+                            .bgr = r.bgr,
+                            .fill = (uint8_t)r.fill};
     return BT_OK;
 }

@@ -2,9 +2,7 @@
 #ifndef BT_FRAMING_H
 #define BT_FRAMING_H
 
-#include "model.h"
-
-enum { BT_MAX_FRAME_SIDE = 65535, BT_MAX_FRAME_PIXELS = 64000000 };
+#include "resize.h"
 
 /* Along one axis, the frame is resized to `scaled` and laid on a canvas, from which the input is cut. */
 typedef struct {
@@ -14,6 +12,7 @@ typedef struct {
 
 typedef struct {
     bt_axis down, across;
+    bt_filter filter;
     size_t channels;
     bool bgr;
     uint8_t fill; /* of the canvas; beyond that the input is black */
@@ -21,11 +20,5 @@ typedef struct {
 
 /* The frame's size must be within the limits. */
 bt_status bt_plan_framing(const bt_model *model, size_t height, size_t width, bt_framing *framing);
-
-/* The nearest whole quotient, and of two the even one. Neither number is negative. */
-static inline int64_t bt_divide_nearest(int64_t numerator, int64_t denominator) {
-    int64_t quotient = numerator / denominator;
-    return quotient + (2 * (numerator % denominator) + (quotient & 1) > denominator);
-}
 
 #endif

@@ -9,13 +9,16 @@ from PIL import Image
 from bittrue import BittrueError, Recipe, TensorInfo
 from bittrue.data import PRESETS, open_dataset
 from bittrue.data.image import images
+from bittrue.data.image.frames import Frame
 
 
 def tensor(image, recipe, shape, dtype="float32"):
     file = io.BytesIO()
     image.save(file, "PNG")
     recipe = Recipe.from_toml(recipe) if isinstance(recipe, str) else recipe
-    return images.preprocess(images.decode(file.getvalue()), recipe, TensorInfo("x", shape, np.dtype(dtype)))
+    return images.preprocess(
+        Frame.of(images.decode(file.getvalue())), recipe, TensorInfo("x", shape, np.dtype(dtype))
+    )
 
 
 def noise(height, width):

@@ -10,11 +10,17 @@ from PIL import Image
 import bittrue
 from bittrue import BittrueError, Recipe
 from bittrue.data import PRESETS
-from bittrue.data.image.bilinear import resize
 
 
 def pattern(height, width):
     return np.uint8(np.arange(height * width * 3).reshape(height, width, 3) ** 2 // 7 % 256)
+
+
+def resize(pixels, height, width):
+    shape = (1, height, width, *(pixels.shape[2:] or [1]))
+    recipe = Recipe(antialias=False, layout="nhwc")
+    resized = bittrue.preprocess(pixels, shape, recipe, format="rgb" if pixels.ndim == 3 else "gray")
+    return resized.astype(np.uint8).reshape(height, width, *pixels.shape[2:])
 
 
 # The digests are of what cv2.resize gave, in OpenCV 5.1.

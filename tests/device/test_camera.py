@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -76,6 +77,24 @@ def test_the_example_refuses_a_frame_of_another_size(shop, boxes):
     frame = np.zeros((scenes.HEIGHT, scenes.WIDTH, 3), np.uint8)
     assert "more bytes than one frame" in boxes(shop.artifact, "nv12", frame, status=2)
     assert "too few" in boxes(shop.artifact, "rgb", frame[1:], status=2)
+
+
+@pytest.mark.parametrize("kept_in", ["--classes", "the recipe", "no list"])
+def test_a_classifier_goes_from_a_frame_to_a_name(build, tmp_path, kept_in):
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21]>
+        g (float[1,3,8,8] x) => (float[1,3] y) { means = GlobalAveragePool(x) y = Flatten(means) }""")
+    names, options = ["red]", 'a "green" \\ leaf, grün', "blue"], {}
+    recipe = Recipe(resize=10, crop=8, interpolation="bicubic")
+    if kept_in == "the recipe":
+        recipe = replace(recipe, task=TaskKeys("classify", classes=tuple(names)))
+    elif kept_in == "--classes":
+        (tmp_path / "classes.txt").write_text("\n".join(names), "utf-8")
+        options = {"classes": tmp_path / "classes.txt"}
+    artifact = bittrue.compile(model, preprocess=recipe, camera="rgb", **options).save(tmp_path / "m.btm")
+    np.full((40, 60, 3), (9, 200, 30), np.uint8).tofile(tmp_path / "frame")
+    command = [build / "bittrue-classes", artifact, "rgb", "60", "40", tmp_path / "frame"]
+    name = "" if kept_in == "no list" else names[1]
+    assert subprocess.check_output(command, encoding="utf-8") == f"1 200 {name}\n"
 
 
 def compiled(model, head, folder):

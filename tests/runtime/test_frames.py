@@ -1,12 +1,13 @@
 """bt_preprocess against bittrue.preprocess, and NV12 against the standard's formula."""
 
 import functools
-from ctypes import byref, c_double, c_int, c_size_t, c_void_p
+from ctypes import byref, c_double
 from dataclasses import replace
 
 import numpy as np
 import onnx
 import pytest
+from PIL import Image
 
 import bittrue
 from bittrue import Artifact, BittrueError, Recipe
@@ -17,20 +18,9 @@ from bittrue.engines.native import LoadedModel
 from bittrue.native import capi
 
 FORMATS = {"rgb": 1, "bgr": 2, "gray": 3, "nv12": 4}
+PILLOW = int(Image.__version__.split(".")[0])
+FILTERS = ("nearest", "box", "bilinear", "hamming", "bicubic", "lanczos")
 PLAIN = Recipe(antialias=False, layout="nhwc")
-
-
-class Frame(capi.Sized):
-    _fields_ = (
-        ("format", c_int),
-        ("width", c_size_t),
-        ("height", c_size_t),
-        ("pixels", c_void_p),
-        ("bytes", c_size_t),
-        ("stride", c_size_t),
-        ("chroma", c_void_p),
-        ("chroma_bytes", c_size_t),
-    )
 
 
 class Placement(capi.Sized):
@@ -55,7 +45,7 @@ def loaded(shape, text, kind="uint8"):
 def described(array, format, padding=0, split=False):
     """The frame as C takes it, in blocks that end with their last pixel."""
     height = len(array) * 2 // 3 if format == "nv12" else len(array)
-    frame = Frame(format=FORMATS[format], width=array.shape[1], height=height)
+    frame = capi.Frame(format=FORMATS[format], width=array.shape[1], height=height)
     rows = np.pad(array.reshape(len(array), -1), [(0, 0), (0, padding)], constant_values=77)
     planes = [rows[:height], rows[height:]] if split and format == "nv12" else [rows]
     frame.planes = [plane.ravel()[: plane.size - padding].copy() for plane in planes]
@@ -108,6 +98,8 @@ def test_c_gives_pythons_bytes(shape, format):
         ):
             color = "gray" if shape[3] == 1 else [None, "rgb", "bgr"][random.integers(3)]
             recipe = replace(PLAIN, color=color, fill=int(random.integers(256)), **keys)
+            if random.integers(2) and size != (1, 2):  # which would outgrow the stack
+                recipe = replace(recipe, antialias=True, interpolation=str(random.choice(FILTERS)))
             array = random_frame(random, format, *np.exp(random.uniform(0, 6, 2)).astype(int))
             assert_same(
                 shape, recipe, array, format, padding=random.integers(3) * 5, split=random.integers(2)
@@ -118,6 +110,55 @@ def test_c_gives_pythons_bytes(shape, format):
 def test_large_frames(size):
     array = random_frame(np.random.default_rng(0), "nv12", *size)
     assert_same((1, 13, 530, 3), replace(PLAIN, letterbox=True), array, "nv12")
+
+
+@pytest.mark.parametrize("name", FILTERS)
+def test_filters_give_pillows_bytes(name):
+    random = np.random.default_rng(FILTERS.index(name))
+    sizes = [np.exp(random.uniform(0, 6, 4)).astype(int).tolist() for _ in range(60)]
+    for *source, height, width in [
+        *sizes,
+        (40, 30, 40, 7),
+        (40, 30, 7, 30),
+        (9, 70000, 2, 1),
+        (1080, 1920, 256, 455),
+    ]:
+        if source[0] - height > max(0, 2 * (source[1] - width)) and PILLOW < 13:
+            continue  # the older ones always resize across first
+        pixels, mode = random_frame(random, "rgb", *source) // 128 * 255, random.choice(["RGB", "L"])
+        expected = (
+            Image.fromarray(pixels).convert(mode).resize((width, height), Image.Resampling[name.upper()])
+        )
+        expected = np.atleast_3d(expected)[None]
+        actual = bittrue.preprocess(pixels, expected.shape, Recipe(interpolation=name, layout="nhwc"))
+        np.testing.assert_array_equal(actual, expected, f"{source} to {height}, {width}")
+
+
+def test_a_filter_that_outgrows_the_stack_is_refused():
+    model, frame = loaded((1, 6, 8, 3), "std = [1.0]\n"), described(np.zeros((4, 60000), np.uint8), "gray")
+    with pytest.raises(BittrueError, match="too far"):
+        in_c(model, frame, (1, 6, 8, 3))
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"filter": 7}, "known filter"),
+        ({"format": 4}, "BT_GRAY"),
+        ({"width": 0}, "a width and a height"),
+        ({"left": 1, "columns": 3}, "a part that lies in them"),
+        ({"top": 2}, "a part that lies in them"),
+        ({"stride": 8}, "too small"),
+        ({"height": 3}, "too small for 3 rows of 9 bytes"),
+    ],
+)
+def test_bt_resize_refuses_bad_options(fields, message):
+    frame, out = described(np.zeros((4, 4), np.uint8), "gray"), np.zeros(18, np.uint8)
+    options = capi.ResizeOptions(**{"width": 3, "height": 2} | fields)
+    with pytest.raises(BittrueError, match=message):
+        capi.check(
+            capi.library().bt_resize(byref(frame), byref(options), capi.Buffer(out.ctypes.data, 18)), "C"
+        )
 
 
 def test_a_letterbox_breaks_ties_as_python_does():
@@ -150,6 +191,7 @@ def test_nv12_follows_bt601():
         (Recipe(crop_fraction=224 / 232, antialias=False, mean=(9.0,), exif=True), (50, 70)),
         (Recipe.load("yolox"), (50, 70)),
         (Recipe(interpolation="bicubic", letterbox=True), (20, 32)),  # it needs no resizing
+        (Recipe.load("imagenet"), (300, 400)),
     ],
 )
 def test_c_reads_the_recipe_that_compile_stores(recipe, size):
@@ -166,7 +208,7 @@ def test_c_reads_the_recipe_that_compile_stores(recipe, size):
     ("text", "message"),
     [
         ("", "no recipe. Compile it with --camera"),
-        ("std = [1.0]\n", "Pillow's filters.*antialias = false.*8 wide and 6 high"),
+        ('interpolation = "sharp"\n', "sharp"),
         ("std = [255.0]\nantialias = false\n", r"std = \[255.0\]\. Compile it with --camera"),
         ('function = "mine.py:f"\n', "function"),
         ("a_key_of_a_later_version = 1\n", "a_key_of_a_later_version"),
@@ -197,7 +239,7 @@ def test_inputs_that_are_no_pixels_are_refused(shape, kind):
         ({"pixels": None}, "no pixels"),
         ({"width": 0}, "0 wide"),
         ({"height": 3}, "even ones for NV12"),
-        ({"width": 65536}, "65,535"),
+        ({"width": 65536}, "1 to 65535"),
         ({"width": 9000, "height": 9000}, "64,000,000"),
         ({"stride": 3}, "stride is 3, but a row has 4"),
         ({"stride": 2**63}, "too few"),

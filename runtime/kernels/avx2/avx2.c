@@ -2,6 +2,7 @@
 #include "x86/vector256.h"
 
 #include "multiply.h"
+#include "pixels.h"
 
 #include "portable/recurrent.h"
 #include "x86/bytes.h"
@@ -51,5 +52,6 @@ const bt_kernels bt_avx2 = {
     .winograd_input = winograd_input,
     .winograd_output = winograd_output,
     BYTE_KERNELS,
+    BT_SET_PIXEL_KERNELS,
     BT_RECURRENT_KERNELS,
 };

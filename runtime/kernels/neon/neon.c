@@ -4,6 +4,7 @@
 #include "depthwise.h"
 #include "floats.h"
 #include "lanes.h"
+#include "pixels.h"
 #include "winograd.h"
 #include "words.h"
 #include "../portable/stack.h"
@@ -126,4 +127,6 @@ const bt_kernels bt_neon = {
     .lookup = lookup,
     .center = center,
     .max_u8 = max_u8,
+    .blend_across = blend_across,
+    .filter_across = filter_across,
 };

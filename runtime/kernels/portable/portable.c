@@ -1,4 +1,5 @@
 /* Every kernel in plain C11. */
+#include "pixels.h"
 #include "recurrent.h"
 #include "rows.h"
 #include "stack.h"
@@ -123,6 +124,15 @@ static const bt_depthwise depthwise_bfloat16_float32 =
     DEPTHWISE("f32", stack_bf16, depthwise_f32, BT_BFLOAT16, BT_FLOAT32);
 
 #ifndef BT_ON_DEVICE
+static void from_nv12(const uint8_t *luma, const uint8_t *chroma, uint8_t *out, size_t count) {
+    nv12_pairs(luma, chroma, out, count);
+}
+static void blend_across(const bt_across_args *a, int16_t *out) { blend_from(0, *a, out); }
+static void filter_across(const bt_across_args *a, uint8_t *out) { filter_from(0, *a, out); }
+static void filter_down(const uint8_t *rows, const int32_t *weights, size_t taps, uint8_t *out, size_t n) {
+    filter_down_plainly(rows, weights, taps, out, n);
+}
+
 const bt_kernels bt_portable = {
     .name = "portable",
     .speeds = &(const bt_speeds){.int16 = 4, .transform = 1, .fetch = 4},
@@ -138,6 +148,7 @@ const bt_kernels bt_portable = {
     .store = store,
     .load = load,
     BT_ROW_KERNELS,
+    BT_SET_PIXEL_KERNELS,
     BT_TOKEN_KERNELS,
     BT_RECURRENT_KERNELS,
 };

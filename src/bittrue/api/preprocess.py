@@ -13,7 +13,8 @@ from bittrue.core.files import StrPath
 from bittrue.core.float_modes import default_float_modes
 from bittrue.data.dataset import Entry, blaming
 from bittrue.data.feeder import Feeder, as_image
-from bittrue.data.image import frames, images, orientation
+from bittrue.data.image import images, orientation
+from bittrue.data.image.frames import Frame
 from bittrue.data.recipe import ImageRecipe, Recipe, RecipeLike
 from bittrue.engines import Runner, TensorInfo
 
@@ -46,11 +47,11 @@ def preprocess(
         raise BittrueError("the model carries no recipe. Pass one: a .toml file or a preset's name.")
     loaded = ImageRecipe.of(Recipe.load(recipe))
     with blaming(Entry(os.fspath(picture) if isinstance(picture, str | os.PathLike) else "the image", None)):
-        opened = _opened(picture, loaded) if format is None else frames.decode(np.asarray(picture), format)
+        opened = _opened(picture, loaded) if format is None else Frame(np.asarray(picture), format)
         return Feeder((info,), loaded).from_image(opened, info)
 
 
-def _opened(image: Source, recipe: ImageRecipe) -> Image.Image:
+def _opened(image: Source, recipe: ImageRecipe) -> Image.Image | Frame:
     if isinstance(image, str | os.PathLike):
         return images.decode(images.read(Path(image)), recipe.exif)
     if isinstance(image, Image.Image):
@@ -58,7 +59,7 @@ def _opened(image: Source, recipe: ImageRecipe) -> Image.Image:
         return images.as_rgb(orientation.loaded(image, recipe.exif), image.format, tags)
     pixels = np.asarray(image)
     if pixels.dtype == np.uint8 and pixels.shape[2:] == (3,):  # also with one row or column
-        return Image.fromarray(pixels)
+        return Frame(pixels, "rgb")
     if pixels.dtype != np.uint8 or (found := as_image(pixels)) is None:
         raise ValueError(f"it is {pixels.dtype} {pixels.shape}. Give uint8 of (height, width, 3)")
     return found

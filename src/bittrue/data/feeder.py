@@ -14,6 +14,7 @@ from bittrue.core.errors import BittrueError
 from bittrue.core.facts import Facts
 from bittrue.core.layouts import Layouts, layouts_in, sample_axis
 from bittrue.data.image import images
+from bittrue.data.image.frames import Frame
 from bittrue.data.image.framing import Framing, Pair, frame
 from bittrue.data.recipe import PRESETS, ImageRecipe, Recipe, TextRecipe
 from bittrue.data.text.inputs import feeds_of, mask_of
@@ -174,21 +175,21 @@ class Feeder:
             way_out = f"Stack the samples, at one shape, in an array named {names[0]!r}; name labels 'labels'"
         raise ValueError(f"it holds {list(arrays)[:8]}, but the model's inputs are {names}. {way_out}")
 
-    def from_image(self, image: Image.Image, info: TensorInfo) -> NDArray[Any]:
+    def from_image(self, image: Image.Image | Frame, info: TensorInfo) -> NDArray[Any]:
         if self.recipe is None:
             raise BittrueError(
                 "images need a recipe, and the model carries none. "
                 f"Pass --preprocess with a .toml file or a preset: {', '.join(PRESETS)}."
             )
         if (recipe := self.image_recipe).function is None:
-            return images.preprocess(image, recipe, info)
+            return images.preprocess(image if isinstance(image, Frame) else Frame.of(image), recipe, info)
         if recipe.call is None:
             raise BittrueError(
                 f"the recipe is the Python function {recipe.function!r}, which runs only if you "
                 "name it. Pass it as --preprocess file.py:function."
             )
         try:
-            result = np.asarray(recipe.call(image))
+            result = np.asarray(recipe.call(image.image() if isinstance(image, Frame) else image))
         except Exception as error:
             raise ValueError(f"{recipe.function} raised {error!r}") from error
         if squeezed(result.shape) != squeezed(self.shape(info)):

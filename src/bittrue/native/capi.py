@@ -114,6 +114,25 @@ class RunOptions(Sized):
     )
 
 
+class Frame(Sized):
+    _fields_ = (
+        ("format", c_int),
+        *((name, c_size_t) for name in ("width", "height")),
+        ("pixels", c_void_p),
+        *((name, c_size_t) for name in ("bytes", "stride")),
+        ("chroma", c_void_p),
+        ("chroma_bytes", c_size_t),
+    )
+
+
+class ResizeOptions(Sized):
+    _fields_ = (
+        *((name, c_int) for name in ("filter", "format")),
+        *((name, c_size_t) for name in ("width", "height", "left", "top", "columns", "rows", "stride")),
+        ("scratch", Buffer),
+    )
+
+
 def library_file() -> Path:
     return library_path("bittrue.native", "bittrue")
 

@@ -14,7 +14,8 @@ from PIL import Image, UnidentifiedImageError
 from PIL.ExifTags import Base
 
 from bittrue.core.errors import BittrueError
-from bittrue.data.image import bilinear, orientation
+from bittrue.data.image import orientation
+from bittrue.data.image.frames import Frame
 from bittrue.data.image.framing import Pair, frame
 from bittrue.data.recipe import ImageRecipe
 from bittrue.engines.base import TensorInfo
@@ -147,19 +148,23 @@ def geometry(info: TensorInfo, recipe: ImageRecipe) -> tuple[str, int, int, int]
     return layout, channels, height, width
 
 
-def preprocess(image: Image.Image, recipe: ImageRecipe, info: TensorInfo) -> NDArray[Any]:
+def preprocess(image: Frame, recipe: ImageRecipe, info: TensorInfo) -> NDArray[Any]:
     """One sample for the input, with a first axis of 1."""
     layout, channels, height, width = geometry(info, recipe)
-    mode = "L" if channels == 1 else "RGB"
-    image = _fit(image if image.mode == mode else image.convert(mode), recipe, height, width)
-    if image.size != (width, height):
+    plan = frame(recipe, image.size, (height, width))
+    if math.prod(plan.scaled) > MAX_PIXELS:
+        raise ValueError(f"resized, the image would pass the limit of {MAX_PIXELS:,} pixels. Crop it")
+    if plan.size != (height, width):
         key = "crop" if recipe.crop else "resize" if isinstance(recipe.letterbox, bool | str) else "letterbox"
         raise BittrueError(
-            f"the recipe makes images {image.height} high and {image.width} wide, but input "
+            f"the recipe makes images {plan.size[0]} high and {plan.size[1]} wide, but input "
             f"{info.name!r} takes {height} by {width}. Set {key} = [{height}, {width}]."
         )
-    planes = np.asarray(image).reshape(height, width, channels).transpose(2, 0, 1)
-    values = (planes[::-1] if recipe.color == "bgr" else planes).astype(np.float32, order="C")
+    color = "gray" if channels == 1 else recipe.color or "rgb"
+    pixels = image.drawn(plan, recipe.interpolation if recipe.antialias else "linear", color, recipe.fill)
+    if info.dtype == np.uint8 and layout == "nhwc" and (recipe.mean, recipe.std) == ((0,), (1,)):
+        return pixels[None]
+    values = pixels.transpose(2, 0, 1).astype(np.float32, order="C")
     mean, std = (np.array(v, np.float32).reshape(-1, 1, 1) for v in (recipe.mean, recipe.std))
     values -= mean
     values /= std
@@ -175,20 +180,3 @@ def preprocess(image: Image.Image, recipe: ImageRecipe, info: TensorInfo) -> NDA
     if layout == "nhwc":
         values = values.transpose(1, 2, 0)
     return np.ascontiguousarray(values, info.dtype).reshape(1, *info.shape[1:])
-
-
-def _fit(image: Image.Image, recipe: ImageRecipe, height: int, width: int) -> Image.Image:
-    """Resize, pad and crop."""
-    plan = frame(recipe, (image.height, image.width), (height, width))
-    if math.prod(plan.scaled) > MAX_PIXELS:
-        raise ValueError(f"resized, the image would pass the limit of {MAX_PIXELS:,} pixels. Crop it")
-    if recipe.antialias:
-        image = image.resize(plan.scaled[::-1], Image.Resampling[recipe.interpolation.upper()])
-    else:
-        image = Image.fromarray(bilinear.resize(np.asarray(image), *plan.scaled))
-    if plan.canvas != plan.scaled:
-        canvas = Image.new(image.mode, plan.canvas[::-1], (recipe.fill,) * len(image.getbands()))
-        canvas.paste(image, plan.laid_at[::-1])
-        image = canvas
-    top, left = plan.cut_at
-    return image.crop((left, top, left + plan.size[1], top + plan.size[0]))

@@ -9,7 +9,7 @@ from programs import artifact_of, port
 import bittrue
 from bittrue.compiler import memory
 from bittrue.program import Artifact, Program, constant
-from bittrue.program.ops import Activation, Attention, Dense, Normalize
+from bittrue.program.ops import Activation, Attention, Dense, Moments, Normalize, Resize, Softmax, Then
 
 V1 = Path(__file__).parent / "compatibility/v1"
 LATER = """(float[1,6,4] boxes, float[4,2,5] steps) => (float[n] best, float[4,1,2,3] y, float[1,6,4] put) {
@@ -53,9 +53,22 @@ def everything():
 
     weights = constant(random.integers(-128, 128, (21, 70)), np.int8)
     vectors = floats(21), None, floats(21), floats(70), floats(70)
+    between = [constant([[0, 0], [0, 1], [1, 1]], np.int32), constant([0, 0.4, 0], np.float32)] * 2
     ops = [
         Dense("dense", f32("y", 3, 21), f32("x", 3, 70), weights, *vectors, activation=Activation.GELU),
         Normalize("norm", f32("y", 3, 70), f32("x", 3, 70), floats(70), None, 1e-5, 1),
+        *(Softmax("softmax", f32("y", 2, 19, 3), f32("x", 2, 19, 3), logarithm) for logarithm in (0, 1)),
+        Moments("moments", f32("y", 1, 2, 2, 3), f32("x", 1, 260, 3)),
+        *(
+            Resize(
+                "resize",
+                f32("y", 1, 3, 3, 1 if then == Then.ARGMAX else 5),
+                f32("x", 1, 2, 2, 5),
+                *between,
+                then,
+            )
+            for then in Then
+        ),
         *(
             Attention("attention", *(f32(name, 1, 2, 5, 7) for name in "yqkv"), None, 0.25, integer)
             for integer in (0, 1)

@@ -7,6 +7,7 @@
  *     BT_USED_KERNELS                initializers for the `gemms` and `depthwises` of a bt_kernels
  *     BT_USES_DEPTHWISE, BT_USES_ACTIVATIONS, BT_USES_TABLES, BT_USES_BYTE_OUTPUTS
  *                                    0 or 1, for these features of Conv
+ *     BT_USES_LOG_SOFTMAX            likewise
  *     BT_LOADED_TYPES(X), BT_STORED_TYPES(X), BT_APPLIED_FUNCTIONS(X)
  *                                    X(dtype) for `load` and `store`, and X(function, arity) for `apply`
  *     bt_constants, bt_steps         the packed weights, and the steps of step.h

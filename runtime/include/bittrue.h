@@ -46,7 +46,7 @@ extern "C" {
     }()
 #endif
 
-#define BT_FORMAT_VERSION 3 /* the newest artifact format that this library reads */
+#define BT_FORMAT_VERSION 4 /* the newest artifact format that this library reads */
 #define BT_MAX_RANK 8
 #define BT_MAX_PLANS 32
 

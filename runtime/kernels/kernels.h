@@ -105,6 +105,17 @@ typedef struct {
     X(scale_sums, (const bt_scale_args *))                                                                   \
     /* The rows' gain and shift are the weight and the bias. Any NaN is stored as 0x7FC00000. */             \
     X(normalize, (const bt_rows *, bool centered, float epsilon, float *out, ptrdiff_t pitch))               \
+    /* Down each column of n dense rows. Softmax stores any NaN as 0x7FC00000. */                            \
+    X(softmax_columns, (float *x, size_t n, size_t width, bool logarithm))                                   \
+    X(argmax_columns, (const float *x, size_t n, size_t width, int32_t *out))                                \
+    /* The same along a row of at least 16. */                                                               \
+    X(softmax_row, (const float *x, size_t n, bool logarithm, float *out))                                   \
+    X(argmax_row, (const float *x, size_t n, int32_t *out))                                                  \
+    /* For each row in order, with d = x - from: sums += d, and squares = fma(d, d, squares). */             \
+    X(deviate, (const bt_rows *, const float *from, float *sums, float *squares))                            \
+    /* Down each column of up to 256 rows of contiguous bytes. */                                            \
+    X(sum_bytes, (const bt_block *, uint16_t *sums, uint32_t *squares))                                      \
+    X(lerp_pixels, (const bt_lerp_args *, float *out))                                                       \
     X(softmax, (const bt_softmax_args *))                                                                    \
     X(softmax_words, (const bt_softmax_args *))
 

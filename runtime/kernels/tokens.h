@@ -1,4 +1,4 @@
-/* What the kernels of Dense, Normalize and Attention take. docs/spec/arithmetic.md names the values. */
+/* What the kernels of the operators on rows and axes take. docs/spec/arithmetic.md names the values. */
 #ifndef BT_TOKENS_H
 #define BT_TOKENS_H
 
@@ -36,6 +36,18 @@ typedef struct {
     float *out;
     ptrdiff_t pitch, residual_pitch;
 } bt_scale_args;
+
+/* The width of a tile's columns is a multiple of the first. `sum_bytes` takes rows of at least the second. */
+enum { BT_COLUMNS = BT_SIZED(16, 1), BT_SUMMED_BYTES = 32 };
+
+/* Pixel i lies between the pixels pairs[2 * i] and pairs[2 * i + 1], of which `x` starts with `first`. Both
+ * `x` and the result run on for BT_COLUMNS floats. */
+typedef struct {
+    const float *x;
+    size_t first, channels, count;
+    const uint32_t *pairs;
+    const float *fractions;
+} bt_lerp_args;
 
 /* Scores lie as [key][query], so that every sum runs down the lanes. */
 typedef struct {

@@ -21,6 +21,7 @@ from bittrue.program.ops import (
     Lrn,
     Map,
     MatMul,
+    Moments,
     Normalize,
     Pick,
     Pool,
@@ -28,7 +29,9 @@ from bittrue.program.ops import (
     Recur,
     Reduce,
     Reduction,
+    Resize,
     Scatter,
+    Softmax,
     Suppress,
     Table,
 )
@@ -121,6 +124,9 @@ RECUR = Recur(
     ones(1, 3, 1, dtype=np.int32), ones(1, 3, 2),
 )  # fmt: skip
 SCATTER = Scatter("scatter", f32(5, 4), port("x", (5, 4), np.float32), i64(2, 1), f32(2, 4), Combination.ADD)
+SOFTMAX = Softmax("softmax", f32(2, 3, 4), f32(2, 3, 4), 0)
+RESIZE = Resize("resize", f32(1, 5, 5, 4), f32(1, 3, 3, 4), *[LERP.indices, LERP.fractions] * 2)
+MOMENTS = Moments("moments", f32(1, 2, 2, 4), f32(1, 300, 4))
 SOUND = [CONV, FLOAT_CONV, POOL, MATMUL, REDUCE, MAP, TABLE, COPY, GATHER, LERP, LRN]
 
 
@@ -177,6 +183,7 @@ NEWER = {
         with_formula((0, 0, 0), (-1, 0, 0)),
     ],
     "cell": [alone(RECUR, cell=5)],
+    "then": [alone(RESIZE, then=4)],
     "combination": [alone(SCATTER, combination=5)],
     "form of steps": [with_formula((0, 0, 0, 0, 0))],
     "reduction": [
@@ -188,6 +195,7 @@ NEWER = {
         alone(RECUR, backward=2),
         alone(SUPPRESS, centered=2),
         alone(NORMALIZE, centered=2),
+        alone(SOFTMAX, logarithm=2),
         alone(ATTENTION, integer=2),
         in_chain(ops_0_parameters={11: 1}),
         *(
@@ -412,6 +420,16 @@ DAMAGED = {
     ],
     "dense: bad range": [alone(DENSE, least=ones(3)), alone(DENSE, greatest=ones(1, 2))],
     "dense: bad residual": [alone(DENSE, residual=ones(3, 2))],
+    "softmax: wrong shapes": [alone(SOFTMAX, x=f32(2, 3, 5)), alone(SOFTMAX, x=f32(4), out=f32(4))],
+    "softmax: bad size": [alone(SOFTMAX, x=f32(1, 1 << 17, 1), out=f32(1, 1 << 17, 1))],
+    "resize: wrong shapes": [alone(RESIZE, x=f32(2, 3, 3, 4)), alone(RESIZE, then=1)],
+    "resize: bad size": [alone(RESIZE, x=f32(1, 3, 1 << 23, 4))],
+    "resize: bad indices": [
+        alone(RESIZE, row_pairs=GATHER.indices),
+        alone(RESIZE, column_pairs=GATHER.indices),
+    ],
+    "resize: an index is out of range": [alone(RESIZE, x=f32(1, 1, 3, 4)), alone(RESIZE, x=f32(1, 3, 1, 4))],
+    "moments: wrong shapes": [alone(MOMENTS, x=f32(1, 256, 4)), alone(MOMENTS, out=f32(1, 2, 1, 4))],
     "normalize: wrong shapes": [alone(NORMALIZE, x=f32(2, 5)), alone(NORMALIZE, x=f32(4), out=f32(4))],
     "normalize: bad size": [alone(NORMALIZE, x=f32(1, 1 << 25), out=f32(1, 1 << 25))],
     "normalize: bad constants": [alone(NORMALIZE, weight=ones(3)), alone(NORMALIZE, bias=f32(4))],

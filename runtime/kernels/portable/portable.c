@@ -1,9 +1,9 @@
 /* Every kernel in plain C11. */
 #include "pixels.h"
+#include "axes.h"
 #include "recurrent.h"
 #include "rows.h"
 #include "stack.h"
-#include "tokens.h"
 #include "winograd.h"
 
 enum { LANES = 16 };
@@ -150,6 +150,7 @@ const bt_kernels bt_portable = {
     BT_ROW_KERNELS,
     BT_SET_PIXEL_KERNELS,
     BT_TOKEN_KERNELS,
+    BT_AXIS_KERNELS,
     BT_RECURRENT_KERNELS,
 };
 #endif

@@ -2,7 +2,7 @@
  *
  * Include first: vector256.h or vector512.h, and epilogue.h. */
 #include "../portable/rows.h"
-#include "../portable/tokens.h"
+#include "../portable/axes.h"
 #include "activation.h"
 #include "transposed.h"
 #include "words.h"
@@ -76,4 +76,4 @@ static void store_integers(const bt_block *block, const float *values, size_t pi
 #define BYTE_KERNELS                                                                                         \
     .requantize = requantize, .requantize_activated = requantize_activated, .lookup = lookup,                \
     .activate = activate_sums, .requantize_words = requantize_words, .load = load_either_way,                \
-    .store = store_integers, BT_ROW_KERNELS, BT_TOKEN_KERNELS
+    .store = store_integers, BT_ROW_KERNELS, BT_TOKEN_KERNELS, BT_AXIS_KERNELS

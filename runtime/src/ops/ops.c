@@ -26,7 +26,10 @@ BT_INTERNAL const uint32_t bt_zeros[BT_MAX_CHANNELS] = {0};
     X(bt_normalize_operator, 2)                                                                              \
     X(bt_attention_operator, 2)                                                                              \
     X(bt_recur_operator, 3)                                                                                  \
-    X(bt_scatter_operator, 1)
+    X(bt_scatter_operator, 1)                                                                                \
+    X(bt_softmax_operator, 1)                                                                                \
+    X(bt_resize_operator, 1)                                                                                 \
+    X(bt_moments_operator, 0)
 
 #define DECLARATION(name, count) extern const bt_operator name;
 OPERATORS(DECLARATION)

@@ -71,6 +71,9 @@ static inline size_t bt_wrap(int64_t index, size_t size) {
     return bt_min((size_t)(index < 0 ? index + (int64_t)size : index), size - 1);
 }
 
+/* For Lerp and Resize: m pairs of indices into an axis of n, and the view after them, of m fractions. */
+BT_INTERNAL bt_status bt_check_lerp(const bt_step *step, const bt_view *pairs, size_t n, size_t m);
+
 /* ---- Reductions, for Reduce and Pool ---- */
 
 BT_INTERNAL void bt_start_fold(bt_reduction reduction, float *total, size_t n);

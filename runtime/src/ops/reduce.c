@@ -1,5 +1,5 @@
 /* Reduce: (outer, n, inner) to (outer, inner), in order along n. */
-#include "ops.h"
+#include "axis.h"
 
 #include <math.h>
 
@@ -73,12 +73,13 @@ static void run_reduce(const bt_step *step, bt_worker *worker, size_t task) {
 }
 
 static bt_status prepare_reduce(bt_step *step, bt_model *model) {
-    (void)model;
     bt_view *out = &step->views[0], *x = &step->views[1];
     BT_REQUIRE(step,
                x->rank == 3 && out->rank == 2 && out->shape[0] == x->shape[0] && out->shape[1] == x->shape[2],
                "wrong shapes");
     BT_REQUIRE_KNOWN(step, step->parameters[0] <= BT_ARGMAX, "reduction");
+    if (BT_SIZED(step->parameters[0] == BT_ARGMAX && x->shape[1] <= BT_MAX_AXIS, false))
+        return bt_plan_along_axis(step, model, BT_THEN_ARGMAX);
     if (x->shape[2] == 1) { /* a sum must keep its order, so only several sums can share a vector */
         x->shape[2] = out->shape[1] = x->shape[0], x->shape[0] = out->shape[0] = 1;
         x->strides[2] = x->strides[0], out->strides[1] = out->strides[0];

@@ -101,15 +101,18 @@ static void run_lerp(const bt_step *step, bt_worker *worker, size_t task) {
     }
 }
 
+bt_status bt_check_lerp(const bt_step *step, const bt_view *pairs, size_t n, size_t m) {
+    BT_REQUIRE(step, bt_is_constant(pairs, BT_INT32, 2 * m), "bad indices");
+    for (size_t i = 0; i < pairs->count; i++)
+        BT_REQUIRE(step, ((const uint32_t *)bt_constant(pairs))[i] < n, "an index is out of range");
+    BT_REQUIRE(step, bt_is_constant(pairs + 1, BT_FLOAT32, m), "bad fractions");
+    return BT_OK;
+}
+
 static bt_status prepare_lerp(bt_step *step, bt_model *model) {
     const size_t *shape = step->views[RESAMPLE_OUT].shape;
-    const bt_view *indices = &step->views[RESAMPLE_INDICES];
     BT_TRY(check_views(step));
-    BT_REQUIRE(step, bt_is_constant(indices, BT_INT32, 2 * shape[1]), "bad indices");
-    for (size_t i = 0; i < indices->count; i++)
-        BT_REQUIRE(step, ((const uint32_t *)bt_constant(indices))[i] < step->views[RESAMPLE_X].shape[1],
-                   "an index is out of range");
-    BT_REQUIRE(step, bt_is_constant(&step->views[RESAMPLE_FRACTIONS], BT_FLOAT32, shape[1]), "bad fractions");
+    BT_TRY(bt_check_lerp(step, &step->views[RESAMPLE_INDICES], step->views[RESAMPLE_X].shape[1], shape[1]));
     bt_tiling tiling = {
         .layers = 1, .rows = bt_max(BT_BLOCK / shape[2], 1), .width = bt_min(shape[2], BT_BLOCK)};
     step->run = run_lerp;

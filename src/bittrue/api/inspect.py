@@ -28,9 +28,10 @@ _WORK = {
     ops.MatMul: "a product of two activations",
     ops.Pool: "averaging",
     ops.Reduce: "a reduction",
-    ops.Lerp: "interpolation",
+    **dict.fromkeys((ops.Lerp, ops.Resize), "interpolation"),
+    ops.Softmax: "softmax",
     ops.Lrn: "LRN",
-    ops.Normalize: "normalization",
+    **dict.fromkeys((ops.Normalize, ops.Moments), "normalization"),
     **dict.fromkeys((ops.Rank, ops.Suppress, ops.Find), "a selection"),
 }
 

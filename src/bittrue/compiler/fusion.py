@@ -12,6 +12,7 @@ from bittrue.compiler import formula, layout
 from bittrue.compiler.activations import activation_of
 from bittrue.compiler.formula import Read
 from bittrue.compiler.op_graph import OpGraph
+from bittrue.compiler.row_fusion import finish_resize, store_in_any_layout
 from bittrue.graph.expressions import Call, Expression, Number, evaluate
 from bittrue.graph.traits import Epilogue
 from bittrue.program.ops import (
@@ -40,7 +41,9 @@ def fuse(ops: Iterable[Op], ports: Collection[Tensor]) -> list[Op]:
         fuse_conv_epilogue,
         fuse_conv_activation,
         fuse_dense_epilogue,
+        finish_resize,
         write_in_place,
+        store_in_any_layout,
         tabulate,
         attach_table,
     ):

@@ -14,6 +14,9 @@ from bittrue.program.tensors import INT32, View, constant
 
 MAX_MAP_INPUTS = 16
 MAX_MAP_STEPS = 48
+MAX_AXIS = 1 << 16  # of a Softmax
+MAX_SOURCE_ROW = 1 << 24  # elements, for a Resize
+MOMENT_ROWS = 256
 MAX_RECUR_TERMS = 1 << 16
 ADDED = {"added": True}  # marks a last view that is left out when absent, as version 1 knows none there
 
@@ -466,10 +469,62 @@ class Scatter(Op):
         return 3
 
 
+@dataclass(eq=False)
+class AxisOp(Op):
+    """The operators that came with format 4, to do in one pass over memory what took several."""
+
+    @property
+    def version(self) -> int:
+        return 4
+
+
+@dataclass(eq=False)
+class Softmax(AxisOp):
+    """Along n of (outer, n, inner)."""
+
+    x: View
+    logarithm: int  # 1 for LogSoftmax
+
+    def unknown(self) -> str | None:
+        return None if self.logarithm in (0, 1) else "parameter"
+
+
+class Then(IntEnum):
+    """What a Resize does with the channels of each pixel."""
+
+    NONE = 0
+    ARGMAX = 1
+    SOFTMAX = 2
+    LOG_SOFTMAX = 3
+
+
+@dataclass(eq=False)
+class Resize(AxisOp):
+    """(n, h, w, c) to another height and width: a Lerp along w, and then one along h."""
+
+    x: View
+    row_pairs: View
+    row_fractions: View
+    column_pairs: View
+    column_fractions: View
+    then: Then = Then.NONE
+
+
+@dataclass(eq=False)
+class Moments(AxisOp):
+    """(outer, n, inner) to (outer, parts, 2, inner).
+
+    For each MOMENT_ROWS of the n: their mean, and the sum of their squared distances from it.
+    """
+
+    x: View
+
+
 # An operator's index here is its number in an artifact.
 OPS: tuple[type[Op], ...] = (
     *(Conv, MatMul, Pool, Reduce, Map, Table, Copy, Gather, Lerp, Lrn),
     *(Pick, Rank, Suppress, Find),
     *(Dense, Normalize, Attention),
     *(Recur, Scatter),
+    *(Softmax, Resize, Moments),
 )

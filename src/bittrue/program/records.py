@@ -4,7 +4,7 @@ import struct
 from enum import IntEnum
 
 MAGIC = b"\x89BTM\r\n\x1a\n"
-FORMAT_VERSION = 3  # the newest that can be read
+FORMAT_VERSION = 4  # the newest that can be read
 ALIGNMENT = 64
 NONE = 0xFFFFFFFF
 PARAMETER_BYTES = 48

@@ -41,10 +41,10 @@ def matmul(op: MatMul, memory: Memory) -> None:
 @meaning.register
 def reduce(op: Reduce, memory: Memory) -> None:
     for outer, inner in boxes(op.out.shape, op.x.shape[1]):
-        memory.store(op.out, _reduced(memory.load(op.x, (outer, _ALL, inner)), op.reduction), (outer, inner))
+        memory.store(op.out, reduced(memory.load(op.x, (outer, _ALL, inner)), op.reduction), (outer, inner))
 
 
-def _reduced(x: Floats, reduction: Reduction) -> Floats:
+def reduced(x: Floats, reduction: Reduction) -> Floats:
     if reduction in (Reduction.SUM, Reduction.MEAN):
         # Unlike sum, cumsum adds strictly in order. Adding zero stands for starting from it.
         total: Floats = np.cumsum(x, axis=1)[:, -1] + np.float32(0)

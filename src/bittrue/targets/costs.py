@@ -21,6 +21,9 @@ _OTHERS = {ops.Lerp: "Resize", ops.Lrn: "LRN"}
 _PARTS = {
     ops.Attention: ("MatMul", "Mul", "Add", "ReduceMax", "Sub", "Exp", "ReduceSum", "Div"),
     ops.Normalize: ("ReduceMean", "Sub", "Mul", "Add", "Sqrt", "Div"),
+    ops.Softmax: ("ReduceMax", "Sub", "Exp", "ReduceSum", "Div"),
+    ops.Moments: ("ReduceMean", "Sub", "Mul"),
+    ops.Resize: ("Resize",),
 }
 _UNLISTED = (ops.Pool, ops.Reduce, ops.Map, ops.Dense, *_PARTS)
 # What a profile's `operators` may list.
@@ -132,6 +135,12 @@ def _operators(op: ops.Op) -> tuple[str, ...]:
             return ("MaxPool" if op.reduction == Reduction.MAX else "AveragePool",)
         case ops.Reduce():
             return (_REDUCTIONS[op.reduction],)
+        case ops.Softmax() if op.logarithm:
+            return (*_PARTS[ops.Softmax][:-1], "Log")
+        case ops.Resize() if op.then == ops.Then.ARGMAX:
+            return ("Resize", "ArgMax")
+        case ops.Resize() if op.then:
+            return ("Resize", *_operators(ops.Softmax(op.name, op.out, op.x, op.then - ops.Then.SOFTMAX)))
         case ops.Map():
             return tuple(dict.fromkeys(_FUNCTIONS[function] for function, _ in op.formula())) or ("Copy",)
     return _PARTS.get(type(op)) or (_OTHERS.get(type(op), type(op).__name__),)

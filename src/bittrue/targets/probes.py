@@ -28,6 +28,7 @@ def program() -> Program:
         *maker.maps(),
         *maker.moves(),
         *maker.reductions(),
+        *maker.axes(),
         *maker.transformers(),
     ]
     maker.random.shuffle(layers)  # so that a slow moment hits no one kind
@@ -140,6 +141,18 @@ class _Maker:
             yield ops.Table(
                 "table", self.y(UINT8, *shape), self.x(UINT8, *shape), constant(range(256), UINT8)
             )
+
+    def axes(self) -> Iterator[ops.Op]:
+        for n, dtype in itertools.product((16, 21, 400), (UINT8, FLOAT32)):
+            x = self.x(dtype, rows := 50_000 // n, n, 1)
+            yield ops.Softmax("softmax", self.y(FLOAT32, rows, n, 1), x, 0)
+            yield ops.Reduce("argmax", self.y(FLOAT32, rows, 1), x, Reduction.ARGMAX)
+            yield ops.Moments("moments", self.y(FLOAT32, 1, 1, 2, n + 48), self.x(dtype, 1, 200, n + 48))
+        for factor, channels in itertools.product((2, 8), (20, 48)):
+            pairs = constant((np.arange(40)[:, None] // factor + np.arange(2)), INT32)
+            between = pairs, constant([0.5] * 40, FLOAT32)
+            x = self.x(FLOAT32, 1, 40 // factor + 1, 40 // factor + 1, channels)
+            yield ops.Resize("resize", self.y(FLOAT32, 1, 40, 40, channels), x, *between, *between)
 
     def transformers(self) -> Iterator[ops.Op]:
         for weight, rows in itertools.product(WEIGHTS, (1, 1, 9, 24, 64, 150)):

@@ -53,8 +53,24 @@ def _counts(op: ops.Op, kernel: Kernel) -> Counts:
             yield f"fold {_type(op.x)}", size * math.prod(op.kernel)
             yield "fold calls", size / out.shape[3] * op.kernel[0]
             yield from _access("store", out, width=out.shape[3])
+        case ops.Reduce() if op.reduction == ops.Reduction.ARGMAX:
+            yield f"load {_type(op.x)}", op.x.size
+            yield "argmax", op.x.size
+        case ops.Softmax():
+            yield f"load {_type(op.x)}", size
+            yield "softmax", size
+            yield f"store {_type(out)}", size
+        case ops.Moments():
+            yield f"moments {'uint8' if _type(op.x) == 'uint8' else 'float32'}", op.x.size
+        case ops.Resize():
+            values = math.prod(out.shape[:3]) * op.x.shape[3]
+            yield f"load {_type(op.x)}", op.x.size
+            yield "resize rows", values / out.shape[1] * min(op.x.shape[1], 2 * out.shape[1])
+            yield "lerp", values
+            yield "argmax" if op.then == ops.Then.ARGMAX else "softmax", values * bool(op.then)
+            yield f"store {_type(out)}", size * (op.then != ops.Then.ARGMAX)
         case ops.Reduce():
-            narrow = op.x.shape[2] < 8 or op.reduction == ops.Reduction.ARGMAX
+            narrow = op.x.shape[2] < 8
             yield f"fold {_type(op.x)}", op.x.size
             yield "fold narrow", op.x.size * narrow
             yield "fold calls", out.shape[0] / (16 if op.x.shape[2] == 1 else 1)

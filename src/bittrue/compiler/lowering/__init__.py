@@ -12,6 +12,7 @@ from bittrue.compiler.lowering import (  # noqa: F401 - imported for their rules
     dense,
     dynamic,
     moves,
+    norms,
     pooling,
     products,
     recurrences,

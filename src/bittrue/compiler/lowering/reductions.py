@@ -1,4 +1,4 @@
-"""Reductions, and the normalizations that are made of them."""
+"""Reductions, Softmax and LRN."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from bittrue.compiler import layout
-from bittrue.compiler.formula import Read, read
+from bittrue.compiler.formula import Read
 from bittrue.compiler.lowering.builder import (
     Builder,
     UnsupportedError,
@@ -19,9 +19,9 @@ from bittrue.compiler.lowering.builder import (
 from bittrue.compiler.lowering.moves import join, resized
 from bittrue.compiler.lowering.sums import reduce_into
 from bittrue.graph import edit
-from bittrue.graph.expressions import Expression, exp, log, sqrt
+from bittrue.graph.expressions import exp, log
 from bittrue.program import View, constant
-from bittrue.program.ops import Lrn, Reduction
+from bittrue.program.ops import MAX_AXIS, Lrn, Reduction, Softmax
 from bittrue.program.tensors import FLOAT32, INT64
 
 _REDUCTIONS = {
@@ -90,48 +90,16 @@ def cumulative_sum(b: Builder, node: ir.Node) -> View:
 @lowers("Softmax", "LogSoftmax")
 def softmax(b: Builder, node: ir.Node) -> View:
     x, axes = b.view(node.inputs[0]), [edit.attribute(node, "axis", -1)]
+    if x.shape[axes[0]] <= MAX_AXIS and dtype_of(node.outputs[0]) == FLOAT32:
+        stored = layout.order(x)
+        at, out = stored.index(axes[0] % len(stored)), b.tensor(x.shape, stored, node.outputs[0].name)
+        target, source = (b.grouped(view, stored[:at], [stored[at]], stored[at + 1 :]) for view in (out, x))
+        b.ops.append(Softmax(b.layer, target, source, int(node.op_type == "LogSoftmax")))
+        return out
     shifted = Read(x) - Read(reduce(b, x, axes, Reduction.MAX))
     powers = b.compute(exp(shifted), x.shape)
     total = Read(reduce(b, powers, axes, Reduction.SUM))
     return b.result(node, Read(powers) / total if node.op_type == "Softmax" else shifted - log(total))
-
-
-@lowers("LayerNormalization")
-def layer_norm(b: Builder, node: ir.Node) -> list[View]:
-    x = b.view(node.inputs[0])
-    mean, inverse = _moments(b, node, x, range(len(x.shape))[edit.attribute(node, "axis", -1) :])
-    y = (Read(x) - Read(mean)) * Read(inverse) * read(b.view(node.inputs[1]))
-    if bias := edit.operand(node, 2):
-        y = y + read(b.view(bias))
-    return [b.result(node, y), mean, inverse]
-
-
-@lowers("InstanceNormalization", "GroupNormalization")
-def group_norm(b: Builder, node: ir.Node) -> View:
-    x = b.view(node.inputs[0])
-    n, channels, *_ = x.shape
-    groups = edit.attribute(node, "num_groups", channels)
-    split = b.reshape(x, (n, groups, channels // groups, -(-x.size // (n * channels))))
-    mean, inverse = (
-        Read(
-            b.reshape(
-                layout.broadcast(moment, (*split.shape[:3], 1)), (n, channels, *[1] * (len(x.shape) - 2))
-            )
-        )
-        for moment in _moments(b, node, split, (2, 3))
-    )
-    scale, bias = (_by_channel(b, node, index) for index in (1, 2))
-    return b.result(node, (Read(x) - mean) * inverse * scale + bias)
-
-
-@lowers("BatchNormalization")
-def batch_norm(b: Builder, node: ir.Node) -> View:
-    if edit.attribute(node, "training_mode"):
-        raise UnsupportedError("it is in training mode")
-    scale, bias, mean, variance = (_by_channel(b, node, index) for index in (1, 2, 3, 4))
-    shape = (*edit.dims(node.inputs[1]), *[1] * (len(edit.dims(node.inputs[0])) - 2))
-    factor = b.compute(scale / sqrt(variance + edit.attribute(node, "epsilon", 1e-5)), shape)
-    return b.result(node, (Read(b.view(node.inputs[0])) - mean) * Read(factor) + bias)
 
 
 @lowers("LRN")
@@ -172,16 +140,3 @@ def reduce(
     source = b.grouped(x, outer, [axis for axis in stored if axis in gone], inner)
     reduce_into(b, b.grouped(b.reshape(out, kept), outer, inner), source, how)
     return out
-
-
-def _moments(b: Builder, node: ir.Node, x: View, axes: Sequence[int]) -> tuple[View, View]:
-    """The mean, and one over the standard deviation."""
-    mean = reduce(b, x, axes, Reduction.MEAN)
-    centred = Read(x) - Read(mean)
-    variance = reduce(b, b.compute(centred * centred, x.shape), axes, Reduction.MEAN)
-    return mean, b.compute(1 / sqrt(Read(variance) + edit.attribute(node, "epsilon", 1e-5)), mean.shape)
-
-
-def _by_channel(b: Builder, node: ir.Node, index: int) -> Expression:
-    values = b.view(node.inputs[index])
-    return read(b.reshape(values, (values.size, *[1] * (len(edit.dims(node.inputs[0])) - 2))))

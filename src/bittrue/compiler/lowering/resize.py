@@ -1,4 +1,4 @@
-"""Resize, one axis at a time."""
+"""Resize: in one pass where it can be, and otherwise one axis at a time."""
 
 from collections.abc import Callable
 
@@ -8,9 +8,10 @@ import onnx_ir as ir
 from bittrue.compiler import layout
 from bittrue.compiler.lowering.builder import Builder, UnsupportedError, dtype_of, lowers, required
 from bittrue.compiler.lowering.moves import around, resized, take
+from bittrue.core.limits import MAX_RANK
 from bittrue.graph import edit
 from bittrue.program import View, constant
-from bittrue.program.ops import Lerp
+from bittrue.program.ops import MAX_AXIS, MAX_SOURCE_ROW, Lerp, Resize
 from bittrue.program.tensors import FLOAT32, INT32
 
 _TIE = 1e-6  # this near to a half is a half, as in ONNX Runtime
@@ -42,20 +43,53 @@ def resize(b: Builder, node: ir.Node) -> View:
     places = {axis: coordinates(node, x.shape[axis], shape[axis], scales[axis]) for axis in axes}
     if shape == x.shape:
         return x  # whatever the scales, as in ONNX Runtime and PyTorch
-    for axis in axes:
-        name, last = node.outputs[0].name if axis == axes[-1] else None, x.shape[axis] - 1
-        at = places[axis].clip(0, last)
-        if mode == "nearest":
-            at = ROUNDINGS[edit.attribute(node, "nearest_mode", "round_prefer_floor")](at)
-        below = at.astype(np.int64)
-        if (at == below).all():
-            x = take(b, x, axis, below, name)
+    places = {axis: at.clip(0, x.shape[axis] - 1) for axis, at in places.items()}
+    if mode == "nearest":
+        rounded = ROUNDINGS[edit.attribute(node, "nearest_mode", "round_prefer_floor")]
+        places = {axis: rounded(at) for axis, at in places.items()}
+    if out := _repeated(b, x, places, node.outputs[0]) or _bilinear(b, x, places, node.outputs[0]):
+        return out
+    for axis, at in places.items():
+        name = node.outputs[0].name if axis == axes[-1] else None
+        if not (at % 1).any():
+            x = take(b, x, axis, at.astype(np.int64), name)
         else:
             out = b.tensor(resized(x.shape, axis, shape[axis]), layout.order(x), name)
-            ends = constant(np.stack([below, np.minimum(below + 1, last)], axis=1), INT32)
-            b.ops.append(Lerp(b.layer, *around(b, axis, out, x), ends, constant(at - below, FLOAT32)))
+            b.ops.append(Lerp(b.layer, *around(b, axis, out, x), *_between(at, x.shape[axis])))
             x = out
     return x
+
+
+def _between(at: edit.Array, size: int) -> tuple[View, View]:
+    """The pair of inputs around each place, and the fraction of the way between them."""
+    below = at.astype(np.int64)
+    pairs = np.stack([below, np.minimum(below + 1, size - 1)], axis=1)
+    return constant(pairs, INT32), constant(at - below, FLOAT32)
+
+
+def _repeated(b: Builder, x: View, places: dict[int, edit.Array], result: ir.Value) -> View | None:
+    """One Copy, if each axis only repeats its elements."""
+    for axis, at in sorted(places.items(), reverse=True):
+        times = len(at) // x.shape[axis]
+        if len(x.shape) == MAX_RANK or not np.array_equal(at, np.arange(x.shape[axis]).repeat(times)):
+            return None
+        x = layout.repeated(x, axis + 1, times)
+    return b.reshape(x, edit.dims(result), result.name)
+
+
+def _bilinear(b: Builder, x: View, places: dict[int, edit.Array], result: ir.Value) -> View | None:
+    """One Resize, if images are interpolated both ways."""
+    if len(x.shape) != 4 or len(places) != 2 or not all((at % 1).any() for at in places.values()):
+        return None
+    across, down = places
+    batch, channels = (axis for axis in range(4) if axis not in places)
+    if x.shape[across] * x.shape[channels] > MAX_SOURCE_ROW or x.shape[channels] > MAX_AXIS:
+        return None
+    out = b.tensor(edit.dims(result), layout.order(x), result.name)
+    views = (view.transpose((batch, down, across, channels)) for view in (out, x))
+    rows, columns = (_between(places[axis], x.shape[axis]) for axis in (down, across))
+    b.ops.append(Resize(b.layer, next(views), next(views), *rows, *columns))
+    return out
 
 
 def scales_of(node: ir.Node, old: tuple[int, ...], new: tuple[int, ...]) -> edit.Array:

@@ -54,17 +54,20 @@ tiny (float[1,2,3,3] image) => (float[1,7] scores) {
 
 # Those operators again, each large enough for a runner to share it among its threads.
 WIDE = """
-wide (float[1,32,48,48] image) => (float[4,8,576] rows, float[1,32,24,48] larger)
-<float[4] twice = {1, 1, 1, 2}, int64[3] flat = {4, 8, -1}, int64[1] one = {1},
+wide (float[1,32,48,48] image) => (float[4,8,576] rows, float[1,32,24,48] larger, float[1,32,48,48] shares)
+<float[4] twice = {1, 1, 1, 2}, float[4] both = {1, 1, 2, 2}, int64[3] flat = {4, 8, -1}, int64[1] one = {1},
  int64[8] shuffle = {3, 0, 7, 7, 1, 6, 2, 4}> {
     square = Conv<pads=[1,1,1,1]>(image, w_32x32x3x3)
-    depthwise = Conv<group=32, pads=[1,1,1,1]>(square, w_32x1x3x3)
+    even = InstanceNormalization(square, w_32, b_32)
+    depthwise = Conv<group=32, pads=[1,1,1,1]>(even, w_32x1x3x3)
     most = MaxPool<kernel_shape=[2,2], strides=[2,2]>(depthwise)
     table = Tanh(most)
     features = Conv(table, w_32x32x1x1)
     normal = LRN<size=3>(features)
     mean = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(normal)
     larger = Resize<mode="linear">(mean, , twice)
+    large = Resize<mode="linear">(features, , both)
+    shares = Softmax<axis=1>(large)
     left = Reshape(features, flat)
     sums = ReduceSum(left, one)
     centred = Sub(left, sums)

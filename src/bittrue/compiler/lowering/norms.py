@@ -11,13 +11,13 @@ from bittrue.compiler import layout
 from bittrue.compiler.formula import Read, read
 from bittrue.compiler.lowering.builder import Builder, UnsupportedError, lowers, lowers_groups
 from bittrue.compiler.lowering.reductions import reduce
-from bittrue.compiler.lowering.sums import LONG
 from bittrue.graph import edit
 from bittrue.graph.expressions import Expression, maximum, sqrt
 from bittrue.program import View, constant
 from bittrue.program.ops import MOMENT_ROWS, Moments, Reduction
 from bittrue.program.tensors import FLOAT32, UINT8
 
+SMALL = 1 << 15  # elements, which stay in cache for two passes. Those take less code in firmware.
 WIDE = 64  # columns, which fill a few vectors
 
 
@@ -106,7 +106,8 @@ def _normalize_groups(b: Builder, found: GroupNorm) -> View:
     n, channels, *spatial = x.shape
     groups = edit.attribute(norm, "num_groups", edit.dims(norm.inputs[0])[1])
     split = b.reshape(x, (n, groups, channels // groups, math.prod(spatial)))
-    mean, variance = _long_moments(b, split) if split.shape[3] > LONG else _moments(b, split, (2, 3))
+    large = x.size // n > SMALL and split.shape[3] >= WIDE
+    mean, variance = _long_moments(b, split) if large else _moments(b, split, (2, 3))
 
     def vector(expression: Expression) -> Expression:
         computed = b.compute(expression, (*split.shape[:3], 1))

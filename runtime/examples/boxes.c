@@ -183,8 +183,8 @@ static void print_boxes(const bt_frame *frame, const bt_placement *at, float iou
 
 /* Returns the overlap past which a box is still to be suppressed. */
 static float read_head(void) {
-    const char *unread[] = {"columns = ",       "class_axis = ",   "values = \"logits\"",
-                            "order = \"xywh\"", "task = \"pose\"", "task = \"obb\""};
+    const char *unread[] = {"columns = ",       "class_axis = ", "values = \"logits\"",
+                            "order = \"xywh\"", " = \"pose\"",   "task = \"obb\""};
     for (size_t i = 0; i < sizeof unread / sizeof *unread; i++)
         if (says(unread[i])) fail("this program does not read a model with ", unread[i]);
     fractions = says("units = \"fractions\"") && !says("units = \"pixels\"");

@@ -16,7 +16,7 @@ typedef struct {
 
 typedef struct {
     sides resize, crop, canvas;
-    bool letterbox, top_left, antialias, bgr, channels_last;
+    bool letterbox, top_left, round_down, antialias, bgr, channels_last;
     int fill;
     bt_filter filter;
 } recipe;
@@ -43,6 +43,10 @@ static bool read_key(const char *key, const char *value, recipe *r) {
     if (same(key, "antialias")) {
         r->antialias = false;
         return same(value, "false");
+    }
+    if (same(key, "crop_rounding")) {
+        r->round_down = true;
+        return same(value, "\"down\"");
     }
     if (same(key, "color")) {
         r->bgr = same(value, "\"bgr\"");
@@ -122,10 +126,11 @@ static void choose_sizes(const recipe *r, bt_axis *y, bt_axis *x) {
 }
 
 /* False if the result has not the input's size. */
-static bool place(bt_axis *a, int64_t crop, bool top_left) {
+static bool place(bt_axis *a, int64_t crop, const recipe *r) {
     int64_t excess = a->canvas - a->input;
     a->canvas_at = excess > 0 ? -bt_divide_nearest(excess, 2) : -excess / 2;
-    a->scaled_at = a->canvas_at + (top_left ? 0 : (a->canvas - a->scaled) / 2);
+    if (r->round_down) a->canvas_at = excess > 0 ? -(excess / 2) : (1 - excess) / 2;
+    a->scaled_at = a->canvas_at + (r->top_left ? 0 : (a->canvas - a->scaled) / 2);
     return (crop ? crop : a->canvas) == a->input;
 }
 
@@ -146,7 +151,7 @@ bt_status bt_plan_framing(const bt_model *model, size_t height, size_t width, bt
     choose_sizes(&r, &y, &x);
     if (y.scaled * x.scaled > BT_MAX_FRAME_PIXELS)
         return bt_fail(BT_ERROR_ARGUMENT, "resized, the frame would have over 64,000,000 pixels. Crop it.");
-    if (!place(&y, r.crop.height, r.top_left) || !place(&x, r.crop.width, r.top_left))
+    if (!place(&y, r.crop.height, &r) || !place(&x, r.crop.width, &r))
         return bt_fail(BT_ERROR_ARGUMENT,
                        "the recipe does not bring this frame to the input's size. Compile with crop = "
                        "[%zu, %zu] in it.",

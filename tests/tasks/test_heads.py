@@ -5,7 +5,7 @@ import pytest
 
 from bittrue.data.task_keys import TaskKeys
 from bittrue.engines import TensorInfo
-from bittrue.tasks.detection.boxes import suppressed
+from bittrue.tasks.detection.boxes import Candidates, suppressed
 from bittrue.tasks.detection.heads import HeadInfo, find_head
 from bittrue.tasks.output_facts import MismatchError
 
@@ -142,6 +142,6 @@ def test_suppression_equals_a_plain_loop():
             wanted = len(kept) < 100 or scores[row, c] >= 0.5
             if wanted and all(c != k or iou(boxes[row], boxes[r]) <= limit for r, k in kept):
                 kept.append((row, c))
-        found = suppressed(boxes, scores, limit, 0.5)
+        found = suppressed(Candidates(boxes, scores), limit, 0.5)
         assert found.classes.tolist() == [c for _, c in kept]
         assert np.array_equal(found.boxes, boxes[[row for row, _ in kept]])

@@ -102,11 +102,10 @@ def test_corners_where_centres_are_expected(tmp_path):
 
 
 @pytest.mark.parametrize("head", ["boxes", "gfl", "yolov5", "yolov8", "yolox"])
-def test_no_head_reads_detr_or_suggests_another(tmp_path, head):
+def test_other_heads_refuse_detr_and_name_its_own(tmp_path, head):
     model = scripted(tmp_path, side=640, logits=table(100, [-4] * 91 + [3]), pred_boxes=table(100, [0.5] * 4))
-    with pytest.raises(BittrueError) as error:
+    with pytest.raises(BittrueError, match='Try head = "detr"'):
         boxes(model, recipe(f'{DETECT}"{head}"'))
-    assert "Try head" not in str(error.value)
 
 
 def test_rows_in_another_order(tmp_path):

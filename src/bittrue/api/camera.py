@@ -6,11 +6,12 @@ import numpy as np
 import onnx_ir as ir
 
 from bittrue.core.errors import BittrueError
+from bittrue.core.facts import stored_facts
 from bittrue.data import Dataset
 from bittrue.data.feeder import Feeder
 from bittrue.data.image.framing import in_pixels
 from bittrue.data.image.images import geometry
-from bittrue.data.recipe import ImageRecipe, Recipe
+from bittrue.data.recipe import ImageRecipe, recipe_of
 from bittrue.engines import TensorInfo
 from bittrue.graph import RECIPE_KEY
 from bittrue.graph.camera import take_pixels
@@ -28,8 +29,9 @@ def check_camera(
         raise BittrueError("--camera resizes every frame to one size. Give each --dim one value.")
     if len(model.graph.inputs) != 1:
         raise BittrueError(f"--camera needs a model with one input, not {len(model.graph.inputs)}.")
-    text = model.metadata_props.get(RECIPE_KEY)
-    if text is None or (recipe := ImageRecipe.of(Recipe.from_toml(text))).function:
+    own = recipe_of(None, model.metadata_props.get(RECIPE_KEY), stored_facts(model.metadata_props))
+    (recipe := ImageRecipe.of(own)).check_steps()
+    if own is None or recipe.function:
         raise BittrueError(
             "--camera needs the mean and std to fold in. Pass --preprocess a preset or a .toml."
         )

@@ -15,6 +15,7 @@ from bittrue.core.formats import naming_foreign
 from bittrue.core.options import Importing, keywords
 from bittrue.core.results import Result
 from bittrue.core.state import Form, likely_pairs, stored_pairs, suggestion
+from bittrue.core.stated import origin_of
 from bittrue.data.text.tokenizer import abridged
 from bittrue.engines.runner import content_of
 from bittrue.program import Artifact, Port, Program, View, ops
@@ -77,6 +78,7 @@ class ModelSummary:
     dims: list[Dim] = field(
         default_factory=list
     )  # if it has any, the other fields are for one of their sizes
+    recipe_origin: str | None = None  # what stated the recipe, if no user gave it
 
 
 @dataclass(frozen=True)
@@ -205,6 +207,7 @@ def _summarize(model: Program, dims: Dims | None) -> ModelSummary:
         id=model.id,
         version=model.version,
         recipe=abridged(model.recipe),
+        recipe_origin=origin_of(model.facts) if model.recipe else None,
         inputs=[_port(port) for port in program.inputs],
         outputs=[_port(port) for port in program.outputs],
         macs=macs.total(),

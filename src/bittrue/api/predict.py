@@ -59,7 +59,8 @@ def predict(request: PredictRequest) -> Predictions:
             samples.append(sample)
             if sample.image:
                 (staged / Path(sample.image).name).write_bytes(content)
-        result = Predictions(samples, None if output is None else str(output), truth.dataset.warnings)
+        folder = None if output is None else str(output)
+        result = Predictions(samples, folder, truth.dataset.warnings, dataset.recipe_origin)
         if output is not None:
             lines = ",\n".join(map(json.dumps, result.records))
             (staged / RESULTS).write_text(f"[\n{lines}\n]\n", "utf-8")

@@ -15,7 +15,7 @@ from bittrue.data.dataset import Entry, blaming
 from bittrue.data.feeder import Feeder, as_image
 from bittrue.data.image import images, orientation
 from bittrue.data.image.frames import Frame
-from bittrue.data.recipe import ImageRecipe, Recipe, RecipeLike
+from bittrue.data.recipe import ImageRecipe, Recipe, RecipeLike, recipe_of
 from bittrue.engines import Runner, TensorInfo
 
 Source = StrPath | Image.Image | NDArray[np.uint8]
@@ -40,8 +40,9 @@ def preprocess(
     if isinstance(model, Runner):
         if len(model.inputs) != 1:
             raise BittrueError(f"the model has {len(model.inputs)} inputs. Pass the one that takes images.")
-        own = Recipe.from_toml(model.recipe) if recipe is None and model.recipe else recipe
-        return preprocess(picture, model.inputs[0], own, format=format)
+        return preprocess(
+            picture, model.inputs[0], recipe_of(recipe, model.recipe, model.facts), format=format
+        )
     info = model if isinstance(model, TensorInfo) else TensorInfo("input", tuple(model), np.dtype(np.float32))
     if recipe is None:
         raise BittrueError("the model carries no recipe. Pass one: a .toml file or a preset's name.")

@@ -14,9 +14,11 @@ from bittrue.core.files import StrPath, refuse_overwrite, suffix_of
 from bittrue.core.float_modes import default_float_modes
 from bittrue.core.options import Importing, Reading, keywords
 from bittrue.core.state import stored_pairs
-from bittrue.data import Data, Dataset, Recipe, open_samples
+from bittrue.core.stated import record_override
+from bittrue.data import Data, Dataset, open_samples
+from bittrue.data.recipe import Recipe, recipe_of
 from bittrue.data.text.conventions import stated
-from bittrue.data.text.fit import check_tokenizer
+from bittrue.data.text.fit import check_tokenizer, uses_stated_tokenizer
 from bittrue.engines.base import TensorInfo
 from bittrue.graph.dataflow import table_rows
 from bittrue.graph.edit import dims
@@ -81,14 +83,19 @@ def quantize_loaded(
     result = quantizer.quantize(model, dataset, settings, variants)
     if variants and result.applied_to:
         variants = variants.then(result.applied_to)
-    return replace(result, inputs=files, variants=variants)
+    return replace(
+        result, inputs=files, variants=variants, recipe_origin=dataset.recipe_origin if dataset else None
+    )
 
 
 def remember_recipe(model: ir.Model, options: Reading) -> None:
     if options.preprocess is not None:
         carried = model.metadata_props.get(graph.RECIPE_KEY)
-        recipe = Recipe.load(options.preprocess).over(carried)
-        check_tokenizer(recipe, _infos(model.graph.inputs), table_rows(model.graph), carried)
+        given, facts = Recipe.load(options.preprocess), stored_facts(model.metadata_props)
+        recipe = recipe_of(given, carried, facts) or given
+        check_tokenizer(recipe, _infos(model.graph.inputs), table_rows(model.graph), carried, facts)
+        if recipe.origin == given.origin:
+            record_override(model.metadata_props)
         model.metadata_props[graph.RECIPE_KEY] = recipe.to_toml()
         store_facts(model.metadata_props, text=stated(recipe, stored_facts(model.metadata_props)))
     if options.classes is not None:
@@ -114,8 +121,8 @@ def open_for(model: ir.Model, data: Data, options: Reading, *, calibrating: bool
         stateful=bool(pairs),
         facts=stored_facts(model.metadata_props),
     )
-    given = None if options.preprocess is None else dataset.feeder.recipe
-    warnings = check_tokenizer(given, inputs, table_rows(model.graph))
+    unchecked = options.preprocess is not None or uses_stated_tokenizer(dataset)
+    warnings = check_tokenizer(dataset.feeder.recipe if unchecked else None, inputs, table_rows(model.graph))
     return validate_labels(
         replace(dataset, sample_warnings=[*warnings, *dataset.sample_warnings]), outputs, options.label_offset
     )

@@ -13,7 +13,7 @@ from bittrue.core.errors import BittrueError
 
 Facts = Mapping[str, Mapping[str, Any]]
 
-FACTS_KEY = "bittrue.facts"  # in an ONNX file's metadata
+RECIPE_KEY, FACTS_KEY = "bittrue.recipe", "bittrue.facts"  # in an ONNX file's metadata, as TOML
 
 _START = re.compile(r"^\[model[.\]]", re.M)
 

@@ -1,13 +1,20 @@
-"""What the config files of a model hub's folder state about a text model, as plain values."""
+"""A model hub's folder: its model, its tokenizer, and what its config files state about a text model."""
 
+import base64
 import json
+import os
 import re
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from bittrue.core.errors import BittrueError
+from bittrue.core.errors import BittrueError, few
 from bittrue.core.files import read_bytes
+from bittrue.core.stated import Statement
+
+PACKED = "data:application/gzip;base64,"  # starts a tokenizer that a recipe holds
+GZIP = 31  # zlib's code for that wrapper
 
 _MAX_BYTES = 1 << 26
 _POOLINGS = {"cls": "cls", "mean": "mean", "max": "max", "lasttoken": "last"}
@@ -24,14 +31,39 @@ def folders_of(folder: Path) -> list[Path]:
     return [folder, folder.parent] if folder.name.lower() == "onnx" else [folder]
 
 
+def model_in(source: Any) -> Any:
+    """The ONNX file of a folder, or of each in a list. Any other source stays as it is."""
+    if isinstance(source, list):
+        return list(map(model_in, source))
+    if not (isinstance(source, str | os.PathLike) and os.path.isdir(source)):  # noqa: PTH112 - never raises
+        return source
+    found = [path for inner in ("", "onnx") for path in sorted(Path(source, inner).glob("*.onnx"))]
+    found = [path for path in found if path.name == "model.onnx"][:1] or found
+    if len(found) > 1:
+        raise BittrueError(f"{source} has several models: {few(map(str, found))}. Name one.")
+    return str(found[0]) if found else source
+
+
+def packed(text: str) -> str:
+    """A tokenizer.json, as a recipe holds it."""
+    return PACKED + base64.b64encode(zlib.compress(text.encode(), wbits=GZIP)).decode()
+
+
+def stated_tokenizer(folder: Path) -> Statement | None:
+    if (path := find(folder, "tokenizer.json")) is None:
+        return None
+    try:
+        return Statement(path.name, {"tokenizer": packed(_content_of(path).decode("utf-8-sig"))})
+    except (BittrueError, ValueError) as error:
+        return Statement(path.name, fault=f"it cannot be read ({str(error).rstrip('.')})")
+
+
 def read_config(folder: Path, name: str, kind: type = dict) -> Any:
     """The content of such a file, which is empty if there is none."""
-    if (path := _find(folder, name)) is None:
+    if (path := find(folder, name)) is None:
         return kind()
     try:
-        if path.stat().st_size > _MAX_BYTES:
-            raise ValueError(f"it is over the limit of {_MAX_BYTES >> 20} MiB")
-        if not isinstance(content := json.loads(read_bytes(path)), kind):
+        if not isinstance(content := json.loads(_content_of(path)), kind):
             raise ValueError(f"it holds no JSON {'object' if kind is dict else 'list'}")
     except (ValueError, RecursionError) as error:
         raise BittrueError(f"{path} cannot be read: {error}. Restore the file, or remove it.") from error
@@ -61,8 +93,14 @@ def stated_about_text(folder: Path) -> dict[str, Any]:
     return {key: value for key, value in stated.items() if value is not None}
 
 
-def _find(folder: Path, name: str) -> Path | None:
+def find(folder: Path, name: str) -> Path | None:
     return next((each / name for each in folders_of(folder) if (each / name).is_file()), None)
+
+
+def _content_of(path: Path) -> bytes:
+    if path.stat().st_size > _MAX_BYTES:
+        raise ValueError(f"it is over the limit of {_MAX_BYTES >> 20} MiB")
+    return read_bytes(path)
 
 
 def _content(token: Any) -> str | None:
@@ -103,7 +141,7 @@ def _sentence_modules(folder: Path) -> Iterator[tuple[str, Any]]:
         yield "lacking", f"modules.json has a {others[0]} module, which bittrue does not apply"
     elif pooling and mode not in _POOLINGS:
         yield "lacking", f"{name} asks for a pooling that bittrue lacks ({mode or 'none is named'})"
-    elif not pooling and (paths or any(_find(folder, file) for file in _SENTENCE_FILES)):
+    elif not pooling and (paths or any(find(folder, file) for file in _SENTENCE_FILES)):
         yield "lacking", f"the model's folder is one of sentence-transformers, but lacks {name}"
 
     encoder, model = (read_config(folder, file) for file in _SENTENCE_FILES)

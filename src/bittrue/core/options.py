@@ -26,6 +26,7 @@ from typing import (
 
 from bittrue.core.dims import Dims
 from bittrue.core.files import StrPath
+from bittrue.core.hub import model_in
 
 if TYPE_CHECKING:
     from bittrue.data import RecipeLike
@@ -320,13 +321,22 @@ def _spread(function: Callable[..., Returned], request: Any) -> Callable[..., Re
     signature = inspect.signature(function)
     own = list(signature.parameters.values())[:-1]  # a method's `self`
     fields = inspect.signature(request).parameters.values()
+    # A model is a function's first argument, or its baseline.
+    models = [
+        key
+        for key in (next(iter(options)), "baseline")
+        if key in ("model", "source", "baseline") and key in options
+    ]
     optional = {p.name for p in fields if p.kind == p.KEYWORD_ONLY}
 
     @functools.wraps(function)
     def public(*args: Any, **kwargs: Any) -> Returned:
         # None asks for the default.
         given = {key: value for key, value in kwargs.items() if value is not None or key not in optional}
-        return function(*args[: len(own)], request(*args[len(own) :], **given))
+        made = request(*args[len(own) :], **given)
+        files = {key: model_in(getattr(made, key)) for key in models}
+        files = {key: file for key, file in files.items() if file is not getattr(made, key)}
+        return function(*args[: len(own)], dataclasses.replace(made, **files) if files else made)
 
     parameters = own + [p.replace(annotation=options[p.name].type) for p in fields]
     public.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]

@@ -150,6 +150,10 @@ class Dataset:
         return (self.entries[0].path or "").lower().endswith(images.SUFFIXES)
 
     @property
+    def recipe_origin(self) -> str | None:
+        return self.feeder.recipe.origin if self.feeder.recipe else None
+
+    @property
     def extent(self) -> str:
         return f"{len(self):,} samples"
 

@@ -119,7 +119,10 @@ class Feeder:
             return feeds_of(stored.texts, self.inputs, self.text_recipe, self.facts)
         if stored.image is not None:
             if len(self.inputs) != 1:
-                raise BittrueError(f"the model has {len(self.inputs)} inputs. Give an .npz keyed by name.")
+                raise BittrueError(
+                    f"the model has {len(self.inputs)} inputs. Give an .npz keyed by name, or fix those "
+                    "that take no image with --const."
+                )
             image = images.decode(stored.image, self.image_recipe.exif)
             return {self.inputs[0].name: self.from_image(image, self.inputs[0])}
         if stored.raw is not None:
@@ -181,6 +184,7 @@ class Feeder:
                 "images need a recipe, and the model carries none. "
                 f"Pass --preprocess with a .toml file or a preset: {', '.join(PRESETS)}."
             )
+        self.recipe.check_steps()
         if (recipe := self.image_recipe).function is None:
             return images.preprocess(image if isinstance(image, Frame) else Frame.of(image), recipe, info)
         if recipe.call is None:

@@ -2,21 +2,23 @@
 
 import json
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import Field
 
-from bittrue.core import schema
+from bittrue.core import schema, stated
 from bittrue.core.errors import BittrueError
+from bittrue.core.facts import Facts
 from bittrue.core.files import SCRIPT, StrPath
+from bittrue.core.hub import PACKED
 from bittrue.core.schema import Between, OneOf, TomlTable
 from bittrue.data.script import Script
 from bittrue.data.tables import read_text
 from bittrue.data.task_keys import TaskKeys
-from bittrue.data.text.tokenizer import PACKED, Tokenizer
+from bittrue.data.text.tokenizer import Tokenizer
 
 MAX_SIDE = 16384
 ROLES = ("ids", "mask", "types", "positions")  # of a text model's inputs
@@ -42,6 +44,9 @@ class Recipe:
     """
 
     task: TaskKeys | None = None
+    origin: str = field(default="the recipe", compare=False, repr=False)  # where its steps come from
+    fault: str = field(default="", compare=False, repr=False)  # why the model's stated steps cannot serve
+    spelled: bool = field(default=False, compare=False, repr=False)  # it has steps, if only the defaults
 
     def __new__(cls, **keys: Any) -> Any:
         return super().__new__(_kind_for(keys) if cls is Recipe else cls)
@@ -49,7 +54,9 @@ class Recipe:
     @classmethod
     def of(cls, recipe: "Recipe | None") -> Self:
         """`recipe` if it is of this kind, and otherwise this kind's defaults."""
-        return recipe if isinstance(recipe, cls) else cls(task=recipe.task if recipe else None)
+        if isinstance(recipe, cls):
+            return recipe
+        return cls(task=recipe.task, fault=recipe.fault) if recipe else cls()
 
     @staticmethod
     def load(source: "RecipeLike") -> "Recipe":
@@ -57,20 +64,21 @@ class Recipe:
         if isinstance(source, Recipe):
             return source
         if callable(source):
-            return ImageRecipe(function=getattr(source, "__name__", "function"), call=source)
+            name = getattr(source, "__name__", "function")
+            return ImageRecipe(function=name, call=source, origin=f"the function {name}")
         if str(source).lower() in PRESETS:
-            return PRESETS[str(source).lower()]
+            return replace(PRESETS[name := str(source).lower()], origin=f"the preset {name!r}", spelled=True)
         if match := SCRIPT.fullmatch(str(source)):
             script = Script.read(match[1], match[2] or "")
             script.load()
-            return ImageRecipe(function=str(script), call=script)
+            return ImageRecipe(function=str(script), call=script, origin=str(source))
         if not Path(source).exists():
             raise BittrueError(
                 f"{source}: no such recipe. Give a .toml file, a tokenizer.json, file.py:function, "
                 f"or a preset: {', '.join(PRESETS)}."
             )
         if Path(source).suffix.lower() == ".json":
-            return TextRecipe(tokenizer=Tokenizer.read(source))
+            return TextRecipe(tokenizer=Tokenizer.read(source), origin=str(source))
         text = read_text(source)
         recipe = Recipe.from_toml(text, str(source), Path(source).parent)
         if not schema.parse(text):
@@ -84,30 +92,24 @@ class Recipe:
             own, task = _sections(schema.parse(text))
             values = schema.validated(own, _KEYS | {"tokenizer": str})
             if (name := values.get("tokenizer")) is not None:
-                values["tokenizer"] = _tokenizer(name.strip().replace("\\", "/"), folder)
+                values["tokenizer"] = _tokenizer(name.strip().replace("\\", "/"), folder, where)
             values = {key: value for key, value in values.items() if value != _DEFAULTS[key]}
-            recipe = Recipe(**values, task=None if task is None else TaskKeys.read(task, where, folder))
+            keys = None if task is None else TaskKeys.read(task, where, folder)
+            recipe = Recipe(**values, task=keys, origin=where, spelled=bool(own))
             recipe._check()
         return recipe
 
-    def over(self, carried: str | None) -> "Recipe":
-        """This recipe, for a model that may carry one. Keys for texts need not name its tokenizer again."""
-        given = _changed(self)
-        if (
-            not given
-            or TextRecipe.of(self).tokenizer
-            or not (isinstance(self, TextRecipe) or given == ["task"])
-        ):
-            return self
-        if (own := TextRecipe.of(recipe_of(None, carried))).tokenizer:
-            return replace(own, **{key: getattr(self, key) for key in given})
-        if strays := [key for key in given if key not in ("inputs", "task")]:
-            raise BittrueError(f'the recipe\'s {strays[0]} is for texts. Add tokenizer = "tokenizer.json".')
-        return self
+    @property
+    def is_only_task(self) -> bool:
+        return _changed(self) == ["task"] and not self.spelled
+
+    def check_steps(self) -> None:
+        if self.fault:
+            raise BittrueError(self.fault)
 
     def to_toml(self) -> str:
-        own = _lines(replace(self, task=None)) or "std = [1.0]\n"
-        return f"{own}\n[task]\n{_lines(self.task)}" if self.task else own
+        own = "" if self.fault else _lines(replace(self, task=None)) or "std = [1.0]\n"
+        return f"{own}\n[task]\n{_lines(self.task)}".lstrip() if self.task else own
 
     def _check(self) -> None:
         """Raises ValueError for keys that do not fit together."""
@@ -132,6 +134,7 @@ class ImageRecipe(Recipe):
     call: Callable[[Any], Any] | None = field(default=None, compare=False, repr=False)
     exif: bool | None = None
     antialias: bool = True
+    crop_rounding: Annotated[str, OneOf("even", "down")] = "even"
 
     def _check(self) -> None:
         if self.crop_fraction and (self.resize or self.crop or self.letterbox):
@@ -211,11 +214,51 @@ def _kind_for(keys: Collection[str]) -> type[Recipe]:
 RecipeLike = Recipe | StrPath | Callable[[Any], Any]
 
 
-def recipe_of(given: RecipeLike | None, carried: str | None) -> Recipe | None:
-    """From --preprocess, and the text that the model carries."""
-    if given is not None:
-        return Recipe.load(given).over(carried)
-    return Recipe.from_toml(carried) if carried else None
+def recipe_of(given: RecipeLike | None, carried: str | None, facts: Facts) -> Recipe | None:
+    """The steps and the task each come from --preprocess, or else from what the model carries or states."""
+    recipe = None if given is None else Recipe.load(given)
+    if recipe is None:
+        recipe = _carried(carried, facts)
+    elif recipe.is_only_task or (isinstance(recipe, TextRecipe) and not recipe.tokenizer):
+        recipe = _over(recipe, _carried(carried, facts))
+    section = facts.get(stated.SECTION, {})
+    if recipe is None or "task" not in section or ImageRecipe.of(recipe).function:
+        return recipe
+    return replace(recipe, task=_with_stated(recipe.task, section["task"], str(section.get("origin"))))
+
+
+def _carried(text: str | None, facts: Facts) -> Recipe | None:
+    if (origin := stated.origin_of(facts)) is None:
+        return Recipe.from_toml(text) if text else None
+    way_out = f"Pass --preprocess with a .toml file, a tokenizer.json or a preset: {', '.join(PRESETS)}."
+    try:
+        recipe = Recipe.from_toml(text or "", origin)
+    except BittrueError as error:
+        return ImageRecipe(origin=origin, fault=f"{error} {way_out}")
+    fault = facts[stated.SECTION].get("fault")
+    return replace(recipe, fault=f"{origin}: {fault}. {way_out}") if fault else recipe
+
+
+def _over(given: Recipe, own: Recipe | None) -> Recipe:
+    """A recipe that only adds to the model's own: a task, or keys for the texts of its tokenizer."""
+    if own and (given.is_only_task or TextRecipe.of(own).tokenizer):
+        return replace(own, **{key: getattr(given, key) for key in _changed(given)})
+    if strays := [key for key in _changed(given) if key not in ("inputs", "task")]:
+        raise BittrueError(f'the recipe\'s {strays[0]} is for texts. Add tokenizer = "tokenizer.json".')
+    return given
+
+
+def _with_stated(given: TaskKeys | None, table: Mapping[str, Any], origin: str) -> TaskKeys:
+    """A task of the stated kind and head gets the keys that it leaves out."""
+    with schema.naming(origin):
+        own = replace(TaskKeys.read(table, origin), stated=True)
+    if given is None or given == own:
+        return own
+    if given.head == own.head and given.origin.startswith("the preset"):  # it names a family, and no kind
+        return replace(own, stated=False)
+    if given.kind != own.kind or given.head != own.head:
+        return given
+    return replace(given, **{key: getattr(own, key) for key in _changed(own) if key not in _changed(given)})
 
 
 def files_of(source: RecipeLike | None, recipe: Recipe | None) -> list[str]:
@@ -259,9 +302,9 @@ def _sections(document: TomlTable) -> tuple[TomlTable, TomlTable | None]:
     return own | late, task
 
 
-def _tokenizer(name: str, folder: Path | None) -> Tokenizer | Path:
+def _tokenizer(name: str, folder: Path | None, where: str) -> Tokenizer | Path:
     if name.startswith(PACKED):
-        return Tokenizer(name)
+        return Tokenizer(name, where) if where.endswith(".json") else Tokenizer(name)
     if folder is None:
         raise ValueError("it names a tokenizer, and should hold it. Load the recipe from its file")
     return folder / name
@@ -272,7 +315,7 @@ _TORCHVISION = ImageRecipe(crop_fraction=0.875, mean=(123.675, 116.28, 103.53), 
 
 def _detector(preset: str, head: str, iou: float | None, **keys: Any) -> ImageRecipe:
     task = TaskKeys("detect", head, iou, origin=f"the preset {preset!r}")
-    return ImageRecipe(antialias=False, task=task, **keys)
+    return ImageRecipe(task=task, **{"antialias": False} | keys)
 
 
 PRESETS = {
@@ -294,4 +337,6 @@ PRESETS = {
     },
     "picodet": _detector("picodet", "gfl", 0.6, mean=_TORCHVISION.mean, std=_TORCHVISION.std),
     "ssd": _detector("ssd", "boxes", None),
+    "detr": _detector("detr", "detr", None, mean=_TORCHVISION.mean, std=_TORCHVISION.std, antialias=True),
+    "rtdetr": _detector("rtdetr", "rtdetr", None, std=(255.0,)),
 }

@@ -91,7 +91,7 @@ def open_samples(
         return replace(
             source.limited(limit).knowing(facts or {}), files=[*source.files, *files], written=written
         )
-    loaded = recipe_of(recipe, carried)
+    loaded = recipe_of(recipe, carried, facts or {})
     if calibrating and isinstance(loaded, TextRecipe) and loaded.tokenizer and loaded.truncate is None:
         loaded = replace(loaded, truncate=True)
     feeder = Feeder(tuple(inputs), loaded, channels_last, quantized, facts=facts or {})

@@ -10,16 +10,21 @@ from pydantic import Field
 from bittrue.core import schema
 from bittrue.data.script import Script
 
-HEADS = ("yolox", "yolov5", "yolov8", "gfl", "boxes")
+HEADS = ("yolox", "yolov5", "yolov8", "gfl", "boxes", "detr", "rtdetr")
+_BOXED = ("detect", "pose", "instances")
+EXTENSIBLE_HEADS = ("yolov5", "yolov8", "boxes")  # heads whose rows can end in keypoints or mask coefficients
 _KINDS = {  # that a key is for
-    **dict.fromkeys(("head", "iou", "order", "units", "gaps", "columns", "bins"), ("detect",)),
+    **dict.fromkeys(("head", "iou", "order", "units", "gaps", "columns", "bins"), _BOXED),
+    **dict.fromkeys(("keypoints", "sigmas"), ("pose",)),
     **dict.fromkeys(("pooling", "normalize"), ("embed",)),
     "ignore": ("segment",),
     "script": ("custom",),
-    "class_axis": ("detect", "segment"),
-    "values": ("detect", "segment", "classify"),
+    "class_axis": (*_BOXED, "segment"),
+    "values": (*_BOXED, "segment", "classify"),
 }
 _COLUMNS = 'a list of "box", "score" and perhaps "class" and "batch", once each, with "skip" for others'
+_KEYPOINTS = "their count, and the numbers of each: [17, 3] for x, y and visibility, or [17, 2]"
+_SIGMAS = "a number above 0 for each keypoint, as in COCO's 0.026 for the nose"
 _SCRIPT = 'a file and its subclass of bittrue.Task, as in "task.py:MyTask"'
 _CLASSES = 'the names in the model\'s order, as in ["cat", "dog"]'
 
@@ -28,7 +33,7 @@ _CLASSES = 'the names in the model\'s order, as in ["cat", "dog"]'
 class TaskKeys:
     """docs/reference/recipes.md describes them. Those left as None follow from the model."""
 
-    kind: Annotated[str, schema.OneOf("detect", "segment", "classify", "embed", "rank", "custom")]
+    kind: Annotated[str, schema.OneOf(*_BOXED, "segment", "classify", "embed", "rank", "custom")]
     head: Annotated[str, schema.OneOf(*HEADS)] | None = None
     iou: Annotated[float, Field(gt=0, le=1), "a number above 0, up to 1"] | None = None
     order: Annotated[str, schema.OneOf("xyxy", "yxyx", "xywh", "cxcywh")] | None = None
@@ -44,8 +49,16 @@ class TaskKeys:
     bins: Annotated[str, schema.OneOf("logits", "probabilities")] | None = None
     class_axis: Annotated[str, schema.OneOf("first", "last")] | None = None
     script: Annotated[str, Field(pattern=r"^.+\.py:\w+$"), _SCRIPT] | None = field(default=None, repr=False)
+    # These are in a task's signature, and so stay out of the repr, on which older runs resume.
+    keypoints: Annotated[tuple[Annotated[int, schema.Between(1, 4096)], Literal[2, 3]], _KEYPOINTS] | None = (
+        field(default=None, repr=False)
+    )
+    sigmas: Annotated[tuple[Annotated[float, Field(gt=0, le=1)], ...], _SIGMAS] = field(
+        default=(), repr=False
+    )
     # Only a recipe file fills this, so that opening someone's model cannot run their code.
     code: Script | None = field(default=None, compare=False, repr=False)
+    stated: bool = field(default=False, compare=False, repr=False)  # by the model, and not by the user
 
     @classmethod
     def read(cls, table: dict[str, Any], origin: str, folder: Path | None = None) -> Self:
@@ -61,14 +74,17 @@ class TaskKeys:
         elif values.get("kind") == "custom":
             raise ValueError(f"[task] has no script. Add {_SCRIPT}")
         if "kind" not in values:
-            raise ValueError(
-                '[task] has no kind. Add kind = "detect", "segment", "classify", "embed" or "rank", or script'
-            )
-        for key, kinds in _KINDS.items():
-            if key in values and values["kind"] not in kinds:
-                raise ValueError(f"{key} is for kind = {' or '.join(map(json.dumps, kinds))}. Remove it")
+            kinds = '"detect", "pose", "instances", "segment", "classify", "embed" or "rank"'
+            raise ValueError(f"[task] has no kind. Add kind = {kinds}, or script")
+        for key, allowed in _KINDS.items():
+            if key in values and values["kind"] not in allowed:
+                raise ValueError(f"{key} is for kind = {' or '.join(map(json.dumps, allowed))}. Remove it")
         if values["kind"] == "detect" and "head" not in values:
             raise ValueError(f"[task] has no head. Add one of {', '.join(HEADS)}")
+        if values["kind"] in _BOXED[1:] and values.setdefault("head", "yolov8") not in EXTENSIBLE_HEADS:
+            raise ValueError(
+                f"the head {values['head']} has only boxes. Give one of {', '.join(EXTENSIBLE_HEADS)}"
+            )
         for key in ("order", "units"):
             if key in values and values["head"] in ("yolox", "gfl"):
                 raise ValueError(f"the head {values['head']} counts in cells. Remove {key}")

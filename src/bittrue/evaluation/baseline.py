@@ -90,7 +90,7 @@ def _fed_to(pool: Pool, dataset: Dataset, options: Running) -> Dataset:
     ours, theirs = (images.layout_of(side[0].shape) for side in (feeder.inputs, inputs))
     if ours != theirs and feeder.channels_last is None:
         feeder = replace(feeder, channels_last=ours == "nhwc")
-    recipe = recipe_of(options.preprocess, pool.runner.recipe)
+    recipe = recipe_of(options.preprocess, pool.runner.recipe, pool.runner.facts)
     takes_pixels = feeder.image_recipe.layout == "nhwc" and feeder.inputs[0].dtype == "uint8"
     if recipe is None and takes_pixels and inputs[0].dtype.kind == "f":
         raise BittrueError(

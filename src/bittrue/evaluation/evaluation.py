@@ -246,6 +246,7 @@ class Evaluation:
             "samples": self.samples,
             "streams": len(self.dataset.steps.lengths),
             "frame_seconds": self.dataset.steps.frame_seconds,
+            "recipe_origin": self.dataset.recipe_origin,
             "metric": self.metric,
             **self.scores[0].summary(),
             "decode_ms": self.decode_ms,

@@ -15,7 +15,7 @@ from bittrue.data import Data, Dataset, listing, open_samples
 from bittrue.data.arrays import read_arrays
 from bittrue.data.dataset import ARRAY_SUFFIXES
 from bittrue.data.scale import scale_checked
-from bittrue.data.text.fit import check_tokenizer
+from bittrue.data.text.fit import check_tokenizer, uses_stated_tokenizer
 from bittrue.engines import Runner
 from bittrue.program import Artifact
 from bittrue.tasks import validate_labels
@@ -45,8 +45,9 @@ def samples_for(data: Data, runner: Runner, options: Running, **more: Any) -> Da
     if isinstance(data, Dataset):  # whoever opened it has checked it
         return dataset
     warnings = model_warnings(runner)
-    if options.preprocess is not None:
-        warnings += check_tokenizer(dataset.feeder.recipe, runner.inputs, runner.tables, runner.recipe)
+    if options.preprocess is not None or uses_stated_tokenizer(dataset):
+        recipe = dataset.feeder.recipe
+        warnings += check_tokenizer(recipe, runner.inputs, runner.tables, runner.recipe, runner.facts)
     return scale_checked(
         replace(dataset, sample_warnings=[*warnings, *dataset.sample_warnings]), runner.inputs
     )

@@ -120,6 +120,7 @@ class Predictions(Result):
     samples: list[Shown] = field(repr=False)  # each has a name, an answer, its text and its records
     output: str | None
     warnings: Sequence[str]
+    recipe_origin: str | None = None
 
     @property
     def records(self) -> list[dict[str, Any]]:

@@ -65,6 +65,7 @@ class Quantized(Result):
     variants: "ShapeVariants | None" = field(
         default=None, repr=False
     )  # `model` at each size that --dim lists
+    recipe_origin: str | None = None  # that of the calibration samples
 
     @property
     def failures(self) -> list[str]:

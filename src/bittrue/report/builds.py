@@ -54,7 +54,8 @@ def _model(model: "ModelSummary") -> View:
         )
     yield from (f"Size {dim}" for dim in model.dims)
     if model.recipe:
-        yield "Recipe: " + "; ".join(model.recipe.splitlines())
+        origin = f", from {model.recipe_origin}" if model.recipe_origin else ""
+        yield f"Recipe{origin}: " + "; ".join(filter(None, model.recipe.splitlines()))
     kept = {name: f"fed by {output}" for output, name in model.state.items()}
     rows = [
         (

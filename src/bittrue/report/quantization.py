@@ -7,6 +7,7 @@ from typing import Any
 from bittrue.backends.tflite.vela import VelaReport
 from bittrue.quantizer import Budget, Quantized, SelfCheck
 from bittrue.report.terminal import table
+from bittrue.report.views import preprocessing
 from bittrue.tasks import ReportTable
 
 
@@ -34,6 +35,7 @@ def sensitivity(result: Quantized) -> Iterator[Any]:
 
 def findings(result: Quantized) -> Iterator[Any]:
     yield from sensitivity(result)
+    yield from preprocessing(result.recipe_origin)
     if result.layers:
         counts = Counter(layer.precision for layer in result.layers)
         yield "Layers: " + ", ".join(f"{count} in {precision}" for precision, count in counts.items())

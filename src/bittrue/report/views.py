@@ -19,6 +19,11 @@ def ms(value: float) -> str:
     return "-" if math.isnan(value) else f"{value:.{2 if value >= 1 else 3 if value >= 0.1 else 4}f} ms"
 
 
+def preprocessing(origin: str | None) -> View:
+    if origin:
+        yield f"Preprocessing: {origin}"
+
+
 def excerpt(text: str, most: int = 200) -> str:
     return text if len(text) <= most else f"{text[: most - 3]}..."
 
@@ -61,6 +66,7 @@ def predictions(result: Predictions) -> View:
     )
     if len(result.samples) > _ROWS:
         yield f"... and {len(result.samples) - _ROWS} more"
+    yield from preprocessing(result.recipe_origin)
     yield from warnings(result.warnings)
     drawn = sum(sample.image is not None for sample in result.samples)
     texts = any("text" in record for record in result.samples[0].records)
@@ -132,6 +138,7 @@ def evaluation(result: Evaluation) -> View:
         else f" Times leave out decoding, which took {ms(result.decode_ms)} a sample."
     )
     yield f"{result.samples} samples{resumed} in {result.seconds:.1f} s.{decoding}"
+    yield from preprocessing(result.dataset.recipe_origin)
     if result.agreement is not None:
         yield from against_baseline(result)
     if result.drifts:

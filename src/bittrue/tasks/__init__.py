@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from bittrue.core.stated import SECTION
 from bittrue.data import Dataset
 from bittrue.engines.base import TensorInfo
 from bittrue.tasks import custom
@@ -31,7 +32,13 @@ TASKS: list[type[AnyTask]] = [Detection, Segmentation, Embedding, Reranking, Cla
 
 def find_task(model: ModelInfo, *, needed: bool = False) -> AnyTask | None:
     """The first task that accepts the model. If one is `needed`, an error may say why none does."""
+    stated = model.dataset.feeder.facts.get(SECTION, {})
     try:
+        if "task_fault" in stated and not model.keys:
+            raise NoTaskError(
+                f"{stated.get('origin')}: {stated['task_fault']}. Give the recipe a [task], perhaps your own. "
+                "Without one, `deploy`, `run` and `compare` judge the raw outputs."
+            )
         kinds = [custom.named_by(model.keys)] if model.keys and model.keys.script else TASKS
         return next(filter(None, (kind.of(model) for kind in kinds)), None)
     except NoTaskError:

@@ -26,14 +26,14 @@ def naming_recipe(feeder: Feeder, outputs: Sequence[TensorInfo]) -> Iterator[Non
     try:
         yield
     except (MismatchError, NoTaskError) as error:
-        origin = feeder.recipe.task.origin if feeder.recipe and feeder.recipe.task else "the recipe"
+        keys = feeder.image_recipe.task or TaskKeys("detect")
         shapes = ", ".join(str(info.shape) for info in outputs[:12]) or "none"
-        message = f"{origin} does not fit the model's outputs, {shapes}: {error}."
+        message = f"{keys.origin} does not fit the model's outputs, {shapes}: {error}."
         if isinstance(error, MismatchError):
-            raise BittrueError(message) from error
+            # A model that was cut or edited keeps its metadata, and that is no fault of the user's.
+            raise (NoTaskError if keys.stated else BittrueError)(message) from error
         raise NoTaskError(
-            f"{message} No head reads such a model. `deploy`, `run` and `compare` take it, and judge its raw "
-            "outputs."
+            f"{message} With no task, `deploy`, `run` and `compare` judge its raw outputs."
         ) from error
 
 

@@ -58,7 +58,10 @@ def frame(recipe: ImageRecipe, image: Pair, wanted: Pair) -> Framing:
         scaled = resize or (image if crop else wanted)
     canvas = canvas or scaled
     size = _pair(crop) if crop else canvas
-    top, left = (round(n / 2) if n > 0 else int(n / 2) for n in (canvas[0] - size[0], canvas[1] - size[1]))
+    top, left = (
+        n // 2 if recipe.crop_rounding == "down" else round(n / 2) if n > 0 else int(n / 2)
+        for n in (canvas[0] - size[0], canvas[1] - size[1])
+    )
     return Framing(image, scaled, canvas, laid_at, size, (top, left))
 
 

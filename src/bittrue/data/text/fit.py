@@ -3,6 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from bittrue.core.errors import BittrueError
+from bittrue.core.facts import Facts
+from bittrue.core.stated import origin_of
+from bittrue.data.dataset import Dataset
 from bittrue.data.recipe import Recipe, TextRecipe
 from bittrue.data.text.inputs import required_roles
 from bittrue.engines.base import TensorInfo
@@ -10,14 +13,23 @@ from bittrue.engines.base import TensorInfo
 _SPARE, _ROUNDED = 0.03, 1024  # a table's rows are often rounded up: by a share, or by so many at most
 
 
+def uses_stated_tokenizer(dataset: Dataset) -> bool:
+    return dataset.adds_padding and origin_of(dataset.feeder.facts) is not None
+
+
 def check_tokenizer(
-    recipe: Recipe | None, inputs: Sequence[TensorInfo], tables: Mapping[str, int], carried: str | None = None
+    recipe: Recipe | None,
+    inputs: Sequence[TensorInfo],
+    tables: Mapping[str, int],
+    carried: str | None = None,
+    facts: Facts = {},
 ) -> list[str]:
     """Raises if it cannot be, and returns any warning. `carried` is the model's own recipe."""
     if not isinstance(recipe, TextRecipe) or (tokenizer := recipe.tokenizer) is None:
         return []
     ids, way_out = required_roles(inputs, recipe)["ids"], "Use the tokenizer.json that came with the model"
-    own = TextRecipe.of(Recipe.from_toml(carried)).tokenizer if carried else None
+    # One that only lay beside the model may be another's.
+    own = TextRecipe.of(Recipe.from_toml(carried)).tokenizer if carried and not origin_of(facts) else None
     if own and own != tokenizer and own.vocabulary != tokenizer.vocabulary:
         raise BittrueError(
             f"{tokenizer.origin} has another vocabulary than the tokenizer that the model was built with. "

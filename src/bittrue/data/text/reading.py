@@ -35,6 +35,7 @@ def open_texts(source: Any, feeder: Feeder, outputs: Sequence[TensorInfo]) -> Da
         return None
     name = str(source) if is_path else "the texts"
     if not tokenized:
+        recipe.check_steps()
         raise inputs.no_tokenizer(name)
     inputs.required_roles(feeder.inputs, recipe)
     unit = found.unit if is_path else "sample"

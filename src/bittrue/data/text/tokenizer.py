@@ -12,12 +12,10 @@ from typing import Any, NamedTuple, Self
 
 from bittrue.core.errors import BittrueError
 from bittrue.core.files import StrPath
-from bittrue.core.hub import stated_about_text
+from bittrue.core.hub import GZIP, PACKED, packed, stated_about_text
 from bittrue.data.tables import MAX_TEXT_BYTES, read_text
 
-PACKED = "data:application/gzip;base64,"
 MAX_CHARACTERS = 100_000  # of one text
-_GZIP = 31  # zlib's code for that wrapper
 _PADS = ("[PAD]", "<pad>", "<PAD>", "<|pad|>", "<|padding|>")
 
 
@@ -47,8 +45,7 @@ class Tokenizer:
 
     @classmethod
     def read(cls, path: StrPath) -> Self:
-        content = zlib.compress(read_text(path).encode(), wbits=_GZIP)
-        tokenizer = cls(PACKED + base64.b64encode(content).decode(), str(path))
+        tokenizer = cls(packed(read_text(path)), str(path))
         _load(tokenizer)
         return replace(tokenizer, stated=stated_about_text(Path(path).absolute().parent))
 
@@ -58,7 +55,7 @@ class Tokenizer:
     @property
     def text(self) -> str:
         """The file's content."""
-        stream = zlib.decompressobj(_GZIP)
+        stream = zlib.decompressobj(GZIP)
         try:
             content = stream.decompress(base64.b64decode(self.packed.removeprefix(PACKED)), MAX_TEXT_BYTES)
             if not stream.eof:

@@ -1,7 +1,5 @@
 """What a model states, and what its graph proves, about its outputs. docs/spec/format.md lists the keys."""
 
-import ast
-import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -15,6 +13,7 @@ import onnx_ir as ir
 from bittrue.core import extents
 from bittrue.core.errors import BittrueError
 from bittrue.core.hub import read_config
+from bittrue.core.stated import parsed
 from bittrue.graph.edit import OPSET, dims, is_static
 from bittrue.graph.editor import Editor
 from bittrue.graph.facts.provenance import Kind, Provenance, is_plain, spread, tail, trace
@@ -24,7 +23,6 @@ from bittrue.graph.read import read
 _NAME_KEYS = ("names", "id2label", "class_names", "classes", "labels")
 _PLACEHOLDER = re.compile(r"(label|class)_?[0-9]+", re.I)  # what exporters write when they know no names
 _ULTRALYTICS_TASKS = ("detect", "segment", "pose", "obb", "classify")
-_MOST_TEXT = 1 << 22
 _MOST_RUNS = 64
 _MOST_FRACTION = 4  # an anchor may reach past the image, but no model's all end within four pixels
 _GRID = 8  # this many anchors cannot all be wider than their distance from the left edge
@@ -41,8 +39,8 @@ def settle(model: ir.Model, folder: Path | None, stored: Mapping[str, Any]) -> M
 
 
 def _stated(metadata: Mapping[str, str], folder: Path | None) -> dict[str, Any]:
-    task, arguments = metadata.get("task", "").lower(), _parsed(metadata.get("args", ""))
-    listed = [_parsed(metadata.get(key, "")) for key in _NAME_KEYS]
+    task, arguments = metadata.get("task", "").lower(), parsed(metadata.get("args", ""))
+    listed = [parsed(metadata.get(key, "")) for key in _NAME_KEYS]
     if folder and not any(listed):
         listed.append(read_config(folder, "config.json").get("id2label"))
     return {
@@ -51,14 +49,6 @@ def _stated(metadata: Mapping[str, str], folder: Path | None) -> dict[str, Any]:
         or (isinstance(arguments, dict) and arguments.get("nms") is True),
         "names": next(filter(None, map(_names, listed)), None),
     }
-
-
-def _parsed(text: str) -> object:
-    """JSON, or a Python literal as Ultralytics writes them."""
-    for parse in (json.loads, ast.literal_eval) if 0 < len(text) <= _MOST_TEXT else ():
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return parse(text.strip())
-    return None
 
 
 def _names(listed: object) -> list[str]:

@@ -5,12 +5,12 @@ is ranked among boxes that are. The float model is itself far from the truth, so
 for the better, and counts by its square too. A box that comes, goes or changes its class counts in full.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from bittrue.tasks.detection.boxes import Detections, Floats, iou
+from bittrue.tasks.detection.boxes import Candidates, Detections, Floats, iou
 from bittrue.tasks.policy import Drop
 
 FAINT = 0.02  # a score that weighs next to nothing
@@ -19,7 +19,8 @@ MOST_ERROR = 0.5  # a box that is this much further off is wrong at every thresh
 EMPTY = 0.25  # weight besides the boxes', so that one doubtful box does not decide
 USUAL_MAP = 0.4  # turns a share of mAP into points
 
-Candidates = tuple[Floats, Floats]  # every box before suppression, and its score for each class
+# For each pair of rows: how much further the first is expected to be from the truth than the second.
+AddedError = Callable[[Detections, Detections], Floats]
 
 
 class Change(NamedTuple):
@@ -33,23 +34,41 @@ class Change(NamedTuple):
         return max(0.0, round(self.lost / (self.total + EMPTY), 12))
 
 
-def between_answers(answer: Detections, reference: Detections) -> Change:
+def added_by(overlap: Floats) -> Floats:
+    """The error that is added by a change which leaves this IoU."""
+    return np.asarray(np.hypot(OWN_ERROR, 1 - overlap) - OWN_ERROR)
+
+
+def box_error(ours: Detections, theirs: Detections) -> Floats:
+    return _box_error(ours.boxes, theirs.boxes)
+
+
+def between_answers(answer: Detections, reference: Detections, error: AddedError = box_error) -> Change:
+    """The boxes decide which rows are pairs."""
     from scipy.optimize import linear_sum_assignment
 
-    changes = [Change(0, 0)]
-    for number in np.union1d(answer.classes, reference.classes):
-        ours, theirs = (side.only(side.classes == number) for side in (answer, reference))
-        a, b = (side.scores.astype(np.float64) for side in (ours, theirs))
-        shared = _shared(a[:, None], b, ours.boxes[:, None], theirs.boxes)
-        changes.append(_change(a, b, shared[linear_sum_assignment(-shared)]))
-    return _summed(changes)
+    a, b = (side.scores.astype(np.float64) for side in (answer, reference))
+    pairs = [np.zeros((2, 0), np.int64)]
+    for number in np.intersect1d(answer.classes, reference.classes):
+        ours, theirs = (np.flatnonzero(side.classes == number) for side in (answer, reference))
+        shared = _shared(
+            a[ours, None], b[theirs], _box_error(answer.boxes[ours, None], reference.boxes[theirs])
+        )
+        rows, columns = linear_sum_assignment(-shared)
+        pairs.append(np.array([ours[rows], theirs[columns]]))
+    ours, theirs = np.hstack(pairs)
+    return _change(a, b, _shared(a[ours], b[theirs], error(answer.only(ours), reference.only(theirs))))
 
 
-def between_candidates(answer: Candidates, reference: Candidates) -> Change:
+def between_candidates(answer: Candidates, reference: Candidates, error: AddedError = box_error) -> Change:
     """Row against row. This is steadier: it does not matter which of two like boxes suppresses the other."""
-    rows, classes = np.nonzero((answer[1] > FAINT) | (reference[1] > FAINT))
-    a, b = (np.fmax(scores[rows, classes].astype(np.float64), 0) for _, scores in (answer, reference))
-    return _change(a, b, _shared(a, b, answer[0][rows], reference[0][rows]))
+    rows, classes = np.nonzero((answer.scores > FAINT) | (reference.scores > FAINT))
+    ours, theirs = answer.at(rows, classes), reference.at(rows, classes)
+    a, b = (np.fmax(side.scores.astype(np.float64), 0) for side in (ours, theirs))
+    # Only the boxes of faint pairs are compared, since a badly quantized model has a million.
+    errors, clear = box_error(ours, theirs), np.flatnonzero(np.minimum(a, b) > FAINT)
+    errors[clear] = error(ours.only(clear), theirs.only(clear))
+    return _change(a, b, _shared(a, b, errors))
 
 
 def pooled_drop(changes: Sequence[Change]) -> Drop:
@@ -61,10 +80,13 @@ def _summed(changes: Sequence[Change]) -> Change:
     return Change(*map(sum, zip(*changes, strict=True)))
 
 
-def _shared(a: Floats, b: Floats, first: Floats, second: Floats) -> Floats:
+def _box_error(first: Floats, second: Floats) -> Floats:
+    return added_by(np.where((first == second).all(axis=-1), 1, iou(first, second)))  # they may have no area
+
+
+def _shared(a: Floats, b: Floats, error: Floats) -> Floats:
     """What is left of a pair's weight, a² + b². Their scores alone cost (a - b)²."""
-    apart = np.where((first == second).all(axis=-1), 0, 1 - iou(first, second))  # they may have no area
-    return np.asarray(2 * a * b * np.fmax(1 - (np.hypot(OWN_ERROR, apart) - OWN_ERROR) / MOST_ERROR, 0))
+    return np.asarray(2 * a * b * np.fmax(1 - error / MOST_ERROR, 0))
 
 
 def _change(a: Floats, b: Floats, shared: Floats) -> Change:

@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,16 +26,24 @@ class Detections:
     boxes: Floats
     scores: Floats
     classes: NDArray[np.int64]
+    extras: NDArray[Any] | None = None  # for each box: its keypoints, or its mask
 
     def __len__(self) -> int:
         return len(self.scores)
 
     def __eq__(self, other: object) -> bool:
-        fields = ("boxes", "scores", "classes")
+        fields = ("boxes", "scores", "classes", "extras")
         return all(np.array_equal(getattr(self, name), getattr(other, name, np.nan)) for name in fields)
 
     def only(self, rows: Any) -> Self:
-        return replace(self, boxes=self.boxes[rows], scores=self.scores[rows], classes=self.classes[rows])
+        extras = None if self.extras is None else self.extras[rows]
+        return type(self)(self.boxes[rows], self.scores[rows], self.classes[rows], extras)
+
+    def best(self, min_score: float | None) -> Self:
+        """Of boxes in any order that need no suppression, those that an answer has."""
+        found = self.only((self.scores > LEAST_SCORE) & np.isfinite(self.boxes).all(axis=1))
+        found = found.only(np.argsort(-found.scores, kind="stable"))
+        return found.only(_is_wanted(np.arange(len(found)), found.scores, min_score))
 
     def shifted(self, by: int) -> Self:
         return replace(self, classes=self.classes + by)
@@ -58,6 +66,18 @@ class Detections:
         boxes = ((self.boxes - shift) / scale).clip(0, size).astype(np.float32)
         boxes[:, 2:] = np.maximum(boxes[:, 2:], boxes[:, :2])
         return replace(self, boxes=boxes, scores=self.scores.astype(np.float32))
+
+
+class Candidates(NamedTuple):
+    """Every box of a dense head, before suppression."""
+
+    boxes: Floats
+    scores: Floats  # for each class
+    extras: Floats | None = None
+
+    def at(self, rows: NDArray[np.int64], classes: NDArray[np.int64]) -> Detections:
+        extras = None if self.extras is None else self.extras[rows]
+        return Detections(self.boxes[rows], self.scores[rows, classes], classes, extras)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,13 +109,14 @@ def iou(first: Floats, second: Floats) -> Floats:
     return shares
 
 
-def is_wanted(rank: Any, score: Any, min_score: float | None) -> Any:
+def _is_wanted(rank: Any, score: Any, min_score: float | None) -> Any:
     """An answer has the best hundred boxes, and all from `min_score`. For mAP, all confident ones."""
     return (rank < MOST_BOXES) | (score >= (MIN_SCORE if min_score is None else min_score))
 
 
-def suppressed(boxes: Floats, scores: Floats, max_iou: float, min_score: float | None = None) -> Detections:
+def suppressed(candidates: Candidates, max_iou: float, min_score: float | None = None) -> Detections:
     """Greedy suppression within each class. Of equal scores, the earlier box and the lower class go first."""
+    boxes, scores, _ = candidates
     rows, classes = np.nonzero((scores > LEAST_SCORE) & np.isfinite(boxes).all(axis=1, keepdims=True))
     order = np.argsort(-scores[rows, classes], kind="stable")[
         : _MOST_CANDIDATES if min_score is None else None
@@ -104,11 +125,11 @@ def suppressed(boxes: Floats, scores: Floats, max_iou: float, min_score: float |
     found, alive = Detections(boxes[rows], scores[rows, classes], classes), np.ones(len(rows), bool)
     kept, counts = list[int](), Counter[int]()
     for index, number in enumerate(classes.tolist()):
-        if not is_wanted(len(kept), found.scores[index], min_score):
+        if not _is_wanted(len(kept), found.scores[index], min_score):
             break
         if alive[index] and (min_score is not None or counts[number] < MOST_BOXES):
             kept.append(index)
             counts[number] += 1
             rivals = np.flatnonzero(alive & (classes == number))
             alive[rivals] = ~(iou(found.boxes[index], found.boxes[rivals]) > max_iou)
-    return found.only(np.array(kept, np.int64))
+    return candidates.at(rows[kept], classes[kept])

@@ -51,8 +51,10 @@ class _Policy(Policy["Detection"]):
     def _change(self, *pair: Inference) -> agreement.Change:
         with np.errstate(invalid="ignore", over="ignore"):
             if isinstance(head := self.task.head, DenseHead):
-                return agreement.between_candidates(*(head.candidates(x.outputs) for x in pair))
-            return agreement.between_answers(*(head(x.outputs) for x in pair))
+                return agreement.between_candidates(
+                    head.candidates(pair[0].outputs), head.candidates(pair[1].outputs)
+                )
+            return agreement.between_answers(head(pair[0].outputs), head(pair[1].outputs))
 
 
 class _Presenter(SpatialPresenter["Detection"]):

@@ -7,10 +7,10 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from bittrue.data.task_keys import HEADS, TaskKeys
+from bittrue.data.task_keys import EXTENSIBLE_HEADS, HEADS, TaskKeys
 from bittrue.engines.base import Tensors
-from bittrue.tasks.detection.heads import end_to_end, gfl, grids, yolo
-from bittrue.tasks.detection.heads.head import DenseHead, Head, HeadInfo
+from bittrue.tasks.detection.heads import detr, end_to_end, gfl, grids, yolo
+from bittrue.tasks.detection.heads.head import Head, HeadInfo
 from bittrue.tasks.output_facts import MismatchError, NoTaskError
 
 _FINDERS: dict[str, Callable[[TaskKeys, HeadInfo], Head]] = {
@@ -19,13 +19,20 @@ _FINDERS: dict[str, Callable[[TaskKeys, HeadInfo], Head]] = {
     "yolov8": yolo.find,
     "gfl": gfl.find,
     "boxes": end_to_end.find,
+    "detr": detr.find,
+    "rtdetr": detr.find,
 }
-_OTHERS = {"pose": "keypoints", "segment": "instance masks", "obb": "oriented boxes", "classify": "classes"}
+_OTHERS = {  # by Ultralytics' task
+    "pose": 'keypoints, which need kind = "pose"',
+    "segment": 'instance masks, which need kind = "instances"',
+    "obb": "oriented boxes",
+    "classify": "classes",
+}
 
 
 def find_head(keys: TaskKeys, model: HeadInfo, samples: Sequence[Tensors] = ()) -> Head:
     """The outputs of the `samples` must not refute it."""
-    if (stated := model.facts.get("outputs", {}).get("task")) in _OTHERS:
+    if (stated := model.facts.get("outputs", {}).get("task")) in _OTHERS and keys.kind == "detect":
         raise NoTaskError(f"the model's metadata says that it gives {_OTHERS[stated]}")
     if model.tensors and all(info.dtype.kind in "biu" for info in model.tensors):
         raise MismatchError("they are integers, whose scale is unknown. Give them as floats")
@@ -60,22 +67,27 @@ def _is_end_to_end(keys: TaskKeys, model: HeadInfo) -> bool:
         return True
     if len(known) != 1 or len(shape := model.tensors[0].shape) < 2 or keys.class_axis:
         return False
-    if known[0].runs and (known[0].axis != -1 or known[0].runs[-1][0] > 1):  # several scores in a row
-        return False
+    if known[0].runs and (known[0].axis != -1 or (known[0].runs[-1][0] > 1 and not model.extra)):
+        return False  # several scores in a row
+    width = shape[-1] - model.extra
     if model.facts.get("outputs", {}).get("end2end"):
-        return shape[-1] == 6
+        return width == 6
     # The families' own exports of chosen boxes, which have no row for each cell.
     rows = ((grids.Part("", math.prod(shape[:-1]), shape[-1], False),),)
-    ultralytics = keys.head == "yolov8" and shape[-1] == 6 and shape[-2] != 4 + model.named
+    ultralytics = keys.head == "yolov8" and width == 6 and shape[-2] != 4 + model.named + model.extra
     yolov7 = keys.head == "yolov5" and shape[1:] == (7,)
     return (ultralytics or yolov7) and not grids.on_grids(rows, model.size)
 
 
 def _fitting(keys: TaskKeys, model: HeadInfo, samples: Sequence[Tensors]) -> Sequence[str]:
     names = []
-    for name in HEADS:
+    for name in EXTENSIBLE_HEADS if model.extra else HEADS:
         with suppress(MismatchError, NoTaskError):
             head = _checked(TaskKeys("detect", name), model, samples)
-            if name != keys.head and head.typical and isinstance(head, DenseHead) != (name == "boxes"):
+            if (
+                name != keys.head
+                and head.typical
+                and isinstance(head, end_to_end.EndToEnd) == (name == "boxes")
+            ):
                 names.append(name)
     return names

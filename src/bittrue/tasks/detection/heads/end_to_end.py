@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import permutations
@@ -12,7 +13,7 @@ import numpy as np
 from bittrue.core.extents import extents_among
 from bittrue.data.task_keys import TaskKeys
 from bittrue.engines.base import TensorInfo, Tensors
-from bittrue.tasks.detection.boxes import LEAST_SCORE, Detections, Floats, is_wanted
+from bittrue.tasks.detection.boxes import Detections, Floats
 from bittrue.tasks.detection.heads.head import BoxFormat, Head, HeadInfo, ScoreFormat, units_of
 from bittrue.tasks.output_facts import PROBABLE, MismatchError, values_of
 
@@ -57,17 +58,18 @@ class EndToEnd(Head):
     box_format: BoxFormat
     numbered: bool  # the class is certain to be a whole number
 
+    @property
+    def unit(self) -> tuple[int, int]:
+        return self.box_format.unit
+
     def __call__(self, outputs: Tensors, min_score: float | None = None) -> Detections:
         columns, scores, classes, _ = self._read(outputs)
         numbers = np.rint(np.nan_to_num(classes).clip(-1, 1 << 30)).astype(np.int64)
-        found = Detections(
-            self.box_format(columns), self._scores(columns, scores).astype(np.float32), numbers
+        extras = self.table.read(outputs)[:, -self.extra :] if self.extra else None
+        scores = self._scores(columns, scores).astype(np.float32)
+        return (
+            Detections(self.box_format(columns), scores, numbers, extras).only(numbers >= 0).best(min_score)
         )
-        found = found.only(
-            (found.scores > LEAST_SCORE) & (numbers >= 0) & np.isfinite(found.boxes).all(axis=1)
-        )
-        found = found.only(np.argsort(-found.scores, kind="stable"))
-        return found.only(is_wanted(np.arange(len(found)), found.scores, min_score))
 
     def check(self, outputs: Tensors) -> None:
         columns, scores, classes, batches = self._read(outputs)
@@ -109,6 +111,7 @@ def find(keys: TaskKeys, model: HeadInfo) -> EndToEnd:
         for name, width in table.parts
         for index, kind in enumerate(_kinds(infos[name], width, model))
     ]
+    del columns[len(columns) - model.extra :]
     # TensorFlow's detectors have four float outputs, with a count. They give y first, and keep COCO's gaps.
     tensorflow = (len(table.parts), len(columns)) == (3, 6) and table.counter is not None
     tensorflow = tensorflow and all(info.dtype.kind == "f" for info in model.tensors)
@@ -118,6 +121,8 @@ def find(keys: TaskKeys, model: HeadInfo) -> EndToEnd:
     proved = units_of(model.facts_of(box.output), -1 - table.transposed, box.place, kinds)
     tensorflow = tensorflow and (keys.units or proved) != "pixels"
     order, usual = ("yxyx", "fractions") if tensorflow else ("xyxy", "pixels")
+    if keys.head == "rtdetr":  # Ultralytics' export, which has chosen each query's class
+        order, usual = "cxcywh", "fractions"
     form = BoxFormat.of(keys.order or order, keys.units, proved, usual, model.size)
     scale = ScoreFormat.of(keys.values, values_of([score.kind]))
     label = columns[roles.index("class")] if "class" in roles else None
@@ -125,7 +130,7 @@ def find(keys: TaskKeys, model: HeadInfo) -> EndToEnd:
     classes = model.facts_of(label.output).classes if label and numbered else None
     names = [*dict(table.parts), *filter(None, [table.counter])]
     gaps = tensorflow and classes in (None, 90)
-    return EndToEnd(names, classes, scale, table, roles, form, numbered, gaps=gaps)
+    return EndToEnd(names, classes, scale, table, roles, form, numbered, gaps=gaps, extra=model.extra)
 
 
 def _kinds(info: TensorInfo, width: int, model: HeadInfo) -> list[str]:
@@ -157,7 +162,7 @@ def _roles(keys: TaskKeys, table: BoxTable, columns: Sequence[_Column], tensorfl
             ] or fitting
     if len(fitting) == 1:
         return fitting[0]
-    widths = [width for _, width in table.parts]
+    widths = [*Counter(column.output for column in columns).values()]
     if tensorflow and widths[0] == 4:
         usual = _per_column(("box", "class", "score"))
     elif widths == [7] and keys.head == "yolov5":  # YOLOv7's
@@ -191,7 +196,7 @@ def _per_column(roles: Sequence[str]) -> tuple[str, ...]:
 def _arranged(keys: TaskKeys, model: HeadInfo) -> BoxTable:
     extents = extents_among([info.name for info in model.tensors]).values()  # zeros already mark padding
     outputs = [info for info in model.tensors if info.name not in extents]
-    tables = [info for info in outputs if len(info.shape) > 1]
+    tables = [info for info in outputs if len(info.shape) > 1 and (len(outputs) == 1 or not model.extra)]
     totals = [len(_per_column(keys.columns))] if keys.columns else (5, 6, 7)
     for transposed in (False, True):
         for table in sorted(tables, key=lambda info: (-math.prod(info.shape), -len(info.shape))):
@@ -199,7 +204,7 @@ def _arranged(keys: TaskKeys, model: HeadInfo) -> BoxTable:
             first = (
                 keys.class_axis == "first" if keys.class_axis else known.axis == -2 if known.runs else None
             )
-            if not 4 <= width <= max(7, *totals) or first not in (None, transposed):
+            if not 4 <= width - model.extra <= max(7, *totals) or first not in (None, transposed):
                 continue
             rows = math.prod(table.shape) // width
             others = sorted((info for info in outputs if info is not table), key=lambda t: -len(t.shape))
@@ -208,11 +213,16 @@ def _arranged(keys: TaskKeys, model: HeadInfo) -> BoxTable:
                 : room if rows == 1 else None
             ]
             counts = [info for info in others if info not in columns]
-            if width + len(columns) > 4 and [math.prod(info.shape) for info in counts] in ([], [1]):
+            if width + len(columns) > 4 + model.extra and [math.prod(info.shape) for info in counts] in (
+                [],
+                [1],
+            ):
                 if rows == 1 and counts:  # it is as long as a column, so only its name or place tells it
                     counts = [
                         max(others, key=lambda t: (bool(re.search("num|count", t.name)), others.index(t)))
                     ]
                 parts = tuple((t.name, width if t is table else 1) for t in outputs if t not in counts)
                 return BoxTable(parts, transposed, counts[0].name if counts else None)
+    if model.extra:
+        raise MismatchError(f"reads one output with a row for each box: 6 columns, and {model.extra} more")
     raise MismatchError("reads n boxes as (n, 4) with n scores, n classes and perhaps a count; or as (n, 6)")

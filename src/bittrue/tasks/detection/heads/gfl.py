@@ -7,7 +7,7 @@ import numpy as np
 from bittrue.data.image.framing import Pair
 from bittrue.data.task_keys import TaskKeys
 from bittrue.engines.base import Tensors
-from bittrue.tasks.detection.boxes import Floats
+from bittrue.tasks.detection.boxes import Candidates, Floats
 from bittrue.tasks.detection.heads import grids
 from bittrue.tasks.detection.heads.grids import Levels, Part
 from bittrue.tasks.detection.heads.head import DenseHead, HeadInfo, ScoreFormat
@@ -25,13 +25,13 @@ class Gfl(DenseHead):
     normalized: bool  # the model has applied the softmax
     assumed: bool  # and neither the recipe nor the graph says whether
 
-    def candidates(self, outputs: Tensors) -> tuple[Floats, Floats]:
+    def candidates(self, outputs: Tensors) -> Candidates:
         bins, scores = self._read(outputs)
         weights = bins if self.normalized else np.exp(bins - bins.max(axis=2, keepdims=True))
         distances = (weights * np.arange(bins.shape[2])).sum(axis=2) / np.maximum(weights.sum(axis=2), 1e-30)
         cells, strides = grids.cells(self.strides, self.size)
         boxes = np.hstack([cells + 0.5 - distances[:, :2], cells + 0.5 + distances[:, 2:]]) * strides
-        return boxes, self.score_format(scores)
+        return Candidates(boxes, self.score_format(scores))
 
     def check(self, outputs: Tensors) -> None:
         bins, scores = self._read(outputs)

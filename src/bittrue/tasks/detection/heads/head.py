@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from bittrue.core.facts import Facts
 from bittrue.data.image.framing import Pair
 from bittrue.engines.base import TensorInfo, Tensors
-from bittrue.tasks.detection.boxes import Detections, Floats, suppressed
+from bittrue.tasks.detection.boxes import Candidates, Detections, Floats, suppressed
 from bittrue.tasks.output_facts import MismatchError, OutputFacts, check_probabilities
 from bittrue.tasks.presenter import MIN_SCORE
 
@@ -27,6 +27,7 @@ class HeadInfo(NamedTuple):
     size: Pair  # of the input
     facts: Facts
     named: int = 0  # how many classes have names
+    extra: int = 0  # columns that end each row: keypoints, or a mask's coefficients
 
     def facts_of(self, name: str) -> OutputFacts:
         return OutputFacts.of(self.facts, name)
@@ -71,6 +72,10 @@ class BoxFormat(NamedTuple):
         units = stated or traced or usual
         return cls(order, units == "fractions", size, units == traced)
 
+    @property
+    def unit(self) -> tuple[int, int]:
+        return self.size[::-1] if self.fractions else (1, 1)
+
     def __call__(self, columns: Floats) -> Floats:
         """Corners, in the input's pixels."""
         first, second = columns[:, :2], columns[:, 2:]
@@ -81,7 +86,7 @@ class BoxFormat(NamedTuple):
         elif self.order == "cxcywh":
             first, second = first - second / 2, first + second / 2
         boxes = np.hstack([first, second])
-        return boxes * (self.size[::-1] * 2) if self.fractions else boxes
+        return boxes * (self.unit * 2) if self.fractions else boxes
 
     def check(self, columns: Floats, scores: Floats) -> None:
         """Only boxes that people would see count, since nothing trains the others."""
@@ -122,6 +127,12 @@ class Head(ABC):
     _: KW_ONLY
     gaps: bool = False  # such models keep the gaps of the labels' ids in their class numbers
     typical: bool = True  # the outputs are as the family's own, and not merely readable
+    extra: int = field(default=0, repr=False)  # as in `HeadInfo`
+
+    @property
+    def unit(self) -> tuple[int, int]:
+        """What turns the model's x and y into the input's pixels."""
+        return 1, 1
 
     @abstractmethod
     def check(self, outputs: Tensors) -> None:
@@ -129,7 +140,7 @@ class Head(ABC):
 
     @abstractmethod
     def __call__(self, outputs: Tensors, min_score: float | None = None) -> Detections:
-        """In the input's pixels, and as many as `is_wanted` says."""
+        """In the input's pixels, and with all from `min_score`."""
 
 
 @dataclass(frozen=True)
@@ -139,8 +150,8 @@ class DenseHead(Head):
     iou: float | None
 
     @abstractmethod
-    def candidates(self, outputs: Tensors) -> tuple[Floats, Floats]:
-        """The boxes, and each one's score for each class."""
+    def candidates(self, outputs: Tensors) -> Candidates:
+        """Every row."""
 
     def __call__(self, outputs: Tensors, min_score: float | None = None) -> Detections:
-        return suppressed(*self.candidates(outputs), self.iou or DEFAULT_IOU, min_score)
+        return suppressed(self.candidates(outputs), self.iou or DEFAULT_IOU, min_score)

@@ -6,7 +6,7 @@ import numpy as np
 
 from bittrue.data.task_keys import TaskKeys
 from bittrue.engines.base import Tensors
-from bittrue.tasks.detection.boxes import Floats
+from bittrue.tasks.detection.boxes import Candidates, Floats
 from bittrue.tasks.detection.heads import grids
 from bittrue.tasks.detection.heads.grids import Levels
 from bittrue.tasks.detection.heads.head import (
@@ -20,6 +20,7 @@ from bittrue.tasks.output_facts import PROBABLE, MismatchError, NoTaskError, val
 
 _MOST_LOG_SIZE = 20  # a size over its stride has a smaller logarithm, and a size in pixels is often larger
 _SEVERAL = 3
+_OTHER_KINDS = 'Keypoints need kind = "pose" and their count, and masks kind = "instances"'
 
 
 @dataclass(frozen=True)
@@ -30,13 +31,21 @@ class Yolo(DenseHead):
     box_format: BoxFormat
     assumed: bool  # only the family's habit says how a box is written
 
-    def candidates(self, outputs: Tensors) -> tuple[Floats, Floats]:
-        columns, scores = np.hsplit(grids.table(self.levels, outputs), [4])
+    @property
+    def unit(self) -> tuple[int, int]:
+        return self.box_format.unit
+
+    def candidates(self, outputs: Tensors) -> Candidates:
+        columns, scores, extras = self._read(outputs)
         if self.strides:
             cells, strides = grids.cells(self.strides, self.box_format.size)
             sizes = np.exp(np.minimum(columns[:, 2:], _MOST_LOG_SIZE))
             columns = np.hstack([columns[:, :2] + cells, sizes]) * strides
-        return self.box_format(columns), self._scores(scores)
+        return Candidates(self.box_format(columns), self._scores(scores), extras if self.extra else None)
+
+    def _read(self, outputs: Tensors) -> list[Floats]:
+        rows = grids.table(self.levels, outputs)
+        return np.hsplit(rows, [4, rows.shape[1] - self.extra])
 
     def _scores(self, columns: Floats) -> Floats:
         scores = self.score_format(columns)
@@ -46,10 +55,8 @@ class Yolo(DenseHead):
         return scores[:, :1] if self.classes == 1 and not self.strides else scores[:, 1:] * scores[:, :1]
 
     def check(self, outputs: Tensors) -> None:
-        columns, scores = np.hsplit(grids.table(self.levels, outputs), [4])
-        self.score_format.check(
-            scores, "or check head and class_axis. Keypoints, masks and angles are not read"
-        )
+        columns, scores, _ = self._read(outputs)
+        self.score_format.check(scores, f"or check head and class_axis. {_OTHER_KINDS}")
         if self.strides:
             if self.assumed and (reach := np.nanmax(columns[:, :2], initial=0)) > _MOST_LOG_SIZE:
                 raise MismatchError(
@@ -76,6 +83,7 @@ def find(keys: TaskKeys, model: HeadInfo) -> Yolo:
     raw, objectness = keys.head == "yolox", keys.head != "yolov8"
     levels = _arranged(keys, model, raw, objectness)
     box, kinds, size = levels[0][0], grids.kinds_of(levels, model), model.size
+    kinds = kinds[: len(kinds) - model.extra]
     one, three = (grids.strides_of(levels, size, anchors) or () for anchors in (1, 3))
     classes = len(kinds) - 4 - objectness
     if not raw and classes != model.named and not keys.class_axis and len(levels[0]) == 1:
@@ -94,19 +102,21 @@ def find(keys: TaskKeys, model: HeadInfo) -> Yolo:
     order = keys.order or ("xyxy" if corners else "cxcywh")
     form = BoxFormat.of(order, keys.units, units_of(known, axis, 0, kinds[:4]), "pixels", size)
     typical = bool(three or (one and not box.transposed)) if objectness else bool(one) and box.transposed
-    return Yolo(*common, objectness, (), form, not (keys.order or corners), typical=typical)
+    return Yolo(
+        *common, objectness, (), form, not (keys.order or corners), typical=typical, extra=model.extra
+    )
 
 
 def _scale(keys: TaskKeys, model: HeadInfo, levels: Levels, kinds: list[str], raw: bool) -> ScoreFormat:
     scores, apart = {*kinds[4:]} - {"constant"}, len(levels[0]) > 1
     if scores & {*PROBABLE} and scores - {*PROBABLE} and not keys.values:
-        raise NoTaskError("only some columns after the box are scores, as with keypoints, masks or angles")
+        raise NoTaskError(f"only some columns after the box are scores. {_OTHER_KINDS}")
     # One layer cannot have made both a box in pixels and its scores, so that proves nothing.
     whole = {*kinds} == {"linear"} and not raw and not apart
     found = None if whole else values_of(scores, levels[0][-1].name if apart else "")
     queries = apart and not grids.on_grids(levels, model.size) and not keys.values
     if queries and (found == "logits" or (scores == {"softmax"} and kinds[0] == "probability")):
-        raise NoTaskError("its rows are queries with a softmax or logits, as DETR's are")
+        raise MismatchError("does not read queries with a softmax or logits, as DETR has them")
     return ScoreFormat.of(keys.values, found)
 
 
@@ -116,13 +126,14 @@ def _arranged(keys: TaskKeys, model: HeadInfo, raw: bool, objectness: bool) -> L
     found = []
     for levels in grids.arrangements(outputs, model.size):
         widths = [part.width for part in levels[0]]
-        whole = sum(widths) > 4 + objectness and (len(widths) == 1 or 4 in widths)
+        whole = sum(widths) > 4 + objectness + model.extra and (len(widths) == 1 or 4 in widths)
         parted = len(widths) < 3 or (len(widths) == 3 and objectness and 1 in widths)
         on_cells = grids.strides_of(levels, model.size) if raw else len(levels) == 1
         if whole and parted and on_cells:
             found.append(levels)
-    if (chosen := grids.chosen(found, keys, model, 4 + objectness)) is None:
+    if (chosen := grids.chosen(found, keys, model, 4 + objectness + model.extra)) is None:
         columns = f"4 numbers for the box, {'objectness and ' if objectness else ''}a score for each class"
+        columns += f", and {model.extra} more" if model.extra else ""
         rows = f"each cell ({grids.cell_count(model.size)} at strides 8, 16 and 32)" if raw else "each box"
         raise MismatchError(f"reads a row for {rows}, with {columns}")
     if len(chosen[0]) == 1:

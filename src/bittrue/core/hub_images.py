@@ -43,8 +43,8 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "do_flip_channel_order": True,
     },
     "RTDetr": {**_DETR, "size": [640, 640], "do_normalize": False},
-    **dict.fromkeys(("CLIP", "Bit"), {**_CLIP, **_CROPPING, "resample": 3}),
-    **dict.fromkeys(("MobileNetV1", "MobileNetV2"), {**_CROPPING, "size": 256}),
+    **{name: {**_CLIP, **_CROPPING, "resample": 3} for name in ("CLIP", "Bit")},
+    **{name: {**_CROPPING, "size": 256} for name in ("MobileNetV1", "MobileNetV2")},
     **dict.fromkeys(("Detr", "ConditionalDetr", "DeformableDetr", "Yolos"), _DETR),
 }
 # For a file that names no class: by config.json's model_type, where that is not the class's own name.

@@ -251,7 +251,7 @@ def _over(given: Recipe, own: Recipe | None) -> Recipe:
 def _with_stated(given: TaskKeys | None, table: Mapping[str, Any], origin: str) -> TaskKeys:
     """A task of the stated kind and head gets the keys that it leaves out."""
     with schema.naming(origin):
-        own = replace(TaskKeys.read(table, origin), stated=True)
+        own = replace(TaskKeys.read(dict(table), origin), stated=True)
     if given is None or given == own:
         return own
     if given.head == own.head and given.origin.startswith("the preset"):  # it names a family, and no kind
@@ -315,7 +315,7 @@ _TORCHVISION = ImageRecipe(crop_fraction=0.875, mean=(123.675, 116.28, 103.53), 
 
 def _detector(preset: str, head: str, iou: float | None, **keys: Any) -> ImageRecipe:
     task = TaskKeys("detect", head, iou, origin=f"the preset {preset!r}")
-    return ImageRecipe(task=task, **{"antialias": False} | keys)
+    return replace(ImageRecipe(task=task, antialias=False), **keys)
 
 
 PRESETS = {

@@ -1,23 +1,20 @@
 """The usual mistakes in preparing images, each as the change that would undo it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bittrue.core.errors import BittrueError
 from bittrue.data import PRESETS, Dataset
 from bittrue.data.feeder import Stored
 from bittrue.data.image import images
 from bittrue.data.recipe import ImageRecipe
 from bittrue.engines import Tensors
 from bittrue.evaluation.scorer import Scorer
-from bittrue.tasks.spatial import SpatialTask
+from bittrue.tasks import GroundTruth
 
 _CONVENTIONS = ("torchvision", "tensorflow", "caffe", "unit", "pixels")
-_LETTERBOXES: dict[bool | Literal["top-left"], str] = {False: "false", True: "true", "top-left": '"top-left"'}
 
 Array = NDArray[Any]
 
@@ -45,8 +42,11 @@ def fixes_for(model: Scorer, dataset: Dataset, rows: Sequence[int]) -> Iterator[
     if recipe is None or recipe.function:
         yield from _layouts(model, axis, recipe.function if recipe else None)
         recipe = None
-    elif isinstance(model.task, SpatialTask):
-        yield from _placements(model, model.task, dataset, recipe)
+    else:
+        for cause, advice, feeder, task in model.task.presenter(
+            GroundTruth.unlabelled(dataset)
+        ).alternatives():
+            yield Fix(cause, advice, Scorer(model.pool, feeder, task))
     yield from _colors(model, axis, recipe, [dataset[row].feeds[info.name] for row in rows])
 
 
@@ -96,29 +96,6 @@ def _colors(model: Scorer, axis: int, recipe: ImageRecipe | None, samples: Seque
 
 def _other(order: str | None) -> str:
     return "rgb" if order == "bgr" else "bgr"
-
-
-def _placements(
-    model: Scorer, task: SpatialTask[Any, Any, Any], dataset: Dataset, recipe: ImageRecipe
-) -> Iterator[Fix]:
-    """Where the image lies in the input, and which way round a box's coordinates are."""
-    plain = replace(recipe, resize=None, crop=None, crop_fraction=None)
-    sized = [key for key in ("resize", "crop", "crop_fraction") if getattr(recipe, key)]
-    for letterbox, text in _LETTERBOXES.items():
-        if letterbox != recipe.letterbox or recipe.crop or recipe.crop_fraction:
-            advice = f"The letterbox looks wrong. Set letterbox = {text} in the recipe"
-            advice += f", and remove {' and '.join(sized)}" if sized else ""
-            feeder = replace(model.feeder, recipe=replace(plain, letterbox=letterbox))
-            yield Fix("letterbox", advice, Scorer(model.pool, feeder, replace(task, feeder=feeder)))
-    if recipe.task and recipe.task.head == "boxes":
-        for order in ("xyxy", "yxyx"):
-            feeder = replace(model.feeder, recipe=replace(recipe, task=replace(recipe.task, order=order)))
-            advice = f'x and y look swapped. Set order = "{order}" in [task]'
-            try:
-                scorer = Scorer.of(model.pool, replace(dataset, feeder=feeder), None)
-            except BittrueError:  # the values refute that order
-                continue
-            yield Fix("box order", advice, scorer)
 
 
 def _layouts(model: Scorer, axis: int, function: str | None) -> Iterator[Fix]:

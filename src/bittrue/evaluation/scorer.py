@@ -114,8 +114,10 @@ class Scorer:
 
 def model_info(pool: Pool, dataset: Dataset, chosen: str | None = None) -> ModelInfo:
     def trial() -> Iterator[Tensors]:
-        samples = batched(dataset.feeder, trial_samples(dataset.steps))
-        return iter([outputs for step in run_batches(pool, 0, samples) for outputs in step.by_sample()])
+        # A few at a time, since most tasks look at only the first. No runner is held between them.
+        batches = batched(dataset.feeder, trial_samples(dataset.steps))
+        for some in chunks(batches, _TRIAL if pool.stateful else 3):
+            yield from [outputs for step in run_batches(pool, 0, some) for outputs in step.by_sample()]
 
     # The samples may have been opened for another model, as a baseline's are.
     facts = {**dataset.feeder.facts, "outputs": pool.runner.facts.get("outputs", {})}

@@ -36,7 +36,7 @@ def find_task(model: ModelInfo, *, needed: bool = False) -> AnyTask | None:
     try:
         if "task_fault" in stated and not model.keys:
             raise NoTaskError(
-                f"{stated.get('origin')}: {stated['task_fault']}. Give the recipe a [task], perhaps your own. "
+                f"{stated.get('origin')}: {stated['task_fault']}. Give the recipe a [task]. "
                 "Without one, `deploy`, `run` and `compare` judge the raw outputs."
             )
         kinds = [custom.named_by(model.keys)] if model.keys and model.keys.script else TASKS
@@ -49,7 +49,7 @@ def find_task(model: ModelInfo, *, needed: bool = False) -> AnyTask | None:
 
 def needs() -> str:
     """What the tasks look for, for the message about a model that has none."""
-    return ", or ".join(kind.needs for kind in sorted(TASKS, key=lambda kind: kind.spatial))
+    return ", or ".join(dict.fromkeys(kind.needs for kind in reversed(TASKS)))
 
 
 def validate_labels(dataset: Dataset, outputs: Sequence[TensorInfo], offset: int = 0) -> Dataset:

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T", bound="AnyTask")
 
+_TIES = 50  # points, over the number of samples: what four near ties cost under any noise
+
 
 class Drop(NamedTuple):
     """Points of the main metric that a model loses to the float one."""
@@ -45,6 +47,9 @@ class Policy(Generic[T]):
     # The name of what `decisive` picks, whose SQNR the self-check then judges too.
     deciding: ClassVar[str | None] = None
     coarse: ClassVar[bool] = False  # without labels, the estimate is two to three times the true drop
+    # Any error moves the answer, as it does a box, and not only one that decides a tie. The quantizer then
+    # ranks noise by the drop itself, and spends a little time on the noisiest activations.
+    shows_every_error: ClassVar[bool] = False
 
     def drop(self, reference: Sequence[Inference], ground_truth: GroundTruth[Any] | None) -> DropEstimator:
         """A function of a model's outputs for the samples on which the float model gave `reference`."""
@@ -80,6 +85,17 @@ class Policy(Generic[T]):
             return Drop(points, margin, points)
 
         return estimate
+
+    def can_judge(self, reference: Sequence[Inference]) -> bool:
+        """One class for every sample shows nothing, and the row may be a regression's."""
+        if self.shows_every_error or len(reference) < 2:
+            return True
+        first = self.task.decode(reference[0])
+        return any(self.task.distance(self.task.decode(each), first) for each in reference[1:])
+
+    def least(self, expected: float, samples: int) -> float:
+        """The points that are lost even if a few of these samples changed only by a tie."""
+        return 0 if self.shows_every_error else expected - _TIES / samples
 
     def points_lost(self, distance: float) -> float:
         """Those that answers at this mean distance from the float model's may have lost."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import colorsys
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
@@ -14,6 +14,7 @@ from PIL import Image, ImageDraw, ImageFont
 from bittrue.core.text import printable
 
 if TYPE_CHECKING:
+    from bittrue.data.feeder import Feeder
     from bittrue.tasks.task import AnyTask, GroundTruth
 
 T = TypeVar("T", bound="AnyTask")
@@ -34,6 +35,15 @@ class Finding:
     def top1(self) -> float:
         """A classifier's `value`."""
         return self.value
+
+
+class Alternative(NamedTuple):
+    """Another way to place an image and to read the outputs, for the diagnosis to try."""
+
+    cause: str
+    advice: str
+    feeder: Feeder
+    task: AnyTask
 
 
 class ReportTable(NamedTuple):
@@ -80,6 +90,9 @@ class Presenter(Generic[T]):
 
     def warnings(self, model: str, answers: Sequence[Any]) -> list[str]:
         return []
+
+    def alternatives(self) -> Iterable[Alternative]:
+        return ()
 
     def label_offset(self, answers: Sequence[Any]) -> Finding | None:
         """Another --label-offset, if that explains a low score."""

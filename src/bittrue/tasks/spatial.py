@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import PurePosixPath
 from typing import Any, ClassVar, Self
@@ -14,9 +14,10 @@ from bittrue.data.task_keys import TaskKeys
 from bittrue.engines.base import TensorInfo, Tensors
 from bittrue.tasks.class_names import given_names, stated_names
 from bittrue.tasks.output_facts import MismatchError, NoTaskError
-from bittrue.tasks.presenter import Finding, Presenter, T
+from bittrue.tasks.presenter import Alternative, Finding, Presenter, T
 from bittrue.tasks.task import A, GroundTruth, L, ModelInfo, S, Task
 
+_LETTERBOXES = {False: "false", True: "true", "top-left": '"top-left"'}
 _CHECKED_SAMPLES, _OFFSET_SAMPLES = 3, 200  # that check the outputs' format, and that try other offsets
 
 
@@ -42,7 +43,7 @@ class SpatialTask(Task[A, L, S]):
     feeder: Feeder = field(repr=False)  # it knows where an image lies in the input
 
     kind: ClassVar[str]  # in the recipe's [task]
-    spatial = True
+    needs = 'a recipe whose [task] has a kind, such as "detect" or "segment"'
 
     @classmethod
     def of(cls, model: ModelInfo) -> Self | None:
@@ -84,6 +85,19 @@ class SpatialPresenter(Presenter[T]):
 
     def agreement(self, distances: Sequence[float]) -> str:
         return f"The answers agree with the baseline's to {1 - sum(distances) / len(distances):.1%}"
+
+    def alternatives(self) -> Iterator[Alternative]:
+        """Where the image lies in the input."""
+        task: Any = self.task
+        recipe = task.feeder.image_recipe
+        plain = replace(recipe, resize=None, crop=None, crop_fraction=None)
+        sized = [key for key in ("resize", "crop", "crop_fraction") if getattr(recipe, key)]
+        for letterbox, text in _LETTERBOXES.items():
+            if letterbox != recipe.letterbox or recipe.crop or recipe.crop_fraction:
+                advice = f"The letterbox looks wrong. Set letterbox = {text} in the recipe"
+                advice += f", and remove {' and '.join(sized)}" if sized else ""
+                feeder = replace(task.feeder, recipe=replace(plain, letterbox=letterbox))
+                yield Alternative("letterbox", advice, feeder, replace(task, feeder=feeder))
 
     def label_offset(self, answers: Sequence[Any]) -> Finding | None:
         task, offset, pairs = self.task, self.ground_truth.offset, self.ground_truth.paired_with(answers)

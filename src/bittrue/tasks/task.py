@@ -135,7 +135,6 @@ class Task(ABC, Generic[A, L, S]):
     # JSON keys, and their names in a sentence. Each is a fraction, higher is better, and the first decides.
     metrics: ClassVar[Mapping[str, str]] = {"accuracy": "accuracy"}
     needs: ClassVar[str] = "other outputs"  # what `of` looks for, as in "one output of class scores"
-    spatial: ClassVar[bool] = False  # answers are located in the input, and each can be partly right
     policy_type: ClassVar[type[Policy[Any]]] = Policy
     presenter_type: ClassVar[type[Presenter[Any]]] = Presenter
     csv: ClassVar[CsvFormat] = CsvFormat(("answer",), _json_cell, lambda cells: json.loads(cells[0]))

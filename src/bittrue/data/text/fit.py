@@ -22,14 +22,16 @@ def check_tokenizer(
     inputs: Sequence[TensorInfo],
     tables: Mapping[str, int],
     carried: str | None = None,
-    facts: Facts = {},
+    facts: Facts | None = None,
 ) -> list[str]:
     """Raises if it cannot be, and returns any warning. `carried` is the model's own recipe."""
     if not isinstance(recipe, TextRecipe) or (tokenizer := recipe.tokenizer) is None:
         return []
     ids, way_out = required_roles(inputs, recipe)["ids"], "Use the tokenizer.json that came with the model"
     # One that only lay beside the model may be another's.
-    own = TextRecipe.of(Recipe.from_toml(carried)).tokenizer if carried and not origin_of(facts) else None
+    own = (
+        TextRecipe.of(Recipe.from_toml(carried)).tokenizer if carried and not origin_of(facts or {}) else None
+    )
     if own and own != tokenizer and own.vocabulary != tokenizer.vocabulary:
         raise BittrueError(
             f"{tokenizer.origin} has another vocabulary than the tokenizer that the model was built with. "

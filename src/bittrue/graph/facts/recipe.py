@@ -21,7 +21,7 @@ def statement_of(model: ir.Model, folder: Path | None) -> Statement | None:
         return None
     inputs = [value for value in model.graph.inputs if not value.is_initializer()]
     if _image_input(model):
-        return by_ultralytics(model.metadata_props) or (folder and stated_about_images(folder))
+        return by_ultralytics(model.metadata_props) or (stated_about_images(folder) if folder else None)
     tokens = all(v.dtype and len(v.shape or ()) == 2 for v in inputs)
     if folder and tokens and any(v.dtype and v.dtype.is_integer() for v in inputs):
         return stated_tokenizer(folder)

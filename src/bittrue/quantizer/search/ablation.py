@@ -34,7 +34,7 @@ def tune(start: Candidate, comparator: FloatComparator) -> tuple[Candidate, list
         steps.append(Step(name, gain, gain > 0))
         return with_it if gain > 0 else without
 
-    method = replace(method, flip_signs=bool(comparator.task and comparator.task.spatial))
+    method = replace(method, flip_signs=bool(comparator.task and comparator.task.policy.shows_every_error))
     if method.ranges == "mse" and planner.rules.round_everything:
         method = better("ignoring outlier samples", replace(method, trim=True), method)
     if method.equalize and planner.gains(method):

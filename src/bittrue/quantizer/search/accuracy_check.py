@@ -6,7 +6,6 @@ the boxes' alone.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -23,7 +22,6 @@ from bittrue.quantizer.search.comparator import Comparison, FloatComparator, ene
 from bittrue.tasks.drift import Drift, drift_of
 from bittrue.verdict import Distance, Evidence, Loss, Rule, SampleErrors
 
-TIES = 50  # points, over the number of samples: what four near ties cost under any noise
 UNLIKE = 8  # the ratio of sizes at which an output's columns are judged apart
 FAINT = 0.25  # energy that scores have in each sample besides their own, so that finding nothing is no noise
 SQUASHES = ("HardSigmoid", "Sigmoid", "Softmax")
@@ -43,7 +41,11 @@ class EvidenceCollector:
     def __init__(self, comparator: FloatComparator) -> None:
         self.comparator, task = comparator, comparator.task
         self._drop = task.policy.drop(comparator.reference, None) if task else None
-        explained = {info.name for info in task.outputs} if task and self._answers_vary else set()
+        explained = (
+            {info.name for info in task.outputs}
+            if task and task.policy.can_judge(comparator.reference)
+            else set()
+        )
         rest = set(comparator.outputs) - explained if explained else set(comparator.compared)
         values = [value for value in comparator.comparable if value.name in rest]
         self._parts = [part for value in values for part in _parts_of(value, comparator.expected)]
@@ -74,24 +76,15 @@ class EvidenceCollector:
             return float(
                 np.mean([10 ** (-db / 10) for each in errors for db, _ in each.by_band(typical=True)])
             )
-        if (task := self.comparator.task) and task.spatial and self._drop:
+        if (task := self.comparator.task) and task.policy.shows_every_error and self._drop:
             return max(self._drop(measured.inferences).expected, 0)
         return 10 ** (measured.ranking_error / 10)
-
-    @cached_property
-    def _answers_vary(self) -> bool:
-        """One class for every sample shows nothing, and the row may be a regression's."""
-        task, reference = self.comparator.task, self.comparator.reference
-        if task is None or task.spatial or len(reference) < 2:
-            return True
-        first = task.decode(reference[0])
-        return any(task.distance(task.decode(each), first) for each in reference[1:])
 
     def _losses(self, measured: Comparison) -> Iterator[Loss]:
         if (task := self.comparator.task) and self._drop:
             points, margin, expected = self._drop(measured.inferences)
             expected = max(expected, 0)
-            least = max(points - margin, 0 if task.spatial else expected - TIES / len(measured.inferences))
+            least = max(points - margin, task.policy.least(expected, len(measured.inferences)))
             yield Loss(task.metric_name, expected, min(least, expected), coarse=task.policy.coarse)
 
     def _errors(self, part: Part, measured: Comparison) -> SampleErrors:

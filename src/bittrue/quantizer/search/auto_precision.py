@@ -77,7 +77,12 @@ def _promote_cheap_layers(
     """
     planner, rules, task = start.planner, start.planner.rules, comparator.task
     if (
-        not (task and task.spatial and rules.fused_activations and rules.precisions == PRECISIONS)
+        not (
+            task
+            and task.policy.shows_every_error
+            and rules.fused_activations
+            and rules.precisions == PRECISIONS
+        )
         or planner.kept
     ):
         return start

@@ -158,7 +158,7 @@ class FloatComparator:
     def _deciding(self, actual: Sequence[Tensors]) -> NDArray[np.float64]:
         """Each sample's signal and noise in what decides its answer, before any final Softmax or Sigmoid."""
         total = np.zeros((len(self.samples.rows), 2))
-        if self.task and (self._ranks or not self.task.spatial):
+        if self.task and (self._ranks or not self.task.policy.shows_every_error):
             for name in self.probes:
                 sides = (self.rows([x[name] for x in side], name) for side in (self.expected, actual))
                 for pair, sums in zip(zip(*sides, strict=True), total, strict=True):

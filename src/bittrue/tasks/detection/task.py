@@ -1,7 +1,7 @@
 """The task of a model that finds boxes."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
@@ -17,11 +17,12 @@ from bittrue.tasks.class_names import COCO, COCO_BY_ID, given_names, shifted_nam
 from bittrue.tasks.detection import agreement
 from bittrue.tasks.detection.boxes import Detections, Objects, with_sizes
 from bittrue.tasks.detection.heads import find_head
+from bittrue.tasks.detection.heads.end_to_end import EndToEnd
 from bittrue.tasks.detection.heads.head import DenseHead, Head, HeadInfo
 from bittrue.tasks.detection.mean_ap import Curves, Matches, match
 from bittrue.tasks.detection.numbering import ModelClasses, Numbering, numbering
 from bittrue.tasks.policy import DropEstimator, Policy
-from bittrue.tasks.presenter import MIN_SCORE, colour_of, tag, text_size
+from bittrue.tasks.presenter import MIN_SCORE, Alternative, colour_of, tag, text_size
 from bittrue.tasks.spatial import SpatialPresenter, SpatialTask, naming_recipe
 from bittrue.tasks.statistics import Metrics
 from bittrue.tasks.task import CsvFormat, GroundTruth, Inference, ModelInfo
@@ -36,7 +37,7 @@ class BoxGroundTruth(GroundTruth[Objects]):
 
 
 class _Policy(Policy["Detection"]):
-    answer, coarse = "boxes", True
+    answer, coarse, shows_every_error = "boxes", True, True
 
     def drop(self, reference: Sequence[Inference], ground_truth: GroundTruth[Any] | None) -> DropEstimator:
         lenient = _Policy(replace(self.task, strict=False))  # a search tries badly quantized models too
@@ -89,6 +90,17 @@ class _Presenter(SpatialPresenter["Detection"]):
             for box, score, number in rows
         ]
 
+    def alternatives(self) -> Iterator[Alternative]:
+        yield from super().alternatives()
+        if isinstance(head := self.task.head, EndToEnd):
+            for order in sorted({"xyxy", "yxyx"} - {head.box_format.order}):
+                task = replace(
+                    self.task, head=replace(head, box_format=head.box_format._replace(order=order))
+                )
+                yield Alternative(
+                    "box order", f'x and y look swapped. Set order = "{order}" in [task]', task.feeder, task
+                )
+
     def warnings(self, model: str, answers: Sequence[Detections]) -> list[str]:
         labels = [label for label in self.ground_truth.labels if label is not None]
         if labels and all(label.crowds.all() for label in labels):
@@ -112,7 +124,6 @@ class Detection(SpatialTask[Detections, Objects, Matches]):
     strict: bool = True  # values that refute the head are an error
 
     kind = "detect"
-    needs = 'a recipe whose [task] has kind = "detect"'
     policy_type, presenter_type = _Policy, _Presenter
     metrics: ClassVar[Mapping[str, str]] = {"map": "mAP", "map50": "mAP50"}
     csv = CsvFormat(("boxes",), Detections.to_cells, Detections.from_cells)

@@ -30,7 +30,7 @@ _LEGEND = 8  # classes
 
 
 class _Policy(Policy["Segmentation"]):
-    answer = "mask"
+    answer, shows_every_error = "mask", True
 
     def unlabelled_drop(self, reference: Sequence[Inference]) -> DropEstimator:
         """A changed pixel costs the float model's probability of its old class, less that of its new one.
@@ -124,7 +124,6 @@ class Segmentation(SpatialTask[Mask, Mask, Overlap]):
     ignore: int | None
 
     kind = "segment"
-    needs = 'a recipe whose [task] has kind = "segment"'
     policy_type, presenter_type = _Policy, _Presenter
     metrics: ClassVar[Mapping[str, str]] = {"miou": "mIoU", "pixel_accuracy": "pixel accuracy"}
     csv = CsvFormat(("height", "width", "mask"), Mask.to_cells, Mask.from_cells)

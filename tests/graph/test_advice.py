@@ -22,7 +22,7 @@ def refusal(model, **options):
     ("tail", "opset", "expected"),
     [
         ("g = Greater(r, k) y = Unique(g)", 21, "r"),
-        ("d = Cast<to=11>(r) s = Sin(d) y = Cast<to=7>(s)", 21, "r"),
+        ("d = Cast<to=11>(r) s = Tan(d) y = Cast<to=7>(s)", 21, "r"),
         ("h = Hardmax<axis=1>(r) y = Cast<to=7>(h)", 11, "r"),  # the import puts a Reshape before it
         ("a = ArgMax(r) b = Div(a, a) y = Unique(b)", 21, "a"),
         ("a = ArgMax(r) y = Div(a, a)", 21, "a"),
@@ -52,7 +52,7 @@ def test_no_outputs_are_suggested_if_none_would_work():
 
 
 def test_the_suggested_outputs_work_beside_the_shape_of_an_input_that_they_drop():
-    model = parse("(float[3] x, float[A,B] k) => (float[] y) { r = Relu(x) y = PRelu(r, s) s = Sin(k) }")
+    model = parse("(float[3] x, float[A,B] k) => (float[] y) { r = Relu(x) y = PRelu(r, s) s = Tan(k) }")
     shapes = {"k": (1, 3)}
     assert refusal(model, shapes=shapes).endswith("--outputs r")
     assert [

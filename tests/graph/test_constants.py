@@ -47,7 +47,6 @@ def test_the_flag_and_the_manifest_agree(path):
 @pytest.mark.parametrize(
     ("constants", "message"),
     [
-        ({}, "make that a constant: --const sr=16000"),
         ({"rate": 1}, "no input 'rate'"),
         ({"sr": "16k"}, "give a number"),
         ({"sr": 0.5}, "the input is int64"),

@@ -47,9 +47,9 @@ def test_one_message_lists_every_unsupported_operator():
         ),
         (
             """m = ReduceMax<keepdims=0>(scores) c = Cast<to=9>(m) y = If(c) <
-                then_branch = t () => (int64[] p) { p = ArgMax(boxes) },
+                then_branch = t () => (int64[] p) { p = ArgMax<keepdims=0>(boxes) },
                 else_branch = e () => (int64[] q) { q = ArgMin(scores) }>""",
-            "If (control flow)",
+            "If (its branches give INT64 [4, 4] and INT64 [1, 4, 4])",
         ),
     ],
 )

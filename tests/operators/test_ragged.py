@@ -24,6 +24,9 @@ CONSTANTS = {
     "column": np.array([-1, 1]),
     "zeros": np.array([0, 0, 0]),
     "blank": np.zeros((1, 5, 6), np.float32),
+    "nothing": np.zeros(0, np.int64),
+    "matrix": np.arange(20, dtype=np.float32).reshape(4, 5),
+    "kernel": np.arange(6, dtype=np.float32).reshape(2, 1, 3),
     "first": np.array([[0]]),
 }
 NMS = "found = NonMaxSuppression(boxes, scores, i4, iou, half) "
@@ -34,6 +37,23 @@ MASKED = "all = Squeeze(boxes, i0) by = Squeeze(scores, i0) one = Gather(by, s0)
 FORMS = {
     "rows of indices": "y = NonMaxSuppression(boxes, scores, i4, iou, half)",
     "any activation": CHOSEN + "soft = Softsign(rows) y = HardSwish(soft)",
+    "layers on each row": CHOSEN + """
+        wide = MatMul(rows, matrix) maps = Unsqueeze(wide, i1) c = Conv<pads=[1,1]>(maps, kernel)
+        y = MaxPool<kernel_shape=[2]>(c) z = GlobalAveragePool(c)""",
+    "scattered back": MASKED + """
+        found = NonZero(mask) at = Transpose(found) rows = GatherND(all, at) twice = Add(rows, rows)
+        y = ScatterND(all, at, twice) n = Shape(rows) each = Expand(at, n)
+        z = ScatterElements<reduction="add">(all, each, rows)""",
+    "batched_nms": MASKED + """
+        rows = Compress<axis=0>(all, mask) best = Compress(one, mask) n = Size(rows) none = Equal(n, s0)
+        at = If(none) <then_branch = t () => (p) { p = Identity(nothing) }, else_branch = e () => (q) {
+            b = Unsqueeze(rows, i0) flat = Unsqueeze(best, i0) s = Unsqueeze(flat, i0)
+            kept = NonMaxSuppression(b, s, most, iou) q = Gather<axis=1>(kept, s2) }>
+        y = Gather(rows, at)""",
+    "the first row, if there is one": CHOSEN + """
+        n = Size(rows) any = Greater(n, s0)
+        y = If(any) <then_branch = t () => (p) { p = Gather(rows, s0) },
+                     else_branch = e () => (q) { q = Gather(all, s3) }>""",
     "centres": "y = NonMaxSuppression<center_point_box=1>(boxes, scores, most, iou, half)",
     "no thresholds": "y = NonMaxSuppression(boxes, scores, i3)",
     "the best few": NMS + """
@@ -219,7 +239,9 @@ def test_dumps_of_the_file_and_of_the_artifact_compare(tmp_path):
     ("body", "reason"),
     [
         (CHOSEN + "y = Softmax<axis=0>(rows)", r"Softmax \(it works along an axis"),
-        (CHOSEN + "t = Transpose(rows) y = MatMul(rows, t)", r"MatMul \(its input's shape depends"),
+        (CHOSEN + "t = Transpose(rows) y = MatMul(rows, t)", r"MatMul \(two of its axes"),
+        (CHOSEN + "t = Transpose(rows) y = MatMul(t, rows)", r"MatMul \(it works along an axis"),
+        (CHOSEN + "y = DFT(rows)", r"DFT \(its input's shape depends"),
         (CHOSEN + "t = Transpose(rows) y = Reshape(t, m1)", r"Reshape \(it mixes an axis"),
         (CHOSEN + "y = Add(rows, all)", r"Add \(its inputs' shapes agree only"),
         (CHOSEN + "c = Unsqueeze(at, i1) y = Sub(c, at)", r"Sub \(two of its axes"),

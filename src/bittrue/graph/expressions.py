@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 
 from bittrue.program.ops import Function
 
+# 2 pi, as two parts of 12 bits and the rest.
+_TURN = 3217 / 512, -2391 / 2**27, math.tau - 3217 / 512 + 2391 / 2**27
+
 
 class Expression:
     def __add__(self, other: "Term") -> "Call":
@@ -160,6 +163,31 @@ def gelu(x: Expression, *, approximate: str = "none") -> Expression:
     if approximate == "tanh":
         return x * 0.5 * (tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1)
     return x * 0.5 * (erf(x * math.sqrt(0.5)) + 1)
+
+
+def sin(x: Expression) -> Expression:
+    angle = _within_a_turn(x)
+    return _sine(maximum(minimum(angle, Number(math.pi) - angle), Number(-math.pi) - angle))
+
+
+def cos(x: Expression) -> Expression:
+    return _sine(Number(math.pi / 2) - absolute(_within_a_turn(x)))
+
+
+def _within_a_turn(x: Expression) -> Expression:
+    """x less the nearest multiple of 2 pi. Up to 2^24 turns, the large products are exact."""
+    first, second, third = _TURN
+    many = nearest(x * (1 / (4096 * math.tau))) * 4096
+    rest, part = x - many * first, many * second
+    few = nearest((rest - part) * (1 / math.tau))
+    return rest - few * first - part - few * second - (many + few) * third
+
+
+def _sine(x: Expression) -> Expression:
+    """For x within a quarter turn of 0."""
+    square = x * x
+    series = ((square * 2.599749e-06 - 1.9806478e-04) * square + 8.3330154e-03) * square - 0.16666657
+    return clip(x + x * square * series, -1, 1)
 
 
 def power(x: Expression, exponent: Expression) -> Expression:

@@ -42,6 +42,7 @@ class Traits:
 # Families of operators that rules treat alike.
 RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 GATHERS = ("Gather", "GatherElements", "GatherND")
+SCATTERS = ("ScatterElements", "ScatterND")
 _KEEP_ALL = (*RESHAPES, "DepthToSpace", "Expand", "SpaceToDepth", "Tile", "Transpose")
 _KEEP_SOME = (*GATHERS, "Slice", "Split")
 DATA_MOVEMENT = (*_KEEP_ALL, *_KEEP_SOME)  # the result holds only elements of the first input
@@ -61,7 +62,7 @@ WITHIN_RANGE = ("GlobalAveragePool", "GlobalMaxPool", "ReduceMax", "ReduceMean",
 TRAITS: dict[str, Traits] = {
     **dict.fromkeys(_KEEP_ALL, Traits(role=Role.MOVES)),
     **dict.fromkeys(_KEEP_SOME, Traits(role=Role.PICKS)),
-    **dict.fromkeys((*ARG_REDUCTIONS, *RECURRENT), Traits()),
+    **dict.fromkeys((*ARG_REDUCTIONS, *RECURRENT, *SCATTERS), Traits()),
     "Abs": Traits(lambda x: f.absolute(x)),
     "Add": Traits(lambda a, b: a + b),
     "And": Traits(lambda a, b: a * b),
@@ -73,6 +74,7 @@ TRAITS: dict[str, Traits] = {
     "Concat": Traits(role=Role.MOVES),
     "Conv": Traits(),
     "ConvTranspose": Traits(),
+    "Cos": Traits(f.cos),
     "CumSum": Traits(),
     "DequantizeLinear": Traits(),
     "DFT": Traits(),
@@ -127,10 +129,10 @@ TRAITS: dict[str, Traits] = {
     "Relu": Traits(lambda x: f.maximum(x, 0), exact=True),
     "Resize": Traits(),  # but see `traits_of`
     "Round": Traits(lambda x: f.nearest(x)),
-    "ScatterND": Traits(),
     "Selu": Traits(lambda x, *, alpha=1.6732632, gamma=1.050701: f.elu(x, alpha=alpha) * gamma),
     "Sigmoid": Traits(f.sigmoid),
     "Sign": Traits(f.sign, exact=True),
+    "Sin": Traits(f.sin),
     "Softmax": Traits(role=Role.ATTENDS),
     "Softplus": Traits(f.softplus),
     "Softsign": Traits(lambda x: x / (f.absolute(x) + 1)),
@@ -144,7 +146,7 @@ TRAITS: dict[str, Traits] = {
     "Xor": Traits(lambda a, b: f.absolute(a - b)),
 }
 # With those that the import folds or rewrites.
-ELEMENTWISE = (*(name for name, traits in TRAITS.items() if traits.formula), "Cast", "Cos", "Mod", "Sin")
+ELEMENTWISE = (*(name for name, traits in TRAITS.items() if traits.formula), "Cast", "Mod")
 
 
 def traits_of(node: ir.Node) -> Traits:

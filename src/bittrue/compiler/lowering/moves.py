@@ -16,7 +16,7 @@ from bittrue.graph import edit
 from bittrue.graph.traits import RESHAPES
 from bittrue.program import View, constant
 from bittrue.program.ops import Combination, Gather, Scatter
-from bittrue.program.tensors import FLOAT32, INT32
+from bittrue.program.tensors import FLOAT32, INT32, INT64
 
 FEW_PIECES = 8  # that are copied one by one, where more would be looked up
 _COMBINATIONS = {combination.name.lower(): combination for combination in Combination}
@@ -106,7 +106,32 @@ def _look_up(b: Builder, x: View, axis: int, indices: View) -> View:
 @lowers("ScatterND")
 def scatter_nd(b: Builder, node: ir.Node) -> View:
     """As in `out[i] = rows`."""
+    return _scatter(b, node, *map(b.view, node.inputs))
+
+
+@lowers("ScatterElements")
+def scatter_elements(b: Builder, node: ir.Node) -> View:
+    """As a ScatterND, of whole rows where the indices only repeat along the last axes."""
     x, indices, updates = map(b.view, node.inputs)
+    axis, rank = edit.attribute(node, "axis", 0) % len(x.shape), len(x.shape)
+    fits = len(indices.shape) == rank and np.less_equal(resized(indices.shape, axis, 1), x.shape).all()
+    if not fits or updates.shape != indices.shape:
+        raise UnsupportedError(f"its indices of shape {indices.shape} do not fit its data and its updates")
+    while rank - 1 > axis and not indices.strides[rank - 1] and indices.shape[rank - 1] == x.shape[rank - 1]:
+        rank -= 1
+    indices = indices.transpose(range(rank))
+    if indices.tensor.data is not None:
+        coordinates = np.indices(indices.shape)
+        coordinates[axis] = indices.values()
+        return _scatter(b, node, x, constant(np.moveaxis(coordinates, 0, -1), INT64), updates)
+    where = b.tensor((*indices.shape, rank), dtype=INT64)
+    for each, own in enumerate(np.indices(indices.shape, sparse=True)):
+        column = indices if each == axis else layout.broadcast(constant(own, INT64), indices.shape)
+        b.copy(layout.repeated(column, rank, 1), layout.sliced(where, rank, range(each, each + 1)))
+    return _scatter(b, node, x, where, updates)
+
+
+def _scatter(b: Builder, node: ir.Node, x: View, indices: View, updates: View) -> View:
     name, outer = node.outputs[0].name, x.shape[: indices.shape[-1]]
     how = _COMBINATIONS.get(edit.attribute(node, "reduction", "none"))
     if how is None or (how and dtype_of(node.outputs[0]).kind in "iu"):

@@ -37,8 +37,7 @@ def recurrent(b: Builder, node: ir.Node) -> list[View | None]:
     cell, direction = _cell(node), edit.attribute(node, "direction", "forward")
     if direction not in _WAYS or not (clip := edit.attribute(node, "clip", math.inf)) > 0:
         raise UnsupportedError("its direction or its clip is not valid")
-    batch_first = bool(edit.attribute(node, "layout"))
-    x = b.view(node.inputs[0]).transpose((1, 0, 2) if batch_first else (0, 1, 2))
+    x = b.view(node.inputs[0])
     (steps, batch, inputs), ways, units = x.shape, _WAYS[direction], edit.attribute(node, "hidden_size")
     if max(inputs, units) > MAX_RECUR_TERMS:
         raise UnsupportedError(f"its input or its state is wider than {MAX_RECUR_TERMS:,}")
@@ -53,8 +52,8 @@ def recurrent(b: Builder, node: ir.Node) -> list[View | None]:
         return weights
 
     def state(index: int) -> View | None:
-        view = live(index, "initial state", *((batch, ways) if batch_first else (ways, batch)), units)
-        return view if batch_first or view is None else view.transpose((1, 0, 2))
+        view = live(index, "initial state", ways, batch, units)
+        return view and view.transpose((1, 0, 2))
 
     rows = cell.gates * units
     sides = [fixed(1, "weights", ways, rows, inputs), fixed(2, "weights", ways, rows, units)]
@@ -83,10 +82,9 @@ def recurrent(b: Builder, node: ir.Node) -> list[View | None]:
             clip=float(clip),
         )
     )
-    sequence = layout.sliced(out, 0, range(kept)).transpose((1, 0, 2, 3) if batch_first else (0, 2, 1, 3))
+    sequence = layout.sliced(out, 0, range(kept)).transpose((0, 2, 1, 3))
     last = [layout.sliced(out, 0, range(row, row + 1)) for row in range(kept, out.shape[0])]
-    order = (1, 2, 3) if batch_first else (2, 1, 3)
-    return [sequence if kept else None, *(view.transpose(order) for view in last)]
+    return [sequence if kept else None, *(view.transpose((2, 1, 3)) for view in last)]
 
 
 def _cell(node: ir.Node) -> Cell:

@@ -219,6 +219,12 @@ def _by_sample(node: ir.Node, result: ir.Value) -> AxisMap:
     return AxisMap({0: (0, *[None] * (_rank(node.inputs[0]) - 1))})
 
 
+@_rule("GridSample")
+def _grid_sample(node: ir.Node, result: ir.Value) -> AxisMap:
+    pixels = range(2, _rank(result))
+    return AxisMap({0: (0, 1, *(~axis for axis in pixels)), 1: (0, *pixels, None)})
+
+
 @_rule("DFT")
 def _dft(node: ir.Node, result: ir.Value) -> AxisMap:
     given = constant(operand(node, 2))
@@ -273,11 +279,7 @@ def _global_pool(node: ir.Node, result: ir.Value) -> AxisMap:
 
 @_rule(*RECURRENT)
 def _recurrent(node: ir.Node, result: ir.Value) -> AxisMap:
-    batch_first = attribute(node, "layout")
-    if result is node.outputs[0]:
-        time, batch = (1, 0) if batch_first else (0, 2)
-    else:
-        time, batch = -1, 0 if batch_first else 1
-    x, state = ((batch, each, None) if batch_first else (each, batch, None) for each in (time, None))
+    time, batch = (0, 2) if result is node.outputs[0] else (-1, 1)
+    x, state = (time, batch, None), (None, batch, None)
     labels = {0: x, 4: (batch,), 5: state, 6: state}
     return AxisMap({at: each for at, each in labels.items() if operand(node, at) is not None}, [time])

@@ -9,7 +9,16 @@ from bittrue.graph.dataflow import downstream, table_rows
 from bittrue.graph.edit import attribute, constant, dims, is_static, operand
 from bittrue.graph.editor import Editor
 from bittrue.graph.passes.selections.scope import EXACT, FLOAT
-from bittrue.graph.traits import ARG_REDUCTIONS, COMPARISONS, DATA_MOVEMENT
+from bittrue.graph.traits import (
+    ARG_REDUCTIONS,
+    COMPARISONS,
+    DATA_MOVEMENT,
+    RECURRENT,
+    SCATTERS,
+    Epilogue,
+    Operand,
+    expression_of,
+)
 
 _WIDE = (ir.DataType.INT32, ir.DataType.INT64)
 _ALONG_AXES = ("CumSum", "ReduceMax", "ReduceMin", "ReduceSum")  # their second input is no operand
@@ -35,19 +44,38 @@ def compute_indices_in_float(editor: Editor) -> None:
             if node.op_type in _COMPUTES and wide and bound(wide[0]) < EXACT:
                 result = _in_float(editor, node)
             bounds[result] = max((n for value in given[:2] for n in dims(value)), default=1)
-        elif node.op_type == "Cast" and given[0].dtype == ir.DataType.BOOL:
-            bounds[result] = 1
+            if node.op_type == "TopK" and given[0] in wide:
+                bounds[node.outputs[0]] = bound(given[0])
+        elif node.op_type == "Cast" and not wide:
+            bounds[result] = 1 if given[0].dtype == ir.DataType.BOOL else _clamped_within(given[0])
         elif not wide:
             continue
         elif node.op_type in DATA_MOVEMENT:
             bounds.update(dict.fromkeys(node.outputs, bound(given[0])) if given[0] in wide else {})
-        elif node.op_type in ("Concat", "Pad"):
+        elif node.op_type in ("Concat", "Pad", *SCATTERS) and attribute(node, "reduction", "none") == "none":
             bounds[result] = max(map(bound, wide if node.op_type == "Concat" else given[:3:2]))
         elif node.op_type in _COMPUTES and _suits(node):
             sizes = list(map(bound, wide))
             # Rounding keeps a large integer on its side of any small one.
             if (reach := min(sizes) if node.op_type in COMPARISONS else _reach(node, sizes)) < EXACT:
                 bounds[_in_float(editor, node)] = reach
+
+
+def _clamped_within(value: ir.Value | None) -> float:
+    """A bound on the magnitude of a float that was clamped on both sides, and then only rounded or moved."""
+    lows, highs = [], []
+    while value is not None and (node := value.producer()) and all(map(is_static, _operands(node))):
+        if node.op_type in ("Clip", "Max", "Min", "Relu"):
+            clamp = Epilogue.of(expression_of(node))
+            if clamp.terms != (Operand(_operands(node)[0]),):
+                break
+            lows.append(abs(clamp.low))
+            highs.append(abs(clamp.high))
+        elif node.op_type not in ("Ceil", "Floor", "Round", *DATA_MOVEMENT):
+            break
+        value = node.inputs[0]
+    sides = [[end for end in ends if end < math.inf] for ends in (lows, highs)]
+    return max(map(max, sides)) + 1 if all(sides) else math.inf
 
 
 def _operands(node: ir.Node) -> list[ir.Value]:
@@ -63,7 +91,7 @@ def _reach(node: ir.Node, sizes: list[float]) -> float:
 
 
 def _input_bounds(graph: ir.Graph) -> dict[ir.Value, float]:
-    """What use says of integer inputs: a token id is within its table, and an attention mask is 0 or 1."""
+    """What use says of integer inputs: ids are within their table, lengths their steps, and masks 1."""
     masks: set[ir.Value | None] = set()
     products = (node.outputs[0] for node in graph if node.op_type == "MatMul")
     scores = downstream(graph, products, lambda node: node.op_type in ("Gemm", "Softmax"))
@@ -74,8 +102,24 @@ def _input_bounds(graph: ir.Graph) -> dict[ir.Value, float]:
         elif result in masks and node.op_type not in ("Conv", "Gemm", "MatMul"):
             masks.update(node.inputs[: 1 if node.op_type in DATA_MOVEMENT else None])
     limits = table_rows(graph)
+    for node in graph:
+        if node.op_type in RECURRENT and (source := _sorted_from(operand(node, 4))):
+            limits[str(source.name)] = dims(node.inputs[0])[0]
     known = [v for v in graph.inputs if v.dtype in _WIDE and (v.name in limits or v in masks)]
     return {value: limits.get(str(value.name), 1) for value in known}
+
+
+def _sorted_from(value: ir.Value | None) -> ir.Value | None:
+    """The tensor whose every value is in this one, cast or in another order."""
+    while value is not None and (node := value.producer()) and value is node.outputs[0]:
+        if (
+            node.op_type not in ("Cast", "TopK")
+            or not is_static(value)
+            or dims(value) != dims(node.inputs[0])
+        ):
+            break
+        value = node.inputs[0]
+    return value
 
 
 def _suits(node: ir.Node) -> bool:

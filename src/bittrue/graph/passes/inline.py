@@ -1,6 +1,6 @@
-"""Inlines an If whose condition is constant, and operators that ONNX defines as functions."""
+"""Inlines an If's branches, and operators that ONNX defines as functions."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import onnx
@@ -17,30 +17,37 @@ def has_subgraph(node: ir.Node) -> bool:
 
 def inline_branch(editor: Editor, node: ir.Node) -> bool:
     """Exporters branch on shapes, as in a squeeze that applies only if the size is 1."""
-    if node.op_type != "If" or (condition := constant(node.inputs[0])) is None:
+    if node.op_type != "If" or not has_subgraph(node) or (condition := constant(node.inputs[0])) is None:
         return False
     taken, dropped = (node.attributes[name].as_graph() for name in ("then_branch", "else_branch"))
     if not condition.item():
         taken, dropped = dropped, taken
+    for part in dropped.all_nodes():
+        part.resize_inputs(0)
+    editor.replace(node, *copy_branch(editor, taken, {}))
+    return True
+
+
+def copy_branch(editor: Editor, branch: ir.Graph, meta: Mapping[str, Any]) -> list[ir.Value]:
+    """Move a branch's nodes into the main graph, each with this `meta`. Returns its results."""
     copies: dict[ir.Value | None, ir.Value] = {}
-    for name, weight in taken.initializers.items():
+    for name, weight in branch.initializers.items():
         assert weight.const_value is not None
         copies[weight] = editor.constant(weight.const_value.numpy(), name)
-    for part in taken:
+    for part in branch:
         inputs = [copies.get(value, value) for value in part.inputs]
         like: dict[str, Any] = {"outputs": len(part.outputs), "domain": part.domain, "version": part.version}
         copy = editor.node(part.op_type, inputs, part.attributes, part.name or part.op_type, **like)
+        copy.meta.update(meta)
         for old, new in zip(part.outputs, copy.outputs, strict=True):
             copies[old] = new
     for old_value, new in copies.items():  # nested branches still read the originals
         assert old_value is not None
         for user, index in list(old_value.uses()):
             user.replace_input_with(index, new)
-    results = [editor.op("Identity", copies.get(value, value)) for value in taken.outputs]
-    for part in (*taken, *dropped.all_nodes()):
+    for part in branch:
         part.resize_inputs(0)
-    editor.replace(node, *results)
-    return True
+    return [editor.op("Identity", copies.get(value, value)) for value in branch.outputs]
 
 
 def has_definition(node: ir.Node) -> bool:

@@ -8,9 +8,12 @@ import onnx_ir as ir
 from bittrue.core.errors import BittrueError
 from bittrue.graph.edit import attribute, constant, describe, dims, operand
 from bittrue.graph.editor import Editor
+from bittrue.graph.passes import decompose
 
-# Operators that this file or `fold_constants` always removes.
-REMOVED = frozenset({"CastLike", "Constant", "Dropout", "Identity", "Shape", "Size", "Trilu"})
+# Operators that a sweep always removes.
+REMOVED = frozenset(
+    {"CastLike", "Constant", "Dropout", "Identity", "If", "Shape", "Size", "Trilu", *decompose.REMOVED}
+)
 
 # Inputs that stand for one number, which exporters often write with axes of size 1.
 _SCALARS = {

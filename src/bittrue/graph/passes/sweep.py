@@ -10,9 +10,11 @@ import onnx_ir as ir
 
 from bittrue.core.errors import BittrueError
 from bittrue.graph import shapes
+from bittrue.graph.constants import advice
 from bittrue.graph.edit import describe, is_static
 from bittrue.graph.editor import Editor
 from bittrue.graph.passes import contrib_ops, explicit_attributes, inline, simplify
+from bittrue.graph.passes.decompose import decompose
 from bittrue.graph.passes.fold_constants import fold_constant
 from bittrue.graph.passes.qlinear_to_qdq import to_qdq
 from bittrue.graph.passes.rebatch import Rebatcher
@@ -25,6 +27,7 @@ def sweep(editor: Editor, supported: Collection[str] | None, rebatcher: Rebatche
     """Visit the nodes that have no shape yet. Those that cannot have one are left for `unsupported`."""
     selections = Selections(editor)
     for node in editor.graph:
+        in_branch = selections.follow(node)
         inputs = [value for value in node.inputs if value is not None]
         if (node.outputs and is_static(node.outputs[0])) or not all(map(is_static, inputs)):
             continue
@@ -37,9 +40,11 @@ def sweep(editor: Editor, supported: Collection[str] | None, rebatcher: Rebatche
             raise
         except Exception as error:  # any attribute or operand of a node from a file can be wrong
             given = ", ".join(f"{value.dtype} {value.shape}" for value in inputs) or "nothing"
+            way_out = (in_branch and advice(editor.graph)) or (
+                "If you gave --shape, --dim or --batch, try the model's own sizes, or export it again."
+            )
             raise BittrueError(
-                f"{describe(node)} is not valid for inputs of {given}: {str(error).strip()[:300]}"
-                "\nIf you gave --shape, --dim or --batch, try the model's own sizes, or export it again."
+                f"{describe(node)} is not valid for inputs of {given}: {str(error).strip()[:300]}\n{way_out}"
             ) from error
     selections.finish()
 
@@ -53,13 +58,13 @@ def _visit(
 ) -> None:
     if contrib_ops.unfuse(editor, node) or to_qdq(editor, node) or node.domain:
         return
-    if inline.inline_branch(editor, node) or inline.has_subgraph(node):
+    if inline.inline_branch(editor, node) or selections.branch(node) or inline.has_subgraph(node):
         return
     if upgrade_opset(editor, node) or selections.measure(node) or simplify.simplify(editor, node):
         return
-    if selections.visit(node):
-        return
     explicit_attributes.resolve_window(node)
+    if decompose(editor, node) or selections.visit(node):
+        return
     if explicit_attributes.resolve_signal(editor, node):
         return
     if rebatcher:

@@ -82,7 +82,9 @@ def _attend(
         scores = editor.op("Add", scores, hidden)
     if attribute(node, "unidirectional"):
         editor.reserve(queries * keys, node)
-        earlier = editor.constant(np.tri(queries, keys, dtype=bool), "earlier")
+        seen = np.tri(queries, keys, dtype=bool)
+        seen[-1] = True  # the last query, or an only one, comes after every key
+        earlier = editor.constant(seen, "earlier")
         scores = editor.op("Where", earlier, scores, number(editor, -np.inf, like))
     result = editor.op("MatMul", editor.op("Softmax", scores, axis=-1), v)
     return {0: editor.reshape(editor.op("Transpose", result, perm=[0, 2, 1, 3]), (batch, queries, -1))}

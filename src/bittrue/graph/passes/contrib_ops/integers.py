@@ -5,6 +5,7 @@ That is how a dynamically quantized file writes each layer, after a DynamicQuant
 
 import math
 
+import numpy as np
 import onnx_ir as ir
 
 from bittrue.graph.edit import attribute, constant, dims, operand, producer, sole_consumer
@@ -75,3 +76,19 @@ def _rounding_product(editor: Editor, node: ir.Node) -> Results:
     rounding = editor.node("DynamicQuantizeLinear", [x], {}, f"{node.name}>round", outputs=3)
     rounded = editor.op("DequantizeLinear", *rounding.outputs)
     return {0: plus(editor, editor.op("MatMul", rounded, dequantized(editor, weights, scale, zero)), bias)}
+
+
+@rule("DynamicQuantizeLSTM")
+def _recurrent(editor: Editor, node: ir.Node) -> Results:
+    """An LSTM with the same integers. Its input and its state keep more bits than in ONNX Runtime."""
+    inputs = list(node.inputs[:8])
+    for index in (1, 2):
+        values, scale, zero = (constant(node.inputs[at]) for at in (index, 6 + 2 * index, 7 + 2 * index))
+        if values is None or scale is None or zero is None:
+            raise FormError("its weights, scales and zero points must be constant")
+        ways, terms, rows = values.shape
+        by_row = (np.broadcast_to(each.reshape(ways, -1, 1), (ways, rows, 1)) for each in (scale, zero))
+        parts = (editor.constant(each, f"{node.name}.weight") for each in (values.swapaxes(1, 2), *by_row))
+        inputs[index] = editor.op("DequantizeLinear", *parts, axis=2, block_size=terms)
+    layer = editor.node("LSTM", inputs, node.attributes, str(node.name), outputs=len(node.outputs))
+    return dict(enumerate(layer.outputs))

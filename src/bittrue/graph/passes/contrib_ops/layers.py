@@ -107,10 +107,19 @@ def _rotary(editor: Editor, node: ir.Node) -> Results:
     if attribute(node, "is_packed_batching") or attribute(node, "scale", 1.0) != 1:
         raise FormError("it has packed batches or a scale")
     shape, turned = dims(x), attribute(node, "rotary_embedding_dim", 0)
-    if len(dims(positions)) < 2:  # the first of a run
-        run = np.tile(np.arange(shape[-2]), (shape[0], 1))
-        positions = editor.op("Add", positions, editor.constant(run, "positions", np.int64))
-    heads = attribute(node, "num_heads") or shape[-1] // (2 * dims(cosines)[-1])
+    rows, width = dims(cosines)
+    heads = attribute(node, "num_heads") or shape[-1] // (2 * width)
+    if len(dims(positions)) < 2:  # the first of a run. Looking it up checks it, and bounds the sum.
+        first = editor.op("Gather", editor.ints(np.arange(rows)), positions)
+        positions = editor.op("Add", first, editor.ints(np.tile(np.arange(shape[-2]), (shape[0], 1))))
+    if turned and turned != 2 * width:  # ONNX Runtime reads a wider cache as rows of the width that it needs
+        used = editor.ints([0]), editor.ints([rows * turned // 2])
+        cosines, sines = (
+            editor.reshape(
+                editor.op("Slice", editor.op("Reshape", cache, editor.ints([-1])), *used), (rows, -1)
+            )
+            for cache in (cosines, sines)
+        )
     settings = {"interleaved": attribute(node, "interleaved", 0), "rotary_embedding_dim": turned}
     if len(shape) == 3:
         settings["num_heads"] = heads

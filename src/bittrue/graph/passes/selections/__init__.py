@@ -14,9 +14,16 @@ from bittrue.core.errors import BittrueError
 from bittrue.graph.dataflow import downstream, has_dynamic_size
 from bittrue.graph.edit import dims, is_static
 from bittrue.graph.editor import Editor
-from bittrue.graph.passes.selections import arithmetic, indexing, propagation, sources  # noqa: F401 - for their rules
+from bittrue.graph.passes.inline import has_subgraph
+from bittrue.graph.passes.selections import (  # noqa: F401 - for their rules
+    arithmetic,
+    branches,
+    indexing,
+    propagation,
+    sources,
+)
 from bittrue.graph.passes.selections.counts import UnboundedError
-from bittrue.graph.passes.selections.scope import INT64, RULES, Scope
+from bittrue.graph.passes.selections.scope import INT64, RULES, Rule, Scope
 from bittrue.graph.unsupported import REASON
 
 _TAKE_SIZES = ("ConstantOfShape", "Expand", "Pad", "Range", "Reshape", "Slice", "TopK")
@@ -28,6 +35,17 @@ class Selections:
     def __init__(self, editor: Editor) -> None:
         self._scope = Scope(editor)
 
+    def follow(self, node: ir.Node) -> bool:
+        """Call for every node in order. True if it is in a branch of an If that only a run decides."""
+        self._scope.taken = node.meta.pop(branches.TAKEN, self._scope.taken)
+        return self._scope.taken is not None
+
+    def branch(self, node: ir.Node) -> bool:
+        """True if `node` is such an If, and is now gone or left for `unsupported`."""
+        if node.op_type == "If":
+            self._apply(branches.inline_both if has_subgraph(node) else branches.choose, node)
+        return node.op_type == "If"
+
     def measure(self, node: ir.Node) -> bool:
         """Answer a Shape or Size of a ragged tensor. True if `node` is gone."""
         if node.op_type not in ("Shape", "Size") or node.inputs[0] not in self._scope.ragged:
@@ -38,21 +56,26 @@ class Selections:
     def visit(self, node: ir.Node) -> bool:
         """True if `node` is gone, or is left for `unsupported`."""
         s = self._scope
+        if branches.guard(s, node):
+            return True
         ragged = any(value in s.ragged for value in node.inputs)
         sized = any(value in s.tables for value in node.inputs)
         if sized and not ragged and arithmetic.tabulate(s, node):
             return True
         if not (ragged or has_dynamic_size(node) or (sized and node.op_type in _TAKE_SIZES)):
             return False
+        self._apply(RULES.get(node.op_type), node)
+        return True
+
+    def _apply(self, rule: Rule | None, node: ir.Node) -> None:
         try:
-            if node.op_type not in RULES:
+            if rule is None:
                 raise UnboundedError("its input's shape depends on the data")
-            RULES[node.op_type](s, node)
+            rule(self._scope, node)
         except UnboundedError as error:
             node.meta[REASON] = str(error)
             for value in node.outputs:
                 value.shape = None
-        return True
 
     def finish(self) -> None:
         """Give each ragged output zeros past its count, and an extent."""

@@ -9,7 +9,7 @@ from bittrue.core.limits import MAX_CANDIDATES
 from bittrue.graph.edit import Array, attribute, constant, dims, operand
 from bittrue.graph.passes.selections.counts import CountTable, Size, UnboundedError, capacity, combine
 from bittrue.graph.passes.selections.scope import FLOAT, INT64, Scope, rule
-from bittrue.graph.traits import ARG_REDUCTIONS, DATA_MOVEMENT, RESHAPES
+from bittrue.graph.traits import ARG_REDUCTIONS, DATA_MOVEMENT, RESHAPES, SCATTERS
 
 _FAR = 1 << 40  # past any axis, and far from overflow
 _VIEWS = (*RESHAPES, "Slice", "Transpose")
@@ -98,10 +98,9 @@ def top_k(s: Scope, node: ir.Node) -> None:
     if constant(k := node.inputs[1]) is None and dims(x)[axis] > MAX_CANDIDATES:
         raise UnboundedError(f"it may select {dims(x)[axis]:,} elements, and the limit is {MAX_CANDIDATES:,}")
     if isinstance(shape[axis], CountTable):
-        if not x.dtype.is_floating_point():
-            raise UnboundedError("it sorts integers whose number depends on the data")
         # Ties go to the lower index, so the filling comes last.
-        x = s.filled(x, -np.inf if attribute(node, "largest", 1) else np.inf)
+        ends = (-np.inf, np.inf) if x.dtype.is_floating_point() else (int(x.dtype.min), int(x.dtype.max))
+        x = s.filled(x, ends[not attribute(node, "largest", 1)])
     if k in s.tables or constant(k) is not None:
         shape[axis] = combine(np.minimum, shape[axis], *s.sizes(k))
     else:  # it may ask for all
@@ -147,12 +146,43 @@ def gather_each(s: Scope, node: ir.Node) -> None:
     s.replace_ragged(node, [result], shape)
 
 
+@rule(*SCATTERS)
+def scatter(s: Scope, node: ir.Node) -> None:
+    """Updates past their count go to a spare row, which is then cut off."""
+    (x, given, updates), shape = node.inputs, s.shape(node.inputs[0])
+    assert x is not None and x.dtype is not None
+    axis = attribute(node, "axis", 0) % len(shape)
+    indexed = shape[: dims(given)[-1]] if node.op_type == "ScatterND" else [shape[axis]]
+    if any(isinstance(size, CountTable) for size in indexed) and not _is_nonnegative(given):
+        raise UnboundedError("its indices may count from the end of an axis whose size depends on the data")
+    if given not in s.ragged:
+        s.replace_ragged(node, s.copy(node), shape)
+        return
+    if not _is_nonnegative(given):
+        raise UnboundedError("its indices may be negative, and their number depends on the data")
+    # An index of -1 is the spare row. With several axes, it is that row's last element.
+    spare = s.constant(np.zeros((*dims(x)[:axis], 1, *dims(x)[axis + 1 :]), x.dtype.numpy()), "spare")
+    (longer,) = s.copy(node, s.op("Concat", x, spare, axis=axis), s.filled(given, -1), updates)
+    result = s.op("Slice", longer, s.ints([0]), s.ints([dims(x)[axis]]), s.ints([axis]))
+    s.replace_ragged(node, [result], shape)
+
+
+@rule("RoiAlign")
+def roi_align(s: Scope, node: ir.Node) -> None:
+    """Boxes past the count lie outside the image, where they cost no time."""
+    x, boxes, samples = node.inputs
+    if x in s.ragged or boxes not in s.ragged:
+        raise UnboundedError("the size of its images depends on the data")
+    (result,) = s.copy(node, x, s.filled(boxes, -_FAR), s.filled(samples, 0))
+    s.replace_ragged(node, [result], [s.shape(boxes)[0], *dims(result)[1:]])
+
+
 def _flag_misses(s: Scope, result: ir.Value, indices: ir.Value | None, size: CountTable) -> None:
     """A fixed number of indices may lie past the count, as the first row of an empty selection does."""
     at, last = s.cast(indices, FLOAT), s.op("Sub", s.number(size), s.floats(1))
     beyond = s.op("Max", s.op("Sub", at, last), s.op("Neg", at))
     furthest = s.op("ReduceMax", s.op("Reshape", beyond, s.ints([-1])), keepdims=0)
-    s.misses[result] = s.op("Clip", furthest, s.floats(0), s.floats(1))
+    s.misses[result] = s.op("Clip", furthest, s.floats(0), s.taken or s.floats(1))
 
 
 def _safe_indices(s: Scope, indices: ir.Value | None) -> ir.Value | None:

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from bittrue.graph.axes import axis_map
-from bittrue.graph.edit import attribute, constant, dims, has_constant_operands, operand
+from bittrue.graph.edit import attribute, constant, is_static, operand
 from bittrue.graph.passes.selections.counts import (
     CountTable,
     Size,
@@ -18,10 +18,11 @@ from bittrue.graph.passes.selections.counts import (
     same,
 )
 from bittrue.graph.passes.selections.scope import FLOAT, Scope, rule
-from bittrue.graph.traits import ELEMENTWISE, RESHAPES
+from bittrue.graph.traits import ELEMENTWISE, GLOBAL_POOLS, POOLS, PRODUCTS, RESHAPES
 
 # What a reduction does not notice.
 _NEUTRAL = {"ArgMax": -np.inf, "ArgMin": np.inf, "ReduceMax": -np.inf, "ReduceMin": np.inf, "ReduceSum": 0}
+_NORMALIZATIONS = tuple(f"{kind}Normalization" for kind in ("Batch", "Group", "Instance", "Layer"))
 _ALONG = "it works along an axis whose size depends on the data"
 
 
@@ -88,18 +89,22 @@ def _reshaped(s: Scope, node: ir.Node, old: list[Size]) -> list[Size]:
     return new
 
 
-@rule("LogSoftmax", "Softmax", "Split", "Tile", "Transpose")
+@rule(*PRODUCTS, *POOLS, *GLOBAL_POOLS, *_NORMALIZATIONS)
+@rule("CumSum", "GridSample", "LogSoftmax", "Resize", "Softmax", "Split", "Tile", "Transpose")
 def along_other_axes(s: Scope, node: ir.Node) -> None:
-    x = node.inputs[0]
-    if x is None or x not in s.ragged or not has_constant_operands(node):
+    """As a detector's second stage runs its layers on each box."""
+    results = s.copy(node)
+    if not all(map(is_static, results)):
         raise UnboundedError("its output's shape depends on the data")
-    (axis, size), results = s.ragged[x], s.copy(node)
     shapes: list[list[Size]] = []
     for result in results:
-        mapping = axis_map(node, result)
-        if (label := mapping.labels[0][axis]) is None or label in mapping.mixed:
-            raise UnboundedError(_ALONG)
-        shapes.append([size if at == label else n for at, n in enumerate(dims(result))])
+        mapping, shape = axis_map(result.producer() or node, result), s.shape(result)
+        for at, (axis, size) in ((at, s.ragged[x]) for at, x in enumerate(node.inputs) if x in s.ragged):
+            label = mapping.labels[at][axis] if at in mapping.labels else None
+            if label is None or label < 0 or label in mapping.mixed or any(mapping.margins.get(label, ())):
+                raise UnboundedError(_ALONG)
+            shape[label] = size
+        shapes.append(shape)
     s.replace_ragged(node, results, *shapes)
 
 

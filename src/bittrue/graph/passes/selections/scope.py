@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from bittrue.graph.edit import constant, dims
+from bittrue.graph.edit import constant, dims, producer
 from bittrue.graph.editor import Editor
 from bittrue.graph.passes.selections.counts import CountTable, Size, UnboundedError, capacity
 from bittrue.graph.traits import Rules
@@ -25,6 +25,8 @@ class Scope(Editor):
         self.tables: dict[ir.Value, CountTable] = {}  # the tensors that only a count decides
         self.found: dict[ir.Value | None, ir.Value] = {}  # each NonZero's result, by its input
         self.misses: dict[ir.Value, ir.Value] = {}  # for what is gathered from a ragged tensor: 1 if absent
+        self.taken: ir.Value | None = None  # inside a branch of an If: 1 if the run takes it, or else 0
+        self.guarded: set[ir.Value] = set()  # indices that are 0 where it is not taken
 
     def shape(self, value: ir.Value | None) -> list[Size]:
         shape: list[Size] = list(dims(value))
@@ -82,6 +84,8 @@ class Scope(Editor):
         if value not in self.ragged:
             return value
         (axis, size), shape = self.ragged[value], dims(value)
+        if (expand := producer(value, "Expand")) and expand.inputs[0] in self.ragged:  # it stays a view
+            return self.copy(expand, self.filled(expand.inputs[0], fill))[0]
         if value.dtype == FLOAT:
             places = self.floats(np.arange(shape[axis]).reshape(-1, *[1] * (len(shape) - axis - 1)))
             return self.op("Where", self.op("Less", places, self.number(size)), value, self.floats(fill))

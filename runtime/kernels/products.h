@@ -161,7 +161,7 @@ typedef struct {
 /* For one row of outputs, with planes of [column][channels] lanes:
  *     sums[x][c] = start[c] + the sum over (q, j) of planes[q][x * stride + j * dilation][c]
  *                                                     * weights[q][j][c]
- * The kernel may read the planes as if `pixels` were a multiple of its own. */
+ * The kernel may read the planes, and write the sums, as if `pixels` were a multiple of its own. */
 typedef struct {
     const char *const *planes;
     size_t plane_count, columns, stride, dilation;
@@ -171,16 +171,26 @@ typedef struct {
     const void *start;
     void *sums;                  /* [pixel][channels, to a multiple of `lanes`] */
     const bt_epilogue *epilogue; /* if set, it takes the sums, and `sums` is left alone */
+#ifndef BT_FIRMWARE
+    size_t below; /* for run_pair: pixels from the first row's sums to the second's */
+#endif
 } bt_depthwise_args;
 
 typedef struct {
     const char *name;
     void (*stack)(const bt_stack_args *);
     void (*run)(const bt_depthwise_args *);
+#ifndef BT_FIRMWARE
+    /* If set, it does two rows of outputs from planes of two int16. Both sums take a plane that has the last
+     * plane's first word and the first plane's second. Then the second row takes all planes but the first,
+     * and the first row all but the last. The weights lie in that order. It has no epilogue. */
+    void (*run_pair)(const bt_depthwise_args *);
+#endif
     bt_dtype input;   /* of the tensor */
     bt_dtype weights; /* int8, int16 or float32, which sets the group */
     bool unstacked;
-    bool folds; /* whether its epilogue can take all of a vector's lanes, when `channels` is half of them */
+    bool blocked; /* whether its weights are [channel / lanes][plane][column][lanes], with no pitch */
+    bool folds;   /* whether its epilogue can take all of a vector's lanes, when `channels` is half of them */
     int32_t shift; /* `stack` takes this from each input */
     size_t pixels, lanes;
     size_t fused_multiple; /* as for bt_gemm, but never with a residual */

@@ -34,6 +34,18 @@ def random_conv(rng, family):
             1,
             1,
         )
+    elif (
+        family == "mobile"
+    ):  # depthwise windows that have methods of their own, at sizes that take several tasks
+        kernel, strides = pick((3, 3), (3, 3), (5, 5), (7, 7), (3, 4)), pick((1, 1), (1, 1), (2, 2), (1, 2))
+        groups, inputs, outputs, size = pick(8, 24, 58, 144, 200), 1, 1, rng.integers(0, 36, 2)
+    elif family == "sequence":
+        kernel, size, pads = (
+            (1, rng.integers(2, 64)),
+            (rng.integers(2), rng.integers(300)),
+            pads * (1, 11, 0, 11),
+        )
+        groups, inputs, outputs = pick(4, 8, 20, 80, 150), 1, 1
     elif family == "deep":  # several passes over a row, whole panels, and enough pixels to skip zeros in
         kernel, groups, size = pick((1, 1), (3, 3), (1, 2)), 1, rng.integers(3, 9, 2) * strides
         inputs, outputs = (
@@ -90,6 +102,8 @@ FAMILIES = {
     "pointwise": 30,
     "stem": 30,
     "depthwise": 40,
+    "mobile": 30,
+    "sequence": 20,
     "winograd": 16,
     "deep": 16,
     "wide": 12,

@@ -23,8 +23,8 @@ static void gemm_f32(const bt_gemm_args *g) { gemm(FLOAT, 6, g); }
 static void sparse_u8(const bt_sparse_args *s) { sparse(PAIR, 2, *s); }
 static void sparse_f32(const bt_sparse_args *s) { sparse(FLOAT, 2, *s); }
 static void stack_u8(const bt_stack_args *s) { stack_bytes(2, 16, s); }
-static void depthwise_i16(const bt_depthwise_args *d) { depthwise(WORDS, d); }
-static void depthwise_f32(const bt_depthwise_args *d) { depthwise(FLOAT, d); }
+WORD_DEPTHWISE(depthwise_i16, depthwise_pair)
+FLOAT_DEPTHWISE(depthwise_f32)
 
 #define TILE .channels = 2 * LANES, .lanes = LANES, .pass_bytes = 1024
 #define BOUNDED(label, kernel, limit, height, terms)                                                         \
@@ -45,10 +45,10 @@ const bt_kernels bt_avx2 = {
               BOUNDED("pair", gemm_pair, BT_BOUND_PAIR, 4, 4),
               &(const bt_gemm){WORD_PRODUCT, .rows = 6, TILE},
               &(const bt_gemm){FLOAT_PRODUCT, .rows = 6, TILE}},
-    .depthwises = {DEPTHWISE("i16", stack_u8, depthwise_i16, BT_UINT8, BT_INT16),
-                   DEPTHWISE("i16", stack_i16, depthwise_i16, BT_INT16, BT_INT16),
-                   DEPTHWISE("f32", stack_f32, depthwise_f32, BT_FLOAT32, BT_FLOAT32),
-                   DEPTHWISE("f32", stack_bf16, depthwise_f32, BT_BFLOAT16, BT_FLOAT32)},
+    .depthwises = {DEPTHWISE("i16", stack_u8, depthwise_i16, depthwise_pair, BT_UINT8, BT_INT16),
+                   DEPTHWISE("i16", stack_i16, depthwise_i16, depthwise_pair, BT_INT16, BT_INT16),
+                   DEPTHWISE("f32", stack_f32, depthwise_f32, NULL, BT_FLOAT32, BT_FLOAT32),
+                   DEPTHWISE("f32", stack_bf16, depthwise_f32, NULL, BT_BFLOAT16, BT_FLOAT32)},
     .winograd_input = winograd_input,
     .winograd_output = winograd_output,
     BYTE_KERNELS,

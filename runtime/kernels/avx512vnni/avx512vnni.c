@@ -30,7 +30,9 @@ BT_INLINE void gemm(method how, const bt_gemm_args *g) {
 static void gemm_u8(const bt_gemm_args *g) { gemm(BYTES, g); }
 static void gemm_i16(const bt_gemm_args *g) { gemm(WORDS, g); }
 static void gemm_f32(const bt_gemm_args *g) { gemm(FLOAT, g); }
-static void depthwise_f32(const bt_depthwise_args *d) { depthwise(FLOAT, d); }
+static void stack_widened(const bt_stack_args *s) { stack_as(BT_UINT8, *s); }
+FLOAT_DEPTHWISE(depthwise_f32)
+WORD_DEPTHWISE(depthwise_i16, depthwise_pair)
 static void sparse_u8(const bt_sparse_args *s) { sparse(BYTES, 4, *s); }
 static void sparse_f32(const bt_sparse_args *s) { sparse(FLOAT, 4, *s); }
 
@@ -50,9 +52,11 @@ const bt_kernels bt_avx512vnni = {
                   .name = "u8", .run = gemm_u8, .sparse = sparse_u8, BYTE_PRODUCT(4), .rows = 6, TILE},
               &(const bt_gemm){WORD_PRODUCT, .rows = 6, TILE},
               &(const bt_gemm){FLOAT_PRODUCT, .rows = 6, TILE}},
-    .depthwises = {DEPTHWISE("u8", stack_u8, depthwise_u8, BT_UINT8, BT_INT8),
-                   DEPTHWISE("f32", stack_f32, depthwise_f32, BT_FLOAT32, BT_FLOAT32),
-                   DEPTHWISE("f32", stack_bf16, depthwise_f32, BT_BFLOAT16, BT_FLOAT32)},
+    .depthwises = {DEPTHWISE("u8", stack_u8, depthwise_u8, NULL, BT_UINT8, BT_INT8),
+                   DEPTHWISE("i16", stack_widened, depthwise_i16, depthwise_pair, BT_UINT8, BT_INT16),
+                   DEPTHWISE("i16", stack_i16, depthwise_i16, depthwise_pair, BT_INT16, BT_INT16),
+                   DEPTHWISE("f32", stack_f32, depthwise_f32, NULL, BT_FLOAT32, BT_FLOAT32),
+                   DEPTHWISE("f32", stack_bf16, depthwise_f32, NULL, BT_BFLOAT16, BT_FLOAT32)},
     .winograd_input = winograd_input,
     .winograd_output = winograd_output,
     BYTE_KERNELS,

@@ -36,5 +36,5 @@ const bt_kernels bt_avxvnni = {
     .gemms = {&(const bt_gemm){
                   .name = "u8", .run = gemm_u8, .sparse = sparse_u8, BYTE_PRODUCT(4), .rows = 6, TILE},
               &(const bt_gemm){WORD_PRODUCT, .rows = 6, TILE}},
-    .depthwises = {DEPTHWISE("u8", stack_u8, depthwise_u8, BT_UINT8, BT_INT8)},
+    .depthwises = {DEPTHWISE("u8", stack_u8, depthwise_u8, NULL, BT_UINT8, BT_INT8)},
 };

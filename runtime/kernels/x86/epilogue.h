@@ -153,14 +153,46 @@ BT_INLINE void epilogue_columns(bool integer, size_t vectors, const prepared_epi
     }
 }
 
+/* The same for bytes with no residual, clamp or table, which need no branch. Returns the pixels done. */
+BT_INLINE size_t plain_columns(style how, size_t vectors, const bt_epilogue *f, const int32_t *sums,
+                               size_t width, char *out, size_t pixels, size_t channel) {
+    size_t rows = 4 / vectors, x = 0;
+    vec multipliers[4], offsets[4];
+    UNROLLED for (size_t v = 0; v < vectors; v++) {
+        multipliers[v] = get(f->multiplier + channel + v * LANES);
+        if (how == PIVOTED) offsets[v] = get(f->offset + channel + v * LANES);
+    }
+    const bt_epilogue held = {.multiplier = (float *)multipliers, .offset = (float *)offsets};
+    for (; x + rows <= pixels; x += rows, sums += rows * width, out += rows * f->pitch) {
+        floats four[4];
+        UNROLLED for (size_t i = 0; i < 4; i++) four[i] =
+            scaled(how, get(sums + i / vectors * width + channel + i % vectors * LANES), &held,
+                   i % vectors * LANES, NULL, 0);
+        vec bytes = pack(four, how != PIVOTED, f->zero_point);
+        put_rows(rows, rows, &bytes, out + channel, f->pitch, vectors * LANES, rows);
+    }
+    return x;
+}
+
+BT_INLINE void byte_columns(size_t vectors, const prepared_epilogue *by, const int32_t *sums, size_t width,
+                            size_t first, size_t pixels, size_t channel) {
+    const bt_epilogue *f = &by->f;
+    char *out = f->out + first * f->pitch;
+    size_t done = 0;
+    if (!by->alters && !f->residual && channel + vectors * LANES <= f->channels)
+        done = f->pivot ? plain_columns(PIVOTED, vectors, f, sums, width, out, pixels, channel)
+                        : plain_columns(BARE, vectors, f, sums, width, out, pixels, channel);
+    epilogue_columns(true, vectors, by, sums + done * width, width, first + done, pixels - done, channel);
+}
+
 /* For the pixels from `first` on, and whole vectors of channels where the set needs that. */
 BT_NOINLINE void epilogue_stored(bool integer, const prepared_epilogue *given, const int32_t *sums,
                                  size_t width, size_t first, size_t pixels) {
     const prepared_epilogue by = *given;
     size_t c = 0, whole = by.f.channels / WHOLE_CHANNELS * WHOLE_CHANNELS;
     for (; integer && c + 3 * LANES < whole; c += 4 * LANES)
-        epilogue_columns(true, 4, &by, sums, width, first, pixels, c);
-    for (; integer && c + LANES < whole; c += 2 * LANES)
-        epilogue_columns(true, 2, &by, sums, width, first, pixels, c);
-    for (; c < whole; c += LANES) epilogue_columns(integer, 1, &by, sums, width, first, pixels, c);
+        byte_columns(4, &by, sums, width, first, pixels, c);
+    for (; integer && c + LANES < whole; c += 2 * LANES) byte_columns(2, &by, sums, width, first, pixels, c);
+    for (; integer && c < whole; c += LANES) byte_columns(1, &by, sums, width, first, pixels, c);
+    for (; c < whole; c += LANES) epilogue_columns(false, 1, &by, sums, width, first, pixels, c);
 }

@@ -10,6 +10,7 @@ enum { WHOLE_CHANNELS = LANES };
 
 BT_INLINE vec get_some(const void *p, size_t bytes) {
     if (bytes == VECTOR_BYTES) return get(p);
+    if (IS_CONSTANT(bytes, 16)) return _mm256_zextsi128_si256(_mm_loadu_si128(p));
     vec x = _mm256_setzero_si256();
     memcpy(&x, p, bytes);
     return x;

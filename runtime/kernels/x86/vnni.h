@@ -34,4 +34,4 @@ BT_INLINE void stack_columns(size_t group, const char *const *rows, char *out, s
 }
 
 static void stack_u8(const bt_stack_args *s) { stack_bytes(4, VECTOR_BYTES, s); }
-static void depthwise_u8(const bt_depthwise_args *d) { depthwise(BYTES, d); }
+BYTE_DEPTHWISE(depthwise_u8)

@@ -2,6 +2,12 @@
  *
  * A window seldom fills its planes. The rows to spare let several output rows read the same planes, each as
  * a "phase" with the weights moved down. Planes that the next phases need too are kept.
+ *
+ * With planes of two rows, a window of odd height would idle half of a plane. So two output rows share one
+ * product instead. For rows a to d and weights u, v, w, that is s = u b + w c, and the outputs are
+ * s + u a + (v - u) b and s + (v - w) c + w d.
+ *
+ * A window of one row is stacked sideways: a lane holds neighbouring columns.
  */
 #include "conv.h"
 
@@ -25,7 +31,8 @@ typedef struct {
     size_t plane_bytes, sums_bytes, epilogue_bytes;
     char *weights;
     size_t weights_pitch;
-    size_t fold; /* pixels in one of the kernel's, which then runs on into the next column's lanes */
+    uint8_t fold; /* pixels in one of the kernel's, which then runs on into the next column's lanes */
+    bool paired, sideways;
     _Alignas(4) char padding[BT_PADDING_BYTES];
 } depthwise_plan;
 
@@ -45,6 +52,11 @@ static task task_of(const depthwise_plan *p, size_t index) {
     t.channels = bt_min(p->channels, conv->groups - t.channel);
     t.columns = bt_inside(bt_origin(&conv->x, t.x), bt_reach(&conv->x, t.width), conv->x.in);
     return t;
+}
+
+/* The planes that one call of the kernel has weights for. */
+static size_t weighted_planes(const depthwise_plan *p) {
+    return BT_SIZED(p->paired, false) ? p->conv.y.kernel : p->planes;
 }
 
 static void pad_columns(const depthwise_plan *p, size_t lanes, char *out) {
@@ -73,6 +85,50 @@ static void stack_plane(const bt_step *step, const bt_worker *worker, const task
     p->kernel->stack(&args);
 }
 
+#ifndef BT_FIRMWARE
+/* In stretches, over each of which every place in a lane is either padding or not. */
+static void stack_sideways(const bt_step *step, const bt_worker *worker, const task *t, size_t y,
+                           char *plane) {
+    const depthwise_plan *p = step->plan;
+    const conv_plan *conv = &p->conv;
+    size_t dilation = conv->x.dilation, width = y < conv->y.in ? conv->x.in : 0;
+    size_t total = (t->width - 1) * conv->x.stride + (p->columns - 1) * p->group * dilation + 1;
+    for (size_t done = 0, count; done < total; done += count) {
+        bt_stack_args args = {
+            .padding = p->padding, .pitch = conv->in_pitch, .out = plane + done * t->channels * p->lane};
+        count = total - done;
+        for (size_t i = 0; i < p->group; i++) {
+            ptrdiff_t x = bt_origin(&conv->x, t->x) + (ptrdiff_t)(done + i * dilation);
+            bt_span span = bt_inside(x, count, width);
+            count = span.before ? span.before : span.count ? span.count : count;
+            size_t pixel = (t->image * conv->y.in + y) * conv->x.in + (size_t)x;
+            if (!span.before && span.count)
+                args.rows[i] =
+                    bt_at(worker, &step->views[CONV_X], (ptrdiff_t)(pixel * conv->in_pitch + t->channel));
+        }
+        args.pieces = t->channels == conv->in_pitch ? 1 : count;
+        args.length = count / args.pieces * t->channels;
+        p->kernel->stack(&args);
+    }
+}
+
+/* Two rows of outputs, `below` pixels apart; or the first alone, if that is 0. */
+static void run_pair(const bt_step *step, const bt_worker *worker, const bt_depthwise_args *args,
+                     conv_patch patch, size_t width, size_t below) {
+    const depthwise_plan *p = step->plan;
+    p->kernel->run_pair(args);
+    float *scratch = (float *)(worker->scratch + p->sums_bytes);
+    if (below == args->below && below == patch.pixels) { /* they are one run of pixels */
+        patch.pixels *= 2;
+        below = 0;
+    }
+    bt_conv_epilogue(step, worker, patch, args->sums, width, scratch);
+    patch.pixel += below;
+    if (below)
+        bt_conv_epilogue(step, worker, patch, (int32_t *)args->sums + args->below * width, width, scratch);
+}
+#endif
+
 static void run_conv_depthwise(const bt_step *step, bt_worker *worker, size_t index) {
     const depthwise_plan *p = step->plan;
     const conv_plan *conv = &p->conv;
@@ -90,26 +146,44 @@ static void run_conv_depthwise(const bt_step *step, bt_worker *worker, size_t in
     bt_depthwise_args args = {.plane_count = p->planes,
                               .columns = p->columns,
                               .stride = conv->x.stride,
-                              .dilation = conv->x.dilation,
+                              .dilation = conv->x.dilation * (BT_SIZED(p->sideways, false) ? p->group : 1),
                               .pixels = t.width,
                               .channels = t.channels,
                               .weights_pitch = p->weights_pitch,
                               .start = conv->start + t.channel,
                               .sums = sums,
                               .epilogue = fused ? &target : NULL};
+#ifndef BT_FIRMWARE
+    args.below = bt_round_up(t.width, p->kernel->pixels);
+#endif
     conv_patch patch = {.pixels = t.width, .channel = t.channel, .channels = p->fold * t.channels};
+    size_t skipped = t.channel * (BT_SIZED(p->kernel->blocked, false) ? weighted_planes(p) * p->columns : 1);
     size_t first = 0, kept = 0, phase = 0, width = bt_round_up(t.channels, p->kernel->lanes);
     for (size_t y = t.y; y < bt_min(t.y + p->rows * p->spacing, conv->y.out); y += p->spacing) {
         for (size_t q = kept; !phase && t.columns.count && q < p->planes; q++) {
             ptrdiff_t top = bt_origin(&conv->y, y) + (ptrdiff_t)(q * p->group * conv->y.dilation);
-            stack_plane(step, worker, &t, top, ring[first + q]);
+#ifndef BT_FIRMWARE
+            if (p->sideways)
+                stack_sideways(step, worker, &t, (size_t)top, ring[0]);
+            else
+#endif
+                stack_plane(step, worker, &t, top, ring[first + q]);
         }
         patch.pixel = (t.image * conv->y.out + y) * conv->x.out + t.x;
-        target = bt_conv_target(step, worker, patch);
+        if (BT_SIZED(fused, true)) target = bt_conv_target(step, worker, patch);
         args.planes = (const char *const *)ring + first;
-        args.weights = p->weights + (phase * p->planes * p->columns * p->weights_pitch + t.channel) * p->lane;
-        p->kernel->run(&args);
-        if (!args.epilogue) bt_conv_epilogue(step, worker, patch, sums, width, (float *)scratch);
+        args.weights = p->weights + (phase * p->planes * p->columns * p->weights_pitch + skipped) * p->lane;
+#ifndef BT_FIRMWARE
+        if (p->paired) {
+            y += p->spacing;
+            phase++;
+            run_pair(step, worker, &args, patch, width, y < conv->y.out ? p->spacing * conv->x.out : 0);
+        } else
+#endif
+        {
+            p->kernel->run(&args);
+            if (!args.epilogue) bt_conv_epilogue(step, worker, patch, sums, width, (float *)scratch);
+        }
         if (++phase < p->phases) continue;
         phase = 0;
         kept = p->kept;
@@ -124,31 +198,74 @@ static void choose_phases(depthwise_plan *p) {
     p->planes = bt_divide_up(y->kernel, p->group);
     p->spacing = y->stride == 1 ? bt_min(y->dilation, y->out) : 1;
     p->phases = 1;
-    if (y->stride > 1 && y->dilation > 1) return;
+    p->sideways = BT_SIZED(y->kernel == 1 && p->group > 1 && p->columns > 1, false);
+    if (BT_SIZED(p->sideways, false)) p->columns = bt_divide_up(p->columns, p->group);
+    if (BT_SIZED(p->sideways, false) || (y->stride > 1 && y->dilation > 1)) return;
+    p->paired = BT_SIZED(p->kernel->run_pair && y->stride == 1 && y->kernel % 2 && y->kernel > 1, false);
     p->phases += (p->planes * p->group - y->kernel) / y->stride;
     size_t advance = p->phases * y->stride;
     if (advance % p->group == 0 && advance / p->group < p->planes) p->kept = p->planes - advance / p->group;
 }
 
-/* As [phase][plane][column][channel] lanes. */
+enum { NO_TERM = -1 };
+
+/* One place in the lanes of a tap holds a term of the window, less another. */
+typedef struct {
+    ptrdiff_t term, less;
+} lane_place;
+
+static lane_place place_of(const depthwise_plan *p, size_t phase, size_t plane, size_t column, size_t place) {
+    const conv_plan *conv = &p->conv;
+    size_t last = conv->y.kernel - 1, row = plane * p->group + place - phase * conv->y.stride,
+           less = SIZE_MAX;
+    if (p->sideways) {
+        size_t term = column * p->group + place;
+        return (lane_place){term < conv->weights.terms ? (ptrdiff_t)term : NO_TERM, NO_TERM};
+    }
+    if (p->paired) { /* in the order of run_pair */
+        bool second = plane < p->planes;
+        row = !plane ? last * !place : second ? 2 * plane + place - 1 : 2 * (plane - p->planes) + place;
+        if (plane && row == (second ? last - 1 : 1)) less = second ? last : 0;
+    }
+    return (lane_place){row <= last ? (ptrdiff_t)(row * p->columns + column) : NO_TERM,
+                        less <= last ? (ptrdiff_t)(less * p->columns + column) : NO_TERM};
+}
+
+static void pack_place(const depthwise_plan *p, lane_place from, size_t block_bytes, char *out) {
+    const conv_weights *w = &p->conv.weights;
+    size_t lanes = p->kernel->lanes;
+    for (size_t c = 0, source = 0, lane = 0; from.term != NO_TERM && c < p->fold * w->channels; c++) {
+        int16_t *weight = (int16_t *)(out + lane * p->lane), less;
+        bt_read_weights(w, source, (size_t)from.term, 1, p->kernel->weights, weight);
+        if (from.less != NO_TERM) {
+            bt_read_weights(w, source, (size_t)from.less, 1, BT_INT16, &less);
+            *weight = (int16_t)(*weight - less);
+        }
+        if (++source == w->channels) source = 0;
+        if (++lane == lanes) lane = 0, out += block_bytes;
+    }
+}
+
+/* For each phase, as the kernel declares. */
 static bt_status pack_depthwise(bt_model *model, depthwise_plan *p) {
     const conv_plan *conv = &p->conv;
-    size_t element = p->lane / p->group, columns = p->columns;
-    p->weights_pitch = bt_round_up(conv->groups, p->kernel->lanes);
-    uint64_t bytes = (uint64_t)p->phases * p->planes * columns * p->weights_pitch * p->lane;
-    conv_layout layout = {.kernel = p->kernel, .sizes = {columns, p->phases, conv->y.stride, p->fold}};
+    const bt_depthwise *kernel = p->kernel;
+    size_t phases = BT_SIZED(p->paired, false) ? 1 : p->phases, taps = weighted_planes(p) * p->columns;
+    p->weights_pitch = bt_round_up(conv->groups, kernel->lanes);
+    uint64_t bytes = (uint64_t)phases * taps * p->weights_pitch * p->lane;
+    conv_layout layout = {.kernel = kernel,
+                          .sizes = {conv->y.kernel, phases * taps, conv->y.stride, p->fold}};
     bool fresh;
     if (!(p->weights = bt_packed_weights(model, &conv->weights, layout, bytes, &fresh)))
         return bt_out_of_memory();
-    for (size_t phase = 0; fresh && phase < p->phases; phase++)
-        for (size_t k = 0; k < conv->weights.terms; k++) {
-            size_t row = k / columns + phase * conv->y.stride;
-            size_t tap = (phase * p->planes + row / p->group) * columns + k % columns;
-            char *lane = p->weights + tap * p->weights_pitch * p->lane + row % p->group * element;
-            for (size_t c = 0; c < p->fold * conv->groups; c++)
-                bt_read_weights(&conv->weights, c % conv->groups, k, 1, p->kernel->weights,
-                                lane + c * p->lane);
-        }
+    size_t vector = kernel->lanes * p->lane, row = p->weights_pitch * p->lane;
+    for (size_t phase = 0; fresh && phase < phases; phase++)
+        for (size_t tap = 0; tap < taps; tap++)
+            for (size_t place = 0; place < p->group; place++)
+                pack_place(p, place_of(p, phase, tap / p->columns, tap % p->columns, place),
+                           kernel->blocked ? taps * vector : vector,
+                           p->weights + phase * taps * row + tap * (kernel->blocked ? vector : row) +
+                               place * p->lane / p->group);
     return BT_OK;
 }
 
@@ -175,7 +292,8 @@ static void choose_tasks(bt_step *step, depthwise_plan *p) {
     step->tasks = conv->batch * p->down * p->spacing * p->across * p->blocks;
     size_t columns = bt_reach(&conv->x, bt_round_up(p->width, kernel->pixels));
     p->plane_bytes = bt_round_up((columns * p->channels + kernel->lanes) * p->lane, BT_CACHE_LINE);
-    p->sums_bytes = p->width * bt_round_up(p->channels, BT_MAX_LANES) * sizeof(int32_t);
+    size_t pixels = BT_SIZED(bt_round_up(p->width, kernel->pixels) << p->paired, p->width);
+    p->sums_bytes = pixels * bt_round_up(p->channels, BT_MAX_LANES) * sizeof(int32_t);
     p->epilogue_bytes = conv_epilogue_bytes(conv, p->sums_bytes);
     step->scratch_bytes = p->sums_bytes + p->epilogue_bytes + p->planes * p->plane_bytes;
 }
@@ -195,7 +313,7 @@ bt_status bt_plan_depthwise(bt_step *step, bt_model *model, const conv_plan *con
     BT_TRY(pack_depthwise(model, &p));
     choose_tasks(step, &p);
     step->multiplies = (uint64_t)conv->batch * conv->y.out * bt_round_up(p.conv.x.out, p.kernel->pixels) *
-                       p.weights_pitch * p.planes * p.group * conv->x.kernel;
+                       p.weights_pitch * (p.planes * p.group - p.paired) * p.columns;
     step->run = run_conv_depthwise;
     bt_name_kernel(step, "depthwise", p.kernel->name);
     return bt_keep_plan(step, model, &p, sizeof p);

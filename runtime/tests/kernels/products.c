@@ -178,14 +178,28 @@ static bt_dtype stacked_type(const bt_depthwise *kernel) {
     return kernel->weights == BT_INT8 && !kernel->shift ? BT_UINT8 : kernel->weights;
 }
 
+static size_t weight_lane(const bt_depthwise *kernel, const bt_depthwise_args *d, size_t taps, size_t tap,
+                          size_t c) {
+    size_t lanes = kernel->lanes;
+    return kernel->blocked ? (c / lanes * taps + tap) * lanes + c % lanes : tap * d->weights_pitch + c;
+}
+
+/* Which plane a place in the lanes is read from, for the weights' plane `q`. -1 if they are the other row's.
+ */
+static ptrdiff_t plane_read(bool paired, size_t planes, size_t row, size_t q, size_t place) {
+    if (!paired) return (ptrdiff_t)q;
+    if (q == 0) return place ? 0 : (ptrdiff_t)planes - 1;
+    return (q < planes) == row ? (ptrdiff_t)(row ? q : q - planes) : -1;
+}
+
 void test_depthwise(const bt_kernels *set, const bt_depthwise *kernel) {
-    bool integer = kernel->weights != BT_FLOAT32,
-         usual = random_in(0, 2); /* some shapes have paths of their own */
+    bool integer = kernel->weights != BT_FLOAT32, paired = kernel->run_pair && random_in(0, 1);
+    bool usual = random_in(0, 2); /* some shapes have paths of their own */
     size_t group = bt_group_of(kernel), width = kernel->lanes * size_in(1, 7);
     size_t channels = fused_channels(kernel->fused_multiple, kernel->lanes, width);
     const char *planes[3];
     bt_depthwise_args d = {.planes = planes,
-                           .plane_count = size_in(1, 3),
+                           .plane_count = size_in(1 + paired, 3),
                            .columns = usual ? 2 * size_in(1, 2) + 1 : size_in(1, 7),
                            .stride = size_in(1, usual ? 2 : 3),
                            .dilation = size_in(1, usual ? 1 : 3),
@@ -194,33 +208,38 @@ void test_depthwise(const bt_kernels *set, const bt_depthwise *kernel) {
                            .weights_pitch = width + kernel->lanes * size_in(0, 2),
                            .start = random_sums(set, integer, width)};
     if (kernel->folds && channels == kernel->lanes && random_in(0, 1)) d.channels /= 2;
-    size_t last = (bt_round_up(d.pixels, kernel->pixels) - 1) * d.stride + (d.columns - 1) * d.dilation;
-    size_t taps = d.plane_count * d.columns, count = d.pixels * width;
+    d.below = bt_round_up(d.pixels, kernel->pixels);
+    size_t last = (d.below - 1) * d.stride + (d.columns - 1) * d.dilation, rows = 1u + paired;
+    size_t taps = (rows * d.plane_count - paired) * d.columns, count = rows * d.below * width;
     for (size_t q = 0; q < d.plane_count; q++)
         planes[q] = random_terms(stacked_type(kernel), (last * d.channels + width) * group, INT16_MAX);
-    d.weights = random_terms(kernel->weights, span(taps, d.weights_pitch, width) * group, 255);
+    d.weights =
+        random_terms(kernel->weights, (weight_lane(kernel, &d, taps, taps - 1, width - 1) + 1) * group, 510);
     d.sums = random_sums(set, integer, count);
 
     sum *expected = guarded(4 * count), *untouched = copy_of(d.sums, 4 * count);
-    for (size_t x = 0; x < d.pixels; x++)
-        for (size_t c = 0; c < width; c++) {
-            sum total = ((const sum *)d.start)[c];
-            for (size_t t = 0; t < taps; t++)
-                for (size_t i = 0; i < group; i++) {
-                    size_t lane = (x * d.stride + t % d.columns * d.dilation) * d.channels + c;
-                    total = add_term(total, stacked_type(kernel), planes[t / d.columns], lane * group + i,
-                                     kernel->weights, d.weights, (t * d.weights_pitch + c) * group + i);
-                }
-            expected[x * width + c] = total;
-        }
+    for (size_t at = 0; at < count; at++) {
+        size_t row = at / width / d.below, x = at / width % d.below, c = at % width;
+        expected[at] = ((const sum *)d.start)[c];
+        for (size_t t = 0; t < taps; t++)
+            for (size_t i = 0; i < group; i++) {
+                ptrdiff_t q = plane_read(paired, d.plane_count, row, t / d.columns, i);
+                size_t lane = (x * d.stride + t % d.columns * d.dilation) * d.channels + c;
+                if (q >= 0)
+                    expected[at] =
+                        add_term(expected[at], stacked_type(kernel), planes[q], lane * group + i,
+                                 kernel->weights, d.weights, weight_lane(kernel, &d, taps, t, c) * group + i);
+            }
+    }
 
     bt_epilogue f = random_epilogue(integer, d.pixels, bt_max(channels, 1), width);
     f.residual = NULL;
     if (integer && set->pivot) allow_pivot(set->pivot, &f, expected, width, d.pixels);
     const char *outputs = expected_outputs(integer, &f, expected, width, d.pixels);
     d.epilogue = channels ? &f : NULL;
-    kernel->run(&d);
-    check_sums(integer, d.sums, channels ? untouched : expected, count);
+    (paired ? kernel->run_pair : kernel->run)(&d);
+    for (size_t at = 0; at < count; at += d.below * width)
+        check_sums(integer, (sum *)d.sums + at, (channels ? untouched : expected) + at, d.pixels * width);
     if (channels) check_outputs(integer, &f, outputs, d.pixels);
 }
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
@@ -92,6 +92,7 @@ class Dataset:
     single: bool = False  # the arrays are one sample, with no axis of samples
     classes: Sequence[str] = ()  # the name of each label, where known
     guessed_classes: bool = False  # by sorting the names found, which is right only if all occur
+    skeleton: Sequence[tuple[int, int]] = field(default=(), kw_only=True)  # the keypoints that lines join
     files: Sequence[str] = ()  # what was read besides the samples
     written: Written = Written()  # noqa: RUF009 - a tuple
     named: bool = False  # the labels were the classes' names, and not their numbers

@@ -7,6 +7,8 @@ from bittrue.data import Dataset
 from bittrue.engines.base import TensorInfo
 from bittrue.tasks import custom
 from bittrue.tasks.classification.task import Binary, Classification
+from bittrue.tasks.detection.instances import Instances
+from bittrue.tasks.detection.pose import Pose
 from bittrue.tasks.detection.task import Detection
 from bittrue.tasks.embedding.task import Embedding
 from bittrue.tasks.output_facts import NoTaskError
@@ -27,7 +29,16 @@ from bittrue.tasks.task import ModelInfo as ModelInfo
 from bittrue.tasks.task import Task as Task
 from bittrue.tasks.task import inferences as inferences
 
-TASKS: list[type[AnyTask]] = [Detection, Segmentation, Embedding, Reranking, Classification, Binary]
+TASKS: list[type[AnyTask]] = [
+    Detection,
+    Pose,
+    Instances,
+    Segmentation,
+    Embedding,
+    Reranking,
+    Classification,
+    Binary,
+]
 
 
 def find_task(model: ModelInfo, *, needed: bool = False) -> AnyTask | None:

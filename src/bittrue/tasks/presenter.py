@@ -61,6 +61,7 @@ class Presenter(Generic[T]):
 
     good_enough: ClassVar[float] = 0.9  # above this main metric, no mistake is looked for
     noticeable: ClassVar[float] = 0  # an answer at a greater distance is listed as changed
+    side_by_side: ClassVar[bool] = False  # the report draws a changed answer beside the baseline's
 
     def describe(self, answer: Any) -> str:
         return str(answer)

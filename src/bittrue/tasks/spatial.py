@@ -72,7 +72,7 @@ class SpatialTask(Task[A, L, S]):
 class SpatialPresenter(Presenter[T]):
     """Its answers have `shifted(by)`, which adds to each class's number."""
 
-    noticeable = 0.01
+    noticeable, side_by_side = 0.01, True
 
     def class_name(self, number: int) -> str:
         names = self.ground_truth.dataset.classes

@@ -162,7 +162,7 @@ def mean_points(losses: NDArray[Any]) -> tuple[float, float]:
 
 def heading(name: str) -> str:
     """A metric's name at the start of a line: Top-1, but mAP."""
-    return name.capitalize() if name.islower() else name
+    return name[:1].upper() + name[1:] if name.partition(" ")[0].islower() else name
 
 
 def _centred(drawn: NDArray[np.float64], value: float) -> NDArray[np.float64]:

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bittrue.core.errors import BittrueError
+from bittrue.data.annotations.shapes import Wanted, keypoints_of, mask_of
 from bittrue.data.dataset import Dataset, Entry, blaming
 from bittrue.data.image import images
 from bittrue.data.image.framing import Pair
@@ -20,6 +22,8 @@ class Box(NamedTuple):
     corners: tuple[float, float, float, float]  # left, top, right and bottom in the image's pixels
     crowd: bool = False  # neither to be found nor a mistake to find
     difficult: bool = False  # such a box in VOC, where it is one object and not a region of many
+    shape: Any = None  # its keypoints or its segmentation in COCO's form, until `with_shapes` reads them
+    area: float | None = None  # in pixels, if its file says
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,8 @@ class Annotations:
     files: Sequence[str] = ()
     warnings: Sequence[str] = ()
     image_ids: Sequence[object] = ()  # only COCO's files have them
+    sigmas: Sequence[float] = ()  # how far each keypoint's labels spread, as a share of its object's size
+    skeleton: Sequence[tuple[int, int]] = ()  # the keypoints that lines join
 
 
 def size_of(dataset: Dataset, entry: Entry) -> Pair | None:
@@ -58,7 +64,30 @@ def check_size(entry: Entry, actual: Pair, stated: Pair, place: str) -> None:
             )
 
 
-def check_boxes(boxes: Sequence[Box], size: Pair) -> None:
+def with_shapes(boxes: Sequence[Box], size: Pair, wanted: Wanted) -> list[Box]:
+    """Checked, and each with its keypoints as an array or its mask as run lengths, if they are wanted."""
+    _check_boxes(boxes, size)
+    found = []
+    for box in boxes:
+        try:
+            if wanted.keypoints:
+                box = box._replace(shape=keypoints_of(box.shape, wanted.keypoints, size))
+            found.append(box._replace(shape=mask_of(box.shape, size)) if wanted.masks else box)
+        except ValueError as error:
+            raise BittrueError(f"{box.place}: {error}. Fix it, or give this model's own labels.") from error
+    return found
+
+
+def checked_sigmas(given: Any, count: int, place: str) -> tuple[float, ...]:
+    if not (given and count):
+        return ()
+    with suppress(TypeError, ValueError):
+        if len(sigmas := tuple(map(float, given))) == count and all(0 < sigma <= 1 for sigma in sigmas):
+            return sigmas
+    raise BittrueError(f"{place} must be a number above 0, up to 1, for each of {count} keypoints. Fix it.")
+
+
+def _check_boxes(boxes: Sequence[Box], size: Pair) -> None:
     height, width = size
     for box in boxes:
         left, top, right, bottom = box.corners

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from bittrue.core.errors import BittrueError
 from bittrue.data import listing
-from bittrue.data.annotations.boxes import Annotations, Box, check_boxes, check_size, size_of
+from bittrue.data.annotations.boxes import Annotations, Box, check_size, checked_sigmas, size_of, with_shapes
+from bittrue.data.annotations.shapes import Wanted
 from bittrue.data.dataset import Dataset, Entry
 from bittrue.data.image.framing import Pair
 from bittrue.data.tables import as_integer, composed, read_text
@@ -27,7 +28,7 @@ class _Image(NamedTuple):
 
 def entries(path: Path) -> list[Entry]:
     """The file's images, in the order that their folder would give."""
-    images = sorted(_parse(path)[0], key=lambda image: listing.by_number(composed(image.name)))
+    images = sorted(_parse(path, Wanted())[0], key=lambda image: listing.by_number(composed(image.name)))
     split, here = path.stem.rpartition("_")[2], path.parent  # instances_val2017.json is for val2017
     inner = (path.stem, split, f"images/{split}", "", "images", "data")
     folders = [base / name for base in (here, here.resolve().parent) for name in inner]
@@ -40,9 +41,9 @@ def entries(path: Path) -> list[Entry]:
     )
 
 
-def read(path: Path, dataset: Dataset, complete: bool) -> Annotations:
+def read(path: Path, dataset: Dataset, complete: bool, wanted: Wanted) -> Annotations:
     """With `complete`, each image of the file must be a sample."""
-    images, categories = _parse(path)
+    images, categories, keypoints = _parse(path, wanted)
     by_name: dict[str, list[_Image]] = {}
     for image in images:
         by_name.setdefault(composed(PurePosixPath(image.name).name), []).append(image)
@@ -57,9 +58,15 @@ def read(path: Path, dataset: Dataset, complete: bool) -> Annotations:
     for entry, image in zip(dataset.entries, listed, strict=False):
         if size := size_of(dataset, entry):
             check_size(entry, size, image.size or size, image.place)
-            check_boxes(image.boxes, size)
-        boxes.append(image.boxes if size else None)
-    return Annotations(str(path), boxes, categories, [str(path)], image_ids=[p.id for p in listed])
+        boxes.append(with_shapes(image.boxes, size, wanted) if size else None)
+    sigmas = checked_sigmas(keypoints.get("sigmas"), wanted.keypoints, f"{path}: a category's sigmas")
+    with _fields(f"{path}: a category's skeleton", "pairs of keypoints' numbers"):
+        lines = [(_whole(a), _whole(b)) for a, b in keypoints.get("skeleton") or ()]
+    first = int(0 not in {end for line in lines for end in line})  # COCO counts from 1, and some tools from 0
+    skeleton = [(a - first, b - first) for a, b in lines if min(a, b) >= 0]
+    return Annotations(
+        str(path), boxes, categories, [str(path)], (), [p.id for p in listed], sigmas, skeleton
+    )
 
 
 def _image_of(entry: Entry, by_name: dict[str, list[_Image]], path: Path) -> _Image:
@@ -75,7 +82,8 @@ def _image_of(entry: Entry, by_name: dict[str, list[_Image]], path: Path) -> _Im
     return found[0]
 
 
-def _parse(path: Path) -> tuple[list[_Image], dict[int, str]]:
+def _parse(path: Path, wanted: Wanted) -> tuple[list[_Image], dict[int, str], dict[str, Any]]:
+    """The images, the categories' names, and the first category with keypoints, if they are wanted."""
     try:
         content = json.loads(read_text(path, MAX_BYTES))
     except (ValueError, RecursionError) as error:
@@ -97,17 +105,26 @@ def _parse(path: Path) -> tuple[list[_Image], dict[int, str]]:
     if not images:
         raise BittrueError(f"{path} lists no images. Export it again.")
     for index, item in enumerate(content["annotations"]):
-        wanted = "an image_id, a whole category_id and bbox = [left, top, width, height]"
-        with _fields(place := f"{path} annotations[{index}]", wanted):
+        needed = "an image_id, a whole category_id and bbox = [left, top, width, height]"
+        with _fields(place := f"{path} annotations[{index}]", needed):
             owner, category = _key(item["image_id"]), _whole(item["category_id"])
             left, top, width, height = map(float, item["bbox"])
             crowd = bool(_whole(item.get("iscrowd") or 0))
+        with _fields(place, "a number as its area"):
+            area = float(item.get("area") or 0) if wanted.keypoints else 0
         if owner not in images:
             raise BittrueError(f"{place}: image_id {owner!r} is none of the file's images. Add that image.")
         if category not in categories:
             raise BittrueError(f"{place}: category_id {category} is none of the file's categories. Add it.")
-        images[owner].boxes.append(Box(place, category, (left, top, left + width, top + height), crowd))
-    return list(images.values()), categories
+        shape = (
+            item.get("keypoints") if wanted.keypoints else item.get("segmentation") if wanted.masks else None
+        )
+        corners = left, top, left + width, top + height
+        images[owner].boxes.append(
+            Box(place, category, corners, crowd, False, shape, area if area > 0 else None)
+        )
+    described = (item for item in content["categories"] if wanted.keypoints and item.get("keypoints"))
+    return list(images.values()), categories, next(described, {})
 
 
 @contextmanager

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from bittrue.core.errors import BittrueError
 from bittrue.data.annotations import coco, layouts, voc, yolo
-from bittrue.data.annotations.boxes import Annotations, Box, check_boxes, size_of
+from bittrue.data.annotations.boxes import Annotations, Box, size_of, with_shapes
+from bittrue.data.annotations.shapes import Wanted
 from bittrue.data.dataset import Dataset
 from bittrue.data.image import images, orientation
 from bittrue.data.labels import read_classes
@@ -24,18 +25,18 @@ def names_labels(dataset: Dataset) -> bool:
     return dataset.written.labels is not None or _is_json(source) or bool(yolo.YAML.fullmatch(source))
 
 
-def read_boxes(dataset: Dataset) -> Annotations | None:
+def read_boxes(dataset: Dataset, wanted: Wanted) -> Annotations | None:
     given = dataset.written.labels
     if not (given is None or isinstance(given, str | os.PathLike)):
         raise BittrueError(f"a detector's labels are files. Give {_FORMS}.")
     origin = dataset.source if given is None else os.fspath(given)
     if _is_json(origin):
-        return coco.read(Path(origin), dataset, layouts.is_whole(dataset))
+        return coco.read(Path(origin), dataset, layouts.is_whole(dataset), wanted)
     config = Path(match["file"]) if (match := yolo.YAML.fullmatch(origin)) else None
     if given is not None and not (config or Path(origin).is_dir()):
         fault = "is no set of boxes" if Path(origin).exists() else "does not exist"
         raise BittrueError(f"{origin} {fault}. Give --labels {_FORMS}.")
-    categories = yolo.names(config) if config else {}
+    categories, kpt_shape, sigmas = yolo.described(config, wanted) if config else ({}, None, ())
     suffixes = (".txt",) if config else (".xml", ".txt")
     found = layouts.label_files(dataset, suffixes, ("labels", "Annotations", "annotations", ""))
     if found is None:
@@ -43,11 +44,15 @@ def read_boxes(dataset: Dataset) -> Annotations | None:
     files = [str(path) for path in (config, *found.files) if path]
     if not config and (listed := Path(found.folder, layouts.CLASS_LIST)).is_file():
         categories, files = dict(enumerate(read_classes(listed))), [*files, str(listed)]
-    boxes = [_boxes(dataset, row, path) for row, path in enumerate(found.files[: len(dataset)])]
-    return Annotations(str(config or found.folder), boxes, categories, files)
+    boxes = [
+        _boxes(dataset, row, path, wanted, kpt_shape) for row, path in enumerate(found.files[: len(dataset)])
+    ]
+    return Annotations(str(config or found.folder), boxes, categories, files, sigmas=sigmas)
 
 
-def _boxes(dataset: Dataset, row: int, path: Path) -> list[Box] | None:
+def _boxes(
+    dataset: Dataset, row: int, path: Path, wanted: Wanted, kpt_shape: tuple[int, int] | None
+) -> list[Box] | None:
     entry = dataset.entries[row]
     if (size := size_of(dataset, entry)) is None:
         return None
@@ -58,9 +63,10 @@ def _boxes(dataset: Dataset, row: int, path: Path) -> list[Box] | None:
                 "or give a list file without it."
             )
         return []
-    boxes = voc.read(path, entry, size) if path.suffix.lower() == ".xml" else yolo.read(path, size)
-    check_boxes(boxes, size)
-    return boxes
+    is_voc = path.suffix.lower() == ".xml"
+    return with_shapes(
+        voc.read(path, entry, size) if is_voc else yolo.read(path, size, wanted, kpt_shape), size, wanted
+    )
 
 
 def _is_json(path: str) -> bool:

@@ -32,7 +32,7 @@ class Detections:
         return len(self.scores)
 
     def __eq__(self, other: object) -> bool:
-        fields = ("boxes", "scores", "classes", "extras")
+        fields = ("boxes", "scores", "classes", "extras") if len(self) else ("scores",)
         return all(np.array_equal(getattr(self, name), getattr(other, name, np.nan)) for name in fields)
 
     def only(self, rows: Any) -> Self:
@@ -49,16 +49,17 @@ class Detections:
         return replace(self, classes=self.classes + by)
 
     def to_cells(self) -> list[str]:
-        rows = np.column_stack([self.classes, self.scores, self.boxes])
+        extras = np.zeros((len(self), 0)) if self.extras is None else self.extras
+        rows = np.column_stack([self.classes, self.scores, self.boxes, extras])
         return [";".join(" ".join(f"{value:.9g}" for value in row) for row in rows)]
 
     @classmethod
     def from_cells(cls, cells: Sequence[str]) -> Self:
         rows = [box.split() for box in cells[0].split(";") if box]
-        values = np.array(rows, np.float64).reshape(len(rows), 6)
-        return cls(
-            values[:, 2:].astype(np.float32), values[:, 1].astype(np.float32), values[:, 0].astype(np.int64)
-        )
+        classes, values = np.hsplit(np.array(rows or np.zeros((0, 6)), np.float64), [1])
+        scores, boxes, extras = np.hsplit(values.astype(np.float32), [1, 5])
+        boxes = boxes.reshape(len(rows), 4)
+        return cls(boxes, scores[:, 0], classes[:, 0].astype(np.int64), extras if extras.size else None)
 
     def in_image(self, framing: Framing) -> Self:
         """From the input's pixels to the image's."""
@@ -88,9 +89,14 @@ class Objects:
     classes: NDArray[np.int64]
     crowds: NDArray[np.bool_]
     difficult: bool = False  # those are VOC's difficult objects, and not regions of many
+    extras: NDArray[Any] | None = None  # as in `Detections`
+    areas: Floats | None = None  # with `sigmas`, they say how near a keypoint must be
+    sigmas: tuple[float, ...] = ()
 
     def __str__(self) -> str:
         digest = hashlib.sha256(b"".join(x.tobytes() for x in (self.boxes, self.classes, self.crowds)))
+        if self.extras is not None:
+            digest.update(repr((self.extras.tolist(), np.asarray(self.areas).tolist(), self.sigmas)).encode())
         return f"{len(self.classes)} objects x{digest.hexdigest()[:8]}"
 
 

@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bittrue.tasks.detection.boxes import MOST_BOXES, Detections, Floats, Objects, iou, with_sizes
+from bittrue.tasks.detection.boxes import Detections, Floats, Objects, iou, with_sizes
 
 THRESHOLDS = 10  # of IoU, from 0.5 to 0.95
 RECALLS = np.linspace(0, 1, 101)
@@ -19,19 +19,26 @@ class Matches(NamedTuple):
     classes: NDArray[np.int64]
     scores: Floats
     right: NDArray[np.bool_]  # for each threshold and box
-    ignored: NDArray[np.bool_]  # it lies on a crowd
+    ignored: NDArray[np.bool_]  # it lies on a crowd, or on an object without keypoints
     objects: NDArray[np.int64]  # the class of each that was to be found
 
 
-def match(found: Detections, objects: Objects) -> Matches:
+def match(found: Detections, objects: Objects, by: Literal["bbox", "segm", "keypoints"] = "bbox") -> Matches:
     from pycocotools.cocoeval import COCOeval
 
-    best = np.argsort(-found.scores, kind="stable")
-    found = found.only(best[_places(found.classes[best]) < MOST_BOXES])
     # Its own `evaluate` prints, and visits every class for every size of object.
-    scorer: Any = COCOeval(iouType="bbox")
-    scorer._gts = _by_class(objects.boxes, objects.classes, "iscrowd", objects.crowds)
-    scorer._dts = _by_class(found.boxes, found.classes, "score", found.scores)
+    scorer: Any = COCOeval(iouType=by)
+    best = np.argsort(-found.scores, kind="stable")
+    found = found.only(best[_places(found.classes[best]) < scorer.params.maxDets[-1]])
+    unscored, areas = objects.crowds, objects.areas
+    if by == "keypoints":
+        scorer.params.kpt_oks_sigmas = np.array(objects.sigmas)
+        unscored = unscored | ~np.asarray(objects.extras)[:, 2::3].any(axis=1)
+    shape = "segmentation" if by == "segm" else "keypoints"
+    scorer._gts = _by_class(
+        objects, iscrowd=objects.crowds, ignore=unscored, area=areas, **{shape: objects.extras}
+    )
+    scorer._dts = _by_class(found, score=found.scores, **{shape: found.extras})
     right, ignored = np.zeros((2, THRESHOLDS, len(found)), bool)
     for key in scorer._gts.keys() & scorer._dts.keys():
         if objects.difficult:
@@ -39,11 +46,11 @@ def match(found: Detections, objects: Objects) -> Matches:
             boxes = found.boxes[found.classes == key[1]]
             scorer.ious[key] = _voc_overlaps(boxes, objects.boxes[own], objects.crowds[own])
         else:
-            scorer.ious[key] = scorer.computeIoU(*key)
+            scorer.ious[key] = (scorer.computeOks if by == "keypoints" else scorer.computeIoU)(*key)
         result = scorer.evaluateImg(*key, (-np.inf, np.inf), len(found))
         columns = np.array(result["dtIds"]) - 1
         right[:, columns], ignored[:, columns] = result["dtMatches"] > 0, result["dtIgnore"]
-    return Matches(found.classes, found.scores, right & ~ignored, ignored, objects.classes[~objects.crowds])
+    return Matches(found.classes, found.scores, right & ~ignored, ignored, objects.classes[~unscored])
 
 
 def _voc_overlaps(boxes: Floats, objects: Floats, difficult: NDArray[np.bool_]) -> Floats:
@@ -59,11 +66,13 @@ def _places(classes: NDArray[np.int64]) -> NDArray[np.int64]:
     return places
 
 
-def _by_class(boxes: Floats, classes: NDArray[Any], key: str, values: NDArray[Any]) -> dict[Any, list[Any]]:
-    records = defaultdict(list)
-    for index, (box, number, value) in enumerate(zip(with_sizes(boxes), classes, values, strict=True), 1):
-        record = {"id": index, "bbox": box.tolist(), "area": box[2] * box[3], key: value.item()}
-        records[0, int(number)].append(record | {"ignore": record.get("iscrowd")})
+def _by_class(side: Detections | Objects, **columns: NDArray[Any] | None) -> dict[Any, list[Any]]:
+    records, given = defaultdict(list), {key: x.tolist() for key, x in columns.items() if x is not None}
+    for row, (box, number) in enumerate(
+        zip(with_sizes(side.boxes).tolist(), side.classes.tolist(), strict=True)
+    ):
+        record = {"id": row + 1, "bbox": box, "area": box[2] * box[3]}
+        records[0, number].append(record | {key: values[row] for key, values in given.items()})
     return records
 
 

@@ -83,14 +83,14 @@ class Maps:
         values = values.reshape(-1, *self.size)
         return values if self.depth > 1 else np.vstack([0 * values if self.logits else 1 - values, values])
 
+    def places(self, framing: Framing) -> list[NDArray[Any]]:
+        """Where the centres of the image's rows, and of its columns, lie on the maps."""
+        axes = zip(framing.image, framing.scale, framing.shift, self.size, framing.size, strict=True)
+        return [((np.arange(n) + 0.5) * scale + shift) * own / whole for n, scale, shift, own, whole in axes]
+
     def in_image(self, outputs: Tensors, framing: Framing) -> NDArray[Any]:
         """The class of each pixel of the image. What a crop has cut off takes that of the crop's edge."""
-        rows, columns = (
-            ((np.arange(count) + 0.5) * scale + shift) * own / whole
-            for count, scale, shift, own, whole in zip(
-                framing.image, framing.scale, framing.shift, self.size, framing.size, strict=True
-            )
-        )
+        rows, columns = self.places(framing)
         if self.numbers:
             classes = np.nan_to_num(outputs[self.name].reshape(self.size) * 1).clip(0, IGNORED - 1).round()
             nearest = (x.clip(0, n - 1).astype(int) for x, n in zip((rows, columns), self.size, strict=True))
@@ -98,7 +98,7 @@ class Maps:
         scores = self.scores(outputs)
         best, top = np.zeros(framing.image, np.uint16), np.full(framing.image, -np.inf, np.float32)
         for number in np.unique(scores.argmax(axis=0)):  # a class that wins nowhere is no rival
-            plane = _interpolated(_interpolated(scores[number].T, columns).T, rows)
+            plane = interpolated(interpolated(scores[number].T, columns).T, rows)
             best[plane > top] = number
             np.maximum(top, plane, out=top)
         return best
@@ -131,7 +131,7 @@ def _chosen_layout(
     return layouts[0]
 
 
-def _interpolated(plane: NDArray[np.float32], places: NDArray[Any]) -> NDArray[np.float32]:
+def interpolated(plane: NDArray[np.float32], places: NDArray[Any]) -> NDArray[np.float32]:
     """Rows at these places, where row i has its centre at i + 0.5."""
     centred = (places - 0.5).clip(0, len(plane) - 1)
     first = centred.astype(np.int64)

@@ -5,9 +5,10 @@
  *     BT_MOST_VIEWS                  in one step
  *     BT_USED_OPERATORS              their addresses, in the order in which the steps number them
  *     BT_USED_KERNELS                initializers for the `gemms` and `depthwises` of a bt_kernels
- *     BT_USES_DEPTHWISE, BT_USES_ACTIVATIONS, BT_USES_TABLES, BT_USES_BYTE_OUTPUTS
+ *     BT_USES_DEPTHWISE, BT_USES_TABLES, BT_USES_BYTE_OUTPUTS
  *                                    0 or 1, for these features of Conv
  *     BT_USES_LOG_SOFTMAX            likewise
+ *     BT_USES_ACTIVATIONS            a bit for each of its activations
  *     BT_LOADED_TYPES(X), BT_STORED_TYPES(X), BT_APPLIED_FUNCTIONS(X)
  *                                    X(dtype) for `load` and `store`, and X(function, arity) for `apply`
  *     bt_constants, bt_steps         the packed weights, and the steps of step.h

@@ -84,6 +84,7 @@ bool bt_find_kernels(const char *name, bt_kernels *found) {
     if (set->xeon_speeds && is_supported(BT_CPU_XEON)) found->speeds = set->xeon_speeds;
     for (const bt_kernels *base = set->base; base; base = base->base) {
         if (!found->speeds) found->speeds = base->speeds;
+        if (!found->lanes) found->lanes = base->lanes;
         if (!found->pivot) found->pivot = base->pivot;
 #define INHERIT(name, parameters)                                                                            \
     if (!found->name) found->name = base->name;

@@ -4,6 +4,7 @@
 
 #include "products.h"
 #include "cells.h"
+#include "lanes.h"
 #include "pixels.h"
 #include "tokens.h"
 
@@ -145,8 +146,7 @@ typedef struct bt_kernels {
 #define BT_FIELD(name, parameters) void(*name) parameters;
     BT_KERNELS(BT_FIELD)
 #undef BT_FIELD
-    /* If set, the epilogue for an int16 output, in one pass: see bt_epilogue. It is not inherited. */
-    void (*requantize_words)(const bt_epilogue *, const int32_t *sums, size_t width, size_t pixels);
+    const bt_lane_kernels *lanes; /* NULL without vectors */
 } bt_kernels;
 
 /* One of BT_KERNELS, to call. On a device the call is direct, so that the compiler drops the kernels that no

@@ -23,8 +23,24 @@ enum {
 };
 
 /* Numbered as in an artifact. */
-typedef enum { BT_NO_ACTIVATION, BT_SILU, BT_HARD_SWISH, BT_RELU, BT_GELU, BT_TANH_GELU } bt_activation;
-enum { BT_CONV_ACTIVATIONS = BT_HARD_SWISH + 1, BT_DENSE_ACTIVATIONS = BT_TANH_GELU + 1 };
+typedef enum {
+    BT_NO_ACTIVATION,
+    BT_SILU,
+    BT_HARD_SWISH,
+    BT_RELU,
+    BT_GELU,
+    BT_TANH_GELU,
+    BT_LEAKY_RELU
+} bt_activation;
+enum { BT_DENSE_ACTIVATIONS = BT_TANH_GELU + 1 };
+
+/* A Conv's activations, as X(kind). Firmware has the code of only those that its model uses. */
+#define BT_CONV_ACTIVATIONS(X) X(BT_SILU) X(BT_HARD_SWISH) X(BT_GELU) X(BT_TANH_GELU) X(BT_LEAKY_RELU)
+#ifdef BT_ON_DEVICE
+#define BT_MAY_ACTIVATE(kind) (BT_USES_ACTIVATIONS >> (kind)&1)
+#else
+#define BT_MAY_ACTIVATE(kind) true
+#endif
 
 /* How the sums of a run of pixels become outputs. Each pointer is at the first pixel's first channel.
  *
@@ -47,10 +63,8 @@ typedef struct {
     /* Only for a set with a pivot: */
     int32_t pivot; /* what every sum has added: the set's, or 0 */
     bool small;    /* every value rounds to an int16 */
-    /* Only for requantize_activated, which takes activation(sum * multiplier) * gain in place of that
-     * product. Its values are finite but of any size, and it has no clamp, table or pivot.
-     * requantize_words is the same for int16, with no residual, and with the clamp of floats. It may have no
-     * activation, and then no gain. It takes four pixels or more, of eight channels or more. */
+    /* Not for a product's own epilogue, nor for `requantize`. requantize_activated has no clamp, table or
+     * pivot, and its values are under 2^31 in size unless the set has no `lanes`. */
     bt_activation activation;
     const float *gain;
 } bt_epilogue;
@@ -83,6 +97,7 @@ typedef struct {
     bool integer;
     const float *multiplier, *offset;
     bt_activation activation;
+    const float *slopes; /* of a leaky ReLU */
 } bt_activate_args;
 
 /* ---- Matrix products ---- */

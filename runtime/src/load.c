@@ -1,7 +1,7 @@
 /* From a file's records to one plan of a model. Nothing in the file is trusted. */
 #include "load.h"
 
-#include "ops/ops.h"
+#include "ops/map.h"
 
 #include <math.h>
 
@@ -232,6 +232,12 @@ static bt_status read_port(bt_loader *l, size_t index) {
     return BT_OK;
 }
 
+/* Whether the step is a Map that only changes the type of its one input. */
+static bool is_conversion(const bt_step *step) {
+    return !strcmp(step->kernel, "map") && step->view_count == MAP_INPUTS + 1 &&
+           !step->views[MAP_STEPS].tensor;
+}
+
 /* A conversion can be replaced by a copy only if it is all that touches the port. */
 static bt_status read_conversion(bt_loader *l, size_t index) {
     bt_port *port = &l->model->ports[index];
@@ -241,7 +247,7 @@ static bt_status read_conversion(bt_loader *l, size_t index) {
     if (conversion == BT_NONE) return BT_OK;
     BT_REQUIRE(t, conversion < l->model->step_count, "no such conversion");
     bt_step *step = &l->model->steps[conversion];
-    BT_REQUIRE(t, bt_is_conversion(step) && t->dtype == BT_FLOAT32 && t->uses == 1, "bad conversion");
+    BT_REQUIRE(t, is_conversion(step) && t->dtype == BT_FLOAT32 && t->uses == 1, "bad conversion");
     const bt_view *plain = &step->views[t->is_input ? 2 : 0];
     const bt_view *stored = &step->views[t->is_input ? 0 : 2];
     BT_REQUIRE(t,

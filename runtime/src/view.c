@@ -87,12 +87,35 @@ static void merge_axes(bt_view *const *views, size_t count) {
         }
 }
 
+/* The shortest step along an axis in any view that moves along it. */
+static size_t least_stride(bt_view *const *views, size_t count, size_t axis) {
+    size_t least = SIZE_MAX;
+    for (size_t i = 0; i < count; i++) {
+        ptrdiff_t stride = views[i]->strides[axis];
+        if (stride) least = bt_min(least, (size_t)(stride < 0 ? -stride : stride));
+    }
+    return least;
+}
+
+/* Orders the axes before the last two so that tiles which share cache lines follow each other. */
+static void sort_axes(bt_view *const *views, size_t count) {
+    for (size_t next = 1; next + 2 < views[0]->rank; next++)
+        for (size_t k = next; k && least_stride(views, count, k - 1) < least_stride(views, count, k); k--)
+            for (size_t i = 0; i < count; i++) {
+                bt_view *v = views[i], was = *v;
+                v->shape[k] = was.shape[k - 1], v->strides[k] = was.strides[k - 1];
+                v->shape[k - 1] = was.shape[k], v->strides[k - 1] = was.strides[k];
+            }
+}
+
 bt_tiling bt_tile_views(bt_step *step, bt_view *const *views, size_t count, size_t elements) {
     merge_axes(views, count);
+    if (BT_SIZED(true, false)) sort_axes(views, count);
     size_t sizes[3];
     size_t rank = views[0]->rank;
     size_t most = elements;
-    for (size_t i = 1; i < count; i++) /* a tile of a transposed view takes whole cache lines of it */
+    for (size_t i = BT_SIZED(0, 1); i < count;
+         i++) /* a tile of a transposed view takes whole cache lines of it */
         if (views[i]->strides[rank - 2] == 1 && views[i]->strides[rank - 1] > 1)
             most = elements / bt_min(views[0]->shape[rank - 2], 16);
     step->tasks = views[0]->count;
@@ -127,3 +150,15 @@ bt_block bt_tile_block(const bt_worker *worker, const bt_view *v, const bt_tile 
     return bt_block_at(worker, v, offset, tile->rows, v->strides[v->rank - 2], tile->width,
                        v->strides[v->rank - 1]);
 }
+
+#ifndef BT_FIRMWARE
+void bt_move_tile(const bt_worker *worker, const bt_tile *tile, size_t element, void *out,
+                  const ptrdiff_t *out_strides, const void *in, const ptrdiff_t *in_strides) {
+    bt_move_args m = {.out = out, .in = in, .element = element};
+    size_t sizes[] = {tile->layers, tile->rows, tile->width};
+    for (size_t i = 0; i < 3; i++)
+        m.axes[i] =
+            (bt_move_axis){sizes[i], out_strides[i] * (ptrdiff_t)element, in_strides[i] * (ptrdiff_t)element};
+    worker->kernels->lanes->move(&m);
+}
+#endif

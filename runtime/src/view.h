@@ -68,6 +68,12 @@ BT_INTERNAL bt_tile bt_tile_of(const bt_view *view, bt_tiling tiling, size_t tas
 /* The tile's first layer, from which bt_layer gives the others. */
 BT_INTERNAL bt_block bt_tile_block(const bt_worker *worker, const bt_view *view, const bt_tile *tile);
 
+#ifndef BT_FIRMWARE
+/* For a set with `lanes`: moves a tile between two layouts, which each have three strides. */
+void bt_move_tile(const bt_worker *worker, const bt_tile *tile, size_t element, void *out,
+                  const ptrdiff_t *out_strides, const void *in, const ptrdiff_t *in_strides);
+#endif
+
 static inline bt_block bt_layer(const bt_view *view, bt_block first, size_t layer) {
     first.data = (char *)first.data + bt_along(view, view->rank - 3, layer) * (ptrdiff_t)view->element;
     return first;

@@ -1,38 +1,6 @@
 /* The kernels over rows of floats that compilers make too little of. */
 #include "epilogue.h"
 
-/* 16 channels of integer sums. */
-BT_INLINE void rescale_columns(bool residual, bt_rescale_args a, size_t c) {
-    vec low = splat_from(&a.low), high = splat_from(&a.high), scale = splat_from(&a.residual_scale);
-    vec multiplier[4], offset[4];
-    EACH (v, 4) multiplier[v] = get(a.multiplier + c + 4 * v);
-    EACH (v, 4) offset[v] = get(a.offset + c + 4 * v);
-    for (size_t at = c; at < a.pixels * a.width; at += a.width) {
-        vec x[4], terms[4];
-        EACH (v, 4) x[v] = get((const int32_t *)a.sums + at + 4 * v);
-        EACH (v, 4) UPDATE0("scvtf %0.4s, %0.4s", x[v]);
-        EACH (v, 4) FMUL(x[v], multiplier[v]);
-        EACH (v, 4) FADD(x[v], offset[v]);
-        if (residual) {
-            EACH (v, 4) terms[v] = get(a.values + at + 4 * v);
-            add_scaled(4, x, terms, scale);
-        }
-        clamp_floats(4, x, low, high);
-        EACH (v, 4) put(a.values + at + 4 * v, x[v]);
-    }
-}
-
-static void rescale(const bt_rescale_args *a) {
-    if (a->width % 16 || !a->integer) {
-        bt_portable.rescale(a);
-        return;
-    }
-    for (size_t c = 0; c < a->width; c += 16) {
-        if (a->residual) rescale_columns(true, *a, c);
-        if (!a->residual) rescale_columns(false, *a, c);
-    }
-}
-
 /* x / scale, for as far as a byte reaches, without the slow fdiv. A product by the rounded inverse, corrected
  * once by its exact remainder, is the correctly rounded quotient if nothing overflows or underflows. */
 BT_INLINE void divide(size_t count, vec *x, float scale) {

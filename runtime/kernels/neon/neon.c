@@ -2,9 +2,9 @@
 #include "bounded.h"
 #include "bytes.h"
 #include "depthwise.h"
-#include "floats.h"
 #include "lanes.h"
 #include "pixels.h"
+#include "values.h"
 #include "winograd.h"
 #include "words.h"
 #include "../portable/stack.h"
@@ -122,7 +122,8 @@ const bt_kernels bt_neon = {
     .winograd_input = winograd_input,
     .winograd_output = winograd_output,
     .requantize = requantize,
-    .rescale = rescale,
+    .requantize_activated = requantize_activated,
+    .lanes = &lane_kernels,
     .store = store,
     .lookup = lookup,
     .center = center,

@@ -83,7 +83,7 @@ BT_INLINE void activate_pixel(bt_activation kind, bool residual, bt_epilogue f, 
                               uint8_t *restrict out) {
     float low = (float)-f.zero_point, high = (float)(255 - f.zero_point);
     for (size_t c = 0; c < f.channels; c++) {
-        float value = activation(kind, (float)sums[c] * f.multiplier[c]) * f.gain[c];
+        float value = with_gain(kind, (float)sums[c] * f.multiplier[c], f.gain[c]);
         if (residual) value += (float)((uint8_t)f.residual[c] - f.residual_zero_point) * f.residual_scale;
         out[c] = (uint8_t)(nearest(clamp(value, low, high)) + f.zero_point);
     }
@@ -91,13 +91,15 @@ BT_INLINE void activate_pixel(bt_activation kind, bool residual, bt_epilogue f, 
 
 static void requantize_activated(const bt_epilogue *epilogue, const int32_t *sums, size_t width,
                                  size_t pixels) {
-    bool silu = epilogue->activation == BT_SILU;
     for (size_t x = 0; x < pixels; x++, sums += width) {
         bt_epilogue f = bt_epilogue_from(*epilogue, x, 0, 1);
-        if (silu && f.residual) activate_pixel(BT_SILU, true, f, sums, (uint8_t *)f.out);
-        if (silu && !f.residual) activate_pixel(BT_SILU, false, f, sums, (uint8_t *)f.out);
-        if (!silu && f.residual) activate_pixel(BT_HARD_SWISH, true, f, sums, (uint8_t *)f.out);
-        if (!silu && !f.residual) activate_pixel(BT_HARD_SWISH, false, f, sums, (uint8_t *)f.out);
+#define CASE(kind)                                                                                           \
+    if (BT_MAY_ACTIVATE(kind) && f.activation == kind) {                                                     \
+        if (f.residual) activate_pixel(kind, true, f, sums, (uint8_t *)f.out);                               \
+        if (!f.residual) activate_pixel(kind, false, f, sums, (uint8_t *)f.out);                             \
+    }
+        BT_CONV_ACTIVATIONS(CASE)
+#undef CASE
     }
 }
 

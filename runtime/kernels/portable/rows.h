@@ -29,17 +29,17 @@ BT_INLINE void activate_as(bt_activation kind, bool integer, bt_activate_args a,
             int32_t bits;
             memcpy(&bits, sums + 4 * (at + c), sizeof bits);
             float sum = integer ? (float)bits : float_of((uint32_t)bits);
-            float x = activation(kind, sum * a.multiplier[c] + a.offset[c]);
+            float x = sum * a.multiplier[c] + a.offset[c];
+            x = kind == BT_LEAKY_RELU ? with_gain(kind, x, a.slopes[c]) : dense_activation(kind, x);
             memcpy(sums + 4 * (at + c), &x, sizeof x);
         }
 }
 
 static inline void activate(const bt_activate_args *a) {
-    bool silu = a->activation == BT_SILU;
-    if (silu && a->integer) activate_as(BT_SILU, true, *a, a->sums);
-    if (silu && !a->integer) activate_as(BT_SILU, false, *a, a->sums);
-    if (!silu && a->integer) activate_as(BT_HARD_SWISH, true, *a, a->sums);
-    if (!silu && !a->integer) activate_as(BT_HARD_SWISH, false, *a, a->sums);
+#define CASE(kind)                                                                                           \
+    if (BT_MAY_ACTIVATE(kind) && a->activation == kind) activate_as(kind, a->integer, *a, a->sums);
+    BT_CONV_ACTIVATIONS(CASE)
+#undef CASE
 }
 
 #ifdef BT_ON_DEVICE

@@ -153,6 +153,12 @@ BT_INLINE float dense_activation(bt_activation kind, float x) {
     return kind == BT_GELU || kind == BT_TANH_GELU ? gelu(kind == BT_TANH_GELU, x) : activation(kind, x);
 }
 
+/* A Conv's activation and gain. A leaky ReLU's gain is its slope. */
+BT_INLINE float with_gain(bt_activation kind, float x, float gain) {
+    if (kind == BT_LEAKY_RELU) return x < 0 ? x * gain : x;
+    return dense_activation(kind, x) * gain;
+}
+
 /* A function ignores the arguments that it does not take. */
 BT_INLINE float evaluate(bt_function function, float a, float b, float c) {
     switch (function) {

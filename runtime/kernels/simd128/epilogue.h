@@ -50,12 +50,20 @@ static void requantize(const bt_epilogue *f, const int32_t *sums, size_t width, 
 static void requantize_activated(const bt_epilogue *f, const int32_t *sums, size_t width, size_t pixels) {
     if (f->activation == BT_SILU)
         epilogue_as(BT_SILU, f, sums, width, pixels);
-    else
+    else if (f->activation == BT_HARD_SWISH)
         epilogue_as(BT_HARD_SWISH, f, sums, width, pixels);
+    else if (f->activation == BT_LEAKY_RELU)
+        bt_portable.requantize_activated(f, sums, width, pixels);
+    else
+        epilogue_as(f->activation == BT_GELU ? BT_GELU : BT_TANH_GELU, f, sums, width, pixels);
 }
 
 static void activate(const bt_activate_args *args) {
     bt_activate_args a = *args;
+    if (a.activation == BT_LEAKY_RELU) { /* it has no fma, which the compiler could not vectorize */
+        bt_portable.activate(args);
+        return;
+    }
     for (float *row = a.sums, *end = row + a.pixels * a.width; row != end; row += a.width)
         for (size_t c = 0; c < a.width; c += 4) {
             floats sum = a.integer ? converted(get_words(row + c)) : get(row + c);

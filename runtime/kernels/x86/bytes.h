@@ -3,26 +3,27 @@
  * Include first: vector256.h or vector512.h, and epilogue.h. */
 #include "../portable/rows.h"
 #include "../portable/axes.h"
-#include "activation.h"
+#include "values.h"
 #include "transposed.h"
 #include "words.h"
 
-static void requantize(const bt_epilogue *f, const int32_t *sums, size_t width, size_t pixels) {
+/* For a vector of channels or more, where the set needs that. The last overlaps the one before. */
+static void requantize_vectors(const bt_epilogue *f, bt_epilogue_types types, const void *sums, size_t width,
+                               size_t pixels) {
+    (void)types;
     lookup_table table;
     prepared_epilogue by = prepare_epilogue(f, &table);
     epilogue_stored(true, &by, sums, width, 0, pixels);
+    if (f->channels % WHOLE_CHANNELS == 0) return;
+    by.f = bt_epilogue_from(*f, 0, f->channels - LANES, 1);
+    epilogue_stored(true, &by, (const int32_t *)sums + f->channels - LANES, width, 0, pixels);
+}
 
-    size_t whole = f->channels / WHOLE_CHANNELS * WHOLE_CHANNELS;
-    for (size_t x = 0; whole < f->channels && x < pixels; x++) { /* the ragged end, through whole vectors */
-        bt_epilogue end = bt_epilogue_from(*f, x, whole, 1);
-        char out[LANES], residual[LANES] = {0};
-        by.f = end;
-        by.f.out = out;
-        by.f.channels = LANES;
-        if (end.residual) by.f.residual = memcpy(residual, end.residual, end.channels);
-        epilogue_stored(true, &by, sums + x * width + whole, width, 0, 1);
-        memcpy(end.out, out, end.channels);
-    }
+static void requantize(const bt_epilogue *f, const int32_t *sums, size_t width, size_t pixels) {
+    if (f->channels >= WHOLE_CHANNELS)
+        requantize_vectors(f, plain_types, sums, width, pixels);
+    else
+        by_vectors(requantize_vectors, f, plain_types, sums, width, pixels);
 }
 
 static void lookup(const uint8_t *x, const uint8_t table[256], uint8_t *out, size_t n) {
@@ -75,5 +76,5 @@ static void store_integers(const bt_block *block, const float *values, size_t pi
 
 #define BYTE_KERNELS                                                                                         \
     .requantize = requantize, .requantize_activated = requantize_activated, .lookup = lookup,                \
-    .activate = activate_sums, .requantize_words = requantize_words, .load = load_either_way,                \
-    .store = store_integers, BT_ROW_KERNELS, BT_TOKEN_KERNELS, BT_AXIS_KERNELS
+    .lanes = &lane_kernels, .load = load_either_way, .store = store_integers, BT_ROW_KERNELS,                \
+    BT_TOKEN_KERNELS, BT_AXIS_KERNELS

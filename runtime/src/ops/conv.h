@@ -35,9 +35,7 @@ typedef struct {
 
     int32_t *start;       /* for each channel, the bias less what the input's zero point adds; 0 for floats */
     bt_epilogue epilogue; /* without the pointers that belong to a run */
-    const float *no_offset; /* -0 for each channel, to go with a gain */
-    bool plain;             /* whether a bt_epilogue describes the outputs */
-    bool plain_words;       /* and whether it does for requantize_words */
+    bool plain;           /* whether a bt_epilogue describes the outputs */
 } conv_plan;
 
 typedef enum { CONV_GEMM, CONV_WINOGRAD, CONV_DEPTHWISE } conv_method;

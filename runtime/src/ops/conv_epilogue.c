@@ -12,27 +12,25 @@ static uint8_t byte_bound(float bound, int32_t zero_point) {
     return (uint8_t)fminf(fmaxf(rintf(bound) + (float)zero_point, 0), 255);
 }
 
-/* With these limits, every value is finite. */
-static bool only_scales(const bt_view *v, const conv_plan *p) {
+/* With these limits, every value is finite. For a set with `lanes`, it is also under 2^31 in size. */
+static bool only_scales(const bt_view *v, const conv_plan *p, bool lanes) {
     const bt_epilogue *f = &p->epilogue;
-    bool plain =
-        p->integer && !v[CONV_OFFSET].tensor && !v[CONV_TABLE].tensor && fabsf(f->residual_scale) < 0x1p40f;
-    for (size_t c = 0; c < p->weights.channels; c++)
-        plain &= fabsf(f->multiplier[c]) < 0x1p40f && (!f->gain || fabsf(f->gain[c]) < 0x1p40f);
+    bool plain = p->integer && !v[CONV_OFFSET].tensor && !v[CONV_TABLE].tensor &&
+                 fabsf(f->residual_scale) < (lanes ? 0x1p14f : 0x1p40f);
+    for (size_t c = 0; c < p->weights.channels; c++) {
+        float multiplier = fabsf(f->multiplier[c]), gain = fabsf(f->gain[c]);
+        plain &= multiplier < 0x1p40f && gain < 0x1p40f;
+        plain &= !lanes || multiplier * (f->activation == BT_LEAKY_RELU ? fmaxf(gain, 1) : gain) < 0.99f;
+    }
     return plain;
 }
 
-static bool gives_plain_words(const bt_view *v, const conv_plan *p) {
-    return v[CONV_OUT].dtype == BT_INT16 && !v[CONV_RESIDUAL].tensor && p->epilogue.low <= p->epilogue.high &&
-           only_scales(v, p);
-}
-
-static bool is_plain(const bt_view *v, const conv_plan *p) {
+static bool is_plain(const bt_view *v, const conv_plan *p, bool lanes) {
     const bt_view *residual = &v[CONV_RESIDUAL];
     bt_dtype dtype = p->integer ? BT_UINT8 : BT_FLOAT32;
     if (v[CONV_OUT].dtype != dtype || (residual->tensor && residual->dtype != dtype)) return false;
     if (p->epilogue.activation)
-        return p->epilogue.low_byte == 0 && p->epilogue.high_byte == 255 && only_scales(v, p);
+        return p->epilogue.low_byte == 0 && p->epilogue.high_byte == 255 && only_scales(v, p, lanes);
     if (!p->integer) return true;
     /* With small enough scales no value is NaN or past int32, so clamping can wait until after rounding. */
     bool small = !residual->tensor || residual->scale < 1 << 14;
@@ -62,18 +60,29 @@ static void plan_pivot(const bt_view *v, conv_plan *p, int32_t pivot, float *off
     }
 }
 
-/* `block` holds twice `padded` floats. */
+static bool is_leaky(const bt_epilogue *f) {
+    return BT_MAY_ACTIVATE(BT_LEAKY_RELU) && f->activation == BT_LEAKY_RELU;
+}
+
+/* After the gains come an offset that changes nothing and, for a leaky ReLU, such a multiplier. */
 static void plan_gain(const bt_view *v, conv_plan *p, float *block, size_t padded) {
     read_channels(&v[CONV_GAIN], block);
-    for (size_t c = 0; BT_PRECOMPUTING && c < padded; c++) block[padded + c] = -0.0f;
+    for (size_t c = 0; BT_PRECOMPUTING && c < padded; c++) {
+        block[padded + c] = -0.0f;
+        if (is_leaky(&p->epilogue)) block[2 * padded + c] = 1;
+    }
     p->epilogue.gain = block;
-    p->no_offset = block + padded;
 }
 
 bt_status bt_plan_epilogue(const bt_step *step, bt_model *model, conv_plan *p, int32_t shift) {
     const bt_view *v = step->views, *out = &v[CONV_OUT], *residual = &v[CONV_RESIDUAL];
     size_t channels = p->weights.channels, padded = bt_round_up(channels, BT_MAX_LANES) + BT_MAX_LANES;
-    float *multiplier = bt_precomputed_block(model, (p->epilogue.activation ? 5 : 3) * padded, sizeof(float));
+    float *multiplier = bt_precomputed_block(model,
+                                             (is_leaky(&p->epilogue)   ? 6
+                                              : p->epilogue.activation ? 5
+                                                                       : 3) *
+                                                 padded,
+                                             sizeof(float));
     if (!multiplier) return bt_out_of_memory();
     float *offset = multiplier + padded;
     p->start = (int32_t *)(offset + padded);
@@ -97,8 +106,7 @@ bt_status bt_plan_epilogue(const bt_step *step, bt_model *model, conv_plan *p, i
     p->epilogue.low_byte = (uint8_t)BT_PRECOMPUTED(model, byte_bound(p->epilogue.low, out->zero_point));
     p->epilogue.high_byte = (uint8_t)BT_PRECOMPUTED(model, byte_bound(p->epilogue.high, out->zero_point));
     if (p->epilogue.activation) plan_gain(v, p, multiplier + 3 * padded, padded);
-    p->plain = BT_PRECOMPUTED(model, is_plain(v, p));
-    p->plain_words = BT_SIZED(model->kernels.requantize_words && gives_plain_words(v, p), false);
+    p->plain = BT_PRECOMPUTED(model, is_plain(v, p, model->kernels.lanes));
     if (BT_PRECOMPUTING && model->kernels.pivot && !p->epilogue.activation)
         plan_pivot(v, p, model->kernels.pivot, offset);
 
@@ -136,21 +144,10 @@ static bt_block steps_of(const bt_view *view, const char *data, size_t pitch, co
                       .zero_point = view->zero_point};
 }
 
-void bt_conv_epilogue(const bt_step *step, const bt_worker *worker, conv_patch patch, void *sums,
-                      size_t width, float *scratch) {
+/* For any types, in any set. */
+BT_INLINE void end_in_passes(const bt_step *step, const bt_kernels *kernels, conv_patch patch, bt_epilogue f,
+                             void *sums, size_t width, float *scratch) {
     const conv_plan *p = step->plan;
-    const bt_kernels *kernels = worker->kernels;
-    bt_epilogue f = bt_conv_target(step, worker, patch);
-    if (BT_USES(BYTE_OUTPUTS) && p->plain && p->integer) {
-        (BT_USES(ACTIVATIONS) && f.activation
-             ? bt_kernel(kernels, requantize_activated)
-             : bt_kernel(kernels, requantize))(&f, sums, width, patch.pixels);
-        return;
-    }
-    if (BT_SIZED(p->plain_words, false) && patch.pixels >= 4 && patch.channels >= 8) {
-        kernels->requantize_words(&f, sums, width, patch.pixels);
-        return;
-    }
     if (BT_USES(ACTIVATIONS) && f.activation) {
         bt_kernel(kernels, activate)(&(bt_activate_args){.pixels = patch.pixels,
                                                          .width = width,
@@ -158,9 +155,11 @@ void bt_conv_epilogue(const bt_step *step, const bt_worker *worker, conv_patch p
                                                          .integer = p->integer,
                                                          .multiplier = f.multiplier,
                                                          .offset = f.offset,
-                                                         .activation = f.activation});
-        f.multiplier = f.gain;
-        f.offset = p->no_offset;
+                                                         .activation = f.activation,
+                                                         .slopes = is_leaky(&f) ? f.gain : NULL});
+        ptrdiff_t padded = f.offset - f.multiplier;
+        f.multiplier = is_leaky(&f) ? f.gain + 2 * padded : f.gain;
+        f.offset = f.gain + padded;
     }
     if (f.residual) {
         bt_block residual = steps_of(&step->views[CONV_RESIDUAL], f.residual, p->residual_pitch, patch);
@@ -179,6 +178,26 @@ void bt_conv_epilogue(const bt_step *step, const bt_worker *worker, conv_patch p
                                                    .values = scratch});
     bt_block out = steps_of(&step->views[CONV_OUT], f.out, p->out_pitch, patch);
     bt_kernel(kernels, store)(&out, scratch, width);
+}
+
+void bt_conv_epilogue(const bt_step *step, const bt_worker *worker, conv_patch patch, void *sums,
+                      size_t width, float *scratch) {
+    const conv_plan *p = step->plan;
+    const bt_kernels *kernels = worker->kernels;
+    bt_epilogue f = bt_conv_target(step, worker, patch);
+    if (BT_USES(BYTE_OUTPUTS) && p->plain && p->integer) {
+        (BT_USES(ACTIVATIONS) && f.activation
+             ? bt_kernel(kernels, requantize_activated)
+             : bt_kernel(kernels, requantize))(&f, sums, width, patch.pixels);
+        return;
+    }
+    bt_epilogue_types types = {.integer = p->integer,
+                               .out = step->views[CONV_OUT].dtype,
+                               .residual = f.residual ? step->views[CONV_RESIDUAL].dtype : BT_UINT8};
+    if (BT_SIZED(kernels->lanes, false) && bt_suits_lanes(types.out) && bt_suits_lanes(types.residual))
+        kernels->lanes->any_epilogue(&f, types, sums, width, patch.pixels);
+    else
+        end_in_passes(step, kernels, patch, f, sums, width, scratch);
     for (size_t x = 0; BT_USES(TABLES) && f.table && x < patch.pixels; x++) {
         uint8_t *bytes = (uint8_t *)f.out + x * f.pitch;
         bt_kernel(kernels, lookup)(bytes, f.table, bytes, patch.channels);

@@ -1,7 +1,7 @@
 /* Copy and Table: stored values from one view to another of its shape, as they are or through a table. */
 #include "ops.h"
 
-enum { COPY_TILE_BYTES = 8192, ZIPPED = 16 };
+enum { COPY_TILE_BYTES = 8192 };
 
 /* One element at a time, with the longer side innermost. */
 BT_INLINE void move_elements(bt_block to, bt_block from, ptrdiff_t element, const uint8_t *table) {
@@ -29,17 +29,6 @@ static void move_row(uint8_t *to, const uint8_t *from, size_t bytes) {
     memcpy(to + bytes - 16, from + bytes - 16, 16);
 }
 
-/* Two runs of bytes to pairs, as in a shuffle of channels. The last part overlaps the one before. */
-static void zip(uint8_t *restrict to, const uint8_t *first, const uint8_t *second, size_t count) {
-    for (size_t next = 0; next < count; next += ZIPPED) {
-        size_t at = bt_min(next, count - ZIPPED);
-        ROLLED for (size_t i = 0; i < ZIPPED; i++) {
-            to[2 * (at + i)] = first[at + i];
-            to[2 * (at + i) + 1] = second[at + i];
-        }
-    }
-}
-
 static void move_block(const bt_kernels *kernels, bt_block to, bt_block from, ptrdiff_t element,
                        const uint8_t *table) {
     bool joins =
@@ -55,8 +44,6 @@ static void move_block(const bt_kernels *kernels, bt_block to, bt_block from, pt
         }
     } else if (table) {
         move_elements(to, from, 1, table);
-    } else if (BT_SIZED(joins, false) && to.width == 2 && to.rows >= ZIPPED) {
-        zip(to.data, from.data, (const uint8_t *)from.data + from.step, to.rows);
     } else if (joins && to.width == 3) {
         bt_kernel(kernels, interleave)(from.data, (size_t)from.step, to.data, to.rows);
     } else {
@@ -74,6 +61,13 @@ static void run_copy_or_table(const bt_step *step, bt_worker *worker, size_t tas
     const uint8_t *table = step->view_count > 2 ? (const uint8_t *)bt_at(worker, &step->views[2], 0) : NULL;
     bt_tile tile = bt_tile_of(out, *(const bt_tiling *)step->plan, task);
     bt_block to = bt_tile_block(worker, out, &tile), from = bt_tile_block(worker, x, &tile);
+#ifndef BT_FIRMWARE
+    if (worker->kernels->lanes && !table) {
+        bt_move_tile(worker, &tile, out->element, to.data, out->strides + out->rank - 3, from.data,
+                     x->strides + x->rank - 3);
+        return;
+    }
+#endif
     for (size_t layer = 0; layer < tile.layers; layer++)
         move_block(worker->kernels, bt_layer(out, to, layer), bt_layer(x, from, layer),
                    (ptrdiff_t)out->element, table);

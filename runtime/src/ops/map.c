@@ -1,17 +1,9 @@
 /* Map: a formula over views of one shape, a tile at a time and one function after another. */
-#include "ops.h"
-
-enum { MAP_OUT, MAP_STEPS, MAP_INPUTS };
-
-enum { MAX_ARGUMENTS = 3 };
-
-typedef struct {
-    uint8_t function, arguments[MAX_ARGUMENTS];
-} instruction;
+#include "map.h"
 
 typedef struct {
     bt_tiling tiling;
-    instruction formula[BT_MAX_MAP_STEPS];
+    map_step formula[BT_MAX_MAP_STEPS];
     size_t length;
     uint32_t repeating; /* a bit for each input that is the same in every tile */
 } map_plan;
@@ -45,7 +37,7 @@ static void run_map(const bt_step *step, bt_worker *worker, size_t task) {
         values[count] = repeating ? scratch : load_tile(worker, view, &tile, scratch);
     }
     worker->prepared = 1;
-    for (const instruction *i = p->formula; i != p->formula + p->length; i++, scratch += BT_BLOCK) {
+    for (const map_step *i = p->formula; i != p->formula + p->length; i++, scratch += BT_BLOCK) {
         bt_kernel(worker->kernels, apply)((bt_function)i->function, values[i->arguments[0]],
                                           values[i->arguments[1]], values[i->arguments[2]], scratch,
                                           tile.layers * area);
@@ -73,7 +65,7 @@ static bt_status read_formula(const bt_step *step, map_plan *p) {
     BT_REQUIRE(step, steps->rank == 2 && bt_is_constant(steps, BT_INT32, steps->count), "bad formula");
     size_t width = steps->shape[1];
     p->length = steps->shape[0];
-    BT_REQUIRE_KNOWN(step, width <= 1 + MAX_ARGUMENTS, "form of steps");
+    BT_REQUIRE_KNOWN(step, width <= 1 + MAP_ARGUMENTS, "form of steps");
     BT_REQUIRE(step, width >= 3 && p->length <= BT_MAX_MAP_STEPS, "bad size of formula");
 
     const uint32_t *row = bt_constant(steps);
@@ -99,15 +91,15 @@ static bt_status prepare_map(bt_step *step, bt_model *model) {
         views[1 + i] = &step->views[MAP_INPUTS + i];
         BT_REQUIRE(step, bt_same_shape(views[1 + i], views[0]), "wrong shapes");
     }
+#ifndef BT_FIRMWARE
+    if (model->kernels.lanes && views[0]->count >= BT_CHUNK)
+        return bt_plan_formula(step, model, p.formula, p.length);
+#endif
     p.tiling = bt_tile_views(step, views, 1 + inputs, BT_BLOCK);
     for (size_t i = 0; i < inputs; i++) p.repeating |= (uint32_t)repeats(views[1 + i], p.tiling) << i;
     step->run = run_map;
     step->scratch_bytes = (inputs + p.length) * BT_BLOCK * sizeof(float);
     return bt_keep_plan(step, model, &p, sizeof p);
-}
-
-bool bt_is_conversion(const bt_step *step) {
-    return step->run == run_map && step->view_count == MAP_INPUTS + 1 && !step->views[MAP_STEPS].tensor;
 }
 
 BT_INTERNAL const bt_operator bt_map_operator = {

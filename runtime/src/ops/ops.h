@@ -25,9 +25,6 @@ void bt_name_kernel(bt_step *step, const char *name, const char *variant);
 /* Gives the step a lasting copy of `plan`. */
 BT_INTERNAL bt_status bt_keep_plan(bt_step *step, bt_model *model, const void *plan, size_t size);
 
-/* Whether the step is a Map that only changes the type of its one input. */
-BT_INTERNAL bool bt_is_conversion(const bt_step *step);
-
 /* For a product: the offset of an only run, and the start of sums of either type that have no bias. */
 #ifndef BT_ON_DEVICE
 extern const uint32_t bt_zeros[BT_MAX_CHANNELS];
@@ -77,6 +74,13 @@ BT_INTERNAL bt_status bt_check_lerp(const bt_step *step, const bt_view *pairs, s
 /* ---- Reductions, for Reduce and Pool ---- */
 
 BT_INTERNAL void bt_start_fold(bt_reduction reduction, float *total, size_t n);
+
+/* Whether the `sum_windows` kernel can do the reduction. */
+static inline bool bt_sums_in_lanes(const bt_kernels *kernels, bt_reduction reduction, bt_dtype dtype,
+                                    size_t channels) {
+    bool sums = reduction == BT_SUM || reduction == BT_MEAN || reduction == BT_PADDED_MEAN;
+    return kernels->lanes && sums && bt_suits_lanes(dtype) && channels >= BT_MAX_LANES;
+}
 
 /* Folds each row of a block, at most BT_BLOCK wide, into `total`. `scratch` holds BT_BLOCK floats. */
 BT_INTERNAL void bt_fold_block(const bt_worker *worker, bt_reduction reduction, bt_block block, float *total,

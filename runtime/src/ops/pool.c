@@ -35,6 +35,17 @@ static bool shares_columns(const pool_plan *p) {
     return p->y.kernel * p->x.kernel > 9 && p->x.kernel > p->x.stride;
 }
 
+/* How many outputs from `x` on have the same taps as it has. */
+static inline size_t alike(const bt_axis *axis, size_t x, taps t) {
+    size_t whole = t.count == axis->kernel ? (axis->in - t.first - bt_reach(axis, 1)) / axis->stride + 1 : 1;
+    return bt_min(whole, axis->out - x);
+}
+
+static inline float divisor(const pool_plan *p, taps rows, taps columns) {
+    return (float)(p->reduction == BT_MEAN ? (uint64_t)rows.count * columns.count
+                                           : (uint64_t)rows.padded * columns.padded);
+}
+
 static void run_pool_u8(const bt_step *step, bt_worker *worker, size_t task) {
     const pool_plan *p = step->plan;
     taps rows = taps_of(&p->y, task % p->y.out);
@@ -62,9 +73,7 @@ static void run_pool_u8(const bt_step *step, bt_worker *worker, size_t task) {
     m.out_pitch = p->out_pitch;
     for (size_t x = 0; x < p->x.out; x += m.pixels) {
         taps t = taps_of(&p->x, x);
-        size_t whole =
-            t.count == p->x.kernel ? (p->x.in - t.first - bt_reach(&p->x, 1)) / p->x.stride + 1 : 1;
-        m.pixels = bt_min(whole, p->x.out - x);
+        m.pixels = alike(&p->x, x, t);
         m.columns = t.count;
         m.in = in + t.first * pitch;
         m.out = out + x * p->out_pitch;
@@ -90,8 +99,7 @@ static void run_pool_f32(const bt_step *step, bt_worker *worker, size_t task) {
                 bt_fold_block(worker, p->reduction, block, total, scratch);
             }
             if (p->reduction == BT_MEAN || p->reduction == BT_PADDED_MEAN) {
-                float count = (float)(p->reduction == BT_MEAN ? (uint64_t)rows.count * t.count
-                                                              : (uint64_t)rows.padded * t.padded);
+                float count = divisor(p, rows, t);
                 for (size_t i = 0; i < n; i++) total[i] /= count;
             }
             bt_block out = bt_block_at(worker, &step->views[0],
@@ -99,6 +107,38 @@ static void run_pool_f32(const bt_step *step, bt_worker *worker, size_t task) {
             bt_kernel(worker->kernels, store)(&out, total, n);
         }
 }
+
+#ifndef BT_FIRMWARE
+/* The same for sums, several pixels at a time. */
+static void run_pool_sums(const bt_step *step, bt_worker *worker, size_t task) {
+    const pool_plan *p = step->plan;
+    const bt_view *in = &step->views[1];
+    taps rows = taps_of(&p->y, task % p->y.out);
+    size_t line = p->x.in * p->in_pitch, top = (task / p->y.out * p->y.in + rows.first) * line;
+    bt_sum_args s = {.dtype = in->dtype,
+                     .scale = in->scale,
+                     .zero_point = in->zero_point,
+                     .rows = rows.count,
+                     .channels = p->channels,
+                     .step = (ptrdiff_t)(p->x.stride * p->in_pitch),
+                     .line = (ptrdiff_t)(p->y.dilation * line),
+                     .pitch = (ptrdiff_t)(p->x.dilation * p->in_pitch),
+                     .totals = (float *)worker->scratch};
+    for (size_t x = 0; x < p->x.out; x += s.pixels) {
+        taps t = taps_of(&p->x, x);
+        s.pixels = bt_min(alike(&p->x, x, t), bt_divide_up(BT_BLOCK, p->channels));
+        s.columns = t.count;
+        s.in = bt_at(worker, in, (ptrdiff_t)(top + t.first * p->in_pitch));
+        memset(s.totals, 0, s.pixels * p->channels * sizeof(float));
+        worker->kernels->lanes->sum_windows(&s);
+        float count = p->reduction == BT_SUM ? 1 : divisor(p, rows, t);
+        for (size_t i = 0; i < s.pixels * p->channels; i++) s.totals[i] /= count;
+        bt_block out = bt_block_at(worker, &step->views[0], (ptrdiff_t)((task * p->x.out + x) * p->out_pitch),
+                                   s.pixels, (ptrdiff_t)p->out_pitch, p->channels, 1);
+        worker->kernels->store(&out, s.totals, p->channels);
+    }
+}
+#endif
 
 static bt_status prepare_pool(bt_step *step, bt_model *model) {
     const bt_view *out = &step->views[0], *in = &step->views[1];
@@ -119,6 +159,12 @@ static bt_status prepare_pool(bt_step *step, bt_model *model) {
     step->run = bytes ? run_pool_u8 : run_pool_f32;
     step->tasks = out->shape[0] * p.y.out;
     step->scratch_bytes = bytes ? p.x.in * p.channels : 2 * BT_BLOCK * sizeof(float);
+#ifndef BT_FIRMWARE
+    if (bt_sums_in_lanes(&model->kernels, p.reduction, in->dtype, p.channels)) {
+        step->run = run_pool_sums;
+        step->scratch_bytes = (BT_BLOCK + p.channels) * sizeof(float);
+    }
+#endif
     bt_name_kernel(step, "pool", bytes ? "u8" : "f32");
     return bt_keep_plan(step, model, &p, sizeof p);
 }

@@ -25,6 +25,20 @@ void bt_fold_block(const bt_worker *worker, bt_reduction reduction, bt_block blo
         bt_kernel(worker->kernels, fold)(function, block.data, block.rows, block.pitch, total, block.width);
         return;
     }
+    if (BT_SIZED(bt_sums_in_lanes(worker->kernels, reduction, block.dtype, block.width), false) &&
+        block.step == 1) {
+        worker->kernels->lanes->sum_windows(&(bt_sum_args){.in = block.data,
+                                                           .dtype = block.dtype,
+                                                           .scale = block.scale,
+                                                           .zero_point = block.zero_point,
+                                                           .pixels = 1,
+                                                           .rows = 1,
+                                                           .columns = block.rows,
+                                                           .channels = block.width,
+                                                           .pitch = block.pitch,
+                                                           .totals = total});
+        return;
+    }
     bt_block part = block;
     for (size_t row = 0; row < block.rows; row += part.rows) {
         part.data =

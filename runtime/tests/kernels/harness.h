@@ -10,9 +10,9 @@
 
 #define DECLARE_TEST(name, parameters) void test_##name(const bt_kernels *set);
 BT_KERNELS(DECLARE_TEST)
+BT_LANE_KERNELS(DECLARE_TEST)
 void test_gemm(const bt_kernels *set, const bt_gemm *gemm);
 void test_depthwise(const bt_kernels *set, const bt_depthwise *kernel);
-void test_requantize_words(const bt_kernels *set);
 void test_sparse(const bt_gemm *gemm);
 void test_ties(const bt_gemm *gemm);
 void test_stack(const bt_depthwise *kernel);
@@ -61,5 +61,9 @@ void allow_pivot(int32_t pivot, bt_epilogue *f, const sum *sums, size_t width, s
 const char *expected_outputs(bool integer, const bt_epilogue *f, const sum *sums, size_t width,
                              size_t pixels);
 void check_outputs(bool integer, const bt_epilogue *f, const char *expected, size_t pixels);
+
+/* One of a Conv's, and its value with the gain. */
+bt_activation random_activation(void);
+float activated(bt_activation kind, float x, float gain);
 
 #endif

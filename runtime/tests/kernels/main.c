@@ -52,7 +52,12 @@ static void test_set(const char *isa) {
         printf(" " #name);                                                                                   \
     }
     BT_KERNELS(RUN_TEST)
-    if (set.requantize_words) RUN_TEST(requantize_words, )
+#define RUN_LANE_TEST(name, parameters)                                                                      \
+    if (set.lanes != base.lanes) {                                                                           \
+        FOR_EACH_CASE(isa, #name, test_##name(&set))                                                         \
+        printf(" " #name);                                                                                   \
+    }
+    BT_LANE_KERNELS(RUN_LANE_TEST)
     printf("\n");
 }
 

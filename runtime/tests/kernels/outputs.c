@@ -115,12 +115,33 @@ void test_requantize(const bt_kernels *set) {
     check_outputs(true, &f, expected, pixels);
 }
 
-static float activated(bt_activation kind, float x) {
+bt_activation random_activation(void) {
+#define KIND(kind) kind,
+    static const bt_activation kinds[] = {BT_CONV_ACTIVATIONS(KIND)};
+    return kinds[size_in(0, COUNT(kinds) - 1)];
+}
+
+static float gelu(const float c[7], float x) {
+    float a = fminf(fabsf(x), c[6]), r = c[5];
+    for (size_t i = 5; i--;) r = fmaf(r, a, c[i]);
+    return fmaf(-a, (r * r) * (r * r), x < 0 ? 0 : x);
+}
+
+static float before_gain(bt_activation kind, float x) {
+    static const float by_erf[] = {0.84084855f,   -0.16680325f,    -0.052962714f, 0.007355307f,
+                                   0.0031939595f, -0.00053121579f, 4.5f};
+    static const float by_tanh[] = {0.84085175f,   -0.16672451f,    -0.053582601f, 0.0086829366f,
+                                    0.0024723366f, -0.00043705286f, 4.25f};
+    if (kind == BT_GELU || kind == BT_TANH_GELU) return gelu(kind == BT_GELU ? by_erf : by_tanh, x);
     if (kind == BT_HARD_SWISH) return x * fminf(fmaxf(fmaf(x, 1.0f / 6, 0.5f), 0), 1);
     float t = fminf(fmaxf(x * -1.44269504f, -120), 120);
     float r = t - rintf(t);
     float p = fmaf(fmaf(fmaf(0.05500893f, r, 0.24221097f), r, 0.69328293f), r, 1);
     return x / (ldexpf(p, (int)rintf(t)) + 1);
+}
+
+float activated(bt_activation kind, float x, float gain) {
+    return kind != BT_LEAKY_RELU ? before_gain(kind, x) * gain : x < 0 ? x * gain : x;
 }
 
 void test_requantize_activated(const bt_kernels *set) {
@@ -131,12 +152,14 @@ void test_requantize_activated(const bt_kernels *set) {
     float *gain = guarded(4 * width);
     for (size_t c = 0; c < width; c++) gain[c] = ldexpf((float)random_in(-999, 9999), -random_in(0, 12));
     bt_epilogue f = random_epilogue(true, pixels, channels, width);
-    f.activation = random_in(0, 1) ? BT_SILU : BT_HARD_SWISH;
+    f.activation = random_activation();
+    for (size_t c = 0; set->lanes && c < width; c++) /* values must then fit int32 */
+        if (fabsf(gain[c] * f.multiplier[c]) >= 0.99f) gain[c] = 0.98f / f.multiplier[c];
     f.gain = gain;
     uint8_t *expected = copy_of(f.out, output_bytes(true, &f, pixels));
     for (size_t x = 0; x < pixels; x++)
         for (size_t c = 0; c < channels; c++) {
-            float value = activated(f.activation, (float)sums[x * width + c] * f.multiplier[c]) * gain[c];
+            float value = activated(f.activation, (float)sums[x * width + c] * f.multiplier[c], gain[c]);
             if (f.residual)
                 value += (float)((uint8_t)f.residual[x * f.residual_pitch + c] - f.residual_zero_point) *
                          f.residual_scale;
@@ -146,49 +169,22 @@ void test_requantize_activated(const bt_kernels *set) {
     check_outputs(true, &f, (const char *)expected, pixels);
 }
 
-void test_requantize_words(const bt_kernels *set) {
-    size_t pixels = size_in(4, 19), channels = size_in(8, random_in(0, 1) ? 20 : 150);
-    size_t width = channels + size_in(0, 9), count = span(pixels, width, channels);
-    int32_t *sums = random_int32s(count), shift = random_in(0, 28);
-    for (size_t i = 0; i < count; i++) sums[i] >>= shift;
-    float *gain = guarded(4 * channels);
-    for (size_t c = 0; c < channels; c++) gain[c] = ldexpf((float)random_in(-999, 9999), -random_in(0, 12));
-    bt_epilogue f = {.channels = channels,
-                     .pitch = 2 * (channels + size_in(0, 1) * size_in(1, 20)),
-                     .activation = (bt_activation)random_in(BT_NO_ACTIVATION, BT_HARD_SWISH),
-                     .low = random_in(0, 1) ? -INFINITY : (float)random_in(-99999, 0) / 2,
-                     .high = random_in(0, 1) ? INFINITY : (float)random_in(0, 99999) / 2};
-    choose_bytes(&f, channels);
-    f.gain = f.activation ? gain : NULL;
-    f.zero_point = random_in(0, 1) * random_in(INT16_MIN, INT16_MAX);
-    size_t bytes = span(pixels, f.pitch, 2 * channels);
-    f.out = guarded(bytes);
-    int16_t *expected = copy_of(f.out, bytes);
-    for (size_t x = 0; x < pixels; x++)
-        for (size_t c = 0; c < channels; c++) {
-            float value = (float)sums[x * width + c] * f.multiplier[c];
-            if (f.activation) value = activated(f.activation, value) * gain[c];
-            double steps = rint(fmin(fmax(value, f.low), f.high)) + f.zero_point;
-            expected[x * f.pitch / 2 + c] = (int16_t)fmin(fmax(steps, INT16_MIN), INT16_MAX);
-        }
-    set->requantize_words(&f, sums, width, pixels);
-    SAME(f.out, expected, bytes);
-}
-
 void test_activate(const bt_kernels *set) {
     bt_activate_args a = {.pixels = size_in(1, 9),
                           .width = 4 * size_in(1, 16),
                           .integer = random_in(0, 1),
-                          .activation = random_in(0, 1) ? BT_SILU : BT_HARD_SWISH};
+                          .activation = random_activation()};
     size_t count = a.pixels * a.width;
     sum *sums = a.integer ? (sum *)random_int32s(count) : (sum *)random_floats(count);
     a.sums = sums;
     a.multiplier = random_floats(a.width);
     a.offset = random_floats(a.width);
+    a.slopes = random_floats(a.width);
     float *expected = guarded(4 * count);
     for (size_t i = 0; i < count; i++) {
         float x = a.integer ? (float)(int32_t)sums[i].integer : sums[i].real;
-        expected[i] = activated(a.activation, x * a.multiplier[i % a.width] + a.offset[i % a.width]);
+        expected[i] = activated(a.activation, x * a.multiplier[i % a.width] + a.offset[i % a.width],
+                                a.activation == BT_LEAKY_RELU ? a.slopes[i % a.width] : 1);
     }
     set->activate(&a);
     CHECK(same_floats(a.sums, expected, count));

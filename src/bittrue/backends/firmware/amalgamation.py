@@ -54,7 +54,7 @@ class Config:
 
     operators: list[str]
     kernels: dict[str, list[str]]
-    features: dict[str, bool]
+    features: dict[str, int]
     loaded_types: list[str]
     stored_types: list[str]
     functions: list[Function]
@@ -75,7 +75,7 @@ def configure(layout: Layout) -> Config:
         kernels={field: symbols for field, symbols in kernels.items() if symbols},
         features={
             "DEPTHWISE": bool(kernels["depthwises"]),
-            "ACTIVATIONS": any(conv.activation for conv in convs),
+            "ACTIVATIONS": sum({1 << conv.activation for conv in convs if conv.activation}),
             "TABLES": any(conv.table for conv in convs),
             "LOG_SOFTMAX": any(isinstance(op, Softmax) and op.logarithm for op in ops),
             "BYTE_OUTPUTS": any(conv.out.dtype.itemsize == 1 for conv in convs),

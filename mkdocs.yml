@@ -20,6 +20,7 @@ nav:
       - guides/evaluate.md
       - guides/compare.md
       - guides/targets.md
+      - guides/tflite.md
       - guides/detection.md
       - guides/text.md
       - guides/lengths.md
@@ -40,6 +41,7 @@ nav:
       - reference/verdict.md
       - reference/operators.md
       - reference/import.md
+      - reference/tflite.md
       - reference/selections.md
       - reference/limits.md
       - reference/platforms.md

@@ -8,6 +8,7 @@
  *     BT_USES_DEPTHWISE, BT_USES_TABLES, BT_USES_BYTE_OUTPUTS
  *                                    0 or 1, for these features of Conv
  *     BT_USES_LOG_SOFTMAX            likewise
+ *     BT_USES_BOUNDED_CELLS          likewise
  *     BT_USES_ACTIVATIONS            a bit for each of its activations
  *     BT_LOADED_TYPES(X), BT_STORED_TYPES(X), BT_APPLIED_FUNCTIONS(X)
  *                                    X(dtype) for `load` and `store`, and X(function, arity) for `apply`

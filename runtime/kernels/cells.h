@@ -5,7 +5,15 @@
 #include "products.h"
 
 /* Both are numbered as in an artifact. */
-typedef enum { BT_RNN, BT_GRU, BT_GRU_RESET_FIRST, BT_LSTM, BT_LSTM_COUPLED, BT_CELLS } bt_cell;
+typedef enum {
+    BT_RNN,
+    BT_GRU,
+    BT_GRU_RESET_FIRST,
+    BT_LSTM,
+    BT_LSTM_COUPLED,
+    BT_LSTM_BOUNDED,
+    BT_CELLS
+} bt_cell;
 typedef enum {
     BT_GATE_SIGMOID,
     BT_GATE_TANH,

@@ -21,7 +21,7 @@ def each_way_in(source, folder):
         *([] if str(source).endswith(".onnx") else [lambda: bittrue.embed(source, folder / "out")]),
         lambda: bittrue.deploy(source, tiny.EXAMPLE / "test.npz", folder / "out"),
         lambda: bittrue.Runner(source, "native"),
-        *([] if str(source).endswith(".tflite") else [lambda: bittrue.bench(source)]),
+        lambda: bittrue.bench(source),
     ]
 
 
@@ -33,8 +33,6 @@ class Bomb:
 @pytest.mark.parametrize(
     ("name", "content", "expected"),
     [
-        ("m.tflite", b"\x1c\0\0\0TFL3\0\0", "TensorFlow Lite.*tf2onnx"),
-        ("renamed.onnx", b"\x1c\0\0\0TFL3\0\0", "TensorFlow Lite.*tf2onnx"),
         ("m.pt", ["m/data.pkl"], "PyTorch checkpoint.*torch.onnx.export"),
         ("m.ckpt", ["archive/data.pkl"], "PyTorch checkpoint"),
         ("old.PTH", pickle.dumps(Bomb(), 2), "PyTorch checkpoint"),

@@ -46,7 +46,7 @@ def test_the_files_hold_all_of_version_3():
     assert len({(op.integer, op.mask is None) for op in held(3, ops.Attention)}) == 4
     assert {op.combination for op in held(3, ops.Scatter)} == set(ops.Combination)
     layers = held(3, ops.Recur)
-    assert {op.cell for op in layers} == set(ops.Cell)
+    assert {op.cell for op in layers} == set(ops.Cell) - {ops.Cell.LSTM_BOUNDED}  # which came later
     assert {gate for op in layers for gate in op.functions.values().flat} == set(ops.Gate)
     assert {op.weights.dtype.name for op in layers} == {"int8", "float32"}
     runners = [bittrue.Runner(path) for path in kept.FILES]

@@ -28,7 +28,7 @@ def arguments(engine):
         return EXAMPLE / "model.onnx", {"engine": engine}
     if engine == "litert":
         pytest.importorskip("ai_edge_litert")
-        return HERE / "float32.tflite", {}
+        return HERE.parents[1] / "examples/tflite/model.tflite", {}
     path = VENDORS / ("model.nb" if engine == "paddlelite" else "model.ms")
     if not path.exists():
         pytest.skip("needs an older Python: run `make test-vendors`")
@@ -164,7 +164,9 @@ def test_litert_answers_to_its_tensors_names_and_to_those_of_the_signature(tmp_p
     schema = pytest.importorskip("ai_edge_litert.schema_py_generated")
     import flatbuffers
 
-    model = schema.ModelT.InitFromPackedBuf((HERE / "float32.tflite").read_bytes(), 0)
+    model = schema.ModelT.InitFromPackedBuf(
+        (HERE.parents[1] / "examples/tflite/model.tflite").read_bytes(), 0
+    )
     (graph,) = model.subgraphs
     graph.tensors[graph.inputs[0]].name = "serving_default_image:0"  # as TensorFlow's converter writes them
     graph.tensors[graph.outputs[0]].name = "StatefulPartitionedCall:0"

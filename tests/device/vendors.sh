@@ -61,5 +61,5 @@ job = quantizer.Quantizer("litert/model_float32.tflite", recipe.static_wi8_ai8()
 ranges = job.calibrate({"serving_default": [{"image": (x[None, :, :, None] - 73) / 90} for x in pixels]})
 Path("int8.tflite").write_bytes(job.quantize(ranges).quantized_model)
 END
-cp litert/model_float32.tflite "$root/tests/device/float32.tflite"
+cp litert/model_float32.tflite "$root/examples/tflite/model.tflite"
 cp int8.tflite "$root/tests/device/int8.tflite"

@@ -72,6 +72,7 @@ def files(tmp_path_factory):
         (folder / name).symlink_to(ROOT / name)
     for name in ("model.onnx", "recipe.toml", "calib"):
         (folder / name).symlink_to(example / name)
+    (folder / "model.tflite").write_bytes((ROOT / "examples/tflite/model.tflite").read_bytes())
     for name in ("model.nb", "paddlelite", "qnn"):
         (folder / name).symlink_to(ROOT / "build/vendors" / name)
     model, recipe = example / "model.onnx", example / "recipe.toml"

@@ -182,7 +182,7 @@ NEWER = {
         with_formula((19, 0, 0)),
         with_formula((0, 0, 0), (-1, 0, 0)),
     ],
-    "cell": [alone(RECUR, cell=5)],
+    "cell": [alone(RECUR, cell=6)],
     "then": [alone(RESIZE, then=4)],
     "combination": [alone(SCATTER, combination=5)],
     "form of steps": [with_formula((0, 0, 0, 0, 0))],

@@ -116,6 +116,19 @@ static void step_each(const bt_step *step, const bt_worker *worker, const pass *
     }
 }
 
+static bool is_bounded(const bt_step *step) {
+    return BT_USES(BOUNDED_CELLS) && step->parameters[0] == BT_LSTM_BOUNDED;
+}
+
+static void bound_memory(const bt_step *step, float *memory, size_t count) {
+    float high;
+    memcpy(&high, &step->parameters[2], sizeof high);
+    for (size_t i = 0; i < count; i++) {
+        float raised = memory[i] < -high ? -high : memory[i];
+        memory[i] = high < raised ? high : raised;
+    }
+}
+
 static void advance(const bt_step *step, const bt_worker *worker, const pass *s, size_t count) {
     const recur_plan *p = step->plan;
     const direction *d = s->d;
@@ -140,6 +153,7 @@ static void advance(const bt_step *step, const bt_worker *worker, const pass *s,
         step_each(step, worker, s, at, a);
     else
         bt_kernel(kernels, cell)(&a);
+    if (is_bounded(step)) bound_memory(step, s->memory, s->rows * p->width);
 }
 
 static pass begin(const bt_step *step, const bt_worker *worker, size_t index, size_t row) {
@@ -266,6 +280,7 @@ static bt_status plan_direction(const bt_step *step, bt_model *model, size_t way
     float clip;
     memcpy(&clip, &step->parameters[2], sizeof clip);
     BT_REQUIRE(step, clip > 0, "bad clamp");
+    if (is_bounded(step)) cell = BT_LSTM, clip = INFINITY; /* to the kernel, it is a plain one */
     bool usual = (cell == BT_GRU || cell == BT_LSTM) && !v[RECUR_PEEPHOLES].tensor && clip == INFINITY;
     for (size_t i = 0; i < 3; i++) {
         uint32_t function;

@@ -154,7 +154,12 @@ def _deployed(
         outputs=outputs,
         speed=speed,
         float_speed=bench(
-            reference.path, dataset, repeat=repeat, threads=request.threads, engine="onnxruntime", **floating
+            reference.path,
+            dataset,
+            repeat=repeat,
+            threads=request.threads,
+            engine=reference.engine,
+            **floating,
         ),
         size_bytes=len(build.content),
         float_bytes=graph.stored_bytes(request.model),
@@ -175,7 +180,8 @@ def _evaluated(
         build.model,
         fed,
         baseline=reference.path,
-        baseline_options=keywords(Importing, reference.options) | {"preprocess": dataset.feeder.recipe},
+        baseline_options=keywords(Importing, reference.options)
+        | {"preprocess": dataset.feeder.recipe, "engine": reference.engine},
         label_offset=request.label_offset,
         max_drop=request.max_drop,
         min_sqnr=None if dataset.independent or request.max_drop is not None else request.min_sqnr,

@@ -59,7 +59,7 @@ class Deployment(Result):
     errors: list[TensorCheck]  # each tensor of the build beside the float model's
     outputs: list[str] = field(repr=False)
     speed: Benchmark
-    float_speed: Benchmark = field(repr=False)  # in ONNX Runtime
+    float_speed: Benchmark = field(repr=False)  # in ONNX Runtime, or for a .tflite file in LiteRT
     size_bytes: int
     float_bytes: int
     warnings: list[str]

@@ -3,12 +3,20 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
+from bittrue.api.compile import compile
 from bittrue.api.inspect import artifact_of
 from bittrue.api.requests import EmbedRequest, takes
 from bittrue.backends import firmware
 from bittrue.core.errors import BittrueError
-from bittrue.core.files import refuse_foreign, refuse_overwrite, replacing_in, suffix_of
+from bittrue.core.files import (
+    StrPath,
+    is_source_model,
+    refuse_foreign,
+    refuse_overwrite,
+    replacing_in,
+)
 from bittrue.core.options import Running
 from bittrue.core.results import Result
 from bittrue.engines import Runner
@@ -31,12 +39,11 @@ class Embedded(firmware.Footprint, Result):
 def embed(request: EmbedRequest) -> Embedded:
     """Write a model into the folder `output` as NAME.h, NAME.c and NAME_self_test.c.
 
+    An ONNX or a .tflite file is compiled as it stands.
     The files suit any CPU. `target` is the one for which their sizes are measured, or "host" for none.
     Nothing is written if a size passes its budget. The self-test runs the first of `sample`, or noise.
     """
     source, output, sample, model = request.source, request.output, request.sample, request.model
-    if suffix_of(source) == ".onnx":
-        raise BittrueError(f"{source!s} is not an artifact. Make one with `bittrue compile`, and embed that.")
     if (cpu := request.target.lower()) not in ("host", *firmware.CPUS):
         raise BittrueError(
             f"there is no target {request.target!r}. Choose from host, {', '.join(firmware.CPUS)}."
@@ -45,7 +52,8 @@ def embed(request: EmbedRequest) -> Embedded:
         raise BittrueError("--preprocess is for the self-test's sample. Give --input too, or leave it out.")
     budget = firmware.Budget(request.max_flash, request.max_ram, request.max_stack)
     budget.limits()
-    content, feeds = artifact_of(source).to_bytes(), None
+    artifact = compile(cast(StrPath, source)) if is_source_model(source) else artifact_of(source)
+    content, feeds = artifact.to_bytes(), None
     program = Artifact.from_bytes(content).select(model)  # a copy, since its arena is planned anew
     warnings = []
     for check in inherited(program.facts):

@@ -85,7 +85,7 @@ class ModelSummary:
 class Inspection(Result):
     """`operators` counts an ONNX model's nodes after import, or as stored while a dimension is dynamic."""
 
-    format: str  # "onnx" or "btm"
+    format: str  # "onnx", "tflite" or "btm"
     file_bytes: int
     models: list[ModelSummary]
     operators: dict[str, int] = field(default_factory=dict)
@@ -95,7 +95,7 @@ class Inspection(Result):
 
 @takes(InspectRequest)
 def inspect(request: InspectRequest) -> Inspection:
-    """Describe an artifact, or an ONNX file as it would compile. `model` picks one of several."""
+    """Describe an artifact, or an ONNX or .tflite file as it would compile. `model` picks one of several."""
     source, model, importing = request.source, request.model, keywords(Importing, request)
     operators: Counter[str] = Counter()
     is_artifact = suffix_of(source) == ".btm"
@@ -122,9 +122,11 @@ def inspect(request: InspectRequest) -> Inspection:
     hints = [text for program in programs for text in earlier_failure(program.facts)]
     hints += [hint for program in programs for hint in state_hints(program)]
     file = os.fspath(source) if isinstance(source, str | os.PathLike) else None
-    return Inspection(
-        "btm" if is_artifact else "onnx", size, summaries, dict(operators.most_common()), hints, file
-    )
+    return Inspection(_format(source), size, summaries, dict(operators.most_common()), hints, file)
+
+
+def _format(source: object) -> str:
+    return {".btm": "btm", ".tflite": "tflite"}.get(suffix_of(source), "onnx")
 
 
 def state_hints(program: Program) -> list[str]:
@@ -176,7 +178,7 @@ def _as_declared(path: Path, warning: str) -> Inspection:
     warnings = [warning, *([] if pairs else _hints(inputs, outputs))]
     operators = Counter(node.op_type for node in model.graph if node.op_type != "Constant")
     return Inspection(
-        "onnx", graph.stored_bytes(path), [summary], dict(operators.most_common()), warnings, str(path)
+        _format(path), graph.stored_bytes(path), [summary], dict(operators.most_common()), warnings, str(path)
     )
 
 

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from bittrue.api.compile import compile
 from bittrue.core.errors import BittrueError
 from bittrue.core.extents import extents_among
-from bittrue.core.files import scratch_folder
+from bittrue.core.files import scratch_folder, suffix_of
 from bittrue.core.metrics import ErrorStats
 from bittrue.core.options import Importing, keywords
 from bittrue.engines import Runner, TensorInfo, Tensors
@@ -39,6 +39,7 @@ class Reference:
 
     def __init__(self, path: Path, options: Importing, imported: ir.Model) -> None:
         self.path, self.options, self._imported = path, options, imported
+        self.engine = "onnxruntime"  # that scores and times it
         self.failures: list[str] = []
         self.warnings: list[str] = []
 
@@ -99,7 +100,7 @@ def open_float(path: Path, options: Importing, imported: ir.Model) -> Iterator[R
             reference.runner().close()
         except BittrueError as error:
             cause = " ".join(str(error).split()).rstrip(".")
-            reference = Reference(Path(scratch, path.name), Importing(), imported)
+            reference = Reference(Path(scratch, f"{path.stem}.onnx"), Importing(), imported)
             reference.warnings.append(f"{cause}. The imported model stands in, so the import is unchecked.")
             try:
                 reference.path.write_bytes(serialized(imported))
@@ -109,6 +110,12 @@ def open_float(path: Path, options: Importing, imported: ir.Model) -> Iterator[R
                     f"{cause}. deploy measures against ONNX Runtime. "
                     "Without it, `bittrue compile` works with --precision fp32 or bf16, and no --calib."
                 ) from error
+        if suffix_of(reference.path) == ".tflite":
+            try:
+                Runner(path, "litert", **keywords(Importing, options)).close()
+                reference.engine = "litert"
+            except BittrueError as error:
+                reference.warnings.append(f"{error} Its ONNX form stands in as the baseline.")
         yield reference
 
 

@@ -45,13 +45,15 @@ def _output(metavar: str, description: str) -> Flag:
     return Flag("path", "-o --output", metavar, description, required=True)
 
 
-_ONNX = Argument("MODEL", "An .onnx file.")
+_ONNX = Argument("MODEL", "An .onnx or a .tflite file.")
 _WORKERS = Flag("integer", "--workers", "N", "Inferences side by side.", least=1, most=256)
 
 AnyModel = Annotated[
     "StrPath | Artifact | bytes", Argument("MODEL", "An artifact, an .onnx file or another runtime's model.")
 ]
-OwnModel = Annotated["StrPath | Artifact | bytes", Argument("MODEL", "An .onnx file or an artifact.")]
+OwnModel = Annotated[
+    "StrPath | Artifact | bytes", Argument("MODEL", "An artifact, an .onnx or a .tflite file.")
+]
 Input = Annotated[
     "Data", Flag("path", "--input", "DATA", "Images, texts, audio, arrays or raw tensors.", required=True)
 ]
@@ -367,7 +369,7 @@ class ExportRequest(Running, RawFormat):
 class EmbedRequest(MemoryLimits):
     """Write a model as plain C, for a microcontroller."""
 
-    source: Annotated["StrPath | Artifact | bytes", Argument("MODEL", "An artifact.")]
+    source: OwnModel
     output: Annotated[StrPath, _output("DIR", "The folder for the C files.")]
     _: KW_ONLY
     name: Annotated[

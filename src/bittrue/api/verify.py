@@ -10,6 +10,7 @@ import numpy as np
 from bittrue.api.requests import VerifyRequest, takes
 from bittrue.core.errors import BittrueError
 from bittrue.core.extents import padded
+from bittrue.core.files import suffix_of
 from bittrue.core.float_modes import default_float_modes
 from bittrue.core.metrics import ErrorStats, Values
 from bittrue.core.progress import track
@@ -39,7 +40,7 @@ def verify(request: VerifyRequest) -> Verification:
     source, tolerance = request.source, request.tolerance
     if request.reference is None and (tolerance or request.allow_absent):
         raise BittrueError("the simulator is always matched exactly. A tolerance needs a --reference.")
-    if str(source).lower().endswith(".onnx"):
+    if suffix_of(source) == ".onnx" or (suffix_of(source) == ".tflite" and request.reference is None):
         request = replace(request, engine=request.engine or "native")
     expected = None if request.reference is None else read_dump(request.reference)
     with ExitStack() as stack:

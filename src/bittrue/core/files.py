@@ -153,6 +153,11 @@ def _refuse_special(path: Path) -> None:
         raise BittrueError(f"cannot write {path}: it is {kind}. Name a file.")
 
 
+def is_source_model(source: object) -> bool:
+    """Whether its suffix is that of a file that the compiler reads."""
+    return suffix_of(source) in (".onnx", ".tflite")
+
+
 def suffix_of(source: object) -> str:
     """A path's suffix in lower case. Anything else is taken for an artifact in memory."""
     return Path(source).suffix.lower() if isinstance(source, str | os.PathLike) else ".btm"

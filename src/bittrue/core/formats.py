@@ -26,7 +26,6 @@ _SOURCE = "Export the model that it came from to ONNX."
 # The first that matches wins.
 _FORMATS = (
     _Format("a Git LFS pointer", "Fetch the file itself: git lfs pull", rb"version https://git-lfs"),
-    _Format("a TensorFlow Lite model", f"{_TF2ONNX} --tflite FILE", rb"....TFL3", r".*\.tflite"),
     _Format(
         "a torch.export program",
         'Convert it: torch.onnx.export(torch.export.load(FILE), f="model.onnx")',

@@ -1,25 +1,28 @@
 """LiteRT (TensorFlow Lite) with XNNPACK, for a .tflite model."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from bittrue.core import facts
 from bittrue.core.errors import BittrueError
+from bittrue.core.facts import FACTS_KEY, RECIPE_KEY
 from bittrue.core.files import StrPath, read_bytes
+from bittrue.core.tflite import metadata
+from bittrue.core.tflite.file import parse
 from bittrue.engines import vendor
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors, unaliased
 from bittrue.engines.locks import RunLock
 
 Port = dict[str, Any]
-RECIPE_ENTRY = "bittrue.recipe"  # in the file's metadata: the recipe and facts, as an artifact stores them
 
 
 class LiteRtEngine(Engine):
     """A quantized input or output appears as float32 with a stored type, as an artifact's does.
 
     An input that bittrue made channels-last or signed appears as in its ONNX model, so data fits both.
+    Variables last from run to run where they do in a compiled model.
     """
 
     def __init__(self, source: StrPath, options: EngineOptions) -> None:
@@ -32,9 +35,11 @@ class LiteRtEngine(Engine):
                 raise BittrueError(
                     f"{source} is for an Ethos-U alone. Give the file that Vela compiled it from."
                 )
-            self._interpreter = litert.Interpreter(model_content=content, num_threads=options.threads)
-            self.recipe = stored_recipe(content)
-            changed = facts.split(self.recipe)[1].get("tflite", {})
+            self._create = partial(litert.Interpreter, model_content=content, num_threads=options.threads)
+            self._interpreter = self._create()
+            file = parse(content)
+            changed = metadata.changes(stated := metadata.properties(file))
+            self.recipe = stated.get(RECIPE_KEY, "") + stated.get(FACTS_KEY, "")
             self._moved, self._unsigned = changed.get("channels_last", ()), changed.get("uint8", ())
             ports = self._interpreter.get_input_details()
             self.aliases = self._aliases(ports + self._interpreter.get_output_details())
@@ -42,9 +47,15 @@ class LiteRtEngine(Engine):
             given |= {name: [*x[:1], *x[2:], *x[1:2]] for name, x in given.items() if name in self._moved}
             options = replace(options, shapes=given)
             shapes = vendor.fix_shapes({p["name"]: p["shape_signature"].tolist() for p in ports}, options)
-            for port in ports:
-                self._interpreter.resize_tensor_input(port["index"], shapes[port["name"]])
-            self._interpreter.allocate_tensors()
+            self._shapes = {port["index"]: shapes[port["name"]] for port in ports}
+            self._allocate()
+        main = file.subgraphs[0]
+        kept = main.kept_variables((options.state or {}).values())
+        kept += {
+            id(op.inputs[0]): op.outputs[0] for op in main.operators if op.code == "READ_VARIABLE"
+        }.values()
+        self.states = [TensorInfo(record.name, record.shape, np.dtype(np.float32)) for record in kept]
+        self._forgets = not kept and any(op.is_whole_sequence for op in main.operators)
         inputs, outputs = self._interpreter.get_input_details(), self._interpreter.get_output_details()
         self.inputs = [self._as_in_source(_describe(p)) for p in inputs]
         self.outputs = [_describe(p) for p in outputs]
@@ -60,9 +71,30 @@ class LiteRtEngine(Engine):
                 if info.name in self._moved:
                     array = np.moveaxis(array, 1, -1).copy()
                 self._interpreter.set_tensor(index, array)
+            if self._forgets:
+                self._interpreter.reset_all_variables()
             self._interpreter.invoke()
             stored = zip(self.outputs, [self._interpreter.get_tensor(i) for i in self._targets], strict=True)
         return {info.name: array if raw else info.dequantize(array) for info, array in stored}
+
+    def reset(self) -> None:
+        if self.states:  # only a new interpreter forgets its resource variables
+            with self._busy, vendor.reporting_errors(self._source, "LiteRT"):
+                self._interpreter = self._create()
+                self._allocate()
+
+    def read_state(self) -> Tensors:
+        if self.states:
+            raise BittrueError("LiteRT does not show a model's state. Use --engine native.")
+        return {}
+
+    def restore_state(self, state: Tensors) -> None:
+        self.read_state()
+
+    def _allocate(self) -> None:
+        for index, shape in self._shapes.items():
+            self._interpreter.resize_tensor_input(index, shape)
+        self._interpreter.allocate_tensors()
 
     def _as_in_source(self, info: TensorInfo) -> TensorInfo:
         if info.name in self._moved:
@@ -76,14 +108,6 @@ class LiteRtEngine(Engine):
         signature, names = self._interpreter.get_signature_runner(), {p["index"]: p["name"] for p in ports}
         own = signature.get_output_details() | signature.get_input_details()
         return {name: names[p["index"]] for name, p in own.items() if name not in names.values()}
-
-
-def stored_recipe(content: bytes) -> str | None:
-    model = vendor.import_extra("ai_edge_litert.schema_py_generated", "litert").Model.GetRootAs(content)
-    for entry in map(model.Metadata, range(model.MetadataLength())):
-        if entry.Name() == RECIPE_ENTRY.encode() and (buffer := model.Buffers(entry.Buffer())).DataLength():
-            return str(buffer.DataAsNumpy().tobytes().decode())
-    return None
 
 
 def _describe(port: Port) -> TensorInfo:

@@ -121,7 +121,7 @@ def _selected(model: ir.Model) -> tuple[dict[str, tuple[int, ...]], set[str]]:
 def as_written(source: Path | bytes, options: EngineOptions) -> ir.Model:
     """The file's own graph, cut and with its inputs fixed as `options` say."""
     origin = "the model" if isinstance(source, bytes) else str(source)
-    model = _read(origin, source)
+    model = _read(origin, source, options)
     named = largest(model.graph, options.dims)
     share_batch(model.graph, named, options.shapes or {})
     constants, shapes = options.constants or {}, options.shapes or {}
@@ -140,9 +140,11 @@ def as_written(source: Path | bytes, options: EngineOptions) -> ir.Model:
     return graph.load(model, shapes=options.shapes, dims=named, batch=options.batch)
 
 
-def _read(origin: str, source: Path | bytes) -> ir.Model:
+def _read(origin: str, source: Path | bytes, options: EngineOptions) -> ir.Model:
     try:
-        return graph.as_stored(onnx.load_model_from_string(source) if isinstance(source, bytes) else source)
+        return graph.as_stored(
+            onnx.load_model_from_string(source) if isinstance(source, bytes) else source, options
+        )
     except Exception as error:  # ours, or protobuf's
         raise BittrueError(f"{origin}: {str(error).removeprefix(f'{origin}: ')}") from error
 

@@ -18,7 +18,7 @@ from bittrue.core import facts
 from bittrue.core.dims import Dims, Sizes, chosen, explained, greatest
 from bittrue.core.errors import BittrueError, few
 from bittrue.core.extents import extents_among, trimmed
-from bittrue.core.files import StrPath, read_bytes, suffix_of
+from bittrue.core.files import StrPath, is_source_model, read_bytes, suffix_of
 from bittrue.core.formats import naming_foreign
 from bittrue.core.installed import needing_all
 from bittrue.core.options import Importing, keywords, method_takes
@@ -52,7 +52,7 @@ _CLOSED = "this runner is closed. Create another."
 class Runner:
     """A loaded model, which serves one `run` at a time.
 
-    The native engine and the simulator compile an ONNX file as it stands.
+    The native engine and the simulator compile an ONNX or a .tflite file as it stands.
 
     A model that was compiled with `dims` may take several sizes, which the attribute `dims` lists. Each run
     follows its arrays. `inputs`, `outputs` and `tensors` are at `sizes`: the greatest, or those given here.
@@ -226,7 +226,9 @@ class Runner:
     def _native(self, purpose: str) -> NativeEngine:
         if not isinstance(engine := self._open_engine(), NativeEngine):
             ways_out = {"remote": "Leave out --via", "simulator": "Use --engine native"}
-            way_out = ways_out.get(self.engine, "Use --engine native on an artifact or an ONNX file")
+            way_out = ways_out.get(
+                self.engine, "Use --engine native on an artifact, an ONNX or a .tflite file"
+            )
             raise BittrueError(f"{purpose} needs the native engine, not {self.engine}. {way_out}.")
         return engine
 
@@ -357,7 +359,7 @@ def _open(name: str, source: StrPath | Artifact | bytes, options: EngineOptions)
         raise BittrueError(f"the {name} engine cannot fix this model's sizes by name. Use --shape for --dim.")
     if suffix == ".btm" and options.state:
         raise BittrueError("an artifact's state is fixed. Give --state when compiling it.")
-    if suffix == ".onnx" and name in _OWN_ENGINES:
+    if is_source_model(source) and name in _OWN_ENGINES:
         with needing_all(f"compiling {source!s}"):
             source = _compiled(Path(str(source)), options)
     with naming_foreign(source) if name in _OWN_ENGINES else _UNGUARDED:

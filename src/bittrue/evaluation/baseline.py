@@ -21,8 +21,8 @@ from bittrue.program import Artifact
 
 
 def own_options(source: Source, baseline: Source | None, options: Running) -> Running:
-    """An artifact was cut and shaped when it was compiled. Those options are then for its ONNX baseline."""
-    if (suffix_of(source), suffix_of(baseline)) == (".btm", ".onnx"):
+    """An artifact was cut and shaped when it was compiled. Those options are then for its baseline."""
+    if (suffix_of(source), suffix_of(baseline)) in ((".btm", ".onnx"), (".btm", ".tflite")):
         return replace(options, **keywords(Importing, Importing(), batch=options.batch))
     if (suffix_of(source), suffix_of(baseline)) == (".tflite", ".onnx"):
         return replace(options, outputs=None, dims=None, constants=None)
@@ -64,6 +64,8 @@ def open_baseline(
 def _inherited(baseline: Source, options: Running, model: Pool, given: Mapping[str, Any]) -> Running:
     """The baseline runs here, on its own engine. An ONNX file is cut and shaped like the model."""
     plain = Running(threads=options.threads, preprocess=options.preprocess)
+    if suffix_of(baseline) == ".tflite" and suffix_of(model.source) != ".onnx":  # it is the model's source
+        return replace(plain, shapes=options.shapes, state=options.state)
     if suffix_of(baseline) != ".onnx":
         return replace(plain, python=options.python)
     runner, shapes = model.runner, options.shapes

@@ -14,6 +14,8 @@ from bittrue.core.errors import BittrueError
 
 OPSET = 21
 IR_VERSION = 10
+REASON = "bittrue.reason"  # in a node's meta: why a pass left it without a shape
+TFLITE = "tflite"  # the domain of the operators that the TFLite reader left as they were
 _AT_MOST = "at_most_"
 
 Array = NDArray[Any]

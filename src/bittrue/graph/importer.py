@@ -29,7 +29,9 @@ from bittrue.graph.read import SOURCE_NAMES, Source, read
 
 @dataclass(frozen=True)
 class LoadRequest(Importing):
-    source: Annotated[Source, Keyword("An ONNX file, or a model in memory, which is left as it was.")]
+    source: Annotated[
+        Source, Keyword("An ONNX or a .tflite file, or a model in memory, which is left as it was.")
+    ]
     _: KW_ONLY
     supported: Annotated[Collection[str] | None, Keyword("Refuse any other operator that remains.")] = None
     objections: Annotated[unsupported.Objections | None, Keyword("Finds more to list in that refusal.")] = (
@@ -47,7 +49,7 @@ def load(request: LoadRequest) -> ir.Model:
     source, supported, shapes, batch = request.source, request.supported, request.shapes, request.batch
     outputs, constants = request.outputs, request.constants
     try:
-        model = read(source)
+        model = read(source, request)
         named = largest(model.graph, request.dims)
         share_batch(model.graph, named, shapes or {})
         bind_constants(model.graph, constants or {}, shapes or {})

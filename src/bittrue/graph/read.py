@@ -15,12 +15,13 @@ from onnx.numpy_helper import from_array, to_array
 from onnx_ir.passes import common
 
 from bittrue.core.errors import BittrueError
-from bittrue.core.files import StrPath, read_bytes
+from bittrue.core.files import StrPath, read_bytes, suffix_of
 from bittrue.core.formats import naming_foreign
 from bittrue.core.limits import MAX_FOLDED_BYTES, MAX_NODES, MAX_TENSOR_BYTES
+from bittrue.core.options import Importing
+from bittrue.core.tflite.file import MARK
 from bittrue.graph.edit import describe
 
-RECIPE_KEY = "bittrue.recipe"  # in metadata_props: the preprocessing recipe, as TOML
 DECLARED = "bittrue.declared"  # in a value's meta: its sizes in the file, each a number, a name or None
 SOURCE_NAMES = "bittrue.names"  # in the graph's meta: the tensors that --outputs can name
 
@@ -32,9 +33,10 @@ Source = StrPath | onnx.ModelProto | ir.Model
 _Body = onnx.GraphProto | onnx.FunctionProto
 
 
-def read(source: Source) -> ir.Model:
+def read(source: Source, options: Importing | None = None) -> ir.Model:
+    """A .tflite file becomes ONNX here, for the sizes and the state in `options`."""
     with _refusing_damage():
-        model = _parse(source)
+        model = _parse(source, options)
         _inline_functions(model)
         common.TopologicalSortPass()(model)
         _refuse_loose_ends(model.graph)
@@ -48,10 +50,10 @@ def read(source: Source) -> ir.Model:
     return model
 
 
-def as_stored(source: Source) -> ir.Model:
+def as_stored(source: Source, options: Importing | None = None) -> ir.Model:
     """A private copy with its weights in memory, and its nodes as they were written."""
     with _refusing_damage():
-        model = _parse(source)
+        model = _parse(source, options)
         _load_weights(model, _path(source))
     return model
 
@@ -81,19 +83,23 @@ def _path(source: Source) -> Path | None:
     return Path(source) if isinstance(source, str | os.PathLike) else None
 
 
-def _parse(source: Source) -> ir.Model:
-    model = source.clone() if isinstance(source, ir.Model) else _deserialize(source)
+def _parse(source: Source, options: Importing | None = None) -> ir.Model:
+    model = source.clone() if isinstance(source, ir.Model) else _deserialize(source, options)
     model.graph.outputs[:] = list(dict.fromkeys(model.graph.outputs))  # results are given by name
     for node in model.graph.all_nodes():
         node.version = None  # the model's opset decides
     return model
 
 
-def _deserialize(source: StrPath | onnx.ModelProto) -> ir.Model:
+def _deserialize(source: StrPath | onnx.ModelProto, options: Importing | None) -> ir.Model:
     with naming_foreign(source):
-        proto = (
-            source if isinstance(source, onnx.ModelProto) else onnx.load_model_from_string(read_bytes(source))
-        )
+        content = b"" if isinstance(source, onnx.ModelProto) else read_bytes(source)
+        if content[4:8] == MARK or suffix_of(source) == ".tflite":
+            from bittrue.graph.tflite import to_onnx
+
+            return to_onnx(content, options or Importing())
+        proto = source if isinstance(source, onnx.ModelProto) else onnx.load_model_from_string(content)
+        del content
         if not proto.graph.output or not proto.opset_import:
             raise ValueError("it has no outputs or no opset")
     _limit_nodes(len(proto.graph.node))

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from bittrue.core.errors import BittrueError
 from bittrue.graph import constants
-from bittrue.graph.edit import dims, is_static
+from bittrue.graph.edit import REASON, TFLITE, dims, is_static
 from bittrue.graph.passes import contrib_ops, qlinear_to_qdq, simplify
 from bittrue.graph.passes.inline import has_definition, has_subgraph
 from bittrue.graph.read import SOURCE_NAMES
@@ -18,7 +18,6 @@ from bittrue.program import DTYPES
 # Finds the nodes that the compiler cannot take although it knows their operators, each with the reason.
 Objections = Callable[[ir.Graph], Mapping[ir.Node, str]]
 
-REASON = "bittrue.reason"  # in a node's meta: why a pass left it without a shape
 _NAMES_SHOWN = 10
 
 
@@ -107,6 +106,8 @@ def _fault(node: ir.Node, supported: Collection[str] | None, *, blocked: bool) -
     if blocked and (
         rewritten or (node.domain, node.op_type) in qlinear_to_qdq.CONVERTED or has_definition(node)
     ):
+        return None
+    if node.domain == TFLITE:  # it follows one that has a reason
         return None
     if node.domain:
         return f"{node.domain}.{node.op_type}"

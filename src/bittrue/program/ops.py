@@ -382,10 +382,11 @@ class Cell(IntEnum):
     GRU_RESET_FIRST = 2  # the reset gate scales the state before its product
     LSTM = 3
     LSTM_COUPLED = 4  # the forget gate is 1 less the input gate
+    LSTM_BOUNDED = 5  # `clip` bounds the memory after each step, and not the gates
 
     @property
     def gates(self) -> int:
-        return (1, 3, 3, 4, 4)[self]
+        return (1, 3, 3, 4, 4, 4)[self]
 
     @property
     def states(self) -> int:
@@ -433,7 +434,7 @@ class Recur(Op):
 
     @property
     def version(self) -> int:
-        return 3
+        return 4 if self.cell == Cell.LSTM_BOUNDED else 3
 
     @property
     def macs(self) -> int:

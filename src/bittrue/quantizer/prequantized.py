@@ -3,8 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from bittrue.compiler.per_token import RowRounding
 from bittrue.graph.edit import constant, operand, producer
+from bittrue.graph.per_token import RowRounding
 from bittrue.graph.traits import RECURRENT
 from bittrue.quantizer.layers import activations, find_layers, name_of
 from bittrue.quantizer.params import QuantParams

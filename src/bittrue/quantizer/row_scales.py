@@ -10,8 +10,8 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from bittrue.compiler.per_token import MAX_INPUTS
 from bittrue.graph.edit import constant, dims, producer
+from bittrue.graph.per_token import MAX_INPUTS
 from bittrue.graph.traits import RECURRENT, traits_of
 from bittrue.quantizer.layers import Floats, Layer, activations, find_layers
 from bittrue.quantizer.params import LEAST_SCALE

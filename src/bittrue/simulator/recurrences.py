@@ -33,6 +33,8 @@ def recur(op: Recur, memory: Memory) -> None:
             running = (t < lengths)[:, None]
             new_h, new_c = _step(op, way, sums[t], h, c)
             h, c = np.where(running, new_h, h), np.where(running, new_c, c)
+            if op.cell == Cell.LSTM_BOUNDED:
+                c = _clamp(c, -op.clip, op.clip)
             if sequence:
                 memory.store(op.out, np.where(running, h, zeros), (slice(t, t + 1), *own))
         last = np.where(lengths[:, None] > 0, np.stack([h, c][: op.cell.states]), zeros)
@@ -42,7 +44,7 @@ def recur(op: Recur, memory: Memory) -> None:
 def _step(op: Recur, way: int, inputs: Floats, h: Floats, c: Floats) -> tuple[Floats, Floats]:
     def gate(which: int, v: Floats) -> Floats:
         alpha, beta = op.coefficients.values()[way, which]
-        v = _clamp(v, -op.clip, op.clip) if which < 2 else v
+        v = _clamp(v, -op.clip, op.clip) if which < 2 and op.cell != Cell.LSTM_BOUNDED else v
         return _GATES[Gate(op.functions.values()[way, which, 0])](v, alpha, beta)
 
     x, s = (np.split(sums, op.cell.gates, axis=1) for sums in (inputs, _product(op, way, 1, h)))

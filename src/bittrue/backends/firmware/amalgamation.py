@@ -9,7 +9,7 @@ from pathlib import Path
 from bittrue.backends.firmware.layout import Layout
 from bittrue.backends.firmware.steps import runtime_sources
 from bittrue.program import View
-from bittrue.program.ops import Combination, Conv, Function, Lrn, Map, Op, Scatter, Softmax
+from bittrue.program.ops import Cell, Combination, Conv, Function, Lrn, Map, Op, Recur, Scatter, Softmax
 from bittrue.program.tensors import FLOAT32
 
 # Kernels come before the operators, which call them directly.
@@ -78,6 +78,7 @@ def configure(layout: Layout) -> Config:
             "ACTIVATIONS": sum({1 << conv.activation for conv in convs if conv.activation}),
             "TABLES": any(conv.table for conv in convs),
             "LOG_SOFTMAX": any(isinstance(op, Softmax) and op.logarithm for op in ops),
+            "BOUNDED_CELLS": any(isinstance(op, Recur) and op.cell == Cell.LSTM_BOUNDED for op in ops),
             "BYTE_OUTPUTS": any(conv.out.dtype.itemsize == 1 for conv in convs),
         },
         loaded_types=_types([view for step in layout.steps for view in step.reads]),

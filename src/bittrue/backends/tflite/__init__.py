@@ -20,8 +20,8 @@ from bittrue.compiler.lowering.builder import UnsupportedError
 from bittrue.core import facts
 from bittrue.core.errors import BittrueError, few
 from bittrue.core.state import stored_pairs
+from bittrue.core.tflite.metadata import CHANGES, RECIPE_ENTRY
 from bittrue.data.image.images import layout_of
-from bittrue.engines.litert import RECIPE_ENTRY
 from bittrue.engines.vendor import import_extra
 from bittrue.graph import RECIPE_KEY
 from bittrue.graph.edit import dims, sole_consumer
@@ -54,7 +54,7 @@ def write(model: ir.Model, target: Profile, probes: Sequence[str] = ()) -> bytes
         "channels_last": [name_of(value) for value in model.graph.inputs if _is_channels_first(value)],
         "uint8": [name_of(value) for value in model.graph.inputs if value.dtype == ir.DataType.UINT8],
     }
-    known = {**facts.stored_facts(model.metadata_props), "tflite": {k: v for k, v in changed.items() if v}}
+    known = {**facts.stored_facts(model.metadata_props), CHANGES: {k: v for k, v in changed.items() if v}}
     recipe = facts.join(model.metadata_props.get(RECIPE_KEY, ""), known)
     return serialize(operators, inputs, outputs, {RECIPE_ENTRY: recipe})
 

@@ -12,9 +12,9 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from bittrue.backends.tflite.operators import BUILTINS, FUSED_CLAMPS
 from bittrue.backends.tflite.tensors import SCORES, Operator, Quantization, Shape, Tensor, View
 from bittrue.compiler.lowering.builder import UnsupportedError
+from bittrue.core.tflite.operators import BUILTINS, FUSED_CLAMPS
 from bittrue.graph.edit import attribute, constant, dims, operand, producer, sole_consumer
 from bittrue.graph.traits import Epilogue, Operand, Rules, expression_of, traits_of
 from bittrue.targets.profile import Profile

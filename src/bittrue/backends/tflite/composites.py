@@ -15,10 +15,10 @@ from numpy.typing import ArrayLike
 
 from bittrue.backends.tflite.builder import Builder, name_of, writes
 from bittrue.backends.tflite.moves import padded
-from bittrue.backends.tflite.operators import BUILTINS, VALID
 from bittrue.backends.tflite.tensors import Quantization, Tensor, View, aligned, channels_last
 from bittrue.backends.tflite.windows import reduced
 from bittrue.compiler.lowering.builder import required
+from bittrue.core.tflite.operators import BUILTINS, VALID
 from bittrue.graph.edit import attribute, dims, operand
 
 _SEGMENTS = 256  # that an int16 function's table has over the positive inputs

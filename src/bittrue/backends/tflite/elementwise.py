@@ -19,9 +19,9 @@ from bittrue.backends.tflite.builder import (
     writes,
 )
 from bittrue.backends.tflite.layers import affine
-from bittrue.backends.tflite.operators import BUILTIN_FOR
 from bittrue.backends.tflite.tensors import Quantization, Tensor, View, aligned
 from bittrue.compiler.lowering.builder import UnsupportedError
+from bittrue.core.tflite.operators import BUILTIN_FOR
 from bittrue.graph.edit import Array, attribute, constant, dims
 
 

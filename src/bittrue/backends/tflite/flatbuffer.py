@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bittrue.backends.tflite.operators import BUILTINS
 from bittrue.backends.tflite.tensors import Operator, Tensor
+from bittrue.core.tflite.file import parse
+from bittrue.core.tflite.operators import BUILTINS
 from bittrue.engines.vendor import import_extra
 
 ALIGNMENT = 16  # of constants: TFLite Micro's kernels and Ethos-U read them in place
@@ -68,7 +69,7 @@ def serialize(
     for op in operators:
         step = table("Operator", opcodeIndex=codes.index((op.code, _version(op))))
         step.inputs, step.outputs = ([index[tensor] for tensor in side] for side in (op.inputs, op.outputs))
-        if kind := BUILTINS[op.code].options:
+        if (kind := BUILTINS[op.code].options) and op.code != "RESHAPE":  # whose shape is an input
             step.builtinOptionsType = getattr(schema.BuiltinOptions, f"{kind}Options")
             step.builtinOptions = table(f"{kind}Options", **op.options)
         steps.append(step)
@@ -112,18 +113,12 @@ class ListedOperator(NamedTuple):
 
 def listed_operators(content: bytes) -> list[ListedOperator]:
     """Those of a file's main graph."""
-    schema = import_extra("ai_edge_litert.schema_py_generated", "litert")
-    names = {number: name for name, number in vars(schema.BuiltinOperator).items() if name.isupper()}
-    model = schema.ModelT.InitFromPackedBuf(content)
-    graph, found = model.subgraphs[0], []
-    for op in graph.operators or ():
-        code = model.operatorCodes[op.opcodeIndex]
-        name = (code.customCode or b"").decode() or names[max(code.builtinCode, code.deprecatedBuiltinCode)]
-        in_float = any(
-            graph.tensors[at].type == schema.TensorType.FLOAT32 for at in (*op.inputs, *op.outputs)
+    return [
+        ListedOperator(
+            op.code, op.outputs[0].name, any(x and x.type == "float32" for x in (*op.inputs, *op.outputs))
         )
-        found.append(ListedOperator(name, (graph.tensors[op.outputs[0]].name or b"").decode(), in_float))
-    return found
+        for op in parse(content).subgraphs[0].operators
+    ]
 
 
 def _filled(record: Any, fields: Mapping[str, Any]) -> Any:

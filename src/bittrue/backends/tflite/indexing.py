@@ -10,9 +10,9 @@ import onnx_ir as ir
 
 from bittrue.backends.tflite.builder import Builder, name_of, writes
 from bittrue.backends.tflite.moves import gathered, sliced
-from bittrue.backends.tflite.operators import INT32
 from bittrue.backends.tflite.tensors import Tensor, View
 from bittrue.compiler.lowering.builder import UnsupportedError
+from bittrue.core.tflite.operators import INT32
 from bittrue.graph.edit import attribute, constant, dims
 
 _INDEX = np.dtype(np.int32)

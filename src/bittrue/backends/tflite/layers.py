@@ -19,11 +19,11 @@ from bittrue.backends.tflite.builder import (
     writes,
 )
 from bittrue.backends.tflite.moves import sliced
-from bittrue.backends.tflite.operators import SAME, VALID
 from bittrue.backends.tflite.tensors import NHWC, SCORES, Quantization, Tensor, View
 from bittrue.backends.tflite.windows import as_image, padded_for
 from bittrue.compiler.lowering.builder import UnsupportedError
 from bittrue.compiler.lowering.window import Window
+from bittrue.core.tflite.operators import SAME, VALID
 from bittrue.graph.edit import attribute, constant, dims, operand, producer
 
 BIAS_LIMIT = {8: 1 << 30, 16: 1 << 38}  # Ethos-U has 40 bits for the wider one

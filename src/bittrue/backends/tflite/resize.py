@@ -9,10 +9,10 @@ from bittrue.backends.tflite.builder import Builder, name_of, writes
 from bittrue.backends.tflite.composites import Bounded
 from bittrue.backends.tflite.layers import Weights
 from bittrue.backends.tflite.moves import gathered, mirrored
-from bittrue.backends.tflite.operators import VALID
 from bittrue.backends.tflite.tensors import NHWC, Tensor, View
 from bittrue.compiler.lowering.builder import UnsupportedError
 from bittrue.compiler.lowering.resize import ROUNDINGS, coordinates, scales_of
+from bittrue.core.tflite.operators import VALID
 from bittrue.graph.edit import Array, attribute, dims
 
 _CODES = {"nearest": "RESIZE_NEAREST_NEIGHBOR", "linear": "RESIZE_BILINEAR"}

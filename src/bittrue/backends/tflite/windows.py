@@ -10,10 +10,10 @@ import onnx_ir as ir
 
 from bittrue.backends.tflite.builder import Builder, name_of, writes
 from bittrue.backends.tflite.moves import padded
-from bittrue.backends.tflite.operators import BUILTIN_FOR, SAME, VALID
 from bittrue.backends.tflite.tensors import NHWC, Quantization, Tensor, View
 from bittrue.compiler.lowering.builder import UnsupportedError, required
 from bittrue.compiler.lowering.window import Window
+from bittrue.core.tflite.operators import BUILTIN_FOR, SAME, VALID
 from bittrue.graph.edit import Array, attribute, dims, operand
 
 _PADDED_STRIDE = 3  # the longest that an Ethos-U55 takes with SAME padding

@@ -7,6 +7,7 @@ import onnx_ir as ir
 from bittrue.compiler import layout
 from bittrue.compiler.formula import Read, read
 from bittrue.compiler.lowering import (  # noqa: F401 - imported for their rules
+    bounded_lstm,
     casts,
     convolution,
     dense,

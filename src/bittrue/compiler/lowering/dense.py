@@ -9,9 +9,9 @@ import onnx_ir as ir
 from bittrue.compiler import layout
 from bittrue.compiler.lowering.builder import Builder, lowers_groups
 from bittrue.compiler.lowering.weights import Weights
-from bittrue.compiler.per_token import MAX_INPUTS, RowRounding
 from bittrue.graph import edit
 from bittrue.graph.edit import Array
+from bittrue.graph.per_token import MAX_INPUTS, RowRounding
 from bittrue.program import View, constant
 from bittrue.program.ops import Dense
 from bittrue.program.tensors import INT8

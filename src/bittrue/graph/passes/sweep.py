@@ -11,7 +11,7 @@ import onnx_ir as ir
 from bittrue.core.errors import BittrueError
 from bittrue.graph import shapes
 from bittrue.graph.constants import advice
-from bittrue.graph.edit import describe, is_static
+from bittrue.graph.edit import REASON, describe, is_static
 from bittrue.graph.editor import Editor
 from bittrue.graph.passes import contrib_ops, explicit_attributes, inline, simplify
 from bittrue.graph.passes.decompose import decompose
@@ -20,7 +20,6 @@ from bittrue.graph.passes.qlinear_to_qdq import to_qdq
 from bittrue.graph.passes.rebatch import Rebatcher
 from bittrue.graph.passes.selections import Selections
 from bittrue.graph.passes.upgrade_opset import upgrade_opset
-from bittrue.graph.unsupported import REASON
 
 
 def sweep(editor: Editor, supported: Collection[str] | None, rebatcher: Rebatcher | None = None) -> None:

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from bittrue.compiler import per_token
+from bittrue.graph import per_token
 from bittrue.graph.edit import Names, dims
 from bittrue.program.ops import Activation
 from bittrue.quantizer.layers import Layer, name_of

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from bittrue.core import extents
 from bittrue.core.errors import BittrueError
 from bittrue.graph.dataflow import downstream, has_dynamic_size
-from bittrue.graph.edit import dims, is_static
+from bittrue.graph.edit import REASON, dims, is_static
 from bittrue.graph.editor import Editor
 from bittrue.graph.passes.inline import has_subgraph
 from bittrue.graph.passes.selections import (  # noqa: F401 - for their rules
@@ -24,7 +24,6 @@ from bittrue.graph.passes.selections import (  # noqa: F401 - for their rules
 )
 from bittrue.graph.passes.selections.counts import UnboundedError
 from bittrue.graph.passes.selections.scope import INT64, RULES, Rule, Scope
-from bittrue.graph.unsupported import REASON
 
 _TAKE_SIZES = ("ConstantOfShape", "Expand", "Pad", "Range", "Reshape", "Slice", "TopK")
 

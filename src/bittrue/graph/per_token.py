@@ -1,6 +1,6 @@
 """Dynamic quantization of each row of a matrix, as a pattern of standard ONNX nodes.
 
-The quantizer writes the pattern and lowering matches it, both from the one table here.
+The quantizer and the TFLite reader write the pattern and lowering matches it, all from the one table here.
 """
 
 from dataclasses import dataclass

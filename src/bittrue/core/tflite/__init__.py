@@ -1,0 +1,1 @@
+"""The .tflite format, for the reader, the writer and the LiteRT engine. It needs only NumPy."""

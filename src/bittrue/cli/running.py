@@ -1,6 +1,7 @@
 """Running a command: calling its function, writing its reports, and printing the result or the error."""
 
 import contextlib
+import gc
 import logging
 import os
 import shlex
@@ -61,12 +62,22 @@ def _call(command: Command, typed: dict[str, Any]) -> Any:
     _check_report(junit, (".xml",), report, *given.values())
     _check_report(report, (".html", ".htm"), *given.values())
 
-    result = resolve_name(command.function)(**given)
+    result = _imported(command.function)(**given)
     if junit:
         bittrue.write_junit(result, junit)
     if report:
         bittrue.write_report(result, report, command_line)
     return result
+
+
+def _imported(name: str) -> Any:
+    """Modules are no garbage, yet the collector would search them again and again."""
+    gc.disable()
+    try:
+        return resolve_name(name)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _given(group: type, typed: dict[str, Any]) -> dict[str, Any]:

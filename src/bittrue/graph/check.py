@@ -202,9 +202,11 @@ def _random_feeds(graph: ir.Graph) -> Feeds:
 
 def _runner(model: ir.Model, tensors: Sequence[str] = (), *, shapes: bool = False) -> Run:
     """Gives the model's outputs, or else these `tensors` or their shapes."""
-    from bittrue.graph.session import plain_session  # slow to import, and canonical models never need it
+    from bittrue.graph.session import make_inputs, plain_session  # slow, and canonical models never need it
 
-    lean, weights = _without_weights(model)
+    lean = model.clone()
+    floats = (value for value in lean.graph.initializers.values() if value.dtype == ir.DataType.FLOAT)
+    weights = make_inputs(lean.graph, (value for value in floats if nbytes(value) > _LARGE_WEIGHT))
     proto = ir.to_proto(lean)
     proto.ir_version = IR_VERSION  # the same content, in a version that ONNX Runtime is sure to know
     names = Names(model.graph)
@@ -214,21 +216,6 @@ def _runner(model: ir.Model, tensors: Sequence[str] = (), *, shapes: bool = Fals
         proto.graph.output.add(name=probe)
     session = plain_session(proto)
     return lambda feeds: session.run(wanted or None, feeds | weights)
-
-
-def _without_weights(model: ir.Model) -> tuple[ir.Model, Feeds]:
-    """With its large float weights as inputs. ONNX Runtime reads those in place, and copies others thrice."""
-    lean, weights = model.clone(), {}
-    for name, value in list(lean.graph.initializers.items()):
-        if (
-            value.dtype == ir.DataType.FLOAT
-            and nbytes(value) > _LARGE_WEIGHT
-            and value.const_value is not None
-        ):
-            weights[name] = value.const_value.numpy()
-            lean.graph.inputs.append(lean.graph.initializers.pop(name))
-            value.const_value = None
-    return lean, weights
 
 
 def _sample_by_sample(original: ir.Model, batch: Rebatcher) -> Run:

@@ -9,10 +9,12 @@ from typing import Literal
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when the library loads
 
 import onnx
+import onnx_ir as ir
 import onnxruntime
 from google.protobuf.message import EncodeError
 
 from bittrue.core.errors import BittrueError
+from bittrue.graph.edit import Array
 
 onnxruntime.disable_telemetry_events()
 
@@ -108,9 +110,23 @@ def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
         yield from _graphs(attribute.g)
 
 
+def make_inputs(graph: ir.Graph, weights: Iterable[ir.Value]) -> dict[str, Array]:
+    """Turn initializers of `graph` or its branches into inputs, and return their feeds.
+
+    ONNX Runtime reads an input in place, and copies an initializer three times.
+    """
+    feeds = {}
+    for value in list(weights):
+        assert isinstance(value.graph, ir.Graph) and value.name and value.const_value is not None
+        feeds[value.name] = value.const_value.numpy()
+        graph.inputs.append(value.graph.initializers.pop(value.name))
+        value.const_value = None
+    return feeds
+
+
 def plain_session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
     """The reference for a model's results."""
     return open_session(model, "written")
 
 
-__all__ = ["onnxruntime", "open_session", "plain_session"]
+__all__ = ["make_inputs", "onnxruntime", "open_session", "plain_session"]

@@ -15,13 +15,14 @@ from bittrue.core.progress import track
 from bittrue.data import Dataset
 from bittrue.data.audio.dataset import Stream, Streams
 from bittrue.engines.base import Tensors
-from bittrue.inference.loop import Batch, Step, batches, infer
+from bittrue.inference.loop import Batch, Step, batched, batches, infer
 from bittrue.inference.models import Function
 
 ENOUGH = 16  # distinct samples
 BAND = 8  # the ratio of amplitudes within which samples count as equally loud
 STATE_BYTES = 1 << 28  # of the states that are cached
-DECODED_BYTES = 1 << 26  # and of the feeds
+DECODED_BYTES = 1 << 28  # and of the feeds
+DECODED_SAMPLES = 128  # a larger calibration set is read again for each pass, in constant memory
 
 HELD_OUT_SHARE = 1 / 3  # the least share of a stream's frames
 FITTING_FRAMES = 512
@@ -92,7 +93,8 @@ class Samples:
 
     def batches(self) -> Iterator[Batch]:
         """Each with the reference model's state, so that it can run alone."""
-        for batch in batches(self.dataset, self.rows):
+        kept = batched(self.dataset.feeder, ((row, self.decoded[row]) for row in self.rows))
+        for batch in kept if self.decoded else batches(self.dataset, self.rows):
             yield replace(batch, feeds=batch.feeds | self.state(batch.rows[0])) if self.state else batch
 
     def run(self, call: Callable[[Tensors], Tensors], threads: int = 1) -> Iterator[Step]:
@@ -102,7 +104,7 @@ class Samples:
 
     def in_memory(self) -> Self:
         """For running many times: decoded once, if they are few."""
-        if len(self) * sum(info.nbytes for info in self.dataset.feeder.inputs) > DECODED_BYTES:
+        if self.decoded or not _fit_in_memory(self.dataset, len(self.rows)):
             return self
         runs = map(self.dataset.decoded, self.dataset.sequences(self.rows))
         return replace(self, decoded=dict(itertools.chain.from_iterable(runs)))
@@ -200,6 +202,10 @@ class _Frames(Samples):
         return replace(self, rows=list(itertools.chain(*runs)))
 
 
+def _fit_in_memory(dataset: Dataset, rows: int) -> bool:
+    return rows * sum(info.nbytes for info in dataset.feeder.inputs) <= DECODED_BYTES * dataset.feeder.batch
+
+
 def all_samples(dataset: Dataset, state: ReferenceState | None) -> Samples:
     rows = range(len(dataset))
     return _Frames(dataset, rows, state) if isinstance(dataset, Streams) else Samples(dataset, rows)
@@ -210,13 +216,16 @@ def usable_samples(dataset: Dataset, state: ReferenceState | None) -> tuple[Samp
     if isinstance(dataset, Streams):
         return all_samples(dataset, state), [*dataset.warnings, *_stream_warnings(dataset)]
     first: dict[bytes, int] = {}
-    broken, repeated, blank, amplitudes = [], [], [], {}
+    broken, repeated, blank, amplitudes, decoded = [], [], [], {}, {}
+    keep = len(dataset) <= DECODED_SAMPLES and _fit_in_memory(dataset, len(dataset))
     for row, sample in enumerate(track(dataset, "Reading samples", len(dataset))):
         arrays = [np.ascontiguousarray(array) for array in sample.feeds.values()]
         if not all(np.isfinite(array).all() for array in arrays):
             broken.append(sample.name)
             continue
         amplitudes[row] = amplitude(sample.feeds)
+        if keep:
+            decoded[row] = sample.feeds
         digest = hashlib.sha256(b"".join(map(np.ndarray.tobytes, arrays))).digest()
         if first.setdefault(digest, row) != row:
             repeated.append(sample.name)
@@ -241,7 +250,8 @@ def usable_samples(dataset: Dataset, state: ReferenceState | None) -> tuple[Samp
             f"too few calibration samples: {len(first)} distinct. New inputs may fall outside the ranges; "
             "use about 100."
         )
-    return Samples(dataset, list(first.values()), amplitudes=amplitudes), [*dataset.warnings, *warnings]
+    samples = Samples(dataset, list(first.values()), amplitudes=amplitudes, decoded=decoded)
+    return samples, [*dataset.warnings, *warnings]
 
 
 def _stream_warnings(dataset: Streams) -> Iterator[str]:

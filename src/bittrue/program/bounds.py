@@ -23,9 +23,14 @@ def lanes(length: int, bound: Bound) -> NDArray[np.intp]:
 
 def tightest_bound(rows: NDArray[Any]) -> Bound:
     """The best bound met by integer weights with one (ky, kx, channel) row for each output."""
-    padded = np.pad(rows.astype(np.int16), ((0, 0), (0, -rows.shape[1] % 16)))
-    pairs = np.stack([padded, -padded]).clip(min=0).reshape(-1, 2).sum(axis=1, dtype=np.int16)
-    for bound, words in WORDS.items():
-        if padded.max() <= 127 and pairs.reshape(-1, words, 2).sum(axis=1).max() <= LANE_LIMIT:
-            return bound
-    return "none"
+    padded = np.pad(rows.astype(np.int16), ((0, 0), (0, -rows.shape[1] % 16))).ravel()
+    if padded.max() > 127:
+        return "none"
+    sums = [side[0::2] + side[1::2] for side in (np.maximum(padded, 0), np.maximum(-padded, 0))]
+    met: Bound = "none"
+    for bound in reversed(WORDS):  # each joins the lanes of two runs of the one before
+        if max(side.max() for side in sums) > LANE_LIMIT:
+            break
+        words = (side.view(np.int32) for side in sums)  # two lanes at a time, too small to carry
+        met, sums = bound, [(w[0::2] + w[1::2]).view(np.int16) for w in words if bound != "octet"]
+    return met

@@ -15,7 +15,7 @@ from bittrue.quantizer.placement import SharedScaleGroup, find_activated
 from bittrue.targets.profile import Precision
 
 # Multiply-adds a second.
-BOUNDED: dict[Bound, float] = {"octet": 121e9, "quad": 110e9, "pair": 90e9, "none": 65e9}
+BOUNDED: dict[Bound, float] = {"octet": 118e9, "quad": 102e9, "pair": 89e9, "none": 68e9}
 WINOGRAD = 150e9
 DENSE: dict[Precision, float] = {"int16": 55e9, "bf16": 40e9, "fp32": 40e9}
 DEPTHWISE: dict[Precision, float] = {"int8": 15e9, "int16": 8e9, "bf16": 7e9, "fp32": 7e9}

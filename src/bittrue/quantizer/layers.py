@@ -108,13 +108,14 @@ class Layer:
         sample, *positions = np.unravel_index(chosen, (batch, *extent))
         taps = np.indices(self.weights.shape[2:]).reshape(len(extent), self.taps, 1)
         geometry = zip(self.ints("strides", 1), self.ints("dilations", 1), self.ints("pads", 0), strict=False)
-        index, inside = np.tile(sample, (self.taps, 1)), np.ones((self.taps, len(chosen)), bool)
+        index, outside = sample[None], np.zeros((self.taps, len(chosen)), bool)
         for axis, (stride, dilation, pad) in enumerate(geometry):
             size = x.shape[2 + axis]
-            place = positions[axis] * stride + taps[axis] * dilation - pad
-            inside &= (place >= 0) & (place < size)
-            index = index * size + place.clip(0, size - 1)
-        gathered: Floats = x.swapaxes(0, 1).reshape(x.shape[1], -1).take(index, axis=1) * inside
+            place = positions[axis] * stride + (taps[axis] * dilation - pad)
+            outside |= (place < 0) | (place >= size)
+            index = index * size + place
+        gathered: Floats = x.swapaxes(0, 1).reshape(x.shape[1], -1).take(index, axis=1, mode="clip")
+        gathered[:, outside] = 0
         return gathered.reshape(self.groups, -1, len(chosen))
 
 

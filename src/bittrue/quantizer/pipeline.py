@@ -35,7 +35,9 @@ from bittrue.quantizer.settings import Settings
 from bittrue.quantizer.warnings import failures, idle_options, result_warnings
 
 HELD_OUT = 0.2, 24  # the share of the samples that is not fitted to, and the most
-CHECKING = 8  # the fewest samples on which the result is checked, even if some were fitted to
+# The fewest samples on which the result is checked, even if some were fitted to. Down to half as many, if
+# each takes over a second.
+CHECKING = 8
 SENSITIVITY = 8  # the most batches on which --sensitivity measures a layer
 PARTLY = "the model was partly quantized: that part is kept as it was, and the rest is quantized now."
 
@@ -101,11 +103,15 @@ def _quantize(
     sensitivity = layer_sensitivities(start, comparator, SENSITIVITY) if settings.sensitivity else []
 
     stage("Checking against float")
-    checked = held_out.for_checking(fitting, CHECKING)
+    checked = held_out.for_checking(
+        fitting, min(CHECKING, max(int(CHECKING / (start.float_seconds or 1)), 4))
+    )
     if settings.target.backend.format:  # from here on, the file that ships is measured
         comparator = FloatComparator(greatest, held_out, threads, settings.target)
     first = (
-        comparator if checked == held_out else FloatComparator(greatest, checked, threads, settings.target)
+        comparator
+        if checked.rows == held_out.rows
+        else FloatComparator(greatest, checked, threads, settings.target)
     )
     others = [FloatComparator(each, checked, threads) for each in smaller]
     # The user has allowed the loss, or the search that missed the budget has tried all there is.

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
-from numpy.typing import NDArray
 
 from bittrue.quantizer.algorithms import sign_flip
 from bittrue.quantizer.algorithms.channels import Channels, coupled, gain_count, gains_of, tie_channels
@@ -106,60 +105,70 @@ class Equalizer:
                 for pair in STRENGTHS
                 for skew in (skews if pair[0] else skews[:1])
             ]
-            trials = [_cross_validate(groups, channels, peaks, weights, strength) for strength in strengths]
+            fitter = _Fitter(groups, channels, peaks)
+            fits = list(map(fitter.gains, strengths))
+            trials = [fitter.ranges(gains, weights) for gains in fits]
             best = int(np.argmin([sum(error for _, error in trial) for trial in trials]))
             ranges |= {group: limits for group, (limits, _) in zip(groups, trials[best], strict=True)}
-            own, gains = _fit(groups, channels, peaks, strengths[best], slice(None))
-            table[own] = gains
+            table[fitter.ids] = fits[best][-1]
         found = {name: table[own] for name, own in channels.items() if (table[own] != 1).any()}
         return Equalized(found | {name: sign * found.get(name, 1) for name, sign in signs.items()}, ranges)
 
 
-def _fit(
-    groups: Sequence[SharedScaleGroup],
-    channels: Channels,
-    peaks: Mapping[str, MinMaxObserver],
-    strength: Strength,
-    samples: slice | NDArray[np.bool_],
-) -> tuple[NDArray[np.intp], Floats]:
-    """The gains that `groups` take, in order, and their values as fitted on `samples`."""
-    power, margin, skew, two_sided = strength
-    ids, shares = [np.zeros(1, np.intp)], [np.ones(1)]
-    for group in groups:
-        extents = {}
-        for value in group.sources:
-            own = peaks[name_of(value)]
-            each = np.maximum(own.high, -(1 if name_of(value) in two_sided else skew) * own.low)[samples]
-            top = each.max(axis=0)
-            extents[value] = np.minimum(top + margin * (top - each.mean(axis=0)), ceiling(value.producer()))
-        widest = max(float(extent.max()) for extent in extents.values())
-        for value, extent in extents.items():
-            if name_of(value) in channels:
-                ids.append(channels[name_of(value)])
-                shares.append(extent / max(min(widest, ceiling(value.producer())), 1e-30))
-    unique, inverse = np.unique(np.concatenate(ids), return_inverse=True)
-    share = np.zeros(len(unique))
-    np.maximum.at(share, inverse, np.concatenate(shares))
-    share[share == 0] = np.median(share[share > 0])  # a channel that never fired may yet
-    return unique, (np.maximum(share, 1 / MAX_GAIN) ** -power).astype(np.float32)
+class _Fitter:
+    """Fits the gains of groups that share some: without each fold of the samples, and then with all."""
 
+    def __init__(
+        self, groups: Sequence[SharedScaleGroup], channels: Channels, peaks: Mapping[str, MinMaxObserver]
+    ) -> None:
+        self._groups, self._peaks = groups, peaks
+        self._ceilings = {name_of(v): ceiling(v.producer()) for group in groups for v in group.sources}
+        own = {
+            name: channels.get(name, np.zeros(peaks[name].low.shape[1], np.intp)) for name in self._ceilings
+        }
+        self.ids = np.unique(np.concatenate([[0], *own.values()]))
+        self._places = {name: np.searchsorted(self.ids, ids) for name, ids in own.items()}
+        self._fold = np.arange(len(peaks[name_of(groups[0].sources[0])].low)) % FOLDS
+        # A lone sample has only itself.
+        self._seen = (self._fold != np.arange(FOLDS + 1)[:, None]) | (len(self._fold) == 1)
+        self._extents: dict[tuple[str, float], tuple[Floats, Floats]] = {}
 
-def _cross_validate(
-    groups: Sequence[SharedScaleGroup],
-    channels: Channels,
-    peaks: Mapping[str, MinMaxObserver],
-    weights: Mapping[str, Floats],
-    strength: Strength,
-) -> list[tuple[Range, float]]:
-    fold = np.arange(len(peaks[name_of(groups[0].sources[0])].low)) % FOLDS
-    ids, gains = _fit(groups, channels, peaks, strength, slice(None))
-    others = [(fold != k) | (len(fold) == 1) for k in range(FOLDS)]  # a lone sample has only itself
-    unseen = np.stack([_fit(groups, channels, peaks, strength, samples)[1] for samples in others])
+    def gains(self, strength: Strength) -> Floats:
+        """As (fit, place in `ids`)."""
+        power, margin, skew, two_sided = strength
+        share = np.zeros((FOLDS + 1, len(self.ids)), np.float32)
+        for group in self._groups:
+            extents = {}
+            for name in map(name_of, group.sources):
+                top, mean = self._extent(name, 1 if name in two_sided else skew)
+                extents[name] = np.minimum(top + margin * (top - mean), self._ceilings[name])
+            widest = np.max([extent.max(axis=1, keepdims=True) for extent in extents.values()], axis=0)
+            for name, extent in extents.items():
+                places = self._places[name] + len(self.ids) * np.arange(FOLDS + 1)[:, None]
+                own = extent / np.clip(widest, 1e-30, self._ceilings[name])
+                np.maximum.at(share.ravel(), places.ravel(), own.ravel())
+        share[:, 0] = 1
+        for row in share:
+            if not row.all():
+                row[row == 0] = np.median(row[row > 0])  # a channel that never fired may yet
+        return np.asarray(np.maximum(share, 1 / MAX_GAIN) ** -power, np.float32)
 
-    def held_out(name: str) -> Peaks:
-        own = peaks[name]
-        index = np.searchsorted(ids, channels.get(name, np.zeros(own.low.shape[1], np.intp)))
-        applied = unseen[:, index][fold]
-        return Peaks(own.low * applied, own.high * applied, weights[name] / gains[index] ** 2, own.plane)
+    def ranges(self, gains: Floats, weights: Mapping[str, Floats]) -> list[tuple[Range, float]]:
+        """Each group's, and its error, where a sample takes the gains that were fitted without it."""
 
-    return [least_error(group, [held_out(name_of(value)) for value in group.sources]) for group in groups]
+        def held_out(name: str) -> Peaks:
+            own, fits = self._peaks[name], gains[:, self._places[name]]
+            applied = fits[self._fold]
+            return Peaks(own.low * applied, own.high * applied, weights[name] / fits[-1] ** 2, own.plane)
+
+        return [least_error(group, [held_out(name_of(v)) for v in group.sources]) for group in self._groups]
+
+    def _extent(self, name: str, skew: float) -> tuple[Floats, Floats]:
+        """The greatest and the mean of the samples' peaks, as (fit, channel)."""
+        if (name, skew) not in self._extents:
+            each = np.maximum(self._peaks[name].high, -skew * self._peaks[name].low)
+            self._extents[name, skew] = (
+                np.stack([each[seen].max(axis=0) for seen in self._seen]),
+                np.stack([each[seen].mean(axis=0) for seen in self._seen]),
+            )
+        return self._extents[name, skew]

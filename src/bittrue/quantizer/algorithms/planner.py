@@ -12,7 +12,9 @@ from bittrue.core.options import Quantizing, RangeMethod
 from bittrue.core.state import stored_pairs
 from bittrue.graph.edit import constant, dims
 from bittrue.inference.sampling import Samples
+from bittrue.program.bounds import Bound
 from bittrue.quantizer.algorithms import gating, ranges
+from bittrue.quantizer.algorithms.bias import BiasCorrector
 from bittrue.quantizer.algorithms.channels import offset_index
 from bittrue.quantizer.algorithms.equalization import Equalized, Equalizer
 from bittrue.quantizer.algorithms.groups import choose_groups
@@ -52,7 +54,7 @@ class Method:
     trim: bool = False  # outlier samples do not count in the ranges of hidden tensors
     flip_signs: bool = False  # equalization may give a channel a negative gain
     ungated: frozenset[Swish] = frozenset()  # the activations whose gates do not pay for their time
-    noise_weights: tuple[tuple[ir.Node, float], ...] = ()  # for choosing weight bounds; 1 for other layers
+    bounds: tuple[tuple[ir.Node, Bound], ...] = ()  # chosen by measured noise. Others go by expected noise.
 
 
 class Planner:
@@ -80,7 +82,7 @@ class Planner:
         self._states = [
             v for v in model.graph.inputs if v.name in stored_pairs(model.metadata_props).values()
         ]
-        self.rows = RowPlanner(model, by_rows, samples, rules, thorough=moments, threads=threads)
+        self.rows = RowPlanner(by_rows, rules, thorough=moments)
         self.kept = kept_layers(model.graph)
         readers, everywhere = {*self.per_tensor, *self.kept}, rules.round_everything
         # The tensors between layers.
@@ -92,11 +94,19 @@ class Planner:
         self.groups = choose_groups(
             model.graph, readers, {}, activated, everywhere=everywhere, states=self._states
         )
-        if samples and self.groups:
+        if samples and (self.groups or self.rows.observed):
             tensors = [value for group in self.groups for value in group.tensors]
             self.statistics = calibrate(
-                model, samples, tensors, self.per_tensor.values() if moments else (), threads
+                model,
+                samples,
+                tensors,
+                threads,
+                self.per_tensor.values(),
+                self.rows.observed,
+                thorough=moments,
             )
+            self.rows.moments = self.statistics.rows
+        if samples and self.groups:
             for variant in smaller:
                 self._widen_peaks(variant, samples)
             self.groups = choose_groups(
@@ -121,14 +131,14 @@ class Planner:
         )
         self._ranges: dict[tuple[RangeMethod, bool], dict[SharedScaleGroup, Range]] = {}
         self._equalizations: dict[tuple[frozenset[Swish], bool, bool], Equalized] = {}
-        self._weights: dict[tuple[Layer, QuantParams, Method, float], Weights] = {}
+        self._weights: dict[tuple[Layer, QuantParams, Method, float | Bound], Weights] = {}
 
     def _widen_peaks(self, variant: Variant, samples: Samples) -> None:
         """A mean over fewer positions is larger, and a sum smaller."""
         values = ir.convenience.create_value_mapping(variant.model.graph)
         tensors = [values[name] for name in self.statistics.peaks if name in values]
         for name, peaks in calibrate(
-            variant.model, variant.fitted(samples), tensors, (), self.threads
+            variant.model, variant.fitted(samples), tensors, self.threads
         ).peaks.items():
             self.statistics.peaks[name].widen(peaks)
 
@@ -155,6 +165,11 @@ class Planner:
         self.rows.add_to(plan, precisions)
         plan.recurrent = {layer.name for node, layer in self._recurrent.items() if "int" in precisions[node]}
         return plan
+
+    @cached_property
+    def corrector(self) -> BiasCorrector:
+        assert self.samples is not None
+        return BiasCorrector(self.model, list(self.per_tensor.values()), self.samples, self.threads)
 
     def gains(self, method: Method) -> dict[str, Floats]:
         return self._equalized(method).gains if method.equalize else {}
@@ -224,21 +239,17 @@ class Planner:
         return result
 
     def _rounded(self, layer: Layer, params: QuantParams, method: Method) -> Weights:
-        noise_weight = dict(method.noise_weights).get(layer.node, 1)
-        method = replace(method, ranges="minmax", correct=False, noise_weights=())  # these change no weights
-        if (key := (layer, params, method, noise_weight)) not in self._weights:
+        price: float | Bound = "none"
+        if method.bound and params.zero_point.itemsize == 1 and takes_bound(layer):
+            price = dict(method.bounds).get(layer.node, self._price)
+        method = replace(method, ranges="minmax", correct=False, bounds=())  # these change no weights
+        if (key := (layer, params, method, price)) not in self._weights:
             gains = self.gains(method)
             own = gains.get(layer.input)
             spread = np.ones((1, 1), np.float32) if own is None else layer.per_column(own)
             inputs = Inputs(float(params.scale), self.statistics.moments.get(layer), spread)
-            bounded = method.bound and params.zero_point.itemsize == 1 and takes_bound(layer)
             self._weights[key] = quantize_weights(
-                layer,
-                _rescaled(layer, gains),
-                inputs,
-                self.rules,
-                compensate=method.compensate,
-                price=self._price / noise_weight if bounded else None,
+                layer, _rescaled(layer, gains), inputs, self.rules, compensate=method.compensate, price=price
             )
         return self._weights[key]
 

@@ -85,10 +85,10 @@ def least_error(group: SharedScaleGroup, tensors: Sequence[Peaks]) -> tuple[Rang
 
 def _clipped(peaks: Floats, weight: Floats, ends: NDArray[np.float64]) -> NDArray[np.float64]:
     """The weighted squares of what each end cuts off the peaks."""
-    sample, channel = np.nonzero(peaks > ends.min())
-    passed = np.searchsorted(ends[::-1], peaks[sample, channel])  # how many ends lie under each peak
-    x, w = peaks[sample, channel].astype(np.float64), weight[channel]
-    m0, m1, m2 = (np.bincount(passed, w * x**power, len(ends) + 1)[:0:-1].cumsum() for power in range(3))
+    far = np.flatnonzero(peaks > ends.min())
+    x, w = peaks.take(far).astype(np.float64), weight[far % len(weight)]
+    passed = np.searchsorted(ends[::-1], x)  # how many ends lie under each peak
+    m0, m1, m2 = (np.bincount(passed, own, len(ends) + 1)[:0:-1].cumsum() for own in (w, w * x, w * x * x))
     # Past the furthest peak lies about one more, at a distance like the gaps between the top samples.
     top = np.sort(peaks.max(axis=1))[::-1][: len(peaks) // 4 + 2]
     gap = max(float(top.mean() - top[-1]), 1e-30)

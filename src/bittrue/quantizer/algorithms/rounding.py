@@ -49,9 +49,12 @@ def least_scales(rows: Floats, lanes: Lanes | None) -> Floats:
     members = np.full((lanes.max() + 1) * size, len(lanes))  # short lanes are filled from a column of zeros
     order = np.argsort(lanes, kind="stable")
     members[lanes[order] * size + np.arange(len(lanes)) - np.searchsorted(lanes[order], lanes[order])] = order
-    grouped = np.pad(rows, ((0, 0), (0, 0), (0, 1))).take(members.reshape(-1, size).T, axis=2)
-    one_sign = (np.abs(grouped).sum(axis=2) + np.abs(grouped.sum(axis=2))) / 2
-    fullest: Floats = one_sign.max(axis=2) / np.float32(LANE_LIMIT - (size - 1) / 2)
+    padded = np.pad(rows, ((0, 0), (0, 0), (0, 1)))
+    above, total = np.zeros((2, *rows.shape[:2], lanes.max() + 1), np.float32)
+    for columns in members.reshape(-1, size).T:
+        total += (weights := padded.take(columns, axis=2))
+        above += np.maximum(weights, 0, out=weights)
+    fullest: Floats = np.maximum(above, above - total).max(axis=2) / np.float32(LANE_LIMIT - (size - 1) / 2)
     return np.maximum(largest, fullest)
 
 
@@ -67,22 +70,27 @@ def round_rows(
     wanted = np.ascontiguousarray(steps.swapaxes(1, 2)[:, feedback.order])  # (group, column, row)
     groups, width, count = wanted.shape
     errors, rounded = np.zeros_like(wanted), np.empty(wanted.shape, np.int8)
-    lane_of = (np.arange(width) if lanes is None else lanes)[feedback.order]
-    above = np.full((lane_of.max() + 1, groups, count), LANE_LIMIT, np.float32)  # the room left in each lane
+    lane_of = [0] if lanes is None else lanes[feedback.order].tolist()
+    above = np.full((max(lane_of) + 1, groups, count), LANE_LIMIT, np.float32)  # the room left in each lane
     below, variance = -above, np.zeros((groups, count), np.float32)
     for start in range(0, width, BLOCK):
         gains = np.ascontiguousarray(feedback.gains[:, : start + BLOCK, start : start + BLOCK].swapaxes(1, 2))
         block = wanted[:, start : start + BLOCK] + gains[:, :, :start] @ errors[:, :start]
+        values = np.empty_like(block)
         for offset in range(block.shape[1]):
-            k, lane = start + offset, lane_of[start + offset]
-            value = np.rint(
-                aim := block[:, offset] + (gains[:, offset, None, start:k] @ errors[:, start:k])[:, 0]
-            )
-            np.maximum(value, np.maximum(below[lane], -127), out=value)
-            np.minimum(value, np.minimum(above[lane], 127), out=value)
-            above[lane] -= np.maximum(value, 0)
-            below[lane] -= np.minimum(value, 0)
-            errors[:, k] = wanted[:, k] - value
-            variance += feedback.cost[:, k, None] * (aim - value) ** 2
-            rounded[:, feedback.order[k]] = value
+            k, aim = start + offset, block[:, offset]
+            aim += (gains[:, offset, None, start:k] @ errors[:, start:k])[:, 0]
+            value = np.rint(aim, out=values[:, offset])
+            if lanes is None:
+                np.minimum(np.maximum(value, -127, out=value), 127, out=value)
+            else:
+                least, most = below[lane_of[k]], above[lane_of[k]]
+                np.maximum(value, np.maximum(least, -127), out=value)
+                np.minimum(value, np.minimum(most, 127), out=value)
+                most -= np.maximum(value, 0)
+                least -= np.minimum(value, 0)
+            np.subtract(wanted[:, k], value, out=errors[:, k])
+        rounded[:, feedback.order[start : start + BLOCK]] = values
+        block -= values
+        variance += (feedback.cost[:, None, start : start + BLOCK] @ np.square(block, out=block))[:, 0]
     return rounded.swapaxes(1, 2), variance

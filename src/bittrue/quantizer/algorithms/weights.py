@@ -1,6 +1,8 @@
 """One layer's integer weights and bias: their lane bound, their scales and their rounding."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,10 +13,11 @@ from bittrue.quantizer.calibration.observers import Moments
 from bittrue.quantizer.costs import BOUNDED, seconds
 from bittrue.quantizer.layers import Floats, Layer
 from bittrue.quantizer.params import legal_scale
-from bittrue.quantizer.qdq.plan import BIAS_LIMIT, Weights
+from bittrue.quantizer.qdq.plan import BIAS_LIMIT, Noise, Weights
 from bittrue.targets.profile import Rules
 
 SEARCH_WORK = 1 << 29  # multiply-adds that one layer may spend on trying scales
+SOME_ROWS = 256  # that stand for all in choosing a bound
 # The scales tried, over the least that clips nothing. Those under 1 clip the fullest lanes.
 STRETCHES = np.array(
     [1.01, 0.98, 1.03, 0.96, 1, 0.93, 1.05, 0.88, *np.linspace(0.975, 1.12, 22), 0.8, 0.6], np.float32
@@ -31,15 +34,16 @@ class Inputs:
 
 
 def quantize_weights(
-    layer: Layer, floats: Weights, inputs: Inputs, rules: Rules, *, compensate: bool, price: float | None
+    layer: Layer, floats: Weights, inputs: Inputs, rules: Rules, *, compensate: bool, price: float | Bound
 ) -> Weights:
-    """Round `floats`. `price` is what a second is worth, in the input's rounding noise; None for no bound."""
+    """Round `floats`. `price` is what a second is worth, in the input's rounding noise; or else the bound."""
     feedback = feedback_for(inputs) if compensate else None
-    bound = "none" if price is None else _cheapest_bound(layer, floats.rows, inputs, feedback, price)
+    noise = expected_noise([layer], floats.rows, inputs, feedback, price) if inputs.moments else None
+    bound = noise.bound if noise else "none"
     depthwise = layer.groups > 1 and floats.rows.shape[1] == layer.weights.shape[1] == 1
     if rules.pair_bound and bound == "none" and not (depthwise or layer.transposed):
         bound = "pair"
-    return round_weights(floats, inputs, rules, _lanes(layer, bound), feedback)
+    return replace(round_weights(floats, inputs, rules, lanes_of(layer, bound), feedback), noise=noise)
 
 
 def round_weights(
@@ -70,7 +74,7 @@ def round_weights(
     return Weights(integers, bias, scales)
 
 
-def _lanes(layer: Layer, bound: Bound) -> Lanes | None:
+def lanes_of(layer: Layer, bound: Bound) -> Lanes | None:
     """The kernels read a row tap by tap; ours run channel by channel."""
     if bound == "none":
         return None
@@ -89,17 +93,36 @@ def feedback_for(inputs: Inputs) -> Feedback | None:
     return Feedback.of(covariance)
 
 
-def _cheapest_bound(
-    layer: Layer, rows: Floats, inputs: Inputs, feedback: Feedback | None, price: float
-) -> Bound:
-    """Weigh the time that each bound saves against the noise that its coarser scales add to the output."""
-    assert inputs.moments is not None
-    cost = feedback.cost if feedback else inputs.moments.variance * inputs.gains**2 + inputs.step**2 / 12
+def expected_noise(
+    layers: Sequence[Layer], rows: Floats, inputs: Inputs, feedback: Feedback | None, price: float | Bound
+) -> Noise:
+    """Given a price, it weighs the time that each bound saves against the noise of its coarser scales.
+
+    `rows` are those of all `layers`, which run as one.
+    """
+    moments, first = inputs.moments, layers[0]
+    assert moments is not None
+    every = -(-rows.shape[1] // SOME_ROWS)
+    some, cost = rows[:, ::every], moments.variance * inputs.gains**2 + inputs.step**2 / 12
+    if feedback:  # its damping stands for what the samples did not show, and can exceed all the variance
+        cost = np.minimum(feedback.cost, cost[:, feedback.order])
     per_row = cost.sum(axis=1, keepdims=True, dtype=np.float64)
-    input_noise = np.square(rows).sum(dtype=np.float64) * inputs.step**2
+    of_weights = {
+        bound: float(
+            (np.square(least_scales(some, lanes_of(first, bound)), dtype=np.float64) * per_row).sum()
+        )
+        for bound in ([price] if isinstance(price, str) else BOUNDED)
+    }
+    energy = np.square(some, dtype=np.float64).sum(axis=1) * inputs.step**2
 
     def total(bound: Bound) -> float:
-        noise = (least_scales(rows, _lanes(layer, bound)) ** 2 * per_row).sum()
-        return float(noise + input_noise * price * seconds(layer, "int8", bound))
+        time = math.fsum(seconds(layer, "int8", bound) for layer in layers)
+        return of_weights[bound] + float(energy.sum()) * float(price) * time
 
-    return min(BOUNDED, key=total)
+    bound = price if isinstance(price, str) else min(of_weights, key=total)
+    # The rows may hold the gains of the results, which the signal lacks.
+    plain = np.square(first.rows()[:, ::every], dtype=np.float64).mean()
+    scaled = np.square(some * inputs.gains[:, None], dtype=np.float64).mean()
+    signal = 12 * moments.signal * some[..., 0].size * scaled / (plain or 1) or math.inf
+    shares = {each: noise / signal for each, noise in of_weights.items()}
+    return Noise(float((energy * moments.nonzero).sum() / signal), shares, bound)

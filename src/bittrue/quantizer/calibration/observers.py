@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from scipy.linalg import blas
 
 from bittrue.core.progress import track
+from bittrue.engines.base import Tensors
 from bittrue.graph.edit import constant, dims
+from bittrue.inference.padding import Padding
 from bittrue.inference.sampling import Samples
 from bittrue.quantizer.calibration.session import open_model
 from bittrue.quantizer.layers import Floats, Layer, find_layers, name_of
@@ -22,6 +24,8 @@ VALUES = 1024  # of each tensor that are kept, to see whether they lie on a latt
 MAX_CHANNELS = 8192  # a wider tensor counts as one channel
 MAX_COLUMNS = 5000  # a wider layer gets no covariance
 COVARIANCE_BYTES = 1 << 30  # for all layers together; the narrowest come first
+MOST_UNSEEN = 64  # and so does one with this many columns for each position that the samples give
+SIGNAL_ROWS = 32  # of a layer's weights, that stand for all
 KEPT_ROWS = 1024  # of the input of a product that has a scale for each row
 LEAST_MASK, MASK_GAP = 16, 8  # the least magnitude of a mask, and how many times it exceeds every real value
 
@@ -108,7 +112,8 @@ class Moments:
         self._each = -(-wanted // samples)
         self._random = np.random.default_rng(0)
         self._waiting: list[Floats] = []
-        self._shift, self._sum, self._squares = (np.zeros((groups, width), np.float32) for _ in range(3))
+        self._shift, self._sum, self._squares, self._nonzero = np.zeros((4, groups, width), np.float32)
+        self._signal = 0.0
         self._products = np.zeros((groups, width, width), np.float32) if full else None
 
     def add(self, x: Floats) -> None:
@@ -131,7 +136,11 @@ class Moments:
         self._waiting = []
         if not self.count:  # without a shift, float32 loses the variance of a nearly constant channel
             self._shift = columns.mean(axis=2)
+        self._nonzero += np.count_nonzero(columns, axis=2)
         columns -= self._shift[..., None]
+        rows = self.layer.rows()
+        some = rows[:, :: -(-rows.shape[1] // SIGNAL_ROWS)]
+        self._signal += float(np.square(some @ columns[..., ::4]).mean(dtype=np.float64)) * columns.shape[2]
         self.count += columns.shape[2]
         self._sum += columns.sum(axis=2)
         self._squares += np.einsum("gkn,gkn->gk", columns, columns)
@@ -148,6 +157,16 @@ class Moments:
     def variance(self) -> Floats:
         variance: Floats = np.maximum(self._squares / self.count - (self._sum / self.count) ** 2, 0)
         return variance
+
+    @property
+    def nonzero(self) -> Floats:
+        """The share of each column's values that rounding can change."""
+        return self._nonzero / np.float32(self.count)
+
+    @property
+    def signal(self) -> float:
+        """Roughly the variance of the layer's results, averaged over its channels."""
+        return self._signal / self.count
 
     def covariance(self) -> Floats | None:
         if self._products is None:
@@ -188,45 +207,52 @@ class RowMoments(Moments):
 class Statistics:
     peaks: dict[str, MinMaxObserver] = field(default_factory=dict)  # by tensor name
     moments: dict[Layer, Moments] = field(default_factory=dict)
+    rows: dict[Layer, RowMoments] = field(default_factory=dict)
 
 
 def calibrate(
-    model: ir.Model, samples: Samples, tensors: Iterable[ir.Value], layers: Collection[Layer], threads: int
+    model: ir.Model,
+    samples: Samples,
+    tensors: Iterable[ir.Value],
+    threads: int,
+    layers: Collection[Layer] = (),
+    products: Collection[Layer] = (),
+    *,
+    thorough: bool = False,
 ) -> Statistics:
-    """Measure the peaks of `tensors` and the moments of `layers` in the float model."""
-    reached = _may_hold_masks(model.graph, find_layers(model.graph))
-    statistics = Statistics(
-        {name_of(v): MinMaxObserver(v, len(samples), suspect=v in reached) for v in tensors}
+    """One pass of the float model: the peaks of `tensors`, and the rows that `products` read.
+
+    If `thorough`, also the moments of `layers`, and the covariances of both.
+    """
+    reached, count = _may_hold_masks(model.graph, find_layers(model.graph)), len(samples)
+    plain = [layer for layer in layers if thorough and not layer.transposed]
+    found = Statistics(
+        {name_of(v): MinMaxObserver(v, count, suspect=v in reached) for v in tensors},
+        {x: Moments(x, count, full=fits) for x, fits in _covariances_fit(plain, count)},
+        {x: RowMoments(x, count, full=thorough and fits) for x, fits in _covariances_fit(products, count)},
     )
-    plain = (layer for layer in layers if not layer.transposed)
-    statistics.moments = {x: Moments(x, len(samples), full=fits) for x, fits in _covariances_fit(plain)}
-    session = open_model(model, statistics.peaks, threads)
-    for index, (raw, padding) in enumerate(track(session.run(samples), "Calibrating", len(samples))):
-        results = {n: peaks.add(index, padding.refilled(n, raw[n])) for n, peaks in statistics.peaks.items()}
-        for layer, moments in statistics.moments.items():
+    session = open_model(model, [*found.peaks, *(layer.input for layer in products)], threads)
+
+    def observe(index: int, raw: Tensors, padding: Padding) -> None:
+        results = {n: peaks.add(index, padding.refilled(n, raw[n])) for n, peaks in found.peaks.items()}
+        for layer, moments in found.moments.items():
             moments.add(results[layer.input])
-    for moments in statistics.moments.values():
-        moments.finish()
-    return statistics
+        for layer, rows in found.rows.items():
+            rows.add(padding.real_rows(layer.input, raw[layer.input]))
+        raw.clear()  # or a large model's tensors would stay until the next sample's are there too
 
-
-def observe_rows(
-    model: ir.Model, samples: Samples, layers: Iterable[Layer], threads: int, *, full: bool
-) -> dict[Layer, RowMoments]:
-    """The inputs of products that have a scale for each row. Only `full` gives covariances."""
-    found = {x: RowMoments(x, len(samples), full=full and fits) for x, fits in _covariances_fit(layers)}
-    session = open_model(model, [layer.input for layer in found], threads)
-    for results, padding in track(session.run(samples), "Calibrating rows", len(samples)):
-        for layer, moments in found.items():
-            moments.add(padding.real_rows(layer.input, results[layer.input]))
-    for moments in found.values():
+    for index, (raw, padding) in enumerate(track(session.run(samples), "Calibrating", count)):
+        observe(index, raw, padding)
+    for moments in (*found.moments.values(), *found.rows.values()):
         moments.finish()
     return found
 
 
-def _covariances_fit(layers: Iterable[Layer]) -> Iterator[tuple[Layer, bool]]:
-    """Each layer, the narrowest first, and whether there is memory for its covariance."""
+def _covariances_fit(layers: Iterable[Layer], batches: int) -> Iterator[tuple[Layer, bool]]:
+    """Each layer, the narrowest first, and whether there are memory and data for its covariance."""
     left = COVARIANCE_BYTES
     for layer in sorted(layers, key=lambda layer: layer.weights[0].size):
-        left -= 4 * layer.groups * (width := layer.weights[0].size) ** 2
-        yield layer, left > 0 and width <= MAX_COLUMNS
+        width, positions = layer.weights[0].size, batches * layer.macs // layer.weights.size
+        useful = width <= min(MAX_COLUMNS, MOST_UNSEEN * positions)
+        left -= 4 * layer.groups * width**2 * useful
+        yield layer, useful and left > 0

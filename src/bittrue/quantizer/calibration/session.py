@@ -14,26 +14,29 @@ from bittrue.core.errors import BittrueError
 from bittrue.core.state import stored_pairs
 from bittrue.data import Dataset
 from bittrue.engines.base import Tensors
-from bittrue.graph.edit import dims
-from bittrue.graph.session import open_session
+from bittrue.graph.edit import dims, nbytes
+from bittrue.graph.session import make_inputs, open_session
 from bittrue.inference.padding import Padding
 from bittrue.inference.sampling import ReferenceState, Samples
 from bittrue.quantizer.layers import name_of
+
+COPIED_BYTES = 3 << 26  # of weights that a session may copy and pack. Larger ones are read in place.
 
 
 class Session:
     """Each inference has one thread, since the order of a float sum follows their number."""
 
-    def __init__(self, proto: onnx.ModelProto, threads: int) -> None:
+    def __init__(self, proto: onnx.ModelProto, threads: int, weights: Tensors) -> None:
         try:
             self._session, self._threads = open_session(proto, "simulated"), threads
         except BittrueError as error:
             raise _refusal(str(error)) from error
-        self._inputs = [port.name for port in self._session.get_inputs()]
+        self._weights = weights
+        self._inputs = [port.name for port in self._session.get_inputs() if port.name not in weights]
         self._outputs = [port.name for port in self._session.get_outputs()]
 
     def __call__(self, feeds: Tensors) -> Tensors:
-        given = {name: feeds[name] for name in self._inputs}
+        given = {name: feeds[name] for name in self._inputs} | self._weights
         try:
             results = self._session.run(self._outputs, given)
         except Exception as error:  # its exceptions share no other base
@@ -46,6 +49,8 @@ class Session:
         return ((step.outputs, Padding(step)) for step in steps)
 
     def map(self, feeds: Iterable[Tensors]) -> list[Tensors]:
+        if self._threads == 1:
+            return list(map(self, feeds))
         with ThreadPoolExecutor(self._threads) as pool:
             return list(pool.map(self, feeds))
 
@@ -62,10 +67,14 @@ def open_model(model: ir.Model, names: Iterable[str], threads: int) -> Session:
     names, model = dict.fromkeys([*names, *stored_pairs(model.metadata_props)]), model.clone()
     values = ir.convenience.create_value_mapping(model.graph)
     model.graph.outputs[:] = [values[name] for name in names]
-    proto = ir.to_proto(RemoveUnusedNodesPass()(model).model)  # ONNX Runtime would run them
+    RemoveUnusedNodesPass()(model)  # ONNX Runtime would run them
+    weights = sorted((value for graph in model.graphs() for value in graph.initializers.values()), key=nbytes)
+    copied = np.searchsorted(np.cumsum(list(map(nbytes, weights))), COPIED_BYTES)
+    fed = make_inputs(model.graph, weights[copied:])
+    proto = ir.to_proto(model)
     del proto.graph.output[:]
     proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    return Session(proto, threads)
+    return Session(proto, threads, fed)
 
 
 def float_state(model: ir.Model, dataset: Dataset) -> ReferenceState | None:
@@ -98,4 +107,5 @@ def open_nodes(
         ],
     )
     opsets = [onnx.helper.make_opsetid(*entry) for entry in model.opset_imports.items()]
-    return Session(onnx.helper.make_model(graph, opset_imports=opsets, ir_version=model.ir_version), threads)
+    proto = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=model.ir_version)
+    return Session(proto, threads, {})

@@ -26,7 +26,7 @@ class Variant:
         shapes = {value.name: dims(value) for value in self.model.graph.inputs}
         inputs = [replace(info, shape=shapes[info.name]) for info in samples.dataset.feeder.inputs]
         dataset = resized(samples.dataset, inputs)
-        return replace(samples, dataset=dataset, state=float_state(self.model, dataset))
+        return replace(samples, dataset=dataset, state=float_state(self.model, dataset), decoded={})
 
 
 def variants_of(model: ir.Model, variants: ShapeVariants | None) -> Sequence[Variant]:

@@ -1,15 +1,30 @@
 """Every decision about precision, apart from the model that it is for."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from numpy.typing import NDArray
 
+from bittrue.program.bounds import Bound
 from bittrue.program.ops import Activation
 from bittrue.quantizer.layers import Floats, Layer
 from bittrue.quantizer.params import Format
 
 BIAS_LIMIT = 1 << 30  # half of int32 is left for the products
+
+
+@dataclass(frozen=True)
+class Noise:
+    """What rounding is expected to add to the variance of a layer's results, as a share of it."""
+
+    of_input: float
+    of_weights: Mapping[Bound, float]  # under each bound that could be chosen
+    bound: Bound  # the one that was
+
+    def removed_by(self, bound: Bound) -> float:
+        """The part of the weights' noise that this bound would take away. Negative for a tighter one."""
+        return 1 - self.of_weights[bound] / now if (now := self.of_weights[self.bound]) else 0
 
 
 @dataclass(frozen=True)
@@ -19,6 +34,7 @@ class Weights:
     rows: NDArray[Any]
     bias: Floats
     scales: Floats | None = None  # (group, row)
+    noise: Noise | None = None  # known if the layer's input was observed
 
 
 @dataclass(frozen=True, eq=False)

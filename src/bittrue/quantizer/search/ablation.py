@@ -7,6 +7,8 @@ from bittrue.quantizer.search.candidate import Candidate
 from bittrue.quantizer.search.comparator import FloatComparator
 from bittrue.quantizer.search.gates import choose_gates
 
+TRIALS = 8  # that the stage's time is divided among, counting the making of each as one more
+
 
 @dataclass(frozen=True)
 class Step:
@@ -20,6 +22,7 @@ def tune(start: Candidate, comparator: FloatComparator) -> tuple[Candidate, list
     planner, method = start.planner, start.method
     if not planner.groups:  # layers with a scale for each row make their own choices
         return replace(start, method=replace(method, equalize=False)), []
+    few = comparator.on_few(max(int(start.brief_seconds / (TRIALS * start.float_seconds or 1)), 2))
     trials: dict[Method, Candidate] = {}
     errors: dict[Method, float] = {}
     steps = []
@@ -28,8 +31,7 @@ def tune(start: Candidate, comparator: FloatComparator) -> tuple[Candidate, list
         for trial in (with_it, without):
             if trial not in trials:
                 trials[trial] = replace(start, method=trial)
-                found = comparator.of(trials[trial])
-                errors[trial] = (found.error + found.ranking_error) / 2
+                errors[trial] = few.of(trials[trial]).overall
         gain = errors[without] - errors[with_it]
         steps.append(Step(name, gain, gain > 0))
         return with_it if gain > 0 else without

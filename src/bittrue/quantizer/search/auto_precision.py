@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -15,10 +16,20 @@ from bittrue.quantizer.settings import Settings
 from bittrue.targets.profile import PRECISIONS, Precision
 from bittrue.verdict import STATES, Distance
 
-# The limits on promotions that no check demands:
-MORE_TIME = 0.13  # the share that may be added
+
+class Limits(NamedTuple):
+    """On the promotions that no check demands."""
+
+    time: float  # the share that may be added
+    worth: float  # the share of the noise that each must remove, over that of the time that it adds
+
+
+USUAL = Limits(0.025, TRADE / 2)
+SPATIAL = Limits(0.13, 0.5)  # boxes and masks show every error, as a class does not
 MOST_MACS = 0.15  # the share of the multiplies that may leave int8
-LEAST_WORTH = 0.1  # the share of the noise that each must remove, over that of the time that it adds
+LEAST_GAIN = 0.003  # the share of the noise that is worth a second precision, however cheap
+CLEAN_DB = 36  # an error this far under the signal is worth no time
+RANKING = 8  # the most batches that the layers are ranked on
 
 MOST_POINTS = 2  # of the task's metric that a model may be expected to lose, once it needs promotions
 
@@ -71,44 +82,32 @@ def self_check(start: Candidate, check: AccuracyCheck, settings: Settings) -> tu
 def _promote_cheap_layers(
     start: Candidate, comparator: FloatComparator, pinned: Collection[ir.Node]
 ) -> Candidate:
-    """Boxes and masks show every error, as a class does not, and a few activations make most of it.
+    """A few activations and weights make most of the error, and some of those cost little time.
 
     This is for the CPUs whose costs are known, and is kept only if it lowers the error.
     """
     planner, rules, task = start.planner, start.planner.rules, comparator.task
-    if (
-        not (
-            task
-            and task.policy.shows_every_error
-            and rules.fused_activations
-            and rules.precisions == PRECISIONS
-        )
-        or planner.kept
-    ):
+    if not (rules.fused_activations and rules.precisions == PRECISIONS) or planner.kept:
+        return start
+    limits, before = SPATIAL if task and task.policy.shows_every_error else USUAL, comparator.of(start)
+    if limits is USUAL and max(10 * math.log10(before.noise or 1e-30), before.ranking_error) < -CLEAN_DB:
         return start
 
     def affordable(steps: Sequence[Promotion]) -> bool:
         time, macs = math.fsum(step.time for step in steps), math.fsum(step.macs for step in steps)
-        return time <= MORE_TIME and macs <= MOST_MACS
+        return time <= limits.time and macs <= MOST_MACS
 
-    ranking = Ranking(start, ["int16"], pinned, comparator)
-    if not any(map(affordable, ranking.options)):
+    def pays(steps: Sequence[Promotion]) -> bool:
+        *earlier, last = steps
+        left = 1 - math.fsum(step.gain for step in earlier)
+        large = bool(last.bounds) or last.gain >= LEAST_GAIN * left
+        return large and last.worth >= limits.worth * left and affordable(steps)
+
+    ranking = Ranking(start, ["int16"], pinned, comparator, RANKING, start.brief_seconds, rebounds=True)
+    if not (ranking.bound_options or any(map(affordable, ranking.options))):
         return start
-    (found,) = promote(ranking, Policy(lambda steps: affordable(steps) and steps[-1].worth >= LEAST_WORTH))
-    found = replace(found, method=replace(found.method, noise_weights=_noise_weights(ranking)))
-    return found if comparator.of(start).error > comparator.of(found).error else start
-
-
-def _noise_weights(ranking: Ranking) -> tuple[tuple[ir.Node, float], ...]:
-    """For choosing weight bounds. A layer whose input has a larger share of the error gets a looser bound."""
-    planner = ranking.start.planner
-    return tuple(
-        (node, TRADE * max(len(planner.layers) * ranking.shares[group] / len(readers), 1))
-        for group in planner.groups
-        if group in ranking.shares
-        for readers in [[node for node in planner.per_tensor if node.inputs[0] in group.tensors]]
-        for node in readers
-    )
+    (found,) = promote(ranking, Policy(pays))
+    return found if comparator.of(found).overall < before.overall else start
 
 
 def _promote_until_near(

@@ -1,17 +1,21 @@
 """One way to quantize a model, as the searches pass it around."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
-from bittrue.quantizer.algorithms.bias import correct_biases
+import onnx_ir as ir
+
+from bittrue.program.bounds import Bound
 from bittrue.quantizer.algorithms.planner import Method, Planner, Precisions
 from bittrue.quantizer.costs import seconds
-from bittrue.quantizer.qdq.plan import Plan
+from bittrue.quantizer.qdq.plan import Noise, Plan
 
 # What one stage of a search should spend on inference, by the cost model. No clock may change a result.
 WORK_SECONDS = 30
+BRIEF_RUNS = 16  # of a model that takes a second
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,15 +27,20 @@ class Candidate:
     @cached_property
     def plan(self) -> Plan:
         planner, plan = self.planner, self.planner.plan(replace(self.method, correct=False), self.precisions)
-        if not self.method.correct:
-            return plan
-        assert planner.samples is not None
-        return correct_biases(
-            planner.model, plan, planner.gains(self.method), planner.samples, planner.threads
-        )
+        return planner.corrector(plan, planner.gains(self.method)) if self.method.correct else plan
 
     def promoted(self, layers: Precisions) -> Self:
         return replace(self, precisions={**self.precisions, **layers}) if layers else self
+
+    def bounded(self, bounds: Mapping[ir.Node, Bound]) -> Self:
+        return replace(self, method=replace(self.method, bounds=tuple(bounds.items()))) if bounds else self
+
+    @cached_property
+    def noises(self) -> dict[ir.Node, Noise]:
+        """Of the layers for which it is known."""
+        plan = self.planner.plan(self.uncorrected.method, self.precisions)
+        found = (*plan.layers.items(), *plan.by_rows.items())
+        return {layer.node: weights.noise for layer, (_, weights) in found if weights.noise}
 
     def changes_from(self, other: Self) -> Precisions:
         return {node: own for node, own in self.precisions.items() if own != other.precisions[node]}
@@ -55,3 +64,8 @@ class Candidate:
     def float_seconds(self) -> float:
         """Roughly what it takes to try it on one batch."""
         return self.in_float.seconds
+
+    @property
+    def brief_seconds(self) -> float:
+        """What a stage that nobody asked for should spend: more for a larger model, but fewer runs."""
+        return min(BRIEF_RUNS * math.sqrt(self.float_seconds), WORK_SECONDS)

@@ -41,7 +41,8 @@ sqnr = partial(metrics.sqnr, limit=MAX_DB)
 
 def energies(expected: NDArray[np.generic], actual: NDArray[np.generic]) -> tuple[float, float]:
     """The sums of squares of `expected` and of the error, where `expected` is finite and no mask."""
-    mask = mask_in(np.where(np.isfinite(expected), expected, 0), LEAST_MASK)
+    small = float(expected.min(initial=0)) > -LEAST_MASK and float(expected.max(initial=0)) < LEAST_MASK
+    mask = None if small else mask_in(np.where(np.isfinite(expected), expected, 0), LEAST_MASK)
     if mask is not None and not mask.all():
         real = ~(mask & np.isclose(actual, expected, rtol=0.01))
         expected, actual = expected[real], actual[real]
@@ -60,6 +61,11 @@ class Comparison:
     inferences: list[Inference]  # each sample's outputs
     results: list[Tensors]  # each batch's
 
+    @property
+    def overall(self) -> float:
+        """dB: what candidates are compared by."""
+        return (self.error + self.ranking_error) / 2
+
 
 class FloatComparator:
     """Holds the float model's results on as many of the samples as `REFERENCE_BYTES` allows.
@@ -68,7 +74,12 @@ class FloatComparator:
     """
 
     def __init__(
-        self, variant: Variant, samples: Samples, threads: int, target: Profile | None = None
+        self,
+        variant: Variant,
+        samples: Samples,
+        threads: int,
+        target: Profile | None = None,
+        like: "FloatComparator | None" = None,
     ) -> None:
         self._target = target if target and target.backend.format else None
         self.variant, self.where, self.threads = variant, variant.where, threads
@@ -80,11 +91,11 @@ class FloatComparator:
         self.outputs, self.probes = [name_of(v) for v in outputs], [name_of(v) for v in probes]
         self.names = list(dict.fromkeys(self.outputs + self.probes + self.compared))
         self.samples = samples.spread(capacity(model)).in_memory()
-        self.task = _task_of(model, samples, threads)
+        self.task: AnyTask | None = like.task if like else _task_of(model, samples, threads)
         self._ranks = len(outputs) == 1 and list(map(nbytes, probes)) == list(map(nbytes, outputs))
         self.expected = self._zeroed(open_model(model, self.names, threads).run(self.samples))
         self.reference = self._inferences(self.expected)
-        self._latest: tuple[Candidate, Comparison] | None = None
+        self._latest: list[tuple[Candidate, Comparison]] = []
 
     def __call__(self, model: ir.Model) -> Comparison:
         if self._target:
@@ -93,9 +104,10 @@ class FloatComparator:
         return self.compare(open_model(model, self.names, self.threads).run(self.samples))
 
     def of(self, candidate: Candidate) -> Comparison:
-        if self._latest is None or self._latest[0] is not candidate:
-            self._latest = candidate, self(self.written(candidate.plan))
-        return self._latest[1]
+        known = [pair for pair in self._latest if pair[0] is candidate]
+        if not known:  # the one before is kept too, since a search often returns to it
+            self._latest = [*self._latest[-1:], (candidate, self(self.written(candidate.plan)))]
+        return (known or self._latest)[-1][1]
 
     def of_function(self, call: Callable[[Tensors], Tensors]) -> Comparison:
         """`call` gives `names` for a batch's feeds."""
@@ -106,7 +118,11 @@ class FloatComparator:
         return transfer(plan, self.variant.model) if self.where else write(self.variant.model, plan)
 
     def on_few(self, batches: int) -> "FloatComparator":
-        return FloatComparator(self.variant, self._given.spread(batches), self.threads)
+        """Measuring the QDQ model, whatever the target."""
+        few = self._given.spread(batches)
+        if few.rows == self._given.rows and not self._target:
+            return self
+        return FloatComparator(self.variant, few, self.threads, like=self)
 
     def compare(self, results: Iterable[tuple[Tensors, Padding]]) -> Comparison:
         actual = self._zeroed(results)

@@ -3,11 +3,12 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import onnx_ir as ir
 
+from bittrue.program.bounds import Bound
 from bittrue.quantizer.algorithms.planner import Precisions
 from bittrue.quantizer.costs import model_seconds, seconds, widening_seconds
 from bittrue.quantizer.placement import SharedScaleGroup
@@ -26,17 +27,18 @@ LEFT_IN_16 = 1 / 256
 
 @dataclass(frozen=True)
 class Promotion:
-    """Giving the layers that read one tensor a finer precision."""
+    """Giving the layers that read one tensor a finer precision, or one layer's weights another bound."""
 
     layers: Precisions
     time: float  # that it adds, as a share of the model's in int8
     macs: float  # the layers' share of the multiplies
     removes: Mapping[Source, float] = field(default_factory=dict)  # the part of each source's noise
     gain: float = 0  # the share of the model's noise that this comes to, once it is measured
+    bounds: Mapping[ir.Node, Bound] = field(default_factory=dict)
 
     @property
     def worth(self) -> float:
-        return self.gain / max(self.time, 1e-9)
+        return math.inf if self.bounds and self.time <= 0 else self.gain / max(self.time, 1e-9)
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class Ranking:
     pinned: Collection[ir.Node]  # the layers whose precision the user chose
     comparator: FloatComparator
     batches: int = 4  # the most that each source's noise is measured on
+    seconds: float = WORK_SECONDS  # that measuring may take
+    rebounds: bool = False  # whether weight bounds are chosen anew
 
     @cached_property
     def options(self) -> list[list[Promotion]]:
@@ -68,6 +72,19 @@ class Ranking:
         )
         return list(filter(None, found))
 
+    @cached_property
+    def bound_options(self) -> list[list[Promotion]]:
+        """For each layer whose bound matters: its alternatives, the tightest first."""
+        planner, found = self.start.planner, []
+        for node, noise in self.start.noises.items() if self.rebounds else ():
+            if (layer := planner.per_tensor.get(node)) and len(noise.of_weights) > 1:
+                now, own = seconds(layer, "int8", noise.bound), []
+                for bound in noise.of_weights:
+                    time = (seconds(layer, "int8", bound) - now) / self._totals[0]
+                    own.append(Promotion({}, time, 0, {node: noise.removed_by(bound)}, bounds={node: bound}))
+                found.append(own)
+        return found
+
     @property
     def everything(self) -> Precisions:
         """Each layer in the finest precision that it can have."""
@@ -77,32 +94,40 @@ class Ranking:
     def shares(self) -> dict[Source, float]:
         """Of the noise: for the quantized activations, and for the weights that a promotion would change."""
         planner = self.start.planner
-        removed = {source for own in self.options for option in own for source in option.removes}
+        removed = {
+            source for own in self.options + self.bound_options for option in own for source in option.removes
+        }
         place = {value: index for index, node in enumerate(planner.model.graph) for value in node.outputs}
         sources: dict[Source, float] = {
             group: place.get(group.tensors[0], -1) for group, own in self._groups.items() if own != "fp32"
         }
         sources |= {node: place[node.outputs[0]] - 0.5 for node in planner.layers if node in removed}
         in_order = sorted(sources, key=sources.__getitem__)
-        return noise_shares(self.start, in_order, self.comparator, self.batches) if removed else {}
+        return (
+            noise_shares(self.start, in_order, self.comparator, self.batches, self.seconds) if removed else {}
+        )
 
     def steps(self) -> list[Promotion]:
-        """Those that remove the most noise for their time first. A layer may go to int16, then fp32."""
-        return sorted((s for own in self.options for s in self._steps(own)), key=lambda step: -step.worth)
+        """Those that remove the most noise for their time first. A layer may go to int16, then fp32.
 
-    def _steps(self, options: Sequence[Promotion]) -> Iterator[Promotion]:
+        Bounds start from the tightest, so the time that this saves can be spent elsewhere.
+        """
+        found = [step for own in self.options for step in self._steps(own, Promotion({}, 0, 0))]
+        for tightest, *looser in self.bound_options:
+            found += [first := self._measured(tightest), *self._steps(looser, first)]
+        return sorted(found, key=lambda step: -step.worth)
+
+    def _measured(self, option: Promotion) -> Promotion:
+        return replace(option, gain=math.fsum(self.shares[s] * part for s, part in option.removes.items()))
+
+    def _steps(self, options: Sequence[Promotion], last: Promotion) -> Iterator[Promotion]:
         """Each counts what it adds to the one before. An option is skipped for a finer one of more worth."""
-        gains = [math.fsum(self.shares[s] * part for s, part in each.removes.items()) for each in options]
-        time = gain = 0.0
-        left = range(len(options))
+        left = list(map(self._measured, options))
         while left:
-            steps = {
-                i: Promotion(options[i].layers, options[i].time - time, options[i].macs, gain=gains[i] - gain)
-                for i in reversed(left)
-            }
-            best = max(steps, key=lambda i: steps[i].worth)
+            steps = [replace(each, time=each.time - last.time, gain=each.gain - last.gain) for each in left]
+            best = max(reversed(range(len(left))), key=lambda index: steps[index].worth)
             yield steps[best]
-            time, gain, left = options[best].time, gains[best], range(best + 1, len(options))
+            last, left = left[best], left[best + 1 :]
 
     def _promotion(self, nodes: Sequence[ir.Node], precision: Precision) -> Promotion:
         planner, start, layers = self.start.planner, self.start.precisions, dict.fromkeys(nodes, precision)
@@ -114,6 +139,8 @@ class Ranking:
                 removes[node] = 1
             elif node in planner.by_rows and node.op_type == "Gemm":
                 removes[node] = 0.5  # smoothing has split its noise evenly between input and weights
+            elif self.rebounds and (noise := self.start.noises.get(node)) and noise.bound != "none":
+                removes[node] = noise.removed_by("none")
         own = [(planner.layers[node], start[node]) for node in nodes]
         time = math.fsum(seconds(layer, precision) - seconds(layer, before) for layer, before in own)
         time += math.fsum(widening_seconds(group) for group in widened if self._groups[group] == "int8")
@@ -150,7 +177,11 @@ def promote(ranking: Ranking, policy: Policy) -> list[Candidate]:
             ladder.append(step)
 
     def candidate(steps: Sequence[Promotion]) -> Candidate:
-        return ranking.start.promoted({node: to for step in steps for node, to in step.layers.items()})
+        bounds = {node: to for step in steps for node, to in step.bounds.items()}
+        start = ranking.start.bounded(
+            {n: to for n, to in bounds.items() if to != ranking.start.noises[n].bound}
+        )
+        return start.promoted({node: to for step in steps for node, to in step.layers.items()})
 
     found = [candidate(ladder)]
     if policy.enough is None or not ladder:

@@ -1,7 +1,8 @@
 """Where the error comes from. Each source of noise is switched on alone, in one instrumented model."""
 
+import itertools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,12 +13,17 @@ from bittrue.core.metrics import MAX_DB
 from bittrue.core.progress import track
 from bittrue.quantizer.calibration.session import open_model
 from bittrue.quantizer.layers import name_of
+from bittrue.quantizer.placement import SharedScaleGroup
 from bittrue.quantizer.search.accuracy_check import EvidenceCollector
 from bittrue.quantizer.search.candidate import WORK_SECONDS, Candidate
 from bittrue.quantizer.search.comparator import Comparison, FloatComparator, energies, sqnr
 from bittrue.quantizer.search.instrumented import SWITCHES, Source, instrument
 
-RUNS = 32, 512  # the least and the most runs of the samples that a ranking may take
+RUNS = 12, 512  # the least and the most runs of the samples that a ranking may take
+AMPLE_RUNS = 32  # with so many, more samples do more good than more runs
+DOUBT = 0.25  # of the usual expected noise, that any source is taken to have besides its own
+
+Block = tuple[Source, ...]
 
 
 @dataclass(frozen=True)
@@ -29,12 +35,21 @@ class Sensitivity:
 
 
 class Probe:
-    """Runs a candidate with any of `sources` quantized and all else in float, on up to so many batches."""
+    """Runs a candidate with any of `sources` quantized and all else in float, on up to so many batches.
+
+    It takes fewer where so many `runs`, or one for each source, would take over so many `seconds`.
+    """
 
     def __init__(
-        self, candidate: Candidate, sources: Sequence[Source], comparator: FloatComparator, batches: int
+        self,
+        candidate: Candidate,
+        sources: Sequence[Source],
+        comparator: FloatComparator,
+        batches: int,
+        seconds: float = WORK_SECONDS,
+        runs: int = 0,
     ) -> None:
-        affordable = int(WORK_SECONDS / (candidate.float_seconds * len(sources)))
+        affordable = int(seconds / (candidate.float_seconds * (runs or len(sources))))
         self.comparator = comparator = comparator.on_few(min(max(affordable, 1), batches))
         plan = candidate.uncorrected.plan
         quantized, floats = map(comparator.written, (plan, candidate.in_float.plan))
@@ -47,41 +62,74 @@ class Probe:
 
 
 def noise_shares(
-    candidate: Candidate, sources: Sequence[Source], comparator: FloatComparator, batches: int
+    candidate: Candidate, sources: Sequence[Source], comparator: FloatComparator, batches: int, seconds: float
 ) -> dict[Source, float]:
     """Each source's share of the error. Noises add, so that is what promoting it would remove.
 
     Half of a share is of the outputs' noise, which is steady, and half of what the accuracy check judges.
-    The number of runs has a limit, so that time grows only with the model's size. Past it, neighbouring
-    sources are measured together, and the noisiest groups are then halved.
+    The runs are limited, so that time grows no faster than the model. So neighbouring sources of a kind are
+    measured together, and divide their share by the noise that each is expected to give its own layer. The
+    noisiest blocks are then halved.
     """
-    probe = Probe(candidate, sources, comparator, batches)
+    probe = Probe(candidate, sources, comparator, batches, seconds, min(len(sources), AMPLE_RUNS))
     evidence = EvidenceCollector(probe.comparator)
-    affordable = WORK_SECONDS / (candidate.float_seconds * len(probe.comparator.samples))
-    runs = int(np.clip(affordable, *RUNS))
+    runs = int(np.clip(seconds / (candidate.float_seconds * len(probe.comparator.samples)), *RUNS))
+    kinds = [[s for s in sources if isinstance(s, ir.Node) == weights] for weights in (False, True)]
+    expected = {source: own for kind in kinds for source, own in _expected(candidate, kind).items()}
 
-    def harm(group: range) -> NDArray[np.float64]:
-        found = probe({sources[index] for index in group})
+    def harm(block: Block) -> NDArray[np.float64]:
+        found = probe({*block})
         return np.nan_to_num([found.noise, evidence.harm(found)], posinf=0)
 
-    def share(group: range) -> float:
-        return float(np.mean(harms[group] / total))
+    def share(block: Block) -> float:
+        return float(np.mean(harms[block] / total))
 
-    first = _divided(range(len(sources)), len(sources) if len(sources) <= runs else runs // 2)
-    harms = {group: harm(group) for group in track(first, "Ranking the layers")}
+    if len(sources) <= runs:
+        first: list[Block] = [(source,) for source in sources]
+    else:
+        counts = (max(runs * len(kind) * 2 // (3 * len(sources)), 1) for kind in kinds)
+        first = [
+            b for kind, count in zip(kinds, counts, strict=True) for b in _divided(kind, count, expected)
+        ]
+    harms = {block: harm(block) for block in track(first, "Ranking the layers")}
     total = np.sum([*harms.values()], axis=0) + 1e-30
     for _ in track(
         range((runs - len(first)) // 2 if len(first) < len(sources) else 0), "Refining the ranking"
     ):
-        noisiest = max((group for group in harms if len(group) > 1), key=share)
-        harms |= {half: harm(half) for half in _divided(noisiest, 2)}
+        noisiest = max((block for block in harms if len(block) > 1), key=share)
+        harms |= {half: harm(half) for half in _divided(noisiest, 2, expected)}
         del harms[noisiest]
     total = np.sum([*harms.values()], axis=0) + 1e-30
-    return {sources[index]: share(group) / len(group) for group in harms for index in group}
+    return {
+        source: share(block) * expected[source] / math.fsum(map(expected.__getitem__, block))
+        for block in harms
+        for source in block
+    }
 
 
-def _divided(whole: range, count: int) -> list[range]:
-    return [whole[len(whole) * part // count : len(whole) * (part + 1) // count] for part in range(count)]
+def _expected(candidate: Candidate, sources: Sequence[Source]) -> dict[Source, float]:
+    """The noise that each adds to the layers that read it, as a share of their signal."""
+    noises, found = candidate.noises, dict[Source, float]()
+    for source in sources:
+        if isinstance(source, SharedScaleGroup):
+            readers = dict.fromkeys(node for value in source.tensors for node in value.consumers())
+            if known := [noises[node].of_input for node in readers if node in noises]:
+                found[source] = math.fsum(known)
+        elif noise := noises.get(source):
+            found[source] = noise.of_weights[noise.bound] + noise.of_input * (
+                source in candidate.planner.by_rows
+            )
+    usual = float(np.median([*found.values()] or 0)) or 1
+    return {source: found.get(source, usual) + DOUBT * usual for source in sources}
+
+
+def _divided(sources: Sequence[Source], count: int, expected: Mapping[Source, float]) -> list[Block]:
+    """Up to `count` blocks of neighbours, shorter where more noise is expected."""
+    noise = np.array([expected[source] for source in sources])
+    sizes = noise / noise.sum() + 1 / max(len(noise), 1)
+    numbers = (np.cumsum(sizes) - sizes / 2) * count // 2
+    runs = itertools.groupby(range(len(sources)), numbers.__getitem__)
+    return [tuple(sources[index] for index in run) for _, run in runs]
 
 
 def layer_sensitivities(candidate: Candidate, comparator: FloatComparator, batches: int) -> list[Sensitivity]:

@@ -114,7 +114,8 @@ class Ranking:
         """
         found = [step for own in self.options for step in self._steps(own, Promotion({}, 0, 0))]
         for tightest, *looser in self.bound_options:
-            found += [first := self._measured(tightest), *self._steps(looser, first)]
+            first = self._measured(tightest)
+            found += [first, *self._steps(looser, first)]
         return sorted(found, key=lambda step: -step.worth)
 
     def _measured(self, option: Promotion) -> Promotion:

@@ -143,6 +143,10 @@ typedef struct bt_kernels {
     /* Fastest first. The base's follow a set's own, for the types and bounds that those leave out. */
     const bt_gemm *gemms[BT_MAX_VARIANTS];
     const bt_depthwise *depthwises[BT_MAX_VARIANTS];
+#ifndef BT_FIRMWARE
+    const bt_gemm
+        *mixed; /* if set, a better product for int16 whose weights fit int8. It is not inherited. */
+#endif
 #define BT_FIELD(name, parameters) void(*name) parameters;
     BT_KERNELS(BT_FIELD)
 #undef BT_FIELD

@@ -141,6 +141,19 @@ typedef struct {
     void *sums;
 } bt_sparse_args;
 
+enum { BT_GEMV_STEP = 4, BT_GEMV_CHANNELS = 64 };
+
+/* sums[c] = the sum over i of values[i] * weights[terms[i]][c], for one row of which only some terms count.
+ */
+typedef struct {
+    const uint32_t *terms; /* BT_GEMV_STEP more follow, whose weights it may fetch */
+    const int16_t *values;
+    size_t count;          /* a multiple of BT_GEMV_STEP */
+    const int8_t *weights; /* [term][width]. Those of even channels have their top bit flipped. */
+    size_t width;          /* a multiple of BT_GEMV_CHANNELS */
+    int32_t *sums;
+} bt_gemv_args;
+
 typedef struct {
     const char *name;
     void (*run)(const bt_gemm_args *);
@@ -155,6 +168,11 @@ typedef struct {
     size_t step;           /* a run's terms are a multiple of this, and this of `group`; 1 for floats */
     size_t pass_bytes;     /* longer rows are best summed in passes; 0 if there is no gain */
     size_t fused_multiple; /* it fuses the epilogue for a multiple of this many channels; 0 if never */
+#ifndef BT_FIRMWARE
+    bool spans;    /* whether a call may take several panels that follow each other, as one wider `width` */
+    int32_t shift; /* it takes this from each int16 input */
+    void (*gemv)(const bt_gemv_args *); /* for int16; may be NULL */
+#endif
 } bt_gemm;
 
 /* ---- Depthwise convolution ----

@@ -63,15 +63,29 @@ def random_conv(rng, family):
         kernel, strides, dilations = pick((3, 3), (2, 5)), pick((1, 1), (1, 1), (2, 2)), (1, 1)
         groups, inputs, outputs = pick((1, 3, 8), (1, 8, 8), (8, 1, 1), (8, 1, 1), (4, 1, 1))
         size[1] += (size[1] // strides[1] + 1) % 2 * strides[1]  # an even width
+    elif family == "folded":  # several pixels in a vector
+        kernel, strides, dilations = pick((1, 1), (3, 3), (2, 5)), pick((1, 1), (1, 1), (2, 2)), (1, 1)
+        groups, inputs, outputs = 1, pick(3, 8, 12, 16), pick(1, 2, 3, 4, 12, 20)
+        size[1] = pick(23, 23, 29, 1199) * strides[1]
+    elif family == "grouped":  # several groups in a vector, whose last may overlap the one before
+        groups, inputs, outputs = pick(2, 5, 13, 32), pick(1, 2, 4, 8, 24), pick(2, 3, 4, 8)
+    elif family == "gemv":
+        kernel, strides, dilations, groups = pick((1, 1), (2, 3)), (1, 1), (1, 1), 1
+        inputs, outputs = rng.integers(2100, 2200) // math.prod(kernel), rng.integers(505, 1100)
+        size, pads = (0, 0), (0, 0, 0, 0)
     elif family == "winograd":
         kernel, strides, dilations, groups = (3, 3), (1, 1), (1, 1), 1
         inputs, outputs = rng.integers(16, 100), rng.integers(48, 140)
-        size = pick(rng.integers(12, 30, 2), (10, 125))
+        size = pick(rng.integers(12, 30, 2), (10, 125), rng.integers(4, 12, 2))
 
     extent = (np.array(kernel) - 1) * dilations + 1
     size = np.maximum(extent + size - pads[:2] - np.array(pads[2:]), 1)
     out_size = (size + pads[:2] + np.array(pads[2:]) - extent) // strides + 1
     batch, channels, shape = pick(1, 1, 2), groups * outputs, (groups * outputs, *kernel, inputs)
+    if family == "gemv":
+        batch = 1
+    elif family == "winograd" and size.max() < 14:  # several images in a tile
+        batch = pick(3, 7, 11)
     x_type = (
         UINT8 if family in ("winograd", "narrow") else pick(UINT8, UINT8, UINT8, INT16, FLOAT32, BFLOAT16)
     )
@@ -104,7 +118,10 @@ FAMILIES = {
     "depthwise": 40,
     "mobile": 30,
     "sequence": 20,
-    "winograd": 16,
+    "winograd": 20,
+    "folded": 30,
+    "grouped": 24,
+    "gemv": 10,
     "deep": 16,
     "wide": 12,
     "spread": 16,
@@ -120,12 +137,25 @@ def test_random_convolutions(family, seed):
     op = random_conv(rng, family)
     views = [view for view in (op.x, op.residual) if view]
     feeds = {view.tensor.name: random_values(rng, view, seed % 8 == 0) for view in views}
-    if family == "deep" and seed % 4:  # as after a ReLU
+    if family in ("deep", "gemv") and seed % 4:  # as after a ReLU
         op.x = dataclasses.replace(op.x, zero_point=0)
         if op.x.dtype.kind not in "iu":
             op.offset = constant(rng.normal(size=op.out.shape[3]), FLOAT32)
         feeds["x"][rng.random(feeds["x"].shape) < 0.9] = 0
     same_everywhere(op, **feeds)
+
+
+@needs_avx2
+@pytest.mark.parametrize(("zero_point", "kernel"), [(0, "gemv i16"), (3, "gemm i16")])
+def test_a_large_layer_of_one_pixel_reads_only_the_weights_of_inputs_that_are_not_zero(zero_point, kernel):
+    rng = np.random.default_rng(0)
+    weights = rng.integers(-128, 128, (600, 1, 1, 1801))
+    op, x = exact_sums(weights)
+    op.x = port("x", x.shape, UINT8, zero_point=zero_point)
+    assert kernel_of(op, "avx2", x=x) == kernel
+    for values in 0 * x, x * (rng.random(x.shape) < 0.5):
+        expected = weights.reshape(600, -1) @ (values.ravel().astype(int) - zero_point)
+        assert (same_everywhere(op, x=values).ravel() == expected).all()
 
 
 @pytest.mark.parametrize(

@@ -5,21 +5,17 @@
 #include "pixels.h"
 
 #include "portable/recurrent.h"
+#include "tiles.h"
 #include "x86/bytes.h"
 #include "x86/winograd.h"
 
-BT_INLINE void gemm(method how, size_t rows, const bt_gemm_args *g) {
+static void gemm_f32(const bt_gemm_args *g) {
     if (g->width == LANES)
-        gemm_panel(how, 8, 1, *g);
+        gemm_panel(FLOAT, 8, 1, *g);
     else
-        gemm_panel(how, rows, 2, *g);
+        gemm_panel(FLOAT, 6, 2, *g);
 }
 
-static void gemm_octet(const bt_gemm_args *g) { gemm(OCTET, 3, g); }
-static void gemm_quad(const bt_gemm_args *g) { gemm(QUAD, 4, g); }
-static void gemm_pair(const bt_gemm_args *g) { gemm(PAIR, 4, g); }
-static void gemm_i16(const bt_gemm_args *g) { gemm(WORDS, 6, g); }
-static void gemm_f32(const bt_gemm_args *g) { gemm(FLOAT, 6, g); }
 static void sparse_u8(const bt_sparse_args *s) { sparse(PAIR, 2, *s); }
 static void sparse_f32(const bt_sparse_args *s) { sparse(FLOAT, 2, *s); }
 static void stack_u8(const bt_stack_args *s) { stack_bytes(2, 16, s); }
@@ -27,11 +23,23 @@ WORD_DEPTHWISE(depthwise_i16, depthwise_pair)
 FLOAT_DEPTHWISE(depthwise_f32)
 
 #define TILE .channels = 2 * LANES, .lanes = LANES, .pass_bytes = 1024
-#define BOUNDED(label, kernel, limit, height, terms)                                                         \
+#define BOUNDED(label, kernel, limit, terms)                                                                 \
     &(const bt_gemm) {                                                                                       \
-        .name = label, .run = kernel, .sparse = sparse_u8, BYTE_PRODUCT(terms), .bound = limit,              \
-        .rows = height, TILE                                                                                 \
+        .name = label, .run = kernel, .sparse = sparse_u8, .input = BT_UINT8, .weights = BT_INT8,            \
+        .group = 4, .step = terms, .bound = limit, .rows = 6, .spans = true, TILE                            \
     }
+
+static const bt_gemm packed = {.name = "i16",
+                               .run = gemm_packed,
+                               .arrange = arrange_packed,
+                               .input = BT_INT16,
+                               .weights = BT_INT8,
+                               .symmetric = true,
+                               .group = 2,
+                               .step = 4,
+                               .rows = 6,
+                               .spans = true,
+                               TILE};
 
 extern const bt_kernels bt_portable;
 
@@ -40,11 +48,11 @@ const bt_kernels bt_avx2 = {
     .base = &bt_portable,
     .speeds = &bt_avx2_speeds,
     .pivot = BT_RELU_PIVOT,
-    .gemms = {BOUNDED("octet", gemm_octet, BT_BOUND_OCTET, 3, 8),
-              BOUNDED("quad", gemm_quad, BT_BOUND_QUAD, 4, 8),
-              BOUNDED("pair", gemm_pair, BT_BOUND_PAIR, 4, 4),
-              &(const bt_gemm){WORD_PRODUCT, .rows = 6, TILE},
+    .gemms = {BOUNDED("octet", gemm_octet, BT_BOUND_OCTET, 8), BOUNDED("quad", gemm_quad, BT_BOUND_QUAD, 8),
+              BOUNDED("pair", gemm_pair, BT_BOUND_PAIR, 4),
+              &(const bt_gemm){WORD_PRODUCT, .rows = 6, .spans = true, TILE},
               &(const bt_gemm){FLOAT_PRODUCT, .rows = 6, TILE}},
+    .mixed = &packed,
     .depthwises = {DEPTHWISE("i16", stack_u8, depthwise_i16, depthwise_pair, BT_UINT8, BT_INT16),
                    DEPTHWISE("i16", stack_i16, depthwise_i16, depthwise_pair, BT_INT16, BT_INT16),
                    DEPTHWISE("f32", stack_f32, depthwise_f32, NULL, BT_FLOAT32, BT_FLOAT32),

@@ -6,7 +6,7 @@
 
 #include "epilogue.h"
 
-typedef enum { FLOATS, WORDS, PAIRS, QUADS, OCTETS, DOTS, MATRICES } method;
+typedef enum { FLOATS, WORDS, PAIRS, QUADS, OCTETS, DOTS, SPLIT_DOTS, MATRICES } method;
 
 /* Adds bytes `at` to `end` of each row, and returns the weights that follow. */
 BT_INLINE const char *add_run(method how, size_t rows, size_t vectors, vec *sums, const char *const *a,

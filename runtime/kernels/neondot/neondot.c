@@ -8,9 +8,41 @@ BT_INLINE void multiply_add(vec *sum, vec w, half x, size_t lane) {
     if (lane == 1) UPDATE2("sdot %0.4s, %1.16b, %2.4b[1]", *sum, w, x);
 }
 
+/* An int16, less 128, is 256 times its high byte plus its centred low one. So two sdot make 16 of its
+ * products, for which smlal needs four instructions at half the rate. */
+enum { SPLIT_ROWS = 3 };
+
+BT_INLINE const char *add_split(size_t rows, size_t vectors, vec *sums, const char *const *a, size_t at,
+                                size_t end, const char *weights) {
+    static const uint8_t bytes[16] = {0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15};
+    vec order = (vec)vld1q_u8(bytes), top_bits = (vec)vdupq_n_u16(128), high[4 * SPLIT_ROWS], x[SPLIT_ROWS];
+    EACH (i, rows * vectors) high[i] = vdupq_n_s32(0);
+    do {
+        EACH (r, rows) x[r] = get(a[r] + at);
+        EACH (r, rows) UPDATE1("eor %0.16b, %0.16b, %1.16b", x[r], top_bits);
+        EACH (r, rows) UPDATE1("tbl %0.16b, {%0.16b}, %1.16b", x[r], order);
+        EACH (j, 2 * vectors) {
+            vec w = get(weights + 16 * j);
+            EACH (r, rows) {
+                size_t i = r * vectors + j % vectors;
+                if (j < vectors) {
+                    UPDATE2("sdot %0.4s, %1.16b, %2.4b[0]", sums[i], w, x[r]);
+                    UPDATE2("sdot %0.4s, %1.16b, %2.4b[2]", high[i], w, x[r]);
+                } else {
+                    UPDATE2("sdot %0.4s, %1.16b, %2.4b[1]", sums[i], w, x[r]);
+                    UPDATE2("sdot %0.4s, %1.16b, %2.4b[3]", high[i], w, x[r]);
+                }
+            }
+        }
+        weights += 32 * vectors;
+    } while ((at += 16) != end);
+    EACH (i, rows * vectors) sums[i] = (vec)((uint32x4_t)sums[i] + ((uint32x4_t)high[i] << 8));
+    return weights;
+}
+
 BT_INLINE const char *add_run(method how, size_t rows, size_t vectors, vec *sums, const char *const *a,
                               size_t at, size_t end, const char *weights) {
-    (void)how;
+    if (how == SPLIT_DOTS) return add_split(rows, vectors, sums, a, at, end, weights);
     do {
         add_step(rows, vectors, sums, a, at, weights);
         weights += 32 * vectors;
@@ -53,7 +85,17 @@ static void stack_bytes(const bt_stack_args *args) {
 }
 
 static void gemm_dots(const bt_gemm_args *g) { gemm(DOTS, MAX_ROWS, g); }
+static void gemm_split(const bt_gemm_args *g) { gemm(SPLIT_DOTS, SPLIT_ROWS, g); }
 static void depthwise_dots(const bt_depthwise_args *d) { depthwise(BT_INT8, d); }
+
+const bt_gemm bt_split_dots = {.name = "i16",
+                               .run = gemm_split,
+                               .input = BT_INT16,
+                               .weights = BT_INT8,
+                               .shift = 128,
+                               .group = 4,
+                               .step = 8,
+                               TILE_OF(SPLIT_ROWS)};
 
 extern const bt_kernels bt_neon;
 
@@ -68,6 +110,7 @@ const bt_kernels bt_neondot = {
                                .group = 4,
                                .step = 8,
                                TILE_OF(MAX_ROWS)}},
+    .mixed = &bt_split_dots,
     .depthwises = {&(const bt_depthwise){.name = "dot",
                                          .stack = stack_bytes,
                                          .run = depthwise_dots,

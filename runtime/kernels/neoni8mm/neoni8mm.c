@@ -28,10 +28,12 @@ BT_INLINE const char *add_run(method how, size_t rows, size_t vectors, vec *sums
 static void gemm_matrices(const bt_gemm_args *g) { gemm(MATRICES, MAX_ROWS, g); }
 
 extern const bt_kernels bt_neondot;
+extern const bt_gemm bt_split_dots;
 
 const bt_kernels bt_neoni8mm = {
     .name = "neoni8mm",
     .base = &bt_neondot,
+    .mixed = &bt_split_dots,
     .gemms = {&(const bt_gemm){.name = "mmla",
                                .run = gemm_matrices,
                                .input = BT_UINT8,

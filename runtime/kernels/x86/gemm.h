@@ -4,6 +4,8 @@
  * Include first: vector256.h or vector512.h, and epilogue.h.
  * Define first:  the enum `method`, with WORDS and FLOAT among its values, and multiply_add.
  * Define after:  add_run; gemm_i16 for WORD_PRODUCT; gemm_f32 and sparse_f32 for FLOAT_PRODUCT. */
+#include "gemv.h"
+
 enum { MAX_ROWS = 8 };
 
 /* Where a tile reads its weights, and where it fetches those of the next call from. */
@@ -97,7 +99,8 @@ BT_INLINE void gemm_panel(method how, size_t rows, size_t vectors, bt_gemm_args 
 #define BYTE_PRODUCT(terms)                                                                                  \
     .input = BT_UINT8, .weights = BT_INT8, .group = 4, .step = terms, .fused_multiple = WHOLE_CHANNELS
 #define WORD_PRODUCT                                                                                         \
-    .name = "i16", .run = gemm_i16, .input = BT_INT16, .weights = BT_INT16, .group = 2, .step = 2
+    .name = "i16", .run = gemm_i16, .gemv = gemv, .input = BT_INT16, .weights = BT_INT16, .group = 2,        \
+    .step = 2
 #define FLOAT_PRODUCT                                                                                        \
     .name = "f32", .run = gemm_f32, .sparse = sparse_f32, .input = BT_FLOAT32, .weights = BT_FLOAT32,        \
     .group = 1, .step = 1, .fused_multiple = WHOLE_CHANNELS

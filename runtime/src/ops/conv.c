@@ -59,6 +59,9 @@ static bt_status prepare_conv(bt_step *step, bt_model *model) {
     p.weights = bt_weights_of(weights, &v[CONV_WEIGHT_ZERO]);
     step->macs = (uint64_t)out->count * p.weights.terms;
 
+#ifndef BT_FIRMWARE
+    if (bt_gemv_pays(step, model, &p)) return bt_plan_gemv(step, model, &p);
+#endif
     const bt_gemm *gemm = bt_choose_gemm(model, x->dtype, &p.weights);
     conv_method method = bt_choose_method(&p, x->dtype, model->kernels.speeds, gemm);
     if (BT_USES(DEPTHWISE) && method == CONV_DEPTHWISE) return bt_plan_depthwise(step, model, &p);

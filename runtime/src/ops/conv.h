@@ -49,6 +49,17 @@ BT_INTERNAL bt_status bt_plan_depthwise(bt_step *step, bt_model *model, const co
 BT_INTERNAL bt_status bt_plan_winograd(bt_step *step, bt_model *model, const conv_plan *p);
 BT_INTERNAL bt_status bt_plan_gemm(bt_step *step, bt_model *model, const conv_plan *p, const bt_gemm *gemm);
 
+#ifndef BT_FIRMWARE
+bool bt_gemv_pays(const bt_step *step, const bt_model *model, const conv_plan *p);
+bt_status bt_plan_gemv(bt_step *step, bt_model *model, const conv_plan *p);
+#endif
+
+/* The images that share a tile of Winograd's, and so one reading of its weights. */
+enum { CONV_SQUARES = 32 };
+static inline size_t conv_tile_images(const conv_plan *p) {
+    return bt_even_part(p->batch, CONV_SQUARES / (bt_divide_up(p->y.out, 4) * bt_divide_up(p->x.out, 4)));
+}
+
 /* The positions that Winograd multiplies along an axis: two more than the outputs of each square. */
 static inline size_t conv_positions(const bt_axis *axis) {
     return axis->out + 2 * bt_divide_up(axis->out, 4);
@@ -124,8 +135,20 @@ BT_INTERNAL void bt_conv_epilogue(const bt_step *step, const bt_worker *worker, 
  * bt_plan_epilogue. */
 BT_INTERNAL bool bt_folds(const conv_plan *p, size_t lanes);
 BT_INTERNAL void bt_fold_outputs(conv_plan *p);
-/* Then, for a product of bytes: each pixel's weights go in its part of the wider window. */
-BT_INTERNAL bt_status bt_fold_weights(bt_model *model, conv_plan *p);
+
+#ifndef BT_FIRMWARE
+/* Before bt_plan_epilogue, makes a narrow layer an equal one with more outputs, and chooses its product. Its
+ * channels may then repeat the step's, and its last group may overlap the one before. */
+bt_status bt_widen_conv(bt_model *model, bt_dtype input, conv_plan *p, const bt_gemm **gemm);
+#endif
+
+/* The first input channel of a group, and the count of its outputs. */
+static inline size_t conv_group_start(const conv_plan *p, size_t channels, size_t group) {
+    return BT_SIZED(bt_min(group * p->inputs, channels - p->inputs), ((void)channels, group * p->inputs));
+}
+static inline size_t conv_group_outputs(const conv_plan *p, size_t group) {
+    return BT_SIZED(bt_min(p->outputs, p->weights.channels - group * p->outputs), ((void)group, p->outputs));
+}
 
 /* ---- conv_tiles.c ---- */
 

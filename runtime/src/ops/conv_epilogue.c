@@ -4,8 +4,10 @@
 #include <math.h>
 
 /* Constants in the artifact may be unaligned, so they are copied out. */
-static void read_channels(const bt_view *view, void *values) {
-    if (BT_PRECOMPUTING && view->tensor) memcpy(values, bt_constant(view), view->count * view->element);
+static void read_channels(const bt_view *view, size_t channels, void *values) {
+    for (size_t c = 0; BT_PRECOMPUTING && view->tensor && c < channels;
+         c += view->count) /* a fold repeats them */
+        memcpy((char *)values + c * view->element, bt_constant(view), view->count * view->element);
 }
 
 static uint8_t byte_bound(float bound, int32_t zero_point) {
@@ -66,7 +68,7 @@ static bool is_leaky(const bt_epilogue *f) {
 
 /* After the gains come an offset that changes nothing and, for a leaky ReLU, such a multiplier. */
 static void plan_gain(const bt_view *v, conv_plan *p, float *block, size_t padded) {
-    read_channels(&v[CONV_GAIN], block);
+    read_channels(&v[CONV_GAIN], p->weights.channels, block);
     for (size_t c = 0; BT_PRECOMPUTING && c < padded; c++) {
         block[padded + c] = -0.0f;
         if (is_leaky(&p->epilogue)) block[2 * padded + c] = 1;
@@ -89,9 +91,9 @@ bt_status bt_plan_epilogue(const bt_step *step, bt_model *model, conv_plan *p, i
 
     for (size_t c = 0; BT_PRECOMPUTING && c < channels; c++)
         offset[c] = -0.0f; /* the one number that changes nothing when added */
-    read_channels(&v[CONV_OFFSET], offset);
-    read_channels(&v[CONV_MULTIPLIER], multiplier);
-    read_channels(&v[CONV_BIAS], p->start);
+    read_channels(&v[CONV_OFFSET], p->weights.channels, offset);
+    read_channels(&v[CONV_MULTIPLIER], p->weights.channels, multiplier);
+    read_channels(&v[CONV_BIAS], p->weights.channels, p->start);
 
     p->epilogue = (bt_epilogue){.multiplier = multiplier,
                                 .offset = offset,

@@ -7,8 +7,10 @@ enum {
     GEMM_TILE_BYTES = BT_SIZED(256 << 10, 1536), /* of windows, which stay in L2 for every panel */
     FEWEST_PIXELS = BT_SIZED(64, 2),             /* that share one reading of the weights */
     MOST_PIXELS = BT_SIZED(512, 24),
-    PIXEL_WORTH = 4,    /* a byte from another core costs as much as this many from a shared cache */
-    SPARSE_PIXELS = 16, /* the fewest that repay bringing weights into L1 */
+    PIXEL_WORTH = 4,     /* a byte from another core costs as much as this many from a shared cache */
+    BLOCK_SUMS = 3072,   /* that stay in L1 for the epilogue */
+    SHALLOW_BYTES = 512, /* of a channel's weights, past which the epilogue is a small part */
+    SPARSE_PIXELS = 16,  /* the fewest that repay bringing weights into L1 */
 };
 
 typedef struct {
@@ -21,6 +23,9 @@ typedef struct {
     size_t pass_runs, pass_bytes;      /* what one call of the kernel sums: whole runs, or a part of one */
     size_t sums_bytes, epilogue_bytes;
     bool may_skip; /* zeros */
+#ifndef BT_FIRMWARE
+    size_t span, block; /* the channels and pixels whose sums an epilogue takes together; or 0 for a tile's */
+#endif
 } gemm_plan;
 
 /* Long rows take several passes, over each of which the weights stay in the nearest cache. */
@@ -82,6 +87,29 @@ static void multiply_sparse(const gemm_plan *p, bt_gemm_args whole) {
         }
 }
 
+#ifndef BT_FIRMWARE
+/* A few pixels at a time, whose sums are still in the nearest cache for the epilogue. */
+static void multiply_blocks(const bt_step *step, bt_worker *worker, const bt_windows *a,
+                            const conv_task *task, size_t pixel) {
+    const gemm_plan *p = step->plan;
+    bt_gemm_args g = {.a = *a, .sums = worker->scratch};
+    for (size_t r = 0; r < a->row_count; r += p->block) {
+        g.a.rows = a->rows + r;
+        g.a.row_count = bt_min(p->block, a->row_count - r);
+        for (size_t c = task->first; c < task->end; c += p->span) {
+            conv_patch patch = {pixel + r, g.a.row_count, task->group * p->conv.outputs + c,
+                                bt_min(p->span, task->end - c)};
+            g.width = bt_round_up(patch.channels, p->gemm->lanes);
+            g.weights = p->weights + task->group * p->group_bytes + c * p->channel_bytes;
+            g.start = p->conv.start + patch.channel;
+            p->gemm->run(&g);
+            bt_conv_epilogue(step, worker, patch, g.sums, g.width,
+                             (float *)(worker->scratch + p->sums_bytes));
+        }
+    }
+}
+#endif
+
 static void run_conv_gemm(const bt_step *step, bt_worker *worker, size_t index) {
     const gemm_plan *p = step->plan;
     const conv_plan *conv = &p->conv;
@@ -93,6 +121,12 @@ static void run_conv_gemm(const bt_step *step, bt_worker *worker, size_t index) 
                         .pixels = product.a.row_count};
     bool sparse =
         BT_SIZED(p->may_skip, false) && is_sparse(&product.a, worker->kernels->speeds->sparse_percent);
+#ifndef BT_FIRMWARE
+    if (!sparse && p->block) {
+        multiply_blocks(step, worker, &product.a, &task, patch.pixel);
+        return;
+    }
+#endif
     for (size_t c = task.first; c < task.end; c += patch.channels) {
         sparse &= task.end - c >= BT_SPARSE_CHANNELS;
         patch.channel = task.group * conv->outputs + c;
@@ -121,7 +155,7 @@ static bt_status pack_gemm(bt_model *model, gemm_plan *p) {
     for (size_t g = 0; fresh && g < conv->groups; g++)
         for (size_t c = 0; c < conv->outputs; c += gemm->channels)
             bt_pack_panel(&conv->weights, gemm, g * conv->outputs + c,
-                          bt_min(gemm->channels, conv->outputs - c), 0, conv->weights.terms,
+                          bt_min(gemm->channels, conv_group_outputs(conv, g) - c), 0, conv->weights.terms,
                           p->weights + g * p->group_bytes + c * p->channel_bytes);
     return BT_OK;
 }
@@ -159,6 +193,17 @@ static void choose_passes(gemm_plan *p) {
     p->pass_bytes = single ? a->run_bytes : bt_round_up(bt_even_part(a->run_bytes, most), BT_CACHE_LINE);
 }
 
+#ifndef BT_FIRMWARE
+static void choose_blocks(gemm_plan *p) {
+    const bt_gemm *gemm = p->gemm;
+    if (p->channel_bytes > SHALLOW_BYTES || conv_is_fused(&p->conv, gemm->fused_multiple, p->conv.outputs))
+        return;
+    p->span =
+        bt_min(gemm->spans ? BT_MAX_CHANNELS : gemm->channels, bt_round_up(p->conv.outputs, gemm->lanes));
+    p->block = BLOCK_SUMS / p->span / 24 * 24; /* whole tiles of every kernel */
+}
+#endif
+
 /* Skipping a float's step can change only the sign of a zero sum, if the weights are finite. Adding any
  * offset but -0 hides that. */
 static bool zeros_add_nothing(const bt_step *step, const conv_plan *p) {
@@ -175,13 +220,13 @@ bt_status bt_plan_gemm(bt_step *step, bt_model *model, const conv_plan *conv, co
         p.conv.x.in = p.conv.x.out = conv->batch * conv->y.out * conv->x.out;
         p.conv.y.in = p.conv.y.out = p.conv.batch = 1;
     }
-    BT_TRY(bt_plan_epilogue(step, model, &p.conv, gemm->input == BT_INT8 ? 128 : 0));
-    bool overlap = conv->x.kernel > conv->x.stride; /* or the wider window would cost as much as it saves */
-    if (BT_SIZED(overlap, false) && conv->groups == 1 && gemm->weights == BT_INT8 && !gemm->bound &&
-        bt_folds(&p.conv, gemm->lanes)) {
-        bt_fold_outputs(&p.conv);
-        BT_TRY(bt_fold_weights(model, &p.conv));
-    }
+#ifndef BT_FIRMWARE
+    if (!step->views[CONV_RESIDUAL].tensor) p.conv.residual_pitch = 0;
+    BT_TRY(bt_widen_conv(model, step->views[CONV_X].dtype, &p.conv, &p.gemm));
+    gemm = p.gemm;
+    conv = &p.conv;
+#endif
+    BT_TRY(bt_plan_epilogue(step, model, &p.conv, gemm->input == BT_INT8 ? 128 : BT_SIZED(gemm->shift, 0)));
     BT_TRY(pack_gemm(model, &p));
     choose_tile(&p);
     BT_TRY(bt_plan_windows(step, model, gemm, &p.conv, &p.tiling, &p.windows));
@@ -191,8 +236,13 @@ bt_status bt_plan_gemm(bt_step *step, bt_model *model, const conv_plan *conv, co
                  pixels >= SPARSE_PIXELS && p.windows.found.run_bytes >= BT_SPARSE_BYTES / 2 &&
                  zeros_add_nothing(step, &p.conv);
     size_t panel = p.may_skip ? BT_SPARSE_CHANNELS : gemm->channels;
+#ifndef BT_FIRMWARE
+    choose_blocks(&p);
+#endif
     bt_conv_divide(step, &p.conv, &p.tiling, panel);
-    p.sums_bytes = bt_round_up(pixels * panel * sizeof(int32_t), BT_CACHE_LINE);
+    p.sums_bytes = bt_round_up(
+        BT_SIZED(bt_max(pixels * panel, bt_min(p.block, pixels) * p.span), pixels * panel) * sizeof(int32_t),
+        BT_CACHE_LINE);
     step->multiplies = (uint64_t)p.conv.batch * p.conv.y.out * p.conv.x.out * conv->groups *
                        (p.group_bytes / bt_bytes_of(gemm->weights));
     step->run = run_conv_gemm;

@@ -17,9 +17,12 @@ static bool winograd_pays(const conv_plan *p, const bt_speeds *speeds, const bt_
     float batch = (float)p->batch, pixels = batch * (float)(p->y.out * p->x.out);
     float squares = batch * (float)(bt_divide_up(p->y.out, 4) * bt_divide_up(p->x.out, 4));
     float rate = direct->input == BT_INT16 ? speeds->int16 : speeds->bytes[direct->bound];
-    float plain = 9 * (pixels / rate + (float)bt_bytes_of(direct->weights) / speeds->fetch);
+    float width = (float)bt_round_up(p->outputs, direct->lanes);
+    float folded =
+        2 * p->outputs <= direct->lanes ? 2.0f / 3 : 1; /* two pixels in a vector: see conv_fold.c */
+    float plain = 9 * (folded * pixels / rate + (float)bt_bytes_of(direct->weights) / speeds->fetch);
     float products = batch * (float)(conv_positions(&p->y) * conv_positions(&p->x)) / speeds->int16;
-    float transforms = 36 * squares / speeds->transform * (1 / (float)p->inputs + 1 / (float)p->outputs);
+    float transforms = 36 * squares / speeds->transform * (1 / (float)p->inputs + 1 / width);
     return products + transforms + 72 / speeds->fetch < plain;
 }
 
@@ -36,7 +39,8 @@ conv_method bt_choose_method(const conv_plan *p, bt_dtype input, const bt_speeds
 bt_status bt_conv_method(const bt_conv_shape *given, const char **method) {
     static const char *const names[] = {
         [CONV_GEMM] = "gemm", [CONV_WINOGRAD] = "winograd", [CONV_DEPTHWISE] = "depthwise"};
-    static const bt_gemm bounded = {.input = BT_UINT8, .weights = BT_INT8, .bound = BT_BOUND_QUAD};
+    static const bt_gemm bounded = {
+        .input = BT_UINT8, .weights = BT_INT8, .bound = BT_BOUND_QUAD, .lanes = 8};
     if (!given || !method)
         return bt_fail(BT_ERROR_ARGUMENT, "bt_conv_method needs a shape and a place for the name.");
     bt_conv_shape s;

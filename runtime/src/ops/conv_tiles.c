@@ -24,6 +24,6 @@ conv_task bt_conv_task(const conv_plan *p, const conv_tiling *t, size_t index) {
     task.x = place % t->across * t->width;
     task.rows = bt_min(t->rows, p->y.out - task.y);
     task.width = bt_min(t->width, p->x.out - task.x);
-    task.end = bt_min(task.first + t->channels, p->outputs);
+    task.end = bt_min(task.first + t->channels, conv_group_outputs(p, task.group));
     return task;
 }

@@ -23,6 +23,10 @@ const bt_gemm *bt_choose_gemm(bt_model *model, bt_dtype input, const conv_weight
             best = bt_find_gemm(kernels, BT_UINT8, (bt_bound)BT_PRECOMPUTED(model, bt_weights_bound(w)));
         if (best && (!best->symmetric || BT_PRECOMPUTED(model, bt_weights_are_symmetric(w)))) return best;
     }
+#ifndef BT_FIRMWARE
+    const bt_gemm *mixed = w->dtype == BT_INT8 ? kernels->mixed : NULL;
+    if (mixed && bt_weights_are_bytes(w) && (!mixed->symmetric || bt_weights_are_symmetric(w))) return mixed;
+#endif
     return bt_find_gemm(kernels, w->dtype == BT_INT8 ? BT_INT16 : BT_FLOAT32, BT_BOUND_NONE);
 }
 
@@ -159,7 +163,7 @@ void bt_pack_panel(const conv_weights *w, const bt_gemm *gemm, size_t channel, s
                 scatter(source, bytes, group, lane, width * group);
         }
     }
-    if (gemm->arrange) gemm->arrange(out, bt_round_up(count, gemm->group) * element * width);
+    if (gemm->arrange) gemm->arrange(out, bt_round_up(count, gemm->step) * element * width);
 }
 
 #ifndef BT_FIRMWARE

@@ -1,6 +1,7 @@
 /* The rows of a Conv's matrix product: one window of the input for each output pixel. */
 #include "conv.h"
 
+enum { GATHERED_BYTES = 2048, SMALL_GROUP_BYTES = 128 };
 enum { CHUNK = 16, SLACK = 64 }; /* windows are joined a chunk at a time, and kernels read whole steps */
 
 /* ---- Making them ---- */
@@ -36,6 +37,35 @@ static void convert_input(const copier *c, const char *in, char *out, size_t cou
     }
 }
 
+#ifndef BT_FIRMWARE
+/* Pieces of one to two `chunk`s, or of any more than that. The last chunk overlaps the one before. */
+BT_INLINE void gather_as(size_t chunk, const char *in, size_t pitch, size_t bytes, size_t count, char *out) {
+    for (size_t i = 0; i < count; i++, in += pitch, out += bytes) {
+        for (size_t at = 0; at + chunk < bytes; at += chunk) memcpy(out + at, in + at, chunk);
+        memcpy(out + bytes - chunk, in + bytes - chunk, chunk);
+    }
+}
+
+/* A small group's part of each pixel is too short for a call, so the parts are put together first. */
+static void gather_pixels(const copier *c, const char *in, size_t count, char *out) {
+    _Alignas(CHUNK) char together[GATHERED_BYTES];
+    size_t inputs = c->plan->inputs, bytes = inputs * c->x->element,
+           pitch = c->plan->in_pitch * c->x->element;
+    for (size_t done = 0, part; done < count; done += part) {
+        part = bt_min(count - done, sizeof together / bytes);
+        char *next = out + done * inputs * bt_bytes_of(c->dtype),
+             *to = c->dtype == c->x->dtype ? next : together;
+        if (bytes >= CHUNK)
+            gather_as(CHUNK, in + done * pitch, pitch, bytes, part, to);
+        else if (bytes >= 8)
+            gather_as(8, in + done * pitch, pitch, bytes, part, to);
+        else
+            gather_as(1, in + done * pitch, pitch, bytes, part, to);
+        if (to != next) convert_input(c, together, next, part * inputs);
+    }
+}
+#endif
+
 /* `count` neighbouring pixels, any of which may be padding. */
 static void copy_pixels(const copier *c, ptrdiff_t y, ptrdiff_t left, size_t count, char *out) {
     const conv_plan *p = c->plan;
@@ -44,6 +74,12 @@ static void copy_pixels(const copier *c, ptrdiff_t y, ptrdiff_t left, size_t cou
     if (span.before) pad(c, out, span.before * p->inputs);
     for (size_t i = span.before; i < span.before + span.count; i += together) {
         size_t pixel = (size_t)y * p->x.in + (size_t)left + i;
+#ifndef BT_FIRMWARE
+        if (together < span.count && p->inputs * c->x->element <= SMALL_GROUP_BYTES) {
+            gather_pixels(c, c->image + pixel * p->in_pitch * c->x->element, span.count, out + i * bytes);
+            break;
+        }
+#endif
         convert_input(c, c->image + pixel * p->in_pitch * c->x->element, out + i * bytes,
                       together * p->inputs);
     }
@@ -96,7 +132,8 @@ bt_windows bt_find_windows(const bt_step *step, bt_worker *worker, const conv_wi
                            const conv_task *task, char *scratch) {
     const conv_plan *p = step->plan;
     const bt_view *x = &step->views[CONV_X];
-    size_t image = task->image * p->y.in * p->x.in * p->in_pitch + task->group * p->inputs;
+    size_t image =
+        task->image * p->y.in * p->x.in * p->in_pitch + conv_group_start(p, x->shape[3], task->group);
     bt_windows found = w->found;
     found.row_count = task->rows * task->width;
     if (w->place == WINDOWS_IN_PLACE) {

@@ -13,7 +13,8 @@
 
 enum {
     POSITIONS = 36,
-    SQUARES = 28,
+    MOST_SQUARES = 2 * CONV_SQUARES,
+    WINOGRAD_TILE_BYTES = 448 << 10, /* of inputs and products, which stay in L2 */
     MAX_WEIGHT = INT16_MAX / 144,
     WINOGRAD_MAX_CHANNELS = 1 << 14,
     WINOGRAD_SCAN = 256
@@ -24,9 +25,10 @@ typedef struct {
     conv_plan conv;
     const bt_gemm *gemm;
     conv_tiling tiling;
+    size_t batch, images; /* in all, and in a tile: `conv` counts those as one */
     size_t depth;
     int16_t *weights;                                 /* for each panel, its 36 positions */
-    uint32_t rows[SQUARES];                           /* of the products */
+    uint32_t rows[MOST_SQUARES];                      /* of the products */
     size_t input_stride, product_stride;              /* elements between positions */
     size_t products, sums, epilogue_scratch, padding; /* bytes into scratch, which starts with the inputs */
 } winograd_plan;
@@ -34,19 +36,27 @@ typedef struct {
 /* A tile's squares, in the order that leaves each position a run of them to multiply: those at the right
  * edge, then the whole ones, those at the bottom edge, and the corner. */
 typedef struct {
-    size_t down, across;  /* whole squares */
-    size_t bottom, right; /* the outputs past those */
+    size_t images, down, across;      /* the last two count an image's whole squares */
+    size_t bottom, right;             /* the outputs past those */
+    size_t whole, lower, corner, end; /* where each kind starts */
 } square_grid;
 
-static square_grid squares_of(const conv_task *task) {
-    return (square_grid){.down = task->rows / 4,
-                         .across = task->width / 4,
-                         .bottom = task->rows % 4,
-                         .right = task->width % 4};
+static square_grid squares_of(const winograd_plan *p, const conv_task *task) {
+    square_grid s = {.images = bt_min(p->images, p->batch - task->image * p->images),
+                     .down = task->rows / 4,
+                     .across = task->width / 4,
+                     .bottom = task->rows % 4,
+                     .right = task->width % 4};
+    s.whole = s.right ? s.images * s.down : 0;
+    s.lower = s.whole + s.images * s.down * s.across;
+    s.corner = s.lower + (s.bottom ? s.images * s.across : 0);
+    s.end = s.corner + (s.bottom && s.right ? s.images : 0);
+    return s;
 }
 
-static size_t square_index(square_grid s, size_t y, size_t x) {
-    return x == s.across && y < s.down ? y : (s.right ? s.down : 0) + y * s.across + x;
+static size_t square_index(const square_grid *s, size_t image, size_t y, size_t x) {
+    if (y == s->down) return x == s->across ? s->corner + image : s->lower + image * s->across + x;
+    return x == s->across ? image * s->down + y : s->whole + (image * s->down + y) * s->across + x;
 }
 
 /* Whether a square at the edge, of so many outputs, multiplies this position. */
@@ -54,74 +64,90 @@ static bool needs(size_t outputs, size_t position) {
     return position < 3 || (position == 5 ? outputs == 2 : outputs == 3);
 }
 
-static void transform_inputs(const bt_step *step, bt_worker *worker, const conv_task *task) {
-    static const size_t orders[2][6] = {{0, 1, 2, 3, 4, 5}, {0, 1, 2, 1, 2, 3}};
+/* The coordinates that a square reads along an axis, from the output `first` on. */
+static void find_coordinates(const bt_axis *axis, size_t first, size_t found[6]) {
+    size_t origin = (size_t)bt_origin(axis, first), back = axis->out - first < 3 ? 2 : 0;
+    UNROLLED for (size_t i = 0; i < 6; i++) found[i] = origin + i - (i < 3 ? 0 : back);
+}
+
+/* A square's pixels take as long to find as 32 channels do to transform, so most are the last one's, moved.
+ */
+static void transform_inputs(const bt_step *step, bt_worker *worker, const conv_task *task,
+                             const square_grid *s, size_t image) {
     const winograd_plan *p = step->plan;
     const conv_plan *conv = &p->conv;
     const bt_view *in = &step->views[CONV_X];
-    size_t line = conv->x.in * conv->in_pitch;
-    const uint8_t *image = (const uint8_t *)bt_at(worker, in, (ptrdiff_t)(task->image * conv->y.in * line));
-    const uint8_t *padding = memset(worker->scratch + p->padding, in->zero_point, conv->inputs);
-    square_grid s = squares_of(task);
-    for (size_t y = 0; 4 * y < task->rows; y++)
+    size_t pitch = conv->in_pitch, line = conv->x.in * pitch;
+    const uint8_t *data = (const uint8_t *)bt_at(
+        worker, in, (ptrdiff_t)((task->image * p->images + image) * conv->y.in * line));
+    const uint8_t *padding = memset(worker->scratch + p->padding, in->zero_point, conv->inputs),
+                  *pixels[POSITIONS];
+    for (size_t y = 0; 4 * y < task->rows; y++) {
+        size_t rows[6], columns[6];
+        find_coordinates(&conv->y, task->y + 4 * y, rows);
+        bool was_inside = false, tall = rows[0] < conv->y.in && rows[5] < conv->y.in;
         for (size_t x = 0; 4 * x < task->width; x++) {
-            size_t top = (size_t)bt_origin(&conv->y, task->y + 4 * y);
-            size_t left = (size_t)bt_origin(&conv->x, task->x + 4 * x);
-            const uint8_t *pixels[POSITIONS];
-            for (size_t j = 0; j < 6; j++) {
-                size_t column = left + orders[x == s.across && s.right < 3][j],
-                       height = column < conv->x.in ? conv->y.in : 0;
+            find_coordinates(&conv->x, task->x + 4 * x, columns);
+            bool inside = tall && x < s->across && columns[0] < conv->x.in && columns[5] < conv->x.in;
+            if (inside && was_inside)
+                for (size_t i = 0; i < POSITIONS; i++) pixels[i] += 4 * pitch;
+            else
                 for (size_t i = 0; i < 6; i++) {
-                    size_t row = top + orders[y == s.down && s.bottom < 3][i];
-                    pixels[6 * i + j] = row < height ? image + row * line + column * conv->in_pitch : padding;
+                    size_t width = rows[i] < conv->y.in ? conv->x.in : 0;
+                    UNROLLED for (size_t j = 0; j < 6; j++) pixels[6 * i + j] =
+                        columns[j] < width ? data + rows[i] * line + columns[j] * pitch : padding;
                 }
-            }
-            int16_t *out = (int16_t *)worker->scratch + square_index(s, y, x) * p->depth;
+            was_inside = inside;
+            int16_t *out = (int16_t *)worker->scratch + square_index(s, image, y, x) * p->depth;
             bt_kernel(worker->kernels, winograd_input)(pixels, conv->inputs, out, p->input_stride);
         }
+    }
 }
 
-static void multiply_positions(const winograd_plan *p, char *scratch, square_grid s, size_t channel,
+static void multiply_positions(const winograd_plan *p, char *scratch, const square_grid *s, size_t channel,
                                size_t width) {
-    size_t right = s.right ? s.down : 0,
-           count = right + s.down * s.across + (s.bottom ? s.across + !!s.right : 0);
     bt_gemm_args product = {.a = {.runs = bt_zeros, .run_count = 1, .run_bytes = 2 * p->depth},
                             .width = width,
                             .start = bt_zeros};
-    for (size_t i = 0; i < POSITIONS; i++) {
-        bool no_right = !needs(s.right, i % 6), no_bottom = !needs(s.bottom, i / 6);
-        size_t first = no_right ? right : 0;
-        size_t end = no_bottom ? right + s.down * s.across : count - (no_right && s.bottom && s.right);
-        int32_t *products = (int32_t *)(scratch + p->products) + i * p->product_stride;
-        if (first) memset(products, 0, first * width * sizeof *products);
-        if (end < count) memset(products + end * width, 0, (count - end) * width * sizeof *products);
-        product.a.data = scratch + i * p->input_stride * sizeof(int16_t);
-        product.a.rows = p->rows + first;
-        product.a.row_count = end - first;
-        product.weights = p->weights + (channel * POSITIONS + i * width) * p->depth;
-        product.sums = products + first * width;
-        if (first < end) p->gemm->run(&product);
-    }
+    for (size_t y = 0, i = 0; y < 6; y++)
+        for (size_t x = 0; x < 6; x++, i++) {
+            bool no_right = !needs(s->right, x), no_bottom = !needs(s->bottom, y);
+            size_t first = no_right ? s->whole : 0, end = no_bottom  ? s->lower
+                                                          : no_right ? s->corner
+                                                                     : s->end;
+            int32_t *products = (int32_t *)(scratch + p->products) + i * p->product_stride;
+            if (first) memset(products, 0, first * width * sizeof *products);
+            if (end < s->end) memset(products + end * width, 0, (s->end - end) * width * sizeof *products);
+            product.a.data = scratch + i * p->input_stride * sizeof(int16_t);
+            product.a.rows = p->rows + first;
+            product.a.row_count = end - first;
+            product.weights = p->weights + (channel * POSITIONS + i * width) * p->depth;
+            product.sums = products + first * width;
+            if (first < end) p->gemm->run(&product);
+        }
 }
 
 /* A row of squares at a time, whose sums stay in the L1 cache. */
 static void transform_outputs(const bt_step *step, const bt_worker *worker, const conv_task *task,
-                              conv_patch patch, size_t width) {
+                              const square_grid *s, size_t image, conv_patch patch, size_t width) {
     const winograd_plan *p = step->plan;
     const conv_plan *conv = &p->conv;
     const int32_t *products = (const int32_t *)(worker->scratch + p->products);
     int32_t *sums = (int32_t *)(worker->scratch + p->sums);
-    size_t line = bt_round_up(task->width, 4) * width;
-    square_grid s = squares_of(task);
-    for (size_t y = 0; y < task->rows; y++) {
+    size_t line = bt_round_up(task->width, 4) * width,
+           top = (task->image * p->images + image) * conv->y.out + task->y;
+    bool dense = task->width == conv->x.out && !s->right; /* then the rows of whole squares are one run */
+    for (size_t y = 0, rows; y < task->rows; y += rows) {
         for (size_t x = 0; y % 4 == 0 && 4 * x < task->width; x++)
-            bt_kernel(worker->kernels, winograd_output)(products + square_index(s, y / 4, x) * width,
+            bt_kernel(worker->kernels, winograd_output)(products + square_index(s, image, y / 4, x) * width,
                                                         p->product_stride, width, conv->start + patch.channel,
                                                         sums + 4 * x * width, line);
-        int32_t *row = sums + (s.bottom == 2 && y + 1 == task->rows ? 3 : y % 4) * line,
-                *half = row + 4 * s.across * width;
-        if (s.right == 2) memcpy(half + width, half + 3 * width, width * sizeof *half);
-        patch.pixel = (task->image * conv->y.out + task->y + y) * conv->x.out + task->x;
+        int32_t *row = sums + (s->bottom == 2 && y + 1 == task->rows ? 3 : y % 4) * line,
+                *half = row + 4 * s->across * width;
+        if (s->right == 2) memcpy(half + width, half + 3 * width, width * sizeof *half);
+        rows = dense && y < 4 * s->down ? 4 : 1;
+        patch.pixel = (top + y) * conv->x.out + task->x;
+        patch.pixels = rows * task->width;
         bt_conv_epilogue(step, worker, patch, row, width, (float *)(worker->scratch + p->epilogue_scratch));
     }
 }
@@ -129,14 +155,15 @@ static void transform_outputs(const bt_step *step, const bt_worker *worker, cons
 static void run_conv_winograd(const bt_step *step, bt_worker *worker, size_t index) {
     const winograd_plan *p = step->plan;
     conv_task task = bt_conv_task(&p->conv, &p->tiling, index);
-    if (worker->prepared != task.tile + 1) transform_inputs(step, worker, &task);
+    square_grid s = squares_of(p, &task);
+    for (size_t i = 0; worker->prepared != task.tile + 1 && i < s.images; i++)
+        transform_inputs(step, worker, &task, &s, i);
     worker->prepared = task.tile + 1;
     for (size_t c = task.first; c < task.end; c += p->gemm->channels) {
-        conv_patch patch = {
-            .pixels = task.width, .channel = c, .channels = bt_min(p->gemm->channels, task.end - c)};
+        conv_patch patch = {.channel = c, .channels = bt_min(p->gemm->channels, task.end - c)};
         size_t width = bt_round_up(patch.channels, p->gemm->lanes);
-        multiply_positions(p, worker->scratch, squares_of(&task), c, width);
-        transform_outputs(step, worker, &task, patch, width);
+        multiply_positions(p, worker->scratch, &s, c, width);
+        for (size_t i = 0; i < s.images; i++) transform_outputs(step, worker, &task, &s, i, patch, width);
     }
 }
 
@@ -204,17 +231,29 @@ bool bt_winograd_is_exact(const conv_plan *p) {
 /* An odd number of cache lines, so that the positions fall in different cache sets. */
 static size_t odd_lines(size_t bytes) { return (bt_divide_up(bytes, BT_CACHE_LINE) | 1) * BT_CACHE_LINE; }
 
+static size_t panel_width(const winograd_plan *p) {
+    return bt_min(p->gemm->channels, bt_round_up(p->conv.outputs, p->gemm->lanes));
+}
+
 static void lay_out_scratch(bt_step *step, winograd_plan *p) {
-    size_t squares = p->tiling.rows * p->tiling.width / 16;
-    size_t line = bt_round_up(p->tiling.width * p->gemm->channels * sizeof(int32_t), BT_CACHE_LINE);
+    size_t squares = p->images * p->tiling.rows * p->tiling.width / 16;
+    size_t width = panel_width(p);
+    size_t line = bt_round_up(p->tiling.width * width * sizeof(int32_t), BT_CACHE_LINE);
     for (size_t i = 0; i < squares; i++) p->rows[i] = (uint32_t)(i * p->depth * sizeof(int16_t));
     p->input_stride = odd_lines(squares * p->depth * sizeof(int16_t)) / sizeof(int16_t);
-    p->product_stride = odd_lines(squares * p->gemm->channels * sizeof(int32_t)) / sizeof(int32_t);
+    p->product_stride = odd_lines(squares * width * sizeof(int32_t)) / sizeof(int32_t);
     p->products = POSITIONS * p->input_stride * sizeof(int16_t);
     p->sums = p->products + POSITIONS * p->product_stride * sizeof(int32_t);
     p->epilogue_scratch = p->sums + 4 * line;
-    p->padding = p->epilogue_scratch + line;
+    p->padding = p->epilogue_scratch + 4 * line;
     step->scratch_bytes = p->padding + p->conv.inputs;
+}
+
+/* A large map with few channels has larger tiles, or it would spend much of its time between products. */
+static size_t most_squares(const winograd_plan *p) {
+    size_t bytes = POSITIONS * (p->depth * sizeof(int16_t) + panel_width(p) * sizeof(int32_t));
+    bool large = p->conv.y.out * p->conv.x.out >= 2 * 16 * MOST_SQUARES;
+    return large && MOST_SQUARES * bytes <= WINOGRAD_TILE_BYTES ? MOST_SQUARES : CONV_SQUARES;
 }
 
 bt_status bt_plan_winograd(bt_step *step, bt_model *model, const conv_plan *conv) {
@@ -223,10 +262,13 @@ bt_status bt_plan_winograd(bt_step *step, bt_model *model, const conv_plan *conv
     BT_TRY(bt_plan_epilogue(step, model, &p.conv, 0));
     BT_TRY(pack_winograd(model, &p));
 
-    size_t across = bt_even_part(bt_divide_up(conv->x.out, 4), SQUARES);
+    size_t most = most_squares(&p), across = bt_even_part(bt_divide_up(conv->x.out, 4), most);
     p.tiling.width = 4 * across;
-    p.tiling.rows = 4 * bt_even_part(bt_divide_up(conv->y.out, 4), SQUARES / across);
-    bt_conv_divide(step, conv, &p.tiling, p.gemm->channels);
+    p.tiling.rows = 4 * bt_even_part(bt_divide_up(conv->y.out, 4), most / across);
+    p.batch = conv->batch;
+    p.images = conv_tile_images(conv);
+    p.conv.batch = bt_divide_up(p.batch, p.images);
+    bt_conv_divide(step, &p.conv, &p.tiling, p.gemm->channels);
     lay_out_scratch(step, &p);
     step->multiplies = (uint64_t)conv->batch * conv_positions(&conv->y) * conv_positions(&conv->x) * p.depth *
                        bt_round_up(conv->outputs, p.gemm->lanes);

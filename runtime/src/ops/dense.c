@@ -116,7 +116,8 @@ static void multiply_rows(const dense_plan *p, bt_gemm_args g) {
         g.a.run_bytes = bt_min(pass, bytes - at);
         p->gemm->run(&g);
         g.a.data += g.a.run_bytes;
-        g.weights = (const char *)g.weights + g.a.run_bytes * g.width;
+        g.weights = (const char *)g.weights +
+                    g.a.run_bytes * g.width / BT_SIZED(element / bt_bytes_of(p->gemm->weights), 1);
         g.start = g.sums;
         g.start_pitch = g.width;
     }

@@ -29,11 +29,14 @@ static void pack_panel(const conv_weights *w, const recur_source *source, const 
 
 /* A step reads each weight once, so their bytes are what it waits for. Where products of bytes are twice as
  * fast as those of int16, a row's low and high bytes go through one as two rows. */
-static const bt_gemm *integer_gemm(const bt_kernels *kernels) {
+static const bt_gemm *integer_gemm(bt_model *model, const conv_weights *w) {
+    const bt_kernels *kernels = &model->kernels;
     const bt_gemm *bytes = bt_find_gemm(kernels, BT_UINT8, BT_BOUND_NONE);
     bool pays =
         bytes && !bytes->symmetric && kernels->speeds->bytes[BT_BOUND_NONE] >= 1.8f * kernels->speeds->int16;
-    return pays ? bytes : bt_find_gemm(kernels, BT_INT16, BT_BOUND_NONE);
+    return pays ? bytes
+                : BT_SIZED(bt_choose_gemm(model, BT_INT16, w),
+                           ((void)w, bt_find_gemm(kernels, BT_INT16, BT_BOUND_NONE)));
 }
 
 /* The two rows share a start, which so counts 257 times. It undoes what splitting adds to each word. */
@@ -47,8 +50,12 @@ static void find_starts(const conv_weights *w, const recur_source *source, const
 
 bt_status bt_plan_recur_product(bt_model *model, const recur_source *source, recur_product *p) {
     bool integer = source->scales != NULL, fresh;
+    conv_weights w = {.data = source->weights,
+                      .dtype = integer ? BT_INT8 : BT_FLOAT32,
+                      .channels = source->gates * source->units,
+                      .terms = source->terms};
     const bt_gemm *gemm =
-        integer ? integer_gemm(&model->kernels) : bt_find_gemm(&model->kernels, BT_FLOAT32, BT_BOUND_NONE);
+        integer ? integer_gemm(model, &w) : bt_find_gemm(&model->kernels, BT_FLOAT32, BT_BOUND_NONE);
     size_t terms = bt_round_up(source->terms, gemm->step), element = bt_bytes_of(gemm->input);
     float *bias = bt_padded_gates(model, source->bias, source->gates, source->units);
     *p = (recur_product){
@@ -63,10 +70,6 @@ bt_status bt_plan_recur_product(bt_model *model, const recur_source *source, rec
         .levels = (float)bt_min(BT_WORD_LEVELS, INT32_MAX / 128 / source->terms)};
     for (size_t r = 0; r < 2 * RECUR_ROWS; r++) p->rows[r] = (uint32_t)(r * p->pitch * element);
 
-    conv_weights w = {.data = source->weights,
-                      .dtype = integer ? BT_INT8 : BT_FLOAT32,
-                      .channels = source->gates * source->units,
-                      .terms = source->terms};
     conv_layout layout = {.kernel = gemm, .sizes = {0, 0, source->gates}}; /* unlike any Dense's */
     size_t start_bytes = element == 1 ? sizeof *p->starts : 0;
     char *packed =
@@ -103,7 +106,8 @@ void bt_recur_product(const bt_kernels *kernels, const recur_product *p, const f
                                   .row_count = parts * rows,
                                   .run_count = 1,
                                   .run_bytes = p->run_bytes}};
-    size_t panel = p->gemm->channels, last = backwards ? (p->columns - 1) / panel * panel : 0;
+    size_t panel = BT_SIZED(p->gemm->spans ? BT_MAX_CHANNELS : p->gemm->channels, p->gemm->channels),
+           last = backwards ? (p->columns - 1) / panel * panel : 0;
     for (size_t done = 0; done < p->columns; done += panel) {
         size_t c = backwards ? last - done : done;
         product.width = bt_min(panel, p->columns - c);

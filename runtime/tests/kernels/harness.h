@@ -14,6 +14,7 @@ BT_LANE_KERNELS(DECLARE_TEST)
 void test_gemm(const bt_kernels *set, const bt_gemm *gemm);
 void test_depthwise(const bt_kernels *set, const bt_depthwise *kernel);
 void test_sparse(const bt_gemm *gemm);
+void test_gemv(const bt_gemm *gemm);
 void test_ties(const bt_gemm *gemm);
 void test_stack(const bt_depthwise *kernel);
 

@@ -37,10 +37,16 @@ static void test_set(const char *isa) {
     printf("%s:", isa);
     for (size_t i = 0; i < BT_MAX_VARIANTS && set.gemms[i]; i++) {
         FOR_EACH_CASE(isa, set.gemms[i]->name, test_gemm(&set, set.gemms[i]))
+#ifndef BT_FIRMWARE
+        if (set.gemms[i]->gemv) FOR_EACH_CASE(isa, "gemv", test_gemv(set.gemms[i]))
+#endif
         if (set.gemms[i]->sparse) FOR_EACH_CASE(isa, "sparse", test_sparse(set.gemms[i]))
         if (set.gemms[i]->input == BT_FLOAT32) FOR_EACH_CASE(isa, "ties", test_ties(set.gemms[i]))
         printf(" gemm_%s", set.gemms[i]->name);
     }
+#ifndef BT_FIRMWARE
+    if (set.mixed) FOR_EACH_CASE(isa, "mixed", test_gemm(&set, set.mixed))
+#endif
     for (size_t i = 0; i < BT_MAX_VARIANTS && set.depthwises[i]; i++) {
         FOR_EACH_CASE(isa, "stack", test_stack(set.depthwises[i]))
         FOR_EACH_CASE(isa, "depthwise", test_depthwise(&set, set.depthwises[i]))

@@ -33,8 +33,9 @@ static void check_sums(bool integer, const sum *actual, const sum *expected, siz
         CHECK(same_floats(&actual->real, &expected->real, count));
 }
 
-static size_t packed_at(const bt_gemm *gemm, size_t width, size_t term, size_t channel) {
-    return (term / gemm->group * width + channel) * gemm->group + term % gemm->group;
+static size_t packed_at(const bt_gemm *gemm, size_t depth, size_t width, size_t term, size_t channel) {
+    size_t first = channel / gemm->channels * gemm->channels, panel = bt_min(gemm->channels, width - first);
+    return first * depth + (term / gemm->group * panel + channel - first) * gemm->group + term % gemm->group;
 }
 
 /* Brings weights to the edge of the bound: in each int16 lane, either sign may sum to 128. */
@@ -44,7 +45,7 @@ static void bound_weights(const bt_gemm *gemm, void *weights, size_t depth, size
         for (size_t block = 0; block < depth; block += size) {
             int32_t capacity[2][2] = {{128, 128}, {128, 128}};
             for (size_t k = block; k < block + size && k < depth; k++) {
-                int8_t *w = (int8_t *)weights + packed_at(gemm, width, k, c);
+                int8_t *w = (int8_t *)weights + packed_at(gemm, depth, width, k, c);
                 int32_t *left = &capacity[k / 2 % 2][*w < 0];
                 if (abs(*w) > *left) *w = (int8_t)(*w < 0 ? -*left : *left);
                 *left -= abs(*w);
@@ -85,8 +86,8 @@ static size_t fused_channels(size_t fused_multiple, size_t lanes, size_t width) 
 void test_gemm(const bt_kernels *set, const bt_gemm *gemm) {
     bool integer = gemm->input != BT_FLOAT32;
     CHECK(gemm->lanes <= BT_MAX_LANES && gemm->channels <= BT_MAX_CHANNELS && (integer || gemm->step == 1));
-    bt_gemm_args g = {.a = random_windows(gemm),
-                      .width = gemm->lanes * size_in(1, gemm->channels / gemm->lanes)};
+    size_t widest = BT_SIZED(gemm->spans ? BT_MAX_CHANNELS : gemm->channels, gemm->channels);
+    bt_gemm_args g = {.a = random_windows(gemm), .width = gemm->lanes * size_in(1, widest / gemm->lanes)};
     size_t terms = g.a.run_bytes / bt_bytes_of(gemm->input), depth = terms * g.a.run_count;
     size_t rows = g.a.row_count, count = rows * g.width;
     void *weights = random_terms(gemm->weights, depth * g.width, INT16_MAX);
@@ -103,9 +104,13 @@ void test_gemm(const bt_kernels *set, const bt_gemm *gemm) {
     for (size_t r = 0; r < rows; r++)
         for (size_t c = 0; c < g.width; c++) {
             sum total = ((const sum *)g.start)[r * g.start_pitch + c];
+            for (size_t k = 0; BT_SIZED(gemm->shift, 0) && k < depth; k++)
+                total.integer -=
+                    (uint32_t)(BT_SIZED(gemm->shift, 0) *
+                               integer_at(gemm->weights, weights, packed_at(gemm, depth, g.width, k, c)));
             for (size_t k = 0; k < depth; k++)
                 total = add_term(total, gemm->input, g.a.data + g.a.rows[r] + g.a.runs[k / terms], k % terms,
-                                 gemm->weights, weights, packed_at(gemm, g.width, k, c));
+                                 gemm->weights, weights, packed_at(gemm, depth, g.width, k, c));
             expected[r * g.width + c] = total;
         }
 
@@ -167,12 +172,33 @@ void test_sparse(const bt_gemm *gemm) {
                 if (integer || memcmp(data + s.rows[r] + 4 * k, &(float){0}, 4))
                     total = add_term(total, gemm->input, data + s.rows[r], k, gemm->weights,
                                      weights + c / gemm->channels * panel,
-                                     packed_at(gemm, gemm->channels, k, c % gemm->channels));
+                                     packed_at(gemm, depth, gemm->channels, k, c % gemm->channels));
             expected[r * BT_SPARSE_CHANNELS + c] = total;
         }
     gemm->sparse(&s);
     check_sums(integer, s.sums, expected, rows * BT_SPARSE_CHANNELS);
 }
+
+#ifndef BT_FIRMWARE
+void test_gemv(const bt_gemm *gemm) {
+    size_t depth = size_in(1, 40), count = BT_GEMV_STEP * size_in(0, 12),
+           width = BT_GEMV_CHANNELS * size_in(1, 3);
+    int8_t *weights = random_terms(BT_INT8, depth * width, 0);
+    bt_gemv_args g = {.terms = random_offsets(count + BT_GEMV_STEP, depth - 1, 1),
+                      .values = random_terms(BT_INT16, bt_max(count, 1), INT16_MAX),
+                      .count = count,
+                      .weights = weights,
+                      .width = width,
+                      .sums = random_int32s(width)};
+    uint32_t *expected = memset(guarded(4 * width), 0, 4 * width);
+    for (size_t i = 0; i < count; i++)
+        for (size_t c = 0; c < width; c++)
+            expected[c] += (uint32_t)(g.values[i] * weights[g.terms[i] * width + c]);
+    for (size_t i = 0; i < depth * width; i += 2) weights[i] ^= INT8_MIN;
+    gemm->gemv(&g);
+    SAME(g.sums, expected, width);
+}
+#endif
 
 static bt_dtype stacked_type(const bt_depthwise *kernel) {
     return kernel->weights == BT_INT8 && !kernel->shift ? BT_UINT8 : kernel->weights;

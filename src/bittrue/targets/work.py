@@ -120,6 +120,8 @@ def _conv(op: ops.Conv, kernel: Kernel) -> Counts:
         yield f"load planes {_type(op.x)}", op.x.size
         yield "load ragged planes", op.x.size / channels * (channels % 16 > 0)
         yield "depthwise rows", pixels / op.out.shape[2] * math.ceil(channels / 256)
+    elif method == "gemv":
+        yield "weights", kernel.multiplies
     elif method == "winograd":
         squares = op.out.shape[0] * math.ceil(op.out.shape[1] / 4) * math.ceil(op.out.shape[2] / 4)
         yield kernel.name, kernel.multiplies

@@ -21,6 +21,7 @@ nav:
       - guides/compare.md
       - guides/targets.md
       - guides/tflite.md
+      - guides/pytorch.md
       - guides/detection.md
       - guides/text.md
       - guides/lengths.md

@@ -6,7 +6,7 @@ add_subdirectory(../runtime runtime)
 
 set(package bittrue_runner/bittrue)
 set(source ../src/bittrue)
-set(core __init__ dims errors extents facts files float_modes formats hub installed limits machine options state stated)
+set(core __init__ dims errors extents facts files float_modes formats hub installed limits machine options pytorch state stated)
 set(native __init__ capi)
 set(engines __init__ base feedback locks native quick runner)
 foreach(folder core native engines)

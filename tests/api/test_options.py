@@ -18,7 +18,8 @@ from bittrue.cli import app
 from bittrue.core import options
 
 GROUPS = (options.Importing, options.Reading, options.Quantizing)
-DECLARED = {field.name: field for group in GROUPS for field in dataclasses.fields(group)}
+FIELDS = (field for group in GROUPS for field in dataclasses.fields(group))
+DECLARED = {field.name: field for field in FIELDS if field.name != "example_inputs"}  # only Python has it
 COMMANDS = ("quantize", "compile", "deploy")
 
 

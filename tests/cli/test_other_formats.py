@@ -66,8 +66,7 @@ def test_a_file_is_named(name, content, expected, tmp_path):
 @pytest.mark.parametrize(
     ("module", "name", "expected"),
     [
-        ("torch.nn.modules.module", "Module", "PyTorch module.*torch.onnx.export"),
-        ("torch.export.exported_program", "ExportedProgram", "torch.export"),
+        ("paddle.nn.layer.layers", "Layer", "Paddle"),
         ("keras.src.models.model", "Model", "Keras"),
     ],
 )
@@ -76,7 +75,11 @@ def test_an_object_is_named(module, name, expected, tmp_path):
     for call in each_way_in(model, tmp_path):
         with pytest.raises(BittrueError, match=expected):
             call()
-    assert "torch" not in sys.modules
+
+
+def test_only_a_module_takes_example_inputs():
+    with pytest.raises(BittrueError, match=r"example_inputs is for a torch\.nn\.Module"):
+        bittrue.compile(tiny.EXAMPLE / "model.onnx", example_inputs=[1.0])
 
 
 def test_an_onnx_file_may_have_any_suffix(tmp_path):

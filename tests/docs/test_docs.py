@@ -1,6 +1,7 @@
 """Every command in the manual runs, the tutorial prints what it shows, and every link leads somewhere."""
 
 import dataclasses
+import importlib.util
 import re
 import shlex
 import shutil
@@ -116,6 +117,8 @@ def test_commands_run(page, files, tmp_path, shell_environment, monkeypatch):
             result = subprocess.run(["bash", "-ec", command], **options)
             assert result.returncode == 0, f"{command}\n{result.stdout}{result.stderr}"
     for code in blocks(page, "python"):
+        if "import torch" in code and not importlib.util.find_spec("torch"):
+            pytest.skip("needs PyTorch: .ci/pytorch runs it")
         result = subprocess.run([sys.executable, "-c", code], **options)
         assert result.returncode == 0, f"{code}\n{result.stderr}"
     if lacking:

@@ -1,6 +1,7 @@
 """Operators that are made of others, over their whole schemas, against ONNX Runtime."""
 
 import numpy as np
+import onnx
 import pytest
 from graphs import parse, random_feeds, reference, run_everywhere, sqnr
 
@@ -23,10 +24,6 @@ def calibrates(model, least=25, like=None, **options):
     """The int8 artifact, once it is near ONNX Runtime on a new sample."""
     samples = [random_feeds(model, seed) for seed in range(1, 17)]
     return matches(model, None, least, like, calibration=samples, effort="fast", **options)
-
-
-def kinds(artifact):
-    return [type(op) for op in artifact.select().ops]
 
 
 def precisions(artifact):
@@ -250,3 +247,39 @@ def test_a_branch_that_cannot_compile_can_be_left_out(other):
     )  # fmt: skip
     with pytest.raises(BittrueError, match="make that a constant: --const sr=16000"):
         bittrue.compile(model)
+
+
+def dynamically_quantized(model, folder, **options):
+    from onnxruntime.quantization import quantize_dynamic
+
+    onnx.save(model, folder / "float.onnx")
+    quantize_dynamic(folder / "float.onnx", folder / "dynamic.onnx", **options)
+    return onnx.load(folder / "dynamic.onnx")
+
+
+@pytest.mark.parametrize("direction", ["forward", "bidirectional"])
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_a_dynamically_quantized_lstm(direction, per_channel, tmp_path):
+    random, ways = np.random.default_rng(0), 1 + (direction != "forward")
+    model = parse(
+        f"""(int64[30,2] ids) => (float[30,{ways},2,48] y, float[{ways},2,48] h) {{
+            x = Gather(table, ids) y, h = LSTM<hidden_size=48, direction="{direction}">(x, w, r, b) }}""",
+        table=(256, 48), b=(ways, 384),
+        **{name: f32(random.normal(0, 0.2, (ways, 192, 48))) for name in "wr"},
+    )  # fmt: skip
+    dynamic = dynamically_quantized(model, tmp_path, per_channel=per_channel)
+    assert "DynamicQuantizeLSTM" in [node.op_type for node in dynamic.graph.node]
+    assert precisions(matches(dynamic, least=30)) == {"int16"}
+    assert precisions(calibrates(dynamic, like=model)) == {"int16"}
+
+
+def test_a_dynamically_quantized_model_calibrates(tmp_path):
+    model = parse(
+        """(float[1,8,12,12] x) => (float[1,10] y) {
+            a = Conv<pads=[1,1,1,1]>(x, w, b) r = Relu(a) c = Conv(r, v) f = Flatten(c) y = MatMul(f, m) }""",
+        w=(16, 8, 3, 3), b=(16,), v=(4, 16, 1, 1), m=(576, 10),
+    )  # fmt: skip
+    artifact = calibrates(dynamically_quantized(model, tmp_path), like=model)
+    assert precisions(artifact) == {"int8"}
+    assert "dequantized and then calibrated" in artifact.warnings[0]
+    assert len(artifact.to_bytes()) < 1.1 * len(calibrates(model).to_bytes())

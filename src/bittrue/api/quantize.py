@@ -24,12 +24,18 @@ from bittrue.graph.dataflow import table_rows
 from bittrue.graph.edit import dims
 from bittrue.graph.shape_variants import ShapeVariants, load_variants
 from bittrue.quantizer import Quantized, Settings
+from bittrue.quantizer.prequantized import dequantized, is_dynamic
 from bittrue.targets.profile import Profile
 from bittrue.tasks import validate_labels
 from bittrue.tasks.class_names import remember_names
 from bittrue.verdict.stored import destination
 
 __all__ = ["Quantized", "open_for", "quantize", "quantize_loaded", "remember_recipe"]
+
+_REQUANTIZED = (
+    "the model was dynamically quantized, so it was dequantized and then calibrated. "
+    "Its weights keep their earlier rounding, which starting from the float model avoids."
+)
 
 
 @takes(QuantizeRequest)
@@ -72,7 +78,9 @@ def quantize_loaded(
     model: ir.Model, data: Data | None, request: QuantizingRequest, variants: ShapeVariants | None
 ) -> Quantized:
     """Quantize a canonical model. A `Dataset` is used as it was opened."""
-    settings = Settings.of(request, request.label_offset)
+    settings, notes = Settings.of(request, request.label_offset), []
+    if data is not None and is_dynamic(model):
+        model, variants, notes = dequantized(model), variants and variants.then(dequantized), [_REQUANTIZED]
     formats.check(model, settings.target)
     dataset = None
     if isinstance(data, Dataset):
@@ -83,6 +91,7 @@ def quantize_loaded(
     result = quantizer.quantize(model, dataset, settings, variants)
     if variants and result.applied_to:
         variants = variants.then(result.applied_to)
+    result = replace(result, warnings=[*notes, *result.warnings])
     return replace(
         result, inputs=files, variants=variants, recipe_origin=dataset.recipe_origin if dataset else None
     )

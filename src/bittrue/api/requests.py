@@ -32,6 +32,7 @@ from bittrue.core.options import (
     Via,
 )
 from bittrue.core.options import takes as takes
+from bittrue.core.pytorch import kind_of
 
 if TYPE_CHECKING:
     from bittrue.data import Data, RecipeLike
@@ -119,7 +120,7 @@ class DeployRequest(Verifying, QuantizingRequest):
     command: Annotated[str | None, Keyword("What the report gives for reproducing it.")] = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.model, str | os.PathLike):
+        if not isinstance(self.model, str | os.PathLike) and not kind_of(self.model):
             with naming_foreign(self.model):
                 raise BittrueError(
                     f"deploy takes a path, not a {type(self.model).__name__}. Save it as ONNX."

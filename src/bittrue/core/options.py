@@ -27,6 +27,7 @@ from typing import (
 from bittrue.core.dims import Dims
 from bittrue.core.files import StrPath
 from bittrue.core.hub import model_in
+from bittrue.core.pytorch import with_files
 
 if TYPE_CHECKING:
     from bittrue.data import RecipeLike
@@ -129,6 +130,9 @@ class Importing:
     state: Annotated[
         Mapping[str, str] | None,
         Flag("pairs", "--state", "OUTPUT=INPUT", "Feed an output back as an input of the next run."),
+    ] = None
+    example_inputs: Annotated[
+        Any, Keyword("To export a torch.nn.Module with: a tensor, a tuple of them, or a dict of keywords.")
     ] = None
 
 
@@ -334,8 +338,10 @@ def _spread(function: Callable[..., Returned], request: Any) -> Callable[..., Re
         # None asks for the default.
         given = {key: value for key, value in kwargs.items() if value is not None or key not in optional}
         made = request(*args[len(own) :], **given)
-        files = {key: model_in(getattr(made, key)) for key in models}
+        example = getattr(made, "example_inputs", None)
+        files = with_files({key: model_in(getattr(made, key)) for key in models}, example)
         files = {key: file for key, file in files.items() if file is not getattr(made, key)}
+        files |= {} if example is None else {"example_inputs": None}
         return function(*args[: len(own)], dataclasses.replace(made, **files) if files else made)
 
     parameters = own + [p.replace(annotation=options[p.name].type) for p in fields]

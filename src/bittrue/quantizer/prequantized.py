@@ -1,9 +1,12 @@
-"""What a partly quantized model has decided already. It is kept, and the rest is quantized around it."""
+"""What a model has decided already. Fixed scales are kept, and the rest is quantized around them."""
 
 import numpy as np
 import onnx_ir as ir
 
+from bittrue.compiler.lowering.weights import Weights
+from bittrue.graph import load
 from bittrue.graph.edit import constant, operand, producer
+from bittrue.graph.editor import Editor
 from bittrue.graph.per_token import RowRounding
 from bittrue.graph.traits import RECURRENT
 from bittrue.quantizer.layers import activations, find_layers, name_of
@@ -16,6 +19,30 @@ _PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 def is_quantized(model: ir.Model) -> bool:
     """Whether any part of it is."""
     return any(node.op_type in ("QuantizeLinear", "DequantizeLinear") for node in model.graph)
+
+
+def is_dynamic(model: ir.Model) -> bool:
+    """Whether it takes every activation's range as it runs, so that it has no calibration to keep."""
+    kinds = {node.op_type for node in model.graph}
+    return "DynamicQuantizeLinear" in kinds and "QuantizeLinear" not in kinds
+
+
+def dequantized(model: ir.Model) -> ir.Model:
+    """The float model that a dynamically quantized one stands for, with its weights as they were rounded."""
+    model = model.clone()
+    editor = Editor(model.graph)
+    for node in [node for node in model.graph if node.op_type == "DequantizeLinear"]:
+        editor.after(node)
+        rounding, rows = (producer(node.inputs[0], kind) for kind in ("DynamicQuantizeLinear", "Gather"))
+        if rounding and tuple(node.inputs) == tuple(rounding.outputs):
+            editor.replace(node, editor.op("Identity", rounding.inputs[0]))
+        elif rows and constant(rows.inputs[0]) is not None and params_of(node.outputs[0]):  # an embedding
+            table = editor.op("DequantizeLinear", rows.inputs[0], *node.inputs[1:])
+            editor.replace(node, *editor.copy(rows, table))
+    for node in list(model.graph):
+        if node.op_type == "DequantizeLinear" and (weights := Weights.of(node.outputs[0])):
+            editor.replace(node, editor.constant(weights.real()))
+    return load(model)
 
 
 def is_ours(graph: ir.Graph) -> bool:

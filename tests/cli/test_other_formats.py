@@ -37,7 +37,7 @@ class Bomb:
         ("m.ckpt", ["archive/data.pkl"], "PyTorch checkpoint"),
         ("old.PTH", pickle.dumps(Bomb(), 2), "PyTorch checkpoint"),
         ("m.pt2", ["m/archive_format", "m/data/data.pkl"], "torch.export.load"),
-        ("m.keras", ["config.json", "model.weights.h5"], "Keras.*model.export"),
+        ("m.keras", ["config.json", "model.weights.h5"], "Keras.*load_model.*export"),
         ("m.hdf5", b"\x89HDF\r\n\x1a\n", "Keras"),
         ("inference.pdmodel", b"\n\x02\x08\0", "paddle2onnx"),
         ("inference.json", b'{"base_code":{"magic":"pir"}}', "paddle2onnx"),

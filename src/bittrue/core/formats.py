@@ -28,11 +28,15 @@ _FORMATS = (
     _Format("a Git LFS pointer", "Fetch the file itself: git lfs pull", rb"version https://git-lfs"),
     _Format(
         "a torch.export program",
-        'Convert it: torch.onnx.export(torch.export.load(FILE), f="model.onnx")',
+        "Convert it: python -c 'import torch; "
+        """torch.onnx.export(torch.export.load("FILE"), f="model.onnx")'""",
         files=r".*\.pt2|archive_format|serialized_exported_program\.json",
-        classes=r"torch\..*\.ExportedProgram",
     ),
-    _Format("a PyTorch module", f"Export it: {_TORCH}", classes=r"torch\.nn\..*\.Module"),
+    _Format(
+        "a PyTorch model",
+        "Compile it first: bittrue.compile(model, example_inputs=...)",
+        classes=r"torch\..*\.(Module|ExportedProgram|ONNXProgram)",
+    ),
     _Format(
         "a safetensors file, with weights but no graph",
         f"Export the model: {_TORCH}, or for Hugging Face's: optimum-cli export onnx --model FOLDER out",
@@ -41,12 +45,14 @@ _FORMATS = (
     ),
     _Format(
         "a PyTorch checkpoint",
-        f"Load it in PyTorch and call {_TORCH}, or for Ultralytics': yolo export model=FILE format=onnx",
+        f"Load it in PyTorch, and pass the module with example_inputs or call {_TORCH}. "
+        "For Ultralytics': yolo export model=FILE format=onnx",
         files=r".*\.(pt|pth|torchscript)|data\.pkl|pytorch_model\.bin",
     ),
     _Format(
         "a Keras model",
-        'Export it in Keras: model.export("model.onnx", format="onnx")',
+        "Convert it: python -c 'import keras; "
+        """keras.saving.load_model("FILE").export("model.onnx", format="onnx")'""",
         rb"\x89HDF",
         r".*\.(keras|h5)",
         r"(tf_)?keras\..*\.Model",
@@ -59,7 +65,8 @@ _FORMATS = (
     ),
     _Format(
         "a PaddlePaddle model",
-        "Convert it with paddle2onnx.",
+        "Convert it: paddle2onnx --model_dir FOLDER --model_filename FILE "
+        "--params_filename WEIGHTS.pdiparams --save_file model.onnx",
         rb'\{"base_code"',
         r".*\.(pdmodel|pdiparams|pdparams)|__model__",
         r"paddle\..*",

@@ -338,10 +338,10 @@ def _spread(function: Callable[..., Returned], request: Any) -> Callable[..., Re
         # None asks for the default.
         given = {key: value for key, value in kwargs.items() if value is not None or key not in optional}
         made = request(*args[len(own) :], **given)
-        example = getattr(made, "example_inputs", None)
-        files = with_files({key: model_in(getattr(made, key)) for key in models}, example)
+        files = {key: model_in(getattr(made, key)) for key in models}
+        if isinstance(made, Importing):
+            files = with_files(files, made.example_inputs) | {"example_inputs": None}
         files = {key: file for key, file in files.items() if file is not getattr(made, key)}
-        files |= {} if example is None else {"example_inputs": None}
         return function(*args[: len(own)], dataclasses.replace(made, **files) if files else made)
 
     parameters = own + [p.replace(annotation=options[p.name].type) for p in fields]

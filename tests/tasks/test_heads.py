@@ -145,3 +145,25 @@ def test_suppression_equals_a_plain_loop():
         found = suppressed(Candidates(boxes, scores), limit, 0.5)
         assert found.classes.tolist() == [c for _, c in kept]
         assert np.array_equal(found.boxes, boxes[[row for row, _ in kept]])
+
+
+def test_the_queries_of_detr():
+    boxes, logits = np.full((1, 100, 4), 0.5, np.float32), np.full((1, 100, 4), -30, np.float32)
+    boxes[0, 7], logits[0, 7, :3] = [56 / 160, 40 / 96, 32 / 160, 16 / 96], np.log([1e-9, 1, 3])
+    sigmoids = {"logits": logits.copy(), "pred_boxes": boxes}
+    logits[..., 3] = 4
+    logits[0, 7, 3] = 0
+    softmax = {
+        "logits": logits,
+        "pred_boxes": boxes,
+        "last_hidden_state": np.zeros((1, 100, 256), np.float32),
+    }
+    assert decoded("detr", softmax) == [(2, 0.6, BOX)]
+    assert decoded("rtdetr", sigmoids) == [(2, 0.75, BOX), (1, 0.5, BOX)]
+    joined = np.concatenate([boxes, 1 / (1 + np.exp(-sigmoids["logits"]))], axis=2)
+    assert decoded("rtdetr", [joined]) == [(2, 0.75, BOX), (1, 0.5, BOX)]
+    with pytest.raises(MismatchError, match=r'stands for no object\. Try head = "detr"'):
+        decoded("rtdetr", softmax)
+    sigmoids["logits"][..., 3] = -40
+    with pytest.raises(MismatchError, match=r'the last column is a class\. Try head = "rtdetr"'):
+        decoded("detr", sigmoids)

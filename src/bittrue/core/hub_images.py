@@ -104,6 +104,8 @@ def _completed(config: Mapping[str, Any], family: str) -> dict[str, Any]:
             raise ValueError(f"{key} = {value!r:.60}, which no recipe does")
     if "crop_pct" not in defaults:  # other classes ignore it
         given.pop("crop_pct", None)
+    if name == "MobileViT":  # it never normalizes
+        given.pop("do_normalize", None)
     return defaults | given
 
 
@@ -130,12 +132,10 @@ def _steps(config: Mapping[str, Any]) -> dict[str, Any]:
         if config["do_normalize"]
         else ([0], [1])
     )
-    order = -1 if config.get("do_flip_channel_order") else 1
     steps |= {
-        key: [float(f"{x / factor:.9g}") for x in values[::order]]
-        for key, values in (("mean", mean), ("std", std))
+        key: [float(f"{x / factor:.9g}") for x in values] for key, values in (("mean", mean), ("std", std))
     }
-    return steps | ({"color": "bgr"} if order < 0 else {})
+    return steps | ({"color": "bgr"} if config.get("do_flip_channel_order") else {})
 
 
 def _size(config: Mapping[str, Any], key: str, *, square: bool) -> int | list[int]:

@@ -64,7 +64,8 @@ def by_ultralytics(metadata: Mapping[str, str]) -> Statement | None:
     size = (size[0], size[1]) if _are_counts(size) else None
     found = Statement("Ultralytics' metadata", _LETTERBOX, size=size)
     if (channels := metadata.get("channels", "3")) not in ("1", "3"):
-        return Statement(found.origin, fault=f"channels = {channels[:20]}, and an image has 1 or 3")
+        fault = f"channels = {channels[:20]}, and an image has 1 or 3"
+        return Statement(found.origin, fault=fault, task_fault=fault)
     if task == "classify":
         return replace(found, steps={"crop_fraction": 1.0, "std": [255.0]})
     if task == "semantic":

@@ -230,7 +230,13 @@ def recipe_of(given: RecipeLike | None, carried: str | None, facts: Facts) -> Re
 def _carried(text: str | None, facts: Facts) -> Recipe | None:
     if (origin := stated.origin_of(facts)) is None:
         return Recipe.from_toml(text) if text else None
-    way_out = f"Pass --preprocess with a .toml file, a tokenizer.json or a preset: {', '.join(PRESETS)}."
+    head = facts[stated.SECTION].get("task", {}).get("head")
+    way_out = (
+        f"Pass --preprocess {head}, which stretches images, or"
+        if head in ("detr", "rtdetr")
+        else "Pass --preprocess"
+    )
+    way_out += " a recipe of your own."
     try:
         recipe = Recipe.from_toml(text or "", origin)
     except BittrueError as error:

@@ -25,6 +25,7 @@ from bittrue.graph.constants import bind_constants
 from bittrue.graph.dataflow import after_selection, table_rows
 from bittrue.graph.edit import dims
 from bittrue.graph.facts import settle
+from bittrue.graph.facts.recipe import fix_stated_size
 from bittrue.graph.ports import declare_state, filled, largest, open_sizes, share_batch, state_shapes, symbols
 from bittrue.graph.session import onnxruntime, open_session
 
@@ -122,6 +123,7 @@ def as_written(source: Path | bytes, options: EngineOptions) -> ir.Model:
     """The file's own graph, cut and with its inputs fixed as `options` say."""
     origin = "the model" if isinstance(source, bytes) else str(source)
     model = _read(origin, source, options)
+    fix_stated_size(model, source, options)
     named = largest(model.graph, options.dims)
     share_batch(model.graph, named, options.shapes or {})
     constants, shapes = options.constants or {}, options.shapes or {}

@@ -17,6 +17,7 @@ from bittrue.graph.constants import advice, bind_constants
 from bittrue.graph.edit import IR_VERSION, OPSET
 from bittrue.graph.editor import Editor
 from bittrue.graph.facts import settle
+from bittrue.graph.facts.recipe import fix_stated_size
 from bittrue.graph.passes import fold_affine, pads_and_slices, transformers
 from bittrue.graph.passes.indices_to_float import compute_indices_in_float
 from bittrue.graph.passes.matmul_to_gemm import make_gemms
@@ -50,6 +51,7 @@ def load(request: LoadRequest) -> ir.Model:
     outputs, constants = request.outputs, request.constants
     try:
         model = read(source, request)
+        fix_stated_size(model, source, request)
         named = largest(model.graph, request.dims)
         share_batch(model.graph, named, shapes or {})
         bind_constants(model.graph, constants or {}, shapes or {})

@@ -37,7 +37,9 @@ def check_tokenizer(
             f"{tokenizer.origin} has another vocabulary than the tokenizer that the model was built with. "
             "Leave it out: the model carries its own."
         )
-    if (rows := tables.get(ids.name)) is None:
+    # An artifact lists no tables, but its facts have their sizes.
+    proved = (facts or {}).get("text", {}).get("inputs", {}).get(ids.name, {}) if own is None else {}
+    if (rows := tables.get(ids.name, proved.get("rows"))) is None:
         return []
     size = max(tokenizer.vocabulary.values(), default=0) + 1
     sizes = f"{tokenizer.origin} has {size:,} tokens, but the model's table for {ids.name!r} has {rows:,}"

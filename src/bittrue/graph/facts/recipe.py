@@ -8,6 +8,7 @@ import onnx_ir as ir
 from bittrue.core.facts import RECIPE_KEY
 from bittrue.core.hub import stated_tokenizer
 from bittrue.core.hub_images import stated_about_images
+from bittrue.core.options import Importing
 from bittrue.core.stated import Statement, by_ultralytics
 
 
@@ -26,6 +27,19 @@ def statement_of(model: ir.Model, folder: Path | None) -> Statement | None:
     if folder and tokens and any(v.dtype and v.dtype.is_integer() for v in inputs):
         return stated_tokenizer(folder)
     return None
+
+
+def fix_stated_size(model: ir.Model, source: object, given: Importing) -> None:
+    """Give an image input the size that the model states, where the file and the options leave it open."""
+    image = _image_input(model)
+    if image is None or image.shape is None or image.name in (given.shapes or {}):
+        return
+    sizes = {getattr(size, "value", None) for size in image.shape[1:] if not isinstance(size, int)}
+    if not sizes or sizes & {*(given.dims or ())} or image.shape[3] in (1, 3):
+        return
+    if (found := statement_of(model, folder_of(source))) and found.size:
+        stated = zip(image.shape[1:], (3, *found.size), strict=True)
+        image.shape = ir.Shape([image.shape[0], *(own if isinstance(own, int) else n for own, n in stated)])
 
 
 def _image_input(model: ir.Model) -> ir.Value | None:

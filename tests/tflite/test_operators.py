@@ -217,10 +217,6 @@ def test_functions(dtype, tmp_path):
         results += [net.op("GELU", x, options="Gelu", approximate=flag) for flag in (False, True)]
         results += [net.op(code, positive) for code in ("LOG", "RSQRT", "SQRT")]
     if dtype == "float32":
-        options = {"radius": 1, "bias": 2, "alpha": 0.3, "beta": 0.7}
-        results.append(
-            net.op("LOCAL_RESPONSE_NORMALIZATION", x, options="LocalResponseNormalization", **options)
-        )
         results.append(net.op("FAKE_QUANT", x, options="FakeQuant", min=-1.1, max=1.7, numBits=5))
     check(net.returns(results), tmp_path, steps=8 if dtype == "int16" else 1)  # its tables are coarse
 
@@ -249,6 +245,13 @@ def test_arithmetic_with_broadcasting(dtype, tmp_path):
             net.op("ADD", x, net.input(2, 1, 1, 1, 4), options="Add"),
         ]
     check(net.returns(results), tmp_path)
+
+
+def test_local_response_normalization(tmp_path):
+    net, options = Net(), {"radius": 1, "bias": 2, "alpha": 0.3, "beta": 0.7}
+    y = net.op("LOCAL_RESPONSE_NORMALIZATION", net.image(), options="LocalResponseNormalization", **options)
+    # The reference kernel leaves out a window's last channel, unlike TensorFlow and the usual kernel.
+    check(net.returns(y), tmp_path, kernels=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
 
 
 def test_comparisons_and_logic(tmp_path):

@@ -163,7 +163,9 @@ def batch_product(b: Builder, op: OperatorRecord, x: Tensor, y: Tensor) -> ir.Va
 
 @reads("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D")
 def pool(b: Builder, op: OperatorRecord, x: Tensor) -> Tensor:
-    image, kernel = b.read(x, NCHW), (op.options["filterHeight"], op.options["filterWidth"])
+    image, given = b.read(x, NCHW), (op.options["filterHeight"], op.options["filterWidth"])
+    # A window of this size meets the whole input wherever it is, and a larger one only takes longer.
+    kernel = tuple(min(taps, 2 * size + 1) for taps, size in zip(given, x.shape[1:3], strict=True))
     window = _window(op.options, x.shape[1:3], kernel)
     if op.code == "L2_POOL_2D":
         return Tensor(b.op("Sqrt", b.op("AveragePool", b.op("Mul", image, image), **window)), NCHW)

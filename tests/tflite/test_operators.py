@@ -250,7 +250,7 @@ def test_arithmetic_with_broadcasting(dtype, tmp_path):
 def test_local_response_normalization(tmp_path):
     net, options = Net(), {"radius": 1, "bias": 2, "alpha": 0.3, "beta": 0.7}
     y = net.op("LOCAL_RESPONSE_NORMALIZATION", net.image(), options="LocalResponseNormalization", **options)
-    # The reference kernel leaves out a window's last channel, unlike TensorFlow and the usual kernel.
+    # Here LiteRT's reference kernel disagrees with the one that its users get.
     check(net.returns(y), tmp_path, kernels=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
 
 

@@ -97,23 +97,33 @@ static size_t least_stride(bt_view *const *views, size_t count, size_t axis) {
     return least;
 }
 
-/* Orders the axes before the last two so that tiles which share cache lines follow each other. */
-static void sort_axes(bt_view *const *views, size_t count) {
-    for (size_t next = 1; next + 2 < views[0]->rank; next++)
+static void swap_axes(bt_view *const *views, size_t count, size_t a, size_t b) {
+    for (size_t i = 0; i < count; i++) {
+        bt_view *v = views[i], was = *v;
+        v->shape[a] = was.shape[b], v->strides[a] = was.strides[b];
+        v->shape[b] = was.shape[a], v->strides[b] = was.strides[a];
+    }
+}
+
+/* Gives small tiles the longest axis as their layers. The axes that tiles do not span are then ordered so
+ * that tiles which share cache lines follow each other. */
+static void sort_axes(bt_view *const *views, size_t count, size_t elements) {
+    const size_t *shape = views[0]->shape, layers = views[0]->rank - 3;
+    size_t area = shape[layers + 1] * shape[layers + 2];
+    for (size_t k = 0; k < layers; k++)
+        if (8 * (uint64_t)area * shape[layers] < elements && shape[k] > shape[layers])
+            swap_axes(views, count, k, layers);
+    for (size_t next = 1; next < layers + (2 * area > elements); next++)
         for (size_t k = next; k && least_stride(views, count, k - 1) < least_stride(views, count, k); k--)
-            for (size_t i = 0; i < count; i++) {
-                bt_view *v = views[i], was = *v;
-                v->shape[k] = was.shape[k - 1], v->strides[k] = was.strides[k - 1];
-                v->shape[k - 1] = was.shape[k], v->strides[k - 1] = was.strides[k];
-            }
+            swap_axes(views, count, k - 1, k);
 }
 
 bt_tiling bt_tile_views(bt_step *step, bt_view *const *views, size_t count, size_t elements) {
     merge_axes(views, count);
-    if (BT_SIZED(true, false)) sort_axes(views, count);
+    if (BT_SIZED(true, false)) sort_axes(views, count, elements);
     size_t sizes[3];
     size_t rank = views[0]->rank;
-    size_t most = elements;
+    size_t most = elements, all = elements;
     for (size_t i = BT_SIZED(0, 1); i < count;
          i++) /* a tile of a transposed view takes whole cache lines of it */
         if (views[i]->strides[rank - 2] == 1 && views[i]->strides[rank - 1] > 1)
@@ -125,15 +135,16 @@ bt_tiling bt_tile_views(bt_step *step, bt_view *const *views, size_t count, size
         elements /= sizes[i];
         step->tasks = step->tasks / whole * bt_divide_up(whole, sizes[i]);
     }
-    return (bt_tiling){.layers = sizes[2], .rows = sizes[1], .width = sizes[0]};
+    return (bt_tiling){
+        .layers = sizes[2], .rows = sizes[1], .width = sizes[0], .downwards = BT_SIZED(most < all, false)};
 }
 
 bt_tile bt_tile_of(const bt_view *v, bt_tiling tiling, size_t task) {
     bt_tile tile = {.layers = tiling.layers, .rows = tiling.rows, .width = tiling.width};
     size_t *sizes[3] = {&tile.width, &tile.rows, &tile.layers};
     size_t one = 1;
-    for (size_t i = 0; i < v->rank; i++) {
-        size_t axis = v->rank - 1 - i;
+    for (size_t turn = 0; turn < v->rank; turn++) {
+        size_t i = turn ^ (BT_SIZED(tiling.downwards, false) && turn < 2), axis = v->rank - 1 - i;
         size_t *size = i < 3 ? sizes[i] : &one;
         if (*size == v->shape[axis]) continue;
         size_t tiles = bt_divide_up(v->shape[axis], *size);

@@ -55,6 +55,7 @@ BT_INTERNAL const float *bt_floats(const bt_worker *worker, const bt_block *bloc
 
 typedef struct {
     size_t layers, rows, width;
+    bool downwards; /* tasks go down the rows first, as a transposed view lies */
 } bt_tiling;
 
 typedef struct {

@@ -35,13 +35,13 @@ def test_the_files_hold_all_of_version_2():
     assert set(map(type, held(2))) >= set(ops.OPS[10:14])
     functions = {function for op in held(2, ops.Map) for function, _ in op.formula()}
     assert functions >= {function for function in ops.Function if function.version == 2}
-    assert {op.activation for op in held(2, ops.Conv)} >= set(ops.CONV_ACTIVATIONS)
+    assert {op.activation for op in held(2, ops.Conv)} >= set(ops.CONV_ACTIVATIONS[:3])
     assert any(op.gain for op in held(2, ops.Conv))
 
 
 def test_the_files_hold_all_of_version_3():
     assert set(map(type, held(3))) >= set(ops.OPS[14:19])
-    assert {op.activation for op in held(3, ops.Dense)} == set(ops.Activation)
+    assert {op.activation for op in held(3, ops.Dense)} == set(ops.DENSE_ACTIVATIONS)
     assert {op.centered for op in held(3, ops.Normalize)} == {0, 1}
     assert len({(op.integer, op.mask is None) for op in held(3, ops.Attention)}) == 4
     assert {op.combination for op in held(3, ops.Scatter)} == set(ops.Combination)

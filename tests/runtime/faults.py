@@ -174,7 +174,7 @@ NEWER = {
     "type": [in_chain(tensors_1_dtype=9), in_chain(tensors_4_dtype=0)],
     "space": [in_chain(tensors_1_space=3)],
     "activation": [
-        *(alone(CONV, activation=number, gain=ones(2)) for number in (3, -1)),
+        *(alone(CONV, activation=number, gain=ones(2)) for number in (3, 7, -1)),
         *(alone(DENSE, activation=number) for number in (6, -1)),
     ],
     "function": [

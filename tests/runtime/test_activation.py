@@ -6,7 +6,7 @@ from programs import artifact_of, port, random_port, random_values, same_everywh
 from scipy.special import expit
 
 from bittrue.program import constant
-from bittrue.program.ops import Activation, Conv
+from bittrue.program.ops import CONV_ACTIVATIONS, Activation, Conv
 from bittrue.program.tensors import FLOAT32, INT8, INT16, INT32, UINT8
 
 KINDS = [Activation.SILU, Activation.HARD_SWISH]
@@ -35,10 +35,13 @@ def test_extreme_values(kind):
     np.testing.assert_allclose(y[:5], [np.nan, np.inf, 3e38, 0, 0], atol=1e-20)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+EXTRAS = ["none", "residual", "int16", "words", "offset", "clamp", "table", "large", "huge"]
+
+
 @pytest.mark.parametrize("shape", LAYERS + NARROW, ids=str)
-@pytest.mark.parametrize("extra", ["none", "residual", "int16", "words", "offset", "clamp", "table", "huge"])
-def test_every_kernel_set_gives_the_simulators_bytes(kind, shape, extra):
+@pytest.mark.parametrize("extra", EXTRAS)
+def test_every_kernel_set_gives_the_simulators_bytes(shape, extra):
+    kind = CONV_ACTIVATIONS[1 + ((LAYERS + NARROW).index(shape) + EXTRAS.index(extra)) % 5]
     (outputs, side, inputs, channels), rng = shape, np.random.default_rng(sum(shape))
     dtype, slack = INT16 if extra in ("int16", "words") else UINT8, 0 if shape in NARROW else 3
     x = port("x", (1, 16 + side, 17 + side, channels), UINT8, zero_point=120)
@@ -47,7 +50,9 @@ def test_every_kernel_set_gives_the_simulators_bytes(kind, shape, extra):
     multiplier = constant(rng.uniform(-1, 1, outputs) / 500 / side / inputs**0.5, FLOAT32)
     op = Conv("conv", out, x, weights, multiplier, bias=constant(rng.integers(-99, 99, outputs), INT32))
     gain = rng.uniform(-20, 90, outputs)
-    gain[0] *= 1e36 if extra == "huge" else 1e9
+    gain[0] *= {"huge": 1e36, "large": 1e9}.get(extra, 1)
+    if kind == Activation.LEAKY_RELU:  # whose gain is only a slope
+        op.multiplier, gain = constant(multiplier.values() * 50), gain / 50
     op.activation, op.gain = kind, constant(gain, FLOAT32)
     feeds = {"x": random_values(rng, x)}
     if extra in ("residual", "int16"):

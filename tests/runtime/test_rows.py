@@ -9,7 +9,7 @@ from programs import SPECIAL, port, random_port, random_values, same_everywhere,
 from scipy.special import expit, ndtr, softmax
 
 from bittrue.program import Artifact, Port, Program, constant
-from bittrue.program.ops import Activation, Attention, Cell, Dense, Gate, Normalize, Recur
+from bittrue.program.ops import DENSE_ACTIVATIONS, Activation, Attention, Cell, Dense, Gate, Normalize, Recur
 from bittrue.simulator.functions import activate, quick_exp2
 
 TRUE_ACTIVATIONS = {
@@ -55,7 +55,7 @@ def test_a_dense_worked_by_hand():
     assert simulated(wider, x=x).tolist() == [[32, -250], [0, 0]]
 
 
-@pytest.mark.parametrize("kind", Activation)
+@pytest.mark.parametrize("kind", DENSE_ACTIVATIONS)
 def test_a_dense_is_close_to_float_on_rows_of_any_size(kind):
     rng = np.random.default_rng(kind)
     x, residual = normal(rng, 5, 70) * np.float32([[1e-3], [0.1], [1], [10], [1e3]]), normal(rng, 5, 60)

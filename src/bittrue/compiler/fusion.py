@@ -3,19 +3,23 @@
 An elementwise operator arrives here as its formula in graph/traits.py, which also defines a Conv's epilogue.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bittrue.compiler import formula, layout
-from bittrue.compiler.activations import activation_of
+from bittrue.compiler.activations import activation_of, slopes_of
 from bittrue.compiler.formula import Read
 from bittrue.compiler.op_graph import OpGraph
 from bittrue.compiler.row_fusion import finish_resize, store_in_any_layout
-from bittrue.graph.expressions import Call, Expression, Number, evaluate
+from bittrue.graph.expressions import Call, Expression, Floats, Number, evaluate, parts_of
 from bittrue.graph.traits import Epilogue
 from bittrue.program.ops import (
+    CONV_ACTIVATIONS,
+    DENSE_ACTIVATIONS,
     Activation,
     Conv,
     Copy,
@@ -44,31 +48,43 @@ def fuse(ops: Iterable[Op], ports: Collection[Tensor]) -> list[Op]:
         finish_resize,
         write_in_place,
         store_in_any_layout,
-        tabulate,
-        attach_table,
+        merge_transposed,
     ):
+        graph.rewrite(rule)
+    graph.rewrite(tabulate, forwards=True)
+    for rule in (attach_table, drop_saturation):
         graph.rewrite(rule)
     return graph.ops
 
 
 def merge_maps(graph: OpGraph, op: Op) -> bool:
     """A float that passes from one Map to the next need not leave the cache."""
-    if not isinstance(op, Map):
+    return isinstance(op, Map) and any(_merge(graph, op, op, view) for view in op.inputs)
+
+
+def merge_transposed(graph: OpGraph, op: Op) -> bool:
+    """Likewise if the second Map reads nothing else, but in another order. The two take the first's."""
+    if not isinstance(op, Map) or (view := _only_input(op)) is None or layout.is_whole(view):
         return False
-    for view in op.inputs:
-        source = graph.private_writer(view, op) if view.dtype == FLOAT32 else None
-        if not isinstance(source, Map):
-            continue
-        inputs = [layout.reshaped(x, view.shape) for x in source.inputs]
-        known = {old: formula.read(new) for old, new in zip(source.inputs, inputs, strict=True) if new}
-        if not all(inputs):
-            continue
-        expression = formula.from_map(op, {view: formula.from_map(source, known)})
-        if formula.fits(expression):
-            graph.replace(source)
-            graph.replace(op, formula.to_map(op.name if op.steps else source.name, op.out, expression))
-            return True
-    return False
+    order = layout.order(view)
+    turned = replace(op, out=op.out.transpose(order), inputs=[x.transpose(order) for x in op.inputs])
+    return _merge(graph, op, turned, view.transpose(order))
+
+
+def _merge(graph: OpGraph, old: Map, op: Map, view: View) -> bool:
+    source = graph.private_writer(view, op) if view.dtype == FLOAT32 else None
+    if not isinstance(source, Map) or not source.out.is_dense:
+        return False
+    inputs = [layout.reshaped(x, view.shape) for x in source.inputs]
+    known = {was: formula.read(new) for was, new in zip(source.inputs, inputs, strict=True) if new}
+    if not all(inputs):
+        return False
+    expression = formula.from_map(op, {view: formula.from_map(source, known)})
+    if not formula.fits(expression):
+        return False
+    graph.replace(source)
+    graph.replace(old, formula.to_map(op.name if op.steps else source.name, op.out, expression))
+    return True
 
 
 def narrow_before_copy(graph: OpGraph, op: Op) -> bool:
@@ -112,29 +128,57 @@ def fuse_conv_epilogue(graph: OpGraph, op: Op) -> bool:
 
 
 def fuse_conv_activation(graph: OpGraph, op: Op) -> bool:
-    """Before it rounds, a Conv can also do activation(sum) * gain + residual."""
+    """Before it rounds, a Conv can also apply an activation and a gain, and then add a residual."""
     if not isinstance(op, Map) or op.out.dtype not in (UINT8, INT16):
         return False
-    epilogue = Epilogue.of(formula.from_map(op))
-    for index, term in enumerate(epilogue.terms):
-        others = [x.view for x in epilogue.terms[:index] + epilogue.terms[index + 1 :] if isinstance(x, Read)]
-        if len(others) + 1 != len(epilogue.terms) or not epilogue.low <= epilogue.high:
+    whole = formula.from_map(op)
+    epilogue = Epilogue.of(whole)
+    ways: list[tuple[Expression, View | None, float, float]] = [(whole, None, -np.inf, np.inf)]
+    for term, other in zip(epilogue.terms, epilogue.terms[::-1], strict=True):
+        if epilogue.low <= epilogue.high and (len(epilogue.terms) == 1 or isinstance(other, Read)):
+            addend = other.view if isinstance(other, Read) and len(epilogue.terms) > 1 else None
+            ways.append((term, addend, epilogue.low, epilogue.high))
+    for term, addend, low, high in ways:
+        views = [x.view for x in parts_of(term) if isinstance(x, Read) and x.view.tensor.data is None]
+        conv = _bare_conv(graph, views[0], op) if len(views) == 1 and addend not in views else None
+        if conv is None or (activated := _bent(conv, term) or _curved(conv, term)) is None:
             continue
-        for core, factor in _factorings(term):
-            kind, argument = activation_of(core) or (None, None)
-            if kind is None or not isinstance(argument, Read) or argument.view in others:
-                continue
-            conv = _bare_conv(graph, argument.view, op)
-            if conv is None or (gain := _by_channel(factor, conv)) is None:
-                continue
-            out, *residuals = (_as_pixels(x, conv) for x in (op.out, *others))
-            if out and all(residuals):
-                activated = replace(conv, activation=kind, gain=gain, low=epilogue.low, high=epilogue.high)
-                activated.residual = residuals[0] if residuals else None
-                graph.replace(conv)
-                graph.replace(op, _storing_as(activated, out))
-                return True
+        out, residual = _as_pixels(op.out, conv), addend and _as_pixels(addend, conv)
+        if not out or bool(residual) != bool(addend):
+            continue
+        if term is whole and activated.gain is not None and not activated.gain.values().any():  # a ReLU
+            activated, low = replace(activated, activation=Activation.NONE, gain=None), 0
+        graph.replace(conv)
+        graph.replace(op, _storing_as(replace(activated, residual=residual, low=low, high=high), out))
+        return True
     return False
+
+
+def _bent(conv: Conv, term: Expression) -> Conv | None:
+    """The Conv with `term` of its result, if that is a leaky ReLU with a positive gain, or only a gain."""
+    leaves = [x for x in parts_of(term) if isinstance(x, Read) and x.view.tensor.data is not None]
+    constants: dict[Expression, Floats] = {
+        x: own for x in leaves if (own := _by_channel(x, conv)) is not None
+    }
+    if len(constants) < len(leaves) or (slopes := slopes_of(term, constants)) is None:
+        return None
+    under, over = (np.broadcast_to(slope, conv.out.shape[3]) for slope in slopes)
+    if np.array_equal(under, over):
+        return _scaled(conv, lambda values: values * over)
+    if (over <= 0).any():
+        return None
+    leaky = replace(conv, activation=Activation.LEAKY_RELU, gain=constant(under / over))
+    return _scaled(leaky, lambda values: values * over)
+
+
+def _curved(conv: Conv, term: Expression) -> Conv | None:
+    """Likewise for one of the other activations, and any gain."""
+    for core, factor in _factorings(term):
+        if (found := activation_of(core, CONV_ACTIVATIONS)) and (
+            gain := _by_channel(factor, conv)
+        ) is not None:
+            return replace(conv, activation=found[0], gain=constant(gain))
+    return None
 
 
 def fuse_dense_epilogue(graph: OpGraph, op: Op) -> bool:
@@ -154,7 +198,7 @@ def fuse_dense_epilogue(graph: OpGraph, op: Op) -> bool:
             kind, argument = (dense.activation, term)
             if not (dense.activation or isinstance(term, Read)):
                 # A dynamically quantized file's coarse steps would magnify an approximate activation.
-                kinds = [Activation.RELU] if dense.least else [*Activation]
+                kinds = (Activation.RELU,) if dense.least else DENSE_ACTIVATIONS
                 kind, argument = activation_of(term, kinds) or (kind, term)
             out, residual = _as_pixels(op.out, dense), addend and _as_pixels(addend, dense)
             if argument == Read(view) and out and bool(residual) == bool(addend):
@@ -183,19 +227,56 @@ def write_in_place(graph: OpGraph, op: Op) -> bool:
 
 
 def tabulate(graph: OpGraph, op: Op) -> bool:
-    """Any function from one byte to one byte is a table."""
-    if (
-        not isinstance(op, Map)
-        or (x := _only_input(op)) is None
-        or x.dtype.itemsize + op.out.dtype.itemsize != 2
+    """Any function from one byte to one byte is a table, even if it reads other tables of that byte."""
+    if not isinstance(op, Map | Table) or op.out.dtype.itemsize != 1:
+        return False
+    reads = [op.x] if isinstance(op, Table) else [x for x in op.inputs if isinstance(formula.read(x), Read)]
+    if not reads or any(x.dtype.itemsize != 1 for x in reads):
+        return False
+    traced = {x: _looked_up(graph, x) for x in reads}
+    x, _ = traced[reads[0]]
+    if any(_stored(root) != _stored(x) for root, _ in traced.values()) or (
+        isinstance(op, Table) and x == op.x
     ):
         return False
-    stored = np.arange(256, dtype=np.uint8).view(x.dtype)
-    values = evaluate(formula.from_map(op), (stored.astype(np.float32) - x.zero_point) * np.float32(x.scale))
-    with np.errstate(over="ignore"):
-        steps = np.rint(np.nan_to_num(values / np.float32(op.out.scale))) + op.out.zero_point
-    limits = np.iinfo(op.out.dtype)
-    graph.replace(op, Table(op.name, op.out, x, constant(steps.clip(limits.min, limits.max), op.out.dtype)))
+    if isinstance(op, Table):
+        entries = op.table.values()[traced[op.x][1].view(np.uint8)]
+    else:
+        known: dict[Expression, Floats] = {
+            Read(view): (stored.astype(np.float32) - view.zero_point) * np.float32(view.scale)
+            for view, (_, stored) in traced.items()
+        }
+        values = evaluate(formula.from_map(op), known[Read(reads[0])], known)
+        with np.errstate(over="ignore"):
+            steps = np.rint(np.nan_to_num(values / np.float32(op.out.scale))) + op.out.zero_point
+        entries = steps.clip(np.iinfo(op.out.dtype).min, np.iinfo(op.out.dtype).max)
+    graph.replace(op, Table(op.name, op.out, x, constant(entries, op.out.dtype)))
+    for view in reads:
+        graph.drop_unread(view.tensor)
+    return True
+
+
+def _looked_up(graph: OpGraph, view: View) -> tuple[View, NDArray[Any]]:
+    """What a Table made these bytes of, or else themselves, and what each of those 256 has become."""
+    table, *others = graph.writers[view.tensor] or [None]
+    whole = isinstance(table, Table) and not others and layout.is_whole(view) and layout.is_whole(table.out)
+    if whole and isinstance(table, Table) and (source := layout.reshaped(table.x, view.shape)):
+        return source, table.table.values()
+    return view, np.arange(256, dtype=np.uint8).view(view.dtype)
+
+
+def _stored(view: View) -> View:
+    return replace(layout.squeezed(view), scale=1.0, zero_point=0)
+
+
+def drop_saturation(graph: OpGraph, op: Op) -> bool:
+    """A ReLU before a rounding to uint8 without a zero point does nothing that the rounding does not."""
+    if not isinstance(op, Map) or op.out.dtype != UINT8 or op.out.zero_point:
+        return False
+    whole = formula.from_map(op)
+    if not isinstance(whole, Call) or whole.function != Function.MAX or whole.second != Number(0):
+        return False
+    graph.replace(op, formula.to_map(op.name, op.out, whole.first))
     return True
 
 
@@ -221,19 +302,35 @@ def _bare_conv(graph: OpGraph, view: View, reader: Op) -> Conv | None:
 
 
 def _factorings(term: Expression) -> list[tuple[Expression, Expression]]:
+    found: list[tuple[Expression, Expression]] = [(term, Number(1))]
     if isinstance(term, Call) and term.function == Function.MUL:
-        return [(term, Number(1)), (term.first, term.second), (term.second, term.first)]
-    return [(term, Number(1))]
+        found += [(term.first, term.second), (term.second, term.first)]
+    elif isinstance(term, Call) and term.function == Function.DIV:
+        found.append((term.first, 1 / term.second))
+    if len(found) > 1:  # a gain of the quantizer's, and then a scale for each channel
+        found += [(core, inner * found[1][1]) for core, inner in _factorings(found[1][0])[1:2]]
+    return found
 
 
-def _by_channel(factor: Expression, conv: Conv) -> View | None:
+def _by_channel(factor: Expression, conv: Conv) -> Floats | None:
     """`factor` for each of the Conv's channels, if it is a constant that varies with nothing else."""
-    if isinstance(factor, Number):
-        return constant(np.full(conv.out.shape[3], factor.value), FLOAT32)
-    if not isinstance(factor, Read) or factor.view.tensor.data is None or factor.view.dtype != FLOAT32:
-        return None
-    values = factor.view.values().reshape(-1, conv.out.shape[3])
-    return constant(values[0]) if (values == values[0]).all() else None
+    channels, known = conv.out.shape[3], dict[Expression, Floats]()
+    for part in parts_of(factor):
+        if not isinstance(part, Read):
+            continue
+        if part.view.tensor.data is None or part.view.dtype != FLOAT32:
+            return None
+        values = part.view.values().reshape(-1, channels)
+        if not (values == values[0]).all():
+            return None
+        known[part] = values[0]
+    return evaluate(factor, np.zeros(channels, np.float32), known)
+
+
+def _scaled(conv: Conv, by: Callable[[Floats], Floats]) -> Conv:
+    with np.errstate(over="ignore"):
+        offset = conv.offset and constant(by(conv.offset.values()))
+        return replace(conv, multiplier=constant(by(conv.multiplier.values())), offset=offset)
 
 
 def _only_input(op: Map) -> View | None:
@@ -254,11 +351,10 @@ def _storing_as(conv: Conv, out: View) -> Conv:
         return float(np.float32(value) / scale)
 
     with np.errstate(over="ignore"):
-        if conv.gain:
+        if conv.gain and conv.activation != Activation.LEAKY_RELU:
             conv = replace(conv, gain=constant(conv.gain.values() / scale))
         else:
-            offset = conv.offset and constant(conv.offset.values() / scale)
-            conv = replace(conv, multiplier=constant(conv.multiplier.values() / scale), offset=offset)
+            conv = _scaled(conv, lambda values: values / scale)
         return replace(
             conv,
             out=out,

@@ -47,9 +47,15 @@ class OpGraph:
         for op in new:
             self._add(op, slot)
 
-    def rewrite(self, rule: Callable[["OpGraph", Op], bool]) -> None:
+    def drop_unread(self, tensor: Tensor) -> None:
+        """Remove its writers, if it has lost its readers."""
+        if not self.readers[tensor] and tensor not in self._ports:
+            for op in list(self.writers[tensor]):
+                self.replace(op)
+
+    def rewrite(self, rule: Callable[["OpGraph", Op], bool], *, forwards: bool = False) -> None:
         """Apply `rule` until it declines, from the last operator back, so that a chain folds in one sweep."""
-        for slot in reversed(self._slots):
+        for slot in self._slots if forwards else reversed(self._slots):
             while any(rule(self, op) for op in reversed(slot)):
                 pass
 

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -98,14 +98,17 @@ _NUMPY: dict[Function, Callable[..., Any]] = {
 }
 
 
-def evaluate(expression: Expression, x: NDArray[np.float32]) -> NDArray[np.float32]:
-    """The value of an expression that reads one tensor, where that tensor holds `x`."""
-    values: dict[Expression, NDArray[np.float32]] = {}
+Floats = NDArray[np.float32]
+
+
+def evaluate(expression: Expression, x: Floats, known: Mapping[Expression, Floats] | None = None) -> Floats:
+    """The value of an expression, where each tensor that it reads is `known` or holds `x`."""
+    values = dict(known or {})
     with np.errstate(all="ignore"):
         for part in parts_of(expression):
             if isinstance(part, Call):
                 values[part] = _NUMPY[part.function](*(values[each] for each in part.arguments))
-            else:
+            elif part not in values:
                 values[part] = np.full_like(x, part.value) if isinstance(part, Number) else x
     return values[expression]
 

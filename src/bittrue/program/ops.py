@@ -69,12 +69,14 @@ class Activation(IntEnum):
     NONE = 0
     SILU = 1
     HARD_SWISH = 2
-    RELU = 3  # this and the rest are for Dense only
+    RELU = 3  # for Dense only
     GELU = 4
     TANH_GELU = 5
+    LEAKY_RELU = 6  # for Conv only, whose gain is then the slope under zero
 
 
-CONV_ACTIVATIONS = (Activation.NONE, Activation.SILU, Activation.HARD_SWISH)
+CONV_ACTIVATIONS = tuple(kind for kind in Activation if kind != Activation.RELU)
+DENSE_ACTIVATIONS = tuple(kind for kind in Activation if kind != Activation.LEAKY_RELU)
 
 
 @dataclass(eq=False)
@@ -135,7 +137,7 @@ class Conv(Op):
 
     @property
     def version(self) -> int:
-        return 2 if self.activation else 1
+        return 4 if self.activation > Activation.HARD_SWISH else 2 if self.activation else 1
 
     @property
     def groups(self) -> int:
@@ -337,6 +339,9 @@ class Dense(RowOp):
     greatest: View | None = None
     residual: View | None = None
     activation: Activation = Activation.NONE
+
+    def unknown(self) -> str | None:
+        return None if self.activation in DENSE_ACTIVATIONS else "activation"
 
     @property
     def macs(self) -> int:

@@ -16,7 +16,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from bittrue.compiler.activations import activation_of
 from bittrue.graph.dataflow import after_selection
-from bittrue.graph.edit import constant, dims
+from bittrue.graph.edit import constant, dims, per_channel
 from bittrue.graph.expressions import Expression
 from bittrue.graph.traits import Epilogue, Operand, Role, expression_of, operand_of, traits_of
 from bittrue.program.ops import Activation
@@ -24,6 +24,7 @@ from bittrue.quantizer.layers import activations, name_of
 
 SMALL = 8192  # elements: up to here float costs no time
 UNLIKE = 8  # the ratio of ranges past which a Concat's inputs are not forced to share a scale
+NORMS = ("BatchNormalization", "GroupNormalization", "InstanceNormalization")
 LONGEST_SPELLING = 6  # nodes, of SiLU or hard-swish
 
 Activated = Mapping[ir.Node, tuple[ir.Node, ...]]  # layers, and the nodes that spell the activation of each
@@ -75,9 +76,15 @@ def ceiling(node: ir.Node | None) -> float:
 
 
 def find_activated(layers: Collection[ir.Node]) -> Activated:
-    """The layers that apply SiLU or hard-swish to their unrounded sums."""
+    """The layers that apply SiLU, hard-swish or PReLU to their unrounded sums."""
     chains = {node: table_of(node.outputs[0]) for node in layers if node.op_type == "Conv"}
-    return {node: chain for node, chain in chains.items() if chain and activation_of(_formula(chain))}
+    found = {node: chain for node, chain in chains.items() if chain and activation_of(_formula(chain))}
+    for node in chains:
+        result = node.outputs[0]
+        after = _elementwise_reader(result)
+        if after and after.op_type == "PRelu" and not chains[node]:  # a table serves a single slope
+            found |= {} if per_channel(after.inputs[1], dims(result), 1) is None else {node: (after,)}
+    return found
 
 
 def find_swishes(graph: ir.Graph) -> list[Swish]:
@@ -260,7 +267,8 @@ def _materialized(
         own, *readers = map(traits_of, (node, *node.outputs[0].consumers()))
         if any(traits.role == Role.ATTENDS for traits in (own, *readers)):
             continue
-        if not own.formula or not all(traits.formula or traits.normalizes for traits in readers):
+        ends_in_map = own.formula or node.op_type in NORMS
+        if not ends_in_map or not all(traits.formula or traits.normalizes for traits in readers):
             stored.add(node.outputs[0])
     return {value for value in stored if len(dims(value)) > 2}, tables
 

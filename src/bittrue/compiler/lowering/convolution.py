@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from bittrue.compiler import layout
-from bittrue.compiler.formula import Read
+from bittrue.compiler.formula import Read, read
 from bittrue.compiler.lowering.builder import Builder, UnsupportedError, lowers
 from bittrue.compiler.lowering.sums import LONG_PRODUCT, PRODUCT_STAGE
 from bittrue.compiler.lowering.weights import Weights
@@ -23,18 +23,49 @@ from bittrue.program.tensors import BFLOAT16, FLOAT32, INT8, INT16, INT32, UINT8
 def conv(b: Builder, node: ir.Node) -> View:
     window, (weights, bias) = Window.of(node), _constants(node)
     weights = weights.rearranged(lambda w: np.moveaxis(w.reshape(*w.shape[:2], *window.kernel), 1, -1))
-    return _windowed(b, node, weights, bias, window)
+    rounding = dynamic_rounding(node.inputs[0])
+    if rounding and weights.values.dtype in (UINT8, INT8) and weights.by_channel():
+        # Less its zero point, which only a run knows, the input fits int16 and is padded with zeros.
+        steps, step, zero = (Read(b.view(value)) for value in rounding.outputs)
+        x = b.compute(steps - zero, steps.view.shape, dtype=INT16)
+        y = Read(_windowed(b, node, x, weights, None, window, None)) * step
+        shape = (-1, *[1] * (len(x.shape) - 2))
+        return b.result(node, y + read(constant(bias.real().reshape(shape), FLOAT32)) if bias else y)
+    return _windowed(b, node, b.view(node.inputs[0]), weights, bias, window, node.outputs[0].name)
 
 
-def _windowed(b: Builder, node: ir.Node, weights: Weights, bias: Weights | None, window: Window) -> View:
+def dynamic_rounding(value: ir.Value | None) -> ir.Node | None:
+    """The DynamicQuantizeLinear whose result `value` stands for."""
+    restoring = edit.producer(value, "DequantizeLinear")
+    rounding = restoring and edit.producer(restoring.inputs[0], "DynamicQuantizeLinear")
+    return rounding if restoring and rounding and tuple(restoring.inputs) == tuple(rounding.outputs) else None
+
+
+def _windowed(
+    b: Builder,
+    node: ir.Node,
+    x: View,
+    weights: Weights,
+    bias: Weights | None,
+    window: Window,
+    name: str | None,
+) -> View:
     """The node as one Conv, without the taps that meet only padding and the pixels that meet no tap."""
-    x, shape = b.view(node.inputs[0]), edit.dims(node.outputs[0])
+    shape = edit.dims(node.outputs[0])
     for axis in range(4 - len(shape), 2):
         window, taps, pixels_read = window.trimmed(axis, x.shape[axis - 2], shape[axis - 2])
         weights = weights.rearranged(itemgetter((slice(None),) * (1 + axis) + (taps,)))
         x = layout.sliced(x, len(shape) + axis - 2, pixels_read)
-    x = pixels(b, readable(b, x, weights))
-    out = b.tensor(shape, channels_last(len(shape)), node.outputs[0].name)
+    x, order = readable(b, x, weights), channels_last(len(shape))
+    pointwise = window == Window() and len(shape) == 4 and not layout.has_even_rows(x.transpose(order))
+    if pointwise and layout.has_even_rows(
+        x.transpose(turned := (0, 3, 2, 1))
+    ):  # pixels may come in any order
+        out = b.tensor(shape, turned, name)
+        convolve(b, out.transpose(turned), x.transpose(turned), weights, bias, window)
+        return out
+    x = pixels(b, x)
+    out = b.tensor(shape, order, name)
     convolve(b, pixels(b, out), x, weights, bias, window)
     return out
 
@@ -45,7 +76,8 @@ def conv_transpose(b: Builder, node: ir.Node) -> View:
     window, (weights, bias), shape = Window.of(node), _constants(node), edit.dims(node.outputs[0])
     groups, (sy, sx) = edit.attribute(node, "group", 1), window.strides
     if mirrored := window.mirrored((1, *edit.dims(node.inputs[0])[2:])[-2:], (1, *shape[2:])[-2:]):
-        return _windowed(b, node, _phases(weights, Window(window.kernel), groups), bias, mirrored)
+        weights = _phases(weights, Window(window.kernel), groups)
+        return _windowed(b, node, b.view(node.inputs[0]), weights, bias, mirrored, node.outputs[0].name)
     weights = _phases(weights, window, groups)
     if bias:
         bias = bias.rearranged(lambda v: np.tile(v.reshape(groups, -1), sy * sx).ravel())

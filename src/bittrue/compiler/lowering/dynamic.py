@@ -9,6 +9,7 @@ import onnx_ir as ir
 from bittrue.compiler import layout
 from bittrue.compiler.formula import Read
 from bittrue.compiler.lowering.builder import Builder, lowers, lowers_groups
+from bittrue.compiler.lowering.convolution import dynamic_rounding
 from bittrue.compiler.lowering.sums import LONG_PRODUCT
 from bittrue.compiler.lowering.weights import Weights
 from bittrue.graph import edit
@@ -22,7 +23,8 @@ from bittrue.program.tensors import FLOAT32, INT8, UINT8
 @lowers("DynamicQuantizeLinear")
 def quantize(b: Builder, node: ir.Node) -> list[View]:
     x, names = b.view(node.inputs[0]), [value.name for value in node.outputs]
-    least, greatest = (Read(b.reshape(end, ())) for end in _ends(b, _as_rows(b, x)))
+    stored = x.transpose(layout.order(x))
+    least, greatest = (Read(b.reshape(end, ())) for end in _ends(b, _as_rows(b, stored)))
     low = f.minimum(least, 0)
     span = f.maximum(greatest, 0) - low
     scale = b.compute(f.where(span, span / 255, 1), (), names[1])
@@ -53,9 +55,8 @@ class SharedInput:
 def _find_products(graph: ir.Graph) -> list[Product]:
     by_input: dict[ir.Value | None, SharedInput] = {}
     for node in graph:
-        restoring = edit.producer(node.inputs[0], "DequantizeLinear") if node.op_type == "MatMul" else None
-        rounding = restoring and edit.producer(restoring.inputs[0], "DynamicQuantizeLinear")
-        if not restoring or not rounding or tuple(restoring.inputs) != tuple(rounding.outputs):
+        rounding = dynamic_rounding(node.inputs[0]) if node.op_type == "MatMul" else None
+        if not rounding or not (restoring := edit.producer(node.inputs[0], "DequantizeLinear")):
             continue
         weights = Weights.of(node.inputs[1])
         if weights is None or weights.values.ndim != 2 or weights.values.dtype not in (INT8, UINT8):

@@ -13,6 +13,7 @@ from bittrue.compiler.lowering.builder import Builder, UnsupportedError, lowers,
 from bittrue.compiler.lowering.reductions import reduce
 from bittrue.graph import edit
 from bittrue.graph.expressions import Expression, maximum, sqrt
+from bittrue.graph.passes.fold_affine import as_affine
 from bittrue.program import View, constant
 from bittrue.program.ops import MOMENT_ROWS, Moments, Reduction
 from bittrue.program.tensors import FLOAT32, UINT8
@@ -36,10 +37,14 @@ def layer_norm(b: Builder, node: ir.Node) -> list[View]:
 def batch_norm(b: Builder, node: ir.Node) -> View:
     if edit.attribute(node, "training_mode"):
         raise UnsupportedError("it is in training mode")
+    x = b.view(node.inputs[0])
+    if x.dtype.kind in "iu" and (folded := as_affine(node, node.inputs[0], axis=1)):
+        gain, shift = (read(constant(v.reshape(-1, *[1] * (len(x.shape) - 2)), FLOAT32)) for v in folded)
+        return b.result(node, Read(x) * gain + shift)
     scale, bias, mean, variance = (_by_channel(b, node, index) for index in (1, 2, 3, 4))
     shape = (*edit.dims(node.inputs[1]), *[1] * (len(edit.dims(node.inputs[0])) - 2))
     factor = b.compute(scale / sqrt(variance + edit.attribute(node, "epsilon", 1e-5)), shape)
-    return b.result(node, (Read(b.view(node.inputs[0])) - mean) * Read(factor) + bias)
+    return b.result(node, (Read(x) - mean) * Read(factor) + bias)
 
 
 @lowers("InstanceNormalization", "GroupNormalization")

@@ -37,14 +37,14 @@ def absorb_affine(editor: Editor, node: ir.Node, bias: Array | None, axis: int) 
     result, found = node.outputs[0], None
     scale = np.ones(dims(result)[axis])
     shift = np.zeros_like(scale) if bias is None else bias.astype(np.float64)
-    while (after := sole_consumer(result)) is not None and (step := _as_affine(after, result, axis)):
+    while (after := sole_consumer(result)) is not None and (step := as_affine(after, result, axis)):
         scale, shift = found = scale * step[0], shift * step[0] + step[1]
         editor.absorb(node, after)
     return found
 
 
 @np.errstate(all="ignore")
-def _as_affine(node: ir.Node, x: ir.Value, axis: int) -> tuple[Array, Array] | None:
+def as_affine(node: ir.Node, x: ir.Value | None, axis: int) -> tuple[Array, Array] | None:
     """The finite (scale, shift) for which `node` computes x * scale + shift."""
     first = node.inputs[0] is x
     if node.op_type == "BatchNormalization" and first and axis == 1 and not attribute(node, "training_mode"):

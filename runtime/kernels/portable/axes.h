@@ -2,21 +2,26 @@
  * flags, as it does rows.h. */
 #include "tokens.h"
 
+#define BT_PLAIN_AXIS_KERNELS                                                                                \
+    .argmax_row = argmax_row, .deviate = deviate, .sum_bytes = sum_bytes, .lerp_pixels = lerp_pixels
 #define BT_AXIS_KERNELS                                                                                      \
     .softmax_columns = softmax_columns, .softmax_row = softmax_row, .argmax_columns = argmax_columns,        \
-    .argmax_row = argmax_row, .deviate = deviate, .sum_bytes = sum_bytes, .lerp_pixels = lerp_pixels
+    BT_PLAIN_AXIS_KERNELS
 
 #define EACH_COLUMN(c) IN_REGISTERS for (size_t c = 0; c < BT_COLUMNS; c++)
 
 enum { SUM_LANES = 16 };
 
-/* e to a power that is not positive. */
+static const float decay_terms[] = {0.0013324005f, 0.009666204f, 0.05550524f, 0.24022353f, 0.6931471f, 1};
+
+/* e to a power that is not positive. At the floor, the power of two has no bits set. */
 BT_INLINE float decay(float d) {
+    d = maximum(d, -88);
     float rounded = fmaf(d, 1.44269504f, BT_EXPONENT_ROUNDER);
     float r = fmaf(d, 1.44269504f, BT_EXPONENT_ROUNDER - rounded);
-    float p =
-        fmaf(fmaf(fmaf(fmaf(0.0013324005f, r, 0.009666204f), r, 0.05550524f), r, 0.24022353f), r, 0.6931471f);
-    return unless(d < -86, fmaf(p, r, 1) * float_of(bits_of(rounded) << 23));
+    float p = decay_terms[0];
+    UNROLLED for (size_t k = 1; k < 6; k++) p = fmaf(p, r, decay_terms[k]);
+    return p * float_of(bits_of(rounded) << 23);
 }
 
 /* ---- Down the columns of a tile, so that a short axis fills vectors too ---- */
@@ -50,7 +55,7 @@ BT_INLINE void softmax_columns_as(bool logarithm, float *x, size_t n, size_t wid
         EACH_COLUMN (c) x[c] = canonical(logarithm ? x[c] - by[c] : x[c] * by[c]);
 }
 
-static void softmax_columns(float *x, size_t n, size_t width, bool logarithm) {
+static inline void softmax_columns(float *x, size_t n, size_t width, bool logarithm) {
     for (size_t first = 0; first < width; first += BT_COLUMNS)
         if (logarithm)
             softmax_columns_as(true, x + first, n, width);
@@ -58,7 +63,7 @@ static void softmax_columns(float *x, size_t n, size_t width, bool logarithm) {
             softmax_columns_as(false, x + first, n, width);
 }
 
-static void argmax_columns(const float *x, size_t n, size_t width, int32_t *restrict out) {
+static inline void argmax_columns(const float *x, size_t n, size_t width, int32_t *restrict out) {
     for (size_t first = 0; first < width; first += BT_COLUMNS) {
         float most[BT_COLUMNS];
         int32_t best[BT_COLUMNS] = {0};
@@ -90,7 +95,7 @@ static float greatest_of(const float *x, size_t n) {
     return most[0];
 }
 
-static void softmax_row(const float *x, size_t n, bool logarithm, float *restrict out) {
+static inline void softmax_row(const float *x, size_t n, bool logarithm, float *restrict out) {
     float most = greatest_of(x, n), sums[SUM_LANES] = {0}, last[2 * SUM_LANES] = {0};
     size_t rest = n % SUM_LANES;
     EACH_SUM (c) last[c] = decay(x[n - SUM_LANES + c] - most);

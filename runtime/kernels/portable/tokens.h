@@ -1,9 +1,11 @@
 /* The kernels of Dense, Normalize and Attention. As with rows.h, a set builds them with its own flags. */
 #include "scalar.h"
 
-#define BT_TOKEN_KERNELS                                                                                     \
-    .measure = measure, .to_bytes = to_bytes, .to_words = to_words, .scale_sums = scale_sums,                \
-    .normalize = normalize, .softmax = softmax, .softmax_words = softmax_words
+/* x86 has its own of those that are not plain. */
+#define BT_PLAIN_TOKEN_KERNELS                                                                               \
+    .measure = measure, .to_words = to_words, .scale_sums = scale_sums, .softmax = softmax,                  \
+    .softmax_words = softmax_words
+#define BT_TOKEN_KERNELS .to_bytes = to_bytes, .normalize = normalize, BT_PLAIN_TOKEN_KERNELS
 
 /* One vector of the widest set. Narrower ones are unrolled once they are vectors, to stay in registers. */
 #if defined(__aarch64__) || (defined(__x86_64__) && defined(__AVX2__))
@@ -64,7 +66,7 @@ BT_INLINE void to_bytes_as(bool gained, bt_bytes_args a, uint8_t *restrict out) 
     }
 }
 
-static void to_bytes(const bt_bytes_args *a) {
+static inline void to_bytes(const bt_bytes_args *a) {
     if (a->rows.gain)
         to_bytes_as(true, *a, a->out);
     else
@@ -174,8 +176,8 @@ BT_INLINE float sum_in_lanes(bool squares, const float *x, float mean, size_t n)
 }
 
 /* A few rows take each step together, since a row's steps wait for each other. */
-static void normalize(const bt_rows *rows, bool centered, float epsilon, float *restrict out,
-                      ptrdiff_t pitch) {
+static inline void normalize(const bt_rows *rows, bool centered, float epsilon, float *restrict out,
+                             ptrdiff_t pitch) {
     enum { TOGETHER = 4 };
     bt_rows a = *rows;
     float n = (float)a.width, means[TOGETHER], factors[TOGETHER];

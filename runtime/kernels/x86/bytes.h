@@ -2,8 +2,8 @@
  *
  * Include first: vector256.h or vector512.h, and epilogue.h. */
 #include "../portable/rows.h"
-#include "../portable/axes.h"
 #include "values.h"
+#include "tokens.h"
 #include "transposed.h"
 #include "words.h"
 
@@ -77,4 +77,4 @@ static void store_integers(const bt_block *block, const float *values, size_t pi
 #define BYTE_KERNELS                                                                                         \
     .requantize = requantize, .requantize_activated = requantize_activated, .lookup = lookup,                \
     .lanes = &lane_kernels, .load = load_either_way, .store = store_integers, BT_ROW_KERNELS,                \
-    BT_TOKEN_KERNELS, BT_AXIS_KERNELS
+    X86_TOKEN_KERNELS

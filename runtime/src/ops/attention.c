@@ -55,11 +55,7 @@ static bt_block block_of(const head *h, size_t operand, size_t row, size_t rows,
 }
 
 static void load_transposed(const head *h, bt_block block, float *out, size_t pitch) {
-    bt_block turned = block;
-    turned.rows = block.width;
-    turned.width = block.rows;
-    turned.pitch = block.step;
-    turned.step = block.pitch;
+    bt_block turned = bt_turned(block);
     bt_kernel(h->worker->kernels, load)(&turned, out, pitch);
 }
 
@@ -142,8 +138,9 @@ static void pack_queries(const head *h, size_t first, size_t count, size_t width
         return;
     }
     read_words(h, ATTENTION_Q, first, count, filled, p->depth, steps);
-    if (p->gemm->group == 2)
-        transpose(2, filled, width, p->depth, part_of(h, QUERIES));
+    if (BT_SIZED(p->gemm->group == 2, false)) /* as floats, whose bits a load keeps */
+        load_transposed(h, bt_float_block(filled, width, p->depth / 2, p->depth / 2), part_of(h, QUERIES),
+                        width);
     else if (p->gemm->group == 1)
         transpose(1, filled, width, p->depth, part_of(h, QUERIES));
     else

@@ -2,7 +2,7 @@
  * of a tile. */
 #include "axis.h"
 
-enum { AXIS_TILE_FLOATS = BT_SIZED(5120, 1), LONG_ROW = 48 };
+enum { AXIS_TILE_FLOATS = BT_SIZED(2560, 1), LONG_ROW = 48 };
 
 /* Firmware has only Softmax here, and takes it a column at a time. */
 #define HOSTED BT_SIZED(true, false)
@@ -13,7 +13,10 @@ typedef struct {
 } axis_plan;
 
 size_t bt_tile_columns(size_t n, size_t count) {
-    return HOSTED ? bt_round_up(bt_even_part(count, AXIS_TILE_FLOATS / n), BT_COLUMNS) : 1;
+    enum { STRIP = 4 * BT_COLUMNS }; /* which kernels are fastest on */
+    return HOSTED ? bt_min(bt_round_up(bt_even_part(count, AXIS_TILE_FLOATS / n), STRIP),
+                           bt_round_up(count, BT_COLUMNS))
+                  : 1;
 }
 
 /* `load` transposes floats quickly, and converts contiguous rows quickly, but not both at once. */

@@ -10,14 +10,6 @@ typedef enum { BT_AS_IT_IS, BT_THEN_ARGMAX, BT_THEN_SOFTMAX, BT_THEN_LOG_SOFTMAX
 
 enum { BT_MAX_AXIS = 1 << 16 };
 
-static inline bt_block bt_float_block(float *data, size_t rows, size_t pitch, size_t width) {
-    return (bt_block){data, rows, width, (ptrdiff_t)pitch, 1, BT_FLOAT32, 1, 0};
-}
-
-static inline bt_block bt_turned(bt_block b) {
-    return (bt_block){b.data, b.width, b.rows, b.step, b.pitch, b.dtype, b.scale, b.zero_point};
-}
-
 typedef struct {
     float *values, *spare; /* the latter has as much room */
     size_t n, pitch;       /* the latter is whole BT_COLUMNS */

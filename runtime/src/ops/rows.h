@@ -9,6 +9,14 @@
 BT_INTERNAL bt_block bt_matrix_at(const bt_worker *worker, const bt_view *view, ptrdiff_t offset, size_t row,
                                   size_t rows, size_t column, size_t columns);
 
+static inline bt_block bt_float_block(float *data, size_t rows, size_t pitch, size_t width) {
+    return (bt_block){data, rows, width, (ptrdiff_t)pitch, 1, BT_FLOAT32, 1, 0};
+}
+
+static inline bt_block bt_turned(bt_block b) {
+    return (bt_block){b.data, b.width, b.rows, b.step, b.pitch, b.dtype, b.scale, b.zero_point};
+}
+
 static inline bool bt_holds_rows(const bt_block *block) {
     return block->dtype == BT_FLOAT32 && block->step == 1;
 }

@@ -3,8 +3,8 @@
 #include "portable/scalar.h"
 
 static float plain_decay(float d) {
-    if (!(d >= -86)) return d == d ? 0 : d;
     double n = nearbyint((double)d * (double)1.44269504f);
+    if (!(n > -127)) return d == d ? 0 : d;
     const float coefficients[] = {0.009666204f, 0.05550524f, 0.24022353f, 0.6931471f, 1};
     float r = fmaf(d, 1.44269504f, (float)-n), p = 0.0013324005f;
     for (size_t i = 0; i < 5; i++) p = fmaf(p, r, coefficients[i]);

@@ -25,12 +25,13 @@ def softmax(op: Softmax, memory: Memory) -> None:
 def _softmax(x: Floats, logarithm: bool) -> Floats:
     """Along axis 1."""
     d = x - np.fmax.reduce(x, axis=1, keepdims=True, initial=-np.inf)
-    n = np.rint(np.multiply(np.maximum(d, f32(-86)), _LOG2_E, dtype=np.float64))
-    r = fma(d, _LOG2_E, -n.astype(f32))
+    t = np.maximum(d, f32(-88))
+    n = np.rint(np.multiply(t, _LOG2_E, dtype=np.float64))
+    r = fma(t, _LOG2_E, -n.astype(f32))
     p = np.full_like(r, 0.0013324005)
     for coefficient in (0.009666204, 0.05550524, 0.24022353, 0.6931471, 1):
         p = fma(p, r, coefficient)
-    e = np.where(d < -86, f32(0), np.ldexp(p, np.nan_to_num(n).astype(np.int32)))
+    e = np.where(n == -127, f32(0), np.ldexp(p, np.nan_to_num(n).astype(np.int32)))
     sums = np.zeros((len(e), _LANES, *e.shape[2:]), f32)
     for start in range(0, e.shape[1], _LANES):
         sums[:, : e.shape[1] - start] += e[:, start : start + _LANES]

@@ -74,10 +74,12 @@ typedef struct {
 /* ---- Sums of windows ----
  *
  * totals[x][c] += in[x * step + i * line + j * pitch + c], as it loads, for each row i and then each column
- * j. `in` is uint8, int16 or float32, and there are at least BT_MAX_LANES channels. */
+ * j. `in` is uint8, int16 or float32, and there are at least BT_MAX_LANES channels. With `greatest`, which
+ * is for float32, a total is replaced by any element that is greater. */
 typedef struct {
     const char *in;
     bt_dtype dtype;
+    bool greatest;
     float scale;
     int32_t zero_point;
     size_t pixels, rows, columns, channels;

@@ -7,7 +7,7 @@
 #include "view.h"
 
 /* Handing out a step costs about as much as this many multiply-adds, or a sixteenth as many elements. */
-enum { WORTH_SHARING = 1 << 18 };
+enum { WORTH_SHARING = 1 << 18, WORTH_WAKING = 1 << 20 };
 
 struct bt_runner {
     bt_choice choice;
@@ -221,11 +221,22 @@ static void trace(const bt_runner *runner, const bt_tensor *t, const bt_buffer *
     }
 }
 
+static uint64_t shareable_work(const bt_step *step) {
+    uint64_t elements = step->views[0].count + (step->views[1].tensor ? step->views[1].count : 0);
+    return step->tasks > 1 ? step->macs + 16 * elements : 0;
+}
+
+/* If every step is small, moving tensors between the cores' caches costs more than sharing saves. */
+static bool is_worth_waking(const bt_model *model) {
+    for (size_t i = 0; i < model->step_count; i++)
+        if (shareable_work(&model->steps[i]) >= WORTH_WAKING) return true;
+    return false;
+}
+
 static bt_status run_step(bt_runner *runner, const bt_step *step, bool shared) {
     if (step->check) BT_TRY(step->check(step, runner->workers));
-    uint64_t elements = step->views[0].count + (step->views[1].tensor ? step->views[1].count : 0);
     runner->workers->prepared = 0;
-    if (shared && step->tasks > 1 && step->macs + 16 * elements >= WORTH_SHARING)
+    if (shared && shareable_work(step) >= WORTH_SHARING)
         bt_pool_run(runner->pool, step);
     else
         for (size_t task = 0; task < step->tasks; task++) step->run(step, runner->workers, task);
@@ -280,7 +291,7 @@ bt_status bt_run(bt_runner *runner, const bt_buffer *inputs, size_t input_count,
 
     bt_float_modes callers;
     bt_default_float_modes(&callers);
-    bool shared = bt_pool_wake(runner->pool);
+    bool shared = runner->pool && is_worth_waking(model) && bt_pool_wake(runner->pool);
     bt_status status = run_steps(runner, &options, shared);
     if (shared) bt_pool_rest(runner->pool);
     bt_restore_float_modes(&callers);

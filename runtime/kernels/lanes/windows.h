@@ -1,7 +1,8 @@
-/* Sums of windows, which stay in registers. See kernels.h. */
+/* Sums and maxima of windows, which stay in registers. See kernels.h. */
 
 /* For `vectors` vectors from channel c on. Only the lanes from `fresh` on are new. */
-BT_INLINE void sum_columns(bt_dtype dtype, size_t vectors, const bt_sum_args *a, size_t c, size_t fresh) {
+BT_INLINE void sum_columns(bt_dtype dtype, bool greatest, size_t vectors, const bt_sum_args *a, size_t c,
+                           size_t fresh) {
     ptrdiff_t element = (ptrdiff_t)bt_bytes_of(dtype);
     for (size_t x = 0; x < a->pixels; x++) {
         float *out = a->totals + x * a->channels + c;
@@ -13,7 +14,10 @@ BT_INLINE void sum_columns(bt_dtype dtype, size_t vectors, const bt_sum_args *a,
                 UNROLLED for (size_t v = 0; v < vectors; v++) {
                     floats steps =
                         steps_at(dtype, a->in + (at + (ptrdiff_t)v * LANES) * element, a->zero_point);
-                    totals[v] += dtype == BT_FLOAT32 ? steps : steps * a->scale;
+                    if (greatest)
+                        totals[v] = chosen(totals[v] < steps, steps, totals[v]);
+                    else
+                        totals[v] += dtype == BT_FLOAT32 ? steps : steps * a->scale;
                 }
             }
         UNROLLED for (size_t v = 0; v < vectors; v++) {
@@ -25,19 +29,20 @@ BT_INLINE void sum_columns(bt_dtype dtype, size_t vectors, const bt_sum_args *a,
 }
 
 /* Four sums take no longer than one, which waits for each addition. So the last four overlap if they can. */
-BT_INLINE void sum_as(bt_dtype dtype, bt_sum_args a) {
+BT_INLINE void sum_as(bt_dtype dtype, bool greatest, bt_sum_args a) {
     bool four = a.channels >= 4 * LANES;
     for (size_t next = 0, count = four ? 4 * LANES : LANES; next < a.channels; next += count) {
         size_t c = bt_min(next, a.channels - count);
         if (four)
-            sum_columns(dtype, 4, &a, c, next - c);
+            sum_columns(dtype, greatest, 4, &a, c, next - c);
         else
-            sum_columns(dtype, 1, &a, c, next - c);
+            sum_columns(dtype, greatest, 1, &a, c, next - c);
     }
 }
 
 static void sum_windows(const bt_sum_args *a) {
-    if (a->dtype == BT_UINT8) sum_as(BT_UINT8, *a);
-    if (a->dtype == BT_INT16) sum_as(BT_INT16, *a);
-    if (a->dtype == BT_FLOAT32) sum_as(BT_FLOAT32, *a);
+    if (a->dtype == BT_UINT8) sum_as(BT_UINT8, false, *a);
+    if (a->dtype == BT_INT16) sum_as(BT_INT16, false, *a);
+    if (a->dtype == BT_FLOAT32 && !a->greatest) sum_as(BT_FLOAT32, false, *a);
+    if (a->greatest) sum_as(BT_FLOAT32, true, *a);
 }

@@ -172,8 +172,9 @@ static void choose_tile(gemm_plan *p) {
     if ((uint64_t)most * row_bytes > BT_MAX_TENSOR_BYTES / 4) most = 1;
     /* Threads that divide the pixels each keep their own, which beats dividing all but large weights. */
     size_t pixels = conv->y.out * conv->x.out;
-    if (conv->weights.terms * conv->outputs < PIXEL_WORTH * pixels * (conv->inputs + conv->outputs) &&
-        pixels >= 4 * tile)
+    bool light = conv->weights.terms * conv->outputs < PIXEL_WORTH * pixels * (conv->inputs + conv->outputs);
+    bool one_panel = BT_SIZED(p->gemm->sparse && conv->outputs == BT_SPARSE_CHANNELS, false);
+    if ((light || one_panel) && pixels >= 4 * tile)
         most = bt_min(most, bt_round_up(bt_divide_up(pixels, 2), conv->y.out > 1 ? conv->x.out : tile));
     if (conv->x.out <= most) {
         p->tiling.width = conv->x.out;

@@ -109,13 +109,14 @@ static void run_pool_f32(const bt_step *step, bt_worker *worker, size_t task) {
 }
 
 #ifndef BT_FIRMWARE
-/* The same for sums, several pixels at a time. */
+/* The same for sums and maxima of floats, several pixels at a time. */
 static void run_pool_sums(const bt_step *step, bt_worker *worker, size_t task) {
     const pool_plan *p = step->plan;
     const bt_view *in = &step->views[1];
     taps rows = taps_of(&p->y, task % p->y.out);
     size_t line = p->x.in * p->in_pitch, top = (task / p->y.out * p->y.in + rows.first) * line;
     bt_sum_args s = {.dtype = in->dtype,
+                     .greatest = p->reduction == BT_MAXIMUM,
                      .scale = in->scale,
                      .zero_point = in->zero_point,
                      .rows = rows.count,
@@ -129,10 +130,12 @@ static void run_pool_sums(const bt_step *step, bt_worker *worker, size_t task) {
         s.pixels = bt_min(alike(&p->x, x, t), bt_divide_up(BT_BLOCK, p->channels));
         s.columns = t.count;
         s.in = bt_at(worker, in, (ptrdiff_t)(top + t.first * p->in_pitch));
-        memset(s.totals, 0, s.pixels * p->channels * sizeof(float));
+        bt_start_fold(p->reduction, s.totals, s.pixels * p->channels);
         worker->kernels->lanes->sum_windows(&s);
-        float count = p->reduction == BT_SUM ? 1 : divisor(p, rows, t);
-        for (size_t i = 0; i < s.pixels * p->channels; i++) s.totals[i] /= count;
+        if (p->reduction == BT_MEAN || p->reduction == BT_PADDED_MEAN) {
+            float count = divisor(p, rows, t);
+            for (size_t i = 0; i < s.pixels * p->channels; i++) s.totals[i] /= count;
+        }
         bt_block out = bt_block_at(worker, &step->views[0], (ptrdiff_t)((task * p->x.out + x) * p->out_pitch),
                                    s.pixels, (ptrdiff_t)p->out_pitch, p->channels, 1);
         worker->kernels->store(&out, s.totals, p->channels);
@@ -160,7 +163,8 @@ static bt_status prepare_pool(bt_step *step, bt_model *model) {
     step->tasks = out->shape[0] * p.y.out;
     step->scratch_bytes = bytes ? p.x.in * p.channels : 2 * BT_BLOCK * sizeof(float);
 #ifndef BT_FIRMWARE
-    if (bt_sums_in_lanes(&model->kernels, p.reduction, in->dtype, p.channels)) {
+    bool maxima = p.reduction == BT_MAXIMUM && in->dtype == BT_FLOAT32;
+    if (bt_sums_in_lanes(&model->kernels, maxima ? BT_SUM : p.reduction, in->dtype, p.channels)) {
         step->run = run_pool_sums;
         step->scratch_bytes = (BT_BLOCK + p.channels) * sizeof(float);
     }

@@ -121,13 +121,16 @@ void test_sum_windows(const bt_kernels *set) {
                                span(s.pixels, step, span(s.rows, line, span(s.columns, pitch, s.channels))));
     s.in = in.data, s.dtype = in.dtype, s.scale = in.scale, s.zero_point = in.zero_point;
     s.pitch = (ptrdiff_t)pitch, s.step = (ptrdiff_t)step, s.line = (ptrdiff_t)line;
+    s.greatest = in.dtype == BT_FLOAT32 && size_in(0, 1);
     size_t count = s.pixels * s.channels;
     s.totals = random_floats(count);
     float *x = loaded(&in), *expected = copy_of(s.totals, 4 * count);
     for (size_t i = 0; i < count; i++)
-        for (size_t t = 0; t < s.rows * s.columns; t++)
-            expected[i] +=
+        for (size_t t = 0; t < s.rows * s.columns; t++) {
+            float next =
                 x[i / s.channels * step + t / s.columns * line + t % s.columns * pitch + i % s.channels];
+            expected[i] = !s.greatest ? expected[i] + next : expected[i] < next ? next : expected[i];
+        }
     set->lanes->sum_windows(&s);
     CHECK(same_floats(s.totals, expected, count));
 }

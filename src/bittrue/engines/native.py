@@ -18,7 +18,7 @@ from bittrue.core.files import read_bytes
 from bittrue.core.float_modes import default_float_modes
 from bittrue.engines.base import Engine, EngineOptions, TensorInfo, Tensors, state_from_bytes, state_to_bytes
 from bittrue.engines.locks import RunLock
-from bittrue.engines.quick import QuickCall, is_small
+from bittrue.engines.quick import QuickCall
 from bittrue.native import capi
 
 Buffers = ctypes.Array[capi.Buffer]
@@ -184,7 +184,7 @@ class NativeEngine(Engine):
         self._free = weakref.finalize(self, capi.library().bt_runner_free, self._handle)
         self._free.atexit = False  # a daemon thread may still be running on it
         self._sizes = greatest(self.dims)
-        quick = not (self.tensors or self.dims) and is_small([*self.inputs, *self.outputs])
+        quick = not (self.tensors or self.dims)
         self.quick = QuickCall(self._handle, self._busy, self.inputs, self.outputs) if quick else None
 
     def _runner_info(self) -> capi.RunnerInfo:

@@ -1,4 +1,4 @@
-"""The usual call of a small model, with as little Python in it as can be."""
+"""The usual call of a model, with as little Python in it as can be."""
 
 import ctypes
 import functools
@@ -6,20 +6,20 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bittrue.engines.base import TensorInfo, Tensors
 from bittrue.engines.locks import RunLock
 from bittrue.native import capi
 
-MOST_BYTES = 1 << 16  # of all ports. Up to here, copying them is faster than asking NumPy for addresses.
+MOST_BYTES = 1 << 16  # of a port. Up to here, copying it is faster than asking NumPy for an address.
 
-
-def is_small(ports: Sequence[TensorInfo]) -> bool:
-    return sum(info.nbytes for info in ports) <= MOST_BYTES
+# A name, a shape, a type, any array of our own, and the argument that points at that or at the caller's.
+_Port = tuple[str, tuple[int, ...], np.dtype[Any], NDArray[Any] | None, capi.Buffer]
 
 
 class QuickCall:
-    """A call of bt_run whose arguments are made once, and point at arrays of its own."""
+    """A call of bt_run whose arguments are made once. For small ports they point at arrays of its own."""
 
     def __init__(
         self,
@@ -28,13 +28,14 @@ class QuickCall:
         inputs: Sequence[TensorInfo],
         outputs: Sequence[TensorInfo],
     ) -> None:
-        sources, targets = ([np.empty(i.shape, i.dtype) for i in side] for side in (inputs, outputs))
-        self._inputs = [(i.name, x.shape, x.dtype, x) for i, x in zip(inputs, sources, strict=True)]
-        self._outputs = {i.name: x for i, x in zip(outputs, targets, strict=True)}
         arguments: list[object] = [handle]
-        for arrays in (sources, targets):
-            buffers = (capi.Buffer * len(arrays))(*(capi.Buffer(x.ctypes.data, x.nbytes) for x in arrays))
-            arguments += [ctypes.byref(buffers), ctypes.c_size_t.from_param(len(arrays))]
+        sides: list[list[_Port]] = []
+        for infos in (inputs, outputs):
+            buffers = (capi.Buffer * len(infos))()
+            arguments += [ctypes.byref(buffers), ctypes.c_size_t.from_param(len(infos))]
+            sides.append([_port(info, buffer) for info, buffer in zip(infos, buffers, strict=True)])
+        self._inputs, self._outputs = sides
+        self._forms = {info.name: (info.shape, info.dtype) for info in outputs}
         # By index, a function comes without `argtypes`, which cost a call of Python for each argument.
         self._call = functools.partial(capi.library()["bt_run"], *arguments, None)
         self._busy = busy
@@ -48,32 +49,47 @@ class QuickCall:
         ):
             return None
         with self._busy.lock:
-            for name, shape, dtype, ours in self._inputs:
+            for name, shape, dtype, ours, buffer in self._inputs:
                 array = feeds.get(name)
                 if type(array) is not np.ndarray or array.shape != shape or array.dtype != dtype:
                     return None
-                ours[...] = array
+                if ours is not None:
+                    ours[...] = array
+                elif not _point(buffer, array):
+                    return None
+            results: Tensors = {}
+            for name, shape, dtype, ours, buffer in self._outputs:
+                results[name] = array = out[name] if out and name in out else np.empty(shape, dtype)
+                if ours is None and not _point(buffer, array):
+                    return None
             if self._call():
                 return None
-            results = {}
-            for name, ours in self._outputs.items():
-                if out and name in out:
-                    results[name] = out[name]
-                    out[name][...] = ours
-                else:
-                    results[name] = ours.copy()
+            for name, _, _, ours, _ in self._outputs:
+                if ours is not None:
+                    results[name][...] = ours
             return results
 
     def _takes(self, out: Tensors, feeds: Tensors) -> bool:
         others = [*feeds.values()]
         for name, array in out.items():
-            ours = self._outputs.get(name)
-            if ours is None or type(array) is not np.ndarray or not array.flags.writeable:
+            if type(array) is not np.ndarray or not array.flags.writeable:
                 return False
-            if array.shape != ours.shape or array.dtype != ours.dtype:
+            if (array.shape, array.dtype) != self._forms.get(name):
                 return False
             for other in others:
                 if type(other) is not np.ndarray or np.may_share_memory(array, other):
                     return False
             others.append(array)
         return True
+
+
+def _port(info: TensorInfo, buffer: capi.Buffer) -> _Port:
+    ours = np.empty(info.shape, info.dtype) if info.nbytes <= MOST_BYTES else None
+    buffer.data, buffer.bytes = None if ours is None else ours.ctypes.data, info.nbytes
+    return info.name, info.shape, info.dtype, ours, buffer
+
+
+def _point(buffer: capi.Buffer, array: NDArray[Any]) -> bool:
+    """False if the library cannot use the array as it is."""
+    buffer.data = array.ctypes.data
+    return array.flags.c_contiguous and array.flags.aligned

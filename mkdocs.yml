@@ -22,7 +22,10 @@ nav:
       - guides/targets.md
       - guides/tflite.md
       - guides/pytorch.md
+      - guides/no-recipe.md
       - guides/detection.md
+      - guides/pose.md
+      - guides/masks.md
       - guides/text.md
       - guides/lengths.md
       - guides/streams.md

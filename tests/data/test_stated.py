@@ -62,6 +62,7 @@ def test_the_users_recipe_comes_first_and_the_model_fills_in_the_rest(s):
     for given in steps, task:
         artifact = bittrue.compile(model, preprocess=given)
         assert settled(artifact, None) == settled(model, given)
+        assert bittrue.evaluate(artifact, s.json, baseline=model, diagnose=False).agreement > 0.9999
         assert (artifact.inspection.models[0].recipe_origin is None) == (given is steps)
 
 

@@ -91,7 +91,10 @@ def files(tmp_path_factory):
     (folder / "outputs").mkdir()
     for index, row in enumerate(scores):
         np.rint(row * 4).astype(np.int8).tofile(folder / f"outputs/{index:05d}.bin")
-    scenes.make(folder / "shop").detector.rename(folder / "yolo.onnx")
+    (shop := scenes.make(folder / "shop")).detector.rename(folder / "yolo.onnx")
+    for task, model, labels in ("pose", "pose.onnx", "poses"), ("segment", "seg.onnx", "outlines"):
+        scenes.ultralytics(folder / model, task)
+        scenes.as_ultralytics(shop, task).parent.rename(folder / labels)
     sentences.as_on_a_hub(folder / "minilm")
     texts = sentences.sentences(24, 0)
     (folder / "sentences.txt").write_text("\n".join(texts))
@@ -183,6 +186,7 @@ def test_the_long_commands_exist():
     ("page", "read"),
     [
         ("reference/recipes.md", bittrue.Recipe.load),
+        *((f"guides/{name}.md", bittrue.Recipe.load) for name in ("no-recipe", "pose", "masks")),
         ("reference/profiles.md", Profile.load),
         ("guides/compile.md", read_manifest),
     ],

@@ -46,7 +46,7 @@ def _output(metavar: str, description: str) -> Flag:
     return Flag("path", "-o --output", metavar, description, required=True)
 
 
-_ONNX = Argument("MODEL", "An .onnx or a .tflite file.")
+_ONNX = Argument("MODEL", "An .onnx or a .tflite file, or a hub folder.")
 _WORKERS = Flag("integer", "--workers", "N", "Inferences side by side.", least=1, most=256)
 
 AnyModel = Annotated[

@@ -56,6 +56,12 @@ def origin_of(facts: Facts) -> str | None:
     return str(section["origin"]) if "origin" in section and not section.get("overridden") else None
 
 
+def are_alike(*pair: Facts) -> bool:
+    """Whether two models stated the same task, in the same way."""
+    first, second = ({**facts.get(SECTION, {}), "overridden": None} for facts in pair)
+    return first == second
+
+
 def by_ultralytics(metadata: Mapping[str, str]) -> Statement | None:
     """From the metadata of its exports. The steps and thresholds are those of its own `predict`."""
     if not {"task", "imgsz"} <= metadata.keys():

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, cast
 
+from bittrue.core import stated
 from bittrue.core.errors import BittrueError
 from bittrue.core.files import suffix_of
 from bittrue.core.options import Importing, Running, keywords
@@ -92,8 +93,15 @@ def _fed_to(pool: Pool, dataset: Dataset, options: Running) -> Dataset:
     ours, theirs = (images.layout_of(side[0].shape) for side in (feeder.inputs, inputs))
     if ours != theirs and feeder.channels_last is None:
         feeder = replace(feeder, channels_last=ours == "nhwc")
-    recipe = recipe_of(options.preprocess, pool.runner.recipe, pool.runner.facts)
     takes_pixels = feeder.image_recipe.layout == "nhwc" and feeder.inputs[0].dtype == "uint8"
+    given, facts = options.preprocess, pool.runner.facts
+    if given is None and feeder.recipe and stated.origin_of(facts) and stated.are_alike(facts, feeder.facts):
+        # What the user put in place of the model's statement holds for the file that it was built from.
+        if not (stated.origin_of(feeder.facts) or takes_pixels):
+            given = feeder.recipe
+        elif feeder.recipe.task:
+            given = Recipe(task=feeder.recipe.task)
+    recipe = recipe_of(given, pool.runner.recipe, facts)
     if recipe is None and takes_pixels and inputs[0].dtype.kind == "f":
         raise BittrueError(
             f"the model takes a camera's pixels, so its recipe does not fit {name}. "

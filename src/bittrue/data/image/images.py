@@ -164,8 +164,12 @@ def preprocess(image: Frame, recipe: ImageRecipe, info: TensorInfo) -> NDArray[A
     pixels = image.drawn(plan, recipe.interpolation if recipe.antialias else "linear", color, recipe.fill)
     if info.dtype == np.uint8 and layout == "nhwc" and (recipe.mean, recipe.std) == ((0,), (1,)):
         return pixels[None]
-    values = pixels.transpose(2, 0, 1).astype(np.float32, order="C")
-    mean, std = (np.array(v, np.float32).reshape(-1, 1, 1) for v in (recipe.mean, recipe.std))
+    mean, std = (np.resize(np.array(v, np.float32), channels) for v in (recipe.mean, recipe.std))
+    if layout == "nhwc":  # NumPy is slow along an axis of three
+        values, mean, std = pixels.astype(np.float32), np.tile(mean, (width, 1)), np.tile(std, (width, 1))
+    else:
+        values = pixels.transpose(2, 0, 1).astype(np.float32, order="C")
+        mean, std = mean[:, None, None], std[:, None, None]
     values -= mean
     values /= std
     if info.dtype.kind in "iu":
@@ -177,6 +181,4 @@ def preprocess(image: Frame, recipe: ImageRecipe, info: TensorInfo) -> NDArray[A
                 f"{way_out}: such a model normalizes its own input."
             )
         values = np.rint(values)
-    if layout == "nhwc":
-        values = values.transpose(1, 2, 0)
     return np.ascontiguousarray(values, info.dtype).reshape(1, *info.shape[1:])

@@ -3,6 +3,7 @@
 import itertools
 import tempfile
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -83,12 +84,12 @@ def _gather(
         chunks = samples.spread(_SMALLER if variant.where else most).chunks(
             min(capacity(variant.model), _TOGETHER)
         )
-        pieces = []
-        for chunk in track(chunks, "Comparing with float"):
-            comparator = FloatComparator(variant, chunk, cores())
-            with build.session(comparator.names) as call:
-                found = comparator.of_function(call)
-            pieces.append(EvidenceCollector(comparator)(found))
+        pieces, call = [], None
+        with ExitStack() as stack:
+            for chunk in track(chunks, "Comparing with float"):
+                comparator = FloatComparator(variant, chunk, cores())
+                call = call or stack.enter_context(build.session(comparator.names))
+                pieces.append(EvidenceCollector(comparator)(comparator.of_function(call)))
         yield Evidence.joined(pieces, [len(chunk.rows) for chunk in chunks])
 
 

@@ -57,7 +57,7 @@ def evaluate(request: EvaluateRequest) -> Evaluation:
             read = [*truth.dataset.paths, *(external.results.paths if external else ())]
             refuse_overwrite(request.predictions, source, baseline, *read, *given.values())
             log = PredictionsFile(request.predictions, task, len(scorers))
-        drifting = () if steps.independent or baseline is None else pool.runner.outputs
+        drifting = pool.runner.outputs if steps.lengths and baseline is not None else ()
         meters = [DriftMeter(info.name, steps.lengths) for info in drifting]
         collection = Collection(scorers, truth, external, log, meters)
         resumed = collection.resumed() if request.resume else []
@@ -79,7 +79,7 @@ def evaluate(request: EvaluateRequest) -> Evaluation:
             stateful=pool.stateful,
             caveat=None if external else pool.runner.caveat,
         )
-        if request.diagnose and steps.independent:
+        if request.diagnose:
             return replace(result, diagnosis=diagnose(result, None if external else model))
     return result
 
@@ -126,7 +126,7 @@ def _scorer(request: EvaluateRequest, pool: Pool, steps: Dataset) -> tuple[Score
 
 def _truth(task: AnyTask, dataset: Dataset, offset: int, *, required: bool, skip: bool) -> GroundTruth[Any]:
     truth = task.read_labels(dataset, offset)
-    if not skip and dataset.steps.independent:
+    if not skip:
         checked(truth.dataset)
     task.check_labels(truth, skip)
     if required and all(label is None for label in truth.labels):

@@ -23,10 +23,8 @@ def run(request: RunRequest) -> Run:
         inputs = [request.source, *dataset.paths]
         if output is not None:
             refuse_overwrite(output, *inputs)
-        blank = dataset.adds_padding and not everything
-        if blank:
-            pool.skip_padding()
-        collector, times = Collector(dataset, pool.listed, blank=blank), []
+        collector = Collector(dataset, pool.listed) if everything else Collector.of_outputs(pool, dataset)
+        times = []
         for step in track(infer(pool, dataset), "Running", collector.steps):
             collector.add(step)
             times += [step.seconds * 1e3] * len(step.rows)

@@ -101,6 +101,7 @@ class Dataset:
     frame_seconds: float | None = None  # the time from one step to the next, if known
     averaged: bool = False  # a row's answer is that of its steps' mean outputs, and not of the last step
     noun: ClassVar[str] = "samples"  # what a limit counts
+    scored_unit: ClassVar[str] = ""  # follows a metric's name, where a row may be one of two things
 
     def __len__(self) -> int:
         return len(self.entries)

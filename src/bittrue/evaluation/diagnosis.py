@@ -15,9 +15,9 @@ import numpy as np
 
 from bittrue.core.errors import BittrueError
 from bittrue.data.feeder import Stored
+from bittrue.data.mistakes import Mistake, possible_mistakes
 from bittrue.engines import Tensors
 from bittrue.evaluation.evaluation import Evaluation
-from bittrue.evaluation.fixes import Fix, fixes_for
 from bittrue.evaluation.scorer import Prediction, Scorer
 from bittrue.inference.loop import chunks
 from bittrue.tasks import Finding, Inference
@@ -44,7 +44,8 @@ def diagnose(result: Evaluation, model: Scorer | None) -> list[Finding]:
 class _Trial:
     """One fix, tried on the first samples of each group."""
 
-    fix: Fix
+    mistake: Mistake
+    model: Scorer  # with another recipe or task, if that is the fix
     groups: Groups
     prior: float  # the squared change of one more sample, which keeps a few alike gains from seeming certain
     sample_stats: tuple[list[Any], ...] = field(default_factory=lambda: ([], []))
@@ -53,8 +54,8 @@ class _Trial:
 
     def attempt(self, samples: Sequence[tuple[int, Prediction, Stored, Tensors]]) -> None:
         """On more samples: each one's group, prediction, stored form and feeds."""
-        model, task = self.fix.model, self.fix.model.task
-        outputs = model.outputs((p.row, self.fix.feeds(stored, feeds)) for _, p, stored, feeds in samples)
+        task = self.model.task
+        outputs = self.model.outputs((p.row, self._feeds(stored, feeds)) for _, p, stored, feeds in samples)
         for (group, p, stored, _), (tensors, _) in zip(samples, list(outputs), strict=True):
             try:
                 answer = task.decode(Inference(tensors, itertools.repeat(stored).__next__))
@@ -82,9 +83,14 @@ class _Trial:
             for tried, group in zip(self.sample_stats, self.groups, strict=True)
             for n in range(len(group))
         ]
-        task = self.fix.model.task
+        task = self.model.task
         after, before = (task.aggregate(side).value for side in zip(*pairs, strict=True))
         return after - before
+
+    def _feeds(self, stored: Stored, usual: Tensors) -> Tensors:
+        if (undo := self.mistake.undo) is None:
+            return self.model.feeder(stored)
+        return {name: np.ascontiguousarray(undo(x), x.dtype) for name, x in usual.items()}
 
     def _strata(self) -> Iterator[tuple[float, Any]]:
         total = sum(map(len, self.groups))
@@ -106,8 +112,11 @@ def _best_fix(model: Scorer, result: Evaluation, value: float) -> Finding | None
     # smaller prior calls for more standard errors.
     prior, significant = (0.5, 2.0) if np.isin(scores, (0, 1)).all() else (0.01, 2.5)
     trials = [
-        _Trial(fix, groups, prior) for fix in fixes_for(model, dataset, [p.row for _, p in order[:_HELD]])
+        _Trial(Mistake(cause, advice), Scorer(model.pool, feeder, other), groups, prior)
+        for cause, advice, feeder, other in result.presenter.alternatives()
     ]
+    mistakes = possible_mistakes(dataset, [p.row for _, p in order[:_HELD]])
+    trials += [_Trial(mistake, model, groups, prior) for mistake in mistakes]
     done = 0
     for count, margin in _ROUNDS:
         if not trials or not (chosen := order[done:count]):
@@ -123,9 +132,9 @@ def _best_fix(model: Scorer, result: Evaluation, value: float) -> Finding | None
         if done >= 32 and len(trials) == 1 and trials[0].gain > 4 * trials[0].error:
             break
     sure = [trial for trial in trials if trial.gain > max(significant * trial.error, _WORTHWHILE)]
-    best = max(sure, key=lambda t: t.gain - max(_WORTHWHILE, t.error) * t.fix.changes, default=None)
+    best = max(sure, key=lambda t: t.gain - max(_WORTHWHILE, t.error) * t.mistake.parts, default=None)
     if best is None or not (rise := best.rise()) > 0:
         return None
     better = min(value + rise, 1)
     effect = f"on {done} samples, that raises {task.metric_name} from {value:.1%} to about {better:.0%}"
-    return Finding(best.fix.cause, f"{best.fix.advice}: {effect}.", better)
+    return Finding(best.mistake.cause, f"{best.mistake.advice}: {effect}.", better)

@@ -96,11 +96,7 @@ class Evaluation:
     @property
     def metric(self) -> str | None:
         """The main metric's name, if there are labels."""
-        if not self.labelled:
-            return None
-        if self.dataset.steps.independent:
-            return self.task.metric_name
-        return f"{self.task.metric_name} of {'streams' if self.dataset.independent else 'frames'}"
+        return self.task.metric_name + self.dataset.scored_unit if self.labelled else None
 
     @property
     def labelled(self) -> bool:

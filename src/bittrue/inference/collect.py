@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from bittrue.data import Dataset
 from bittrue.data.text.padding import Mask, TokenPadding
 from bittrue.engines import TensorInfo, Tensors
 from bittrue.inference.loop import Step
+from bittrue.inference.models import Pool
 
 MAX_RESULT_BYTES = 1 << 32
 
@@ -22,13 +24,8 @@ class Collector:
     """
 
     def __init__(self, dataset: Dataset, infos: Sequence[TensorInfo], *, blank: bool = False) -> None:
-        self._samples, self._batch, self._infos, self._blank = (
-            len(dataset),
-            dataset.feeder.batch,
-            infos,
-            blank,
-        )
-        self._feeder = dataset.feeder
+        self._samples, self._feeder, self._batch = len(dataset), dataset.feeder, dataset.feeder.batch
+        self._infos, self._blank = infos, blank
         self.steps = math.ceil(self._samples / self._batch)
         self._stacks: Tensors = {}
         self._masks: list[Mask] = []
@@ -39,6 +36,13 @@ class Collector:
                 f"the results of {self._samples} samples would take {size:,} bytes; the limit is "
                 f"{MAX_RESULT_BYTES:,}. Take fewer with --limit."
             )
+
+    @classmethod
+    def of_outputs(cls, pool: Pool, dataset: Dataset) -> Self:
+        """Padding that the user did not give is not run, and has zeros for its results."""
+        if dataset.adds_padding:
+            pool.skip_padding()
+        return cls(dataset, pool.listed, blank=dataset.adds_padding)
 
     def add(self, step: Step) -> None:
         outputs, mask = step.outputs, step.mask if self._masks or not self._step else None

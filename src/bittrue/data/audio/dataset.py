@@ -83,6 +83,7 @@ class Streams(Dataset):
     labelled_whole: bool = False  # the labels that were given apart are one for each stream
     block_of: Callable[[Stream, int], Tensors] = field(default_factory=_recent_blocks)
     noun = "streams"
+    scored_unit = " of frames"
 
     def stream_of(self, row: int) -> Stream:
         return _stream_of(self.streams, row)
@@ -171,6 +172,7 @@ class WholeStreams(Dataset):
     """A row for each stream, which reads as its last frame."""
 
     frames: Streams
+    scored_unit = " of streams"
 
     @property
     def steps(self) -> Dataset:

@@ -1,4 +1,4 @@
-"""The usual mistakes in preparing images, each as the change that would undo it."""
+"""The usual mistakes in preparing images, each with the change to the input that would undo it."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -6,58 +6,45 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bittrue.data import PRESETS, Dataset
-from bittrue.data.feeder import Stored
+from bittrue.data.dataset import Dataset
+from bittrue.data.feeder import Feeder
 from bittrue.data.image import images
-from bittrue.data.recipe import ImageRecipe
-from bittrue.engines import Tensors
-from bittrue.evaluation.scorer import Scorer
-from bittrue.tasks import GroundTruth
+from bittrue.data.recipe import PRESETS, ImageRecipe
 
 _CONVENTIONS = ("torchvision", "tensorflow", "caffe", "unit", "pixels")
 
 Array = NDArray[Any]
 
 
-class Fix(NamedTuple):
+class Mistake(NamedTuple):
     cause: str
     advice: str
-    model: Scorer
-    change: Callable[[Array], Array] | None = None  # of the input. Without one, `model` has another recipe.
-    changes: int = 1  # the mistakes that it undoes
-
-    def feeds(self, stored: Stored, usual: Tensors) -> Tensors:
-        if self.change is None:
-            return self.model.feeder(stored)
-        return {name: np.ascontiguousarray(self.change(x), x.dtype) for name, x in usual.items()}
+    undo: Callable[[Array], Array] | None = None
+    parts: int = 1  # the faults that it combines
 
 
-def fixes_for(model: Scorer, dataset: Dataset, rows: Sequence[int]) -> Iterator[Fix]:
-    """None unless the model's one input is shaped like an image. `rows` are some readable samples."""
-    info, recipe = model.feeder.inputs[0], model.feeder.image_recipe if dataset.uses_recipe else None
+def possible_mistakes(dataset: Dataset, rows: Sequence[int]) -> Iterator[Mistake]:
+    """None unless the one input is shaped like an image. `rows` are some readable samples."""
+    feeder = dataset.feeder
+    info, recipe = feeder.inputs[0], feeder.image_recipe if dataset.uses_recipe else None
     layout = (recipe and recipe.layout) or images.layout_of(info.shape)
-    if len(model.feeder.inputs) > 1 or layout is None or len(info.shape) != 4 or model.feeder.whole:
+    if len(feeder.inputs) > 1 or layout is None or len(info.shape) != 4 or feeder.whole:
         return
     axis = 1 if layout == "nchw" else 3
     if recipe is None or recipe.function:
-        yield from _layouts(model, axis, recipe.function if recipe else None)
+        yield from _layouts(feeder, axis, recipe.function if recipe else None)
         recipe = None
-    else:
-        for cause, advice, feeder, task in model.task.presenter(
-            GroundTruth.unlabelled(dataset)
-        ).alternatives():
-            yield Fix(cause, advice, Scorer(model.pool, feeder, task))
-    yield from _colors(model, axis, recipe, [dataset[row].feeds[info.name] for row in rows])
+    yield from _colors(axis, recipe, [dataset[row].feeds[info.name] for row in rows])
 
 
-def _colors(model: Scorer, axis: int, recipe: ImageRecipe | None, samples: Sequence[Array]) -> Iterator[Fix]:
+def _colors(axis: int, recipe: ImageRecipe | None, samples: Sequence[Array]) -> Iterator[Mistake]:
     """The order of the channels, and each usual normalization."""
     colored = samples[0].shape[axis] == 3
     how = f'Set color = "{_other(recipe.color)}" in the recipe' if recipe else "Reverse the channels"
-    swapped = Fix("color order", f"The color order looks wrong (RGB against BGR). {how}", model)
+    swapped = Mistake("color order", f"The color order looks wrong (RGB against BGR). {how}")
     if samples[0].dtype.kind != "f":  # pixels or quantized values: only their order can be tried
         if colored:
-            yield swapped._replace(change=lambda x: np.flip(x, axis))
+            yield swapped._replace(undo=lambda x: np.flip(x, axis))
         return
 
     def moments(convention: ImageRecipe, order: str | None) -> list[Array]:
@@ -80,7 +67,7 @@ def _colors(model: Scorer, axis: int, recipe: ImageRecipe | None, samples: Seque
         return lambda x: (np.flip(x * std + mean, axis if swap else ()) - new_mean) / new_std
 
     if colored:
-        yield swapped._replace(change=redone(mean, std, swap=True))
+        yield swapped._replace(undo=redone(mean, std, swap=True))
     for name in _CONVENTIONS:
         for new_order in (order, _other(order)) if colored else (order,):
             new_mean, new_std = moments(PRESETS[name], new_order)
@@ -91,27 +78,27 @@ def _colors(model: Scorer, axis: int, recipe: ImageRecipe | None, samples: Seque
             if swap := new_order != order:
                 keys += f', color = "{new_order}"'
             advice = f"The normalization looks wrong. Use that of the preset {name!r} ({keys})"
-            yield Fix("normalization", advice, model, redone(new_mean, new_std, swap), 1 + swap)
+            yield Mistake("normalization", advice, redone(new_mean, new_std, swap), 1 + swap)
 
 
 def _other(order: str | None) -> str:
     return "rgb" if order == "bgr" else "bgr"
 
 
-def _layouts(model: Scorer, axis: int, function: str | None) -> Iterator[Fix]:
+def _layouts(feeder: Feeder, axis: int, function: str | None) -> Iterator[Mistake]:
     """Memory read in the wrong order, and images on their side."""
-    shape = (1, *model.feeder.inputs[0].shape[1:])
+    shape = (1, *feeder.inputs[0].shape[1:])
     other, flag = ((0, 2, 3, 1), "--channels-last") if axis == 1 else ((0, 3, 1, 2), "--channels-first")
     rows, columns = (2, 3) if axis == 1 else (1, 2)
-    if shape[axis] > 1 and model.feeder.channels_last == (axis == 1) and not function:
+    if shape[axis] > 1 and feeder.channels_last == (axis == 1) and not function:
         advice = f"The layout looks wrong. Leave out {flag}"
-        yield Fix("layout", advice, model, lambda x: x.transpose(other).reshape(shape))
+        yield Mistake("layout", advice, lambda x: x.transpose(other).reshape(shape))
     elif shape[axis] > 1:
         advice = f"The layout looks wrong. Pass {flag} (or, if arrays were reshaped, transpose them)"
         if function:  # the flag is for arrays and raw tensors
             advice = f"The layout looks wrong. In {function}, transpose the pixels where it reshapes them"
         stored, back = [shape[i] for i in other], np.argsort(other).tolist()
-        yield Fix("layout", advice, model, lambda x: x.reshape(stored).transpose(back))
+        yield Mistake("layout", advice, lambda x: x.reshape(stored).transpose(back))
     if shape[rows] == shape[columns]:
         advice = "The layout looks wrong. Swap height and width"
-        yield Fix("layout", advice, model, lambda x: x.swapaxes(rows, columns))
+        yield Mistake("layout", advice, lambda x: x.swapaxes(rows, columns))

@@ -197,7 +197,8 @@ static void choose_passes(gemm_plan *p) {
 #ifndef BT_FIRMWARE
 static void choose_blocks(gemm_plan *p) {
     const bt_gemm *gemm = p->gemm;
-    if (p->channel_bytes > SHALLOW_BYTES || conv_is_fused(&p->conv, gemm->fused_multiple, p->conv.outputs))
+    size_t fused = p->conv.integer ? p->conv.outputs : gemm->channels; /* floats need only whole panels */
+    if (p->channel_bytes > SHALLOW_BYTES || conv_is_fused(&p->conv, gemm->fused_multiple, fused))
         return;
     p->span =
         bt_min(gemm->spans ? BT_MAX_CHANNELS : gemm->channels, bt_round_up(p->conv.outputs, gemm->lanes));

@@ -5,14 +5,12 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, cast
 
-from bittrue.core import stated
 from bittrue.core.errors import BittrueError
 from bittrue.core.files import suffix_of
 from bittrue.core.options import Importing, Running, keywords
 from bittrue.core.state import stored_pairs
 from bittrue.data import Dataset, Recipe
-from bittrue.data.image import images
-from bittrue.data.recipe import recipe_of
+from bittrue.data.adapting import fed_to
 from bittrue.engines import Runner
 from bittrue.engines.runner import content_of
 from bittrue.evaluation.opening import fit_runner, name_of
@@ -53,7 +51,7 @@ def open_baseline(
         return replace(model, pool=pool)
     fit_runner(pool.runner, dataset, options.dims)
     pool.skip_padding()
-    dataset = _fed_to(pool, dataset, options)
+    dataset = fed_to(dataset, pool.runner, name_of(source), options.preprocess)
     scorer = Scorer.of(pool, dataset, chosen if len(pool.runner.outputs) > 1 else None)
     if scorer.task.scope != model.task.scope:
         raise BittrueError(
@@ -85,35 +83,6 @@ def _pairs(source: Source | Runner, name: str | None) -> Mapping[str, str] | Non
 
         return stored_pairs(graph.as_stored(cast(str, source)).metadata_props)
     return None
-
-
-def _fed_to(pool: Pool, dataset: Dataset, options: Running) -> Dataset:
-    """The model's samples, as the baseline takes them."""
-    name, feeder, inputs = name_of(pool.source), dataset.feeder, tuple(pool.runner.inputs)
-    ours, theirs = (images.layout_of(side[0].shape) for side in (feeder.inputs, inputs))
-    if ours != theirs and feeder.channels_last is None:
-        feeder = replace(feeder, channels_last=ours == "nhwc")
-    takes_pixels = feeder.image_recipe.layout == "nhwc" and feeder.inputs[0].dtype == "uint8"
-    given, facts = options.preprocess, pool.runner.facts
-    if given is None and feeder.recipe and stated.origin_of(facts) and stated.are_alike(facts, feeder.facts):
-        # What the user put in place of the model's statement holds for the file that it was built from.
-        if not (stated.origin_of(feeder.facts) or takes_pixels):
-            given = feeder.recipe
-        elif feeder.recipe.task:
-            given = Recipe(task=feeder.recipe.task)
-    recipe = recipe_of(given, pool.runner.recipe, facts)
-    if recipe is None and takes_pixels and inputs[0].dtype.kind == "f":
-        raise BittrueError(
-            f"the model takes a camera's pixels, so its recipe does not fit {name}. "
-            "Pass the recipe that it was compiled with as --baseline-preprocess."
-        )
-    recipe = recipe or feeder.recipe
-    if recipe is feeder.recipe and feeder.image_recipe.layout and ours != theirs and dataset.uses_recipe:
-        raise BittrueError(
-            f"{name} has another layout than the model, so the model's recipe does not fit it. "
-            "Give its own with --baseline-preprocess."
-        )
-    return replace(dataset, feeder=replace(feeder, inputs=inputs, recipe=recipe))
 
 
 def _check_ports(ours: Runner, theirs: Runner, name: str) -> None:

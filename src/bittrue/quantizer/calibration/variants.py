@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx_ir as ir
 
-from bittrue.data.resizing import resized
+from bittrue.data.adapting import resized
 from bittrue.graph.edit import dims
 from bittrue.graph.shape_variants import ShapeVariants
 from bittrue.inference.sampling import Samples

@@ -14,11 +14,13 @@ enum { BT_MAX_LANES = 16, BT_MAX_CHANNELS = BT_SIZED(64, 16) }; /* of any kernel
 /* ---- The epilogue: from sums to outputs ---- */
 
 /* Near 2^23, floats are the whole numbers and their bits count along. So a small sum that starts from one of
- * these pivots is a float already. A set says which one it wants, if any. */
+ * these pivots is a float already. A set says which one it wants, if any. One that wants the first also takes
+ * the second, where the values are `small`. */
 enum {
     BT_PIVOT = 0x4B400000, /* 1.5 * 2^23, for sums under 2^22 in size */
     /* 2^23, for sums under 2^23 in size with no residual, no zero point and no negative multiplier. One fma
-     * with an `offset` of -2^23 * multiplier gives the value; or, for a negative sum, some other negative. */
+     * with an `offset` of -2^23 * multiplier gives the value; or, for a negative sum, some other negative.
+     * A channel whose value never changes may have it as its offset, and a multiplier of 0. */
     BT_RELU_PIVOT = 0x4B000000,
 };
 
@@ -61,7 +63,7 @@ typedef struct {
     uint8_t low_byte, high_byte;
     const uint8_t *table; /* may be NULL */
     /* Only for a set with a pivot: */
-    int32_t pivot; /* what every sum has added: the set's, or 0 */
+    int32_t pivot; /* what every sum has added: one that the set takes, or 0 */
     bool small;    /* every value rounds to an int16 */
     /* Not for a product's own epilogue, nor for `requantize`. requantize_activated has no clamp, table or
      * pivot, and its values are under 2^31 in size unless the set has no `lanes`. */

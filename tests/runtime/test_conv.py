@@ -186,6 +186,19 @@ def test_sums_at_the_edge_of_a_pivot_give_their_own_value(bias):
     assert (same_everywhere(op, x=np.arange(256, dtype=UINT8).reshape(x.shape)).ravel() == expected).all()
 
 
+def test_dead_channels_give_their_one_value_beside_live_ones():
+    """The last has a bias as huge as theirs, but its values straddle a tie."""
+    bias = np.array([0, -(1 << 29), 1 << 29, 1 << 29, 1 << 24, 50, -50, 201 << 17])
+    multiplier = np.float32([0.5, 1e-7, 1e-7, 1e-6, 1e-5, 0.5, 0.5, 2**-18])
+    x, weights = np.arange(256, dtype=UINT8).reshape(1, 1, 256, 1), np.array([1, 127, -127, 9, 1, 1, 1, -127])
+    for count in 7, 8:
+        out, w = port("y", (1, 1, 256, count), UINT8), constant(weights[:count].reshape(-1, 1, 1, 1), INT8)
+        op = Conv("conv", out, port("x", x.shape, UINT8, zero_point=128), w, constant(multiplier[:count]))
+        op.bias = constant(bias[:count], INT32)
+        expected = np.rint((bias + (x - 128.0) * weights).astype(np.float32) * multiplier).clip(0, 255)
+        assert (same_everywhere(op, x=x) == expected[..., :count]).all()
+
+
 @needs_avx2
 @pytest.mark.parametrize(
     ("side", "inputs", "groups", "stride", "method"),

@@ -78,8 +78,31 @@ BT_INLINE void narrow(size_t rows, size_t vectors, vec *x) {
         EACH (r, rows) UPDATE1("sqxtun2 %0.16b, %1.8h", x[4 * r], x[4 * r + 2]);
 }
 
-BT_INLINE void epilogue_bytes(size_t rows, size_t vectors, vec *x, const bt_epilogue *f, size_t pixel,
-                              size_t channel) {
+/* From sums near BT_RELU_PIVOT, whose values are small, to bytes. Eight channels are narrowed, which only one
+ * pipeline can do, while the next eight are scaled. */
+BT_INLINE void relu_bytes(size_t rows, size_t vectors, vec *x, const float *multiplier, const float *offset) {
+    enum { AHEAD = 3 };
+    vec pivot = splat(BT_PIVOT);
+    EACH (v, vectors) {
+        vec by = get(multiplier + 4 * v), values[MAX_ROWS];
+        EACH (r, bt_min(AHEAD, rows)) values[r] = get(offset + 4 * v);
+        EACH (r, rows) {
+            UPDATE2("fmla %0.4s, %1.4s, %2.4s", values[r], x[r * vectors + v], by);
+            if (r + AHEAD < rows) values[r + AHEAD] = get(offset + 4 * v);
+            if (v == 2) UPDATE0("sqxtun %0.8b, %0.8h", x[r * vectors]);
+        }
+        EACH (r, rows) SET("fadd %0.4s, %1.4s, %2.4s", x[r * vectors + v], values[r], pivot);
+        if (v % 2)
+            EACH (r, rows) UPDATE1("uzp1 %0.8h, %0.8h, %1.8h", x[r * vectors + v - 1], x[r * vectors + v]);
+    }
+    EACH (r, rows) {
+        if (vectors == 2) UPDATE0("sqxtun %0.8b, %0.8h", x[2 * r]);
+        if (vectors == 4) UPDATE1("sqxtun2 %0.16b, %1.8h", x[4 * r], x[4 * r + 2]);
+    }
+}
+
+BT_INLINE void any_bytes(size_t rows, size_t vectors, vec *x, const bt_epilogue *f, size_t pixel,
+                         size_t channel) {
     size_t count = rows * vectors;
     vec pivot = splat(BT_PIVOT);
     if (f->pivot)
@@ -97,7 +120,14 @@ BT_INLINE void epilogue_bytes(size_t rows, size_t vectors, vec *x, const bt_epil
         round_values(count, x);
     if (f->zero_point) add_words(count, x, splat(f->zero_point * 0x10001));
     narrow(rows, vectors, x);
+}
 
+BT_INLINE void epilogue_bytes(size_t rows, size_t vectors, vec *x, const bt_epilogue *f, size_t pixel,
+                              size_t channel) {
+    if (f->pivot == BT_RELU_PIVOT)
+        relu_bytes(rows, vectors, x, f->multiplier + channel, f->offset + channel);
+    else
+        any_bytes(rows, vectors, x, f, pixel, channel);
     if (f->low_byte > 0 || f->high_byte < 255) {
         vec low = splat((int32_t)(f->low_byte * 0x01010101u)),
             high = splat((int32_t)(f->high_byte * 0x01010101u));

@@ -85,8 +85,8 @@ static void gemm_words(const bt_gemm_args *g) { gemm(WORDS, MAX_ROWS, g); }
 static void gemm_floats(const bt_gemm_args *g) { gemm(FLOATS, MAX_ROWS, g); }
 static void stack_bytes(const bt_stack_args *s) { stack_row(BT_UINT8, *s); }
 static void stack_words(const bt_stack_args *s) { stack_row(BT_INT16, *s); }
-static void depthwise_words(const bt_depthwise_args *d) { depthwise(BT_INT16, d); }
-static void depthwise_floats(const bt_depthwise_args *d) { depthwise(BT_FLOAT32, d); }
+DEPTHWISE_KERNEL(depthwise_words, BT_INT16)
+DEPTHWISE_KERNEL(depthwise_floats, BT_FLOAT32)
 
 #define BOUNDED(label, kernel, needed)                                                                       \
     &(const bt_gemm) {                                                                                       \

@@ -86,7 +86,7 @@ static void stack_bytes(const bt_stack_args *args) {
 
 static void gemm_dots(const bt_gemm_args *g) { gemm(DOTS, MAX_ROWS, g); }
 static void gemm_split(const bt_gemm_args *g) { gemm(SPLIT_DOTS, SPLIT_ROWS, g); }
-static void depthwise_dots(const bt_depthwise_args *d) { depthwise(BT_INT8, d); }
+DEPTHWISE_KERNEL(depthwise_dots, BT_INT8)
 
 const bt_gemm bt_split_dots = {.name = "i16",
                                .run = gemm_split,

@@ -40,25 +40,53 @@ static bool is_plain(const bt_view *v, const conv_plan *p, bool lanes) {
     return small && !v[CONV_OFFSET].tensor;
 }
 
-/* Proves what it can of the sums and values of any input, while `start` is still the bias. */
-static void plan_pivot(const bt_view *v, conv_plan *p, int32_t pivot, float *offset) {
+typedef struct {
+    double least, most;
+} sum_range;
+
+/* Over all inputs, which lie within 127.5 of the middle one. `start` must still be the bias. */
+static sum_range range_of(const bt_view *x, const conv_plan *p, size_t c) {
+    double middle = p->start[c] + (127.5 - x->zero_point) * (int32_t)bt_weight_sum(&p->weights, c);
+    double reach = 127.5 * bt_weight_size(&p->weights, c);
+    return (sum_range){middle - reach, middle + reach};
+}
+
+/* The one byte that a ReLU's channel always gives, or -1. Trained networks have such dead channels, with tiny
+ * weights and so a bias that is huge in their steps. */
+static int constant_byte(sum_range sums, float multiplier) {
+    if (sums.least < INT32_MIN || sums.most > INT32_MAX || sums.most - sums.least >= 1 << 23) return -1;
+    uint8_t low = byte_bound((float)sums.least * multiplier, 0);
+    return low == byte_bound((float)sums.most * multiplier, 0) ? low : -1;
+}
+
+/* Proves what it can of the sums and values of any input. */
+static void plan_pivot(const bt_view *v, conv_plan *p, int32_t pivot, float *multiplier, float *offset) {
     enum { DEEP = 1024 }; /* past so many terms, the epilogue is too small a part to matter */
     if (!p->plain || !p->integer || v[CONV_X].dtype != BT_UINT8 || p->weights.terms > DEEP) return;
-    double input = fmax(v[CONV_X].zero_point, 255 - v[CONV_X].zero_point), sums = 0, values = 0;
+    double sums = 0, live_sums = 0, values = 0;
     bool relu = !v[CONV_RESIDUAL].tensor && !v[CONV_OUT].zero_point;
     for (size_t c = 0; c < p->weights.channels; c++) {
-        relu &= p->epilogue.multiplier[c] >= 0;
-        double sum = fabs((double)p->start[c]) + input * bt_weight_size(&p->weights, c);
+        sum_range range = range_of(&v[CONV_X], p, c);
+        double sum = fmax(-range.least, range.most);
+        relu &= multiplier[c] >= 0;
         sums = fmax(sums, sum);
-        values = fmax(values, sum * fabsf(p->epilogue.multiplier[c]));
+        if (sum > live_sums && constant_byte(range, multiplier[c]) < 0) live_sums = sum;
+        values = fmax(values, sum * fabsf(multiplier[c]));
     }
     if (v[CONV_RESIDUAL].tensor) values += 255 * fabsf(p->epilogue.residual_scale);
     p->epilogue.small = values < INT16_MAX - 1;
-    if (pivot == BT_PIVOT ? sums >= 1 << 22 : !relu || sums >= 1 << 23) return;
+    if (relu && live_sums < 1 << 23 && (pivot == BT_RELU_PIVOT || p->epilogue.small))
+        pivot = BT_RELU_PIVOT;
+    else if (pivot == BT_RELU_PIVOT || sums >= 1 << 22)
+        return;
     p->epilogue.pivot = pivot;
     for (size_t c = 0; c < p->weights.channels; c++) {
-        p->start[c] += pivot;
-        if (pivot == BT_RELU_PIVOT) offset[c] = -0x1p23f * p->epilogue.multiplier[c];
+        int byte = pivot == BT_RELU_PIVOT && sums >= 1 << 23
+                       ? constant_byte(range_of(&v[CONV_X], p, c), multiplier[c])
+                       : -1;
+        if (byte >= 0) multiplier[c] = 0;
+        p->start[c] = byte >= 0 ? pivot : p->start[c] + pivot;
+        if (pivot == BT_RELU_PIVOT) offset[c] = byte >= 0 ? (float)byte : -0x1p23f * multiplier[c];
     }
 }
 
@@ -110,7 +138,7 @@ bt_status bt_plan_epilogue(const bt_step *step, bt_model *model, conv_plan *p, i
     if (p->epilogue.activation) plan_gain(v, p, multiplier + 3 * padded, padded);
     p->plain = BT_PRECOMPUTED(model, is_plain(v, p, model->kernels.lanes));
     if (BT_PRECOMPUTING && model->kernels.pivot && !p->epilogue.activation)
-        plan_pivot(v, p, model->kernels.pivot, offset);
+        plan_pivot(v, p, model->kernels.pivot, multiplier, offset);
 
     uint32_t zero_point = (uint32_t)(v[CONV_X].zero_point - shift);
     for (size_t c = 0; BT_PRECOMPUTING && p->integer && zero_point && c < channels; c++)

@@ -41,6 +41,7 @@ bt_epilogue random_epilogue(bool integer, size_t pixels, size_t channels, size_t
 sum *random_sums(const bt_kernels *set, bool integer, size_t count) {
     if (!integer) return (sum *)random_floats(count);
     int32_t *sums = random_int32s(count), middle = set->pivot * random_in(0, 1), shift = random_in(8, 16);
+    if (middle && random_in(0, 1)) middle = BT_RELU_PIVOT;
     if (set->pivot && random_in(0, 1))
         for (size_t i = 0; i < count; i++) sums[i] = middle + (sums[i] >> shift);
     return (sum *)sums;
@@ -65,14 +66,17 @@ static void choose_relu(bt_epilogue *f, size_t width) {
 }
 
 void allow_pivot(int32_t pivot, bt_epilogue *f, const sum *sums, size_t width, size_t pixels) {
-    f->pivot = pivot;
+    bool relu = pivot == BT_PIVOT && random_in(0, 1);
+    f->pivot = relu ? BT_RELU_PIVOT : pivot;
     f->small = true;
     for (size_t i = 0; i < pixels * width; i++)
-        if (fabs((double)sums[i].integer - pivot) >= (pivot == BT_PIVOT ? 1 << 22 : 1 << 23)) f->pivot = 0;
+        if (fabs((double)sums[i].integer - f->pivot) >= (f->pivot == BT_PIVOT ? 1 << 22 : 1 << 23))
+            f->pivot = 0;
     if (f->pivot == BT_RELU_PIVOT) choose_relu(f, width);
     for (size_t x = 0; x < pixels; x++)
         for (size_t c = 0; c < f->channels; c++)
             f->small &= fabsf(unrounded(f, sums[x * width + c], x, c)) <= INT16_MAX;
+    if (relu && !f->small) f->pivot = 0;
 }
 
 static uint8_t expected_byte(const bt_epilogue *f, sum total, size_t x, size_t c) {

@@ -171,8 +171,9 @@ typedef struct {
     size_t pass_bytes;     /* longer rows are best summed in passes; 0 if there is no gain */
     size_t fused_multiple; /* it fuses the epilogue for a multiple of this many channels; 0 if never */
 #ifndef BT_FIRMWARE
-    bool spans;    /* whether a call may take several panels that follow each other, as one wider `width` */
-    int32_t shift; /* it takes this from each int16 input */
+    bool spans; /* whether a call may take several panels that follow each other, as one wider `width` */
+    size_t fewest_weights;              /* for which a set's `mixed` product pays */
+    int32_t shift;                      /* it takes this from each int16 input */
     void (*gemv)(const bt_gemv_args *); /* for int16; may be NULL */
 #endif
 } bt_gemm;

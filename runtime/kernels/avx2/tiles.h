@@ -181,7 +181,7 @@ static const words high_half = {128, 128, 128, 128, 128, 128, 128, 128,
     "  .if \\rows > 1\n" \
     "    prefetcht1 (%%rsi)\n" \
     "  .endif\n"                                                                                 \
-    "  .if (\\rows > 1) && (%c[step]*%c[spread] > 64)\n"                                                                       \
+    "  .if (\\rows > 1) && ((%c[step]*%c[spread] > 64) || (\\rows < 6))\n"                                                                       \
     "    prefetcht1 64(%%rsi)\n"                                                                             \
     "  .endif\n"                                                                                             \
     "  add %c[pace](%%rdi), %%rsi\n"                                                                         \
@@ -258,6 +258,31 @@ BT_INLINE void sum_panels(method how, void (*const sum_tiles[2])(tile_loop *),
     _mm256_zeroupper();
 }
 
+/* One row by four PACKED panels, which share each load of it. A recurrent layer's steps are all like this. */
+BT_NOINLINE void packed_row(const bt_gemm_args *g) {
+    enum { PANELS = BT_MAX_CHANNELS / (2 * LANES) };
+    const char *x = g->a.data + g->a.rows[0] + g->a.runs[0], *end = x + g->a.run_bytes, *w = g->weights;
+    size_t panel = g->a.run_bytes * SPREAD(PACKED, 2);
+    vec sums[2 * PANELS] = {0}, half = (vec)high_half;
+    for (; x != end; x += 8, w += BT_CACHE_LINE) {
+        vec pairs[2] = {broadcast(x), broadcast(x + 4)};
+        UNROLLED for (size_t k = 0; k < 2 * PANELS; k++) {
+            vec both = get(w + k / 2 * panel + k % 2 * VECTOR_BYTES), *two = sums + k / 2 * 2;
+            PIN(both);
+            vec high = _mm256_madd_epi16(pairs[k % 2], _mm256_mulhrs_epi16(both, half));
+            both = _mm256_madd_epi16(pairs[k % 2], both);
+            __asm__ volatile("vpaddd %2, %0, %0\nvpaddd %3, %1, %1"
+                             : "+&x"(two[0]), "+x"(two[1])
+                             : "x"(both), "x"(high));
+        }
+    }
+    pin_all(sums, 2 * PANELS);
+    UNROLLED for (size_t i = 0; i < 2 * PANELS; i++) {
+        doublewords sum = (doublewords)sums[i] + (doublewords)get((const int32_t *)g->start + i * LANES);
+        put((int32_t *)g->sums + i * LANES, (vec)(i % 2 ? sum : sum - ((doublewords)sums[i + 1] << 8)));
+    }
+}
+
 #define INTEGER_PRODUCT(name, how)                                                                           \
     static __attribute__((noinline)) void name##_8(tile_loop *loop) { SUM_TILES(how, 1, loop); }             \
     static __attribute__((noinline)) void name##_16(tile_loop *loop) { SUM_TILES(how, 2, loop); }            \
@@ -269,4 +294,9 @@ INTEGER_PRODUCT(gemm_octet, OCTET)
 INTEGER_PRODUCT(gemm_quad, QUAD)
 INTEGER_PRODUCT(gemm_pair, PAIR)
 INTEGER_PRODUCT(gemm_i16, WORDS)
-INTEGER_PRODUCT(gemm_packed, PACKED)
+INTEGER_PRODUCT(packed_tiles, PACKED)
+
+static void gemm_packed(const bt_gemm_args *g) {
+    (g->a.row_count == 1 && g->a.run_count == 1 && g->width == BT_MAX_CHANNELS ? packed_row
+                                                                               : packed_tiles)(g);
+}

@@ -7,45 +7,56 @@
 enum { UNITS = BT_MAX_LANES };
 #define EACH_UNIT ROLLED for (size_t i = 0; i < UNITS; i++)
 
+/* The greatest exponent. If GCC knows it, it works out both ends apart, and blends them in at twice the cost.
+ */
+#ifdef BT_FIRMWARE
+static const float most_exponent = 60;
+#else
+static const volatile float most_exponent = 60;
+#endif
+
 /* 2^t + add. Near t = 0 it keeps its relative precision for an `add` of -1 too. */
-BT_INLINE float power_plus(float t, float add) {
-    t = clamp(t, -60, 60);
+BT_INLINE float power_plus(float t, float add, float most) {
+    t = clamp(t, -most, most);
     float r = t - (t + BT_ROUNDER - BT_ROUNDER);
     float p = fmaf(fmaf(0.0013324005f, r, 0.009666204f), r, 0.05550524f);
     float power = two_to(nearest(t));
     return fmaf(fmaf(fmaf(p, r, 0.24022353f), r, 0.6931471f), r * power, power + add);
 }
 
-BT_INLINE float gate_sigmoid(float x) { return 1 / power_plus(x * -1.44269504f, 1); }
-BT_INLINE float gate_tanh(float x) {
-    return power_plus(x * 2.88539008f, -1) / power_plus(x * 2.88539008f, 1);
+BT_INLINE float gate_sigmoid(float x, float most) { return 1 / power_plus(x * -1.44269504f, 1, most); }
+BT_INLINE float gate_tanh(float x, float most) {
+    return power_plus(x * 2.88539008f, -1, most) / power_plus(x * 2.88539008f, 1, most);
 }
 
 BT_NOINLINE void apply_any_gate(const bt_gate *gate, float *restrict x) {
-    const float alpha = gate->alpha, beta = gate->beta, clip = gate->clip;
+    const float alpha = gate->alpha, beta = gate->beta, clip = gate->clip, most = most_exponent;
     EACH_UNIT x[i] = clamp(x[i], -clip, clip);
     switch (gate->function) {
-    case BT_GATE_SIGMOID: EACH_UNIT x[i] = gate_sigmoid(x[i]); break;
-    case BT_GATE_TANH: EACH_UNIT x[i] = gate_tanh(x[i]); break;
+    case BT_GATE_SIGMOID: EACH_UNIT x[i] = gate_sigmoid(x[i], most); break;
+    case BT_GATE_TANH: EACH_UNIT x[i] = gate_tanh(x[i], most); break;
     case BT_GATE_RELU: EACH_UNIT x[i] = maximum(x[i], 0); break;
     case BT_GATE_AFFINE: EACH_UNIT x[i] = alpha * x[i] + beta; break;
     case BT_GATE_LEAKY_RELU: EACH_UNIT x[i] = x[i] < 0 ? alpha * x[i] : x[i]; break;
     case BT_GATE_THRESHOLDED_RELU: EACH_UNIT x[i] = x[i] <= alpha ? 0 : x[i]; break;
-    case BT_GATE_SCALED_TANH: EACH_UNIT x[i] = alpha * gate_tanh(beta * x[i]); break;
+    case BT_GATE_SCALED_TANH: EACH_UNIT x[i] = alpha * gate_tanh(beta * x[i], most); break;
     case BT_GATE_HARD_SIGMOID: EACH_UNIT x[i] = clamp(alpha * x[i] + beta, 0, 1); break;
-    case BT_GATE_ELU: EACH_UNIT x[i] = x[i] < 0 ? alpha * power_plus(x[i] * 1.44269504f, -1) : x[i]; break;
+    case BT_GATE_ELU:
+        EACH_UNIT x[i] = x[i] < 0 ? alpha * power_plus(x[i] * 1.44269504f, -1, most) : x[i];
+        break;
     case BT_GATE_SOFTSIGN: EACH_UNIT x[i] = x[i] / (fabsf(x[i]) + 1); break;
-    default: EACH_UNIT x[i] = maximum(x[i], 0) + exact_log(power_plus(fabsf(x[i]) * -1.44269504f, 1));
+    default: EACH_UNIT x[i] = maximum(x[i], 0) + exact_log(power_plus(fabsf(x[i]) * -1.44269504f, 1, most));
     }
 }
 
 BT_INLINE void apply_gate(bool usual, const bt_cell_args *a, size_t which, float *restrict x) {
+    const float most = most_exponent;
     if (!usual)
         apply_any_gate(&a->gates[which], x);
     else if (which == 0)
-        EACH_UNIT x[i] = gate_sigmoid(x[i]);
+        EACH_UNIT x[i] = gate_sigmoid(x[i], most);
     else
-        EACH_UNIT x[i] = gate_tanh(x[i]);
+        EACH_UNIT x[i] = gate_tanh(x[i], most);
 }
 
 /* Some units of one row. Gates are `width` apart in `x`, `s` and `peepholes`. */

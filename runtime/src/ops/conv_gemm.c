@@ -198,8 +198,8 @@ static void choose_passes(gemm_plan *p) {
 static void choose_blocks(gemm_plan *p) {
     const bt_gemm *gemm = p->gemm;
     size_t fused = p->conv.integer ? p->conv.outputs : gemm->channels; /* floats need only whole panels */
-    if (p->channel_bytes > SHALLOW_BYTES || conv_is_fused(&p->conv, gemm->fused_multiple, fused))
-        return;
+    bool shallow = p->channel_bytes <= SHALLOW_BYTES || p->tiling.rows * p->tiling.width == 1;
+    if (!shallow || conv_is_fused(&p->conv, gemm->fused_multiple, fused)) return;
     p->span =
         bt_min(gemm->spans ? BT_MAX_CHANNELS : gemm->channels, bt_round_up(p->conv.outputs, gemm->lanes));
     p->block = BLOCK_SUMS / p->span / 24 * 24; /* whole tiles of every kernel */

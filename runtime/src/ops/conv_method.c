@@ -18,8 +18,7 @@ static bool winograd_pays(const conv_plan *p, const bt_speeds *speeds, const bt_
     float squares = batch * (float)(bt_divide_up(p->y.out, 4) * bt_divide_up(p->x.out, 4));
     float rate = direct->input == BT_INT16 ? speeds->int16 : speeds->bytes[direct->bound];
     float width = (float)bt_round_up(p->outputs, direct->lanes);
-    float folded =
-        2 * p->outputs <= direct->lanes ? 2.0f / 3 : 1; /* two pixels in a vector: see conv_fold.c */
+    float folded = 2 * p->outputs <= direct->lanes ? 0.5f : 1; /* pixels share a vector: see conv_fold.c */
     float plain = 9 * (folded * pixels / rate + (float)bt_bytes_of(direct->weights) / speeds->fetch);
     float products = batch * (float)(conv_positions(&p->y) * conv_positions(&p->x)) / speeds->int16;
     float transforms = 36 * squares / speeds->transform * (1 / (float)p->inputs + 1 / width);

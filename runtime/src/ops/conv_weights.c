@@ -25,7 +25,9 @@ const bt_gemm *bt_choose_gemm(bt_model *model, bt_dtype input, const conv_weight
     }
 #ifndef BT_FIRMWARE
     const bt_gemm *mixed = w->dtype == BT_INT8 ? kernels->mixed : NULL;
-    if (mixed && bt_weights_are_bytes(w) && (!mixed->symmetric || bt_weights_are_symmetric(w))) return mixed;
+    if (mixed && w->channels * w->terms >= mixed->fewest_weights && bt_weights_are_bytes(w) &&
+        (!mixed->symmetric || bt_weights_are_symmetric(w)))
+        return mixed;
 #endif
     return bt_find_gemm(kernels, w->dtype == BT_INT8 ? BT_INT16 : BT_FLOAT32, BT_BOUND_NONE);
 }

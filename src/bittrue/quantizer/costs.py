@@ -15,7 +15,7 @@ from bittrue.quantizer.placement import SharedScaleGroup, find_activated
 from bittrue.targets.profile import Precision
 
 # Multiply-adds a second.
-BOUNDED: dict[Bound, float] = {"octet": 118e9, "quad": 102e9, "pair": 89e9, "none": 68e9}
+BOUNDED: dict[Bound, float] = {"octet": 122e9, "quad": 108e9, "pair": 90e9, "none": 70e9}
 WINOGRAD = 150e9
 DENSE: dict[Precision, float] = {"int16": 55e9, "bf16": 40e9, "fp32": 40e9}
 DEPTHWISE: dict[Precision, float] = {"int8": 15e9, "int16": 8e9, "bf16": 7e9, "fp32": 7e9}
@@ -36,9 +36,9 @@ def seconds(layer: Layer, precision: Precision, bound: Bound = "quad") -> float:
     if (method := _method(layer)) == "depthwise":
         return layer.macs / DEPTHWISE[precision]
     if precision == "int8":
-        rate, width = (WINOGRAD if method == "winograd" else BOUNDED[bound]), 2 if bound == "none" else 1
+        rate, width = (WINOGRAD if method == "winograd" else BOUNDED[bound]), 1
     else:
-        rate, width = DENSE[precision], 2 if precision == "int16" else 4
+        rate, width = DENSE[precision], 1 if precision == "int16" else 4
     return max(layer.macs / rate, layer.weights.size * width / BANDWIDTH)
 
 

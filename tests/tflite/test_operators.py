@@ -96,6 +96,17 @@ def test_mediapipes_transposed_convolution(tmp_path):
     check(net.returns(y), tmp_path, kernels=OpResolverType.AUTO)  # only XNNPACK has it
 
 
+def test_mediapipes_unpooling(tmp_path):
+    net = Net()
+    same, valid = (struct.pack("<10i", padding, 2, 2, 2, 2, *[0] * 5) for padding in (1, 2))
+    x, out = net.input(1, 4, 6, 3), {"shape": (1, 2, 3, 3)}
+    y, places = net.op("MaxPoolingWithArgmax2D", x, custom=same, out=out, count=2)
+    spread = net.op(
+        "MaxUnpooling2D", net.op("LOGISTIC", y, out=out), places, custom=valid, out={"shape": (1, 4, 6, 3)}
+    )
+    check(net.returns([y, spread]), tmp_path, kernels=OpResolverType.AUTO)
+
+
 @pytest.mark.parametrize("dtype", TYPES)
 def test_pools(dtype, tmp_path):
     net, results = Net(dtype), []
@@ -397,7 +408,12 @@ def test_changes_of_type(tmp_path):
     signed = net.op("QUANTIZE", x, out={"dtype": "int8", "span": (-2, 2.5)})
     wide = net.op("QUANTIZE", signed, out={"dtype": "int16", "span": (-3, 3)})
     real = net.op("DEQUANTIZE", signed, out=FLOAT)
-    check(net.returns([signed, wide, real, net.op("QUANTIZE", real), net.op("CAST", x, out=FLOAT)]), tmp_path)
+    own = filled("QuantizationParameters", scale=[3e-4], zeroPoint=[0])
+    widest = net.op("QUANTIZE", wide, out={"dtype": "int32", "quantization": own})
+    check(
+        net.returns([signed, wide, widest, real, net.op("QUANTIZE", real), net.op("CAST", x, out=FLOAT)]),
+        tmp_path,
+    )
 
 
 @pytest.mark.parametrize(("shape", "lengths"), [((3, 1, 24), (1, 32)), ((2, 4, 8), (4, 8))])

@@ -178,6 +178,24 @@ def test_a_streaming_models_variables(dtype, start, tmp_path):
     }
 
 
+def test_litert_is_a_streams_baseline(tmp_path):
+    path = lstm(Net(), 1).save(tmp_path / "model.tflite")
+    (folder := tmp_path / "streams").mkdir()
+    for number in range(2):  # so that both must reset between them
+        np.save(folder / f"{number}.npy", np.random.default_rng(number).random((9, 2, 1, 5), np.float32))
+    assert bittrue.evaluate(bittrue.compile(path), folder, baseline=path, min_sqnr=90).ok
+
+
+def test_a_fixed_batch_can_grow(tmp_path):
+    net = lstm(Net(), 12, cellClip=10)
+    for tensor in net.graph.tensors:
+        tensor.shape = [1, *tensor.shape[1:]] if tensor.shape[:1] == [2] else tensor.shape
+    path = net.returns(net.op("RESHAPE", *net.graph.outputs, net.const([1, 72]))).save(
+        tmp_path / "model.tflite"
+    )
+    assert bittrue.compile(path, batch=3).select().outputs[0].tensor.shape == (3, 72)
+
+
 def loop(net, limit):
     """Adds rows of a matrix to a sum, and lists the sums, as Keras' recurrent layers do."""
     test, body = Net(parent=net), Net(parent=net)

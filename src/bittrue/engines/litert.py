@@ -35,10 +35,13 @@ class LiteRtEngine(Engine):
                 raise BittrueError(
                     f"{source} is for an Ethos-U alone. Give the file that Vela compiled it from."
                 )
+            try:
+                stated = metadata.properties(file := parse(content))
+            except BittrueError as error:
+                raise BittrueError(f"{source}: {error}") from error
             self._create = partial(litert.Interpreter, model_content=content, num_threads=options.threads)
             self._interpreter = self._create()
-            file = parse(content)
-            changed = metadata.changes(stated := metadata.properties(file))
+            changed = metadata.changes(stated)
             self.recipe = stated.get(RECIPE_KEY, "") + stated.get(FACTS_KEY, "")
             self._moved, self._unsigned = changed.get("channels_last", ()), changed.get("uint8", ())
             ports = self._interpreter.get_input_details()

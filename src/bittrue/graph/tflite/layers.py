@@ -174,6 +174,40 @@ def pool(b: Builder, op: OperatorRecord, x: Tensor) -> Tensor:
     return Tensor(b.op(str(BUILTINS[op.code].onnx), image, **window), NCHW)
 
 
+@reads("MaxPoolingWithArgmax2D")
+def pool_with_places(b: Builder, op: OperatorRecord, x: Tensor) -> list[Tensor]:
+    """MediaPipe's. A place counts the elements of its window, row by row."""
+    (down, across), (batch, height, width, channels) = _tiling(op), x.shape
+    if height % down or width % across:
+        raise UnsupportedError("its windows do not fit its input")
+    rows, columns = height // down, width // across
+    windows = b.reshape(b.read(x), (batch, rows, down, columns, across, channels))
+    windows = b.op("Transpose", windows, perm=[0, 1, 3, 2, 4, 5])
+    windows = b.reshape(windows, (batch, rows, columns, down * across, channels))
+    greatest = b.op("MaxPool", b.read(x, NCHW), kernel_shape=[down, across], strides=[down, across])
+    return [
+        Tensor(greatest, NCHW),
+        Tensor.of(b.cast(b.op("ArgMax", windows, axis=3, keepdims=0), np.float32)),
+    ]
+
+
+@reads("MaxUnpooling2D")
+def unpool(b: Builder, op: OperatorRecord, x: Tensor, places: Tensor) -> ir.Value:
+    (down, across), (batch, rows, columns, channels) = _tiling(op), x.shape
+    values, chosen = (b.reshape(b.read(each), (batch, rows, 1, columns, 1, channels)) for each in (x, places))
+    numbers = b.reshape(b.op("Range", 0.0, float(down * across), 1.0), (down, 1, across, 1))
+    spread = b.op("Where", b.op("Equal", chosen, numbers), values, 0.0)
+    return b.reshape(spread, (batch, rows * down, columns * across, channels))
+
+
+def _tiling(op: OperatorRecord) -> tuple[int, int]:
+    """The height and width of windows that lie side by side, from a C struct."""
+    _, across, down, *kernel, fused = struct.unpack_from("<6i", op.custom_options.tobytes())
+    if kernel != [across, down] or fused:
+        raise UnsupportedError("its windows overlap or leave gaps, or it has an activation")
+    return down, across
+
+
 @reads("LOCAL_RESPONSE_NORMALIZATION")
 def local_response(b: Builder, op: OperatorRecord, x: Tensor) -> Tensor:
     radius, bias, alpha, beta = (float(op.options[key]) for key in ("radius", "bias", "alpha", "beta"))

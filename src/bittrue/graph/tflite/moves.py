@@ -20,7 +20,8 @@ def _reshaped(b: Builder, x: Tensor, shape: Sequence[int]) -> Tensor:
     if tuple(shape) == x.shape:
         return x
     moving = [axis for axis in x.order if x.shape[axis] != 1]
-    return x.moved(b.reshape(b.read(x, x.order if moving == sorted(moving) else None), shape))
+    in_order = moving == sorted(moving) and x.order[:1] == (0,)  # a batch of 1 may yet grow
+    return x.moved(b.reshape(b.read(x, x.order if in_order else None), shape))
 
 
 @reads("RESHAPE")

@@ -337,6 +337,9 @@ class _Reader:
             value = b.dequantize(value, own)
         elif own and not own.matches(x.quantization):
             value = b.rounded(value, own, dtype)
+        elif not own and record.quantization and dtype_of(value).kind == "f":  # too wide for QuantizeLinear
+            step = record.quantization.scale.item()
+            value = b.op("Mul", b.op("Round", b.op("Div", value, step)), step)
         elif not own and dtype_of(value) != dtype:
             if dtype.kind not in "iu" or dtype_of(value).kind not in "iu":
                 raise UnsupportedError(f"it gives {dtype_of(value)}, which the file holds as {dtype}")

@@ -231,13 +231,13 @@ bool bt_winograd_is_exact(const conv_plan *p) {
 /* An odd number of cache lines, so that the positions fall in different cache sets. */
 static size_t odd_lines(size_t bytes) { return (bt_divide_up(bytes, BT_CACHE_LINE) | 1) * BT_CACHE_LINE; }
 
-static size_t panel_width(const winograd_plan *p) {
+static size_t winograd_panel_width(const winograd_plan *p) {
     return bt_min(p->gemm->channels, bt_round_up(p->conv.outputs, p->gemm->lanes));
 }
 
 static void lay_out_scratch(bt_step *step, winograd_plan *p) {
     size_t squares = p->images * p->tiling.rows * p->tiling.width / 16;
-    size_t width = panel_width(p);
+    size_t width = winograd_panel_width(p);
     size_t line = bt_round_up(p->tiling.width * width * sizeof(int32_t), BT_CACHE_LINE);
     for (size_t i = 0; i < squares; i++) p->rows[i] = (uint32_t)(i * p->depth * sizeof(int16_t));
     p->input_stride = odd_lines(squares * p->depth * sizeof(int16_t)) / sizeof(int16_t);
@@ -251,7 +251,7 @@ static void lay_out_scratch(bt_step *step, winograd_plan *p) {
 
 /* A large map with few channels has larger tiles, or it would spend much of its time between products. */
 static size_t most_squares(const winograd_plan *p) {
-    size_t bytes = POSITIONS * (p->depth * sizeof(int16_t) + panel_width(p) * sizeof(int32_t));
+    size_t bytes = POSITIONS * (p->depth * sizeof(int16_t) + winograd_panel_width(p) * sizeof(int32_t));
     bool large = p->conv.y.out * p->conv.x.out >= 2 * 16 * MOST_SQUARES;
     return large && MOST_SQUARES * bytes <= WINOGRAD_TILE_BYTES ? MOST_SQUARES : CONV_SQUARES;
 }

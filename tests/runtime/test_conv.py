@@ -67,6 +67,10 @@ def random_conv(rng, family):
         kernel, strides, dilations = pick((1, 1), (3, 3), (2, 5)), pick((1, 1), (1, 1), (2, 2)), (1, 1)
         groups, inputs, outputs = 1, pick(3, 8, 12, 16), pick(1, 2, 3, 4, 12, 20)
         size[1] = pick(23, 23, 29, 1199) * strides[1]
+    elif family == "tall":  # tiles of several rows, and of a part of the width
+        kernel, strides, dilations = pick((3, 3), (5, 4)), pick((1, 1), (1, 1), (2, 2)), (1, 1)
+        groups, inputs, outputs = pick((1, 3, 16), (1, 8, 8), (1, 3, 40), (1, 4, 3), (3, 4, 4))
+        size = rng.integers((3, 150), (20, 450)) * strides
     elif family == "grouped":  # several groups in a vector, whose last may overlap the one before
         groups, inputs, outputs = pick(2, 5, 13, 32), pick(1, 2, 4, 8, 24), pick(2, 3, 4, 8)
     elif family == "gemv":
@@ -122,6 +126,7 @@ FAMILIES = {
     "folded": 30,
     "grouped": 24,
     "gemv": 10,
+    "tall": 16,
     "deep": 16,
     "wide": 12,
     "spread": 16,

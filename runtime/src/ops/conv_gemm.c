@@ -10,7 +10,10 @@ enum {
     PIXEL_WORTH = 4,     /* a byte from another core costs as much as this many from a shared cache */
     BLOCK_SUMS = 3072,   /* that stay in L1 for the epilogue */
     SHALLOW_BYTES = 512, /* of a channel's weights, past which the epilogue is a small part */
-    SPARSE_PIXELS = 16,  /* the fewest that repay bringing weights into L1 */
+    WHOLE_TILES = 24,    /* pixels that make whole tiles of every kernel */
+    TALL_ROWS = 8,
+    TALL_WIDTH = 192,
+    SPARSE_PIXELS = 16, /* the fewest that repay bringing weights into L1 */
 };
 
 typedef struct {
@@ -88,25 +91,41 @@ static void multiply_sparse(const gemm_plan *p, bt_gemm_args whole) {
 }
 
 #ifndef BT_FIRMWARE
+/* Some neighbouring pixels, for each span of the task's channels. */
+static void multiply_block(const bt_step *step, bt_worker *worker, bt_gemm_args *g, const conv_task *task,
+                           size_t pixel) {
+    const gemm_plan *p = step->plan;
+    for (size_t c = task->first; c < task->end; c += p->span) {
+        conv_patch patch = {pixel, g->a.row_count, task->group * p->conv.outputs + c,
+                            bt_min(p->span, task->end - c)};
+        g->width = bt_round_up(patch.channels, p->gemm->lanes);
+        g->weights = p->weights + task->group * p->group_bytes + c * p->channel_bytes;
+        g->start = p->conv.start + patch.channel;
+        if (conv_is_fused(&p->conv, p->gemm->fused_multiple, patch.channels)) {
+            bt_epilogue target = bt_conv_target(step, worker, patch);
+            g->epilogue = &target;
+            p->gemm->run(g);
+            g->epilogue = NULL;
+        } else {
+            p->gemm->run(g);
+            bt_conv_epilogue(step, worker, patch, g->sums, g->width,
+                             (float *)(worker->scratch + p->sums_bytes));
+        }
+    }
+}
+
 /* A few pixels at a time, whose sums are still in the nearest cache for the epilogue. */
 static void multiply_blocks(const bt_step *step, bt_worker *worker, const bt_windows *a,
                             const conv_task *task, size_t pixel) {
     const gemm_plan *p = step->plan;
+    size_t line = p->conv.x.out, lines = task->width < line ? task->rows : 1, pixels = a->row_count / lines;
     bt_gemm_args g = {.a = *a, .sums = worker->scratch};
-    for (size_t r = 0; r < a->row_count; r += p->block) {
-        g.a.rows = a->rows + r;
-        g.a.row_count = bt_min(p->block, a->row_count - r);
-        for (size_t c = task->first; c < task->end; c += p->span) {
-            conv_patch patch = {pixel + r, g.a.row_count, task->group * p->conv.outputs + c,
-                                bt_min(p->span, task->end - c)};
-            g.width = bt_round_up(patch.channels, p->gemm->lanes);
-            g.weights = p->weights + task->group * p->group_bytes + c * p->channel_bytes;
-            g.start = p->conv.start + patch.channel;
-            p->gemm->run(&g);
-            bt_conv_epilogue(step, worker, patch, g.sums, g.width,
-                             (float *)(worker->scratch + p->sums_bytes));
+    for (size_t y = 0; y < lines; y++)
+        for (size_t x = 0; x < pixels; x += p->block) {
+            g.a.rows = a->rows + y * p->tiling.width + x;
+            g.a.row_count = bt_min(p->block, pixels - x);
+            multiply_block(step, worker, &g, task, pixel + y * line + x);
         }
-    }
 }
 #endif
 
@@ -186,6 +205,22 @@ static void choose_tile(gemm_plan *p) {
     }
 }
 
+#ifndef BT_FIRMWARE
+/* Tiles of a row or two would copy each row of the input several times, which a light layer cannot hide. It
+ * takes tall ones instead, whose rows are each a block. */
+static bool choose_tall_tile(gemm_plan *p) {
+    const conv_plan *conv = &p->conv;
+    size_t rows = TALL_ROWS / conv->y.stride;
+    bool tall = conv->y.kernel > conv->y.stride && conv->x.kernel >= conv->x.stride &&
+                conv->y.dilation == 1 && conv->x.dilation == 1 && p->channel_bytes <= SHALLOW_BYTES &&
+                conv->outputs < BT_SPARSE_CHANNELS && 2 * p->tiling.rows <= bt_min(rows, conv->y.out);
+    if (!tall) return false;
+    p->tiling.rows = bt_even_part(conv->y.out, rows);
+    p->tiling.width = bt_min(bt_round_up(bt_even_part(conv->x.out, TALL_WIDTH), WHOLE_TILES), conv->x.out);
+    return true;
+}
+#endif
+
 static void choose_passes(gemm_plan *p) {
     const bt_windows *a = &p->windows.found;
     size_t most = p->gemm->pass_bytes;
@@ -195,14 +230,14 @@ static void choose_passes(gemm_plan *p) {
 }
 
 #ifndef BT_FIRMWARE
-static void choose_blocks(gemm_plan *p) {
+static void choose_blocks(gemm_plan *p, bool tall) {
     const bt_gemm *gemm = p->gemm;
     size_t fused = p->conv.integer ? p->conv.outputs : gemm->channels; /* floats need only whole panels */
     bool shallow = p->channel_bytes <= SHALLOW_BYTES || p->tiling.rows * p->tiling.width == 1;
-    if (!shallow || conv_is_fused(&p->conv, gemm->fused_multiple, fused)) return;
+    if (!tall && (!shallow || conv_is_fused(&p->conv, gemm->fused_multiple, fused))) return;
     p->span =
         bt_min(gemm->spans ? BT_MAX_CHANNELS : gemm->channels, bt_round_up(p->conv.outputs, gemm->lanes));
-    p->block = BLOCK_SUMS / p->span / 24 * 24; /* whole tiles of every kernel */
+    p->block = BLOCK_SUMS / p->span / WHOLE_TILES * WHOLE_TILES;
 }
 #endif
 
@@ -231,6 +266,9 @@ bt_status bt_plan_gemm(bt_step *step, bt_model *model, const conv_plan *conv, co
     BT_TRY(bt_plan_epilogue(step, model, &p.conv, gemm->input == BT_INT8 ? 128 : BT_SIZED(gemm->shift, 0)));
     BT_TRY(pack_gemm(model, &p));
     choose_tile(&p);
+#ifndef BT_FIRMWARE
+    bool tall = choose_tall_tile(&p);
+#endif
     BT_TRY(bt_plan_windows(step, model, gemm, &p.conv, &p.tiling, &p.windows));
     choose_passes(&p);
     size_t pixels = p.tiling.rows * p.tiling.width;
@@ -239,11 +277,12 @@ bt_status bt_plan_gemm(bt_step *step, bt_model *model, const conv_plan *conv, co
                  zeros_add_nothing(step, &p.conv);
     size_t panel = p.may_skip ? BT_SPARSE_CHANNELS : gemm->channels;
 #ifndef BT_FIRMWARE
-    choose_blocks(&p);
+    choose_blocks(&p, tall);
 #endif
     bt_conv_divide(step, &p.conv, &p.tiling, panel);
     p.sums_bytes = bt_round_up(
-        BT_SIZED(bt_max(pixels * panel, bt_min(p.block, pixels) * p.span), pixels * panel) * sizeof(int32_t),
+        BT_SIZED(bt_max(tall ? 0 : pixels * panel, bt_min(p.block, pixels) * p.span), pixels * panel) *
+            sizeof(int32_t),
         BT_CACHE_LINE);
     step->multiplies = (uint64_t)p.conv.batch * p.conv.y.out * p.conv.x.out * conv->groups *
                        (p.group_bytes / bt_bytes_of(gemm->weights));

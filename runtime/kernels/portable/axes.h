@@ -2,11 +2,10 @@
  * flags, as it does rows.h. */
 #include "tokens.h"
 
-#define BT_PLAIN_AXIS_KERNELS                                                                                \
-    .argmax_row = argmax_row, .deviate = deviate, .sum_bytes = sum_bytes, .lerp_pixels = lerp_pixels
+#define BT_PLAIN_AXIS_KERNELS .argmax_row = argmax_row, .deviate = deviate, .lerp_pixels = lerp_pixels
 #define BT_AXIS_KERNELS                                                                                      \
-    .softmax_columns = softmax_columns, .softmax_row = softmax_row, .argmax_columns = argmax_columns,        \
-    BT_PLAIN_AXIS_KERNELS
+    .softmax_columns = softmax_columns, .softmax_row = softmax_row, .sum_bytes = sum_bytes,                  \
+    .argmax_columns = argmax_columns, BT_PLAIN_AXIS_KERNELS
 
 #define EACH_COLUMN(c) IN_REGISTERS for (size_t c = 0; c < BT_COLUMNS; c++)
 
@@ -142,7 +141,7 @@ static void deviate(const bt_rows *rows, const float *from, float *restrict sums
         }
 }
 
-static void sum_bytes(const bt_block *block, uint16_t *restrict sums, uint32_t *restrict squares) {
+static inline void sum_bytes(const bt_block *block, uint16_t *restrict sums, uint32_t *restrict squares) {
     bt_block b = *block;
     for (size_t next = 0; next < b.width; next += BT_SUMMED_BYTES) {
         size_t first = bt_min(next, b.width - BT_SUMMED_BYTES);

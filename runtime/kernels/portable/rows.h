@@ -118,8 +118,18 @@ static void lrn(const bt_lrn_parameters *parameters, const float *x, float *rest
     bt_lrn_parameters p = *parameters;
     size_t before = (p.size - 1) / 2;
     for (size_t i = 0; i < before; i++) squares[i] = 0;
-    for (size_t i = 0; i < n; i++) squares[before + i] = x[i] * x[i], out[i] = 0;
+    for (size_t i = 0; i < n; i++) squares[before + i] = x[i] * x[i];
     for (size_t i = before + n; i < n + p.size - 1; i++) squares[i] = 0;
+    if (BT_SIZED(p.size == 5 && p.beta == 0.75f,
+                 false)) { /* as nearly always: the sums hide behind the roots */
+        for (size_t i = 0; i < n; i++) {
+            const float *s = squares + i;
+            float root = sqrtf(p.bias + p.alpha * (s[0] + s[1] + s[2] + s[3] + s[4]));
+            out[i] = x[i] / (root * sqrtf(root));
+        }
+        return;
+    }
+    memset(out, 0, n * sizeof *out);
     fold(BT_ADD, squares, p.size, 1, out, n);
     if (p.beta == 0.75f) {
         for (size_t i = 0; i < n; i++) {

@@ -3,9 +3,9 @@
 
 /* x86 has its own of those that are not plain. */
 #define BT_PLAIN_TOKEN_KERNELS                                                                               \
-    .measure = measure, .to_words = to_words, .scale_sums = scale_sums, .softmax = softmax,                  \
-    .softmax_words = softmax_words
-#define BT_TOKEN_KERNELS .to_bytes = to_bytes, .normalize = normalize, BT_PLAIN_TOKEN_KERNELS
+    .measure = measure, .to_words = to_words, .scale_sums = scale_sums, .softmax_words = softmax_words
+#define BT_TOKEN_KERNELS                                                                                     \
+    .to_bytes = to_bytes, .normalize = normalize, .softmax = softmax, BT_PLAIN_TOKEN_KERNELS
 
 /* One vector of the widest set. Narrower ones are unrolled once they are vectors, to stay in registers. */
 #if defined(__aarch64__) || (defined(__x86_64__) && defined(__AVX2__))
@@ -226,7 +226,7 @@ BT_INLINE void score_either(bool integer, bt_softmax_args a, size_t first, float
         score(integer, false, a, first, scores, most);
 }
 
-static void softmax(const bt_softmax_args *args) {
+static inline void softmax(const bt_softmax_args *args) {
     bt_softmax_args a = *args;
     for (size_t first = 0; first < a.queries; first += BT_QUERY_LANES) {
         float *restrict scores = (float *)a.scores + first;

@@ -5,9 +5,9 @@
 #include "../portable/axes.h"
 
 #define X86_TOKEN_KERNELS                                                                                    \
-    .to_bytes = rows_to_bytes, .normalize = normalize_rows, .softmax_columns = softmax_down,                 \
-    .softmax_row = softmax_along, .argmax_columns = argmax_down, BT_PLAIN_TOKEN_KERNELS,                     \
-    BT_PLAIN_AXIS_KERNELS
+    .to_bytes = rows_to_bytes, .softmax = softmax_of_scores, .sum_bytes = sum_byte_vectors,                  \
+    .normalize = normalize_rows, .softmax_columns = softmax_down, .softmax_row = softmax_along,              \
+    .argmax_columns = argmax_down, BT_PLAIN_TOKEN_KERNELS, BT_PLAIN_AXIS_KERNELS
 
 #if VECTOR_BYTES == 64
 #define WIDEST(name) _mm512_##name
@@ -156,7 +156,65 @@ static void normalize_rows(const bt_rows *given, bool centered, float epsilon, f
     }
 }
 
+/* ---- Moments ---- */
+
+/* A doubleword holds four channels. Its two squares of even ones, or of odd ones, are summed as one number,
+ * from which the sum of the upper ones is taken at the end. */
+static void sum_byte_vectors(const bt_block *block, uint16_t *sums, uint32_t *squares) {
+    const bt_block b = *block;
+    for (size_t next = 0; next < b.width; next += VECTOR_BYTES) {
+        size_t count = WHOLE_CHANNELS > 1 ? VECTOR_BYTES : bt_min(b.width, VECTOR_BYTES);
+        size_t first = bt_min(next, b.width - count);
+        words totals[2] = {{0}};
+        doublewords both[2] = {{0}}, upper[2] = {{0}};
+        for (size_t r = 0; r < b.rows; r++) {
+            words x = (words)get_some((const uint8_t *)b.data + (ptrdiff_t)r * b.pitch + first, count);
+            UNROLLED for (size_t odd = 0; odd < 2; odd++) {
+                words half = odd ? x >> 8 : x & 255;
+                totals[odd] += half;
+                both[odd] += (doublewords)(half * half);
+                upper[odd] += (doublewords)(half * half) >> 16;
+            }
+        }
+        uint16_t pairs[2][2 * LANES];
+        uint32_t fours[4][LANES];
+        UNROLLED for (size_t odd = 0; odd < 2; odd++) {
+            put(pairs[odd], (vec)totals[odd]);
+            put(fours[odd], (vec)(both[odd] - (upper[odd] << 16)));
+            put(fours[2 + odd], (vec)upper[odd]);
+        }
+        for (size_t c = 0; c < count; c++)
+            sums[first + c] = pairs[c % 2][c / 2], squares[first + c] = fours[c % 4][c / 4];
+    }
+}
+
 /* ---- Softmax ---- */
+
+/* As `softmax`, four keys at a time. */
+static void softmax_of_scores(const bt_softmax_args *given) {
+    const bt_softmax_args a = *given;
+    for (size_t first = 0; first < a.queries; first += BT_QUERY_LANES) {
+        float most[BT_QUERY_LANES];
+        score_either(false, a, first, (float *)a.scores + first, most);
+        for (size_t c = 0; c < BT_QUERY_LANES; c += LANES) {
+            float *scores = (float *)a.scores + first + c;
+            floats total = {0}, x[4], e[4];
+            for (size_t j = 0; j < a.keys; j += 4) {
+                STEP(x, read_floats(scores + bt_min(j + i, a.keys - 1) * a.queries) - read_floats(most + c))
+                STEP(e, chosen(x[i] < -104, splat(0), x[i]))
+                exp_of_four(e);
+                EACH_OF_FOUR if (j + i < a.keys) {
+                    e[i] = chosen(x[i] < -104, splat(0), e[i]);
+                    total += e[i];
+                    write_floats(scores + (j + i) * a.queries, e[i]);
+                }
+            }
+            total = chosen(total == 0, splat(0), 1 / total);
+            for (size_t j = 0; j < a.keys; j++, scores += a.queries)
+                write_floats(scores, read_floats(scores) * total);
+        }
+    }
+}
 
 /* As `decay` in portable/axes.h. */
 BT_INLINE void decay_four(floats d[4]) {

@@ -56,7 +56,10 @@ static bt_block block_of(const head *h, size_t operand, size_t row, size_t rows,
 
 static void load_transposed(const head *h, bt_block block, float *out, size_t pitch) {
     bt_block turned = bt_turned(block);
-    bt_kernel(h->worker->kernels, load)(&turned, out, pitch);
+    if (BT_SIZED(turned.dtype == BT_FLOAT32, false))
+        bt_load_any(h->worker, &turned, out, pitch, NULL);
+    else
+        bt_kernel(h->worker->kernels, load)(&turned, out, pitch);
 }
 
 static void read_words(const head *h, size_t operand, size_t row, size_t rows, int16_t *out, size_t pitch,

@@ -19,29 +19,15 @@ size_t bt_tile_columns(size_t n, size_t count) {
                   : 1;
 }
 
-/* `load` transposes floats quickly, and converts contiguous rows quickly, but not both at once. */
-static bool has_contiguous_columns(const bt_block *b) { return HOSTED && b->pitch == 1 && b->step > 1; }
-
-static void load_columns(const bt_worker *worker, bt_block x, bt_axis_tile tile) {
-    if (x.width < tile.pitch) memset(tile.values, 0, tile.n * tile.pitch * sizeof(float));
-    if (has_contiguous_columns(&x) && x.dtype != BT_FLOAT32) {
-        x = bt_turned(x);
-        bt_kernel(worker->kernels, load)(&x, tile.spare, tile.n);
-        x = bt_turned(bt_float_block(tile.spare, x.rows, tile.n, tile.n));
-    }
-    bt_kernel(worker->kernels, load)(&x, tile.values, tile.pitch);
-}
-
 static void store_columns(const bt_worker *worker, bt_axis_tile tile, bt_block out, bool canonical) {
-    if (!has_contiguous_columns(&out)) {
+    if (!HOSTED || out.pitch != 1 || out.step <= 1) {
         bt_kernel(worker->kernels, store)(&out, tile.values, tile.pitch);
         return;
     }
     bt_block source = bt_turned(bt_float_block(tile.values, out.rows, tile.pitch, out.width));
     bool direct = canonical && out.dtype == BT_FLOAT32;
     out = bt_turned(out);
-    bt_kernel(worker->kernels, load)(&source, direct ? out.data : tile.spare,
-                                     direct ? (size_t)out.pitch : tile.n);
+    bt_load_any(worker, &source, direct ? out.data : tile.spare, direct ? (size_t)out.pitch : tile.n, NULL);
     if (!direct) bt_kernel(worker->kernels, store)(&out, tile.spare, tile.n);
 }
 
@@ -112,7 +98,8 @@ static void run_along_axis(const bt_step *step, bt_worker *worker, size_t task) 
     }
     float *scratch = (float *)worker->scratch;
     bt_axis_tile tile = {scratch, scratch + n * p->columns, n, bt_round_up(count, BT_COLUMNS)};
-    load_columns(worker, blocks[1], tile);
+    if (count < tile.pitch) memset(tile.values, 0, n * tile.pitch * sizeof(float));
+    bt_load_any(worker, &blocks[1], tile.values, tile.pitch, tile.spare);
     bt_finish_tile(worker, p->then, tile, blocks[0]);
 }
 

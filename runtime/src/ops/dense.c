@@ -34,7 +34,7 @@ typedef struct {
     const float *gain, *shift; /* NULL for neither */
     size_t terms, pitch;       /* of a quantized row; the latter in bytes */
     size_t tile_rows, panels;
-    size_t span; /* the channels that share one epilogue: a panel, or for one row several */
+    size_t span; /* the channels that share one epilogue: a panel, or several */
 } dense_plan;
 
 /* Some rows, quantized. */
@@ -156,8 +156,9 @@ static void run_span(const bt_step *step, const bt_worker *worker, dense_scratch
     bt_gemm_args g = {
         .a = {.data = s.rows, .rows = s.head->offsets, .runs = bt_zeros, .row_count = count, .run_count = 1},
         .start = bt_zeros};
-    for (size_t c = 0; c < channels; c += gemm->channels) {
-        g.width = bt_round_up(bt_min(gemm->channels, channels - c), gemm->lanes);
+    size_t most = BT_SIZED(gemm->spans, false) ? p->span : gemm->channels;
+    for (size_t c = 0; c < channels; c += most) {
+        g.width = bt_round_up(bt_min(most, channels - c), gemm->lanes);
         g.weights = p->weights + (channel + c) * p->terms * bt_bytes_of(gemm->weights);
         g.sums = s.sums + c;
         multiply_rows(p, g);
@@ -243,7 +244,10 @@ static bt_status prepare_dense(bt_step *step, bt_model *model) {
     /* An odd count of cache lines, so that the rows of a tile fall in different sets. */
     p.pitch = bt_round_up(p.terms * bt_bytes_of(p.gemm->input), BT_CACHE_LINE) | BT_CACHE_LINE;
     p.tile_rows = bt_even_part(rows, bt_min(DENSE_TILE_BYTES / p.pitch, MOST_ROWS));
-    p.span = rows == 1 ? BT_MAX_CHANNELS / p.gemm->channels * p.gemm->channels : p.gemm->channels;
+    bool one_pass = rows <= p.gemm->rows || p.terms * bt_bytes_of(p.gemm->input) <= p.gemm->pass_bytes;
+    p.span = rows == 1 || BT_SIZED(p.gemm->spans && one_pass, false)
+                 ? BT_MAX_CHANNELS / p.gemm->channels * p.gemm->channels
+                 : p.gemm->channels;
     p.panels = bt_divide_up(outputs, p.span);
     BT_TRY(pack_dense(model, &w, &p));
     if (v[DENSE_GAIN].tensor || v[DENSE_SHIFT].tensor) {

@@ -54,7 +54,7 @@ static void stretch_row(const bt_step *step, const bt_worker *worker, resize_par
     if (!p->planar) return;
     if (at.columns < at.pitch) memset(out, 0, at.channels * at.pitch * sizeof *out);
     block = bt_turned(bt_float_block(scratch, at.columns, at.channels, at.channels));
-    bt_kernel(worker->kernels, load)(&block, out, at.pitch);
+    bt_load_any(worker, &block, out, at.pitch, NULL);
 }
 
 static void run_resize(const bt_step *step, bt_worker *worker, size_t task) {

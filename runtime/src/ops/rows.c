@@ -7,6 +7,35 @@ bt_block bt_matrix_at(const bt_worker *worker, const bt_view *view, ptrdiff_t of
     return bt_block_at(worker, view, offset, rows, view->strides[down], columns, view->strides[across]);
 }
 
+#ifndef BT_FIRMWARE
+/* x86's own `load` transposes floats faster than a move does. */
+static bool load_transposes(const bt_block *b) {
+#ifdef __x86_64__
+    return b->dtype == BT_FLOAT32 && b->rows >= 8 && b->width >= 8;
+#else
+    return (void)b, false;
+#endif
+}
+
+void bt_load_any(const bt_worker *worker, const bt_block *block, float *out, size_t pitch, void *spare) {
+    bt_block b = *block;
+    if (worker->kernels->lanes && b.pitch == 1 && b.step > 1 && b.rows > 1 && !load_transposes(&b)) {
+        bool floats = b.dtype == BT_FLOAT32;
+        ptrdiff_t element = (ptrdiff_t)bt_element_bytes(b.dtype);
+        b.data = floats ? out : spare;
+        b.pitch = (ptrdiff_t)(floats ? pitch : b.width);
+        worker->kernels->lanes->move(&(bt_move_args){
+            .out = b.data,
+            .in = block->data,
+            .element = (size_t)element,
+            .axes = {{1, 0, 0}, {b.rows, b.pitch * element, element}, {b.width, element, b.step * element}}});
+        b.step = 1;
+        if (floats) return;
+    }
+    worker->kernels->load(&b, out, pitch);
+}
+#endif
+
 bt_rows bt_rows_of(const bt_worker *worker, const bt_block *block, float *scratch) {
     if (bt_holds_rows(block))
         return (bt_rows){

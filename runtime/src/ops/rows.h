@@ -21,6 +21,15 @@ static inline bool bt_holds_rows(const bt_block *block) {
     return block->dtype == BT_FLOAT32 && block->step == 1;
 }
 
+/* As `load`, but with vectors also where the block's columns are contiguous. `spare` has room for its
+ * elements. */
+#ifdef BT_FIRMWARE
+#define bt_load_any(worker, block, out, pitch, spare)                                                        \
+    ((void)(spare), bt_kernel((worker)->kernels, load)(block, out, pitch))
+#else
+void bt_load_any(const bt_worker *worker, const bt_block *block, float *out, size_t pitch, void *spare);
+#endif
+
 /* The block's rows: in place, or else in `scratch`. */
 BT_INTERNAL bt_rows bt_rows_of(const bt_worker *worker, const bt_block *block, float *scratch);
 

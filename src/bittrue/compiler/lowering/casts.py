@@ -29,9 +29,14 @@ def quantize(b: Builder, node: ir.Node) -> View:
     x, (scale, zero_point) = b.view(node.inputs[0]), _parameters(node)
     dtype, shift = _held_as(node.outputs[0])
     if (x.dtype, x.scale, x.zero_point) != (dtype, scale, zero_point + shift):
-        source = node.inputs[0].name if node.inputs[0] else None
-        x = _stored(b, x, dtype, scale, zero_point + shift, node.outputs[0].name)
-        b.ancestors[x.tensor] = source or ""
+        distinct = replace(
+            x, shape=tuple(n if step else 1 for n, step in zip(x.shape, x.strides, strict=True))
+        )
+        if distinct.size < x.size:  # what is broadcast is rounded once
+            x = layout.broadcast(_stored(b, distinct, dtype, scale, zero_point + shift, None), x.shape)
+        else:
+            x = _stored(b, x, dtype, scale, zero_point + shift, node.outputs[0].name)
+            b.ancestors[x.tensor] = (node.inputs[0].name if node.inputs[0] else None) or ""
     return replace(x, scale=1.0, zero_point=shift)
 
 
@@ -59,7 +64,14 @@ def cast(b: Builder, node: ir.Node) -> View:
         return x  # operators load every type as float32
     if {source, target} == {INT32, INT64} and _is_only_checked(node.outputs[0]):
         return x
-    value = Read(x)
+    value, earlier = Read(x), edit.producer(node.inputs[0], "Cast")
+    if (
+        target.kind in "iu"
+        and source.kind not in "iu"
+        and earlier
+        and dtype_of(earlier.inputs[0]).kind in "iu"
+    ):
+        return b.compute(value, x.shape, name, dtype=target)  # whole already, as an ArgMax's indices are
     if target.kind in "iu" and source.kind not in "iu":
         floors = (call(Function.FLOOR, call(Function.MAX, side, 0)) for side in (value, -value))
         return b.compute(next(floors) - next(floors), x.shape, name, dtype=target)

@@ -47,13 +47,12 @@ class Product:
 
 @dataclass
 class SharedInput:
-    x: ir.Value | None
     products: list[Product] = field(default_factory=list)
     results: dict[Product, View] = field(default_factory=dict)
 
 
 def _find_products(graph: ir.Graph) -> list[Product]:
-    by_input: dict[ir.Value | None, SharedInput] = {}
+    by_input: dict[tuple[ir.Value | None, tuple[int, ...]], SharedInput] = {}
     for node in graph:
         rounding = dynamic_rounding(node.inputs[0]) if node.op_type == "MatMul" else None
         if not rounding or not (restoring := edit.producer(node.inputs[0], "DequantizeLinear")):
@@ -71,7 +70,10 @@ def _find_products(graph: ir.Graph) -> list[Product]:
         if (add := edit.sole_consumer(result := node.outputs[0])) and add.op_type == "Add":
             terms = per_channel(other_input(add, result), edit.dims(result), -1)
             nodes, bias = (nodes, bias) if terms is None else ([*nodes, add], terms)
-        shared = by_input.setdefault(rounding.inputs[0], SharedInput(rounding.inputs[0]))
+        x = source = rounding.inputs[0]
+        while reshape := edit.producer(source, "Reshape"):  # a tool may give each product its own
+            source = reshape.inputs[0]
+        shared = by_input.setdefault((source, edit.dims(x)), SharedInput())
         shared.products.append(Product(nodes, (values, parameters[0], zero, bias), shared))
     return [product for shared in by_input.values() for product in shared.products]
 
@@ -80,7 +82,7 @@ def _find_products(graph: ir.Graph) -> list[Product]:
 def dense(b: Builder, product: Product) -> View:
     shared = product.shared
     if not shared.results:
-        x = b.view(shared.x)
+        x = b.view(product.nodes[0].inputs[0])
         rows = _as_rows(b, x)
         least, greatest = (layout.broadcast(b.reshape(end, [1]), rows.shape[:1]) for end in _ends(b, rows))
         weights, scale, zero, bias = map(

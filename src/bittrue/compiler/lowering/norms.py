@@ -1,4 +1,4 @@
-"""The normalizations that end in a Map, which takes in the activation and the rounding after them."""
+"""Normalizations. A row's is one operator. The others end in a Map, which takes in what follows them."""
 
 import math
 from collections.abc import Sequence
@@ -11,15 +11,38 @@ from bittrue.compiler import layout
 from bittrue.compiler.formula import Read, read
 from bittrue.compiler.lowering.builder import Builder, UnsupportedError, lowers, lowers_groups
 from bittrue.compiler.lowering.reductions import reduce
+from bittrue.compiler.lowering.sums import LONG_PRODUCT
+from bittrue.compiler.lowering.weights import Weights
 from bittrue.graph import edit
 from bittrue.graph.expressions import Expression, maximum, sqrt
 from bittrue.graph.passes.fold_affine import as_affine
+from bittrue.graph.passes.transformers import Norm, find_norms
 from bittrue.program import View, constant
-from bittrue.program.ops import MOMENT_ROWS, Moments, Reduction
+from bittrue.program.ops import MOMENT_ROWS, Moments, Normalize, Reduction
 from bittrue.program.tensors import FLOAT32, UINT8
 
 SMALL = 1 << 15  # elements, which stay in cache for two passes. Those take less code in firmware.
 WIDE = 64  # columns, which fill a few vectors
+
+
+def _short_norms(graph: ir.Graph) -> list[Norm]:
+    """Longer rows are summed in stages."""
+    found = find_norms(graph, lambda value: weights.real() if (weights := Weights.of(value)) else None)
+    return [norm for norm in found if edit.dims(norm.x)[norm.axis] <= LONG_PRODUCT]
+
+
+@lowers_groups(_short_norms)
+def normalize(b: Builder, norm: Norm) -> View:
+    x = b.view(norm.x)
+    rows = [axis for axis in layout.order(x) if axis != norm.axis]
+    out = b.tensor(x.shape, [*rows, norm.axis], norm.nodes[-1].outputs[0].name)
+    weight, bias = (
+        None if values is None else constant(values, FLOAT32) for values in (norm.weight, norm.bias)
+    )
+    target, source = (b.grouped(view, rows, [norm.axis]) for view in (out, x))
+    epsilon = float(np.float32(norm.epsilon))
+    b.ops.append(Normalize(b.layer, target, source, weight, bias, epsilon, int(norm.centered)))
+    return out
 
 
 @lowers("LayerNormalization")

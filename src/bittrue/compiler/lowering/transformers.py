@@ -1,4 +1,4 @@
-"""Attention and the norms, from the forms that the import gives them."""
+"""Attention, from the form that the import gives it."""
 
 import math
 from collections.abc import Sequence
@@ -12,33 +12,11 @@ from bittrue.compiler.lowering.sums import LONG_PRODUCT
 from bittrue.core.limits import MAX_HEAD_ELEMENTS
 from bittrue.graph import edit
 from bittrue.graph.axes.moves import is_move, moved, numbered
-from bittrue.graph.edit import per_channel
 from bittrue.graph.passes import transformers
 from bittrue.graph.traits import RESHAPES
-from bittrue.program import View, constant
-from bittrue.program.ops import Attention, Dense, Normalize, Op
-from bittrue.program.tensors import FLOAT32, dense_strides
-
-
-def _short_norms(graph: ir.Graph) -> list[transformers.Norm]:
-    """Longer rows are summed in stages."""
-    return [norm for norm in transformers.find_norms(graph) if edit.dims(norm.x)[-1] <= LONG_PRODUCT]
-
-
-@lowers_groups(_short_norms)
-def normalize(b: Builder, norm: transformers.Norm) -> View:
-    x = b.view(norm.x)
-    last = len(x.shape) - 1
-    rows = [axis for axis in layout.order(x) if axis != last]
-    out = b.tensor(x.shape, [*rows, last], norm.nodes[-1].outputs[0].name)
-    weight, bias = (
-        None if (values := per_channel(value, x.shape, -1)) is None else constant(values, FLOAT32)
-        for value in (norm.weight, norm.bias)
-    )
-    target, source = (b.grouped(view, rows, [last]) for view in (out, x))
-    epsilon = float(np.float32(norm.epsilon))
-    b.ops.append(Normalize(b.layer, target, source, weight, bias, epsilon, int(norm.centered)))
-    return out
+from bittrue.program import View
+from bittrue.program.ops import Attention, Dense, Op
+from bittrue.program.tensors import dense_strides
 
 
 def _short_attentions(graph: ir.Graph) -> list[transformers.Attention]:

@@ -40,6 +40,11 @@ static inline __m512i emulated_widen16(__m256i x) {
                          _mm256_cvtepu8_epi16(_mm256_extracti128_si256(x, 1)));
 }
 
+static inline __m512i emulated_widen_words(__m256i x) {
+    return emulated_join(_mm256_cvtepi16_epi32(_mm256_castsi256_si128(x)),
+                         _mm256_cvtepi16_epi32(_mm256_extracti128_si256(x, 1)));
+}
+
 #undef _mm_maskz_loadu_epi8
 #undef _mm256_maskz_loadu_epi8
 #undef _mm512_maskz_loadu_epi8
@@ -58,3 +63,5 @@ static inline __m512i emulated_widen16(__m256i x) {
 #define _mm512_cvtps_epi32 emulated_round
 #define _mm512_cvtepu8_epi32 emulated_widen32
 #define _mm512_cvtepu8_epi16 emulated_widen16
+#undef _mm512_cvtepi16_epi32
+#define _mm512_cvtepi16_epi32 emulated_widen_words

@@ -153,35 +153,62 @@ BT_INLINE void epilogue_columns(bool integer, size_t vectors, const prepared_epi
     }
 }
 
-/* The same for bytes with no residual, clamp or table, which need no branch. Returns the pixels done. */
-BT_INLINE size_t plain_columns(style how, size_t vectors, const bt_epilogue *f, const int32_t *sums,
-                               size_t width, char *out, size_t pixels, size_t channel) {
-    size_t rows = 4 / vectors, x = 0;
-    vec multipliers[4], offsets[4];
+/* Clamps `count` vectors of bytes, looks them up, and stores each as so many rows. */
+BT_NOINLINE void put_altered(prepared_epilogue by, const vec *bytes, size_t count, size_t rows, char *out) {
+    vec low = splat8(by.f.low_byte), high = splat8(by.f.high_byte);
+    for (size_t k = 0; k < count; k++, out += rows * by.f.pitch) {
+        vec x = min_bytes(max_bytes(bytes[k], low), high);
+        if (by.table) x = look_up(by.table, x);
+        if (rows == 1) put_rows(1, 1, &x, out, by.f.pitch, VECTOR_BYTES, 1);
+        if (rows == 2) put_rows(2, 2, &x, out, by.f.pitch, VECTOR_BYTES / 2, 2);
+        if (rows == 4) put_rows(4, 4, &x, out, by.f.pitch, VECTOR_BYTES / 4, 4);
+    }
+}
+
+/* The same for whole vectors of bytes, with the constants in registers. Returns the pixels done. What a table
+ * alters goes through a buffer, since its long chain of steps would wait for the one before it. */
+BT_INLINE size_t plain_columns(style how, size_t vectors, const prepared_epilogue *by, const int32_t *sums,
+                               size_t width, size_t first, size_t pixels, size_t channel) {
+    enum { RUN = 32 };
+    const bt_epilogue *f = &by->f;
+    size_t rows = 4 / vectors, done = 0;
+    vec multipliers[4], offsets[4], buffer[RUN];
     UNROLLED for (size_t v = 0; v < vectors; v++) {
         multipliers[v] = get(f->multiplier + channel + v * LANES);
         if (how == PIVOTED) offsets[v] = get(f->offset + channel + v * LANES);
     }
-    const bt_epilogue held = {.multiplier = (float *)multipliers, .offset = (float *)offsets};
-    for (; x + rows <= pixels; x += rows, sums += rows * width, out += rows * f->pitch) {
-        floats four[4];
-        UNROLLED for (size_t i = 0; i < 4; i++) four[i] =
-            scaled(how, get(sums + i / vectors * width + channel + i % vectors * LANES), &held,
-                   i % vectors * LANES, NULL, 0);
-        vec bytes = pack(four, how != PIVOTED, f->zero_point);
-        put_rows(rows, rows, &bytes, out + channel, f->pitch, vectors * LANES, rows);
+    const bt_epilogue held = {.multiplier = (float *)multipliers,
+                              .offset = (float *)offsets,
+                              .residual_scale = f->residual_scale,
+                              .residual_zero_point = f->residual_zero_point};
+    for (size_t count; (count = bt_min((pixels - done) / rows, by->alters ? RUN : SIZE_MAX));) {
+        char *out = f->out + (first + done) * f->pitch + channel, *to = by->alters ? (char *)buffer : out;
+        size_t pitch = by->alters ? vectors * LANES : f->pitch;
+        for (size_t k = 0; k < count; k++, done += rows, sums += rows * width, to += rows * pitch) {
+            floats four[4];
+            UNROLLED for (size_t i = 0; i < 4; i++) {
+                size_t pixel = first + done + i / vectors, c = i % vectors * LANES;
+                const char *residual =
+                    how == RESIDUAL ? f->residual + pixel * f->residual_pitch + channel : NULL;
+                four[i] =
+                    scaled(how, get(sums + i / vectors * width + channel + c), &held, c, residual, LANES);
+            }
+            vec bytes = pack(four, how != PIVOTED, f->zero_point);
+            put_rows(rows, rows, &bytes, to, pitch, vectors * LANES, rows);
+        }
+        if (by->alters) put_altered(*by, buffer, count, rows, out);
     }
-    return x;
+    return done;
 }
 
 BT_INLINE void byte_columns(size_t vectors, const prepared_epilogue *by, const int32_t *sums, size_t width,
                             size_t first, size_t pixels, size_t channel) {
     const bt_epilogue *f = &by->f;
-    char *out = f->out + first * f->pitch;
     size_t done = 0;
-    if (!by->alters && !f->residual && channel + vectors * LANES <= f->channels)
-        done = f->pivot ? plain_columns(PIVOTED, vectors, f, sums, width, out, pixels, channel)
-                        : plain_columns(BARE, vectors, f, sums, width, out, pixels, channel);
+    if (channel + vectors * LANES <= f->channels)
+        done = f->pivot      ? plain_columns(PIVOTED, vectors, by, sums, width, first, pixels, channel)
+               : f->residual ? plain_columns(RESIDUAL, vectors, by, sums, width, first, pixels, channel)
+                             : plain_columns(BARE, vectors, by, sums, width, first, pixels, channel);
     epilogue_columns(true, vectors, by, sums + done * width, width, first + done, pixels - done, channel);
 }
 

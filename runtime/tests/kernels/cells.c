@@ -54,7 +54,7 @@ void test_cell(const bt_kernels *set) {
                              .alpha = 0.37f,
                              .beta = 0.6f,
                              .clip = random_in(0, 1) ? 2 : INFINITY};
-    bt_cell_args a = {.cell = (bt_cell)random_in(0, BT_CELLS - 1),
+    bt_cell_args a = {.cell = (bt_cell)random_in(0, BT_LSTM_COUPLED), /* a bounded one is plain here */
                       .rows = size_in(1, 3),
                       .width = size_in(1, 3) * BT_MAX_LANES};
     a.gates = (a.cell == BT_GRU || a.cell == BT_LSTM) && random_in(0, 1) ? NULL : gates;

@@ -20,5 +20,5 @@ endfunction()
 # These run while a model loads.
 optimize(-Os describe file framing load memory model platform selfcheck status ops/conv ops/conv_method)
 # These have no loop that should become vectors.
-optimize(-O2 frame plans resize taps runner threads view ops/conv_depthwise ops/conv_epilogue ops/dense ops/matmul ops/pool ops/recur
+optimize(-O2 chain frame plans resize taps runner threads view ops/conv_depthwise ops/conv_epilogue ops/dense ops/matmul ops/pool ops/recur
          ops/recur_product ops/reduce ops/select)

@@ -230,7 +230,8 @@ typedef struct {
     /* If set, one buffer for each bt_model_tensor, of its `stored_bytes`, to receive its stored values.
      * Buffers whose `data` is NULL are left out. These and the layers are those of the runner's plan. */
     const bt_buffer *tensors;
-    /* If set, receives the seconds that each bt_model_layer took. */
+    /* If set, receives the seconds that each bt_model_layer took. With this or `tensors`, layers that would
+     * run together run in turn, which is slower on several threads. */
     double *layer_seconds;
     /* If not 0, an input of `stored_bytes` holds values that are quantized with its scale and zero point.
      * Otherwise it is refused, since 8-bit pixels have that size too. */

@@ -1,6 +1,7 @@
 /* From a file's records to one plan of a model. Nothing in the file is trusted. */
 #include "load.h"
 
+#include "chain.h"
 #include "ops/map.h"
 
 #include <math.h>
@@ -106,7 +107,8 @@ static bt_status read_view(bt_loader *l, size_t index, const bt_step *step, bt_v
     BT_REQUIRE(step, r.tensor < l->model->tensor_count, "no such tensor");
     v->index = r.tensor;
     v->tensor = &l->model->tensors[r.tensor];
-    v->tensor->uses++;
+    if (!v->tensor->uses++) v->tensor->first_user = step;
+    v->tensor->last_user = step;
     v->dtype = v->tensor->dtype;
     v->element = bt_element_bytes(v->dtype);
     v->count = read_shape(r.rank, r.shape, 1, v->shape);
@@ -127,11 +129,6 @@ static bt_status read_view(bt_loader *l, size_t index, const bt_step *step, bt_v
     }
     BT_REQUIRE(step, first >= 0 && last < (int64_t)v->tensor->count, "a view lies outside its tensor");
     return BT_OK;
-}
-
-static bool overlap(const bt_tensor *a, const bt_tensor *b) {
-    if (a->space != BT_ARENA || b->space != BT_ARENA) return a == b;
-    return a->offset < b->offset + b->bytes && b->offset < a->offset + a->bytes;
 }
 
 /* Gives a constant memory that lasts. Tensors that start at one place in the file share a copy, so the
@@ -199,7 +196,7 @@ static bt_status read_step(bt_loader *l, size_t index) {
         if (!t || i == 0) continue;
         BT_REQUIRE(step, t->space == BT_CONSTANT || t->is_input || t->last_writer,
                    "it reads what nothing wrote");
-        BT_REQUIRE(step, !overlap(t, step->views[0].tensor), "its output overlaps an operand");
+        BT_REQUIRE(step, !bt_overlap(t, step->views[0].tensor), "its output overlaps an operand");
     }
     BT_TRY(offer_constants(l, step, op->repacked));
     bt_tensor *out = step->views[0].tensor;
@@ -300,5 +297,6 @@ bt_status bt_read_plan(bt_loader *l) {
     for (size_t i = 0; i < ports; i++) BT_TRY(read_port(l, i));
     for (size_t i = 0; i < model->step_count; i++) BT_TRY(read_step(l, i));
     for (size_t i = 0; i < ports; i++) BT_TRY(read_conversion(l, i));
+    BT_TRY(bt_find_chains(model));
     return read_state(model);
 }

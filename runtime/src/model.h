@@ -40,8 +40,13 @@ typedef struct {
     const void *kept; /* a constant that runs read */
     bool is_input, is_output, is_state;
     size_t uses;
-    const bt_step *last_writer;
+    const bt_step *first_user, *last_user, *last_writer;
 } bt_tensor;
+
+static inline bool bt_overlap(const bt_tensor *a, const bt_tensor *b) {
+    if (a->space != BT_ARENA || b->space != BT_ARENA) return a == b;
+    return a->offset < b->offset + b->bytes && b->offset < a->offset + a->bytes;
+}
 #endif
 
 typedef struct {
@@ -64,6 +69,13 @@ typedef struct {
     size_t prepared; /* which panel `scratch` holds, counting from 1; 0 at the start of each step */
 } bt_worker;
 
+/* Output row y reads `reach` rows of the input, from y * stride - before. */
+typedef struct {
+    size_t stride, before, reach;
+} bt_window_rows;
+
+typedef struct bt_chain bt_chain;
+
 /* An operator, ready to run as independent tasks, in any order and on any threads. */
 struct bt_step {
     const char *name;
@@ -78,6 +90,13 @@ struct bt_step {
     size_t tasks, scratch_bytes;
     uint64_t macs, multiplies;
     size_t bypass; /* for a port's conversion: the port's index plus 1 */
+#ifndef BT_FIRMWARE
+    /* If set, it makes some rows of the first image, and reads only the rows of views[1] that `window` gives.
+     */
+    void (*run_rows)(const bt_step *, bt_worker *, size_t first, size_t end);
+    bt_window_rows window;
+    const bt_chain *chain; /* that starts here: see chain.h */
+#endif
 };
 
 #define BT_TRY(call)                                                                                         \

@@ -1,4 +1,5 @@
 /* Runs a model's steps in order, on the caller's buffers. */
+#include "chain.h"
 #include "float_modes.h"
 #include "plans.h"
 #include "platform.h"
@@ -12,7 +13,7 @@ enum { WORTH_SHARING = 1 << 18, WORTH_WAKING = 1 << 20 };
 struct bt_runner {
     bt_choice choice;
     bt_region region;
-    char *arena;
+    char *arena, *spare;
     char **data;   /* for each tensor */
     bool *raw;     /* for each port: whether its buffer holds stored values */
     char **padded; /* for each port: a buffer for its padded form, if it has one */
@@ -24,13 +25,17 @@ struct bt_runner {
 /* Takes a runner's parts from `region`, which either has enough for them all or only counts. */
 static bt_runner *lay_out(bt_region *region, const bt_model *model, size_t threads, void **pool) {
     size_t arena_bytes = 0, scratch_bytes = 0, tensors = 0;
+    uint64_t spare_bytes = 0;
     for (const bt_model *plan = model->plans; plan < model->plans + model->plan_count; plan++) {
         arena_bytes = bt_max(arena_bytes, plan->arena_bytes);
-        scratch_bytes = bt_max(scratch_bytes, plan->scratch_bytes);
+        bt_chain_needs chains = bt_chains_need(plan, threads);
+        scratch_bytes = bt_max(scratch_bytes, bt_max(plan->scratch_bytes, chains.scratch_bytes));
+        if (chains.spare_bytes > spare_bytes) spare_bytes = chains.spare_bytes;
         tensors = bt_max(tensors, plan->tensor_count);
     }
     size_t ports = model->input_count + model->output_count;
     bt_runner parts = {.arena = bt_region_take(region, arena_bytes)};
+    parts.spare = bt_region_take(region, spare_bytes);
     parts.data = bt_region_take(region, (uint64_t)tensors * sizeof *parts.data);
     parts.raw = bt_region_take(region, (uint64_t)ports * sizeof *parts.raw);
     parts.padded = bt_region_take(region, (uint64_t)ports * sizeof *parts.padded);
@@ -65,6 +70,7 @@ static void take_plan(bt_runner *runner) {
         const bt_tensor *t = &plan->tensors[i];
         runner->data[i] = t->space == BT_ARENA ? runner->arena + t->offset : (char *)t->kept;
     }
+    bt_move_outputs(plan, runner->workers->threads, runner->spare, runner->data);
 }
 
 bt_status bt_read_runner_options(bt_runner_options *options, const bt_runner_options *given) {
@@ -246,6 +252,7 @@ static bt_status run_step(bt_runner *runner, const bt_step *step, bool shared) {
 static bt_status run_steps(bt_runner *runner, const bt_run_options *options, bool shared) {
     const bt_model *model = runner->choice.plan;
     bool timed = options->timeout > 0 || options->layer_seconds;
+    bool watched = options->tensors || options->layer_seconds; /* and so each step runs on its own */
     double started = timed ? bt_now() : 0;
     for (size_t i = 0; i < model->input_count; i++)
         if (!runner->raw[i]) trace(runner, model->ports[i].tensor, options->tensors);
@@ -256,6 +263,13 @@ static bt_status run_steps(bt_runner *runner, const bt_run_options *options, boo
         if (options->timeout > 0 && before - started > options->timeout)
             return bt_fail(BT_ERROR_TIMEOUT, "the run passed its timeout of %g s before layer %.200s",
                            options->timeout, step->name);
+        bt_step whole;
+        size_t joined = watched ? 0 : bt_chain_from(step, runner->workers->threads, &whole);
+        if (joined) {
+            BT_TRY(run_step(runner, &whole, shared));
+            i += joined - 1;
+            continue;
+        }
         bool bypassed = step->bypass && runner->raw[step->bypass - 1];
         if (bypassed)
             pass_stored(runner, &model->ports[step->bypass - 1], options->tensors);

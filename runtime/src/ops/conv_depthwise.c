@@ -38,19 +38,26 @@ typedef struct {
 
 typedef struct {
     size_t image, y, x, width, channel, channels;
-    bt_span columns; /* of its planes */
+    size_t end, bottom; /* of the rows that it makes, and of those that it may read */
+    bt_span columns;    /* of its planes */
 } task;
 
-static task task_of(const depthwise_plan *p, size_t index) {
+static void place_task(const depthwise_plan *p, task *t) {
     const conv_plan *conv = &p->conv;
+    t->width = bt_min(p->width, conv->x.out - t->x);
+    t->channels = bt_min(p->channels, conv->groups - t->channel);
+    t->columns = bt_inside(bt_origin(&conv->x, t->x), bt_reach(&conv->x, t->width), conv->x.in);
+}
+
+static task task_of(const depthwise_plan *p, size_t index) {
     size_t place = index / p->blocks, row = place / p->across, part = row / p->spacing;
     task t = {.image = part / p->down,
               .y = part % p->down * p->rows * p->spacing + row % p->spacing,
               .x = place % p->across * p->width,
-              .channel = index % p->blocks * p->channels};
-    t.width = bt_min(p->width, conv->x.out - t.x);
-    t.channels = bt_min(p->channels, conv->groups - t.channel);
-    t.columns = bt_inside(bt_origin(&conv->x, t.x), bt_reach(&conv->x, t.width), conv->x.in);
+              .channel = index % p->blocks * p->channels,
+              .bottom = p->conv.y.in};
+    t.end = bt_min(t.y + p->rows * p->spacing, p->conv.y.out);
+    place_task(p, &t);
     return t;
 }
 
@@ -78,7 +85,7 @@ static void stack_plane(const bt_step *step, const bt_worker *worker, const task
     for (size_t i = 0; i < p->group; i++) {
         size_t y = (size_t)top + i * conv->y.dilation,
                pixel = (t->image * conv->y.in + y) * conv->x.in + left;
-        if (y < conv->y.in)
+        if (y < t->bottom)
             args.rows[i] =
                 bt_at(worker, &step->views[CONV_X], (ptrdiff_t)(pixel * conv->in_pitch + t->channel));
     }
@@ -129,10 +136,9 @@ static void run_pair(const bt_step *step, const bt_worker *worker, const bt_dept
 }
 #endif
 
-static void run_conv_depthwise(const bt_step *step, bt_worker *worker, size_t index) {
+static void slide_down(const bt_step *step, bt_worker *worker, task t) {
     const depthwise_plan *p = step->plan;
     const conv_plan *conv = &p->conv;
-    task t = task_of(p, index);
     char *sums = worker->scratch, *scratch = sums + p->sums_bytes, *ring[2 * BT_MAX_PLANES];
     for (size_t q = 0, column = t.channels * p->lane; q < p->planes; q++) {
         ring[q] = ring[p->planes + q] = scratch + p->epilogue_bytes + q * p->plane_bytes;
@@ -159,7 +165,7 @@ static void run_conv_depthwise(const bt_step *step, bt_worker *worker, size_t in
     conv_patch patch = {.pixels = t.width, .channel = t.channel, .channels = p->fold * t.channels};
     size_t skipped = t.channel * (BT_SIZED(p->kernel->blocked, false) ? weighted_planes(p) * p->columns : 1);
     size_t first = 0, kept = 0, phase = 0, width = bt_round_up(t.channels, p->kernel->lanes);
-    for (size_t y = t.y; y < bt_min(t.y + p->rows * p->spacing, conv->y.out); y += p->spacing) {
+    for (size_t y = t.y; y < t.end; y += p->spacing) {
         for (size_t q = kept; !phase && t.columns.count && q < p->planes; q++) {
             ptrdiff_t top = bt_origin(&conv->y, y) + (ptrdiff_t)(q * p->group * conv->y.dilation);
 #ifndef BT_FIRMWARE
@@ -177,7 +183,7 @@ static void run_conv_depthwise(const bt_step *step, bt_worker *worker, size_t in
         if (p->paired) {
             y += p->spacing;
             phase++;
-            run_pair(step, worker, &args, patch, width, y < conv->y.out ? p->spacing * conv->x.out : 0);
+            run_pair(step, worker, &args, patch, width, y < t.end ? p->spacing * conv->x.out : 0);
         } else
 #endif
         {
@@ -190,6 +196,24 @@ static void run_conv_depthwise(const bt_step *step, bt_worker *worker, size_t in
         first = first >= kept ? first - kept : first + p->planes - kept;
     }
 }
+
+static void run_conv_depthwise(const bt_step *step, bt_worker *worker, size_t index) {
+    slide_down(step, worker, task_of(step->plan, index));
+}
+
+#ifndef BT_FIRMWARE
+static void run_depthwise_rows(const bt_step *step, bt_worker *worker, size_t first, size_t end) {
+    const depthwise_plan *p = step->plan;
+    ptrdiff_t bottom = bt_origin(&p->conv.y, end - 1) + (ptrdiff_t)step->window.reach;
+    task t = {.end = end, .bottom = bottom < 0 ? 0 : bt_min((size_t)bottom, p->conv.y.in)};
+    for (t.y = first; t.y < bt_min(first + p->spacing, end); t.y++)
+        for (t.x = 0; t.x < p->conv.x.out; t.x += p->width)
+            for (t.channel = 0; t.channel < p->conv.groups; t.channel += p->channels) {
+                place_task(p, &t);
+                slide_down(step, worker, t);
+            }
+}
+#endif
 
 static void choose_phases(depthwise_plan *p) {
     const bt_axis *y = &p->conv.y;
@@ -315,6 +339,7 @@ bt_status bt_plan_depthwise(bt_step *step, bt_model *model, const conv_plan *con
     step->multiplies = (uint64_t)conv->batch * conv->y.out * bt_round_up(p.conv.x.out, p.kernel->pixels) *
                        p.weights_pitch * (p.planes * p.group - p.paired) * p.columns;
     step->run = run_conv_depthwise;
+    bt_offer_rows(step, &conv->y, run_depthwise_rows);
     bt_name_kernel(step, "depthwise", p.kernel->name);
     return bt_keep_plan(step, model, &p, sizeof p);
 }

@@ -129,10 +129,9 @@ static void multiply_blocks(const bt_step *step, bt_worker *worker, const bt_win
 }
 #endif
 
-static void run_conv_gemm(const bt_step *step, bt_worker *worker, size_t index) {
+static void multiply_tile(const bt_step *step, bt_worker *worker, conv_task task) {
     const gemm_plan *p = step->plan;
     const conv_plan *conv = &p->conv;
-    conv_task task = bt_conv_task(conv, &p->tiling, index);
     char *sums = worker->scratch, *scratch = sums + p->sums_bytes;
     bt_gemm_args product = {
         .a = bt_find_windows(step, worker, &p->windows, &task, scratch + p->epilogue_bytes), .sums = sums};
@@ -160,6 +159,38 @@ static void run_conv_gemm(const bt_step *step, bt_worker *worker, size_t index) 
         if (!product.epilogue) bt_conv_epilogue(step, worker, patch, sums, product.width, (float *)scratch);
     }
 }
+
+static void run_conv_gemm(const bt_step *step, bt_worker *worker, size_t index) {
+    const gemm_plan *p = step->plan;
+    multiply_tile(step, worker, bt_conv_task(&p->conv, &p->tiling, index));
+}
+
+#ifndef BT_FIRMWARE
+static void run_gemm_rows(const bt_step *step, bt_worker *worker, size_t first, size_t end) {
+    const gemm_plan *p = step->plan;
+    size_t left = 0, right = p->conv.x.out, width = p->tiling.width, height = step->views[CONV_OUT].shape[1];
+    if (p->conv.y.out != height) { /* they are a part of one long row */
+        left = first * (right / height);
+        right = end * (right / height);
+        width = bt_min(bt_round_up(bt_even_part(right - left, width), p->gemm->rows), width);
+        first = 0;
+        end = 1;
+    }
+    size_t rows = bt_even_part(end - first, p->tiling.rows);
+    for (size_t y = first; y < end; y += rows)
+        for (size_t x = left; x < right; x += width)
+            for (size_t group = 0; group < p->conv.groups; group++) {
+                worker->prepared = 0;
+                multiply_tile(step, worker,
+                              (conv_task){.group = group,
+                                          .y = y,
+                                          .x = x,
+                                          .rows = bt_min(rows, end - y),
+                                          .width = bt_min(width, right - x),
+                                          .end = conv_group_outputs(&p->conv, group)});
+            }
+}
+#endif
 
 static bt_status pack_gemm(bt_model *model, gemm_plan *p) {
     const conv_plan *conv = &p->conv;
@@ -287,6 +318,9 @@ bt_status bt_plan_gemm(bt_step *step, bt_model *model, const conv_plan *conv, co
     step->multiplies = (uint64_t)p.conv.batch * p.conv.y.out * p.conv.x.out * conv->groups *
                        (p.group_bytes / bt_bytes_of(gemm->weights));
     step->run = run_conv_gemm;
+    if (BT_SIZED(p.conv.y.out * p.conv.x.out % step->views[CONV_OUT].shape[1] == 0,
+                 false)) /* no folded pixel spans two rows */
+        bt_offer_rows(step, &p.conv.y, run_gemm_rows);
     p.epilogue_bytes = conv_epilogue_bytes(&p.conv, p.sums_bytes);
     step->scratch_bytes = p.sums_bytes + p.epilogue_bytes + p.windows.bytes;
     bt_name_kernel(step, "gemm", gemm->name);

@@ -111,6 +111,17 @@ static inline size_t bt_reach(const bt_axis *axis, size_t count) {
     return (count - 1) * axis->stride + (axis->kernel - 1) * axis->dilation + 1;
 }
 
+#ifndef BT_FIRMWARE
+/* Lets the step join a chain. */
+static inline void bt_offer_rows(bt_step *step, const bt_axis *y,
+                                 void (*run)(const bt_step *, bt_worker *, size_t, size_t)) {
+    step->run_rows = run;
+    step->window = (bt_window_rows){.stride = y->stride, .before = y->before, .reach = bt_reach(y, 1)};
+}
+#else
+#define bt_offer_rows(step, y, run) ((void)0)
+#endif
+
 /* How many of `count` coordinates from `first` on lie before, inside and after an axis of this size. */
 typedef struct {
     size_t before, count, after;

@@ -143,6 +143,12 @@ static void run_pool_sums(const bt_step *step, bt_worker *worker, size_t task) {
 }
 #endif
 
+#ifndef BT_FIRMWARE
+static void run_pool_rows(const bt_step *step, bt_worker *worker, size_t first, size_t end) {
+    for (size_t y = first; y < end; y++) step->run(step, worker, y);
+}
+#endif
+
 static bt_status prepare_pool(bt_step *step, bt_model *model) {
     const bt_view *out = &step->views[0], *in = &step->views[1];
     pool_parameters given;
@@ -169,6 +175,7 @@ static bt_status prepare_pool(bt_step *step, bt_model *model) {
         step->scratch_bytes = (BT_BLOCK + p.channels) * sizeof(float);
     }
 #endif
+    bt_offer_rows(step, &p.y, run_pool_rows);
     bt_name_kernel(step, "pool", bytes ? "u8" : "f32");
     return bt_keep_plan(step, model, &p, sizeof p);
 }

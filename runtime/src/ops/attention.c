@@ -6,6 +6,7 @@
 
 enum { ATTENTION_OUT, ATTENTION_Q, ATTENTION_K, ATTENTION_V, ATTENTION_MASK, ATTENTION_VIEWS };
 enum { MAX_KEYS = 1 << 16, MAX_HEAD_ELEMENTS = 1 << 24, KEY_BLOCK = BT_SIZED(64, 4) };
+enum { FEW_KEYS = 320 };       /* for which a call costs more than the cache that wider panels take */
 enum { CACHED_SCORES = 8192 }; /* that stay in L1 from one product to the next */
 
 /* The parts of a thread's scratch. */
@@ -33,6 +34,7 @@ typedef struct {
     size_t element;       /* bytes */
     size_t depth, length; /* the terms of each product */
     size_t group;         /* keys in a run of the second product */
+    size_t reach;         /* the channels that one call of a product takes */
     size_t queries, panels;
     size_t at[PARTS];
     float ones[BT_MAX_CHANNELS];
@@ -141,13 +143,17 @@ static void pack_queries(const head *h, size_t first, size_t count, size_t width
         return;
     }
     read_words(h, ATTENTION_Q, first, count, filled, p->depth, steps);
-    if (BT_SIZED(p->gemm->group == 2, false)) /* as floats, whose bits a load keeps */
-        load_transposed(h, bt_float_block(filled, width, p->depth / 2, p->depth / 2), part_of(h, QUERIES),
-                        width);
-    else if (p->gemm->group == 1)
+    if (BT_SIZED(p->gemm->group == 2, false)) { /* as floats, whose bits a load keeps */
+        for (size_t at = 0, pairs = p->depth / 2; at < width; at += p->gemm->channels) {
+            size_t rows = bt_min(p->gemm->channels, width - at);
+            load_transposed(h, bt_float_block((float *)filled + at * pairs, rows, pairs, pairs),
+                            (float *)part_of(h, QUERIES) + at * pairs, rows);
+        }
+    } else if (p->gemm->group == 1) {
         transpose(1, filled, width, p->depth, part_of(h, QUERIES));
-    else
+    } else {
         transpose(p->gemm->group, filled, width, p->depth, part_of(h, QUERIES));
+    }
 }
 
 static bool has_whole_mask(const bt_view *mask) { return mask->tensor && mask->strides[2]; }
@@ -181,11 +187,11 @@ static void mix_values(const head *h, size_t first, size_t count, size_t width, 
                             .run_bytes = run},
                       .start = bt_zeros,
                       .sums = part_of(h, SUMS)};
-    for (size_t c = 0; c < channels; c += p->gemm->channels) {
-        g.width = panel_width(p->gemm, channels, c);
+    for (size_t c = 0; c < channels; c += p->reach) {
+        g.width = bt_round_up(bt_min(p->reach, channels - c), p->gemm->lanes);
         g.weights = (char *)part_of(h, VALUES) + c * p->length * p->element;
         p->gemm->run(&g);
-        bt_block out = block_of(h, ATTENTION_OUT, first, count, c, bt_min(p->gemm->channels, channels - c));
+        bt_block out = block_of(h, ATTENTION_OUT, first, count, c, bt_min(p->reach, channels - c));
         bt_scale_args scaling = {.sums = g.sums,
                                  .rows = count,
                                  .channels = out.width,
@@ -286,7 +292,7 @@ static size_t lay_out(const bt_view *v, attention_plan *p) {
         [SCORES] = scores * sizeof(float),
         [MASKS] = (has_whole_mask(&v[ATTENTION_MASK]) ? scores : p->length) * sizeof(float),
         [SHARES] = p->integer ? scores * sizeof(int16_t) : 0,
-        [SUMS] = p->queries * bt_min(p->gemm->channels, channels) * sizeof(float),
+        [SUMS] = p->queries * bt_min(p->reach, channels) * sizeof(float),
         [FLOATS] = block * sizeof(float),
         [WORDS] = block * sizeof(int16_t),
     };
@@ -311,7 +317,9 @@ static bt_status prepare_attention(bt_step *step, bt_model *model) {
     p.depth = bt_round_up(v[ATTENTION_Q].shape[3], p.gemm->step);
     p.length = bt_round_up(keys, p.group);
     size_t most = keys * p.gemm->channels > CACHED_SCORES ? 2 * BT_QUERY_LANES : BT_MAX_CHANNELS;
-    p.queries = bt_round_up(bt_even_part(queries, bt_min(most, p.gemm->channels)), BT_QUERY_LANES);
+    bool spans = BT_SIZED(p.gemm->spans && p.gemm->group == 2 && keys <= FEW_KEYS, false);
+    p.reach = spans ? BT_MAX_CHANNELS : p.gemm->channels;
+    p.queries = bt_round_up(bt_even_part(queries, bt_min(most, p.reach)), BT_QUERY_LANES);
     p.panels = bt_divide_up(queries, p.queries);
     for (size_t c = 0; c < BT_MAX_CHANNELS; c++) p.ones[c] = 1;
     step->run = run_attention;

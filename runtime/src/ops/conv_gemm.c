@@ -229,6 +229,10 @@ static void choose_tile(gemm_plan *p) {
     if (conv->x.out <= most) {
         p->tiling.width = conv->x.out;
         p->tiling.rows = bt_even_part(conv->y.out, most / conv->x.out);
+        /* With one panel the tiles are the only tasks, and two threads cannot share three. */
+        size_t tiles = bt_divide_up(conv->y.out, p->tiling.rows);
+        if (BT_SIZED(conv->outputs <= p->gemm->channels && tiles > 1, false))
+            p->tiling.rows = bt_divide_up(conv->y.out, bt_round_up(tiles, 2));
     } else {
         p->tiling.width =
             bt_min(bt_round_up(bt_even_part(conv->x.out, most), most > 1 ? tile : 1), conv->x.out);

@@ -12,7 +12,7 @@
 #include "conv.h"
 
 enum {
-    PLANES_BYTES = BT_SIZED(20 << 10, 1536),
+    PLANES_BYTES = BT_SIZED(28 << 10, 1536),
     FLOAT_PLANES_BYTES = BT_SIZED(96 << 10, 1536),
     LEAST_WIDTH = 14,
     MAX_TASK_WIDTH = BT_SIZED(128, 16),

@@ -191,6 +191,16 @@ def test_sums_at_the_edge_of_a_pivot_give_their_own_value(bias):
     assert (same_everywhere(op, x=np.arange(256, dtype=UINT8).reshape(x.shape)).ravel() == expected).all()
 
 
+@pytest.mark.parametrize("channels", [4, 8])
+def test_a_long_window_over_half_a_vector_of_channels(channels):
+    rng = np.random.default_rng(channels)
+    x, out = port("x", (1, 1, 308, channels), UINT8), port("y", (1, 1, 300, channels), INT32)
+    values, weights = rng.integers(0, 256, x.shape, UINT8), rng.integers(-127, 128, (channels, 1, 9, 1))
+    op = Conv("conv", out, x, constant(weights, INT8), constant(np.ones(channels), FLOAT32))
+    expected = [np.correlate(values[0, 0, :, c], weights[c].ravel()) for c in range(channels)]
+    assert (expected == same_everywhere(op, x=values)[0, 0].T).all()
+
+
 def test_dead_channels_give_their_one_value_beside_live_ones():
     """The last has a bias as huge as theirs, but its values straddle a tie."""
     bias = np.array([0, -(1 << 29), 1 << 29, 1 << 29, 1 << 24, 50, -50, 201 << 17])

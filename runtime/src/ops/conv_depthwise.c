@@ -85,21 +85,20 @@ static void stack_plane(const bt_step *step, const bt_worker *worker, const task
     for (size_t i = 0; i < p->group; i++) {
         size_t y = (size_t)top + i * conv->y.dilation,
                pixel = (t->image * conv->y.in + y) * conv->x.in + left;
-        if (y < t->bottom)
+        if (y < BT_SIZED(t->bottom, conv->y.in))
             args.rows[i] =
                 bt_at(worker, &step->views[CONV_X], (ptrdiff_t)(pixel * conv->in_pitch + t->channel));
     }
     p->kernel->stack(&args);
 }
 
-#ifndef BT_FIRMWARE
 /* In stretches, over each of which every place in a lane is either padding or not. */
 static void stack_sideways(const bt_step *step, const bt_worker *worker, const task *t, size_t y,
                            char *plane) {
     const depthwise_plan *p = step->plan;
     const conv_plan *conv = &p->conv;
     size_t dilation = conv->x.dilation, width = y < conv->y.in ? conv->x.in : 0;
-    size_t total = (t->width - 1) * conv->x.stride + (p->columns - 1) * p->group * dilation + 1;
+    size_t total = (t->width - 1) * conv->x.stride + (p->columns - 1) * p->group * dilation + p->fold;
     for (size_t done = 0, count; done < total; done += count) {
         bt_stack_args args = {
             .padding = p->padding, .pitch = conv->in_pitch, .out = plane + done * t->channels * p->lane};
@@ -119,6 +118,9 @@ static void stack_sideways(const bt_step *step, const bt_worker *worker, const t
     }
 }
 
+#ifdef BT_FIRMWARE
+#define run_pair(...) ((void)0)
+#else
 /* Two rows of outputs, `below` pixels apart; or the first alone, if that is 0. */
 static void run_pair(const bt_step *step, const bt_worker *worker, const bt_depthwise_args *args,
                      conv_patch patch, size_t width, size_t below) {
@@ -147,8 +149,9 @@ static void slide_down(const bt_step *step, bt_worker *worker, task t) {
     }
 
     bt_epilogue target;
-    bool fused = conv_is_fused(conv, p->kernel->fused_multiple, p->fold * t.channels) &&
-                 !step->views[CONV_RESIDUAL].tensor;
+    size_t channels = BT_SIZED(p->fold, 1u) * t.channels;
+    bool fused =
+        conv_is_fused(conv, p->kernel->fused_multiple, channels) && !step->views[CONV_RESIDUAL].tensor;
     bt_depthwise_args args = {.plane_count = p->planes,
                               .columns = p->columns,
                               .stride = conv->x.stride,
@@ -162,31 +165,26 @@ static void slide_down(const bt_step *step, bt_worker *worker, task t) {
 #ifndef BT_FIRMWARE
     args.below = bt_round_up(t.width, p->kernel->pixels);
 #endif
-    conv_patch patch = {.pixels = t.width, .channel = t.channel, .channels = p->fold * t.channels};
+    conv_patch patch = {.pixels = t.width, .channel = t.channel, .channels = channels};
     size_t skipped = t.channel * (BT_SIZED(p->kernel->blocked, false) ? weighted_planes(p) * p->columns : 1);
     size_t first = 0, kept = 0, phase = 0, width = bt_round_up(t.channels, p->kernel->lanes);
     for (size_t y = t.y; y < t.end; y += p->spacing) {
         for (size_t q = kept; !phase && t.columns.count && q < p->planes; q++) {
             ptrdiff_t top = bt_origin(&conv->y, y) + (ptrdiff_t)(q * p->group * conv->y.dilation);
-#ifndef BT_FIRMWARE
-            if (p->sideways)
+            if (BT_SIZED(p->sideways, false))
                 stack_sideways(step, worker, &t, (size_t)top, ring[0]);
             else
-#endif
                 stack_plane(step, worker, &t, top, ring[first + q]);
         }
         patch.pixel = (t.image * conv->y.out + y) * conv->x.out + t.x;
         if (BT_SIZED(fused, true)) target = bt_conv_target(step, worker, patch);
         args.planes = (const char *const *)ring + first;
         args.weights = p->weights + (phase * p->planes * p->columns * p->weights_pitch + skipped) * p->lane;
-#ifndef BT_FIRMWARE
-        if (p->paired) {
+        if (BT_SIZED(p->paired, false)) {
             y += p->spacing;
             phase++;
             run_pair(step, worker, &args, patch, width, y < t.end ? p->spacing * conv->x.out : 0);
-        } else
-#endif
-        {
+        } else {
             p->kernel->run(&args);
             if (!args.epilogue) bt_conv_epilogue(step, worker, patch, sums, width, (float *)scratch);
         }
@@ -336,8 +334,10 @@ bt_status bt_plan_depthwise(bt_step *step, bt_model *model, const conv_plan *con
     choose_phases(&p);
     BT_TRY(pack_depthwise(model, &p));
     choose_tasks(step, &p);
-    step->multiplies = (uint64_t)conv->batch * conv->y.out * bt_round_up(p.conv.x.out, p.kernel->pixels) *
-                       p.weights_pitch * (p.planes * p.group - p.paired) * p.columns;
+    step->multiplies =
+        BT_SIZED((uint64_t)conv->batch * conv->y.out * bt_round_up(p.conv.x.out, p.kernel->pixels) *
+                     p.weights_pitch * (p.planes * p.group - p.paired) * p.columns,
+                 0);
     step->run = run_conv_depthwise;
     bt_offer_rows(step, &conv->y, run_depthwise_rows);
     bt_name_kernel(step, "depthwise", p.kernel->name);

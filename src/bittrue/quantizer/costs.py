@@ -18,7 +18,7 @@ from bittrue.targets.profile import Precision
 BOUNDED: dict[Bound, float] = {"octet": 122e9, "quad": 108e9, "pair": 90e9, "none": 70e9}
 WINOGRAD = 150e9
 DENSE: dict[Precision, float] = {"int16": 55e9, "bf16": 40e9, "fp32": 40e9}
-DEPTHWISE: dict[Precision, float] = {"int8": 15e9, "int16": 8e9, "bf16": 7e9, "fp32": 7e9}
+DEPTHWISE: dict[Precision, float] = {"int8": 20e9, "int16": 10e9, "bf16": 8.5e9, "fp32": 8.5e9}
 BANDWIDTH = 17e9  # bytes of weights a second, which is what limits a classifier's last layer
 TRADE = 4  # one percent of the model's time is worth this many percent of its noise
 # Seconds for each element: of a layer's epilogue, and of one with SiLU or hard-swish; and what int16 adds to

@@ -253,6 +253,14 @@ def test_published_models(name, shared):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("stem", ["coco_ssd", "deeplab", "movenet"])
+def test_published_models_with_selections_give_the_simulators_bytes(stem, shared):
+    (path,) = (shared / "models/tflite").glob(f"{stem}*")
+    feeds = sample(reference(path), np.random.default_rng(0), {0: (0, 255)} if stem == "movenet" else None)
+    assert bittrue.verify(path, {key: x[None] for key, x in feeds.items()}).ok
+
+
+@pytest.mark.slow
 def test_a_published_detector_needs_no_recipe(shared):
     path = shared / "models/tflite/coco_ssd_mobilenet_v1_quant.tflite"
     result = bittrue.evaluate(bittrue.compile(path), shared / "data/coco/val.json", baseline=path, limit=20)

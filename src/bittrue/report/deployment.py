@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 def view(result: "Deployment") -> View:
     engine = f"{result.exported.tool} on this CPU" if result.exported else f"bittrue ({result.speed.isa})"
     yield from quantization.sensitivity(result.quantized)
-    yield table((result.name, f">{engine}", ">Float (onnxruntime)"), _figures(result))
+    source = "The file (litert)" if result.float_speed.engine == "litert" else "Float (onnxruntime)"
+    yield table((result.name, f">{engine}", f">{source}"), _figures(result))
     yield ""
     yield from _findings(result)
     yield from (table(each.headers, each.rows) for each in quantization.promoted_layers(result.quantized))

@@ -43,9 +43,9 @@ def test_a_deeper_model_opens_no_more_sessions(monkeypatch):
 
 def test_a_large_model_is_ranked_in_few_runs(monkeypatch):
     monkeypatch.setattr(Candidate, "float_seconds", 1)  # as if each run were slow
-    runs, model = counted(monkeypatch, sensitivity.Probe, "__call__"), chain(48, [7, 31])
+    runs, model = counted(monkeypatch, sensitivity.Probe, "_run"), chain(48, [7, 31])
     result = quantize(model, samples(model, 300), effort="fast", min_sqnr=15)
-    assert len(runs) <= 32 and promoted(result) == {"make_t8": "int16", "make_t32": "int16"}
+    assert 0 < len(runs) <= 32 and promoted(result) == {"make_t8": "int16", "make_t32": "int16"}
     assert fidelity(model, result) > 15
 
 

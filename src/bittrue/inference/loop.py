@@ -63,7 +63,11 @@ class Step(Batch):
 
 
 def infer(
-    model: Model, dataset: Dataset, rows: Rows | None = None, decoded: Mapping[int, Tensors] = {}
+    model: Model,
+    dataset: Dataset,
+    rows: Rows | None = None,
+    decoded: Mapping[int, Tensors] = {},
+    busy_bytes: int = 0,
 ) -> Generator[Step]:
     """Run the model on these rows, or on all. Consecutive frames of one stream carry the state along.
 
@@ -75,7 +79,7 @@ def infer(
         return run_batches(model, job[0], batched(dataset.feeder, feeds), dataset.entries)
 
     feed_bytes = sum(info.nbytes for info in dataset.feeder.inputs)
-    return map_jobs(steps, model, dataset, jobs(dataset, rows, dataset.feeder.batch), feed_bytes)
+    return map_jobs(steps, model, dataset, jobs(dataset, rows, dataset.feeder.batch), feed_bytes, busy_bytes)
 
 
 def batches(dataset: Dataset, rows: Rows | None = None) -> Iterator[Batch]:
@@ -100,12 +104,14 @@ def map_jobs(
     dataset: Dataset,
     work: Iterable[Rows],
     extra_bytes: int = 0,
+    busy_bytes: int = 0,
 ) -> Generator[T]:
     """The results of `function` for each job, chained in order.
 
     `function` is called on this thread and should return a lazy iterator, which one of the model's threads
     exhausts. A job whose results are too large to hold is run here instead, as they are consumed.
-    The results of a step take about as much as its outputs, and `extra_bytes`.
+    The results of a step take about as much as its outputs, and `extra_bytes`. Up to `busy_bytes` are held,
+    where less would leave a thread idle.
     """
     batch = dataset.feeder.batch
     executor, held = ThreadPoolExecutor(model.threads), 0
@@ -113,8 +119,9 @@ def map_jobs(
     try:
         for job in work:
             size = -(-len(job) // batch) * (model.output_bytes + extra_bytes + _STEP_BYTES)
-            inline = model.threads == 1 or size > HELD_BYTES // (2 if dataset.independent else 16)
-            while pending and (inline or held + size > HELD_BYTES or len(pending) > 4 * model.threads):
+            limit = max(HELD_BYTES, min(size * model.threads, busy_bytes))
+            inline = model.threads == 1 or size > limit // (2 if dataset.independent else 16)
+            while pending and (inline or held + size > limit or len(pending) > 4 * model.threads):
                 held -= pending[0][1]
                 yield from pending.popleft()[0].result()
             if inline:

@@ -23,6 +23,7 @@ BAND = 8  # the ratio of amplitudes within which samples count as equally loud
 STATE_BYTES = 1 << 28  # of the states that are cached
 DECODED_BYTES = 1 << 28  # and of the feeds
 DECODED_SAMPLES = 128  # a larger calibration set is read again for each pass, in constant memory
+BUSY_BYTES = 3 << 29  # of results that threads may hold, since calibration reads most tensors of a model
 
 HELD_OUT_SHARE = 1 / 3  # the least share of a stream's frames
 FITTING_FRAMES = 512
@@ -100,7 +101,8 @@ class Samples:
     def run(self, call: Callable[[Tensors], Tensors], threads: int = 1) -> Iterator[Step]:
         """A sequence starts from the reference model's state, and goes on with that of `call`."""
         carried = (self.state.pairs, self.state) if self.state else ()
-        return infer(Function(call, threads, *carried), self.dataset, self.rows, self.decoded)
+        busy_bytes = BUSY_BYTES if self.dataset.independent else 0
+        return infer(Function(call, threads, *carried), self.dataset, self.rows, self.decoded, busy_bytes)
 
     def in_memory(self) -> Self:
         """For running many times: decoded once, if they are few."""

@@ -36,7 +36,7 @@ from bittrue.quantizer.warnings import failures, idle_options, result_warnings
 
 HELD_OUT = 0.2, 24  # the share of the samples that is not fitted to, and the most
 # The fewest samples on which the result is checked, even if some were fitted to. Down to half as many, if
-# each takes over a second.
+# each takes most of a second.
 CHECKING = 8
 SENSITIVITY = 8  # the most batches on which --sensitivity measures a layer
 PARTLY = "the model was partly quantized: that part is kept as it was, and the rest is quantized now."
@@ -103,9 +103,7 @@ def _quantize(
     sensitivity = layer_sensitivities(start, comparator, SENSITIVITY) if settings.sensitivity else []
 
     stage("Checking against float")
-    checked = held_out.for_checking(
-        fitting, min(CHECKING, max(int(CHECKING / (start.float_seconds or 1)), 4))
-    )
+    checked = held_out.for_checking(fitting, min(CHECKING, max(int(4 / (start.float_seconds or 1)), 4)))
     if settings.target.backend.format:  # from here on, the file that ships is measured
         comparator = FloatComparator(greatest, held_out, threads, settings.target)
     first = (

@@ -1,5 +1,6 @@
 """Running a model, or a few of its nodes, in ONNX Runtime."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -68,13 +69,18 @@ def open_model(model: ir.Model, names: Iterable[str], threads: int) -> Session:
     values = ir.convenience.create_value_mapping(model.graph)
     model.graph.outputs[:] = [values[name] for name in names]
     RemoveUnusedNodesPass()(model)  # ONNX Runtime would run them
-    weights = sorted((value for graph in model.graphs() for value in graph.initializers.values()), key=nbytes)
-    copied = np.searchsorted(np.cumsum(list(map(nbytes, weights))), COPIED_BYTES)
+    weights = sorted((v for graph in model.graphs() for v in graph.initializers.values()), key=_copied_bytes)
+    copied = np.searchsorted(np.cumsum(list(map(_copied_bytes, weights))), COPIED_BYTES)
     fed = make_inputs(model.graph, weights[copied:])
     proto = ir.to_proto(model)
     del proto.graph.output[:]
     proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     return Session(proto, threads, fed)
+
+
+def _copied_bytes(weights: ir.Value) -> int:
+    """A session keeps narrower types as float32 too."""
+    return nbytes(weights) + 4 * math.prod(dims(weights)) * (weights.dtype != ir.DataType.FLOAT)
 
 
 def float_state(model: ir.Model, dataset: Dataset) -> ReferenceState | None:

@@ -7,6 +7,7 @@ from bittrue.quantizer.search.candidate import Candidate
 from bittrue.quantizer.search.comparator import FloatComparator
 from bittrue.quantizer.search.gates import choose_gates
 
+CHANCE_DB = 0.3  # a step that nearly always helps is kept unless it does more harm than this
 TRIALS = 8  # that the stage's time is divided among, counting the making of each as one more
 
 
@@ -27,14 +28,14 @@ def tune(start: Candidate, comparator: FloatComparator) -> tuple[Candidate, list
     errors: dict[Method, float] = {}
     steps = []
 
-    def better(name: str, with_it: Method, without: Method) -> Method:
+    def better(name: str, with_it: Method, without: Method, chance_db: float = 0) -> Method:
         for trial in (with_it, without):
             if trial not in trials:
                 trials[trial] = replace(start, method=trial)
                 errors[trial] = few.of(trials[trial]).overall
         gain = errors[without] - errors[with_it]
-        steps.append(Step(name, gain, gain > 0))
-        return with_it if gain > 0 else without
+        steps.append(Step(name, gain, gain > -chance_db))
+        return with_it if steps[-1].kept else without
 
     method = replace(method, flip_signs=bool(comparator.task and comparator.task.policy.shows_every_error))
     if method.ranges == "mse" and planner.rules.round_everything:
@@ -46,7 +47,7 @@ def tune(start: Candidate, comparator: FloatComparator) -> tuple[Candidate, list
         method = replace(method, equalize=False)
     if method.ranges == "mse" and not method.equalize:  # equalization needs their headroom
         method = better("error-minimizing ranges", method, replace(method, ranges="minmax", trim=False))
-    method = better("compensated rounding", method, replace(method, compensate=False))
+    method = better("compensated rounding", method, replace(method, compensate=False), CHANCE_DB)
     if planner.per_tensor:
         method = better("bias correction", replace(method, correct=True), method)
     return trials[method], steps

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from bittrue.quantizer.costs import TRADE
 from bittrue.quantizer.search.accuracy_check import AccuracyCheck
-from bittrue.quantizer.search.candidate import Candidate
+from bittrue.quantizer.search.candidate import WORK_SECONDS, Candidate
 from bittrue.quantizer.search.comparator import FloatComparator
 from bittrue.quantizer.search.promotion import Policy, Promotion, Ranking, promote
 from bittrue.quantizer.settings import Settings
@@ -24,7 +23,7 @@ class Limits(NamedTuple):
     worth: float  # the share of the noise that each must remove, over that of the time that it adds
 
 
-USUAL = Limits(0.025, TRADE / 2)
+USUAL = Limits(0.03, 1.5)
 SPATIAL = Limits(0.13, 0.5)  # boxes and masks show every error, as a class does not
 MOST_MACS = 0.15  # the share of the multiplies that may leave int8
 LEAST_GAIN = 0.003  # the share of the noise that is worth a second precision, however cheap
@@ -59,8 +58,13 @@ def self_check(start: Candidate, check: AccuracyCheck, settings: Settings) -> tu
     before, allowed = check(start), planner.rules.precisions
     pinned = settings.overrides(planner.model.graph)
     if settings.searches and settings.promotes:
-        chosen = _promote_cheap_layers(start, check.greatest, pinned)
-        chosen = _promote_until_near(chosen, check, allowed, pinned)
+        # A slow model is ranked once, and thoroughly if the check will need that.
+        once = 3 * start.brief_seconds > WORK_SECONDS and before.state != "near"
+        seconds = WORK_SECONDS if once else start.brief_seconds
+        comparator = check.comparator_for(before) if once else check.greatest
+        ranking = Ranking(start, ["int16"], pinned, comparator, RANKING, seconds, rebounds=True)
+        chosen = _promote_cheap_layers(ranking, check.greatest)
+        chosen = _promote_until_near(chosen, check, allowed, pinned, ranking if once else None)
     # Every target can leave a layer to the CPU, but only the user can decide to.
     tried_float = settings.promotes and "fp32" in allowed
     if settings.searches and chosen is start and before.state == "far" and not tried_float:
@@ -79,14 +83,13 @@ def self_check(start: Candidate, check: AccuracyCheck, settings: Settings) -> tu
     return chosen, result
 
 
-def _promote_cheap_layers(
-    start: Candidate, comparator: FloatComparator, pinned: Collection[ir.Node]
-) -> Candidate:
+def _promote_cheap_layers(ranking: Ranking, comparator: FloatComparator) -> Candidate:
     """A few activations and weights make most of the error, and some of those cost little time.
 
     This is for the CPUs whose costs are known, and is kept only if it lowers the error.
     """
-    planner, rules, task = start.planner, start.planner.rules, comparator.task
+    start, task = ranking.start, comparator.task
+    planner, rules = start.planner, start.planner.rules
     if not (rules.fused_activations and rules.precisions == PRECISIONS) or planner.kept:
         return start
     limits, before = SPATIAL if task and task.policy.shows_every_error else USUAL, comparator.of(start)
@@ -103,7 +106,6 @@ def _promote_cheap_layers(
         large = bool(last.bounds) or last.gain >= LEAST_GAIN * left
         return large and last.worth >= limits.worth * left and affordable(steps)
 
-    ranking = Ranking(start, ["int16"], pinned, comparator, RANKING, start.brief_seconds, rebounds=True)
     if not (ranking.bound_options or any(map(affordable, ranking.options))):
         return start
     (found,) = promote(ranking, Policy(pays))
@@ -111,14 +113,20 @@ def _promote_cheap_layers(
 
 
 def _promote_until_near(
-    start: Candidate, check: AccuracyCheck, precisions: Collection[Precision], pinned: Collection[ir.Node]
+    start: Candidate,
+    check: AccuracyCheck,
+    precisions: Collection[Precision],
+    pinned: Collection[ir.Node],
+    earlier: Ranking | None = None,
 ) -> Candidate:
     """The cheapest promotions found that do as well in the check as promoting all, if that does any good."""
 
     def level(candidate: Candidate) -> int:
         return STATES.index(check(candidate).state)
 
-    ranking = Ranking(start.uncorrected, precisions, pinned, check.comparator_for(check(start)))
+    ranking = Ranking(
+        start.uncorrected, precisions, pinned, check.comparator_for(check(start)), earlier=earlier
+    )
     if not (level(start) and ranking.options):
         return start
     best = check(ranking.start.promoted(ranking.everything))

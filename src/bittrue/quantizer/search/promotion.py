@@ -52,6 +52,7 @@ class Ranking:
     batches: int = 4  # the most that each source's noise is measured on
     seconds: float = WORK_SECONDS  # that measuring may take
     rebounds: bool = False  # whether weight bounds are chosen anew
+    earlier: "Ranking | None" = None  # of a coarser candidate, whose measurements serve again
 
     @cached_property
     def options(self) -> list[list[Promotion]]:
@@ -92,20 +93,19 @@ class Ranking:
 
     @cached_property
     def shares(self) -> dict[Source, float]:
-        """Of the noise: for the quantized activations, and for the weights that a promotion would change."""
+        """Of the noise: for the quantized activations, and for each layer's weights."""
         planner = self.start.planner
-        removed = {
-            source for own in self.options + self.bound_options for option in own for source in option.removes
-        }
+        if earlier := self.earlier:
+            widened = {group for group, own in self._groups.items() if own != earlier._groups[group]}
+            return {s: share * (LEFT_IN_16 if s in widened else 1) for s, share in earlier.shares.items()}
         place = {value: index for index, node in enumerate(planner.model.graph) for value in node.outputs}
         sources: dict[Source, float] = {
             group: place.get(group.tensors[0], -1) for group, own in self._groups.items() if own != "fp32"
         }
-        sources |= {node: place[node.outputs[0]] - 0.5 for node in planner.layers if node in removed}
+        quantized = (node for node in planner.layers if self.start.precisions[node] != "fp32")
+        sources |= {node: place[node.outputs[0]] - 0.5 for node in quantized}
         in_order = sorted(sources, key=sources.__getitem__)
-        return (
-            noise_shares(self.start, in_order, self.comparator, self.batches, self.seconds) if removed else {}
-        )
+        return noise_shares(self.start, in_order, self.comparator, self.batches, self.seconds)
 
     def steps(self) -> list[Promotion]:
         """Those that remove the most noise for their time first. A layer may go to int16, then fp32.

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,9 @@ from numpy.typing import NDArray
 
 from bittrue.core.metrics import MAX_DB
 from bittrue.core.progress import track
+from bittrue.engines.base import Tensors
+from bittrue.inference.loop import chunks
+from bittrue.inference.padding import Padding
 from bittrue.quantizer.calibration.session import open_model
 from bittrue.quantizer.layers import name_of
 from bittrue.quantizer.placement import SharedScaleGroup
@@ -57,8 +61,19 @@ class Probe:
         self._sources, self._session = sources, open_model(model, comparator.names, comparator.threads)
 
     def __call__(self, quantized: Collection[Source]) -> Comparison:
+        return self.comparator.compare(self._run(quantized))
+
+    def each(self, choices: Sequence[Collection[Source]]) -> Iterator[Comparison]:
+        """Several at once, where the samples are fewer than the threads."""
+        samples = self.comparator.samples
+        workers = 1 if samples.state else -(-self.comparator.threads // len(samples))
+        with ThreadPoolExecutor(workers) as pool:
+            for some in chunks(choices, workers):
+                yield from map(self.comparator.compare, pool.map(self._run, some))
+
+    def _run(self, quantized: Collection[Source]) -> list[tuple[Tensors, Padding]]:
         switches = {SWITCHES: np.array([source in quantized for source in self._sources])}
-        return self.comparator.compare(self._session.run(self.comparator.samples, **switches))
+        return list(self._session.run(self.comparator.samples, **switches))
 
 
 def noise_shares(
@@ -77,9 +92,9 @@ def noise_shares(
     kinds = [[s for s in sources if isinstance(s, ir.Node) == weights] for weights in (False, True)]
     expected = {source: own for kind in kinds for source, own in _expected(candidate, kind).items()}
 
-    def harm(block: Block) -> NDArray[np.float64]:
-        found = probe({*block})
-        return np.nan_to_num([found.noise, evidence.harm(found)], posinf=0)
+    def measure(blocks: Sequence[Block]) -> Iterator[tuple[Block, NDArray[np.float64]]]:
+        for block, found in zip(blocks, probe.each(blocks), strict=True):
+            yield block, np.nan_to_num([found.noise, evidence.harm(found)], posinf=0)
 
     def share(block: Block) -> float:
         return float(np.mean(harms[block] / total))
@@ -91,13 +106,13 @@ def noise_shares(
         first = [
             b for kind, count in zip(kinds, counts, strict=True) for b in _divided(kind, count, expected)
         ]
-    harms = {block: harm(block) for block in track(first, "Ranking the layers")}
+    harms = dict(track(measure(first), "Ranking the layers", len(first)))
     total = np.sum([*harms.values()], axis=0) + 1e-30
     for _ in track(
         range((runs - len(first)) // 2 if len(first) < len(sources) else 0), "Refining the ranking"
     ):
         noisiest = max((block for block in harms if len(block) > 1), key=share)
-        harms |= {half: harm(half) for half in _divided(noisiest, 2, expected)}
+        harms |= measure(_divided(noisiest, 2, expected))
         del harms[noisiest]
     total = np.sum([*harms.values()], axis=0) + 1e-30
     return {

@@ -1,19 +1,22 @@
-"""From ONNX models to one artifact."""
+"""From ONNX models to one artifact.
+
+The quantizer and the readers of data take longer to import than a small model takes to compile, so each is
+imported where it is needed.
+"""
+
+from __future__ import annotations
 
 import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import onnx_ir as ir
 
 from bittrue import compiler, graph
-from bittrue.api.camera import check_camera, with_camera
 from bittrue.api.inspect import Inspection, inspect, state_hints
-from bittrue.api.manifest import read_manifest
-from bittrue.api.quantize import quantize_loaded, remember_recipe
 from bittrue.api.requests import CompileRequest, takes
 from bittrue.core.errors import BittrueError
 from bittrue.core.facts import earlier_failure, failures_of
@@ -24,12 +27,12 @@ from bittrue.core.results import Result
 from bittrue.engines.planning import build_plans
 from bittrue.graph.shape_variants import ShapeVariants, load_variants
 from bittrue.program import Artifact, Program
-from bittrue.quantizer import Quantized
-from bittrue.targets.profile import Profile
-from bittrue.verdict.stored import destination, refuse_to_spoil
 
-Model = graph.Source | Quantized
-Job = tuple[Model, CompileRequest]  # one model, and the options that hold for it
+if TYPE_CHECKING:
+    from bittrue.quantizer import Quantized
+
+    Model = graph.Source | Quantized
+    Job = tuple[Model, CompileRequest]  # one model, and the options that hold for it
 
 _MAX_ID = (1 << 32) - 1
 
@@ -78,7 +81,10 @@ class Compilation(Artifact, Result):
 
     def save(self, path: StrPath) -> Path:
         refuse_overwrite(path, *self._sources)
-        refuse_to_spoil(path, ok=self.ok)
+        if not self.ok:
+            from bittrue.verdict.stored import refuse_to_spoil
+
+            refuse_to_spoil(path, ok=False)
         return super().save(path)
 
 
@@ -100,20 +106,20 @@ def compile(request: CompileRequest) -> Compilation:
     programs, quantized = [], {}
     for (source, job), (model, variants) in zip(jobs, models, strict=True):
         if job.calibration is not None or Quantizing(**keywords(Quantizing, job)) != Quantizing():
-            if (target := Profile.load(job.target)).backend.format:
-                raise BittrueError(
-                    f"the target {target.name!r} takes a file of its own. Use `quantize` or `deploy`."
-                )
-            result = quantized[str(job.name)] = quantize_loaded(model, job.calibration, job, variants)
-            model, variants = result.model, result.variants
-        elif isinstance(source, Quantized):
+            result = quantized[str(job.name)] = _quantized(model, variants, job)
+            model, variants = compiler.load(result.model), result.variants
+        elif isinstance(source, Result):
             quantized[str(job.name)] = source
         programs.append(_program(model, variants, job))
         sources += [source, *vars(job).values()]
     sources += [path for result in quantized.values() for path in result.inputs]
     artifact = Compilation(programs, quantized, sources)
     if request.output is not None:
-        artifact.output = str(destination(request.output, ok=artifact.ok))
+        artifact.output = str(Path(request.output))
+        if not artifact.ok:
+            from bittrue.verdict.stored import destination
+
+            artifact.output = str(destination(request.output, ok=False))
         artifact.save(artifact.output)
     return artifact
 
@@ -124,6 +130,8 @@ def _jobs(source: Model, request: CompileRequest) -> list[Job]:
     if suffix_of(source) == ".btm":
         raise BittrueError(f"{source} is already an artifact. Compile the ONNX file that it came from.")
     if suffix_of(source) == ".toml":
+        from bittrue.api.manifest import read_manifest
+
         return [(entry.pop("path"), replace(request, **entry)) for entry in read_manifest(source)]
     return [(source, request)]
 
@@ -154,7 +162,7 @@ def _identified(jobs: list[Job]) -> list[Job]:
 
 def _imported(source: Model, job: CompileRequest) -> tuple[ir.Model, ShapeVariants | None]:
     options = keywords(Importing, job)
-    if not isinstance(source, Quantized):
+    if not isinstance(source, Result):
         model, variants = load_variants(compiler.load, source, **options)
     elif source.variants is None or job.shapes or job.batch:
         model, variants = compiler.load(source.model, **options), None
@@ -170,15 +178,30 @@ def _imported(source: Model, job: CompileRequest) -> tuple[ir.Model, ShapeVarian
             else variants.at(variants.greatest)
         )
         model.metadata_props.update(source.model.metadata_props)
-    remember_recipe(model, job)
+    if job.preprocess is not None or job.classes is not None:
+        from bittrue.api.quantize import remember_recipe
+
+        remember_recipe(model, job)
     if job.camera is not None:
+        from bittrue.api.camera import check_camera
+
         check_camera(model, job.camera, variants)
     return model, variants
 
 
+def _quantized(model: ir.Model, variants: ShapeVariants | None, job: CompileRequest) -> Quantized:
+    from bittrue.api.quantize import quantize_loaded
+    from bittrue.targets.profile import Profile
+
+    if (target := Profile.load(job.target)).backend.format:
+        raise BittrueError(f"the target {target.name!r} takes a file of its own. Use `quantize` or `deploy`.")
+    return quantize_loaded(model, job.calibration, job, variants)
+
+
 def _program(model: ir.Model, variants: ShapeVariants | None, job: CompileRequest) -> Program:
-    model = compiler.load(model)
     if job.camera is not None:
+        from bittrue.api.camera import with_camera
+
         model, variants = with_camera(model, job.camera), None
     program = build_plans(model, variants and variants.then(compiler.load), str(job.name))
     program.id, program.version = job.id or 0, job.version or ""

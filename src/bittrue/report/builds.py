@@ -13,12 +13,12 @@ if TYPE_CHECKING:
 
 
 def compilation(result: "Compilation") -> View:
-    from bittrue.report import quantization
-
     yield f"{result.output}: {size(result.inspection.file_bytes)}"
     for model in result.inspection.models:
         yield from ("", *_model(model))
     for name, quantized in result.quantized.items():
+        from bittrue.report import quantization
+
         yield from ("", f"{name}:") if len(result.programs) > 1 else ("",)
         yield from quantization.findings(quantized)
     yield from warnings(result.warnings)

@@ -56,3 +56,36 @@ def test_a_target_gets_only_its_own_precisions(tmp_path, wider):
     model = chain(6, [3])
     result = quantize(model, samples(model, 300), effort="fast", target=target, min_sqnr=20)
     assert result.ok and promoted(result) == {"make_t4": wider} and fidelity(model, result) > 20
+
+
+def test_the_default_promotes_a_noisy_layer_that_costs_little():
+    """The last layer also reads a large channel, which it ignores. Softsign stops any gain."""
+    last = np.float32(np.random.default_rng(0).standard_normal((6, 9)))
+    last[:, 8] = 0
+    model = graphs.parse(
+        """(float[1,8,32,32] x) => (float[1,6] y) {
+        a = Conv(x, w) r = Relu(a) c = Conv<strides=[30,30]>(r, v) f = Flatten(c) s = Softsign(f)
+        m = Mul(s, spread) e = Elu(m) y = Gemm<transB=1>(e, last) }""",
+        w=(64, 8, 3, 3),
+        v=(9, 64, 1, 1),
+        spread=np.float32([1] * 8 + [10]),
+        last=last,
+    )
+    result, pinned = quantize(model), quantize(model, layer_precision={"make_y": "int8"})
+    assert result.self_check.before.state == "near" and result.self_check.time_factor < 1.03
+    assert promoted(result)["make_y"] == "int16" and "make_a" not in promoted(result)
+    assert fidelity(model, result) > fidelity(model, pinned) + 1.5
+
+
+def test_a_layer_that_hardly_reaches_the_output_gets_the_tightest_bound():
+    """Two branches of equal work. The noise that each adds to its own result is the same."""
+    model = graphs.parse(
+        """(float[1,256,8,8] x) => (float[1,256,8,8] y) {
+        e = Elu(x) loud = Conv(e, w) g = Selu(x) quiet = Conv(g, v) q = Mul(quiet, faint) t = Tanh(q)
+        h = Tanh(loud) y = Add(h, t) }""",
+        w=np.float32(np.random.default_rng(0).standard_t(3, (256, 256, 1, 1)) / 4),
+        v=np.float32(np.random.default_rng(1).standard_t(3, (256, 256, 1, 1)) / 16),
+        faint=np.float32(0.01),
+    )
+    bounds = {layer.name: layer.bound for layer in quantize(model).layers}
+    assert bounds["make_quiet"] == "octet" != bounds["make_loud"]

@@ -77,6 +77,7 @@ def _imported(name: str) -> Any:
         return resolve_name(name)
     finally:
         gc.freeze()
+        gc.set_threshold(10_000)  # a graph is many small objects, and they last
         gc.enable()
 
 

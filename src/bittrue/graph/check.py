@@ -59,9 +59,8 @@ def _wrong_shape(reference: ir.Model, model: ir.Model, feeds: Feeds) -> str | No
         *_capacities(model.graph),
         *(name for name, v in ours.items() if v.shape and v.shape.is_dynamic()),
     }
-    theirs = {
-        name: v for name, v in _tensors(reference.graph).items() if name in ours and name not in varying
-    }
+    doubtful = {name for name, value in ours.items() if name not in varying and not _keeps_shape(value)}
+    theirs = {name: value for name, value in _tensors(reference.graph).items() if name in doubtful}
     if not theirs:
         return None
     for (name, value), shape in zip(
@@ -73,6 +72,11 @@ def _wrong_shape(reference: ir.Model, model: ir.Model, feeds: Feeds) -> str | No
                 f"{shape.tolist()} in ONNX Runtime. Export it with explicit sizes, pads and axes."
             )
     return None
+
+
+def _keeps_shape(value: ir.Value) -> bool:
+    node = value.producer()
+    return node is not None and node.op_type in ("DequantizeLinear", "QuantizeLinear")
 
 
 def _wrong_values(original: ir.Model, model: ir.Model, feeds: Feeds) -> str | None:

@@ -32,7 +32,12 @@ def constant(value: ir.Value | None) -> Array | None:
 def is_static(value: ir.Value) -> bool:
     if not isinstance(value.type, ir.TensorType) or value.shape is None:
         return False
-    return value.shape.is_static() or None not in map(_capacity, value.shape)
+    return _are_numbers(value.shape.dims) or None not in map(_capacity, value.shape)
+
+
+def _are_numbers(sizes: tuple[object, ...]) -> bool:
+    """Several times quicker than `Shape.is_static`, and asked for each use of each tensor."""
+    return ir.SymbolicDim not in map(type, sizes)
 
 
 def at_most(capacity: int, value: ir.Value) -> str:
@@ -49,7 +54,9 @@ def _capacity(size: int | ir.SymbolicDim) -> int | None:
 def dims(value: ir.Value | None) -> tuple[int, ...]:
     if value is None or value.shape is None:
         raise ValueError("a required input is missing")
-    if value.shape.is_dynamic() and is_static(value):
+    if _are_numbers(sizes := value.shape.dims):
+        return sizes  # type: ignore[return-value]
+    if is_static(value):
         return tuple(_capacity(size) or 0 for size in value.shape)
     return value.shape.numpy()
 
@@ -69,6 +76,8 @@ def set_attributes(node: ir.Node, **attributes: Any) -> None:
     for name, value in attributes.items():
         if value is None:
             node.attributes.pop(name, None)
+        elif isinstance(value, list | tuple) and set(map(type, value)) == {int}:  # slow to infer
+            node.attributes[name] = ir.AttrInt64s(name, value)
         else:
             node.attributes[name] = ir.convenience.convert_attribute(name, value)
 

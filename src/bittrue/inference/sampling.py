@@ -23,7 +23,7 @@ BAND = 8  # the ratio of amplitudes within which samples count as equally loud
 STATE_BYTES = 1 << 28  # of the states that are cached
 DECODED_BYTES = 1 << 28  # and of the feeds
 DECODED_SAMPLES = 128  # a larger calibration set is read again for each pass, in constant memory
-BUSY_BYTES = 3 << 29  # of results that threads may hold, since calibration reads most tensors of a model
+BUSY_BYTES = 1 << 30  # of results that threads may hold, since calibration reads most tensors of a model
 
 HELD_OUT_SHARE = 1 / 3  # the least share of a stream's frames
 FITTING_FRAMES = 512

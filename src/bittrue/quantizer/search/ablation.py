@@ -1,6 +1,7 @@
 """Keeping each step of the method only if it lowers the error on held-out samples."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 
 from bittrue.quantizer.algorithms.planner import Method
 from bittrue.quantizer.search.candidate import Candidate
@@ -8,6 +9,7 @@ from bittrue.quantizer.search.comparator import FloatComparator
 from bittrue.quantizer.search.gates import choose_gates
 
 CHANCE_DB = 0.3  # a step that nearly always helps is kept unless it does more harm than this
+LEAST_BATCHES = 3
 TRIALS = 8  # that the stage's time is divided among, counting the making of each as one more
 
 
@@ -23,16 +25,21 @@ def tune(start: Candidate, comparator: FloatComparator) -> tuple[Candidate, list
     planner, method = start.planner, start.method
     if not planner.groups:  # layers with a scale for each row make their own choices
         return replace(start, method=replace(method, equalize=False)), []
-    few = comparator.on_few(max(int(start.brief_seconds / (TRIALS * start.float_seconds or 1)), 2))
+    affordable = int(start.brief_seconds / (TRIALS * start.float_seconds or 1))
+    few = cache(lambda: comparator.on_few(max(affordable, LEAST_BATCHES)))
+    # On fewer samples, chance would decide. An NPU's steps often do harm, so those are always tried.
+    tries = affordable >= LEAST_BATCHES or planner.rules.round_everything
     trials: dict[Method, Candidate] = {}
     errors: dict[Method, float] = {}
     steps = []
 
     def better(name: str, with_it: Method, without: Method, chance_db: float = 0) -> Method:
+        if not tries:
+            return with_it
         for trial in (with_it, without):
             if trial not in trials:
                 trials[trial] = replace(start, method=trial)
-                errors[trial] = few.of(trials[trial]).overall
+                errors[trial] = few().of(trials[trial]).overall
         gain = errors[without] - errors[with_it]
         steps.append(Step(name, gain, gain > -chance_db))
         return with_it if steps[-1].kept else without
@@ -50,4 +57,4 @@ def tune(start: Candidate, comparator: FloatComparator) -> tuple[Candidate, list
     method = better("compensated rounding", method, replace(method, compensate=False), CHANCE_DB)
     if planner.per_tensor:
         method = better("bias correction", replace(method, correct=True), method)
-    return trials[method], steps
+    return trials.get(method) or replace(start, method=method), steps

@@ -21,10 +21,11 @@ class Limits(NamedTuple):
 
     time: float  # the share that may be added
     worth: float  # the share of the noise that each must remove, over that of the time that it adds
+    runs: int = 0  # the least inferences that the ranking gets, unless they take over `WORK_SECONDS`
 
 
 USUAL = Limits(0.03, 1.5)
-SPATIAL = Limits(0.13, 0.5)  # boxes and masks show every error, as a class does not
+SPATIAL = Limits(0.13, 0.5, 96)  # boxes and masks show every error, and one image may hold few
 MOST_MACS = 0.15  # the share of the multiplies that may leave int8
 LEAST_GAIN = 0.003  # the share of the noise that is worth a second precision, however cheap
 CLEAN_DB = 36  # an error this far under the signal is worth no time
@@ -60,7 +61,8 @@ def self_check(start: Candidate, check: AccuracyCheck, settings: Settings) -> tu
     if settings.searches and settings.promotes:
         # A slow model is ranked once, and thoroughly if the check will need that.
         once = 3 * start.brief_seconds > WORK_SECONDS and before.state != "near"
-        seconds = WORK_SECONDS if once else start.brief_seconds
+        brief = max(start.brief_seconds, _limits(check.greatest).runs * start.float_seconds)
+        seconds = WORK_SECONDS if once else min(brief, WORK_SECONDS)
         comparator = check.comparator_for(before) if once else check.greatest
         ranking = Ranking(start, ["int16"], pinned, comparator, RANKING, seconds, rebounds=True)
         chosen = _promote_cheap_layers(ranking, check.greatest)
@@ -83,16 +85,20 @@ def self_check(start: Candidate, check: AccuracyCheck, settings: Settings) -> tu
     return chosen, result
 
 
+def _limits(comparator: FloatComparator) -> Limits:
+    return SPATIAL if comparator.task and comparator.task.policy.shows_every_error else USUAL
+
+
 def _promote_cheap_layers(ranking: Ranking, comparator: FloatComparator) -> Candidate:
     """A few activations and weights make most of the error, and some of those cost little time.
 
-    This is for the CPUs whose costs are known, and is kept only if it lowers the error.
+    This is for the CPUs whose costs are known. It is kept if it lowers the error, or saves enough time.
     """
-    start, task = ranking.start, comparator.task
+    start = ranking.start
     planner, rules = start.planner, start.planner.rules
     if not (rules.fused_activations and rules.precisions == PRECISIONS) or planner.kept:
         return start
-    limits, before = SPATIAL if task and task.policy.shows_every_error else USUAL, comparator.of(start)
+    limits, before = _limits(comparator), comparator.of(start)
     if limits is USUAL and max(10 * math.log10(before.noise or 1e-30), before.ranking_error) < -CLEAN_DB:
         return start
 
@@ -109,7 +115,9 @@ def _promote_cheap_layers(ranking: Ranking, comparator: FloatComparator) -> Cand
     if not (ranking.bound_options or any(map(affordable, ranking.options))):
         return start
     (found,) = promote(ranking, Policy(pays))
-    return found if comparator.of(found).overall < before.overall else start
+    added = 10 ** ((comparator.of(found).overall - before.overall) / 10) - 1
+    saved = 1 - found.bounded_seconds / start.bounded_seconds
+    return found if added < limits.worth * max(saved, 0) else start
 
 
 def _promote_until_near(

@@ -61,6 +61,14 @@ class Candidate:
         return math.fsum(seconds(layer, self.precisions[node]) for node, layer in self.planner.layers.items())
 
     @property
+    def bounded_seconds(self) -> float:
+        """The same by the bounds that the weights meet, which takes rounding them."""
+        return math.fsum(
+            seconds(layer, self.precisions[node], noise.bound if (noise := self.noises.get(node)) else "none")
+            for node, layer in self.planner.layers.items()
+        )
+
+    @property
     def float_seconds(self) -> float:
         """Roughly what it takes to try it on one batch."""
         return self.in_float.seconds

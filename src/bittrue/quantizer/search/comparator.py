@@ -166,7 +166,8 @@ class FloatComparator:
         return np.concatenate(rows)[: len(self.samples.rows)]
 
     def _zeroed(self, results: Iterable[tuple[Tensors, Padding]]) -> list[Tensors]:
-        return [padding.zeroed({name: own[name] for name in self.names}) for own, padding in results]
+        """Copies, since a result of ONNX Runtime keeps all of its session's memory alive."""
+        return [padding.zeroed({name: own[name].copy() for name in self.names}) for own, padding in results]
 
     def _inferences(self, results: Sequence[Tensors]) -> list[Inference]:
         return inferences(results, self.samples.dataset, self.samples.rows)

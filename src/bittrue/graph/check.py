@@ -33,10 +33,10 @@ def check(original: ir.Model, model: ir.Model, batch: Rebatcher, *, known: bool 
         _require_checkable(original, model.graph)
         feeds = _random_feeds(model.graph)
         if batch.needs_proof:
-            fault = _wrong_shape(model, model, feeds) or _wrong_batch(original, model, batch, feeds)
+            fault = _wrong_shape(model, model, feeds)[0] or _wrong_batch(original, model, batch, feeds)
         else:
-            fault = _wrong_shape(original, model, feeds)
-            fault = fault or (_wrong_values(original, model, feeds) if changed else None)
+            fault, reference = _wrong_shape(original, model, feeds)
+            fault = fault or (_wrong_values(original, model, reference, feeds) if changed else None)
     except Exception as error:  # ONNX Runtime's exceptions share no base class
         reason = " ".join(str(error).split())[:200]
         if batch.needs_proof:
@@ -52,8 +52,11 @@ def is_too_large(graph: ir.Graph) -> bool:
     return sum(map(nbytes, values)) > _MOST_BYTES
 
 
-def _wrong_shape(reference: ir.Model, model: ir.Model, feeds: Feeds) -> str | None:
-    """The shapes that we inferred must be those that a run gives."""
+def _wrong_shape(reference: ir.Model, model: ir.Model, feeds: Feeds) -> tuple[str | None, Run]:
+    """The shapes that we inferred must be those that a run gives.
+
+    Also returns a way to run `reference`, which has its outputs for `feeds` already.
+    """
     ours = _tensors(model.graph) | dict(model.graph.initializers)
     varying = {
         *_capacities(model.graph),
@@ -61,17 +64,19 @@ def _wrong_shape(reference: ir.Model, model: ir.Model, feeds: Feeds) -> str | No
     }
     doubtful = {name for name, value in ours.items() if name not in varying and not _keeps_shape(value)}
     theirs = {name: value for name, value in _tensors(reference.graph).items() if name in doubtful}
-    if not theirs:
-        return None
-    for (name, value), shape in zip(
-        theirs.items(), _runner(reference, [*theirs], shapes=True)(feeds), strict=True
-    ):
+    run, count = _runner(reference, [*theirs], shapes=True), len(reference.graph.outputs)
+    known = run(feeds)
+
+    def outputs(given: Feeds) -> list[Array]:
+        return (known if given is feeds else run(given))[:count]
+
+    for (name, value), shape in zip(theirs.items(), known[count:], strict=True):
         if list(dims(ours[name])) != shape.tolist() and (node := value.producer()):
             return (
                 f"{describe(node)} gives {name!r} the shape {list(dims(ours[name]))} by the standard, and "
                 f"{shape.tolist()} in ONNX Runtime. Export it with explicit sizes, pads and axes."
-            )
-    return None
+            ), outputs
+    return None, outputs
 
 
 def _keeps_shape(value: ir.Value) -> bool:
@@ -79,10 +84,10 @@ def _keeps_shape(value: ir.Value) -> bool:
     return node is not None and node.op_type in ("DequantizeLinear", "QuantizeLinear")
 
 
-def _wrong_values(original: ir.Model, model: ir.Model, feeds: Feeds) -> str | None:
+def _wrong_values(original: ir.Model, model: ir.Model, reference: Run, feeds: Feeds) -> str | None:
     coarse = _rounds(original.graph, model.graph)
     ours = _runner(model)(feeds)[: len(original.graph.outputs)]  # any others are extents
-    if not (differing := _differing(ours, _padding(original, model), feeds, coarse=coarse)):
+    if not (differing := _differing(ours, _padding(original, model, reference), feeds, coarse=coarse)):
         return None
     names = ", ".join(repr(model.graph.outputs[index].name) for index in differing)
     first = _first_to_differ(original, model, feeds)
@@ -132,9 +137,9 @@ def _capacities(graph: ir.Graph) -> dict[str, tuple[int, ...]]:
     return {name: dims(outputs[name]) for name in extents.extents_among(outputs)}
 
 
-def _padding(original: ir.Model, model: ir.Model) -> Run:
+def _padding(original: ir.Model, model: ir.Model, run: Run) -> Run:
     """Gives the original's outputs, at the capacities that `model` has for them."""
-    run, capacities = _runner(original), _capacities(model.graph)
+    capacities = _capacities(model.graph)
     shapes = [capacities.get(str(value.name), ()) for value in original.graph.outputs]
     return lambda feeds: list(map(extents.padded, run(feeds), shapes))
 
@@ -205,7 +210,7 @@ def _random_feeds(graph: ir.Graph) -> Feeds:
 
 
 def _runner(model: ir.Model, tensors: Sequence[str] = (), *, shapes: bool = False) -> Run:
-    """Gives the model's outputs, or else these `tensors` or their shapes."""
+    """Gives these `tensors`, or else the model's outputs. With `shapes`: its outputs, then their shapes."""
     from bittrue.graph.session import make_inputs, plain_session  # slow, and canonical models never need it
 
     lean = model.clone()
@@ -219,7 +224,7 @@ def _runner(model: ir.Model, tensors: Sequence[str] = (), *, shapes: bool = Fals
         proto.graph.node.append(onnx.helper.make_node("Shape" if shapes else "Identity", [name], [probe]))
         proto.graph.output.add(name=probe)
     session = plain_session(proto)
-    return lambda feeds: session.run(wanted or None, feeds | weights)
+    return lambda feeds: session.run(None if shapes else wanted or None, feeds | weights)
 
 
 def _sample_by_sample(original: ir.Model, batch: Rebatcher) -> Run:

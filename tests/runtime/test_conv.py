@@ -38,7 +38,7 @@ def random_conv(rng, family):
         family == "mobile"
     ):  # depthwise windows that have methods of their own, at sizes that take several tasks
         kernel, strides = pick((3, 3), (3, 3), (5, 5), (7, 7), (3, 4)), pick((1, 1), (1, 1), (2, 2), (1, 2))
-        groups, inputs, outputs, size = pick(8, 24, 58, 144, 200), 1, 1, rng.integers(0, 36, 2)
+        groups, inputs, outputs, size = pick(8, 24, 58, 144, 200), 1, 1, rng.integers(0, (36, 70))
     elif family == "sequence":
         kernel, size, pads = (
             (1, rng.integers(2, 64)),
@@ -93,6 +93,8 @@ def random_conv(rng, family):
     x_type = (
         UINT8 if family in ("winograd", "narrow") else pick(UINT8, UINT8, UINT8, INT16, FLOAT32, BFLOAT16)
     )
+    if family == "mobile":
+        x_type = pick(x_type, x_type, FLOAT32)
     x = random_port(rng, "x", (batch, *size, groups * inputs), x_type, pick(0, 0, 5))
     out_shape, out_type = (batch, *out_size, channels), pick(UINT8, UINT8, UINT8, INT16, FLOAT32, BFLOAT16)
     out = random_port(rng, "y", out_shape, out_type, pick(0, 3))

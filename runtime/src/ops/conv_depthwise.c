@@ -40,11 +40,12 @@ typedef struct {
     size_t image, y, x, width, channel, channels;
     size_t end, bottom; /* of the rows that it makes, and of those that it may read */
     bt_span columns;    /* of its planes */
+    bool in_place;      /* whether those are the input's own rows */
 } task;
 
-static void place_task(const depthwise_plan *p, task *t) {
+static void place_task(const depthwise_plan *p, task *t, size_t width) {
     const conv_plan *conv = &p->conv;
-    t->width = bt_min(p->width, conv->x.out - t->x);
+    t->width = bt_min(width, conv->x.out - t->x);
     t->channels = bt_min(p->channels, conv->groups - t->channel);
     t->columns = bt_inside(bt_origin(&conv->x, t->x), bt_reach(&conv->x, t->width), conv->x.in);
 }
@@ -57,7 +58,7 @@ static task task_of(const depthwise_plan *p, size_t index) {
               .channel = index % p->blocks * p->channels,
               .bottom = p->conv.y.in};
     t.end = bt_min(t.y + p->rows * p->spacing, p->conv.y.out);
-    place_task(p, &t);
+    place_task(p, &t, p->width);
     return t;
 }
 
@@ -71,8 +72,9 @@ static void pad_columns(const depthwise_plan *p, size_t lanes, char *out) {
         p->kernel->stack(&(bt_stack_args){.padding = p->padding, .pieces = 1, .length = lanes, .out = out});
 }
 
-static void stack_plane(const bt_step *step, const bt_worker *worker, const task *t, ptrdiff_t top,
-                        char *plane) {
+/* Returns the plane, which is `plane` unless the input has it already. */
+static char *stack_plane(const bt_step *step, const bt_worker *worker, const task *t, ptrdiff_t top,
+                         char *plane) {
     const depthwise_plan *p = step->plan;
     const conv_plan *conv = &p->conv;
     size_t pieces = t->channels == conv->in_pitch ? 1 : t->columns.count;
@@ -89,7 +91,9 @@ static void stack_plane(const bt_step *step, const bt_worker *worker, const task
             args.rows[i] =
                 bt_at(worker, &step->views[CONV_X], (ptrdiff_t)(pixel * conv->in_pitch + t->channel));
     }
+    if (BT_SIZED(t->in_place && args.rows[0], false)) return (char *)args.rows[0];
     p->kernel->stack(&args);
+    return plane;
 }
 
 /* In stretches, over each of which every place in a lane is either padding or not. */
@@ -173,6 +177,9 @@ static void slide_down(const bt_step *step, bt_worker *worker, task t) {
             ptrdiff_t top = bt_origin(&conv->y, y) + (ptrdiff_t)(q * p->group * conv->y.dilation);
             if (BT_SIZED(p->sideways, false))
                 stack_sideways(step, worker, &t, (size_t)top, ring[0]);
+            else if (BT_SIZED(t.in_place, false)) /* only padding is stacked, and so always in one place */
+                ring[(first + q) % p->planes] = ring[(first + q) % p->planes + p->planes] =
+                    stack_plane(step, worker, &t, top, scratch + p->epilogue_bytes);
             else
                 stack_plane(step, worker, &t, top, ring[first + q]);
         }
@@ -195,8 +202,34 @@ static void slide_down(const bt_step *step, bt_worker *worker, task t) {
     }
 }
 
+#ifndef BT_FIRMWARE
+/* A plane of float32 is a plain copy, which only the ends of a row need, for their padding. */
+static void run_task(const bt_step *step, bt_worker *worker, task t) {
+    enum { TILE = 8 }; /* pixels: a multiple of every kernel's */
+    const depthwise_plan *p = step->plan;
+    const bt_axis *x = &p->conv.x;
+    size_t cuts[] = {t.x, t.x, t.x, t.x + t.width};
+    if (p->kernel->input == BT_FLOAT32 && t.channels == p->conv.in_pitch &&
+        t.channels % p->kernel->lanes == 0) {
+        size_t first = bt_round_up(bt_divide_up(t.columns.before, x->stride), TILE);
+        size_t padded = first + bt_divide_up(t.columns.after, x->stride);
+        if (padded + TILE <= t.width) {
+            cuts[1] += first;
+            cuts[2] += first + (t.width - padded) / TILE * TILE;
+        }
+    }
+    for (size_t i = 0; i < 3; i++) {
+        t.x = cuts[i];
+        t.in_place = i == 1;
+        if (t.x == cuts[i + 1]) continue;
+        place_task(p, &t, cuts[i + 1] - t.x);
+        slide_down(step, worker, t);
+    }
+}
+#endif
+
 static void run_conv_depthwise(const bt_step *step, bt_worker *worker, size_t index) {
-    slide_down(step, worker, task_of(step->plan, index));
+    BT_SIZED(run_task, slide_down)(step, worker, task_of(step->plan, index));
 }
 
 #ifndef BT_FIRMWARE
@@ -207,8 +240,8 @@ static void run_depthwise_rows(const bt_step *step, bt_worker *worker, size_t fi
     for (t.y = first; t.y < bt_min(first + p->spacing, end); t.y++)
         for (t.x = 0; t.x < p->conv.x.out; t.x += p->width)
             for (t.channel = 0; t.channel < p->conv.groups; t.channel += p->channels) {
-                place_task(p, &t);
-                slide_down(step, worker, t);
+                place_task(p, &t, p->width);
+                run_task(step, worker, t);
             }
 }
 #endif

@@ -7,7 +7,8 @@
  *     BT_USED_KERNELS                initializers for the `gemms` and `depthwises` of a bt_kernels
  *     BT_USES_DEPTHWISE, BT_USES_TABLES, BT_USES_BYTE_OUTPUTS
  *                                    0 or 1, for these features of Conv
- *     BT_USES_LOG_SOFTMAX            likewise
+ *     BT_USES_ARGMAX, BT_USES_SOFTMAX, BT_USES_LOG_SOFTMAX
+ *                                    likewise, for Resize and Softmax
  *     BT_USES_BOUNDED_CELLS          likewise
  *     BT_USES_ACTIVATIONS            a bit for each of its activations
  *     BT_LOADED_TYPES(X), BT_STORED_TYPES(X), BT_APPLIED_FUNCTIONS(X)

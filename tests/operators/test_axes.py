@@ -29,6 +29,7 @@ def compiled(body, height=9, width=11, precision="fp32", least=90):
             "eps": np.float32(1e-5),
         },
         **{"twice": np.float32([1, 1, 2, 3]), "one": np.int64([1]), "grouped": np.int64([0, 2, -1])},
+        heads=np.int64([2, 2, 3, -1]),
         whole=np.int64([2, 6, height, width]),
     )
     x = np.random.default_rng(0).standard_normal((2, 3, height, width), np.float32)
@@ -93,3 +94,12 @@ def test_a_norm_of_a_planar_input():
 def test_a_layer_norm_along_the_channels():
     kinds = compiled(f"{CHANNELS} n = Div(d, r) g = Mul(gain, n) y = Add(g, shift)")
     assert ops.Normalize in kinds and ops.Reduce not in kinds
+
+
+@pytest.mark.parametrize(("precision", "least"), [("fp32", 90), ("int8", 20)])
+def test_attention_among_pixels(precision, least):
+    """As in YOLO11."""
+    body = """h = Reshape(c, heads) q, k, v = Split<axis=2, num_outputs=3>(h) t = Transpose<perm=[0,1,3,2]>(q)
+        s = MatMul(t, k) p = Softmax(s) u = Transpose<perm=[0,1,3,2]>(p) o = MatMul(v, u) y = Relu(o)"""
+    kinds = compiled(body, 9, 11, precision, least)
+    assert ops.Attention in kinds and ops.MatMul not in kinds

@@ -72,7 +72,7 @@ static inline void argmax_columns(const float *x, size_t n, size_t width, int32_
                 float value = x[(size_t)i * width + first + c];
                 int32_t index = i & -(int32_t)(most[c] < value);
                 best[c] = index > best[c] ? index : best[c];
-                most[c] = GREATER(most[c], value);
+                most[c] = maximum(most[c], value);
             }
         EACH_COLUMN (c) out[first + c] = best[c];
     }
@@ -82,14 +82,15 @@ static inline void argmax_columns(const float *x, size_t n, size_t width, int32_
 
 #define EACH_SUM(c) IN_REGISTERS for (size_t c = 0; c < SUM_LANES; c++)
 
+/* Arm's GREATER forgets what came before a signalling NaN. That matters to an ArgMax. */
 static float greatest_of(const float *x, size_t n) {
     float most[SUM_LANES];
-    EACH_SUM (c) most[c] = GREATER(-INFINITY, x[n - SUM_LANES + c]);
+    EACH_SUM (c) most[c] = maximum(-INFINITY, x[n - SUM_LANES + c]);
     for (size_t at = 0; at + SUM_LANES < n; at += SUM_LANES)
-        EACH_SUM (c) most[c] = GREATER(most[c], x[at + c]);
+        EACH_SUM (c) most[c] = maximum(most[c], x[at + c]);
     UNROLLED for (size_t halving = 1; halving <= 4; halving++) {
         size_t half = (size_t)SUM_LANES >> halving;
-        ROLLED for (size_t c = 0; c < half; c++) most[c] = GREATER(most[c], most[half + c]);
+        ROLLED for (size_t c = 0; c < half; c++) most[c] = maximum(most[c], most[half + c]);
     }
     return most[0];
 }
@@ -123,7 +124,7 @@ static void argmax_row(const float *x, size_t n, int32_t *out) {
     float most = greatest_of(x, n);
     int32_t first = INT32_MAX;
     for (int32_t i = 0; i < (int32_t)n; i++) {
-        int32_t index = x[i] == most ? i : INT32_MAX;
+        int32_t index = i | (INT32_MAX & ((x[i] == most) - 1)); /* as a choice, GCC leaves it scalar on Arm */
         first = index < first ? index : first;
     }
     *out = most == -INFINITY ? 0 : first;

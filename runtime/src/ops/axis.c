@@ -4,7 +4,7 @@
 
 enum { AXIS_TILE_FLOATS = BT_SIZED(2560, 1), LONG_ROW = 48 };
 
-/* Firmware has only Softmax here, and takes it a column at a time. */
+/* Firmware takes a column at a time, and leaves a Reduce as it is. */
 #define HOSTED BT_SIZED(true, false)
 
 typedef struct {
@@ -34,7 +34,7 @@ static void store_columns(const bt_worker *worker, bt_axis_tile tile, bt_block o
 /* Spoils `indices`. */
 static void store_indices(const bt_worker *worker, void *indices, bt_block out) {
     const int32_t *in = indices;
-    if (out.dtype == BT_INT64 && out.scale == 1 && out.step == 1) {
+    if (HOSTED && out.dtype == BT_INT64 && out.scale == 1 && out.step == 1) {
         for (size_t i = 0; i < out.width; i++) ((int64_t *)out.data)[i] = in[i];
         return;
     }
@@ -44,12 +44,12 @@ static void store_indices(const bt_worker *worker, void *indices, bt_block out) 
 }
 
 void bt_finish_tile(const bt_worker *worker, bt_then then, bt_axis_tile tile, bt_block out) {
-    if (HOSTED && then == BT_THEN_ARGMAX) {
+    if (BT_USES(ARGMAX) && then == BT_THEN_ARGMAX) {
         bt_kernel(worker->kernels, argmax_columns)(tile.values, tile.n, tile.pitch, (int32_t *)tile.spare);
         store_indices(worker, tile.spare, out);
         return;
     }
-    if (then)
+    if (BT_USES(SOFTMAX) && then)
         bt_kernel(worker->kernels, softmax_columns)(tile.values, tile.n, tile.pitch,
                                                     BT_USES(LOG_SOFTMAX) && then == BT_THEN_LOG_SOFTMAX);
     store_columns(worker, tile, out, then);

@@ -57,7 +57,7 @@ static bt_status prepare_matmul(bt_step *step, bt_model *model) {
     const bt_gemm *gemm = bt_find_gemm(&model->kernels, BT_FLOAT32, BT_BOUND_NONE);
     step->tasks = out[0] * bt_divide_up(out[1], MATMUL_ROWS) * bt_divide_up(out[2], gemm->channels);
     step->scratch_bytes =
-        ((MATMUL_ROWS + MATMUL_DEPTH) * BT_MAX_CHANNELS + BT_SIZED(3, 1) * MATMUL_ROWS * MATMUL_DEPTH) *
+        ((MATMUL_ROWS + MATMUL_DEPTH) * BT_MAX_CHANNELS + BT_SIZED(2, 1) * MATMUL_ROWS * MATMUL_DEPTH) *
         sizeof(float);
     step->macs = (uint64_t)step->views[0].count * a[2];
     step->multiplies = (uint64_t)out[0] * out[1] * bt_round_up(out[2], gemm->lanes) * a[2];

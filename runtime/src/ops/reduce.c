@@ -44,7 +44,7 @@ void bt_fold_block(const bt_worker *worker, bt_reduction reduction, bt_block blo
         part.data =
             (char *)block.data + (ptrdiff_t)row * block.pitch * (ptrdiff_t)bt_element_bytes(block.dtype);
         part.rows = bt_min(BT_BLOCK / block.width, block.rows - row);
-        int64_t spare[BT_SIZED(BT_BLOCK, 1)];
+        float spare[BT_SIZED(BT_BLOCK, 1)];
         bt_load_any(worker, &part, scratch, part.width, spare);
         bt_kernel(worker->kernels, fold)(function, scratch, part.rows, (ptrdiff_t)part.width, total,
                                          part.width);

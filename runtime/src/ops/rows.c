@@ -19,7 +19,8 @@ static bool load_transposes(const bt_block *b) {
 
 void bt_load_any(const bt_worker *worker, const bt_block *block, float *out, size_t pitch, void *spare) {
     bt_block b = *block;
-    if (worker->kernels->lanes && b.pitch == 1 && b.step > 1 && b.rows > 1 && !load_transposes(&b)) {
+    if (worker->kernels->lanes && b.pitch == 1 && b.step > 1 && b.rows > 1 && b.dtype != BT_INT64 &&
+        !load_transposes(&b)) {
         bool floats = b.dtype == BT_FLOAT32;
         ptrdiff_t element = (ptrdiff_t)bt_element_bytes(b.dtype);
         b.data = floats ? out : spare;

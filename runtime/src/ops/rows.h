@@ -21,8 +21,8 @@ static inline bool bt_holds_rows(const bt_block *block) {
     return block->dtype == BT_FLOAT32 && block->step == 1;
 }
 
-/* As `load`, but with vectors also where the block's columns are contiguous. `spare` has room for its
- * elements. */
+/* As `load`, but with vectors also where the block's columns are contiguous. `spare` has room for
+ * as many floats, unless it holds floats. */
 #ifdef BT_FIRMWARE
 #define bt_load_any(worker, block, out, pitch, spare)                                                        \
     ((void)(spare), bt_kernel((worker)->kernels, load)(block, out, pitch))

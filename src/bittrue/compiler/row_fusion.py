@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from bittrue.compiler import layout
 from bittrue.compiler.op_graph import OpGraph
-from bittrue.program.ops import Copy, Map, Op, Reduce, Reduction, Resize, Softmax, Then
+from bittrue.program.ops import Attention, Copy, Map, Op, Reduce, Reduction, Resize, Softmax, Then
 from bittrue.program.tensors import FLOAT32, INT64
 
 
@@ -38,7 +38,7 @@ def store_in_any_layout(graph: OpGraph, op: Op) -> bool:
         return False
     move = Copy(op.name, *(view.transpose(layout.order(source)) for view in (op.out, source)))
     writer = graph.private_writer(move.x, move)
-    if not isinstance(writer, Softmax | Resize | Reduce) or not _is_unrounded(writer):
+    if not isinstance(writer, Softmax | Resize | Reduce | Attention) or not _is_unrounded(writer):
         return False
     order = layout.order(writer.out)
     written = writer.out.transpose(order)
@@ -53,7 +53,7 @@ def store_in_any_layout(graph: OpGraph, op: Op) -> bool:
     return True
 
 
-def _is_unrounded(op: Softmax | Resize | Reduce) -> bool:
+def _is_unrounded(op: Op) -> bool:
     if isinstance(op, Reduce):
         return op.reduction == Reduction.ARGMAX and op.out.dtype == INT64
     return op.out.dtype == (INT64 if isinstance(op, Resize) and op.then == Then.ARGMAX else FLOAT32)

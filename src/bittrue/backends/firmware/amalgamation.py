@@ -9,7 +9,20 @@ from pathlib import Path
 from bittrue.backends.firmware.layout import Layout
 from bittrue.backends.firmware.steps import runtime_sources
 from bittrue.program import View
-from bittrue.program.ops import Cell, Combination, Conv, Function, Lrn, Map, Op, Recur, Scatter, Softmax
+from bittrue.program.ops import (
+    Cell,
+    Combination,
+    Conv,
+    Function,
+    Lrn,
+    Map,
+    Op,
+    Recur,
+    Resize,
+    Scatter,
+    Softmax,
+    Then,
+)
 from bittrue.program.tensors import FLOAT32
 
 # Kernels come before the operators, which call them directly.
@@ -64,6 +77,8 @@ class Config:
 def configure(layout: Layout) -> Config:
     ops = [step.op for step in layout.steps]
     convs = [op for op in ops if isinstance(op, Conv)]
+    thens = {op.then for op in ops if isinstance(op, Resize)}
+    thens |= {Then.LOG_SOFTMAX if op.logarithm else Then.SOFTMAX for op in ops if isinstance(op, Softmax)}
     # Where two kernels take the same input, the one with narrower weights is faster and must come first.
     found = sorted(
         {kernel for step in layout.steps for kernel in step.kernels},
@@ -77,7 +92,9 @@ def configure(layout: Layout) -> Config:
             "DEPTHWISE": bool(kernels["depthwises"]),
             "ACTIVATIONS": sum({1 << conv.activation for conv in convs if conv.activation}),
             "TABLES": any(conv.table for conv in convs),
-            "LOG_SOFTMAX": any(isinstance(op, Softmax) and op.logarithm for op in ops),
+            "ARGMAX": Then.ARGMAX in thens,
+            "SOFTMAX": not thens.isdisjoint((Then.SOFTMAX, Then.LOG_SOFTMAX)),
+            "LOG_SOFTMAX": Then.LOG_SOFTMAX in thens,
             "BOUNDED_CELLS": any(isinstance(op, Recur) and op.cell == Cell.LSTM_BOUNDED for op in ops),
             "BYTE_OUTPUTS": any(conv.out.dtype.itemsize == 1 for conv in convs),
         },

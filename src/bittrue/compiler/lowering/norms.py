@@ -138,8 +138,9 @@ def _normalize_groups(b: Builder, found: GroupNorm) -> View:
     mean, variance = _long_moments(b, split) if large else _moments(b, split, (2, 3))
 
     def vector(expression: Expression) -> Expression:
-        computed = b.compute(expression, (*split.shape[:3], 1))
-        return Read(b.reshape(computed, (n, channels, *[1] * len(spatial))))
+        shape = (*split.shape[:3], 1)
+        view = expression.view if isinstance(expression, Read) else b.compute(expression, shape)
+        return Read(b.reshape(layout.broadcast(view, shape), (n, channels, *[1] * len(spatial))))
 
     def by_group(view: View) -> Expression:
         return read(b.reshape(view, (groups, view.size // groups, 1)))
@@ -150,7 +151,7 @@ def _normalize_groups(b: Builder, found: GroupNorm) -> View:
     if found.bias is not None:
         bias = bias + by_group(constant(found.bias, FLOAT32))
     factor = factor * _inverse_deviation(norm, variance)
-    if x.dtype == UINT8:  # whose mean is never so far from zero that it must be taken away first
+    if large and x.dtype == UINT8:  # whose mean is never so far from zero that it must be taken away first
         return b.result(found.nodes[-1], Read(x) * vector(factor) + vector(bias - Read(mean) * factor))
     return b.result(found.nodes[-1], (Read(x) - vector(Read(mean))) * vector(factor) + vector(bias))
 

@@ -16,7 +16,9 @@ from bittrue.graph.passes import transformers
 from bittrue.graph.traits import RESHAPES
 from bittrue.program import View
 from bittrue.program.ops import Attention, Dense, Op
-from bittrue.program.tensors import dense_strides
+from bittrue.program.tensors import UINT8, dense_strides
+
+FEW_KEYS = 1024  # of which even equal shares keep more bits than a byte's noise leaves
 
 
 def _short_attentions(graph: ir.Graph) -> list[transformers.Attention]:
@@ -47,11 +49,12 @@ def attend(b: Builder, found: transformers.Attention) -> View:
 
 
 def use_integers(ops: Sequence[Op]) -> None:
-    """Where only integer layers read an attention's result, they round it more than its own integers do."""
+    """Where its operands are bytes, or only integer layers read it, an attention's own integers lose less."""
     exact = {view.tensor for op in ops for view in op.reads() if not (isinstance(op, Dense) and view is op.x)}
     for op in ops:
-        if isinstance(op, Attention) and op.out.tensor not in exact:
-            op.integer = 1
+        if isinstance(op, Attention):
+            coarse = {op.q.dtype, op.k.dtype, op.v.dtype} == {UINT8} and op.k.shape[2] <= FEW_KEYS
+            op.integer = int(coarse or op.out.tensor not in exact)
 
 
 def _in_four_axes(views: list[View]) -> list[list[View]]:

@@ -17,6 +17,7 @@ from bittrue.graph.edit import (
     dims,
     operand,
     other_input,
+    permutation,
     producer,
     same_value,
     scalar,
@@ -63,6 +64,22 @@ def standardize_attention(editor: Editor) -> None:
         if found := _match(node):
             editor.after(found.last)
             _rewrite(editor, masks, found)
+
+
+def put_values_last(editor: Editor) -> None:
+    """Convolutional networks write v p' where transformers write p v. The first is (p v')'."""
+    for softmax in [node for node in editor.graph if node.op_type == "Softmax"]:
+        shares, turn = softmax.outputs[0], sole_consumer(softmax.outputs[0])
+        swap = [*range((rank := len(dims(shares))) - 2), rank - 1, rank - 2]
+        if turn is None or turn.op_type != "Transpose" or list(permutation(turn)) != swap:
+            continue
+        last = sole_consumer(turn.outputs[0])
+        if last is None or not _is_product(last) or last.inputs[1] is not turn.outputs[0]:
+            continue
+        if last.inputs[0] is not last.inputs[1] and len(dims(last.inputs[0])) == rank:
+            editor.after(last)
+            mixed = editor.op("MatMul", shares, editor.op("Transpose", last.inputs[0], perm=swap))
+            editor.replace(last, editor.op("Transpose", mixed, perm=swap))
 
 
 def _standard(s: _Match) -> Attention | None:

@@ -35,7 +35,8 @@ of 8 or 16 bits. Bools work only inside a model.
 - **RNN, GRU and LSTM** take every attribute and optional input, with constant weights. As in ONNX Runtime,
   `clip` spares an LSTM's cell state, and a sequence of length 0 ends in zeros.
 - **STFT** also takes a signal of two axes, as PyTorch exports it.
-- **ScatterND** keeps the last of several updates to one place.
+- **ScatterND and ScatterElements** keep the last of several updates to one place.
+- **RoiAlign**'s max is that of ONNX Runtime: the greatest of the weighted pixels, and not of the samples.
 
 | Operator | Pass | Refused | Why |
 |---|--:|--:|---|

@@ -26,6 +26,11 @@ LATER = """(float[1,6,4] boxes, float[4,2,5] steps) => (float[n] best, float[4,1
     y = GRU<hidden_size=3>(middle, gw, gr, gb)
     put = ScatterND<reduction="add">(boxes, where, updates)
 }"""
+SAMPLING = """(float[1,5,6,7] x, float[1,3,2,2] grid, float[2,4] boxes, int64[5] counts) => (y, z, best, at) {
+    y = GridSample<mode="cubic">(x, grid)
+    z = RoiAlign<output_height=2, spatial_scale=3.0>(x, boxes, images)
+    best, at = TopK(counts, k)
+}"""
 FIND = "(float[7] x) => (int64[1,n] y) { above = Greater(x, zero) y = NonZero(above) }"
 
 
@@ -81,5 +86,6 @@ def everything():
         **{"most": np.int64([3]), "one": np.int64([1]), "where": np.int64([[0, 4], [0, 1]])},
         **{"overlap": np.float32([0.3]), "scale": np.full(20, 0.004, np.float32)},
     )
-    compiled = [bittrue.compile(model) for model in (later, parse(FIND, zero=np.float32(0)))]
+    sampling = parse(SAMPLING, images=np.int64([0, 0]), k=np.int64([3]))
+    compiled = [bittrue.compile(model) for model in (later, sampling, parse(FIND, zero=np.float32(0)))]
     return joined([*map(Artifact.load, sorted(V1.glob("*.btm"))), *map(artifact_of, ops), *compiled])

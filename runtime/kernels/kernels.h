@@ -62,6 +62,8 @@ typedef struct {
     size_t out_pitch;
 } bt_max_args;
 
+enum { BT_TAPS = 4 };
+
 /* The kernels that a set has at most one of, as X(name, parameters). */
 #define BT_KERNELS(X)                                                                                        \
     BT_PIXEL_KERNELS(X)                                                                                      \
@@ -82,6 +84,8 @@ typedef struct {
     X(apply, (bt_function, const float *a, const float *b, const float *c, float *out, size_t n))            \
     /* total = function(total, row) for each row in order; the function is BT_ADD, BT_MIN or BT_MAX. */      \
     X(fold, (bt_function, const float *x, size_t rows, ptrdiff_t pitch, float *total, size_t n))             \
+    /* total = total + weight * row, for each of up to BT_TAPS rows in order. */                             \
+    X(weigh, (const float *const *rows, const float *weights, size_t taps, float *total, size_t n))          \
     X(lerp, (const float *a, const float *b, float fraction, float *out, size_t n))                          \
     /* `squares` is scratch for n + size - 1 floats. */                                                      \
     X(lrn, (const bt_lrn_parameters *, const float *x, float *squares, float *out, size_t n))                \

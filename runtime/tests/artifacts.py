@@ -98,6 +98,15 @@ select (float[1,6,4] boxes) => (float[n] best)
     best, order = TopK(kept, k)
 }"""
 
+# Places and boxes that come with the input, and integers to sort.
+SAMPLE = """
+sample (float[2,19,9,8] image, float[2,30,20,2] grid, float[3,4] boxes, int64[3] which)
+    => (float[2,19,30,20] warped, float[3,19,4,3] crops, int64[2] best, int64[2] at) <int64[1] k = {2}> {
+    warped = GridSample(image, grid)
+    crops = RoiAlign<output_height=4, output_width=3, spatial_scale=4.0>(image, boxes, which)
+    best, at = TopK(which, k)
+}"""
+
 STREAM = """
 stream (float[1,7] x, float[1,7] h, float[1,3] sum) => (float[1,3] y, float[1,7] h_out, float[1,3] sum_out) {
     mixed = Add(x, h)
@@ -203,7 +212,7 @@ def write_version_3(folder: Path) -> None:
 
 def write(folder: Path) -> None:
     plan = [("tiny", TINY, "int8"), ("wide", WIDE, "int8"), ("heavy", HEAVY, "int8")]
-    plan += [("lookup", LOOKUP, "fp32"), ("select", SELECT, "fp32")]
+    plan += [("lookup", LOOKUP, "fp32"), ("select", SELECT, "fp32"), ("sample", SAMPLE, "fp32")]
     for name, text, precision in plan + [(each, ZOO, each) for each in PRECISIONS]:
         model = with_weights(text)
         shape = [size.dim_value for size in model.graph.input[0].type.tensor_type.shape.dim[1:]]

@@ -9,9 +9,9 @@ ADVICE = "run `python tests/conformance.py`"
 # The gaps that are meant. A case that is refused for any other reason is a fault.
 GAPS = (
     "a port's type is not supported", "a tensor is empty", "sequences and optionals", "not a tensor of",
-    "computes on integers", "has the type", "not valid in opset 21", "training mode", "has one scale",
+    "computes on integers", "has the type", "not valid in opset 21", "training mode",
     "its last, dilated window", "window has 3 axes", "its output is not supported", "crops a whole axis",
-    "antialiases", "tf_crop_and_resize", "mode is cubic", "differs from the original", "has a reduction",
+    "differs from the original", "has a reduction",
     "its reduction is not",  # ScatterND's mean, which came after opset 21
 )  # fmt: skip
 

@@ -283,3 +283,108 @@ def test_a_dynamically_quantized_model_calibrates(tmp_path):
     assert precisions(artifact) == {"int8"}
     assert "dequantized and then calibrated" in artifact.warnings[0]
     assert len(artifact.to_bytes()) < 1.1 * len(calibrates(model).to_bytes())
+
+
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("corners", [0, 1])
+@pytest.mark.parametrize(
+    ("mode", "sizes", "opset"),
+    [
+        ("bilinear", [5, 7], 16), ("bicubic", [2, 6], 16), ("nearest", [5, 4], 20), ("cubic", [6, 5], 22),
+        ("linear", [3, 4, 2], 20), ("nearest", [3, 4, 5], 22),
+    ],
+)  # fmt: skip
+def test_grid_sample(padding, corners, mode, sizes, opset):
+    grid = [2, *[6, 5, 3][: len(sizes)], len(sizes)]
+    attributes = f'mode="{mode}", padding_mode="{padding}", align_corners={corners}'
+    model = parse(
+        f"(float{[2, 3, *sizes]} x, float{grid} g) => (y) {{ y = GridSample<{attributes}>(x, g) }}", opset
+    )
+    feeds = random_feeds(model)
+    feeds["g"][0] = np.round(feeds["g"][0] * 4) / 2  # on the edges, and between pixels
+    matches(model, feeds, 105)
+
+
+@pytest.mark.parametrize("mode", ["avg", "max"])
+@pytest.mark.parametrize("ratio", [0, 1, 3])
+@pytest.mark.parametrize(("origin", "opset"), [("", 10), ("", 16), ("output_half_pixel", 21)])
+def test_roi_align(mode, ratio, origin, opset):
+    model = parse(
+        f"""(float[2,5,9,12] x, float[20,4] boxes, int64[20] at) => (y) {{
+            y = RoiAlign<mode="{mode}", sampling_ratio={ratio}, output_height=3, output_width=2,
+                spatial_scale=0.5
+                {origin and f', coordinate_transformation_mode="{origin}"'}>(x, boxes, at) }}""",
+        opset,
+    )
+    random = np.random.default_rng(0)
+    starts, lengths = random.uniform(-8, 20, (20, 2)), random.choice([0, 0.5, 3, 11, 40], (20, 2))
+    boxes = f32(np.hstack([starts, starts + lengths]))
+    matches(model, random_feeds(model) | {"boxes": boxes, "at": random.integers(2, size=20)})
+
+
+def test_sampled_feature_maps_calibrate():
+    model = parse(
+        """(float[1,8,24,24] x, float[1,20,20,2] g) => (y, z, u) {
+            c = Conv(x, w) r = Relu(c) t = Tanh(g) s = GridSample(r, t) y = Conv(s, v)
+            b = RoiAlign<output_height=7, output_width=7>(r, boxes, at) z = Conv(b, v)
+            l = Resize<mode="cubic">(r, , twice) u = Conv(l, v) }""",
+        w=(32, 8, 1, 1), v=(4, 32, 1, 1), boxes=f32([[1, 2, 9, 20]]), at=[0], twice=f32([1, 1, 2, 2]),
+    )  # fmt: skip
+    assert precisions(calibrates(model)) == {"int8"}
+
+
+@pytest.mark.parametrize(
+    "origin", ["half_pixel", "pytorch_half_pixel", "half_pixel_symmetric", "align_corners", "asymmetric"]
+)
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        'mode="cubic"', 'mode="cubic", cubic_coeff_a=-0.5, exclude_outside=1', 'mode="cubic", antialias=1',
+        'mode="linear", antialias=1', 'mode="linear", antialias=1, exclude_outside=1',
+    ],
+)  # fmt: skip
+def test_cubic_and_antialiased_resize(origin, attributes):
+    resize = f'Resize<{attributes}, coordinate_transformation_mode="{origin}">'
+    model = parse(
+        f"""(float[2,3,11,20] x) => (y, z) {{ y = {resize}(x, , scales) z = {resize}(x, , , sizes) }}""",
+        scales=f32([1, 1, 2.5, 0.45]), sizes=[2, 3, 3, 20],
+    )  # fmt: skip
+    matches(model, least=100)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("outside", [0.0, 7.5])
+def test_crop_and_resize(mode, outside):
+    model = parse(
+        f"""(float[1,2,9,8] x) => (y) {{ y = Resize<mode="{mode}", extrapolation_value={outside},
+            coordinate_transformation_mode="tf_crop_and_resize">(x, roi, , sizes) }}""",
+        roi=f32([0, 0, -0.2, 0.3, 1, 1, 0.7, 1.3]), sizes=[1, 2, 6, 11],
+    )  # fmt: skip
+    matches(model, least=100)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+@pytest.mark.parametrize("largest", [0, 1])
+def test_top_k_tells_every_integer_apart(dtype, largest):
+    limits, random = np.iinfo(dtype), np.random.default_rng(0)
+    x = random.choice(dtype([limits.min, 0, limits.max - 3]), (30, 2)) + random.integers(
+        4, size=(30, 2), dtype=dtype
+    )
+    node = f"y, at = TopK<axis=0, largest={largest}>(x, k)"
+    model = parse(f"({limits.dtype}[30,2] x) => (y, at) {{ {node} }}", k=[17])
+    np.testing.assert_equal(run_everywhere(bittrue.compile(model), {"x": x}), reference(model, {"x": x}))
+
+
+def test_an_lstm_on_unsorted_packed_sequences():
+    model = parse(
+        """(float[6,3,8] x, int64[3] lengths) => (y, last) {
+            sorted, order = TopK(lengths, three) counts = Cast<to=6>(sorted)
+            by_length = Gather<axis=1>(x, order)
+            all = LSTM<hidden_size=8>(by_length, w, r, , counts)
+            back = ScatterElements(zeros, order, places) y = Gather<axis=2>(all, back)
+            ends = Sub(lengths, one) last = Gather(y, ends) }""",
+        w=(1, 32, 8), r=(1, 32, 8), three=[3], one=1, zeros=[0, 0, 0], places=[0, 1, 2],
+    )  # fmt: skip
+    samples = [random_feeds(model, seed) | {"lengths": np.roll([2, 6, 4], seed)} for seed in range(9)]
+    matches(model, samples[0], 100)
+    assert precisions(matches(model, samples[0], 25, calibration=samples[1:], precision="int8")) == {"int16"}

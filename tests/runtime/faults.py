@@ -26,14 +26,17 @@ from bittrue.program.ops import (
     Pick,
     Pool,
     Rank,
+    RankIntegers,
     Recur,
     Reduce,
     Reduction,
     Resize,
+    RoiAlign,
     Scatter,
     Softmax,
     Suppress,
     Table,
+    WeightedGather,
 )
 
 
@@ -124,6 +127,9 @@ RECUR = Recur(
     ones(1, 3, 1, dtype=np.int32), ones(1, 3, 2),
 )  # fmt: skip
 SCATTER = Scatter("scatter", f32(5, 4), port("x", (5, 4), np.float32), i64(2, 1), f32(2, 4), Combination.ADD)
+INTEGERS = RankIntegers("integers", i64(2, 3), i64(2, 5), 0)
+TAPS = WeightedGather("taps", f32(2, 5, 4), f32(2, 3, 4), ones(2, 5, 2, dtype=np.int32), ones(2, 5, 2))
+ROI = RoiAlign("roi", f32(2, 3, 3, 4), f32(1, 5, 5, 4), f32(2, 4), i64(2), 1.0, 2, 1, Reduction.MEAN)
 SOFTMAX = Softmax("softmax", f32(2, 3, 4), f32(2, 3, 4), 0)
 RESIZE = Resize("resize", f32(1, 5, 5, 4), f32(1, 3, 3, 4), *[LERP.indices, LERP.fractions] * 2)
 MOMENTS = Moments("moments", f32(1, 2, 2, 4), f32(1, 300, 4))
@@ -189,9 +195,12 @@ NEWER = {
     "reduction": [
         *(alone(POOL, reduction=number) for number in (4, 6)),
         *(alone(REDUCE, reduction=number) for number in (5, -1)),
+        alone(ROI, reduction=Reduction.SUM),
     ],
     "parameter": [
         alone(POOL, ceil=2),
+        alone(ROI, half_pixel=2),
+        alone(INTEGERS, ascending=2),
         alone(RECUR, backward=2),
         alone(SUPPRESS, centered=2),
         alone(NORMALIZE, centered=2),
@@ -390,6 +399,20 @@ DAMAGED = {
     "pick: wrong types": [alone(PICK, x=u8(5, 2, 3))],
     "pick: bad indices": [alone(PICK, indices=[view]) for view in (ones(2, 3), ones(3, 2, dtype=np.int32))],
     "rank: wrong shapes": [alone(RANK, x=f32(*shape)) for shape in ((2, 2), (1, 5), (2, 5, 1))],
+    "integers: wrong shapes": [alone(INTEGERS, x=i64(2, 2))],
+    "integers: wrong types": [alone(INTEGERS, x=f32(2, 5)), alone(INTEGERS, out=f32(2, 3))],
+    "taps: wrong shapes": [alone(TAPS, x=f32(*shape)) for shape in ((1, 3, 4), (2, 3, 3), (2, 3, 4, 1))],
+    "taps: bad indices": [
+        alone(TAPS, indices=ones(2, 5, 2)),
+        *(alone(TAPS, indices=ones(*shape, dtype=np.int32)) for shape in ((1, 5, 2), (2, 4, 2), (2, 5))),
+    ],
+    "taps: bad weights": [alone(TAPS, weights=view) for view in (ones(2, 5, 1), TAPS.indices)],
+    "roi: wrong shapes": [
+        *(alone(ROI, x=f32(*shape)) for shape in ((1, 5, 5, 3), (5, 5, 4))),
+        *(alone(ROI, boxes=f32(*shape)) for shape in ((1, 4), (2, 3), (2, 4, 1))),
+    ],
+    "roi: bad indices": [alone(ROI, images=view) for view in (f32(2), i64(1), i64(2, 1))],
+    "roi: bad size": [alone(ROI, samples=4097)],
     "rank: wrong types": [alone(RANK, out=f32(2, 3))],
     "rank: bad size": [alone(RANK, out=i64(1, 1 << 23), x=f32(1, 1 << 23))],
     "suppress: wrong shapes": [

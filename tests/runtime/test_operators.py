@@ -16,12 +16,15 @@ from bittrue.program.ops import (
     Map,
     MatMul,
     Pool,
+    RankIntegers,
     Reduce,
     Reduction,
+    RoiAlign,
     Table,
+    WeightedGather,
     steps_of,
 )
-from bittrue.program.tensors import BFLOAT16, FLOAT32, INT16, INT32, UINT8
+from bittrue.program.tensors import BFLOAT16, FLOAT32, INT16, INT32, INT64, UINT8
 
 ACTIVATIONS = (UINT8, UINT8, INT16, FLOAT32, FLOAT32, BFLOAT16)
 seeds = pytest.mark.parametrize("seed", range(24))
@@ -165,3 +168,36 @@ def test_gather_lerp_and_lrn(seed):
     check(rng, Lerp("lerp", out, x, constant(indices, INT32), constant(rng.random(m), FLOAT32)))
     x, out = (random_port(rng, name, (outer, inner), pick(rng, ACTIVATIONS)) for name in "xy")
     check(rng, Lrn("lrn", out, x, int(n), 0.25, pick(rng, (0.75, 0.5)), 2.0))
+
+
+@seeds
+def test_weighted_gather(seed):
+    rng = np.random.default_rng(seed)
+    (outer, n, m, taps), inner = rng.integers(1, (4, 9, 70, 11)), pick(rng, (1, 3, 33, 1100))
+    out = random_port(rng, "y", (outer, inner, m), pick(rng, ACTIVATIONS)).transpose((0, 2, 1))
+    x = shuffled(rng, "x", (outer, n, inner), pick(rng, ACTIVATIONS))
+    indices = constant(rng.integers(-1, n + 1, (taps, outer, m)), INT32).transpose((1, 2, 0))
+    check(rng, WeightedGather("taps", out, x, indices, shuffled(rng, "w", indices.shape, FLOAT32)), seed % 2)
+
+
+@seeds
+def test_roi_align(seed):
+    rng = np.random.default_rng(seed)
+    (batch, height, width, rows, columns), channels = (
+        rng.integers(1, (3, 9, 9, 4, 4)),
+        pick(rng, (1, 19, 1030)),
+    )
+    corners = rng.integers(-8, 24, (9, 4)) * pick(rng, (0.5, 0.37))
+    corners[np.arange(3), rng.integers(4, size=3)] = rng.choice([np.nan, np.inf, -np.inf, 3e38, -900], 3)
+    out = random_port(rng, "y", (9, rows, columns, channels), pick(rng, ACTIVATIONS), slack=seed % 2)
+    x = shuffled(rng, "x", (batch, height, width, channels), pick(rng, ACTIVATIONS))
+    boxes, images = constant(corners, FLOAT32), constant(rng.integers(-batch, batch, 9), INT64)
+    how = pick(rng, (Reduction.MEAN, Reduction.MAX))
+    check(rng, RoiAlign("roi", out, x, boxes, images, 0.75, seed % 3, seed // 3 % 2, how), seed % 4 == 0)
+
+
+@seeds
+def test_rank_integers(seed):
+    rng = np.random.default_rng(seed)
+    x = shuffled(rng, "x", (3, n := rng.integers(1, 70)), pick(rng, (INT32, INT64)))
+    check(rng, RankIntegers("rank", port("y", (3, rng.integers(1, n + 1)), INT64), x, seed % 2))

@@ -3,8 +3,8 @@
 #include "convert.h"
 
 #define BT_ROW_KERNELS                                                                                       \
-    .rescale = rescale, .apply = apply, .fold = fold, .lerp = lerp, .lrn = lrn, .widen = widen,              \
-    .center = center, .max_u8 = max_u8, .interleave = interleave
+    .rescale = rescale, .apply = apply, .fold = fold, .weigh = weigh, .lerp = lerp, .lrn = lrn,              \
+    .widen = widen, .center = center, .max_u8 = max_u8, .interleave = interleave
 
 BT_INLINE void rescale_as(bool integer, bool residual, bt_rescale_args a, float *restrict values) {
     for (size_t at = 0; at < a.pixels * a.width; at += a.width)
@@ -107,6 +107,20 @@ static void fold(bt_function function, const float *x, size_t rows, ptrdiff_t pi
     if (function == BT_ADD) fold_as(BT_ADD, x, rows, pitch, total, n);
     if (function == BT_MIN) fold_as(BT_MIN, x, rows, pitch, total, n);
     if (function == BT_MAX) fold_as(BT_MAX, x, rows, pitch, total, n);
+}
+
+static void weigh(const float *const *rows, const float *weights, size_t taps, float *restrict total,
+                  size_t n) {
+    if (taps == BT_TAPS) {
+        const float *a = rows[0], *b = rows[1], *c = rows[2], *d = rows[3];
+        const float p = weights[0], q = weights[1], r = weights[2], s = weights[3];
+        for (size_t i = 0; i < n; i++) total[i] = total[i] + p * a[i] + q * b[i] + r * c[i] + s * d[i];
+        return;
+    }
+    ROLLED for (size_t tap = 0; tap < taps; tap++) {
+        const float *row = rows[tap], weight = weights[tap];
+        for (size_t i = 0; i < n; i++) total[i] = total[i] + weight * row[i];
+    }
 }
 
 static void lerp(const float *a, const float *b, float fraction, float *restrict out, size_t n) {

@@ -29,7 +29,10 @@ BT_INTERNAL const uint32_t bt_zeros[BT_MAX_CHANNELS] = {0};
     X(bt_scatter_operator, 1)                                                                                \
     X(bt_softmax_operator, 1)                                                                                \
     X(bt_resize_operator, 1)                                                                                 \
-    X(bt_moments_operator, 0)
+    X(bt_moments_operator, 0)                                                                                \
+    X(bt_weightedgather_operator, 0)                                                                         \
+    X(bt_roialign_operator, 4)                                                                               \
+    X(bt_rankintegers_operator, 1)
 
 #define DECLARATION(name, count) extern const bt_operator name;
 OPERATORS(DECLARATION)

@@ -1,4 +1,4 @@
-/* Rank, Suppress and Find: each writes the int64 indices of the elements that it selects. */
+/* Rank, RankIntegers, Suppress and Find: each writes the int64 indices of the elements that it selects. */
 #include "ops.h"
 
 #include <math.h>
@@ -98,8 +98,7 @@ static void run_rank(const bt_step *step, bt_worker *worker, size_t row) {
         put(worker, out, bt_along(out, 0, row) + bt_along(out, 1, i), index_of(keys_in(worker)[i]));
 }
 
-static bt_status prepare_rank(bt_step *step, bt_model *model) {
-    (void)model;
+static inline bt_status plan_ranking(bt_step *step) {
     const bt_view *out = &step->views[0];
     const bt_view *x = &step->views[1];
     BT_REQUIRE(step,
@@ -107,10 +106,66 @@ static bt_status prepare_rank(bt_step *step, bt_model *model) {
                "wrong shapes");
     BT_REQUIRE(step, out->dtype == BT_INT64, "wrong types");
     BT_REQUIRE(step, out->shape[1] <= MAX_CANDIDATES, "bad size");
-    step->run = run_rank;
     step->tasks = x->shape[0];
     step->scratch_bytes = BT_BLOCK * sizeof(float) + out->shape[1] * sizeof(uint64_t);
     return BT_OK;
+}
+
+static bt_status prepare_rank(bt_step *step, bt_model *model) {
+    (void)model;
+    step->run = run_rank;
+    return plan_ranking(step);
+}
+
+/* ---- RankIntegers: likewise. A value leaves no room for its index in a key, so the heap holds indices. ----
+ */
+
+typedef struct {
+    const int64_t *wide;
+    const int32_t *narrow; /* if those are not set */
+    ptrdiff_t step;
+    int64_t flip; /* all ones if the least comes first */
+} integer_row;
+
+static bool ranks_lower(const integer_row *row, uint64_t i, uint64_t j) {
+    ptrdiff_t p = (ptrdiff_t)i * row->step, q = (ptrdiff_t)j * row->step;
+    int64_t a = (row->wide ? row->wide[p] : row->narrow[p]) ^ row->flip;
+    int64_t b = (row->wide ? row->wide[q] : row->narrow[q]) ^ row->flip;
+    return a < b || (a == b && i > j);
+}
+
+BT_NOINLINE void sink_index(const integer_row *row, uint64_t *heap, size_t size, size_t at, uint64_t index) {
+    for (size_t child; (child = 2 * at + 1) < size; at = child) {
+        child += child + 1 < size && ranks_lower(row, heap[child + 1], heap[child]);
+        if (ranks_lower(row, index, heap[child])) break;
+        heap[at] = heap[child];
+    }
+    heap[at] = index;
+}
+
+static void run_rankintegers(const bt_step *step, bt_worker *worker, size_t task) {
+    const bt_view *out = &step->views[0];
+    const bt_view *x = &step->views[1];
+    const void *data = bt_at(worker, x, bt_along(x, 0, task));
+    integer_row row = {x->dtype == BT_INT64 ? data : NULL, data, x->strides[1],
+                       -(int64_t)step->parameters[0]};
+    uint64_t *heap = keys_in(worker);
+    size_t k = out->shape[1];
+    for (size_t at = k; at-- > 0;) sink_index(&row, heap, k, at, at);
+    for (size_t i = k; i < x->shape[1]; i++)
+        if (ranks_lower(&row, heap[0], i)) sink_index(&row, heap, k, 0, i);
+    while (k-- > 0) {
+        put(worker, out, bt_along(out, 0, task) + bt_along(out, 1, k), (int64_t)heap[0]);
+        sink_index(&row, heap, k, 0, heap[k]);
+    }
+}
+
+static bt_status prepare_rankintegers(bt_step *step, bt_model *model) {
+    (void)model;
+    BT_REQUIRE_KNOWN(step, step->parameters[0] <= 1, "parameter");
+    BT_REQUIRE(step, step->views[1].dtype == BT_INT32 || step->views[1].dtype == BT_INT64, "wrong types");
+    step->run = run_rankintegers;
+    return plan_ranking(step);
 }
 
 /* ---- Suppress: boxes (batch, n, 4) and scores (batch, classes, n) to (batch, classes, m). ---- */
@@ -239,6 +294,8 @@ static bt_status prepare_find(bt_step *step, bt_model *model) {
 
 BT_INTERNAL const bt_operator bt_rank_operator = {
     .name = "rank", .prepare = prepare_rank, .min_views = 2, .max_views = 2};
+BT_INTERNAL const bt_operator bt_rankintegers_operator = {
+    .name = "rank integers", .prepare = prepare_rankintegers, .min_views = 2, .max_views = 2};
 BT_INTERNAL const bt_operator bt_find_operator = {
     .name = "find", .prepare = prepare_find, .min_views = 2, .max_views = 2};
 BT_INTERNAL const bt_operator bt_suppress_operator = {.name = "suppress",

@@ -59,6 +59,19 @@ void test_fold(const bt_kernels *set) {
     CHECK(same_floats(total, expected, n));
 }
 
+void test_weigh(const bt_kernels *set) {
+    size_t n = size_in(1, 67), taps = (size_t)random_in(0, BT_TAPS);
+    float *weights = random_floats(BT_TAPS), *total = random_floats(n), *expected = guarded(4 * n);
+    const float *rows[BT_TAPS] = {NULL};
+    memcpy(expected, total, 4 * n);
+    for (size_t tap = 0; tap < taps; tap++) {
+        rows[tap] = random_floats(n);
+        for (size_t i = 0; i < n; i++) expected[i] += weights[tap] * rows[tap][i];
+    }
+    set->weigh(rows, weights, taps, total, n);
+    CHECK(same_floats(total, expected, n));
+}
+
 void test_lerp(const bt_kernels *set) {
     size_t n = size_in(1, 67);
     float *a = random_floats(n), *b = random_floats(n), *out = guarded(4 * n), *expected = guarded(4 * n);

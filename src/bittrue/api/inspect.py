@@ -29,11 +29,11 @@ _WORK = {
     ops.MatMul: "a product of two activations",
     ops.Pool: "averaging",
     ops.Reduce: "a reduction",
-    **dict.fromkeys((ops.Lerp, ops.Resize), "interpolation"),
+    **dict.fromkeys((ops.Lerp, ops.Resize, ops.RoiAlign, ops.WeightedGather), "interpolation"),
     ops.Softmax: "softmax",
     ops.Lrn: "LRN",
     **dict.fromkeys((ops.Normalize, ops.Moments), "normalization"),
-    **dict.fromkeys((ops.Rank, ops.Suppress, ops.Find), "a selection"),
+    **dict.fromkeys((ops.Rank, ops.RankIntegers, ops.Suppress, ops.Find), "a selection"),
 }
 
 

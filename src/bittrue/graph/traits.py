@@ -92,6 +92,7 @@ TRAITS: dict[str, Traits] = {
     "GlobalMaxPool": Traits(role=Role.POOLS),
     "Greater": Traits(lambda a, b: f.less(b, a), exact=True),
     "GreaterOrEqual": Traits(lambda a, b: f.at_most(b, a), exact=True),
+    "GridSample": Traits(),
     "GroupNormalization": Traits(),
     "HardSigmoid": Traits(lambda x, *, alpha=0.2, beta=0.5: f.clip(x * alpha + beta, 0, 1)),
     "HardSwish": Traits(lambda x: x * f.clip(x * (1 / 6) + 0.5, 0, 1)),
@@ -128,6 +129,7 @@ TRAITS: dict[str, Traits] = {
     "ReduceSum": Traits(role=Role.POOLS, normalizes=True),
     "Relu": Traits(lambda x: f.maximum(x, 0), exact=True),
     "Resize": Traits(),  # but see `traits_of`
+    "RoiAlign": Traits(),
     "Round": Traits(lambda x: f.nearest(x)),
     "Selu": Traits(lambda x, *, alpha=1.6732632, gamma=1.050701: f.elu(x, alpha=alpha) * gamma),
     "Sigmoid": Traits(f.sigmoid),

@@ -18,6 +18,7 @@ MAX_AXIS = 1 << 16  # of a Softmax
 MAX_SOURCE_ROW = 1 << 24  # elements, for a Resize
 MOMENT_ROWS = 256
 MAX_RECUR_TERMS = 1 << 16
+MAX_ROI_SAMPLES = 4096  # along one side of a bin
 ADDED = {"added": True}  # marks a last view that is left out when absent, as version 1 knows none there
 
 
@@ -526,6 +527,56 @@ class Moments(AxisOp):
     x: View
 
 
+@dataclass(eq=False)
+class WeightedGather(Op):
+    """(outer, n, inner) to (outer, m, inner), each a weighted sum of some of the n."""
+
+    x: View
+    indices: View  # (outer, m, taps), int32
+    weights: View  # likewise, float32
+
+    @property
+    def version(self) -> int:
+        return 4
+
+
+@dataclass(eq=False)
+class RoiAlign(Op):
+    """(n, h, w, c) to (boxes, rows, columns, c): a reduction over bilinear samples in each bin."""
+
+    x: View
+    boxes: View  # (boxes, 4): left, top, right, bottom
+    images: View  # (boxes), int64: which of the n each is in
+    scale: float  # from the boxes' units to pixels
+    samples: int  # along each side of a bin, or 0 for one a pixel
+    half_pixel: int  # 1 if a pixel's centre is half way across it
+    reduction: Reduction
+
+    @property
+    def version(self) -> int:
+        return 4
+
+    def unknown(self) -> str | None:
+        if self.reduction not in (Reduction.MEAN, Reduction.MAX):
+            return "reduction"
+        return None if self.half_pixel in (0, 1) else "parameter"
+
+
+@dataclass(eq=False)
+class RankIntegers(Op):
+    """As Rank, by the stored int32 or int64 values, which float32 could not tell apart."""
+
+    x: View
+    ascending: int  # 1 if the least comes first
+
+    @property
+    def version(self) -> int:
+        return 4
+
+    def unknown(self) -> str | None:
+        return None if self.ascending in (0, 1) else "parameter"
+
+
 # An operator's index here is its number in an artifact.
 OPS: tuple[type[Op], ...] = (
     *(Conv, MatMul, Pool, Reduce, Map, Table, Copy, Gather, Lerp, Lrn),
@@ -533,4 +584,5 @@ OPS: tuple[type[Op], ...] = (
     *(Dense, Normalize, Attention),
     *(Recur, Scatter),
     *(Softmax, Resize, Moments),
+    *(WeightedGather, RoiAlign, RankIntegers),
 )

@@ -10,7 +10,15 @@ from numpy.typing import NDArray
 from bittrue.core.errors import RunTimeoutError
 from bittrue.core.float_modes import default_float_modes
 from bittrue.program import Program, View
-from bittrue.simulator import axis_ops, operators, per_token_ops, recurrences, selections, windows  # noqa: F401
+from bittrue.simulator import (  # noqa: F401
+    axis_ops,
+    interpolation,
+    operators,
+    per_token_ops,
+    recurrences,
+    selections,
+    windows,
+)
 from bittrue.simulator.meanings import meaning
 from bittrue.simulator.memory import Memory
 

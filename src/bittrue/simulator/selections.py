@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from bittrue.program.ops import Find, Pick, Rank, Suppress
+from bittrue.program.ops import Find, Pick, Rank, RankIntegers, Suppress
 from bittrue.simulator.boxes import boxes
 from bittrue.simulator.meanings import meaning
 from bittrue.simulator.memory import Floats, Memory
@@ -23,6 +23,12 @@ def pick(op: Pick, memory: Memory) -> None:
 def rank(op: Rank, memory: Memory) -> None:
     for rows in boxes(op.x.shape[:1], op.x.shape[1]):
         memory[op.out][rows] = _best_first(memory.load(op.x, rows))[:, : op.out.shape[1]]
+
+
+@meaning.register
+def rank_integers(op: RankIntegers, memory: Memory) -> None:
+    keys = memory[op.x] if op.ascending else ~memory[op.x]
+    memory[op.out] = np.argsort(keys, kind="stable")[:, : op.out.shape[1]]
 
 
 @meaning.register

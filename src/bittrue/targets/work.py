@@ -92,6 +92,10 @@ def _counts(op: ops.Op, kernel: Kernel) -> Counts:
             yield "lerp", size
             yield from _access("load", op.x, width=out.shape[2], repeats=2)
             yield from _access("store", out, width=out.shape[2])
+        case ops.WeightedGather():
+            yield from _taps(op, op.indices.shape[2])
+        case ops.RoiAlign():  # where the samples follow a box's size, two each way are usual
+            yield from _taps(op, 4 * (op.samples or 2) ** 2)
         case ops.Lrn():
             yield "lrn", size
             yield "lrn window", size * op.size
@@ -157,6 +161,14 @@ def _dense(op: ops.Dense, kernel: Kernel) -> Counts:
     yield "dense sums", size
     yield "dense activation", size * (op.activation not in (ops.Activation.NONE, ops.Activation.RELU))
     yield "dense residual", size * bool(op.residual)
+
+
+def _taps(op: ops.WeightedGather | ops.RoiAlign, taps: int) -> Counts:
+    size = op.out.size
+    yield "apply ADD", size * taps
+    yield "gather rows", size / op.out.shape[-1] * taps
+    yield f"load {_type(op.x)}", size * taps * (op.x.dtype.name != "float32")
+    yield from _access("store", op.out)
 
 
 def _copy(op: ops.Copy | ops.Table) -> Counts:

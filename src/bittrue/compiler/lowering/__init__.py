@@ -19,6 +19,7 @@ from bittrue.compiler.lowering import (  # noqa: F401 - imported for their rules
     recurrences,
     reductions,
     resize,
+    sampling,
     selections,
     spectra,
     transformers,

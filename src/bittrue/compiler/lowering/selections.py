@@ -19,22 +19,22 @@ from bittrue.core.limits import MAX_CANDIDATES, MAX_RANK
 from bittrue.graph import edit
 from bittrue.graph.expressions import less, where
 from bittrue.program import View, constant
-from bittrue.program.ops import Find, Pick, Rank, Suppress
-from bittrue.program.tensors import INT64
+from bittrue.program.ops import Find, Pick, Rank, RankIntegers, Suppress
+from bittrue.program.tensors import INT32, INT64
 
 
 @lowers("TopK")
 def top_k(b: Builder, node: ir.Node) -> list[View | None]:
     x, (values, indices) = b.view(node.inputs[0]), node.outputs
     axis = edit.attribute(node, "axis", -1) % len(x.shape)
-    if x.dtype.kind in "iu" and x.dtype.itemsize > 2:
-        raise UnsupportedError(f"it computes on {x.dtype}, and activations are float or quantized")
     if (k := edit.dims(values)[axis]) > MAX_CANDIDATES:
         raise UnsupportedError(f"it selects more than {MAX_CANDIDATES:,} values")
-    keys = x if edit.attribute(node, "largest", 1) else b.compute(-Read(x), x.shape)
+    ascending, is_wide = not edit.attribute(node, "largest", 1), x.dtype in (INT32, INT64)
+    keys = b.compute(-Read(x), x.shape) if ascending and not is_wide else x
     others = [other for other in range(len(x.shape)) if other != axis]
     order = b.tensor(resized(x.shape, axis, k), [*others, axis], indices.name, dtype=INT64)
-    b.ops.append(Rank(b.layer, b.grouped(order, others, [axis]), b.grouped(keys, others, [axis])))
+    out, rows = (b.grouped(view, others, [axis]) for view in (order, keys))
+    b.ops.append(RankIntegers(b.layer, out, rows, int(ascending)) if is_wide else Rank(b.layer, out, rows))
     wanted = values.uses() or values.is_graph_output()
     return [_along(b, x, axis, order, values.name) if wanted else None, order]
 

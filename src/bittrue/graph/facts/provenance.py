@@ -297,8 +297,9 @@ def _resized(node: ir.Node, given: list[Provenance]) -> Provenance:
     found = _pooled(node, given[0], axes, lambda a: a)
     if node.op_type in ("Tile", "Pad"):
         return found
-    exact = node.op_type == "Resize" and attribute(node, "mode", "nearest") == "nearest"
-    return found if exact else found._replace(kinds=_kept(found.kinds, Kind.LINEAR | _SCORE))
+    mode = attribute(node, "mode", "nearest") if node.op_type == "Resize" else None
+    kept = Kind.LINEAR if mode == "cubic" else Kind.LINEAR | _SCORE  # a cubic overshoots
+    return found if mode == "nearest" else found._replace(kinds=_kept(found.kinds, kept))
 
 
 # ---- Choosing elements ----

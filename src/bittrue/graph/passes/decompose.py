@@ -61,6 +61,20 @@ def _affine_grid(editor: Editor, node: ir.Node) -> Results:
     return [editor.reshape(moved, (-1, *points.shape[:-1], len(axes)))]
 
 
+@_rule("Resize")
+def _extrapolate(editor: Editor, node: ir.Node) -> Results:
+    """A crop gives zeros outside the image, which commutes with scaling. Any other value is put in after."""
+    x, value = node.inputs[0], attribute(node, "extrapolation_value")
+    if not value or attribute(node, "coordinate_transformation_mode") != "tf_crop_and_resize":
+        return []
+    del node.attributes["extrapolation_value"]
+    ones = editor.op("Expand", number(editor, 1, x), editor.ints(dims(x)))
+    (zeros_outside,), (inside,) = editor.copy(node), editor.copy(node, ones)
+    return [
+        editor.op("Where", editor.cast(inside, ir.DataType.BOOL), zeros_outside, number(editor, value, x))
+    ]
+
+
 @_rule(*RECURRENT)
 def _time_first(editor: Editor, node: ir.Node) -> Results:
     """ONNX Runtime, which calibrates, refuses a layout with the batch first."""

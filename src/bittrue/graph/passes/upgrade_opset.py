@@ -100,6 +100,10 @@ def _from_older(editor: Editor, node: ir.Node, version: int) -> bool:
         case "DFT" if version < 20:  # its axis was an attribute, with another default
             set_input(node, 2, editor.constant(attribute(node, "axis", 1), f"{node.name}.axis", np.int64))
             set_attributes(node, axis=None)
+        case "GridSample":  # before opset 20, it had two axes and said so
+            set_attributes(node, mode=attribute(node, "mode", "linear").removeprefix("bi"))
+        case "RoiAlign" if version < 16:
+            set_attributes(node, coordinate_transformation_mode="output_half_pixel")
         case "Split" if operand(node, 1) is None:
             set_attributes(node, num_outputs=len(node.outputs))
         case "BatchNormalization" if attribute(node, "spatial", 1) or len(dims(node.inputs[1])) == 1:

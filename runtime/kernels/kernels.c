@@ -10,7 +10,7 @@ extern const bt_kernels bt_portable, bt_avx2, bt_avxvnni, bt_avx512vnni, bt_neon
     bt_simd128, bt_micro;
 
 const bt_speeds bt_avx2_speeds = {
-    .bytes = {0, 30, 37, 41}, .int16 = 24, .transform = 6, .fetch = 6, .sparse_percent = 36};
+    .bytes = {0, 30, 37, 41}, .int16 = 24, .transform = 3, .fetch = 6, .sparse_percent = 36};
 
 #if (defined(__x86_64__) || defined(_M_X64) || defined(__aarch64__) || defined(_M_ARM64) ||                  \
      defined(__wasm__)) &&                                                                                   \

@@ -77,6 +77,10 @@ def random_conv(rng, family):
         kernel, strides, dilations, groups = pick((1, 1), (2, 3)), (1, 1), (1, 1), 1
         inputs, outputs = rng.integers(2100, 2200) // math.prod(kernel), rng.integers(505, 1100)
         size, pads = (0, 0), (0, 0, 0, 0)
+    elif family == "atrous":  # Winograd on each phase, and on each group
+        kernel, strides, dilations = (3, 3), (1, 1), pick((1, 1), (2, 2), (4, 4), (3, 1), (1, 5), (6, 6))
+        groups, inputs, outputs = pick((1, 64, 64), (2, 48, 56), (3, 70, 36))
+        size, pads = rng.integers(22, 45, 2), pick(pads, np.tile(dilations, 2))
     elif family == "winograd":
         kernel, strides, dilations, groups = (3, 3), (1, 1), (1, 1), 1
         inputs, outputs = rng.integers(16, 100), rng.integers(48, 140)
@@ -91,7 +95,9 @@ def random_conv(rng, family):
     elif family == "winograd" and size.max() < 14:  # several images in a tile
         batch = pick(3, 7, 11)
     x_type = (
-        UINT8 if family in ("winograd", "narrow") else pick(UINT8, UINT8, UINT8, INT16, FLOAT32, BFLOAT16)
+        UINT8
+        if family in ("winograd", "atrous", "narrow")
+        else pick(UINT8, UINT8, UINT8, INT16, FLOAT32, BFLOAT16)
     )
     if family == "mobile":
         x_type = pick(x_type, x_type, FLOAT32)
@@ -129,6 +135,7 @@ FAMILIES = {
     "grouped": 24,
     "gemv": 10,
     "tall": 16,
+    "atrous": 16,
     "deep": 16,
     "wide": 12,
     "spread": 16,
@@ -237,6 +244,19 @@ def test_the_quantizer_is_told_the_method_that_the_loader_picks(side, inputs, gr
         conv_method(ConvShape(batch=1, groups=groups, inputs=inputs, outputs=64 // groups, **axes)) == method
     )
     assert kernel_of(op, "avx2", x=np.zeros(x.shape, UINT8)).split()[0] == method
+
+
+@needs_avx2
+@pytest.mark.parametrize(("dilation", "groups"), [(2, 1), (5, 1), (1, 2)])
+def test_dilated_and_grouped_layers_run_by_winograd(dilation, groups):
+    rng = np.random.default_rng(0)
+    x, out = port("x", (1, 37, 38, 64 * groups), UINT8), port("y", (1, 37, 38, 128), INT32)
+    weights = constant(rng.integers(-25, 26, (128, 3, 3, 64)), INT8)
+    op = Conv("conv", out, x, weights, constant(np.ones(128), FLOAT32))
+    op.dilations, op.pads = (dilation,) * 2, (dilation,) * 4
+    values = rng.integers(0, 256, x.shape).astype(UINT8)
+    assert kernel_of(op, "avx2", x=values) == "winograd i16"
+    same_everywhere(op, x=values)
 
 
 def exact_sums(weights, size=1):

@@ -44,7 +44,7 @@ const bt_kernels bt_avx512vnni = {
     .name = "avx512vnni",
     .base = &bt_avx2,
     .speeds =
-        &(const bt_speeds){.bytes = {60}, .int16 = 30, .transform = 5, .fetch = 12, .sparse_percent = 36},
+        &(const bt_speeds){.bytes = {60}, .int16 = 30, .transform = 3.3f, .fetch = 12, .sparse_percent = 36},
     /* It has two units that multiply, and no more for anything else. Its shared cache is slow. */
     .xeon_speeds =
         &(const bt_speeds){.bytes = {112}, .int16 = 50, .transform = 3.7f, .fetch = 8, .sparse_percent = 60},

@@ -32,7 +32,7 @@ const bt_kernels bt_avxvnni = {
     .name = "avxvnni",
     .base = &bt_avx2,
     .speeds =
-        &(const bt_speeds){.bytes = {58}, .int16 = 29, .transform = 4, .fetch = 12, .sparse_percent = 36},
+        &(const bt_speeds){.bytes = {58}, .int16 = 29, .transform = 3, .fetch = 12, .sparse_percent = 36},
     .gemms = {&(const bt_gemm){
                   .name = "u8", .run = gemm_u8, .sparse = sparse_u8, BYTE_PRODUCT(4), .rows = 6, TILE},
               &(const bt_gemm){WORD_PRODUCT, .rows = 6, TILE}},

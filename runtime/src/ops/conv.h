@@ -54,15 +54,17 @@ bool bt_gemv_pays(const bt_step *step, const bt_model *model, const conv_plan *p
 bt_status bt_plan_gemv(bt_step *step, bt_model *model, const conv_plan *p);
 #endif
 
-/* The images that share a tile of Winograd's, and so one reading of its weights. */
-enum { CONV_SQUARES = 32 };
-static inline size_t conv_tile_images(const conv_plan *p) {
-    return bt_even_part(p->batch, CONV_SQUARES / (bt_divide_up(p->y.out, 4) * bt_divide_up(p->x.out, 4)));
+/* Along an axis, the outputs that lie a dilation apart make an undilated layer of their own: a phase.
+ * Winograd takes each pair of phases as an image, and all as long as the first. */
+static inline size_t conv_phases(const bt_axis *axis) { return bt_min(axis->dilation, axis->out); }
+static inline size_t conv_phase_length(const bt_axis *axis) {
+    return bt_divide_up(axis->out, axis->dilation);
 }
 
-/* The positions that Winograd multiplies along an axis: two more than the outputs of each square. */
+/* The squares of four outputs that those make, and the positions that it multiplies: two more for each. */
+static inline size_t conv_squares(const bt_axis *axis) { return bt_divide_up(conv_phase_length(axis), 4); }
 static inline size_t conv_positions(const bt_axis *axis) {
-    return axis->out + 2 * bt_divide_up(axis->out, 4);
+    return conv_phase_length(axis) + 2 * conv_squares(axis);
 }
 
 /* ---- conv_weights.c ---- */

@@ -192,7 +192,9 @@ BT_INLINE void end_in_passes(const bt_step *step, const bt_kernels *kernels, con
         f.offset = f.gain + padded;
     }
     if (f.residual) {
-        bt_block residual = steps_of(&step->views[CONV_RESIDUAL], f.residual, p->residual_pitch, patch);
+        bt_block residual = steps_of(
+            &step->views[CONV_RESIDUAL], f.residual,
+            BT_SIZED(f.residual_pitch / step->views[CONV_RESIDUAL].element, p->residual_pitch), patch);
         bt_kernel(kernels, load)(&residual, scratch, width);
     }
     bt_kernel(kernels, rescale)(&(bt_rescale_args){.pixels = patch.pixels,
@@ -206,7 +208,8 @@ BT_INLINE void end_in_passes(const bt_step *step, const bt_kernels *kernels, con
                                                    .low = f.low,
                                                    .high = f.high,
                                                    .values = scratch});
-    bt_block out = steps_of(&step->views[CONV_OUT], f.out, p->out_pitch, patch);
+    bt_block out = steps_of(&step->views[CONV_OUT], f.out,
+                            BT_SIZED(f.pitch / step->views[CONV_OUT].element, p->out_pitch), patch);
     bt_kernel(kernels, store)(&out, scratch, width);
 }
 

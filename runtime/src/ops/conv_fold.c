@@ -24,8 +24,7 @@ void bt_fold_outputs(conv_plan *p) {
 #ifndef BT_FIRMWARE
 enum {
     MOST_FOLDED = 8,
-    EPILOGUE_TERMS =
-        16, /* that take as long as a sum's epilogue; a part of a vector costs three times that */
+    EPILOGUE_TERMS = 16, /* that take as long as a sum's epilogue, in a whole vector */
 };
 
 static conv_weights zeroed_weights(bt_model *model, size_t channels, size_t terms) {
@@ -83,7 +82,9 @@ static float folded_cost(const conv_plan *p, const bt_speeds *speeds, const bt_g
     float rate = gemm->input != BT_INT16 && speeds->bytes[bound] > 0 ? speeds->bytes[bound] : speeds->int16;
     size_t outputs = count * p->outputs, width = bt_round_up(outputs, gemm->lanes);
     size_t terms = bt_round_up(p->y.kernel * folded_kernel(&p->x, count) * p->inputs, gemm->step);
-    size_t epilogue = width == outputs ? EPILOGUE_TERMS : 3 * EPILOGUE_TERMS;
+    size_t epilogue = outputs < gemm->lanes ? 3 * EPILOGUE_TERMS
+                      : outputs < width     ? 3 * EPILOGUE_TERMS / 2
+                                            : EPILOGUE_TERMS;
     float sharing = width == gemm->lanes ? 1.15f : 1; /* one vector shares no load of an input */
     return (float)width * (sharing * (float)terms + (float)epilogue) / (float)count / rate;
 }

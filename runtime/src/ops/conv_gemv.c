@@ -15,11 +15,10 @@ typedef struct {
     size_t width;
 } gemv_plan;
 
-/* The inputs that are not zero. Their terms and values follow. */
 typedef struct {
-    size_t count;
     int32_t sums[GEMV_WIDTH];
     float epilogue[GEMV_WIDTH];
+    size_t count; /* of the inputs that are not zero, whose terms and values follow */
 } gemv_scratch;
 
 static void run_conv_gemv(const bt_step *step, bt_worker *worker, size_t task) {

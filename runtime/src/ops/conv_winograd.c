@@ -13,7 +13,8 @@
 
 enum {
     POSITIONS = 36,
-    MOST_SQUARES = 2 * CONV_SQUARES,
+    SQUARES = 32, /* in a tile, which share one reading of the weights */
+    MOST_SQUARES = 2 * SQUARES,
     WINOGRAD_TILE_BYTES = 448 << 10, /* of inputs and products, which stay in L2 */
     MAX_WEIGHT = INT16_MAX / 144,
     WINOGRAD_MAX_CHANNELS = 1 << 14,
@@ -25,7 +26,9 @@ typedef struct {
     conv_plan conv;
     const bt_gemm *gemm;
     conv_tiling tiling;
-    size_t batch, images; /* in all, and in a tile: `conv` counts those as one */
+    bt_axis y, x;         /* of the layer. `conv` has the outputs of a phase, */
+    size_t batch, images; /* and counts a tile's images as one. These are in all, and in a tile. */
+    size_t group_weights;
     size_t depth;
     int16_t *weights;                                 /* for each panel, its 36 positions */
     uint32_t rows[MOST_SQUARES];                      /* of the products */
@@ -64,48 +67,57 @@ static bool needs(size_t outputs, size_t position) {
     return position < 3 || (position == 5 ? outputs == 2 : outputs == 3);
 }
 
-/* The coordinates that a square reads along an axis, from the output `first` on. */
-static void find_coordinates(const bt_axis *axis, size_t first, size_t found[6]) {
-    size_t origin = (size_t)bt_origin(axis, first), back = axis->out - first < 3 ? 2 : 0;
-    UNROLLED for (size_t i = 0; i < 6; i++) found[i] = origin + i - (i < 3 ? 0 : back);
+/* An image of a tile: which of the batch it is in, and its phases. */
+typedef struct {
+    size_t index, y, x;
+} phased_image;
+
+static phased_image image_of(const winograd_plan *p, const conv_task *task, size_t image) {
+    size_t index = task->image * p->images + image, down = conv_phases(&p->y), across = conv_phases(&p->x);
+    return (phased_image){index / across / down, index / across % down, index % across};
 }
 
-/* A square's pixels take as long to find as 32 channels do to transform, so most are the last one's, moved.
- */
+/* The coordinates that a square reads along an axis, from the phase's output `first` on. */
+static void find_coordinates(const bt_axis *axis, size_t phase, size_t first, bool whole, size_t found[6]) {
+    size_t origin = first * axis->dilation + phase - axis->before;
+    UNROLLED for (size_t i = 0; i < 6; i++) found[i] = origin + (i < 3 || whole ? i : i - 2) * axis->dilation;
+}
+
+/* A square's pixels take as long to find as 32 channels to transform, so most are the last one's, moved. */
 static void transform_inputs(const bt_step *step, bt_worker *worker, const conv_task *task,
                              const square_grid *s, size_t image) {
     const winograd_plan *p = step->plan;
-    const conv_plan *conv = &p->conv;
     const bt_view *in = &step->views[CONV_X];
-    size_t pitch = conv->in_pitch, line = conv->x.in * pitch;
-    const uint8_t *data = (const uint8_t *)bt_at(
-        worker, in, (ptrdiff_t)((task->image * p->images + image) * conv->y.in * line));
-    const uint8_t *padding = memset(worker->scratch + p->padding, in->zero_point, conv->inputs),
-                  *pixels[POSITIONS];
+    phased_image at = image_of(p, task, image);
+    size_t inputs = p->conv.inputs, pitch = p->conv.in_pitch, line = p->x.in * pitch,
+           move = 4 * p->x.dilation * pitch;
+    const uint8_t *data =
+        (const uint8_t *)bt_at(worker, in, (ptrdiff_t)(at.index * p->y.in * line + task->group * inputs));
+    const uint8_t *padding = memset(worker->scratch + p->padding, in->zero_point, inputs), *pixels[POSITIONS];
     for (size_t y = 0; 4 * y < task->rows; y++) {
         size_t rows[6], columns[6];
-        find_coordinates(&conv->y, task->y + 4 * y, rows);
-        bool was_inside = false, tall = rows[0] < conv->y.in && rows[5] < conv->y.in;
+        find_coordinates(&p->y, at.y, task->y + 4 * y, y < s->down || s->bottom == 3, rows);
+        bool was_inside = false, tall = rows[0] < p->y.in && rows[5] < p->y.in;
         for (size_t x = 0; 4 * x < task->width; x++) {
-            find_coordinates(&conv->x, task->x + 4 * x, columns);
-            bool inside = tall && x < s->across && columns[0] < conv->x.in && columns[5] < conv->x.in;
+            find_coordinates(&p->x, at.x, task->x + 4 * x, x < s->across || s->right == 3, columns);
+            bool inside = tall && x < s->across && columns[0] < p->x.in && columns[5] < p->x.in;
             if (inside && was_inside)
-                for (size_t i = 0; i < POSITIONS; i++) pixels[i] += 4 * pitch;
+                for (size_t i = 0; i < POSITIONS; i++) pixels[i] += move;
             else
                 for (size_t i = 0; i < 6; i++) {
-                    size_t width = rows[i] < conv->y.in ? conv->x.in : 0;
+                    size_t width = rows[i] < p->y.in ? p->x.in : 0;
                     UNROLLED for (size_t j = 0; j < 6; j++) pixels[6 * i + j] =
                         columns[j] < width ? data + rows[i] * line + columns[j] * pitch : padding;
                 }
             was_inside = inside;
             int16_t *out = (int16_t *)worker->scratch + square_index(s, image, y, x) * p->depth;
-            bt_kernel(worker->kernels, winograd_input)(pixels, conv->inputs, out, p->input_stride);
+            bt_kernel(worker->kernels, winograd_input)(pixels, inputs, out, p->input_stride);
         }
     }
 }
 
-static void multiply_positions(const winograd_plan *p, char *scratch, const square_grid *s, size_t channel,
-                               size_t width) {
+static void multiply_positions(const winograd_plan *p, char *scratch, const square_grid *s,
+                               const int16_t *weights, size_t width) {
     bt_gemm_args product = {.a = {.runs = bt_zeros, .run_count = 1, .run_bytes = 2 * p->depth},
                             .width = width,
                             .start = bt_zeros};
@@ -121,7 +133,7 @@ static void multiply_positions(const winograd_plan *p, char *scratch, const squa
             product.a.data = scratch + i * p->input_stride * sizeof(int16_t);
             product.a.rows = p->rows + first;
             product.a.row_count = end - first;
-            product.weights = p->weights + (channel * POSITIONS + i * width) * p->depth;
+            product.weights = weights + i * width * p->depth;
             product.sums = products + first * width;
             if (first < end) p->gemm->run(&product);
         }
@@ -134,10 +146,15 @@ static void transform_outputs(const bt_step *step, const bt_worker *worker, cons
     const conv_plan *conv = &p->conv;
     const int32_t *products = (const int32_t *)(worker->scratch + p->products);
     int32_t *sums = (int32_t *)(worker->scratch + p->sums);
-    size_t line = bt_round_up(task->width, 4) * width,
-           top = (task->image * p->images + image) * conv->y.out + task->y;
-    bool dense = task->width == conv->x.out && !s->right; /* then the rows of whole squares are one run */
+    phased_image at = image_of(p, task, image);
+    size_t line = bt_round_up(task->width, 4) * width, left = task->x * p->x.dilation + at.x;
+    if (left >= p->x.out) return; /* a later phase may have one output fewer */
+    size_t pixels = bt_min(task->width, bt_divide_up(p->x.out - left, p->x.dilation));
+    /* Then the rows of whole squares are one run. */
+    bool dense = pixels == p->x.out && !s->right && p->y.dilation == 1;
     for (size_t y = 0, rows; y < task->rows; y += rows) {
+        size_t top = (task->y + y) * p->y.dilation + at.y;
+        if (top >= p->y.out) break;
         for (size_t x = 0; y % 4 == 0 && 4 * x < task->width; x++)
             bt_kernel(worker->kernels, winograd_output)(products + square_index(s, image, y / 4, x) * width,
                                                         p->product_stride, width, conv->start + patch.channel,
@@ -146,8 +163,8 @@ static void transform_outputs(const bt_step *step, const bt_worker *worker, cons
                 *half = row + 4 * s->across * width;
         if (s->right == 2) memcpy(half + width, half + 3 * width, width * sizeof *half);
         rows = dense && y < 4 * s->down ? 4 : 1;
-        patch.pixel = (top + y) * conv->x.out + task->x;
-        patch.pixels = rows * task->width;
+        patch.pixel = (at.index * p->y.out + top) * p->x.out + left;
+        patch.pixels = rows * pixels;
         bt_conv_epilogue(step, worker, patch, row, width, (float *)(worker->scratch + p->epilogue_scratch));
     }
 }
@@ -160,9 +177,11 @@ static void run_conv_winograd(const bt_step *step, bt_worker *worker, size_t ind
         transform_inputs(step, worker, &task, &s, i);
     worker->prepared = task.tile + 1;
     for (size_t c = task.first; c < task.end; c += p->gemm->channels) {
-        conv_patch patch = {.channel = c, .channels = bt_min(p->gemm->channels, task.end - c)};
+        conv_patch patch = {.channel = task.group * p->conv.outputs + c,
+                            .channels = bt_min(p->gemm->channels, task.end - c)};
         size_t width = bt_round_up(patch.channels, p->gemm->lanes);
-        multiply_positions(p, worker->scratch, &s, c, width);
+        multiply_positions(p, worker->scratch, &s,
+                           p->weights + task.group * p->group_weights + c * POSITIONS * p->depth, width);
         for (size_t i = 0; i < s.images; i++) transform_outputs(step, worker, &task, &s, i, patch, width);
     }
 }
@@ -189,20 +208,23 @@ static bt_status pack_winograd(bt_model *model, winograd_plan *p) {
     const conv_plan *conv = &p->conv;
     const bt_gemm *gemm = p->gemm;
     uint64_t count = (uint64_t)bt_round_up(conv->outputs, gemm->lanes) * POSITIONS * p->depth;
-    conv_layout layout = {.kernel = gemm, .sizes = {0, POSITIONS}};
+    conv_layout layout = {.kernel = gemm, .sizes = {conv->groups, POSITIONS}};
     bool fresh;
-    p->weights = (int16_t *)bt_packed_weights(model, &conv->weights, layout, count * sizeof(int16_t), &fresh);
+    p->group_weights = (size_t)count;
+    p->weights = (int16_t *)bt_packed_weights(model, &conv->weights, layout,
+                                              conv->groups * count * sizeof(int16_t), &fresh);
     if (!p->weights) return bt_out_of_memory();
-    for (size_t c = 0; fresh && c < conv->outputs; c += gemm->channels) {
-        size_t channels = bt_min(gemm->channels, conv->outputs - c);
-        size_t position = bt_round_up(channels, gemm->lanes) * p->depth;
-        int16_t *panel = p->weights + c * POSITIONS * p->depth;
-        for (size_t tap = 0; tap < 9; tap++)
-            bt_pack_panel(&conv->weights, gemm, c, channels, tap * conv->inputs, conv->inputs,
-                          (char *)(panel + (tap / 3 * 6 + tap % 3) * position));
-        for (size_t y = 0; y < 3; y++) transform_weights(panel + 6 * y * position, position);
-        transform_weights(panel, 6 * position);
-    }
+    for (size_t g = 0; fresh && g < conv->groups; g++)
+        for (size_t c = 0; c < conv->outputs; c += gemm->channels) {
+            size_t channels = bt_min(gemm->channels, conv->outputs - c);
+            size_t position = bt_round_up(channels, gemm->lanes) * p->depth;
+            int16_t *panel = p->weights + g * p->group_weights + c * POSITIONS * p->depth;
+            for (size_t tap = 0; tap < 9; tap++)
+                bt_pack_panel(&conv->weights, gemm, g * conv->outputs + c, channels, tap * conv->inputs,
+                              conv->inputs, (char *)(panel + (tap / 3 * 6 + tap % 3) * position));
+            for (size_t y = 0; y < 3; y++) transform_weights(panel + 6 * y * position, position);
+            transform_weights(panel, 6 * position);
+        }
     return BT_OK;
 }
 
@@ -224,7 +246,8 @@ static bool fits(const conv_weights *weights, size_t channel) {
 
 bool bt_winograd_is_exact(const conv_plan *p) {
     bool exact = p->inputs <= WINOGRAD_MAX_CHANNELS;
-    for (size_t channel = 0; exact && channel < p->outputs; channel++) exact = fits(&p->weights, channel);
+    for (size_t channel = 0; exact && channel < p->weights.channels; channel++)
+        exact = fits(&p->weights, channel);
     return exact;
 }
 
@@ -253,25 +276,33 @@ static void lay_out_scratch(bt_step *step, winograd_plan *p) {
 static size_t most_squares(const winograd_plan *p) {
     size_t bytes = POSITIONS * (p->depth * sizeof(int16_t) + winograd_panel_width(p) * sizeof(int32_t));
     bool large = p->conv.y.out * p->conv.x.out >= 2 * 16 * MOST_SQUARES;
-    return large && MOST_SQUARES * bytes <= WINOGRAD_TILE_BYTES ? MOST_SQUARES : CONV_SQUARES;
+    return large && MOST_SQUARES * bytes <= WINOGRAD_TILE_BYTES ? MOST_SQUARES : SQUARES;
 }
 
 bt_status bt_plan_winograd(bt_step *step, bt_model *model, const conv_plan *conv) {
-    winograd_plan p = {.conv = *conv, .gemm = bt_find_gemm(&model->kernels, BT_INT16, BT_BOUND_NONE)};
+    winograd_plan p = {.conv = *conv,
+                       .y = conv->y,
+                       .x = conv->x,
+                       .gemm = bt_find_gemm(&model->kernels, BT_INT16, BT_BOUND_NONE)};
     p.depth = bt_round_up(conv->inputs, p.gemm->step);
     BT_TRY(bt_plan_epilogue(step, model, &p.conv, 0));
     BT_TRY(pack_winograd(model, &p));
 
-    size_t most = most_squares(&p), across = bt_even_part(bt_divide_up(conv->x.out, 4), most);
-    p.tiling.width = 4 * across;
-    p.tiling.rows = 4 * bt_even_part(bt_divide_up(conv->y.out, 4), most / across);
-    p.batch = conv->batch;
-    p.images = conv_tile_images(conv);
+    p.conv.epilogue.pitch *= conv_phases(&p.x);
+    p.conv.epilogue.residual_pitch *= conv_phases(&p.x);
+    p.conv.y.out = conv_phase_length(&p.y);
+    p.conv.x.out = conv_phase_length(&p.x);
+    p.batch = conv->batch * conv_phases(&p.y) * conv_phases(&p.x);
+    p.images = bt_even_part(p.batch, SQUARES / (conv_squares(&p.y) * conv_squares(&p.x)));
     p.conv.batch = bt_divide_up(p.batch, p.images);
+
+    size_t most = most_squares(&p), across = bt_even_part(conv_squares(&p.x), most);
+    p.tiling.width = 4 * across;
+    p.tiling.rows = 4 * bt_even_part(conv_squares(&p.y), most / across);
     bt_conv_divide(step, &p.conv, &p.tiling, p.gemm->channels);
     lay_out_scratch(step, &p);
-    step->multiplies = (uint64_t)conv->batch * conv_positions(&conv->y) * conv_positions(&conv->x) * p.depth *
-                       bt_round_up(conv->outputs, p.gemm->lanes);
+    step->multiplies = (uint64_t)p.batch * conv_positions(&p.y) * conv_positions(&p.x) * conv->groups *
+                       (p.group_weights / POSITIONS);
     step->run = run_conv_winograd;
     bt_name_kernel(step, "winograd", p.gemm->name);
     return bt_keep_plan(step, model, &p, sizeof p);

@@ -55,7 +55,12 @@ def stated_tokenizer(folder: Path) -> Statement | None:
     try:
         return Statement(path.name, {"tokenizer": packed(_content_of(path).decode("utf-8-sig"))})
     except (BittrueError, ValueError) as error:
-        return Statement(path.name, fault=f"it cannot be read ({str(error).rstrip('.')})")
+        return Statement(path.name, fault=fault_of(error, path.name))
+
+
+def fault_of(error: Exception, name: str) -> str:
+    """For a statement from the file `name`. A build stores it, and so it must not have the file's folder."""
+    return str(error).rpartition(name)[2].strip(":. ")
 
 
 def read_config(folder: Path, name: str, kind: type = dict) -> Any:

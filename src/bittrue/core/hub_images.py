@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bittrue.core.errors import BittrueError
-from bittrue.core.hub import find, read_config
+from bittrue.core.hub import fault_of, find, read_config
 from bittrue.core.stated import Statement
 
 FILE = "preprocessor_config.json"
@@ -80,7 +80,7 @@ def stated_about_images(folder: Path) -> Statement | None:
     try:
         steps = _steps(_completed(read_config(folder, FILE), family))
     except (BittrueError, ValueError) as error:
-        return Statement(FILE, {}, task, str(error).rstrip("."), task_fault)
+        return Statement(FILE, {}, task, fault_of(error, FILE), task_fault)
     height, width = steps.get("crop") or steps["resize"]
     return Statement(FILE, steps, task, "", task_fault, (height, width))
 
@@ -147,9 +147,9 @@ def _size(config: Mapping[str, Any], key: str, *, square: bool) -> int | list[in
             raise _varying(config, key)
         size, square = size.get("shortest_edge") or [size.get("height"), size.get("width")], False
     sides = size if isinstance(size, list) else [size, size]
-    if len(sides) != 2 or not all(type(side) is int and side > 0 for side in sides):
+    if len(sides) != 2 or not all(type(side) in (int, float) and side > 0 and side % 1 == 0 for side in sides):
         raise ValueError(f"{key} = {config[key]!r:.60}, which is no size")
-    return sides if square or isinstance(size, list) else sides[0]
+    return list(map(int, sides)) if square or isinstance(size, list) else int(sides[0])
 
 
 def _varying(config: Mapping[str, Any], key: str) -> ValueError:

@@ -15,6 +15,8 @@ from tiny import cli, cli_json
 import bittrue
 from bittrue import BittrueError, Recipe
 from bittrue.data.annotations.shapes import mask_of, pixels_of
+from bittrue.quantizer.search import sensitivity
+from bittrue.tasks import Inference
 
 BOTH = pytest.mark.parametrize("task", ["pose", "segment"])
 SIGMAS = Recipe.from_toml(f'[task]\nkind = "pose"\nsigmas = {scenes.SIGMAS}')
@@ -193,8 +195,6 @@ def test_deploy_holds_a_budget_in_the_tasks_own_map(s, task, target, end_to_end)
 @BOTH
 @pytest.mark.parametrize("end_to_end", [False, True])
 def test_the_self_check_sees_errors_that_leave_the_boxes_alone(s, task, end_to_end):
-    from bittrue.tasks import Inference
-
     result = score(model := model_for(s, task, end_to_end=end_to_end), s.json)
     with bittrue.Runner(model) as runner:
         exact = [
@@ -227,3 +227,20 @@ def test_a_recipe_stands_in_for_the_metadata(s):
         score(s.detector, s.json, preprocess=Recipe.from_toml(steps + 'kind = "pose"'))
     with pytest.raises(BittrueError, match="prototypes"):
         score(s.detector, s.json, preprocess=Recipe.from_toml(steps + 'kind = "instances"'))
+
+
+def test_layers_are_ranked_on_images_that_have_objects(s, monkeypatch):
+    """A large model affords one image. With the empty one, every layer would seem harmless."""
+    monkeypatch.setattr("bittrue.quantizer.pipeline.SENSITIVITY", 1)
+    ranked, honest = [], sensitivity.Probe.__call__
+    monkeypatch.setattr(
+        sensitivity.Probe,
+        "__call__",
+        lambda probe, on: ranked.append(probe.comparator.samples.rows) or honest(probe, on),
+    )
+    # Every other image is blank, and so is the first that is held out.
+    images = np.random.default_rng(0).integers(100, 128, (40, scenes.HEIGHT, scenes.WIDTH, 3), np.uint8)
+    first = min(np.random.default_rng(0).permutation(40)[:8])
+    images[1 - first % 2 :: 2, 16:32, 16:32] = 255, 0, 0
+    bittrue.quantize(model_for(s, "pose"), images, sensitivity=True, effort="fast")
+    assert [row % 2 for row in ranked[0]] == [1 - first % 2]

@@ -147,7 +147,9 @@ def _size(config: Mapping[str, Any], key: str, *, square: bool) -> int | list[in
             raise _varying(config, key)
         size, square = size.get("shortest_edge") or [size.get("height"), size.get("width")], False
     sides = size if isinstance(size, list) else [size, size]
-    if len(sides) != 2 or not all(type(side) in (int, float) and side > 0 and side % 1 == 0 for side in sides):
+    if len(sides) != 2 or not all(
+        type(side) in (int, float) and side > 0 and side % 1 == 0 for side in sides
+    ):
         raise ValueError(f"{key} = {config[key]!r:.60}, which is no size")
     return list(map(int, sides)) if square or isinstance(size, list) else int(sides[0])
 

@@ -86,6 +86,10 @@ class Policy(Generic[T]):
 
         return estimate
 
+    def weight(self, reference: Inference) -> float:
+        """How much of the metric rests on this sample. Layers are ranked on the weightiest."""
+        return 1
+
     def can_judge(self, reference: Sequence[Inference]) -> bool:
         """One class for every sample shows nothing, and the row may be a regression's."""
         if self.shows_every_error or len(reference) < 2:

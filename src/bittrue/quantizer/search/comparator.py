@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -117,9 +117,12 @@ class FloatComparator:
         """The model at this size, with a plan that was made at the greatest."""
         return transfer(plan, self.variant.model) if self.where else write(self.variant.model, plan)
 
-    def on_few(self, batches: int) -> "FloatComparator":
-        """Measuring the QDQ model, whatever the target."""
+    def on_few(self, batches: int, *, weighty: bool = False) -> "FloatComparator":
+        """Measuring the QDQ model, whatever the target. `weighty` samples count most in the task's metric."""
         few = self._given.spread(batches)
+        if weighty and self.task and np.ptp(weights := list(map(self.task.policy.weight, self.reference))):
+            best = np.argsort(np.negative(weights), kind="stable")[: len(few.rows)]
+            few = replace(few, rows=sorted(self.samples.rows[index] for index in best))
         if few.rows == self._given.rows and not self._target:
             return self
         return FloatComparator(self.variant, few, self.threads, like=self)

@@ -54,7 +54,7 @@ class Probe:
         runs: int = 0,
     ) -> None:
         affordable = int(seconds / (candidate.float_seconds * (runs or len(sources))))
-        self.comparator = comparator = comparator.on_few(min(max(affordable, 1), batches))
+        self.comparator = comparator = comparator.on_few(min(max(affordable, 1), batches), weighty=True)
         plan = candidate.uncorrected.plan
         quantized, floats = map(comparator.written, (plan, candidate.in_float.plan))
         model = instrument(comparator.variant.model, plan, quantized, floats, sources)

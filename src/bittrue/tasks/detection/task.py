@@ -51,6 +51,11 @@ class BoxPolicy(Policy["Detection"]):
     def unlabelled_drop(self, reference: Sequence[Inference]) -> DropEstimator:
         return lambda actual: agreement.pooled_drop(list(map(self._change, actual, reference)))
 
+    def weight(self, reference: Inference) -> float:
+        """An image with no object shows no error in boxes, keypoints or masks."""
+        with np.errstate(invalid="ignore", over="ignore"):
+            return float(np.square(self.task.head(reference.outputs).scores, dtype=np.float64).sum())
+
     def points_lost(self, distance: float) -> float:
         return 100 * agreement.USUAL_MAP * distance
 

@@ -33,11 +33,11 @@ static const words ones = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
 static const words high_half = {128, 128, 128, 128, 128, 128, 128, 128,
                                 128, 128, 128, 128, 128, 128, 128, 128};
 
-/* The bytes of a row that a run holds a multiple of. A turn of the loop takes twice that. */
+/* A run holds a multiple of this many bytes. A turn of the loop takes twice that. */
 #define LEAST_RUN(how) ((how) == PAIR || (how) == WORDS ? 4u : 8u)
-/* Those whose products share a widening. */
+/* The bytes of a row whose products share a widening. */
 #define SHARED(how) ((how) == OCTET ? 16 : (how) == QUAD ? 8 : 0)
-/* The bytes of weights for each of them. */
+/* The bytes of weights for each byte of a row. */
 #define SPREAD(how, vectors) ((vectors) * ((how) == PACKED ? 4u : 8u))
 #define TALLEST(how, vectors) (SHARED(how) ? 6 / (vectors) : 6)
 
@@ -219,7 +219,7 @@ static const words high_half = {128, 128, 128, 128, 128, 128, 128, 128,
 #define SUM_TILES(how, vectors, loop)                                                                        \
     __asm__ volatile(TILE_ASSEMBLY :: "D"(loop), [ones] "m"(ones), [high_half] "m"(high_half),               \
         [wide] "i"((vectors) == 2), [pair] "i"((how) == PAIR), [packed] "i"((how) == PACKED),                \
-        [step] "i"(LEAST_RUN(how)), [shared] "i"(SHARED(how)), [spread] "i"(SPREAD(how, vectors)),                \
+        [step] "i"(LEAST_RUN(how)), [shared] "i"(SHARED(how)), [spread] "i"(SPREAD(how, vectors)),           \
         [tallest] "i"(TALLEST(how, vectors)), FIELD(data, a.data), FIELD(rows, a.rows), FIELD(runs, a.runs), \
         FIELD(row_count, a.row_count), FIELD(run_bytes, a.run_bytes), FIELD(runs_end, runs_end),             \
         FIELD(weights, weights), FIELD(start, start), FIELD(sums, sums), FIELD(start_pitch, start_pitch),    \

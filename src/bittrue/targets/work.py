@@ -129,7 +129,7 @@ def _conv(op: ops.Conv, kernel: Kernel) -> Counts:
     elif method == "winograd":
         squares = op.out.shape[0] * math.ceil(op.out.shape[1] / 4) * math.ceil(op.out.shape[2] / 4)
         yield kernel.name, kernel.multiplies
-        yield "winograd inputs", squares * _up(inputs, 16)
+        yield "winograd inputs", squares * _up(inputs, 16) * op.groups
         yield "winograd outputs", squares * lanes
         yield "weights", lanes * inputs * 72
     else:

@@ -58,8 +58,7 @@ wide (float[1,32,48,48] image) => (float[4,8,576] rows, float[1,32,24,48] larger
 <float[4] twice = {1, 1, 1, 2}, float[4] both = {1, 1, 2, 2}, int64[3] flat = {4, 8, -1}, int64[1] one = {1},
  int64[8] shuffle = {3, 0, 7, 7, 1, 6, 2, 4}> {
     square = Conv<pads=[1,1,1,1]>(image, w_32x32x3x3)
-    even = InstanceNormalization(square, w_32, b_32)
-    depthwise = Conv<group=32, pads=[1,1,1,1]>(even, w_32x1x3x3)
+    depthwise = Conv<group=32, pads=[1,1,1,1]>(square, w_32x1x3x3)
     most = MaxPool<kernel_shape=[2,2], strides=[2,2]>(depthwise)
     table = Tanh(most)
     features = Conv(table, w_32x32x1x1)
@@ -75,6 +74,13 @@ wide (float[1,32,48,48] image) => (float[4,8,576] rows, float[1,32,24,48] larger
     product = MatMul(left, right)
     mixed = MatMul(product, centred)
     rows = Gather<axis=1>(mixed, shuffle)
+}"""
+
+# Large enough for Moments.
+NORM = """
+norm (float[1,8,66,64] image) => (float[1,8,66,64] even) {
+    features = Conv(image, w_8x8x1x1)
+    even = InstanceNormalization(features, w_8, b_8)
 }"""
 
 # Indices that come with the input, and the functions of format version 2.
@@ -212,7 +218,12 @@ def write_version_3(folder: Path) -> None:
 
 def write(folder: Path) -> None:
     plan = [("tiny", TINY, "int8"), ("wide", WIDE, "int8"), ("heavy", HEAVY, "int8")]
-    plan += [("lookup", LOOKUP, "fp32"), ("select", SELECT, "fp32"), ("sample", SAMPLE, "fp32")]
+    plan += [
+        ("lookup", LOOKUP, "fp32"),
+        ("select", SELECT, "fp32"),
+        ("norm", NORM, "int8"),
+        ("sample", SAMPLE, "fp32"),
+    ]
     for name, text, precision in plan + [(each, ZOO, each) for each in PRECISIONS]:
         model = with_weights(text)
         shape = [size.dim_value for size in model.graph.input[0].type.tensor_type.shape.dim[1:]]

@@ -40,7 +40,10 @@ typedef struct {
     X(BT_LESS_OR_EQUAL, 2)                                                                                   \
     X(BT_EQUAL, 2)                                                                                           \
     X(BT_WHERE, 3)                                                                                           \
-    X(BT_ROUND, 1)
+    X(BT_ROUND, 1)                                                                                           \
+    X(BT_SIGMOID, 1)                                                                                         \
+    X(BT_LEAK, 2)                                                                                            \
+    X(BT_QUICK_SWISH, 2)
 
 #define BT_FUNCTION_NAME(name, arity) name,
 typedef enum { BT_MAP_FUNCTIONS(BT_FUNCTION_NAME) BT_FUNCTIONS } bt_function;

@@ -26,6 +26,9 @@ enum { BT_CHUNK = 128 }; /* the most elements that an accumulator holds */
     X(BT_AT_MOST)      /* min(x, m) */                                                                       \
     X(BT_AT_LEAST)     /* max(x, m) */                                                                       \
     X(BT_EXPONENTIAL)  /* exp(x) */                                                                          \
+    X(BT_LOGISTIC)     /* sigmoid(x) */                                                                      \
+    X(BT_LEAKED)       /* leak(x, m) */                                                                      \
+    X(BT_SWISHED)      /* swish(x, m) */                                                                     \
     X(BT_THIRD)        /* names the third argument of the next instruction */                                \
     X(BT_APPLY)        /* function(x, m, third) */                                                           \
     X(BT_STORE_FLOATS) /* a formula ends at its store */                                                     \
@@ -75,7 +78,7 @@ typedef struct {
  *
  * totals[x][c] += in[x * step + i * line + j * pitch + c], as it loads, for each row i and then each column
  * j. `in` is uint8, int16 or float32, and there are at least BT_MAX_LANES channels. With `greatest`, which
- * is for float32, a total is replaced by any element that is greater. */
+ * is for float32, a total is replaced by any element that is greater. For uint8, the totals start at +0. */
 typedef struct {
     const char *in;
     bt_dtype dtype;

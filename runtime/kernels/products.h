@@ -32,12 +32,14 @@ typedef enum {
     BT_RELU,
     BT_GELU,
     BT_TANH_GELU,
-    BT_LEAKY_RELU
+    BT_LEAKY_RELU, /* from here on, the gain is a parameter of the function */
+    BT_SWISH
 } bt_activation;
 enum { BT_DENSE_ACTIVATIONS = BT_TANH_GELU + 1 };
 
 /* A Conv's activations, as X(kind). Firmware has the code of only those that its model uses. */
-#define BT_CONV_ACTIVATIONS(X) X(BT_SILU) X(BT_HARD_SWISH) X(BT_GELU) X(BT_TANH_GELU) X(BT_LEAKY_RELU)
+#define BT_CONV_ACTIVATIONS(X)                                                                               \
+    X(BT_SILU) X(BT_HARD_SWISH) X(BT_GELU) X(BT_TANH_GELU) X(BT_LEAKY_RELU) X(BT_SWISH)
 #ifdef BT_ON_DEVICE
 #define BT_MAY_ACTIVATE(kind) (BT_USES_ACTIVATIONS >> (kind)&1)
 #else
@@ -99,7 +101,7 @@ typedef struct {
     bool integer;
     const float *multiplier, *offset;
     bt_activation activation;
-    const float *slopes; /* of a leaky ReLU */
+    const float *slopes; /* the gains, where they are a parameter */
 } bt_activate_args;
 
 /* ---- Matrix products ---- */

@@ -70,6 +70,15 @@ BT_INTERNAL bt_tile bt_tile_of(const bt_view *view, bt_tiling tiling, size_t tas
 BT_INTERNAL bt_block bt_tile_block(const bt_worker *worker, const bt_view *view, const bt_tile *tile);
 
 #ifndef BT_FIRMWARE
+static inline const ptrdiff_t *bt_tile_strides(const bt_view *view) { return view->strides + view->rank - 3; }
+
+/* Whether the elements of a tile of this size follow each other. */
+static inline bool bt_is_flat(const bt_view *view, size_t layers, size_t rows, size_t width) {
+    const ptrdiff_t *strides = bt_tile_strides(view);
+    return (width == 1 || strides[2] == 1) && (rows == 1 || strides[1] == (ptrdiff_t)width) &&
+           (layers == 1 || strides[0] == (ptrdiff_t)(rows * width));
+}
+
 /* For a set with `lanes`: moves a tile between two layouts, which each have three strides. */
 void bt_move_tile(const bt_worker *worker, const bt_tile *tile, size_t element, void *out,
                   const ptrdiff_t *out_strides, const void *in, const ptrdiff_t *in_strides);

@@ -105,3 +105,24 @@ def test_a_map_transposes_its_own_result(tmp_path):
 def test_a_pointwise_conv_takes_its_pixels_in_any_order(tmp_path):
     text = "(float[1,50,4,16] x) => (float[] y) { a = Transpose<perm=[0,3,2,1]>(x) y = Conv(a, w) }"
     assert [type(op) for op in compiled(tmp_path, text, False, w=(1, 16, 1, 1))] == [Conv, Map]
+
+
+def test_maps_fill_a_transposed_concat(tmp_path):
+    text = """(float[1,300,20] x) => (float[] y) {
+        a = Tanh(x) b = LeakyRelu(x) c = Concat<axis=2>(a, x, b) y = Transpose<perm=[0,2,1]>(c) }"""
+    assert {op.out.tensor.name for op in compiled(tmp_path, text, False)} == {"y"}
+
+
+def test_squeeze_excite_divides_by_no_scale(tmp_path):
+    body = "b = GlobalAveragePool(a) c = Conv(b, w) g = Sigmoid(c) z = Mul(a, g)"
+    _, pool, *_, product = between_convs(tmp_path, body)
+    assert pool.x.scale == product.out.scale == 1
+
+
+def test_a_dynamically_quantized_conv_multiplies_integers(tmp_path):
+    text = """(float[1,8,9,9] x) => (float[] y) {
+        q, s, z = DynamicQuantizeLinear(x) a = ConvInteger<pads=[1,1,1,1]>(q, w, z) b = Cast<to=1>(a)
+        t = Mul(s, scale) y = Mul(b, t) }"""
+    weights = np.random.default_rng(0).integers(-60, 60, (4, 8, 3, 3), np.int8)
+    ops = compiled(tmp_path, text, False, w=weights, scale=np.float32(0.01))
+    assert [op.weights.dtype for op in ops if isinstance(op, Conv)] == [np.int8]

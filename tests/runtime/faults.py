@@ -16,6 +16,7 @@ from bittrue.program.ops import (
     Copy,
     Dense,
     Find,
+    Function,
     Gather,
     Lerp,
     Lrn,
@@ -180,12 +181,12 @@ NEWER = {
     "type": [in_chain(tensors_1_dtype=9), in_chain(tensors_4_dtype=0)],
     "space": [in_chain(tensors_1_space=3)],
     "activation": [
-        *(alone(CONV, activation=number, gain=ones(2)) for number in (3, 7, -1)),
+        *(alone(CONV, activation=number, gain=ones(2)) for number in (3, 8, -1)),
         *(alone(DENSE, activation=number) for number in (6, -1)),
     ],
     "function": [
         alone(RECUR, functions=constant([[[0], [1], [11]]], np.int32)),
-        with_formula((19, 0, 0)),
+        with_formula((len(Function), 0, 0)),
         with_formula((0, 0, 0), (-1, 0, 0)),
     ],
     "cell": [alone(RECUR, cell=6)],

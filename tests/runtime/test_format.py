@@ -24,7 +24,7 @@ def test_the_released_operators_and_functions_are_version_1():
     assert {version_of(faults.alone(op)) for op in faults.SOUND} == {1}
     for function in Function:
         content = faults.alone(faults.MAP, steps=steps_of([(function, [0] * function.arity)]))
-        assert version_of(content) == (1 if function <= 13 else 2)
+        assert version_of(content) == (1 if function <= 13 else 2 if function <= 18 else 4)
     assert version_of(faults.alone(faults.MAP, steps=faults.steps((0, 0, 0, 0)))) == 2
 
 

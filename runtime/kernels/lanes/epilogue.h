@@ -44,6 +44,7 @@ BT_NOINLINE void activate_vectors(const bt_epilogue *f, bt_epilogue_types types,
     (void)types;
     switch (f->activation) {
     case BT_SILU: activate_pixels(BT_SILU, *f, sums, width, pixels); break;
+    case BT_SWISH: activate_pixels(BT_SWISH, *f, sums, width, pixels); break;
     case BT_HARD_SWISH: activate_pixels(BT_HARD_SWISH, *f, sums, width, pixels); break;
     case BT_LEAKY_RELU: activate_pixels(BT_LEAKY_RELU, *f, sums, width, pixels); break;
     default: activate_pixels(f->activation == BT_GELU ? BT_GELU : BT_TANH_GELU, *f, sums, width, pixels);

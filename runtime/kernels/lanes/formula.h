@@ -23,6 +23,22 @@ BT_INLINE void quantize_words(floats *x, float scale, int32_t zero_point, char *
         put_words(x + v, zero_point, out + 2 * LANES * v, 2 * LANES);
 }
 
+/* As `apply` for an accumulator. The two common series go four vectors at a time, and it would go one. */
+BT_NOINLINE void apply_to_held(bt_function function, const floats *a, const float *b, const float *c,
+                               floats *out) {
+    if (function != BT_ERF && function != BT_TANH) {
+        apply(function, (const float *)a, b, c, (float *)out, HELD);
+        return;
+    }
+    ROLLED for (size_t v = 0; v < MAP_VECTORS; v += 4) {
+        floats x[4];
+        EACH_OF_FOUR x[i] = a[v + i];
+        if (function == BT_ERF) erf_of_four(x);
+        if (function == BT_TANH) tanh_of_four(x);
+        EACH_OF_FOUR write_floats(out + v + i, x[i]);
+    }
+}
+
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wpedantic" /* each instruction has its own jump, which predicts far better  \
                                              */
@@ -65,18 +81,29 @@ static void formula(const bt_instruction *first, const bt_operand *operands, siz
     EACH_BECOMES(BT_DIVIDE_INTO, FLOATS / x[v])
     EACH_BECOMES(BT_AT_MOST, at_most(x[v], FLOATS))
     EACH_BECOMES(BT_AT_LEAST, at_least(x[v], FLOATS))
+    EACH_BECOMES(BT_LEAKED, leaked(x[v], FLOATS))
 do_BT_SAVE:
     EACH_HELD write_floats(p + v * sizeof(floats), x[v]);
     NEXT
 do_BT_EXPONENTIAL:
     UNROLLED for (size_t v = 0; v < MAP_VECTORS; v += 4) exp_of_four(x + v);
     NEXT
+do_BT_LOGISTIC:
+    UNROLLED for (size_t v = 0; v < MAP_VECTORS; v += 4) sigmoid_of_four(x + v);
+    NEXT
+do_BT_SWISHED:
+    UNROLLED for (size_t v = 0; v < MAP_VECTORS; v += 4) {
+        floats slopes[4];
+        EACH_OF_FOUR slopes[i] = read_floats(p + (v + i) * sizeof(floats));
+        four_with_gain(BT_SWISH, x + v, slopes, 4);
+    }
+    NEXT
 do_BT_THIRD:
     third = (const float *)p;
     NEXT
 do_BT_APPLY:
     EACH_HELD write_floats(&spare[0][v], x[v]);
-    apply((bt_function)now->function, (const float *)spare[0], (const float *)p, third, (float *)spare[1], HELD);
+    apply_to_held((bt_function)now->function, spare[0], (const float *)p, third, spare[1]);
     EACH_HELD x[v] = read_floats(&spare[1][v]);
     NEXT
 do_BT_STORE_FLOATS:
@@ -86,7 +113,8 @@ do_BT_STORE_WORDS:
     quantize_words(x, o->scale, o->zero_point, p);
     goto stored;
 do_BT_STORE_BYTES:
-    if (!quantize_bytes(x, o->scale, o->zero_point, p)) {
+    if (o->scale == 1 ? !quantize_bytes(false, x, 1, o->zero_point, p)
+                      : !quantize_bytes(true, x, o->scale, o->zero_point, p)) {
         EACH_HELD write_floats(&spare[0][v], x[v]);
         store_with_care(spare[0], o, p);
     }

@@ -7,10 +7,11 @@
  *     ceiled, floored              the same for a bound that is not NaN, with either sign of a zero
  *     fused(a, b, c)               fma
  *     widen_bytes, widen_words     LANES of uint8 or int16, as integers
- *     put_bytes(rows, x, ...)      rounds four vectors of values under 2^31, and stores them in 1, 2 or 4
- * rows put_words(x, ...)            the same for two vectors that fit int16, in two places quantize_bytes(x,
- * ...)       stores MAP_VECTORS vectors as uint8, or returns false MAP_VECTORS                  in a
- * formula's accumulator: a multiple of 4 `apply` and `store`          of kernels.h
+ *     put_bytes                    rounds four vectors of values under 2^31 into 1, 2 or 4 rows
+ *     put_words                    the same for two vectors that fit int16, into two rows
+ *     quantize_bytes               stores MAP_VECTORS vectors as uint8, or returns false
+ *     MAP_VECTORS                  in a formula's accumulator: a multiple of 4
+ *     apply, store                 the kernels of those names
  *
  * One set of each architecture also includes move.h. */
 #include "activation.h"

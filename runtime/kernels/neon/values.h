@@ -38,12 +38,12 @@ BT_INLINE void put_words(const floats x[2], int32_t zero_point, char *out, size_
     EACH (v, 2) vst1_u8((uint8_t *)out + v * pitch, (uint8x8_t)vmovn_s32(vcvtnq_s32_f32(x[v]) + zero_point));
 }
 
-BT_INLINE bool quantize_bytes(const floats *x, float scale, int32_t zero_point, char *out) {
+BT_INLINE bool quantize_bytes(bool divides, const floats *x, float scale, int32_t zero_point, char *out) {
     EACH (i, MAP_VECTORS / 4) {
         vec y[4];
         floats steps[4];
         EACH (v, 4) y[v] = (vec)x[4 * i + v];
-        divide(4, y, scale);
+        if (divides) divide(4, y, scale);
         EACH (v, 4) steps[v] = (floats)y[v];
         put_bytes(1, steps, zero_point, out + 16 * i, 0);
     }

@@ -30,7 +30,7 @@ BT_INLINE void activate_as(bt_activation kind, bool integer, bt_activate_args a,
             memcpy(&bits, sums + 4 * (at + c), sizeof bits);
             float sum = integer ? (float)bits : float_of((uint32_t)bits);
             float x = sum * a.multiplier[c] + a.offset[c];
-            x = kind == BT_LEAKY_RELU ? with_gain(kind, x, a.slopes[c]) : dense_activation(kind, x);
+            x = kind >= BT_LEAKY_RELU ? with_gain(kind, x, a.slopes[c]) : dense_activation(kind, x);
             memcpy(sums + 4 * (at + c), &x, sizeof x);
         }
 }
@@ -53,7 +53,8 @@ static void apply(bt_function function, const float *a, const float *b, const fl
 }
 #else
 BT_INLINE bool is_series(bt_function function) {
-    return function == BT_POW || (function >= BT_EXP && function <= BT_ERF);
+    return function == BT_POW || function == BT_SIGMOID || function == BT_QUICK_SWISH ||
+           (function >= BT_EXP && function <= BT_ERF);
 }
 
 /* A series is long, so it has one loop, of whole vectors, and no copies of that for the last few values. */

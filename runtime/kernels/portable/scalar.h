@@ -15,6 +15,8 @@
 #define BT_EXP2_1 0.69328293f
 #define BT_EXP2_2 0.24221097f
 #define BT_EXP2_3 0.05500893f
+#define BT_SWISH_VERTEX 0.6911475f
+#define BT_SWISH_FLOOR 0.52228476f
 #define BT_LN2_HIGH 0.693359375f
 #define BT_LN2_LOW -2.12194440e-4f
 
@@ -153,10 +155,28 @@ BT_INLINE float dense_activation(bt_activation kind, float x) {
     return kind == BT_GELU || kind == BT_TANH_GELU ? gelu(kind == BT_TANH_GELU, x) : activation(kind, x);
 }
 
-/* A Conv's activation and gain. A leaky ReLU's gain is its slope. */
+/* The 32nd power of a parabola stands for the exponential, in four steps fewer than quick_exp2 takes. */
+BT_INLINE float swish(float x, float slope) {
+    float y = maximum(fmaf(x, slope, BT_SWISH_VERTEX), 0), p = fmaf(y, y, BT_SWISH_FLOOR);
+    UNROLLED for (size_t i = 0; i < 4; i++) p *= p;
+    return x / fmaf(p, p, 1);
+}
+
+static const float exp2_terms[] = {0.009661447f, 0.055962723f, 0.24022971f, 0.69311684f, 1};
+
+/* Without fma, which small cores and WebAssembly lack. 2^128 is infinite, which gives 0. */
+BT_INLINE float quick_sigmoid(float x) {
+    float t = clamp(x * -1.44269504f, -126, 128), n = t + BT_EXPONENT_ROUNDER,
+          r = t - (n - BT_EXPONENT_ROUNDER);
+    float p = exp2_terms[0];
+    UNROLLED for (size_t i = 1; i < 5; i++) p = p * r + exp2_terms[i];
+    return 1 / (p * float_of(bits_of(n) << 23) + 1);
+}
+
+/* A Conv's activation and gain. */
 BT_INLINE float with_gain(bt_activation kind, float x, float gain) {
     if (kind == BT_LEAKY_RELU) return x < 0 ? x * gain : x;
-    return dense_activation(kind, x) * gain;
+    return kind == BT_SWISH ? swish(x, gain) : dense_activation(kind, x) * gain;
 }
 
 /* A function ignores the arguments that it does not take. */
@@ -181,6 +201,9 @@ BT_INLINE float evaluate(bt_function function, float a, float b, float c) {
     case BT_EQUAL: return a == b ? 1.0f : 0.0f;
     case BT_WHERE: return a != 0.0f ? b : c;
     case BT_ROUND: return rintf(a);
+    case BT_SIGMOID: return quick_sigmoid(a);
+    case BT_LEAK: return a < 0 ? a * b : a;
+    case BT_QUICK_SWISH: return swish(a, b);
     case BT_FUNCTIONS: break;
     }
     return NAN;

@@ -6,13 +6,22 @@ BT_INLINE void put_bytes(void *out, const words x[2]) {
     wasm_v128_store64_lane(out, wasm_u8x16_narrow_i16x8(halves, halves), 0);
 }
 
+BT_INLINE floats with_gains(bt_activation kind, floats x, floats gain) {
+    if (kind == BT_LEAKY_RELU)
+        return (floats)wasm_v128_bitselect((v128_t)(x * gain), (v128_t)x, (v128_t)(x < 0));
+    if (kind != BT_SWISH) return activated(kind, x) * gain;
+    floats y = greatest(fused(x, gain, all(BT_SWISH_VERTEX)), all(0)), p = fused(y, y, all(BT_SWISH_FLOOR));
+    EACH (i, 4) p *= p;
+    return x / fused(p, p, all(1));
+}
+
 BT_INLINE void epilogue_pixel(bt_activation kind, bt_epilogue f, const int32_t *sums, float low, float high) {
     for (size_t c = 0; c < f.channels; c += 8) {
         words bytes[2];
         EACH (v, 2) {
             size_t at = c + 4 * v;
             floats value = converted(get_words(sums + at)) * get(f.multiplier + at);
-            if (kind) value = activated(kind, value) * get(f.gain + at);
+            if (kind) value = with_gains(kind, value, get(f.gain + at));
             if (f.residual) {
                 v128_t halves = wasm_u16x8_extend_low_u8x16(wasm_v128_load32_zero(f.residual + at));
                 words residual = (words)wasm_u32x4_extend_low_u16x8(halves) - (uint32_t)f.residual_zero_point;
@@ -48,25 +57,18 @@ static void requantize(const bt_epilogue *f, const int32_t *sums, size_t width, 
 }
 
 static void requantize_activated(const bt_epilogue *f, const int32_t *sums, size_t width, size_t pixels) {
-    if (f->activation == BT_SILU)
-        epilogue_as(BT_SILU, f, sums, width, pixels);
-    else if (f->activation == BT_HARD_SWISH)
-        epilogue_as(BT_HARD_SWISH, f, sums, width, pixels);
-    else if (f->activation == BT_LEAKY_RELU)
-        bt_portable.requantize_activated(f, sums, width, pixels);
-    else
-        epilogue_as(f->activation == BT_GELU ? BT_GELU : BT_TANH_GELU, f, sums, width, pixels);
+#define CASE(kind)                                                                                           \
+    if (f->activation == kind) epilogue_as(kind, f, sums, width, pixels);
+    BT_CONV_ACTIVATIONS(CASE)
+#undef CASE
 }
 
 static void activate(const bt_activate_args *args) {
     bt_activate_args a = *args;
-    if (a.activation == BT_LEAKY_RELU) { /* it has no fma, which the compiler could not vectorize */
-        bt_portable.activate(args);
-        return;
-    }
     for (float *row = a.sums, *end = row + a.pixels * a.width; row != end; row += a.width)
         for (size_t c = 0; c < a.width; c += 4) {
             floats sum = a.integer ? converted(get_words(row + c)) : get(row + c);
-            put(row + c, activated(a.activation, sum * get(a.multiplier + c) + get(a.offset + c)));
+            floats gain = a.activation >= BT_LEAKY_RELU ? get(a.slopes + c) : all(1);
+            put(row + c, with_gains(a.activation, sum * get(a.multiplier + c) + get(a.offset + c), gain));
         }
 }

@@ -39,21 +39,22 @@ BT_INLINE void put_words(const floats x[2], int32_t zero_point, char *out, size_
 
 /* x / scale. 512 bits divide slowly, so there a product by the rounded inverse is corrected once by its exact
  * remainder. That is the correctly rounded quotient, or NaN if anything overflows. */
-BT_INLINE floats quotient(floats x, float scale, float inverse) {
+BT_INLINE floats quotient(bool divides, floats x, float scale, float inverse) {
+    if (!divides) return x;
     if (VECTOR_BYTES == 32) return x / scale;
     floats first = x * inverse;
     return fused(fused(-first, splat(scale), x), splat(inverse), first);
 }
 
 /* NaN and whatever passes int32 convert to the lowest integer. One look for that is cheaper than clamps. */
-BT_INLINE bool quantize_bytes(const floats *x, float scale, int32_t zero_point, char *out) {
+BT_INLINE bool quantize_bytes(bool divides, const floats *x, float scale, int32_t zero_point, char *out) {
     float inverse = 1 / scale;
     vec least = splat16(0);
     UNROLLED for (size_t v = 0; v < MAP_VECTORS; v += 4) {
         vec halves[2];
         UNROLLED for (size_t i = 0; i < 2; i++) {
-            halves[i] = pack_words(rounded(quotient(x[v + 2 * i], scale, inverse)),
-                                   rounded(quotient(x[v + 2 * i + 1], scale, inverse)));
+            halves[i] = pack_words(rounded(quotient(divides, x[v + 2 * i], scale, inverse)),
+                                   rounded(quotient(divides, x[v + 2 * i + 1], scale, inverse)));
             least = v + i ? min_words(least, halves[i]) : halves[i];
             halves[i] = add_words_saturating(halves[i], splat16((int16_t)zero_point));
         }

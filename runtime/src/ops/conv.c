@@ -53,7 +53,7 @@ static bt_status prepare_conv(bt_step *step, bt_model *model) {
     memcpy(&p.epilogue.low, &step->parameters[8], sizeof(float));
     memcpy(&p.epilogue.high, &step->parameters[9], sizeof(float));
     uint32_t activation = (uint32_t)step->parameters[10];
-    BT_REQUIRE_KNOWN(step, activation <= BT_LEAKY_RELU && activation != BT_RELU, "activation");
+    BT_REQUIRE_KNOWN(step, activation <= BT_SWISH && activation != BT_RELU, "activation");
     p.epilogue.activation = (bt_activation)activation;
     BT_TRY(check_conv_operands(step, &p));
     p.weights = bt_weights_of(weights, &v[CONV_WEIGHT_ZERO]);

@@ -35,7 +35,8 @@ typedef struct {
 
     int32_t *start;       /* for each channel, the bias less what the input's zero point adds; 0 for floats */
     bt_epilogue epilogue; /* without the pointers that belong to a run */
-    bool plain;           /* whether a bt_epilogue describes the outputs */
+    const float *identity; /* for an activation that is not plain: see conv_epilogue.c */
+    bool plain;            /* whether a bt_epilogue describes the outputs */
 } conv_plan;
 
 typedef enum { CONV_GEMM, CONV_WINOGRAD, CONV_DEPTHWISE } conv_method;

@@ -22,7 +22,8 @@ static bool only_scales(const bt_view *v, const conv_plan *p, bool lanes) {
     for (size_t c = 0; c < p->weights.channels; c++) {
         float multiplier = fabsf(f->multiplier[c]), gain = fabsf(f->gain[c]);
         plain &= multiplier < 0x1p40f && gain < 0x1p40f;
-        plain &= !lanes || multiplier * (f->activation == BT_LEAKY_RELU ? fmaxf(gain, 1) : gain) < 0.99f;
+        if (f->activation >= BT_LEAKY_RELU) gain = f->activation == BT_SWISH ? 1 : fmaxf(gain, 1);
+        plain &= !lanes || multiplier * gain < 0.99f;
     }
     return plain;
 }
@@ -90,29 +91,25 @@ static void plan_pivot(const bt_view *v, conv_plan *p, int32_t pivot, float *mul
     }
 }
 
-static bool is_leaky(const bt_epilogue *f) {
-    return BT_MAY_ACTIVATE(BT_LEAKY_RELU) && f->activation == BT_LEAKY_RELU;
+/* Whether the gain is a parameter of the activation, and not a factor after it. */
+static bool takes_gain(const bt_epilogue *f) {
+    return (BT_MAY_ACTIVATE(BT_LEAKY_RELU) || BT_MAY_ACTIVATE(BT_SWISH)) && f->activation >= BT_LEAKY_RELU;
 }
 
-/* After the gains come an offset that changes nothing and, for a leaky ReLU, such a multiplier. */
-static void plan_gain(const bt_view *v, conv_plan *p, float *block, size_t padded) {
-    read_channels(&v[CONV_GAIN], p->weights.channels, block);
-    for (size_t c = 0; BT_PRECOMPUTING && c < padded; c++) {
-        block[padded + c] = -0.0f;
-        if (is_leaky(&p->epilogue)) block[2 * padded + c] = 1;
-    }
-    p->epilogue.gain = block;
+/* What follows an activation needs an offset that changes nothing, and perhaps such a multiplier after it. */
+static bt_status plan_identity(bt_model *model, conv_plan *p, size_t padded) {
+    size_t count = (1 + takes_gain(&p->epilogue)) * padded;
+    float *block = bt_precomputed_block(model, count, sizeof(float));
+    if (!block) return bt_out_of_memory();
+    for (size_t c = 0; BT_PRECOMPUTING && c < count; c++) block[c] = c < padded ? -0.0f : 1;
+    p->identity = block;
+    return BT_OK;
 }
 
 bt_status bt_plan_epilogue(const bt_step *step, bt_model *model, conv_plan *p, int32_t shift) {
     const bt_view *v = step->views, *out = &v[CONV_OUT], *residual = &v[CONV_RESIDUAL];
     size_t channels = p->weights.channels, padded = bt_round_up(channels, BT_MAX_LANES) + BT_MAX_LANES;
-    float *multiplier = bt_precomputed_block(model,
-                                             (is_leaky(&p->epilogue)   ? 6
-                                              : p->epilogue.activation ? 5
-                                                                       : 3) *
-                                                 padded,
-                                             sizeof(float));
+    float *multiplier = bt_precomputed_block(model, (p->epilogue.activation ? 4 : 3) * padded, sizeof(float));
     if (!multiplier) return bt_out_of_memory();
     float *offset = multiplier + padded;
     p->start = (int32_t *)(offset + padded);
@@ -135,8 +132,13 @@ bt_status bt_plan_epilogue(const bt_step *step, bt_model *model, conv_plan *p, i
                                 .residual_zero_point = residual->zero_point};
     p->epilogue.low_byte = (uint8_t)BT_PRECOMPUTED(model, byte_bound(p->epilogue.low, out->zero_point));
     p->epilogue.high_byte = (uint8_t)BT_PRECOMPUTED(model, byte_bound(p->epilogue.high, out->zero_point));
-    if (p->epilogue.activation) plan_gain(v, p, multiplier + 3 * padded, padded);
+    bool activated = BT_USES(ACTIVATIONS) && p->epilogue.activation;
+    if (activated) {
+        read_channels(&v[CONV_GAIN], p->weights.channels, multiplier + 3 * padded);
+        p->epilogue.gain = multiplier + 3 * padded;
+    }
     p->plain = BT_PRECOMPUTED(model, is_plain(v, p, model->kernels.lanes));
+    if (activated && !p->plain) BT_TRY(plan_identity(model, p, padded));
     if (BT_PRECOMPUTING && model->kernels.pivot && !p->epilogue.activation)
         plan_pivot(v, p, model->kernels.pivot, multiplier, offset);
 
@@ -186,10 +188,9 @@ BT_INLINE void end_in_passes(const bt_step *step, const bt_kernels *kernels, con
                                                          .multiplier = f.multiplier,
                                                          .offset = f.offset,
                                                          .activation = f.activation,
-                                                         .slopes = is_leaky(&f) ? f.gain : NULL});
-        ptrdiff_t padded = f.offset - f.multiplier;
-        f.multiplier = is_leaky(&f) ? f.gain + 2 * padded : f.gain;
-        f.offset = f.gain + padded;
+                                                         .slopes = takes_gain(&f) ? f.gain : NULL});
+        f.multiplier = takes_gain(&f) ? p->identity + (f.offset - f.multiplier) : f.gain;
+        f.offset = p->identity;
     }
     if (f.residual) {
         bt_block residual = steps_of(

@@ -56,15 +56,34 @@ static void move_block(const bt_kernels *kernels, bt_block to, bt_block from, pt
     }
 }
 
+#ifndef BT_FIRMWARE
+/* Only long runs are looked up in vectors, so a side with gaps goes through scratch. */
+static void look_up_tile(const bt_worker *worker, const bt_view *out, const bt_view *x, const bt_tile *tile,
+                         const uint8_t *table) {
+    const ptrdiff_t dense[] = {(ptrdiff_t)(tile->rows * tile->width), (ptrdiff_t)tile->width, 1};
+    uint8_t *to = bt_tile_block(worker, out, tile).data, *from = bt_tile_block(worker, x, tile).data;
+    uint8_t *scratch = (uint8_t *)worker->scratch;
+    bool gathers = !bt_is_flat(x, tile->layers, tile->rows, tile->width),
+         scatters = !bt_is_flat(out, tile->layers, tile->rows, tile->width);
+    if (gathers) bt_move_tile(worker, tile, 1, scratch, dense, from, bt_tile_strides(x));
+    worker->kernels->lookup(gathers ? scratch : from, table, scatters ? scratch : to,
+                            tile->layers * tile->rows * tile->width);
+    if (scatters) bt_move_tile(worker, tile, 1, to, bt_tile_strides(out), scratch, dense);
+}
+#endif
+
 static void run_copy_or_table(const bt_step *step, bt_worker *worker, size_t task) {
     const bt_view *out = &step->views[0], *x = &step->views[1];
     const uint8_t *table = step->view_count > 2 ? (const uint8_t *)bt_at(worker, &step->views[2], 0) : NULL;
     bt_tile tile = bt_tile_of(out, *(const bt_tiling *)step->plan, task);
     bt_block to = bt_tile_block(worker, out, &tile), from = bt_tile_block(worker, x, &tile);
 #ifndef BT_FIRMWARE
-    if (worker->kernels->lanes && !table) {
-        bt_move_tile(worker, &tile, out->element, to.data, out->strides + out->rank - 3, from.data,
-                     x->strides + x->rank - 3);
+    if (worker->kernels->lanes) {
+        if (table)
+            look_up_tile(worker, out, x, &tile, table);
+        else
+            bt_move_tile(worker, &tile, out->element, to.data, bt_tile_strides(out), from.data,
+                         bt_tile_strides(x));
         return;
     }
 #endif
@@ -84,6 +103,7 @@ static bt_status prepare_copy_or_table(bt_step *step, bt_model *model) {
         BT_REQUIRE(step, x->dtype == out->dtype, "wrong types");
     bt_tiling tiling = bt_tile_views(step, (bt_view *[]){out, x}, 2, COPY_TILE_BYTES / out->element);
     step->run = run_copy_or_table;
+    if (BT_SIZED(step->view_count > 2, false)) step->scratch_bytes = COPY_TILE_BYTES;
     return bt_keep_plan(step, model, &tiling, sizeof tiling);
 }
 

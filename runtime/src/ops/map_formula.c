@@ -34,12 +34,6 @@ static bt_view *view_of(const bt_step *step, size_t operand) {
 
 /* ---- Running ---- */
 
-static bool is_flat(const bt_view *v, size_t layers, size_t rows, size_t width) {
-    const ptrdiff_t *strides = v->strides + v->rank - 3;
-    return (width == 1 || strides[2] == 1) && (rows == 1 || strides[1] == (ptrdiff_t)width) &&
-           (layers == 1 || strides[0] == (ptrdiff_t)(rows * width));
-}
-
 /* Between a view's tile and a dense buffer. */
 static void stage(const bt_worker *worker, const bt_view *view, const bt_tile *tile, bool converted,
                   bool storing, char *buffer) {
@@ -53,8 +47,7 @@ static void stage(const bt_worker *worker, const bt_view *view, const bt_tile *t
             worker->kernels->load(&block, (float *)buffer + layer * area, tile->width);
     }
     if (converted) return;
-    const ptrdiff_t *own = view->strides + view->rank - 3,
-                    dense[] = {(ptrdiff_t)area, (ptrdiff_t)tile->width, 1};
+    const ptrdiff_t *own = bt_tile_strides(view), dense[] = {(ptrdiff_t)area, (ptrdiff_t)tile->width, 1};
     if (storing)
         bt_move_tile(worker, tile, view->element, first.data, own, buffer, dense);
     else
@@ -85,7 +78,7 @@ static void run_formula(const bt_step *step, bt_worker *worker, size_t task) {
     for (size_t i = 0; i <= p->inputs; i++) {
         const operand_plan *o = &p->operands[i];
         const bt_view *view = view_of(step, i);
-        const ptrdiff_t *strides = view->strides + view->rank - 3;
+        const ptrdiff_t *strides = bt_tile_strides(view);
         char *data = worker->scratch + o->buffer;
         ptrdiff_t element = o->converted ? 4 : (ptrdiff_t)view->element;
         if (o->cursor == BT_FIXED || o->cursor == BT_PERIODIC) {
@@ -93,7 +86,7 @@ static void run_formula(const bt_step *step, bt_worker *worker, size_t task) {
                 repeat(worker, view, &tile, o->cursor == BT_PERIODIC, (float *)data);
             pitches[i] = layer_pitches[i] = 0;
         } else if (!o->converted && run >= BT_CHUNK &&
-                   (by_rows ? strides[2] == 1 : is_flat(view, tile.layers, tile.rows, tile.width))) {
+                   (by_rows ? strides[2] == 1 : bt_is_flat(view, tile.layers, tile.rows, tile.width))) {
             data = bt_tile_block(worker, view, &tile).data;
             pitches[i] = strides[1] * element;
             layer_pitches[i] = strides[0] * element;
@@ -178,8 +171,10 @@ static void assemble_step(assembler *a, map_step s) {
         emit(a, s.function == BT_ADD ? BT_PLUS_BYTES : BT_TIMES_BYTES, 1 + other, 0);
     } else if (s.function <= BT_MAX) {
         emit(a, opcodes[s.function][swapped], in_memory(a, other), 0);
-    } else if (s.function == BT_EXP) {
-        emit(a, BT_EXPONENTIAL, 0, 0);
+    } else if (s.function == BT_LEAK || s.function == BT_QUICK_SWISH) {
+        emit(a, s.function == BT_LEAK ? BT_LEAKED : BT_SWISHED, in_memory(a, other), 0);
+    } else if (s.function == BT_EXP || s.function == BT_SIGMOID) {
+        emit(a, s.function == BT_EXP ? BT_EXPONENTIAL : BT_LOGISTIC, 0, 0);
     } else { /* `apply` wants floats even for an argument that it ignores */
         if (arities[s.function] > 2) emit(a, BT_THIRD, in_memory(a, s.arguments[2]), 0);
         emit(a, BT_APPLY, arities[s.function] > 1 ? in_memory(a, second) : 1 + a->plan->inputs, s.function);
@@ -208,7 +203,7 @@ static void assemble(assembler *a, const map_step *steps, size_t length) {
 /* ---- Planning ---- */
 
 static operand_plan plan_operand(const formula_plan *p, const bt_view *v, bool storing) {
-    const ptrdiff_t *strides = v->strides + v->rank - 3;
+    const ptrdiff_t *strides = bt_tile_strides(v);
     bool repeating = !storing;
     for (size_t i = 0; i + 1 < v->rank; i++) repeating &= !v->strides[i];
     bool one_row = !storing && (!strides[1] || p->tiling.rows == 1) && (!strides[0] || p->tiling.layers == 1);
@@ -231,7 +226,7 @@ bt_status bt_plan_formula(bt_step *step, bt_model *model, const map_step *steps,
     for (size_t i = 0; i <= p.inputs; i++) {
         p.operands[i] = plan_operand(&p, views[i], !i);
         flat &= p.operands[i].cursor < BT_BYTES || p.operands[i].converted ||
-                is_flat(views[i], p.tiling.layers, p.tiling.rows, p.tiling.width);
+                bt_is_flat(views[i], p.tiling.layers, p.tiling.rows, p.tiling.width);
     }
     p.by_rows = !flat && (p.tiling.width >= LONG_ROW || p.tiling.width % BT_CHUNK == 0);
 

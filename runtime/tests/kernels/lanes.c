@@ -11,7 +11,7 @@ static bt_block random_block(bt_dtype dtype, size_t count) {
     bt_block b = {.rows = 1, .width = count, .step = 1, .dtype = dtype, .scale = 1};
     b.data = dtype == BT_FLOAT32 ? (void *)random_floats(count) : random_bytes(count * bt_bytes_of(dtype));
     if (dtype == BT_FLOAT32) return b;
-    b.scale = random_in(0, 1) ? 0.5f : (float)random_in(1, 9999) / 3000;
+    b.scale = random_in(0, 1) ? 0.5f * (float)random_in(1, 2) : (float)random_in(1, 9999) / 3000;
     b.zero_point = dtype == BT_UINT8 ? random_in(0, 255) : random_in(INT16_MIN, INT16_MAX);
     return b;
 }
@@ -38,11 +38,15 @@ void test_formula(const bt_kernels *set) {
         bt_opcode opcode;
         bt_function function;
         bool swapped;
-    } steps[] = {{BT_PLUS, BT_ADD, 0},       {BT_MINUS, BT_SUB, 0},    {BT_SUBTRACT_FROM, BT_SUB, 1},
-                 {BT_TIMES, BT_MUL, 0},      {BT_OVER, BT_DIV, 0},     {BT_DIVIDE_INTO, BT_DIV, 1},
-                 {BT_AT_MOST, BT_MIN, 0},    {BT_AT_LEAST, BT_MAX, 0}, {BT_EXPONENTIAL, BT_EXP, 0},
-                 {BT_APPLY, BT_WHERE, 0},    {BT_APPLY, BT_LESS, 0},   {BT_PLUS_BYTES, BT_ADD, 0},
-                 {BT_TIMES_BYTES, BT_MUL, 0}};
+    } steps[] = {{BT_PLUS, BT_ADD, 0},          {BT_MINUS, BT_SUB, 0},
+                 {BT_SUBTRACT_FROM, BT_SUB, 1}, {BT_TIMES, BT_MUL, 0},
+                 {BT_OVER, BT_DIV, 0},          {BT_DIVIDE_INTO, BT_DIV, 1},
+                 {BT_AT_MOST, BT_MIN, 0},       {BT_AT_LEAST, BT_MAX, 0},
+                 {BT_EXPONENTIAL, BT_EXP, 0},   {BT_APPLY, BT_WHERE, 0},
+                 {BT_APPLY, BT_LESS, 0},        {BT_APPLY, BT_ERF, 0},
+                 {BT_APPLY, BT_TANH, 0},        {BT_LOGISTIC, BT_SIGMOID, 0},
+                 {BT_LEAKED, BT_LEAK, 0},       {BT_SWISHED, BT_QUICK_SWISH, 0},
+                 {BT_PLUS_BYTES, BT_ADD, 0},    {BT_TIMES_BYTES, BT_MUL, 0}};
     size_t n = BT_CHUNK + size_in(0, 300), period = size_in(1, 200);
     bt_block in = random_block(random_type(), n), out = random_block(random_type(), n);
     for (size_t i = 0; in.dtype == BT_FLOAT32 && i < n; i += size_in(1, 3)) /* near ties of the store */
@@ -124,6 +128,7 @@ void test_sum_windows(const bt_kernels *set) {
     s.greatest = in.dtype == BT_FLOAT32 && size_in(0, 1);
     size_t count = s.pixels * s.channels;
     s.totals = random_floats(count);
+    if (in.dtype == BT_UINT8) memset(s.totals, 0, 4 * count);
     float *x = loaded(&in), *expected = copy_of(s.totals, 4 * count);
     for (size_t i = 0; i < count; i++)
         for (size_t t = 0; t < s.rows * s.columns; t++) {

@@ -145,6 +145,11 @@ static float before_gain(bt_activation kind, float x) {
 }
 
 float activated(bt_activation kind, float x, float gain) {
+    if (kind == BT_SWISH) {
+        float y = fmaf(x, gain, 0.6911475f), p = y < 0 ? 0.52228476f : fmaf(y, y, 0.52228476f);
+        for (size_t i = 0; i < 4; i++) p *= p;
+        return x / fmaf(p, p, 1);
+    }
     return kind != BT_LEAKY_RELU ? before_gain(kind, x) * gain : x < 0 ? x * gain : x;
 }
 
@@ -188,7 +193,7 @@ void test_activate(const bt_kernels *set) {
     for (size_t i = 0; i < count; i++) {
         float x = a.integer ? (float)(int32_t)sums[i].integer : sums[i].real;
         expected[i] = activated(a.activation, x * a.multiplier[i % a.width] + a.offset[i % a.width],
-                                a.activation == BT_LEAKY_RELU ? a.slopes[i % a.width] : 1);
+                                a.activation >= BT_LEAKY_RELU ? a.slopes[i % a.width] : 1);
     }
     set->activate(&a);
     CHECK(same_floats(a.sums, expected, count));

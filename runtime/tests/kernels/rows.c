@@ -18,12 +18,14 @@ static float plain(bt_function function, float a, float b, float c) {
     case BT_LESS_OR_EQUAL: return (float)islessequal(a, b);
     case BT_EQUAL: return (float)(islessequal(a, b) && islessequal(b, a));
     case BT_WHERE: return fpclassify(a) == FP_ZERO ? c : b;
+    case BT_LEAK: return isless(a, 0) ? a * b : a;
     case BT_ROUND: return (float)nearbyint(a);
     default: return evaluate(function, a, b, c);
     }
 }
 
 static bool near_libm(bt_function function, float a, float b, float actual) {
+    if (function == BT_SIGMOID && a > -80) return fabs(actual * (1 + exp(-a)) - 1) < 1e-5;
     double truth = function == BT_EXP                                        ? exp(a)
                    : function == BT_LOG                                      ? log(a)
                    : function == BT_TANH                                     ? tanh(a)

@@ -15,6 +15,7 @@ from bittrue.compiler.activations import activation_of, slopes_of
 from bittrue.compiler.formula import Read
 from bittrue.compiler.op_graph import OpGraph
 from bittrue.compiler.row_fusion import finish_resize, store_in_any_layout
+from bittrue.compiler.shortcuts import take_shortcuts
 from bittrue.graph.expressions import Call, Expression, Floats, Number, evaluate, parts_of
 from bittrue.graph.traits import Epilogue
 from bittrue.program.ops import (
@@ -49,11 +50,12 @@ def fuse(ops: Iterable[Op], ports: Collection[Tensor]) -> list[Op]:
         write_in_place,
         store_in_any_layout,
         merge_transposed,
+        transpose_in_place,
     ):
         graph.rewrite(rule)
     graph.rewrite(tabulate, forwards=True)
-    for rule in (attach_table, drop_saturation):
-        graph.rewrite(rule)
+    graph.rewrite(attach_table)
+    take_shortcuts(graph)
     return graph.ops
 
 
@@ -226,6 +228,23 @@ def write_in_place(graph: OpGraph, op: Op) -> bool:
     return True
 
 
+def transpose_in_place(graph: OpGraph, op: Op) -> bool:
+    """Maps and copies that fill a tensor which is only transposed can each write their part of the result."""
+    if not isinstance(op, Map) or op.steps or op.inputs[0].dtype != FLOAT32:
+        return False
+    order = layout.order(op.inputs[0])
+    source, target = op.inputs[0].transpose(order), op.out.transpose(order)
+    writers = graph.private_writers(source, replace(op, inputs=[source]))
+    outs = [layout.rebased(writer.out, source, target) for writer in writers]
+    if not writers or not all(outs) or not all(isinstance(writer, Map | Copy) for writer in writers):
+        return False
+    for writer, out in zip(writers, filter(None, outs), strict=True):
+        moved = Map(writer.name, out, None, [writer.x]) if isinstance(writer, Copy) else writer
+        graph.replace(writer, replace(moved, out=out))
+    graph.replace(op)
+    return True
+
+
 def tabulate(graph: OpGraph, op: Op) -> bool:
     """Any function from one byte to one byte is a table, even if it reads other tables of that byte."""
     if not isinstance(op, Map | Table) or op.out.dtype.itemsize != 1:
@@ -267,17 +286,6 @@ def _looked_up(graph: OpGraph, view: View) -> tuple[View, NDArray[Any]]:
 
 def _stored(view: View) -> View:
     return replace(layout.squeezed(view), scale=1.0, zero_point=0)
-
-
-def drop_saturation(graph: OpGraph, op: Op) -> bool:
-    """A ReLU before a rounding to uint8 without a zero point does nothing that the rounding does not."""
-    if not isinstance(op, Map) or op.out.dtype != UINT8 or op.out.zero_point:
-        return False
-    whole = formula.from_map(op)
-    if not isinstance(whole, Call) or whole.function != Function.MAX or whole.second != Number(0):
-        return False
-    graph.replace(op, formula.to_map(op.name, op.out, whole.first))
-    return True
 
 
 def attach_table(graph: OpGraph, op: Op) -> bool:

@@ -64,6 +64,29 @@ def reshaped(view: View, shape: Sequence[int]) -> View | None:
     return replace(view, shape=tuple(shape), strides=tuple(strides))
 
 
+def rebased(view: View, whole: View, target: View) -> View | None:
+    """The elements of `target` at the indices where `whole` has those of `view`, if strides can say that.
+
+    `whole` is all of the view's tensor, and `target` has its shape.
+    """
+    steps = dense_strides(whole.shape)
+    first = [view.offset // step % size for step, size in zip(steps, whole.shape, strict=True)]
+    last, strides = list(first), []
+    for size, stride in zip(view.shape, view.strides, strict=True):
+        if size == 1 or not stride:
+            strides.append(0)
+            continue
+        axis = next((k for k, step in enumerate(steps) if step <= stride and whole.shape[k] > 1), None)
+        if axis is None or stride % steps[axis]:
+            return None
+        last[axis] += (size - 1) * (stride // steps[axis])
+        strides.append(stride // steps[axis] * target.strides[axis])
+    if any(index >= size for index, size in zip(last, whole.shape, strict=True)):
+        return None
+    offset = target.offset + sum(index * stride for index, stride in zip(first, target.strides, strict=True))
+    return replace(target, shape=view.shape, strides=tuple(strides), offset=offset)
+
+
 def has_even_rows(view: View) -> bool:
     """Whether the last axis is contiguous and its rows are evenly spaced, as Conv and Pool need."""
     width = view.shape[-1]

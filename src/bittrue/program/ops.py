@@ -52,6 +52,9 @@ class Function(IntEnum):
     EQUAL = 16, 2, 2
     WHERE = 17, 3, 2
     ROUND = 18, 1, 2
+    SIGMOID = 19, 1, 4
+    LEAK = 20, 2, 4
+    QUICK_SWISH = 21, 2, 4
 
 
 Step = tuple[Function, Sequence[int]]  # a function, and the number of each of its arguments
@@ -73,11 +76,12 @@ class Activation(IntEnum):
     RELU = 3  # for Dense only
     GELU = 4
     TANH_GELU = 5
-    LEAKY_RELU = 6  # for Conv only, whose gain is then the slope under zero
+    LEAKY_RELU = 6  # this and the next are for Conv only, whose gain is then their parameter
+    SWISH = 7
 
 
 CONV_ACTIVATIONS = tuple(kind for kind in Activation if kind != Activation.RELU)
-DENSE_ACTIVATIONS = tuple(kind for kind in Activation if kind != Activation.LEAKY_RELU)
+DENSE_ACTIVATIONS = tuple(kind for kind in Activation if kind < Activation.LEAKY_RELU)
 
 
 @dataclass(eq=False)
@@ -213,9 +217,8 @@ class Map(Op):
 
     @property
     def version(self) -> int:
-        if self.steps and self.steps.shape[1] > 3:
-            return 2
-        return max((function.version for function, _ in self.formula()), default=1)
+        wide = self.steps is not None and self.steps.shape[1] > 3
+        return max([1 + wide, *(function.version for function, _ in self.formula())])
 
 
 def steps_of(formula: Sequence[Step]) -> View | None:

@@ -12,6 +12,7 @@ f32 = np.float32
 LN2_HIGH, LN2_LOW = f32(0.693359375), f32(float.fromhex("-0x1.bd0106p-13"))  # exact in any rounding mode
 
 # GELU is ReLU less |x| times a tail. These fit the tail's fourth root, lowest power first, up to a limit.
+_ROUNDER = f32(1.5 * 2**23 + 127)
 _GELU_ROOTS = {
     Activation.GELU: (
         4.5,
@@ -56,6 +57,34 @@ def activate(kind: Activation, x: Floats) -> Floats:
         return x * minimum(maximum(fma(x, f32(1 / 6), 0.5), f32(0)), f32(1))
     t = minimum(maximum(x * f32(-1.44269504), f32(-120)), f32(120))
     result: Floats = np.divide(x, quick_exp2(t) + f32(1), dtype=f32)
+    return result
+
+
+def with_gain(kind: Activation, x: Floats, gain: Floats) -> Floats:
+    """A Conv's activation and gain."""
+    if kind == Activation.LEAKY_RELU:
+        return leak(x, gain)
+    return swish(x, gain) if kind == Activation.SWISH else activate(kind, x) * gain
+
+
+def swish(x: Floats, slope: Floats) -> Floats:
+    y = maximum(fma(x, slope, float(f32(0.6911475))), f32(0))
+    power = fma(y, y, float(f32(0.52228476)))
+    for _ in range(4):
+        power = power * power
+    result: Floats = np.divide(x, fma(power, power, 1), dtype=f32)
+    return result
+
+
+def leak(x: Floats, slope: Floats) -> Floats:
+    return np.where(x < 0, x * slope, x)
+
+
+def sigmoid(x: Floats) -> Floats:
+    t = minimum(maximum(x * f32(-1.44269504), f32(-126)), f32(128))
+    n = t + _ROUNDER - _ROUNDER
+    power = _horner(t - n, [1, 0.69311684, 0.24022971, 0.055962723, 0.009661447])
+    result: Floats = f32(1) / (power * np.ldexp(f32(1), np.nan_to_num(n).astype(np.int32)) + f32(1))
     return result
 
 
@@ -137,4 +166,7 @@ FUNCTIONS: dict[Function, Callable[..., Floats]] = {
     Function.EQUAL: lambda a, b: (a == b).astype(f32),
     Function.WHERE: where,
     Function.ROUND: np.rint,
+    Function.SIGMOID: sigmoid,
+    Function.LEAK: leak,
+    Function.QUICK_SWISH: swish,
 }

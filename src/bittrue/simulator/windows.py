@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bittrue.program.ops import Activation, Conv, Pool, Reduction
+from bittrue.program.ops import Conv, Pool, Reduction
 from bittrue.simulator import fma
 from bittrue.simulator.boxes import Box, boxes
-from bittrue.simulator.functions import activate, maximum, minimum
+from bittrue.simulator.functions import maximum, minimum, with_gain
 from bittrue.simulator.meanings import meaning
 from bittrue.simulator.memory import Floats, Memory, decode, encode
 
@@ -57,10 +57,8 @@ def _epilogue(op: Conv, memory: Memory, sums: NDArray[Any], box: Box) -> None:
     values = sums.astype(np.float32) * memory[op.multiplier][channels]
     if op.offset:
         values = values + memory[op.offset][channels]
-    if op.gain and op.activation == Activation.LEAKY_RELU:
-        values = np.where(values < 0, values * memory[op.gain][channels], values)
-    elif op.gain:
-        values = activate(op.activation, values) * memory[op.gain][channels]
+    if op.gain:
+        values = with_gain(op.activation, values, memory[op.gain][channels])
     if op.residual:
         steps = memory[op.residual][box].astype(np.float32) - np.float32(op.residual.zero_point)
         values = values + steps * np.float32(op.residual.scale)

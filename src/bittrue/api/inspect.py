@@ -12,11 +12,11 @@ from bittrue.core.errors import BittrueError, DynamicShapeError
 from bittrue.core.facts import earlier_failure
 from bittrue.core.files import StrPath, suffix_of
 from bittrue.core.formats import naming_foreign
+from bittrue.core.hub import PACKED
 from bittrue.core.options import Importing, keywords
 from bittrue.core.results import Result
 from bittrue.core.state import Form, likely_pairs, stored_pairs, suggestion
 from bittrue.core.stated import origin_of
-from bittrue.data.text.tokenizer import abridged
 from bittrue.engines.runner import content_of
 from bittrue.program import Artifact, Port, Program, View, ops
 
@@ -172,7 +172,7 @@ def _as_declared(path: Path, warning: str) -> Inspection:
     constants = [value.const_value for value in model.graph.initializers.values()]
     constants += [node.attributes.get_tensor("value") for node in model.graph if node.op_type == "Constant"]
     weights = sum(tensor.nbytes for tensor in constants if tensor is not None)
-    recipe = abridged(model.metadata_props.get(graph.RECIPE_KEY, ""))
+    recipe = _abridged(model.metadata_props.get(graph.RECIPE_KEY, ""))
     pairs = stored_pairs(model.metadata_props)
     summary = ModelSummary(path.stem, 0, "", recipe, inputs, outputs, None, {}, weights, None, [], pairs)
     warnings = [warning, *([] if pairs else _hints(inputs, outputs))]
@@ -208,7 +208,7 @@ def _summarize(model: Program, dims: Dims | None) -> ModelSummary:
         name=model.name,
         id=model.id,
         version=model.version,
-        recipe=abridged(model.recipe),
+        recipe=_abridged(model.recipe),
         recipe_origin=origin_of(model.facts) if model.recipe else None,
         inputs=[_port(port) for port in program.inputs],
         outputs=[_port(port) for port in program.outputs],
@@ -269,3 +269,11 @@ def _why_float(op: ops.Op, is_quantized: bool, is_conversion: bool) -> str:
         return f"its input is left in {' and '.join(sources)}"
     work = _WORK.get(type(op), type(op).__name__)
     return f"{work} has no integer form; it reads {' and '.join(sources)} and computes in fp32"
+
+
+def _abridged(recipe: str) -> str:
+    if PACKED not in recipe:
+        return recipe
+    from bittrue.data.text.tokenizer import abridged  # slow to import
+
+    return abridged(recipe)

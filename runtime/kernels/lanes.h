@@ -99,6 +99,7 @@ static inline bool bt_suits_lanes(bt_dtype dtype) {
 typedef struct {
     bool integer; /* whether the sums are */
     bt_dtype out, residual;
+    bool only_scales; /* integer sums, by finite multipliers, with no offset, activation or residual */
 } bt_epilogue_types;
 
 #define BT_LANE_KERNELS(X)                                                                                   \

@@ -94,10 +94,31 @@ BT_INLINE void end_columns(bt_dtype dtype, const bt_epilogue *f, bt_epilogue_typ
     }
 }
 
+/* The usual int16 layer, two pixels by two vectors at a time. Returns the channels done. */
+BT_INLINE size_t scale_to_words(const bt_epilogue *f, const int32_t *sums, size_t width, size_t pixels) {
+    float least = (float)(INT16_MIN - f->zero_point), most = least + UINT16_MAX;
+    floats low = every(clamp(f->low, least, most)), high = every(clamp(f->high, least, most));
+    size_t c = 0;
+    for (; c + 2 * LANES <= f->channels; c += 2 * LANES) {
+        floats multiplier[2] = {read_floats(f->multiplier + c), read_floats(f->multiplier + c + LANES)};
+        for (size_t pixel = 0; pixel < pixels; pixel += 2) {
+            size_t at = bt_min(pixel, pixels - 2);
+            floats x[4];
+            STEP(x, converted((integers)read_floats(sums + (at + i / 2) * width + c + i % 2 * LANES)) *
+                        multiplier[i % 2])
+            STEP(x, ceiled(floored(x[i], low), high))
+            put_words(x, f->zero_point, f->out + at * f->pitch + 2 * c, 2 * LANES);
+            put_words(x + 2, f->zero_point, f->out + (at + 1) * f->pitch + 2 * c, 2 * LANES);
+        }
+    }
+    return c;
+}
+
 BT_NOINLINE void end_vectors(const bt_epilogue *given, bt_epilogue_types types, const void *sums,
                              size_t width, size_t pixels) {
     const bt_epilogue f = *given;
-    for (size_t next = 0; next < f.channels; next += LANES) {
+    size_t next = types.only_scales && types.out == BT_INT16 ? scale_to_words(&f, sums, width, pixels) : 0;
+    for (; next < f.channels; next += LANES) {
         size_t c = bt_min(next, f.channels - LANES);
         if (types.out == BT_UINT8) end_columns(BT_UINT8, &f, types, sums, width, pixels, c);
         if (types.out == BT_INT16) end_columns(BT_INT16, &f, types, sums, width, pixels, c);

@@ -37,6 +37,7 @@ typedef struct {
     bt_epilogue epilogue; /* without the pointers that belong to a run */
     const float *identity; /* for an activation that is not plain: see conv_epilogue.c */
     bool plain;            /* whether a bt_epilogue describes the outputs */
+    bool only_scales;      /* as in bt_epilogue_types */
 } conv_plan;
 
 typedef enum { CONV_GEMM, CONV_WINOGRAD, CONV_DEPTHWISE } conv_method;

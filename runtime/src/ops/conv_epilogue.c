@@ -139,6 +139,11 @@ bt_status bt_plan_epilogue(const bt_step *step, bt_model *model, conv_plan *p, i
     }
     p->plain = BT_PRECOMPUTED(model, is_plain(v, p, model->kernels.lanes));
     if (activated && !p->plain) BT_TRY(plan_identity(model, p, padded));
+    if (BT_SIZED(p->integer && !p->epilogue.activation && !residual->tensor && !v[CONV_OFFSET].tensor,
+                 false)) {
+        p->only_scales = true;
+        for (size_t c = 0; c < channels; c++) p->only_scales &= fabsf(multiplier[c]) < INFINITY;
+    }
     if (BT_PRECOMPUTING && model->kernels.pivot && !p->epilogue.activation)
         plan_pivot(v, p, model->kernels.pivot, multiplier, offset);
 
@@ -227,7 +232,8 @@ void bt_conv_epilogue(const bt_step *step, const bt_worker *worker, conv_patch p
     }
     bt_epilogue_types types = {.integer = p->integer,
                                .out = step->views[CONV_OUT].dtype,
-                               .residual = f.residual ? step->views[CONV_RESIDUAL].dtype : BT_UINT8};
+                               .residual = f.residual ? step->views[CONV_RESIDUAL].dtype : BT_UINT8,
+                               .only_scales = p->only_scales};
     if (BT_SIZED(kernels->lanes, false) && bt_suits_lanes(types.out) && bt_suits_lanes(types.residual))
         kernels->lanes->any_epilogue(&f, types, sums, width, patch.pixels);
     else

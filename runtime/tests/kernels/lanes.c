@@ -143,7 +143,7 @@ void test_sum_windows(const bt_kernels *set) {
 void test_any_epilogue(const bt_kernels *set) {
     size_t pixels = size_in(1, random_in(0, 3) ? 9 : 70), channels = size_in(1, random_in(0, 1) ? 20 : 70);
     size_t width = bt_round_up(channels, BT_MAX_LANES), pitch = channels + size_in(0, 1) * size_in(1, 9);
-    bt_epilogue_types types = {random_in(0, 1), random_type(), random_type()};
+    bt_epilogue_types types = {.integer = random_in(0, 1), .out = random_type(), .residual = random_type()};
     size_t count = span(pixels, pitch, channels), element = bt_bytes_of(types.out);
     bt_block out = random_block(types.out, count), residual = random_block(types.residual, count);
     sum *sums = types.integer ? (sum *)random_int32s(pixels * width) : (sum *)random_floats(pixels * width);
@@ -163,6 +163,11 @@ void test_any_epilogue(const bt_kernels *set) {
                      .low = random_in(0, 1) ? -INFINITY : (float)random_in(-999, 99) / 2,
                      .high = random_in(0, 1) ? INFINITY : (float)random_in(99, 99999) / 2,
                      .activation = random_in(0, 1) ? random_activation() : BT_NO_ACTIVATION};
+    types.only_scales = types.integer && !f.residual && !f.activation;
+    for (size_t c = 0; types.only_scales && c < width; c++) {
+        ((float *)f.offset)[c] = -0.0f;
+        if (!isfinite(f.multiplier[c])) ((float *)f.multiplier)[c] = 1;
+    }
     out.scale = residual.scale = 1;
     out.width = 1;
     const float *steps = loaded(&residual);

@@ -387,4 +387,7 @@ def test_an_lstm_on_unsorted_packed_sequences():
     )  # fmt: skip
     samples = [random_feeds(model, seed) | {"lengths": np.roll([2, 6, 4], seed)} for seed in range(9)]
     matches(model, samples[0], 100)
-    assert precisions(matches(model, samples[0], 25, calibration=samples[1:], precision="int8")) == {"int16"}
+    artifact = matches(model, samples[0], 25, calibration=samples[1:], precision="int8")
+    assert precisions(artifact) == {"int16"}
+    # No rounding can reorder the lengths, so the outputs themselves are compared with float.
+    assert artifact.quantized["model"].measured.sqnr_db.keys() == {"y", "last"}

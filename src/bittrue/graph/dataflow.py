@@ -47,6 +47,15 @@ def has_dynamic_size(node: ir.Node) -> bool:
     return node.op_type in SELECTIONS and any(v is not None and v.const_value is None for v in deciding)
 
 
+def _is_integer_input(value: ir.Value | None) -> bool:
+    """As the lengths of packed sequences are. No rounding can change their order."""
+    while value is not None and (node := value.producer()) and node.op_type in _KEEP_VALUES:
+        value = node.inputs[0]
+    return (
+        value is not None and value.is_graph_input() and value.dtype in (ir.DataType.INT32, ir.DataType.INT64)
+    )
+
+
 def after_selection(graph: ir.Graph, *, varying: bool = False, also: tuple[str, ...] = ()) -> set[ir.Value]:
     """The tensors that follow from a selection among live values. Small changes can reorder their rows.
 
@@ -58,7 +67,9 @@ def after_selection(graph: ir.Graph, *, varying: bool = False, also: tuple[str, 
             continue
         if not live.isdisjoint(node.inputs):
             live.update(node.outputs)
-            selects = has_dynamic_size(node) if varying else node.op_type in SELECTIONS
+            selects = has_dynamic_size(node) or (
+                not varying and node.op_type in SELECTIONS and not _is_integer_input(node.inputs[0])
+            )
             if selects or node.op_type in also or not later.isdisjoint(node.inputs):
                 later.update(node.outputs)
     return later

@@ -115,8 +115,9 @@ BT_INLINE void gelu_of_four(bool by_tanh, floats x[4]) {
     STEP(x, fused(-a[i], p[i] * p[i], at_least(x[i], every(0))))
 }
 
-/* As `with_gain` in portable/scalar.h. Vector i takes gain i % vectors. */
-BT_INLINE void four_with_gain(bt_activation kind, floats x[4], const floats *gain, size_t vectors) {
+/* As `with_gain` in portable/scalar.h. Vector i takes gain i % vectors. Both GELUs share their code. */
+BT_INLINE void four_with_gain(bt_activation kind, bool by_tanh, floats x[4], const floats *gain,
+                              size_t vectors) {
     if (kind == BT_LEAKY_RELU) {
         EACH_OF_FOUR x[i] = leaked(x[i], gain[i % vectors]);
         return;
@@ -134,6 +135,6 @@ BT_INLINE void four_with_gain(bt_activation kind, floats x[4], const floats *gai
     else if (kind == BT_HARD_SWISH)
         STEP(x, x[i] * ceiled(floored(fused(x[i], every(1.0f / 6), every(0.5f)), every(0)), every(1)))
     else
-        gelu_of_four(kind == BT_TANH_GELU, x);
+        gelu_of_four(by_tanh, x);
     EACH_OF_FOUR x[i] *= gain[i % vectors];
 }

@@ -15,7 +15,7 @@ BT_INLINE void activate_columns(bt_activation kind, size_t vectors, const bt_epi
         STEP(x,
              converted((integers)read_floats(sums + (at + i / vectors) * width + c + i % vectors * LANES)) *
                  multiplier[i % vectors])
-        four_with_gain(kind, x, gain, vectors);
+        four_with_gain(kind, f->activation == BT_TANH_GELU, x, gain, vectors);
         if (f->residual) {
             EACH_OF_FOUR {
                 const char *p =
@@ -47,16 +47,16 @@ BT_NOINLINE void activate_vectors(const bt_epilogue *f, bt_epilogue_types types,
     case BT_SWISH: activate_pixels(BT_SWISH, *f, sums, width, pixels); break;
     case BT_HARD_SWISH: activate_pixels(BT_HARD_SWISH, *f, sums, width, pixels); break;
     case BT_LEAKY_RELU: activate_pixels(BT_LEAKY_RELU, *f, sums, width, pixels); break;
-    default: activate_pixels(f->activation == BT_GELU ? BT_GELU : BT_TANH_GELU, *f, sums, width, pixels);
+    default: activate_pixels(BT_GELU, *f, sums, width, pixels);
     }
 }
 
 /* Four pixels by one vector. The branches go the same way each time. */
-BT_INLINE void end_columns(bt_dtype dtype, const bt_epilogue *f, bt_epilogue_types types, const int32_t *sums,
+BT_INLINE void end_columns(bool real, const bt_epilogue *f, bt_epilogue_types types, const int32_t *sums,
                            size_t width, size_t pixels, size_t c) {
-    float least =
-        dtype == BT_FLOAT32 ? -INFINITY : (float)((dtype == BT_INT16 ? INT16_MIN : 0) - f->zero_point);
-    float most = dtype == BT_FLOAT32 ? INFINITY : least + (dtype == BT_INT16 ? UINT16_MAX : UINT8_MAX);
+    bt_dtype dtype = real ? BT_FLOAT32 : types.out;
+    float least = real ? -INFINITY : (float)((dtype == BT_INT16 ? INT16_MIN : 0) - f->zero_point);
+    float most = real ? INFINITY : least + (dtype == BT_INT16 ? UINT16_MAX : UINT8_MAX);
     floats low = every(clamp(f->low, least, most)), high = every(clamp(f->high, least, most));
     floats multiplier = read_floats(f->multiplier + c), offset = read_floats(f->offset + c);
     floats gain = f->activation ? read_floats(f->gain + c) : multiplier;
@@ -67,7 +67,7 @@ BT_INLINE void end_columns(bt_dtype dtype, const bt_epilogue *f, bt_epilogue_typ
         EACH_OF_FOUR x[i] = read_floats(sums + (at + i) * width + c);
         if (types.integer) EACH_OF_FOUR x[i] = converted((integers)x[i]);
         STEP(x, x[i] * multiplier + offset)
-        if (f->activation) four_with_gain(f->activation, x, &gain, 1);
+        if (f->activation) four_with_gain(f->activation, f->activation == BT_TANH_GELU, x, &gain, 1);
 #define ADD_RESIDUAL(type)                                                                                   \
     if (types.residual == type)                                                                              \
         EACH_OF_FOUR x[i] +=                                                                                 \
@@ -79,7 +79,7 @@ BT_INLINE void end_columns(bt_dtype dtype, const bt_epilogue *f, bt_epilogue_typ
         }
 #undef ADD_RESIDUAL
         char *out = f->out + at * f->pitch + c * bt_bytes_of(dtype);
-        if (dtype == BT_FLOAT32) {
+        if (real) {
             if (clamps) EACH_OF_FOUR x[i] = at_most(at_least(x[i], low), high);
             EACH_OF_FOUR write_floats(out + i * f->pitch, canonicals(x[i]));
             continue;
@@ -120,9 +120,10 @@ BT_NOINLINE void end_vectors(const bt_epilogue *given, bt_epilogue_types types, 
     size_t next = types.only_scales && types.out == BT_INT16 ? scale_to_words(&f, sums, width, pixels) : 0;
     for (; next < f.channels; next += LANES) {
         size_t c = bt_min(next, f.channels - LANES);
-        if (types.out == BT_UINT8) end_columns(BT_UINT8, &f, types, sums, width, pixels, c);
-        if (types.out == BT_INT16) end_columns(BT_INT16, &f, types, sums, width, pixels, c);
-        if (types.out == BT_FLOAT32) end_columns(BT_FLOAT32, &f, types, sums, width, pixels, c);
+        if (types.out == BT_FLOAT32)
+            end_columns(true, &f, types, sums, width, pixels, c);
+        else
+            end_columns(false, &f, types, sums, width, pixels, c);
     }
 }
 

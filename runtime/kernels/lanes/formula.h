@@ -30,7 +30,8 @@ BT_NOINLINE void apply_to_held(bt_function function, const floats *a, const floa
         apply(function, (const float *)a, b, c, (float *)out, HELD);
         return;
     }
-    ROLLED for (size_t v = 0; v < MAP_VECTORS; v += 4) {
+    for (size_t v = 0; v < MAP_VECTORS; v += 4) {
+        __asm__("" : "+r"(v)); /* or the loop is unrolled, for kilobytes */
         floats x[4];
         EACH_OF_FOUR x[i] = a[v + i];
         if (function == BT_ERF) erf_of_four(x);
@@ -95,7 +96,7 @@ do_BT_SWISHED:
     UNROLLED for (size_t v = 0; v < MAP_VECTORS; v += 4) {
         floats slopes[4];
         EACH_OF_FOUR slopes[i] = read_floats(p + (v + i) * sizeof(floats));
-        four_with_gain(BT_SWISH, x + v, slopes, 4);
+        four_with_gain(BT_SWISH, false, x + v, slopes, 4);
     }
     NEXT
 do_BT_THIRD:

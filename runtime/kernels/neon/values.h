@@ -20,7 +20,7 @@ BT_INLINE integers widen_bytes(const void *p) {
     uint32_t four;
     memcpy(&four, p, sizeof four);
     const uint32x4_t places = {0xFFFFFF00, 0xFFFFFF01, 0xFFFFFF02, 0xFFFFFF03};
-    return (integers)vqtbl1q_u8((uint8x16_t)vdupq_n_u32(four), (uint8x16_t)places);
+    return (integers)vqtbl1q_u8((uint8x16_t)vsetq_lane_u32(four, vdupq_n_u32(0), 0), (uint8x16_t)places);
 }
 
 BT_INLINE integers widen_words(const void *p) { return vmovl_s16((int16x4_t)vld1_u8(p)); }

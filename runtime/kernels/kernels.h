@@ -118,6 +118,7 @@ enum { BT_TAPS = 4 };
     X(argmax_columns, (const float *x, size_t n, size_t width, int32_t *out))                                \
     /* The same along a row of at least 16. */                                                               \
     X(softmax_row, (const float *x, size_t n, bool logarithm, float *out))                                   \
+    X(max_rows, (const bt_rows *, float *out)) /* a zero may have either sign */                             \
     X(argmax_row, (const float *x, size_t n, int32_t *out))                                                  \
     /* For each row in order, with d = x - from: sums += d, and squares = fma(d, d, squares). */             \
     X(deviate, (const bt_rows *, const float *from, float *sums, float *squares))                            \

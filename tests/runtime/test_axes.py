@@ -86,3 +86,10 @@ def test_moments(seed):
     for at, part in enumerate(np.split(real, range(256, n, 256), axis=1)):
         np.testing.assert_allclose(y[:, at, 0], part.mean(axis=1), 1e-5, 1e-4)
         np.testing.assert_allclose(y[:, at, 1], part.var(axis=1) * part.shape[1], 1e-3)
+
+
+def test_the_greatest_of_a_row_is_its_first_zero():
+    x = np.random.default_rng(0).choice(np.float32([-1, 0, -0.0, np.nan]), (40, 50, 1))
+    out, rows = port("y", (40, 1), FLOAT32), port("x", x.shape, FLOAT32)
+    y = same_everywhere(Reduce("max", out, rows, Reduction.MAX), x=x)
+    assert y.tobytes() == np.take_along_axis(x, (x == 0).argmax(axis=1, keepdims=True), 1).tobytes()

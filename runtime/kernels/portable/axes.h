@@ -2,7 +2,8 @@
  * flags, as it does rows.h. */
 #include "tokens.h"
 
-#define BT_PLAIN_AXIS_KERNELS .argmax_row = argmax_row, .deviate = deviate, .lerp_pixels = lerp_pixels
+#define BT_PLAIN_AXIS_KERNELS                                                                                \
+    .argmax_row = argmax_row, .max_rows = max_rows, .deviate = deviate, .lerp_pixels = lerp_pixels
 #define BT_AXIS_KERNELS                                                                                      \
     .softmax_columns = softmax_columns, .softmax_row = softmax_row, .sum_bytes = sum_bytes,                  \
     .argmax_columns = argmax_columns, BT_PLAIN_AXIS_KERNELS
@@ -118,6 +119,10 @@ static inline void softmax_row(const float *x, size_t n, bool logarithm, float *
     for (size_t at = 0; at < n - rest; at += SUM_LANES)
         EACH_SUM (c) out[at + c] = canonical(out[at + c] * factor);
     EACH_SUM (c) out[n - SUM_LANES + c] = canonical(last[c] * factor);
+}
+
+static void max_rows(const bt_rows *a, float *out) {
+    for (size_t r = 0; r < a->count; r++) out[r] = greatest_of(a->x + (ptrdiff_t)r * a->pitch, a->width);
 }
 
 static void argmax_row(const float *x, size_t n, int32_t *out) {

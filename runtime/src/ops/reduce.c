@@ -64,6 +64,22 @@ static void argmax(const bt_worker *worker, const bt_view *x, ptrdiff_t offset, 
     }
 }
 
+/* Where each of the block's columns is contiguous, and a few fit `scratch`. The first of two zeros wins. */
+static void max_along(const bt_worker *worker, bt_block columns, float *total, float *scratch) {
+    bt_block part = bt_turned(columns);
+    for (size_t first = 0; first < columns.width; first += part.rows) {
+        part.data = (char *)columns.data + (ptrdiff_t)(first * bt_element_bytes(part.dtype)) * part.pitch;
+        part.rows = bt_min(BT_BLOCK / part.width, columns.width - first);
+        bt_rows rows = bt_rows_of(worker, &part, scratch);
+        bt_kernel(worker->kernels, max_rows)(&rows, total + first);
+        for (size_t r = 0; r < part.rows; r++) {
+            const float *x = rows.x + (ptrdiff_t)r * rows.pitch;
+            if (total[first + r] != 0) continue;
+            for (size_t i = part.width; i--;) total[first + r] = x[i] == 0 ? x[i] : total[first + r];
+        }
+    }
+}
+
 static void run_reduce(const bt_step *step, bt_worker *worker, size_t task) {
     const bt_view *out = &step->views[0], *x = &step->views[1];
     bt_reduction reduction = (bt_reduction)step->parameters[0];
@@ -74,6 +90,10 @@ static void run_reduce(const bt_step *step, bt_worker *worker, size_t task) {
     float *total = (float *)worker->scratch, *scratch = total + REDUCE_WIDTH;
     if (reduction == BT_ARGMAX) {
         argmax(worker, x, offset, n, total, scratch);
+    } else if (BT_SIZED(reduction == BT_MAXIMUM && x->strides[1] == 1 && x->shape[1] >= 32 &&
+                            x->shape[1] <= BT_BLOCK,
+                        false)) {
+        max_along(worker, bt_block_at(worker, x, offset, x->shape[1], 1, n, x->strides[2]), total, scratch);
     } else {
         bt_start_fold(reduction, total, n);
         bt_fold_block(worker, reduction,

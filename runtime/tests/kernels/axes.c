@@ -72,6 +72,14 @@ void test_argmax_row(const bt_kernels *set) {
     CHECK(out == plain_argmax(x, n, 1));
 }
 
+void test_max_rows(const bt_kernels *set) {
+    size_t count = size_in(1, 5), n = size_in(16, 99), pitch = n + size_in(0, 3);
+    float *x = random_floats(span(count, pitch, n)), *out = guarded(4 * count);
+    set->max_rows(&(bt_rows){.x = x, .pitch = (ptrdiff_t)pitch, .count = count, .width = n}, out);
+    for (size_t r = 0; r < count; r++, x += pitch)
+        CHECK(out[r] == maximum(-INFINITY, x[plain_argmax(x, n, 1)]));
+}
+
 void test_deviate(const bt_kernels *set) {
     size_t count = size_in(1, 9), width = size_in(1, 67), pitch = width + size_in(0, 3);
     float *x = random_floats(span(count, pitch, width)), *from = random_floats(width);

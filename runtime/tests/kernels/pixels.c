@@ -1,8 +1,8 @@
 /* The kernels that resize frames. */
 #include "harness.h"
 
-static uint8_t clamped(int64_t sum, int64_t one) {
-    return (uint8_t)(sum < 0 ? 0 : sum / one > 255 ? 255 : sum / one);
+static uint8_t clamped(int64_t total, int64_t one) {
+    return (uint8_t)(total < 0 ? 0 : total / one > 255 ? 255 : total / one);
 }
 
 void test_from_nv12(const bt_kernels *set) {

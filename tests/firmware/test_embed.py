@@ -49,6 +49,18 @@ def test_every_operator_gives_its_bytes_where_the_compiler_could_contract(tmp_pa
     same_bytes(boards.Embedded(artifact, tmp_path).build("cc", "-O2", "-march=native"))
 
 
+@pytest.mark.parametrize("precision", ["int8", "int16"])
+def test_fused_activations_give_their_bytes(precision, tmp_path):
+    text = """(float[1,8,6,6] x) => (float[] y) {
+        a = Conv(x, w) b = PRelu(a, s) c = Conv(b, w) g = Sigmoid(c) d = Mul(c, g) e = Conv(d, w)
+        f = LeakyRelu(e) y = Sigmoid(f) }"""
+    samples = np.random.default_rng(0).standard_normal((8, 8, 6, 6), np.float32)
+    model = parse(text, w=(8, 8, 1, 1), s=(8, 1, 1))
+    artifact = bittrue.compile(model, samples, precision=precision, effort="fast")
+    assert sum(bool(getattr(op, "activation", 0)) for op in artifact.select().ops) == 2
+    same_bytes(boards.Embedded(artifact, tmp_path).build("cc", "-O1"))
+
+
 @pytest.mark.skipif(not shutil.which("clang"), reason="needs Clang")
 def test_clang_gives_the_bytes_in_less_memory_than_the_widest_tensor_takes(wide, tmp_path):
     model = boards.Embedded(wide, tmp_path)

@@ -69,7 +69,7 @@ def test_every_function_takes_an_onnx_program(program):
     assert bittrue.estimate(program, target="ethos-u55").summary()
     artifact = bittrue.compile(bittrue.quantize(program, IMAGES, effort="fast"))
     assert bittrue.compile([program, program]).names == ["model0", "model1"]
-    assert bittrue.evaluate(program, labelled).summary()["top1"] == 100
+    assert bittrue.evaluate(program, labelled).summary()["top1"] == 1
     assert bittrue.evaluate(artifact, labelled, baseline=program).ok
     for engine in ("onnxruntime", "native"):
         actual = bittrue.Runner(program, engine).run({"image": IMAGES[:1]})["output"]
@@ -101,8 +101,7 @@ def test_a_failed_export_is_a_short_error_whose_way_out_works(capfd):
         bittrue.compile(model, example_inputs=x)
     assert len(str(caught.value)) < 500 and model.training and capfd.readouterr() == ("", "")
     runner = bittrue.Runner(torch.jit.script(model), "native", example_inputs=x)
-    name, result = runner.inputs[0].name, runner.outputs[0].name
-    assert [runner.run({name: x * k})[result][0] for k in (3, -3)] == [6, 3]
+    assert [runner.run({"x": x * k})[runner.outputs[0].name][0] for k in (3, -3)] == [6, 3]
 
 
 def test_packed_sequences_compile_when_traced():

@@ -72,7 +72,9 @@ def _export(model: Any, example_inputs: Any, path: str) -> None:
     named = dict(given) if isinstance(given, Mapping) else {}
     ordered = tuple(given) if isinstance(given, list | tuple) else () if named or given is None else (given,)
     if isinstance(model, torch.jit.ScriptModule):  # which only the older exporter takes
-        torch.onnx.export(model, ordered, path, kwargs=named, dynamo=False)
+        names = [argument.name for argument in model.forward.schema.arguments[1:]][: len(ordered)]
+        names = names if all(map(torch.is_tensor, ordered)) else []
+        torch.onnx.export(model, ordered, path, kwargs=named, input_names=names, dynamo=False)
         return
     program = torch.onnx.export(model, ordered, kwargs=named, dynamo=True, verbose=False)
     _tidy(program.model, program.exported_program.call_spec.out_spec)

@@ -148,6 +148,9 @@ typedef struct bt_kernels {
     const bt_speeds *speeds;
     const bt_speeds *xeon_speeds; /* if set, they replace those on a Xeon */
     int32_t pivot;                /* what its epilogues want added to small sums: see products.h */
+#ifndef BT_FIRMWARE
+    bool both_pivots; /* whether it prefers BT_RELU_PIVOT where values are `small`; not inherited */
+#endif
     /* Fastest first. The base's follow a set's own, for the types and bounds that those leave out. */
     const bt_gemm *gemms[BT_MAX_VARIANTS];
     const bt_depthwise *depthwises[BT_MAX_VARIANTS];

@@ -102,6 +102,7 @@ extern const bt_kernels bt_neon;
 const bt_kernels bt_neondot = {
     .name = "neondot",
     .base = &bt_neon,
+    .both_pivots = true, /* not in the base, since a Cortex-A53's fmla is slow */
     .speeds = &(const bt_speeds){.bytes = {32, 32, 32, 32}, .int16 = 4, .transform = 1, .fetch = 4},
     .gemms = {&(const bt_gemm){.name = "dot",
                                .run = gemm_dots,

@@ -33,6 +33,7 @@ extern const bt_gemm bt_split_dots;
 const bt_kernels bt_neoni8mm = {
     .name = "neoni8mm",
     .base = &bt_neondot,
+    .both_pivots = true,
     .mixed = &bt_split_dots,
     .gemms = {&(const bt_gemm){.name = "mmla",
                                .run = gemm_matrices,

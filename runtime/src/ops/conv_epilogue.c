@@ -61,7 +61,8 @@ static int constant_byte(sum_range sums, float multiplier) {
 }
 
 /* Proves what it can of the sums and values of any input. */
-static void plan_pivot(const bt_view *v, conv_plan *p, int32_t pivot, float *multiplier, float *offset) {
+static void plan_pivot(const bt_view *v, conv_plan *p, const bt_kernels *set, float *multiplier,
+                       float *offset) {
     enum { DEEP = 1024 }; /* past so many terms, the epilogue is too small a part to matter */
     if (!p->plain || !p->integer || v[CONV_X].dtype != BT_UINT8 || p->weights.terms > DEEP) return;
     double sums = 0, live_sums = 0, values = 0;
@@ -76,7 +77,9 @@ static void plan_pivot(const bt_view *v, conv_plan *p, int32_t pivot, float *mul
     }
     if (v[CONV_RESIDUAL].tensor) values += 255 * fabsf(p->epilogue.residual_scale);
     p->epilogue.small = values < INT16_MAX - 1;
-    if (relu && live_sums < 1 << 23 && (pivot == BT_RELU_PIVOT || p->epilogue.small))
+    int32_t pivot = set->pivot;
+    if (relu && live_sums < 1 << 23 &&
+        (pivot == BT_RELU_PIVOT || BT_SIZED(set->both_pivots && p->epilogue.small, false)))
         pivot = BT_RELU_PIVOT;
     else if (pivot == BT_RELU_PIVOT || sums >= 1 << 22)
         return;
@@ -145,7 +148,7 @@ bt_status bt_plan_epilogue(const bt_step *step, bt_model *model, conv_plan *p, i
         for (size_t c = 0; c < channels; c++) p->only_scales &= fabsf(multiplier[c]) < INFINITY;
     }
     if (BT_PRECOMPUTING && model->kernels.pivot && !p->epilogue.activation)
-        plan_pivot(v, p, model->kernels.pivot, multiplier, offset);
+        plan_pivot(v, p, &model->kernels, multiplier, offset);
 
     uint32_t zero_point = (uint32_t)(v[CONV_X].zero_point - shift);
     for (size_t c = 0; BT_PRECOMPUTING && p->integer && zero_point && c < channels; c++)

@@ -175,6 +175,8 @@ def python():
             is_error = inspect.isclass(thing) and issubclass(thing, Exception)
             if not is_error and thing is not bittrue.Recipe:  # whose fields are the keys of its file
                 returns = inspect.signature(thing).return_annotation if title == "Functions" else None
+                if isinstance(returns, str):  # its module postpones annotations
+                    returns = getattr(inspect.getmodule(thing), returns, None)
                 results_in(returns, results)
                 arrow = f" -> {type_name(returns)}" if returns else ""
                 yield f"```text\nbittrue.{call(name, thing, name not in REQUESTS)}{arrow}\n```"

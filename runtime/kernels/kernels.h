@@ -141,6 +141,8 @@ typedef struct {
 /* In every build, since the quantizer plans for them on any CPU. */
 extern const bt_speeds bt_avx2_speeds;
 
+#define BT_FIELD(name, parameters) void(*name) parameters;
+
 /* One instruction set's kernels. Those that it leaves out come from `base`. */
 typedef struct bt_kernels {
     const char *name;
@@ -158,15 +160,18 @@ typedef struct bt_kernels {
     const bt_gemm
         *mixed; /* if set, a better product for int16 whose weights fit int8. It is not inherited. */
 #endif
-#define BT_FIELD(name, parameters) void(*name) parameters;
+#ifndef BT_ON_DEVICE
     BT_KERNELS(BT_FIELD)
-#undef BT_FIELD
+#endif
     const bt_lane_kernels *lanes; /* NULL without vectors */
 } bt_kernels;
 
 /* One of BT_KERNELS, to call. On a device the call is direct, so that the compiler drops the kernels that no
  * operator of the model names. Each portable kernel must therefore have the name of its field. */
 #ifdef BT_ON_DEVICE
+typedef struct {
+    BT_KERNELS(BT_FIELD)
+} bt_direct_kernels;
 #define bt_kernel(kernels, name) (bt_micro.name ? bt_micro.name : name)
 #else
 #define bt_kernel(kernels, name) (kernels)->name

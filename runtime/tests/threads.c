@@ -82,9 +82,16 @@ static void survive_fork(const bt_model *model) {
 static void share_every_layer(const bt_model *wide) {
     sample s = sample_create(wide, false);
     bt_runner *runner = create_runner(wide, 2);
+    double seconds[64];
+    CHECK(s.info.layers <= 64);
+    shared_steps = 0;
+    CHECK(
+        !sample_run(&s, runner, &(bt_run_options){.size = sizeof(bt_run_options), .layer_seconds = seconds}));
+    CHECK(shared_steps == s.info.layers);
+    /* When they are not timed, some run as a chain. */
     shared_steps = 0;
     sample_hash_anew(&s, runner);
-    CHECK(shared_steps == s.info.layers);
+    CHECK(shared_steps > 0 && shared_steps < s.info.layers);
     bt_runner_free(runner);
     sample_free(&s);
 }

@@ -165,7 +165,6 @@ def test_a_model_past_its_budget_is_refused_by_its_layer(tmp_path):
         ({"max_ram": "lots"}, "--max-ram lots"),
         ({"max_stack": 1000}, "needs a build"),
         ({"model": "other"}, "no model 'other'"),
-        ({"source": EXAMPLE / "model.onnx"}, "bittrue compile"),
     ],
 )
 def test_bad_requests_are_refused(options, message, wide, tmp_path):

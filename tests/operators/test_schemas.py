@@ -391,3 +391,13 @@ def test_an_lstm_on_unsorted_packed_sequences():
     assert precisions(artifact) == {"int16"}
     # No rounding can reorder the lengths, so the outputs themselves are compared with float.
     assert artifact.quantized["model"].measured.sqnr_db.keys() == {"y", "last"}
+
+
+def test_layers_after_a_selection_stay_in_float_since_no_check_sees_them():
+    model = parse(
+        """(float[1,8,24,24] x) => (y) {
+            c = Conv(x, w) flat = Reshape(c, rows) best, at = TopK(flat, k) y = Gemm(best, v) }""",
+        w=(32, 8, 1, 1), v=(20, 4), rows=[32, -1], k=[20],
+    )  # fmt: skip
+    layers = bittrue.quantize(model, [random_feeds(model)] * 4).layers
+    assert [layer.precision == "fp32" for layer in layers] == [False, True]

@@ -87,8 +87,10 @@ static const bt_speeds micro_speeds = {.bytes = {1}, .int16 = 0.5f, .transform =
 
 extern const bt_kernels bt_portable;
 
-BT_INTERNAL const bt_kernels bt_micro = {
-#ifndef BT_ON_DEVICE
+#ifdef BT_ON_DEVICE
+static const bt_direct_kernels bt_micro = {
+#else
+const bt_kernels bt_micro = {
     .name = MICRO_NAME,
     .base = &bt_portable,
     .speeds = &micro_speeds,

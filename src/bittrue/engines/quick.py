@@ -34,7 +34,10 @@ class QuickCall:
             buffers = (capi.Buffer * len(infos))()
             arguments += [ctypes.byref(buffers), ctypes.c_size_t.from_param(len(infos))]
             sides.append([_port(info, buffer) for info, buffer in zip(infos, buffers, strict=True)])
-        self._inputs, self._outputs = sides
+        self._inputs, ports = sides
+        self._names: dict[str, Any] = {info.name: None for info in outputs}  # in the results' order
+        self._large_outputs = [port for port in ports if port[3] is None]
+        self._small_outputs = [(name, ours) for name, _, _, ours, _ in ports if ours is not None]
         self._forms = {info.name: (info.shape, info.dtype) for info in outputs}
         # By index, a function comes without `argtypes`, which cost a call of Python for each argument.
         self._call = functools.partial(capi.library()["bt_run"], *arguments, None)
@@ -57,16 +60,19 @@ class QuickCall:
                     ours[...] = array
                 elif not _point(buffer, array):
                     return None
-            results: Tensors = {}
-            for name, shape, dtype, ours, buffer in self._outputs:
-                results[name] = array = out[name] if out and name in out else np.empty(shape, dtype)
-                if ours is None and not _point(buffer, array):
+            results = self._names.copy()
+            for name, shape, dtype, _, buffer in self._large_outputs:
+                results[name] = out[name] if out and name in out else np.empty(shape, dtype)
+                if not _point(buffer, results[name]):
                     return None
             if self._call():
                 return None
-            for name, _, _, ours, _ in self._outputs:
-                if ours is not None:
-                    results[name][...] = ours
+            for name, ours in self._small_outputs:
+                if out and name in out:
+                    out[name][...] = ours
+                    results[name] = out[name]
+                else:
+                    results[name] = ours.copy()
             return results
 
     def _takes(self, out: Tensors, feeds: Tensors) -> bool:

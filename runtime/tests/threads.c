@@ -78,8 +78,8 @@ static void survive_fork(const bt_model *model) {
     CHECK(waitpid(child, &status, 0) == child && status == 0);
 }
 
-/* Or the other checks would pass with one thread doing all the work. */
-static void share_every_layer(const bt_model *wide) {
+/* Or the other checks would pass with one thread doing all the work. Timed layers run in no chain. */
+static void share_every_layer(const bt_model *wide, bool chained) {
     sample s = sample_create(wide, false);
     bt_runner *runner = create_runner(wide, 2);
     double seconds[64];
@@ -88,10 +88,9 @@ static void share_every_layer(const bt_model *wide) {
     CHECK(
         !sample_run(&s, runner, &(bt_run_options){.size = sizeof(bt_run_options), .layer_seconds = seconds}));
     CHECK(shared_steps == s.info.layers);
-    /* When they are not timed, some run as a chain. */
     shared_steps = 0;
     sample_hash_anew(&s, runner);
-    CHECK(shared_steps > 0 && shared_steps < s.info.layers);
+    CHECK(shared_steps > 0 && (shared_steps < s.info.layers) == chained);
     bt_runner_free(runner);
     sample_free(&s);
 }
@@ -149,10 +148,10 @@ int main(int argc, char **argv) {
     CHECK(argc > 2);
     bt_model *wide = load_model(argv[1]);
     leave_signals_to_the_program(wide);
-    share_every_layer(wide);
+    share_every_layer(wide, true);
     survive_fork_during_a_run(wide);
     bt_model_free(wide);
-    share_every_layer(wide = load_model(argv[2]));
+    share_every_layer(wide = load_model(argv[2]), false);
     bt_model_free(wide);
     for (int i = 1; i < argc; i++) {
         bt_model *model = load_model(argv[i]);

@@ -120,7 +120,7 @@ def open_samples(
 def checked(dataset: Dataset) -> Dataset:
     """The dataset, if each of its files is there, and of a size that can be read."""
     feeder = dataset.feeder
-    for entry in dataset.entries if dataset.independent else ():  # opening a stream has checked it
+    for entry in dataset.entries if dataset.steps.independent else ():  # opening has checked a stream
         if entry.path is None:
             continue
         with blaming(entry):

@@ -1,10 +1,10 @@
-"""The artifacts of format versions 2 and 3, each with the inputs and outputs of a few runs in a row."""
+"""The artifacts of format versions 2 to 4, each with the inputs and outputs of a few runs in a row."""
 
 from pathlib import Path
 
 import numpy as np
 
-FILES = sorted(Path(__file__).parent.glob("v[23]/*.btm"))
+FILES = sorted(Path(__file__).parent.glob("v[234]/*.btm"))
 
 
 def differences(path, runner):

@@ -1,4 +1,4 @@
-"""What format versions 2 and 3 added keeps its bytes. The files in v2 and v3 are never made again."""
+"""What format versions 2 to 4 added keeps its bytes. The files in their folders are never made again."""
 
 import pytest
 from compatibility import kept
@@ -51,3 +51,11 @@ def test_the_files_hold_all_of_version_3():
     assert {op.weights.dtype.name for op in layers} == {"int8", "float32"}
     runners = [bittrue.Runner(path) for path in kept.FILES]
     assert any(runner.states for runner in runners) and any(runner.dims for runner in runners)
+
+
+def test_the_files_hold_all_of_version_4():
+    assert set(map(type, held(4))) >= set(ops.OPS[19:25])
+    assert {op.activation for op in held(4, ops.Conv)} >= set(ops.CONV_ACTIVATIONS[3:])
+    assert {op.then for op in held(4, ops.Resize)} == set(ops.Then)
+    assert {op.logarithm for op in held(4, ops.Softmax)} == {0, 1}
+    assert {op.cell for op in held(4, ops.Recur)} == {ops.Cell.LSTM_BOUNDED}

@@ -21,9 +21,12 @@ BT_NOINLINE void move_runs(char *out, const char *in, bt_move_axis a, size_t byt
     if (bytes > part && bytes < 2 * part) move_short(part, true, out, in, a, bytes);
     PARTS(1)
     PARTS(2)
-    PARTS(4) PARTS(8) PARTS(16) PARTS(32)
+    PARTS(4)
+    PARTS(8)
+    PARTS(16)
+    PARTS(32)
 #undef PARTS
-        if (bytes < 64) return;
+    if (bytes < 64) return;
     for (ptrdiff_t i = 0; i < (ptrdiff_t)a.size; i++) {
         char *to = out + i * a.out;
         const char *from = in + i * a.in;
@@ -119,7 +122,7 @@ BT_INLINE bool turn_as(size_t element, char *out, const char *in, bt_move_axis d
     PLANES(3)
     PLANES(FEW)
 #undef PLANES
-        return false;
+    return false;
 }
 
 /* False, with nothing done, if no vectors suit. */

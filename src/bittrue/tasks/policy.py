@@ -50,6 +50,7 @@ class Policy(Generic[T]):
     # Any error moves the answer, as it does a box, and not only one that decides a tie. The quantizer then
     # ranks noise by the drop itself, and spends a little time on the noisiest activations.
     shows_every_error: ClassVar[bool] = False
+    fragile: ClassVar[bool] = False  # it then spends about twice that time
 
     def drop(self, reference: Sequence[Inference], ground_truth: GroundTruth[Any] | None) -> DropEstimator:
         """A function of a model's outputs for the samples on which the float model gave `reference`."""

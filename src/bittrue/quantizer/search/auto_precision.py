@@ -22,11 +22,12 @@ class Limits(NamedTuple):
     time: float  # the share that may be added
     worth: float  # the share of the noise that each must remove, over that of the time that it adds
     runs: int = 0  # the least inferences that the ranking gets, unless they take over `WORK_SECONDS`
+    macs: float = 0.15  # the share of the multiplies that may leave int8
 
 
 USUAL = Limits(0.03, 1.5)
 SPATIAL = Limits(0.13, 0.5, 96)  # boxes and masks show every error, and one image may hold few
-MOST_MACS = 0.15  # the share of the multiplies that may leave int8
+FRAGILE = SPATIAL._replace(time=0.25, macs=0.185)
 LEAST_GAIN = 0.003  # the share of the noise that is worth a second precision, however cheap
 CLEAN_DB = 36  # an error this far under the signal is worth no time
 RANKING = 8  # the most batches that the layers are ranked on
@@ -86,7 +87,9 @@ def self_check(start: Candidate, check: AccuracyCheck, settings: Settings) -> tu
 
 
 def _limits(comparator: FloatComparator) -> Limits:
-    return SPATIAL if comparator.task and comparator.task.policy.shows_every_error else USUAL
+    if not (comparator.task and comparator.task.policy.shows_every_error):
+        return USUAL
+    return FRAGILE if comparator.task.policy.fragile else SPATIAL
 
 
 def _promote_cheap_layers(ranking: Ranking, comparator: FloatComparator) -> Candidate:
@@ -104,7 +107,7 @@ def _promote_cheap_layers(ranking: Ranking, comparator: FloatComparator) -> Cand
 
     def affordable(steps: Sequence[Promotion]) -> bool:
         time, macs = math.fsum(step.time for step in steps), math.fsum(step.macs for step in steps)
-        return time <= limits.time and macs <= MOST_MACS
+        return time <= limits.time and macs <= limits.macs
 
     def pays(steps: Sequence[Promotion]) -> bool:
         *earlier, last = steps

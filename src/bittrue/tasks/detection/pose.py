@@ -37,6 +37,7 @@ def _points(extras: Any) -> Floats:
 
 class _Policy(BoxPolicy):
     answer = "poses"
+    fragile = True  # cells with nearly one box and score give different keypoints, and suppression keeps one
 
 
 class _Presenter(BoxPresenter):

@@ -10,6 +10,7 @@ from graphs import as_proto, random_feeds, reference, run_everywhere, sqnr
 from random_graphs import random_graph
 
 import bittrue
+from bittrue.program import ops
 from bittrue.quantizer import placement
 
 SEEDS = range(*map(int, os.environ.get("BITTRUE_SEEDS", "0:36").split(":")))
@@ -18,6 +19,12 @@ SEEDS = range(*map(int, os.environ.get("BITTRUE_SEEDS", "0:36").split(":")))
 def slack(expected):
     """What float32 arithmetic in another order explains."""
     return 2e-5 * np.abs(expected[np.abs(expected) < 1e3]).max(initial=0.05) + 1e-5 * np.abs(expected)
+
+
+def has_swish(op):
+    if isinstance(op, ops.Map):
+        return any(function == ops.Function.QUICK_SWISH for function, _ in op.formula())
+    return getattr(op, "activation", None) == ops.Activation.SWISH
 
 
 def assert_rounds_as_written(model, artifact, feeds):
@@ -48,6 +55,7 @@ def assert_rounds_as_written(model, artifact, feeds):
     del proto.graph.output[:]
     proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in checks)
 
+    quick = any(map(has_swish, artifact.select().ops))
     for name, want in reference(proto, feeds).items():
         actual, grid, may_flip = checks[name]
         half_step = 0 if grid is None else grid[0] / 2 if grid else np.abs(want) * 2**-8
@@ -55,7 +63,8 @@ def assert_rounds_as_written(model, artifact, feeds):
             ends = np.iinfo(grid[1].dtype)
             want = want.clip(*(grid[0] * (end - int(grid[1])) for end in (ends.min, ends.max)))
         with np.errstate(all="ignore"):
-            wrong = (actual != want) & ~(np.abs(actual - want) <= half_step + slack(want))
+            allowed = half_step + slack(want) * (30 if quick else 1)  # the swish is within 5.5e-4 of SiLU
+            wrong = (actual != want) & ~(np.abs(actual - want) <= allowed)
         assert wrong.sum() <= may_flip * (1 + wrong.size // 50), name
 
 

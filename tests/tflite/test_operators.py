@@ -3,6 +3,7 @@
 import itertools
 import re
 import struct
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,10 @@ from bittrue.graph.tflite.reader import RULES
 TYPES = ("float32", "int8", "uint8", "int16")
 SAME, VALID = 0, 1
 FLOAT, INDEX, FLAG = ({"dtype": name} for name in ("float32", "int32", "bool"))
+needs_litert_2_4 = pytest.mark.skipif(
+    version("ai-edge-litert").startswith(("2.2.", "2.3.")),
+    reason="its reference kernels lack CEIL, ELU and ROUND, and reduce integers wrongly",
+)
 
 
 def test_the_table_is_the_schemas():
@@ -216,6 +221,7 @@ SPANS = {"LOGISTIC": (0, 1), "TANH": (-1, 1), "L2_NORMALIZATION": (-1, 1), "LOG_
 
 
 @pytest.mark.parametrize("dtype", TYPES)
+@needs_litert_2_4
 def test_functions(dtype, tmp_path):
     net = Net(dtype)
     x, positive = net.image(), net.input(3, 7, within=(0.2, 5))
@@ -265,6 +271,7 @@ def test_local_response_normalization(tmp_path):
     check(net.returns(y), tmp_path, kernels=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
 
 
+@needs_litert_2_4
 def test_comparisons_and_logic(tmp_path):
     net = Net()
     x, y = net.op("ROUND", net.image()), net.op("ROUND", net.input(4))
@@ -282,6 +289,7 @@ def test_comparisons_and_logic(tmp_path):
 
 
 @pytest.mark.parametrize("dtype", TYPES)
+@needs_litert_2_4
 def test_reductions(dtype, tmp_path):
     net, results = Net(dtype), []
     x = net.image()

@@ -131,12 +131,12 @@ def test_the_longest_names_can_be_written(t):
 @pytest.mark.parametrize(("number", "left"), [(signal.SIGTERM, 0), (signal.SIGKILL, 1)])
 def test_what_a_killed_command_leaves_is_gone_after_the_next(t, number, left):
     Path("kill.py").write_text(
-        "import glob, os, time\n"
+        "import glob, os, threading, time\nonce = threading.Lock()\n"
         + SCRIPT.replace(
             "    return",
             "    time.sleep(0.01)\n"
-            "    if glob.glob('out/.*/*/3.png') and not os.path.exists('sent'):\n"
-            f"        os.mkdir('sent'), os.kill(os.getpid(), {int(number)})\n"
+            "    if glob.glob('out/.*/*/3.png') and once.acquire(blocking=False):\n"
+            f"        os.kill(os.getpid(), {int(number)})\n"
             "    return",
         )
     )

@@ -132,7 +132,8 @@ def scratch_folder(parent: StrPath | None = None) -> Iterator[Path]:
             (own / "files").mkdir()
             yield own / "files"
     finally:
-        shutil.rmtree(own, ignore_errors=True)
+        for folder in (own / "files", own):  # the lock goes last, so a kill here leaves it to the next run
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _take(lock: IO[bytes]) -> None:

@@ -39,9 +39,11 @@ DEVICES = [
 def noise(model: Path, count: int) -> dict[str, np.ndarray]:
     """Samples, or a stream's frames. Integers are indices, lengths or a mask."""
     runner, random, feeds = bittrue.Runner(model), np.random.default_rng(count), {}
+    whole = runner.states or len({port.shape[0] for port in runner.inputs}) > 1  # there is no batch axis
     for port in runner.inputs:
-        shape = (count, *(port.shape if runner.states else port.shape[1:]))
-        values = random.normal(size=shape) if port.dtype.kind == "f" else random.integers(1, 5, shape)
+        shape = (count, *(port.shape if whole else port.shape[1:]))
+        ends = (0, 2) if port.name == "which" else (1, 5)  # RoiAlign picks one of two images
+        values = random.normal(size=shape) if port.dtype.kind == "f" else random.integers(*ends, shape)
         feeds[port.name] = (np.sign(values) if "mask" in port.name else values).astype(port.dtype)
     return feeds
 

@@ -73,3 +73,8 @@ def after_selection(graph: ir.Graph, *, varying: bool = False, also: tuple[str, 
             if selects or node.op_type in also or not later.isdisjoint(node.inputs):
                 later.update(node.outputs)
     return later
+
+
+def incomparable(graph: ir.Graph) -> set[ir.Value]:
+    """The tensors that cannot be compared with the float model's, since rounding may change a choice."""
+    return after_selection(graph, also=("ArgMax", "ArgMin"))

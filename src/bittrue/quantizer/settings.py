@@ -12,7 +12,7 @@ import onnx_ir as ir
 from bittrue.core.errors import BittrueError
 from bittrue.core.machine import cores
 from bittrue.core.options import Quantizing, RangeMethod, keywords
-from bittrue.graph.dataflow import after_selection
+from bittrue.graph.dataflow import incomparable
 from bittrue.quantizer.default_precisions import before_logarithms, recurrent_precisions
 from bittrue.quantizer.layers import Layer
 from bittrue.quantizer.qdq.writer import EQUALIZED
@@ -103,7 +103,7 @@ class Settings(Quantizing):
             chosen |= dict.fromkeys(before_logarithms(graph), "fp32")
         if calibrated and "fp32" in self.rules.precisions:
             # Rounding reorders what a selection gives, so no comparison could show these layers spoiled.
-            reordered = after_selection(graph, also=("ArgMax", "ArgMin"))
+            reordered = incomparable(graph)
             chosen |= {node: "fp32" for node in chosen if node.outputs[0] in reordered}
         chosen |= self.overrides(graph)
         # A recurrent layer has one integer form: int8 weights, and 16 bits for each row that they multiply.

@@ -15,7 +15,7 @@ from bittrue.core import metrics
 from bittrue.core.metrics import MAX_DB, ErrorStats
 from bittrue.core.state import stored_pairs
 from bittrue.engines.base import TensorInfo, Tensors
-from bittrue.graph.dataflow import after_selection
+from bittrue.graph.dataflow import incomparable
 from bittrue.graph.edit import dims, nbytes
 from bittrue.inference.padding import Padding
 from bittrue.inference.sampling import Samples, all_samples
@@ -196,7 +196,7 @@ def capacity(model: ir.Model) -> int:
 
 def _comparable(graph: ir.Graph) -> list[ir.Value]:
     """The outputs; but for those that a selection has reordered, what it chose from."""
-    chosen = after_selection(graph, also=("ArgMax", "ArgMin"))
+    chosen = incomparable(graph)
     sources = [v for node in graph if not chosen.isdisjoint(node.outputs) for v in activations(node)]
     found = [v for v in dict.fromkeys((*graph.outputs, *sources)) if v.producer() and v not in chosen]
     return found or [v for v in graph.outputs if v.producer()]
